@@ -1,0 +1,1 @@
+"""The CDS Hooks protocol: discovery, trust, requests, cards, alert policy and feedback."""

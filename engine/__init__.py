@@ -1,0 +1,1 @@
+"""Clinical variables, the hourly grid, ONNX scoring, uncertainty and lab ranking."""

@@ -1,0 +1,52 @@
+"""A patient's readings in columns, so that any window of them is two binary searches away."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from engine.readings import Reading, with_derived
+from engine.variables import VARIABLES
+
+NAMES = tuple(VARIABLES)
+_INDEX = {name: index for index, name in enumerate(NAMES)}
+
+
+@dataclass(frozen=True, eq=False)
+class Chart:
+    """Sorted by time, with ties in a fixed order: how readings arrived cannot matter."""
+
+    variable: NDArray[np.int8]
+    """Indices into `NAMES`."""
+    value: NDArray[np.float64]
+    time: NDArray[np.float64]
+    """Seconds since the epoch, like `known`."""
+    known: NDArray[np.float64]
+    derived: NDArray[np.bool_]
+
+    @classmethod
+    def of(cls, readings: Iterable[Reading]) -> Self:
+        rows = with_derived(readings)
+        variable = np.array([_INDEX[r.variable] for r in rows], np.int8)
+        value = np.array([r.value for r in rows], np.float64)
+        time = np.array([r.time.timestamp() for r in rows], np.float64)
+        known = np.array([r.known.timestamp() for r in rows], np.float64)
+        derived = np.array([r.derived for r in rows], np.bool_)
+        order = np.lexsort((known, value, ~derived, variable, time))
+        return cls(variable[order], value[order], time[order], known[order], derived[order])
+
+    def readings(self) -> list[Reading]:
+        columns = (self.variable, self.value, self.time, self.known, self.derived)
+        return [
+            Reading(NAMES[variable], value, _moment(time), _moment(known), derived=derived)
+            for variable, value, time, known, derived in zip(
+                *(column.tolist() for column in columns), strict=True
+            )
+        ]
+
+
+def _moment(seconds: float) -> datetime:
+    return datetime.fromtimestamp(seconds, UTC)

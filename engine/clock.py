@@ -1,0 +1,12 @@
+"""Time is passed in, so that tests and replays can choose it."""
+
+from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
+
+Clock = Callable[[], datetime]
+
+HOUR = timedelta(hours=1)
+
+
+def utc_now() -> datetime:
+    return datetime.now(UTC)

@@ -1,0 +1,1 @@
+"""Judging a model: metrics, baselines, calibration and the report."""

@@ -1,0 +1,1 @@
+"""Fitting and exporting models. The only package that imports torch."""

@@ -1,0 +1,37 @@
+"""The clinical variables, as `variables.toml` defines them."""
+
+import tomllib
+from collections.abc import Mapping
+from importlib.resources import files
+
+from pydantic import BaseModel
+
+
+class Variable(BaseModel, frozen=True, extra="forbid"):
+    name: str
+    label: str
+    unit: str
+    shown_unit: str | None = None
+    bedside: bool = False
+    plausible: tuple[float, float]
+    normal: tuple[float, float] | None = None
+    decimals: int = 0
+    part_of: str | None = None
+
+    def is_plausible(self, value: float) -> bool:
+        return self.plausible[0] <= value <= self.plausible[1]
+
+    def show(self, value: float) -> str:
+        """The value as a clinician writes it, such as `38.9 °C`."""
+        unit = self.unit if self.shown_unit is None else self.shown_unit
+        gap = "" if unit[:1] in ("", "%", "/") else " "
+        return f"{value:.{self.decimals}f}{gap}{unit}"
+
+
+_TABLE = tomllib.loads(files("engine").joinpath("variables.toml").read_text("utf-8"))
+
+READABLE: Mapping[str, Variable] = {n: Variable(name=n, **row) for n, row in _TABLE.items()}
+"""Everything a Reading can be of: the model's variables and their parts."""
+
+VARIABLES: Mapping[str, Variable] = {n: v for n, v in READABLE.items() if v.part_of is None}
+"""What a model can read."""

@@ -1,0 +1,1 @@
+"""The EHR: authentication, searches, census, reading Observations and write-back."""

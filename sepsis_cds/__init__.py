@@ -1,0 +1,1 @@
+"""The service that joins the engine, the EHR and CDS Hooks."""
