@@ -1,4 +1,30 @@
+import sys
+from typing import NamedTuple
+
+import pytest
 from hypothesis import settings
+
+from sepsis_cds.cli import main
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
+
+
+class Ran(NamedTuple):
+    code: int
+    out: str
+    err: str
+
+
+@pytest.fixture
+def cli(monkeypatch, capsys):
+    """Runs the real command line in this process."""
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["sepsis-cds", *map(str, arguments)])
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as stopped:
+            main()
+        return Ran(stopped.value.code or 0, *capsys.readouterr())
+
+    return run

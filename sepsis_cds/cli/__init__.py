@@ -1,0 +1,29 @@
+"""The `sepsis-cds` command."""
+
+import sys
+from importlib.metadata import version as installed_version
+from typing import Annotated
+
+import typer
+
+from engine.errors import InputError
+from sepsis_cds.cli.terminal import err
+
+# Tracebacks must not print local variables: they hold patient data.
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+
+@app.callback(invoke_without_command=True)
+def _root(version: Annotated[bool, typer.Option("--version", help="Print it.")] = False) -> None:
+    """Hourly sepsis risk, with its uncertainty and the lab orders that would settle it."""
+    if version:
+        typer.echo(installed_version("sepsis-cds"))
+        raise typer.Exit
+
+
+def main() -> None:
+    try:
+        app()
+    except (InputError, OSError) as error:
+        err.print(f"error: {error}")
+        sys.exit(1)
