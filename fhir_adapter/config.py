@@ -1,0 +1,154 @@
+"""The `[ehr]` table of a site's settings. Secrets appear only as paths to files."""
+
+from ipaddress import ip_address
+from pathlib import Path
+from typing import Annotated, Literal, Self
+from urllib.parse import urlsplit
+from zoneinfo import ZoneInfo
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    Field,
+    PositiveFloat,
+    StringConstraints,
+    ValidationInfo,
+    model_validator,
+)
+
+Vendor = Literal["epic", "oracle", "generic"]
+
+EPIC_FLOWSHEET = "http://open.epic.com/FHIR/StructureDefinition/observation-flowsheet-id"
+
+
+def _beside_settings(path: Path, info: ValidationInfo) -> Path:
+    return Path((info.context or {}).get("folder", "")) / path.expanduser()
+
+
+def _address(url: str) -> str:
+    parts = urlsplit(url)
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+        raise ValueError("must be a whole address that starts with https://")
+    if "@" in parts.netloc or parts.query or parts.fragment:
+        raise ValueError("must hold no password, ? or #")
+    return url
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+ConfigPath = Annotated[Path, AfterValidator(_beside_settings)]
+"""A relative path is taken from the folder of the settings file."""
+
+Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+Address = Annotated[Text, AfterValidator(_address)]
+
+
+class _Table(BaseModel, frozen=True, extra="forbid", coerce_numbers_to_str=True):
+    """Numbers are taken as text, because Epic's codes are numbers and get typed as such."""
+
+
+class SmartAuth(_Table, frozen=True):
+    """SMART Backend Services."""
+
+    kind: Literal["smart"] = "smart"
+    client_id: Text
+    token_url: Address
+    key_file: ConfigPath
+    """The PEM private key that signs: RSA for RS384, or P-384 for ES384."""
+    other_key_files: tuple[ConfigPath, ...] = ()
+    """Published beside it during a rotation, and never used to sign."""
+    scopes: tuple[Text, ...] | None = None
+    """None asks for what the rest of the settings need."""
+
+
+class BearerAuth(_Table, frozen=True):
+    kind: Literal["bearer"] = "bearer"
+    token_file: ConfigPath
+
+
+class NoAuth(_Table, frozen=True):
+    kind: Literal["none"] = "none"
+
+
+class EncounterCensus(_Table, frozen=True):
+    kind: Literal["encounters"] = "encounters"
+
+
+class ListCensus(_Table, frozen=True):
+    kind: Literal["list"] = "list"
+    lists: Annotated[tuple[Text, ...], Field(min_length=1)]
+    """Each is a List's identifier as `system|value`, or its id."""
+
+
+class GroupCensus(_Table, frozen=True):
+    kind: Literal["group"] = "group"
+    groups: Annotated[tuple[Text, ...], Field(min_length=1)]
+
+
+class RiskAssessmentWriteBack(_Table, frozen=True):
+    kind: Literal["risk-assessment"] = "risk-assessment"
+
+
+class FlowsheetWriteBack(_Table, frozen=True):
+    kind: Literal["flowsheet"] = "flowsheet"
+    row: Text
+    system: Text = EPIC_FLOWSHEET
+
+
+Auth = Annotated[SmartAuth | BearerAuth | NoAuth, Field(discriminator="kind")]
+Census = Annotated[EncounterCensus | ListCensus | GroupCensus, Field(discriminator="kind")]
+WriteBack = Annotated[RiskAssessmentWriteBack | FlowsheetWriteBack, Field(discriminator="kind")]
+
+
+class EhrConfig(_Table, frozen=True):
+    base_url: Annotated[Address, AfterValidator(lambda url: url.rstrip("/"))]
+    vendor: Vendor = "generic"
+    zone: ZoneInfo
+    auth: Auth
+    census: Census = EncounterCensus()
+    write_back: WriteBack | None = None
+
+    encounter_classes: Annotated[tuple[Text, ...], Field(min_length=1)] = (
+        "IMP",
+        "ACUTE",
+        "NONAC",
+        "EMER",
+    )
+    mrn_system: Text | None = None
+    mapping_csv: ConfigPath | None = None
+    medications_toml: ConfigPath | None = None
+    extra_categories: tuple[Text, ...] = ("survey",)
+    """Where Epic is asked for Observations, besides vital-signs and laboratory."""
+    extra_codes: tuple[Text, ...] = ()
+    """Codes, as `system|code`, that Epic files under none of those categories."""
+
+    requests_per_second: PositiveFloat = 20
+    timeout_seconds: PositiveFloat = 30
+    ca_file: ConfigPath | None = None
+    proxy: Address | None = None
+    allow_http: bool = False
+
+    @model_validator(mode="after")
+    def _travels_encrypted(self) -> Self:
+        urls = [self.base_url, *([self.auth.token_url] if self.auth.kind == "smart" else [])]
+        for parts in map(urlsplit, urls):
+            local = _is_loopback(parts.hostname or "") and not self.proxy
+            if parts.scheme == "http" and not local and not self.allow_http:
+                raise ValueError(
+                    "http:// would send patient data unencrypted: use https://, or set"
+                    " allow_http = true if the network encrypts it"
+                )
+        return self
+
+    @model_validator(mode="after")
+    def _vendor_can_do_it(self) -> Self:
+        if self.vendor != "generic" and self.write_back == RiskAssessmentWriteBack():
+            raise ValueError(
+                f'{self.vendor} takes no RiskAssessment: set write_back.kind = "flowsheet"'
+            )
+        return self
