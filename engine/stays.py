@@ -44,6 +44,8 @@ class Stay:
     sepsis: SepsisLabel | None = None
     """None where nobody recorded whether there was sepsis."""
     died: bool | None = None
+    hours_before: int = 0
+    """Hours already spent in the unit when the record starts. No model sees this."""
 
     def case(self, hour: int) -> Case:
         """Hour 0 is assessed one hour after admission."""
