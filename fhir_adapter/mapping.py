@@ -1,0 +1,117 @@
+"""Which test a set of codings names, by the built-in table and the site's own."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+from engine.variables import READABLE
+from fhir_adapter.datatypes import LOINC
+from fhir_adapter.loinc import ENTRIES, PANELS, code_key
+from fhir_adapter.refusals import Reason
+from fhir_adapter.site_mapping import IGNORE, SiteCode, read_site_csv, write_starter_csv
+from fhir_adapter.tables import CODES, UNITS, WORDING, variable_of
+from fhir_adapter.units import SiteUnit
+
+__all__ = ["CodeMap", "Match", "Miss", "write_starter_csv"]
+
+Codings = tuple[tuple[str | None, str], ...]
+"""The system and code of each coding."""
+
+
+class Match(NamedTuple):
+    code: str
+    variable: str
+    tests: tuple[str, ...]
+    """One, unless the codings say both urea and urea nitrogen."""
+    needs: str | None
+    """`if_vital_sign` or `if_arterial`, where the code alone is not enough."""
+    site_unit: SiteUnit | None
+    any_vessel: bool
+    """The site has chosen to read a code that is not arterial."""
+
+
+class Miss(NamedTuple):
+    code: str
+    reason: Reason
+    detail: str
+
+
+class CodeMap:
+    def __init__(self, site: Mapping[str, SiteCode]) -> None:
+        self._site = dict(sorted(site.items()))
+        self.match = lru_cache(maxsize=8192)(self._match)
+        content = json.dumps(self.as_json(), sort_keys=True)
+        self.version = hashlib.sha256(content.encode()).hexdigest()[:16]
+
+    @classmethod
+    def load(cls, site_csv: Path | None = None) -> Self:
+        return cls(read_site_csv(site_csv) if site_csv else {})
+
+    def as_json(self) -> dict[str, Any]:
+        """Every table that decides what is read."""
+        return {
+            "codes": CODES,
+            "units": UNITS,
+            "wording": WORDING,
+            "plausible": {name: list(variable.plausible) for name, variable in READABLE.items()},
+            "site": {code: row._asdict() for code, row in self._site.items()},
+        }
+
+    @staticmethod
+    def loinc_of(variable: str) -> str:
+        """The variable's usual code."""
+        return str(next(iter(CODES["tests"][variable]["read"])))
+
+    def variable_of(self, code: str) -> str | None:
+        """The variable that a `system|code` is read as, wherever it appears."""
+        system, _, bare = code.partition("|")
+        match = self.match(((system, bare),))
+        return match.variable if isinstance(match, Match) and not match.needs else None
+
+    def _match(self, codings: Codings) -> Match | Miss:
+        keys = [code_key(system, code) for system, code in codings]
+        # The order of codings must not matter: LOINC first, panels last.
+        keys.sort(key=lambda key: (key in PANELS, not key.startswith(LOINC), key))
+        site = {key: self._site[key] for key in keys if key in self._site}
+        built_in = {key: ENTRIES[key] for key in keys if key in ENTRIES and key not in site}
+        if ignored := [key for key, row in site.items() if row.test == IGNORE]:
+            return Miss(ignored[0], "ignored_by_site", "the site mapping says to ignore this code")
+
+        tests = {key: row.test for key, row in site.items()}
+        tests |= {key: entry.test for key, entry in built_in.items() if entry.use == "read"}
+        needs = None
+        for key, entry in built_in.items():
+            if not tests and entry.use in ("if_vital_sign", "if_arterial"):
+                tests, needs = {key: entry.test}, entry.use
+        if not tests:
+            return _unread(keys)
+
+        code, test = next(iter(tests.items()))
+        others = [key for key, entry in built_in.items() if entry.use in ("never", "if_site_maps")]
+        named = tests | {key: entry.test for key, entry in built_in.items()}
+        others += (key for key, other in named.items() if variable_of(other) != variable_of(test))
+        units = {SiteUnit(row.unit, row.factor) for row in site.values() if row.unit}
+        if others:
+            return Miss(code, "conflicting_codes", f"{code} and {others[0]} are different tests")
+        if len(units) > 1:
+            return Miss(
+                code, "conflicting_units", "the site mapping gives its codes different units"
+            )
+        return Match(
+            code=code,
+            variable=variable_of(test),
+            tests=tuple(sorted(set(tests.values()))),
+            needs=needs,
+            site_unit=next(iter(units), None),
+            any_vessel=any(ENTRIES[key].use == "if_site_maps" for key in site if key in ENTRIES),
+        )
+
+
+def _unread(keys: list[str]) -> Miss:
+    for key in keys:
+        if entry := ENTRIES.get(key):
+            return Miss(key, "different_test", f"{entry.name} is not read as {entry.test}")
+    return Miss(keys[0] if keys else "", "unmapped_code", "no variable has this code")

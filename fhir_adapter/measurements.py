@@ -1,0 +1,103 @@
+"""The measurements in an Observation, its own and its components', and the test of each."""
+
+import re
+from typing import Any, NamedTuple
+
+from pydantic import ValidationError
+
+from fhir_adapter.datatypes import LOINC
+from fhir_adapter.elements import Concept, Measurement, Quantity
+from fhir_adapter.loinc import ENTRIES, TEXT, code_key
+from fhir_adapter.mapping import CodeMap, Codings, Match, Miss
+from fhir_adapter.refusals import Reason
+from fhir_adapter.results import Refusal
+
+_PRESSURE_PANELS = frozenset(f"{LOINC}|{code}" for code in ("85354-9", "55284-4", "35094-2"))
+_PRESSURE_TEXT = re.compile(r"(\d{2,3}) ?/ ?(\d{1,3}) ?([A-Za-z][A-Za-z\[\] ]{0,9})?", re.ASCII)
+
+
+class Matched(NamedTuple):
+    measurement: Measurement
+    match: Match
+
+
+def measurements(observation: dict[str, Any], codes: CodeMap) -> list[Matched | Refusal]:
+    """At least one. Each is validated alone, so a broken component spares the others."""
+    whole = _validated(observation)
+    if isinstance(whole, Refusal):
+        return [whole]
+    own = _matched(whole, codes)
+    components = observation.get("component")
+    if isinstance(own, Refusal) and own.reason == "ignored_by_site":
+        return [own]
+    if not components:
+        return [_matched(part, codes, whole) for part in _pressures_in_text(whole)] or [own]
+    if not isinstance(components, list):
+        return [own, Refusal("malformed", "component is not a list")]
+    is_heading = not whole.has_value() and not (
+        isinstance(own, Matched) and whole.data_absent_reason
+    )
+    return ([] if is_heading else [own]) + [
+        part if isinstance(part, Refusal) else _matched(part, codes, whole)
+        for part in map(_validated, components)
+    ]
+
+
+def refusal(
+    measurement: Measurement, reason: Reason, detail: str, code: str, variable: str | None = None
+) -> Refusal:
+    quantity = measurement.value_quantity
+    unit = (quantity.code or quantity.unit or "") if quantity else ""
+    return Refusal(
+        reason, detail, variable, code, next(iter(measurement.code.wordings()), ""), unit
+    )
+
+
+def _validated(element: object) -> Measurement | Refusal:
+    try:
+        return Measurement.model_validate(element)
+    except ValidationError as error:
+        problem = error.errors(include_input=False)[0]
+        place = ".".join(map(str, problem["loc"])) or "a component"
+        fault = "is missing" if problem["type"] == "missing" else "has the wrong type"
+        return Refusal("malformed", f"{place} {fault}")
+
+
+def _matched(
+    measurement: Measurement, codes: CodeMap, heading: Measurement | None = None
+) -> Matched | Refusal:
+    codings = _codings(measurement.code)
+    match = codes.match(codings)
+    if heading and isinstance(match, Match):
+        # Under the heading `Systolic blood pressure--standing`, a systolic is a standing one.
+        inherited = tuple(
+            (system, code)
+            for system, code in _codings(heading.code)
+            if (entry := ENTRIES.get(code_key(system, code)))
+            and (entry.use, entry.test) == ("never", match.variable)
+        )
+        match = codes.match(codings + inherited)
+    if isinstance(match, Miss):
+        return refusal(measurement, match.reason, match.detail, match.code)
+    return Matched(measurement, match)
+
+
+def _codings(concept: Concept) -> Codings:
+    coded = tuple([(coding.system, coding.code) for coding in concept.coding or () if coding.code])
+    return coded or (((TEXT, concept.text),) if concept.text else ())
+
+
+def _pressures_in_text(panel: Measurement) -> list[Measurement]:
+    """`120/80 mmHg` as the value of a blood pressure panel."""
+    written = panel.value_string and _PRESSURE_TEXT.fullmatch(panel.value_string.strip())
+    if not written or _PRESSURE_PANELS.isdisjoint(code_key(*c) for c in _codings(panel.code)):
+        return []
+    return [
+        panel.model_copy(
+            update={
+                "code": Concept.model_validate({"coding": [{"system": LOINC, "code": code}]}),
+                "value_quantity": Quantity(value=number, unit=written[3]),
+            }
+        )
+        for code, number in (("8480-6", written[1]), ("8462-4", written[2]))
+    ]

@@ -1,0 +1,192 @@
+"""From an Observation to values in the variables' units, or to the reasons for none."""
+
+import hashlib
+from collections.abc import Iterable, Mapping
+from datetime import timedelta, tzinfo
+from typing import Any
+
+from pydantic_core import PydanticSerializationError, to_json
+
+from engine.variables import READABLE
+from fhir_adapter.datatypes import child, codes, instant, objects, reference_id, text
+from fhir_adapter.mapping import CodeMap
+from fhir_adapter.measurements import Matched, measurements, refusal
+from fhir_adapter.refusals import Reason, RefusedError
+from fhir_adapter.results import Refusal, Result, Value
+from fhir_adapter.specimens import check_specimen, specimen_of, specimen_type
+from fhir_adapter.times import clinical_time
+from fhir_adapter.units import convert
+from fhir_adapter.values import read_value
+from fhir_adapter.versions import STAGES, Version, latest
+
+_SHIFT = timedelta(hours=8)
+_ABOUT_AN_HOUR = timedelta(minutes=75)
+_RETRACTED = ("cancelled", "entered-in-error")
+
+
+class ObservationReader:
+    """Thread-safe. `zone` is the site's, for times that are written without an offset."""
+
+    def __init__(self, codes: CodeMap, zone: tzinfo | None = None) -> None:
+        self.codes = codes
+        self.zone = zone
+
+    def read(self, resource: object) -> Result:
+        """Never raises: whatever cannot be read is a refusal."""
+        if not isinstance(resource, dict) or resource.get("resourceType") != "Observation":
+            malformed = Refusal("malformed", "this is not an Observation")
+            return Result("", None, None, None, None, (), (malformed,))
+        return self.read_version(resource, {}).result
+
+    def read_all(self, resources: Iterable[object]) -> list[Result]:
+        """The latest version of each Observation. Specimens among the resources are consulted."""
+        given = [resource for resource in resources if isinstance(resource, dict)]
+        specimens = {
+            str(r.get("id")): specimen_type(r) for r in given if r.get("resourceType") == "Specimen"
+        }
+        return latest(
+            self.read_version(r, specimens) for r in given if r.get("resourceType") == "Observation"
+        )
+
+    def read_version(self, observation: dict[str, Any], specimens: Mapping[str, str]) -> Version:
+        """One copy of an Observation. `specimens` has the types of Specimens, by id."""
+        status = _status(observation.get("status"))
+        patient_id = reference_id(observation.get("subject"), "Patient")
+        objection = _objection(observation, status, patient_id)
+        try:
+            time, period = clinical_time(observation, self.zone)
+        except RefusedError as refused:
+            time, period = None, timedelta(0)
+            objection = objection or (refused.reason, refused.detail)
+
+        values, refusals = [], []
+        for part in measurements(observation, self.codes):
+            if isinstance(part, Refusal):
+                refusals.append(part)
+            elif objection:
+                refusals.append(_refused(part, *objection))
+            else:
+                try:
+                    _check_setting(part, observation, period, specimens)
+                    values.append(_value(part))
+                except RefusedError as refused:
+                    refusals.append(_refused(part, refused.reason, refused.detail))
+        if objection and status in _RETRACTED:
+            refusals = [r._replace(reason=objection[0], detail=objection[1]) for r in refusals]
+        if len(values) > 1:
+            values, contradictions = _consistent(values)
+            refusals += contradictions
+
+        meta = observation.get("meta")
+        result = Result(
+            id=observation_id(observation),
+            patient_id=patient_id,
+            encounter_id=reference_id(observation.get("encounter"), "Encounter"),
+            time=time,
+            issued=instant(observation.get("issued"), self.zone),
+            values=tuple(values),
+            refusals=tuple(refusals),
+            updated=instant(child(meta, "lastUpdated"), self.zone) if meta else None,
+        )
+        number = _version_number(child(meta, "versionId")) if meta else None
+        return Version(result, number, STAGES.get(status, STAGES["unknown"]))
+
+
+def observation_id(observation: dict[str, Any]) -> str:
+    """Its id or, lacking one, a hash of its content: a repeated copy still counts once."""
+    given = observation.get("id")
+    if found := str(given) if type(given) is int else text(given):
+        return found
+    try:
+        return f"unnamed-{hashlib.sha256(to_json(observation)).hexdigest()[:24]}"
+    except PydanticSerializationError:
+        return "unnamed"
+
+
+def _status(sent: object) -> str:
+    if not isinstance(sent, str):
+        return "unknown" if sent is None else "not a word"
+    return sent if sent in STAGES else "-".join(sent.lower().replace("_", " ").split())
+
+
+def _version_number(sent: object) -> int | None:
+    if isinstance(sent, str) and sent.isdecimal() and len(sent) <= 64:
+        return int(sent)
+    return sent if type(sent) is int else None
+
+
+def _objection(
+    observation: dict[str, Any], status: str, patient_id: str | None
+) -> tuple[Reason, str] | None:
+    """What refuses every value of an Observation, if anything does."""
+    if status in _RETRACTED:
+        return "retracted", f"its status is {status}"
+    if status == "registered":
+        return "pending", "its status is registered: there is no result yet"
+    if status not in STAGES:
+        return "unknown_status", f"{status[:40]!r} is not a status of an Observation"
+    if observation.get("modifierExtension"):
+        return "unknown_modifier", "a modifier extension may change what it means"
+    for focus in objects(observation.get("focus")):
+        if not patient_id or reference_id(focus, "Patient") != patient_id:
+            return "not_the_patient", "its focus is someone or something else"
+    kinds = () if patient_id else ("Group", "Device", "Location")
+    if any(reference_id(observation.get("subject"), kind) for kind in kinds):
+        return "not_the_patient", "its subject is not a Patient"
+    return None
+
+
+def _check_setting(
+    part: Matched, observation: dict[str, Any], period: timedelta, specimens: Mapping[str, str]
+) -> None:
+    """Refuses a value that has the right code but was not measured as its variable means."""
+    measurement, match = part
+    if measurement.modifier_extension:
+        raise RefusedError("unknown_modifier", "a modifier extension may change what it means")
+    if period >= (_ABOUT_AN_HOUR if match.variable == "urine_hourly" else _SHIFT):
+        raise RefusedError("long_period", f"it sums up a period of {period}")
+    if match.needs == "if_vital_sign" and not _is_vital_sign(observation):
+        raise RefusedError("different_test", "outside vital signs, this is a blood-gas saturation")
+    if not READABLE[match.variable].bedside:
+        check_specimen(match, specimen_of(observation, specimens), measurement.code.text or "")
+
+
+def _is_vital_sign(observation: dict[str, Any]) -> bool:
+    categories = objects(observation.get("category"))
+    return any(code.endswith("|vital-signs") for kind in categories for code in codes(kind))
+
+
+def _value(part: Matched) -> Value:
+    measurement, match = part
+    sent = read_value(measurement, match.variable)
+    value, *others = {
+        convert(test, sent.number, sent.unit_code, sent.unit_display, match.site_unit)
+        for test in match.tests
+    }
+    if others:
+        raise RefusedError("conflicting_codes", "it is coded as both urea and urea nitrogen")
+    if match.variable.startswith("gcs") and not value.is_integer():
+        raise RefusedError("implausible", f"a score of {value:g} is not a whole number")
+    return Value(match.variable, value, match.code, sent.text, sent.unit_code or sent.unit_display)
+
+
+def _refused(part: Matched, reason: Reason, detail: str) -> Refusal:
+    return refusal(part.measurement, reason, detail, part.match.code, part.match.variable)
+
+
+def _consistent(values: list[Value]) -> tuple[list[Value], list[Refusal]]:
+    """One value for each variable, leaving out those that contradict each other."""
+    kept: dict[str, Value] = {}
+    doubts = {}
+    for value in sorted(values):
+        if kept.setdefault(value.variable, value).value != value.value:
+            doubts[value.variable] = "the Observation has two different values for it"
+    systolic, diastolic = kept.get("sys_bp"), kept.get("dias_bp")
+    if systolic and diastolic and systolic.value < diastolic.value:
+        detail = f"systolic {systolic.value:g} is below diastolic {diastolic.value:g}"
+        doubts |= {"sys_bp": detail, "dias_bp": detail}
+    refusals = [
+        Refusal("conflicting_values", detail, name, kept[name].code, unit=kept[name].sent_unit)
+        for name, detail in doubts.items()
+    ]
+    return [value for name, value in kept.items() if name not in doubts], refusals

@@ -1,0 +1,185 @@
+"""A site's own codes and default units, in a CSV that an analyst keeps in Excel."""
+
+import csv
+import difflib
+import io
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from engine.errors import InputError
+from engine.variables import READABLE
+from fhir_adapter.datatypes import LOINC
+from fhir_adapter.loinc import ENTRIES, NO_SYSTEM, PANELS, code_key, is_loinc_code
+from fhir_adapter.refusals import RefusedError
+from fhir_adapter.results import Refusal
+from fhir_adapter.spreadsheet import as_text, from_text
+from fhir_adapter.units import CONVERSIONS, recognise
+from fhir_adapter.values import parse_number, words
+
+IGNORE = "ignore"
+
+_LARGEST = 10 * 2**20
+_REQUIRED = ("system", "code", "variable")
+_COLUMNS = (*_REQUIRED, "unit", "factor")
+_HEADINGS = {name: name for name in _COLUMNS} | {
+    "code_system": "system",
+    "local_code": "code",
+    "units": "unit",
+    "default_unit": "unit",
+    "default_units": "unit",
+}
+_MENDABLE = ("unmapped_code", "no_unit", "unknown_unit")
+
+
+class SiteCode(NamedTuple):
+    test: str
+    unit: str = ""
+    factor: float | None = None
+
+
+def _name(text: str) -> str:
+    return "_".join(words(text))
+
+
+_TESTS = {_name(variable.label): name for name, variable in READABLE.items()} | {
+    test: test for test in (*CONVERSIONS, IGNORE)
+}
+
+
+def read_site_csv(path: Path) -> dict[str, SiteCode]:
+    """Rows by `system|code`. One bad row refuses the file, and the error names them all."""
+    site: dict[str, SiteCode] = {}
+    first_row: dict[str, int] = {}
+    problems = []
+    for number, cells in _rows(path):
+        try:
+            key, row = _read_row(cells)
+            if site.setdefault(key, row) != row:
+                raise InputError(f"row {first_row[key]} maps this code differently; keep one")
+            first_row.setdefault(key, number)
+        except InputError as error:
+            problems.append(f"row {number}: {error}")
+    if problems:
+        more = f" (and {len(problems) - 5} more rows)" if len(problems) > 5 else ""
+        raise InputError(f"{path}, {'. '.join(problems[:5])}{more}")
+    return site
+
+
+def write_starter_csv(path: Path, refusals: Iterable[Refusal]) -> None:
+    """The codes that a mapping could mend, most frequent first. It never replaces a file."""
+    mendable = [r for r in refusals if r.reason in _MENDABLE and r.code and r.code not in PANELS]
+    counts = Counter((r.code, r.unit, r.reason) for r in mendable)
+    displays = {r.code: r.display for r in mendable if r.display}
+    try:
+        with path.open("x", encoding="utf-8-sig", errors="replace", newline="") as file:
+            writer = csv.writer(file)
+            writer.writerow((*_COLUMNS, "name", "unit_seen", "problem", "count"))
+            for (key, unit, reason), count in counts.most_common():
+                system, _, code = key.partition("|")
+                cells = (system, code, "", "", "", displays.get(key, ""), unit, reason)
+                writer.writerow((*map(as_text, cells), count))
+    except FileExistsError:
+        raise InputError(f"{path} exists and may hold a mapping; name a new file") from None
+
+
+def _rows(path: Path) -> Iterator[tuple[int, dict[str, str]]]:
+    """The rows that name a variable, with the numbers that a spreadsheet gives them."""
+    try:
+        if path.stat().st_size > _LARGEST:
+            raise InputError(f"{path} is larger than 10 MB, so it is not a site mapping")
+        content = path.read_text("utf-8-sig", errors="replace")
+        header, rows = _table(content, path)
+        for number, cells in rows:
+            row = dict(zip(header, (from_text(cell.strip()) for cell in cells), strict=False))
+            if any(cell.strip() for cell in cells[len(header) :]):
+                raise InputError(
+                    f"{path}, row {number}: more cells than headings; check its commas"
+                )
+            repeats_header = _name(row.get("variable", "")) == "variable"
+            if not repeats_header and any(map(row.get, ("variable", "unit", "factor"))):
+                yield number, dict.fromkeys(_COLUMNS, "") | row
+    except OSError as error:
+        raise InputError(f"cannot read the site mapping {path}: {error.strerror}") from None
+    except csv.Error as error:
+        raise InputError(f"{path} is not valid CSV ({error}); save it as CSV UTF-8") from None
+
+
+def _table(content: str, path: Path) -> tuple[list[str], Iterator[tuple[int, list[str]]]]:
+    """The header and the rows below it. The delimiter is the one that makes a header."""
+    lines = io.StringIO(content).readlines()
+    for index, line in enumerate(lines[:100]):
+        for delimiter in ",;\t|":
+            cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+            header = [_HEADINGS.get(_name(cell), "") for cell in cells]
+            if not set(_REQUIRED) <= set(header):
+                continue
+            if twice := [name for name in _COLUMNS if header.count(name) > 1]:
+                raise InputError(f"{path}, row {index + 1}: two columns are {twice[0]!r}; keep one")
+            below = lines[index + 1 :]
+            rows = csv.reader(below, delimiter=delimiter, skipinitialspace=True, strict=True)
+            return header, enumerate(rows, index + 2)
+    raise InputError(
+        f"{path} has no header row with the columns system, code and variable; "
+        "add one, and save the file as CSV UTF-8"
+    )
+
+
+def _read_row(cells: dict[str, str]) -> tuple[str, SiteCode]:
+    if any("\ufffd" in cells[column] for column in _COLUMNS):
+        raise InputError("a character is unreadable; save the file as CSV UTF-8")
+    test = _TESTS.get(_name(cells["variable"]))
+    if test is None:
+        close = difflib.get_close_matches(_name(cells["variable"]), _TESTS, n=1)
+        remedy = f"did you mean {_TESTS[close[0]]}?" if close else f"use {', '.join(CONVERSIONS)}"
+        raise InputError(f"{cells['variable']!r} is not a variable; {remedy}")
+    key = _key(cells["system"], cells["code"])
+    if test == IGNORE:
+        return key, SiteCode(IGNORE)
+    if key in PANELS:
+        raise InputError(f"{cells['code']} is on many different results; map a code of just one")
+    if (entry := ENTRIES.get(key)) and (entry.use == "never" or entry.test != test):
+        raise InputError(f"{cells['code']} is {entry.name}, which cannot be read as {test}")
+    return key, _with_unit(test, cells["unit"], cells["factor"])
+
+
+def _key(system: str, code: str) -> str:
+    if not code:
+        raise InputError("the code is empty")
+    if not system:
+        raise InputError(
+            f"the system is empty; copy it from the EHR's coding, or write {NO_SYSTEM}"
+        )
+    key = code_key(system, code)
+    retype = "format the column as Text and type the code again"
+    if key.startswith(f"{LOINC}|") and not is_loinc_code(code):
+        raise InputError(f"{code!r} is not a LOINC code; if Excel made a date of it, {retype}")
+    if re.fullmatch(r"\d([.,]\d+)?E\+\d+", code, re.IGNORECASE):
+        raise InputError(f"Excel has rounded the code to {code}; {retype}")
+    return key
+
+
+def _with_unit(test: str, unit: str, written_factor: str) -> SiteCode:
+    accepted = CONVERSIONS[test]
+    known = recognise(test, unit) if unit else None
+    if not written_factor:
+        if unit and known not in accepted:
+            raise InputError(
+                f"{test} is not read in {unit!r}; use {', '.join(accepted)} or a factor"
+            )
+        return SiteCode(test, known or "")
+    if not unit:
+        raise InputError("a factor needs the unit that it converts from")
+    if known in accepted:
+        raise InputError(f"{unit} is already converted; leave the factor empty")
+    if test == "temperature":
+        raise InputError("a factor cannot convert a temperature; use Cel, [degF] or K")
+    try:
+        factor = parse_number(written_factor)
+    except RefusedError as refused:
+        raise InputError(f"{refused.detail}; write the factor like 0.105") from None
+    if factor <= 0:
+        raise InputError("the factor must be above zero")
+    return SiteCode(test, unit, factor)

@@ -1,0 +1,31 @@
+"""When an Observation was made."""
+
+from datetime import datetime, timedelta, tzinfo
+from typing import Any
+
+from fhir_adapter.datatypes import child, instant, written_time
+from fhir_adapter.refusals import RefusedError
+
+
+def clinical_time(observation: dict[str, Any], zone: tzinfo | None) -> tuple[datetime, timedelta]:
+    """The time and the length of the period that ends then. `issued` is never a stand-in."""
+    if point := observation.get("effectiveDateTime") or observation.get("effectiveInstant"):
+        return _moment(point, zone), timedelta(0)
+    start, end = (child(observation, "effectivePeriod", edge) for edge in ("start", "end"))
+    time = _moment(end or start, zone)
+    length = time - (instant(start, zone) or time)
+    if length < timedelta(0):
+        raise RefusedError("ambiguous_time", "the period ends before it starts")
+    return time, length
+
+
+def _moment(written: object, zone: tzinfo | None) -> datetime:
+    if moment := instant(written, zone):
+        return moment
+    if not isinstance(written, str):
+        raise RefusedError("no_time", "there is no effective time")
+    if written_time(written) is None:
+        raise RefusedError("no_time", f"{written[:40]!r} is not a date with a time of day")
+    if zone is None:
+        raise RefusedError("no_zone", f"{written} has no offset, and no time zone is set")
+    raise RefusedError("ambiguous_time", f"the clocks of {zone} skipped or repeated {written}")

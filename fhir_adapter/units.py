@@ -1,0 +1,111 @@
+"""From the unit that was sent to the variable's own, by the tables in `units.toml`."""
+
+import re
+import unicodedata
+from functools import lru_cache
+from typing import NamedTuple
+
+from engine.variables import READABLE
+from fhir_adapter.refusals import RefusedError
+from fhir_adapter.tables import UNITS, variable_of
+
+_UCUM_SYSTEMS = ("unitsofmeasure.org", "2.16.840.1.113883.6.8")
+_SUPERSCRIPTS = re.compile("[⁰¹²³⁴⁵⁶⁷⁸⁹]+")
+_POWER_OF_TEN = re.compile(r"^[x×*]?10(?:\*\*?|e\+?|\()(\d+)\)?")
+_ANNOTATION = re.compile(r"\{[^{}]*\}")
+# Â and U+FFFD are what a wrong character set makes of the signs for degree and micro.
+_SIGNS = str.maketrans({"μ": "u", "^": "*", "\ufffd": "?"} | dict.fromkeys(" \t._[]{}â\u030a"))
+
+
+class Conversion(NamedTuple):
+    factor: float
+    offset: float = 0
+    at_least: float = float("-inf")
+
+    def apply(self, number: float) -> float:
+        # Rounding keeps 100.4 °F from landing a hair beside a threshold of 38 °C.
+        return round(float(number + self.offset) * self.factor, 6)
+
+
+class SiteUnit(NamedTuple):
+    """A site's unit for a code, with its factor if the tables have none."""
+
+    unit: str
+    factor: float | None = None
+
+
+def fold(spelling: str) -> str:
+    """One form for all the ways to type the same unit."""
+    folded = unicodedata.normalize("NFKC", _SUPERSCRIPTS.sub(r"^\g<0>", spelling))
+    folded = folded.casefold().translate(_SIGNS)
+    if not folded.startswith("percent"):
+        for word, meaning in UNITS["words"].items():
+            folded = folded.replace(word, meaning)
+    return _POWER_OF_TEN.sub(r"10*\1", folded)
+
+
+CONVERSIONS = {
+    test: {
+        unit: Conversion(**entry) if isinstance(entry, dict) else Conversion(entry)
+        for unit, entry in units.items()
+    }
+    for test, units in UNITS["factors"].items()
+}
+_UNIT_OF = {
+    fold(spelling): unit
+    for unit in (*UNITS["spellings"], *(unit for units in CONVERSIONS.values() for unit in units))
+    for spelling in (unit, *UNITS["spellings"].get(unit, ()))
+}
+
+
+def recognise(test: str, spelling: str) -> str | None:
+    """The UCUM code that a spelling stands for, whether or not the test accepts it."""
+    if (exact := UNITS["exact_spellings"].get(spelling)) in CONVERSIONS[test]:
+        return str(exact)
+    return _UNIT_OF.get(fold(spelling)) or _UNIT_OF.get(fold(_ANNOTATION.sub("", spelling)))
+
+
+def is_ucum(system: str | None) -> bool:
+    return not system or system.lower().rstrip("/").endswith(_UCUM_SYSTEMS)
+
+
+def convert(test: str, number: float, code: str, display: str, site: SiteUnit | None) -> float:
+    """A plausible value of the test's variable. `code` and `display` are the unit's, or empty."""
+    variable = READABLE[variable_of(test)]
+    conversions = _conversions(test, code, display, site)
+    values = [c.apply(number) for c in conversions if number >= c.at_least]
+    plausible = [value for value in values if variable.is_plausible(value)]
+    if len(plausible) == 1:
+        return plausible[0]
+    if plausible:
+        raise RefusedError("no_unit", f"{number:g} has no unit, and is plausible in more than one")
+    sent = f"{number:g} {code or display or (site.unit if site else '')}".strip()
+    if not values:
+        raise RefusedError("implausible", f"{sent} is too small for that unit to be believed")
+    low, high = variable.plausible
+    raise RefusedError("implausible", f"{sent} is outside {low:g} to {high:g} {variable.unit}")
+
+
+@lru_cache(maxsize=4096)
+def _conversions(
+    test: str, code: str, display: str, site: SiteUnit | None
+) -> tuple[Conversion, ...]:
+    accepted = CONVERSIONS[test]
+    sent = code or display or (site.unit if site else "")
+    if not sent:
+        if test not in UNITS["unitless"]:
+            raise RefusedError("no_unit", "no unit was sent; a site mapping can give a default")
+        return tuple(accepted[unit] for unit in UNITS["unitless"][test])
+
+    def conversion_of(spelling: str) -> Conversion | None:
+        if site and site.factor and fold(spelling) == fold(site.unit):
+            return Conversion(site.factor)
+        return accepted.get(recognise(test, spelling) or "")
+
+    conversion = conversion_of(sent)
+    if conversion is None:
+        raise RefusedError("unknown_unit", f"unit {sent!r} is not one of {', '.join(accepted)}")
+    shown = conversion_of(display) if display else conversion
+    if shown != conversion and (shown or recognise(test, display)):
+        raise RefusedError("conflicting_units", f"unit code {code!r} is displayed as {display!r}")
+    return (conversion,)

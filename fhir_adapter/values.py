@@ -1,0 +1,124 @@
+"""The number in a value[x], whichever type carries it."""
+
+import re
+import sys
+from typing import NamedTuple
+
+from fhir_adapter.elements import Concept, Measurement, Quantity
+from fhir_adapter.refusals import RefusedError
+from fhir_adapter.tables import WORDING
+from fhir_adapter.units import is_ucum
+
+_LONGEST_TEXT = 200
+_COMPARATORS = ("", "<", "<=", ">", ">=")
+_NUMBER = re.compile(r"[+-]?(?:\d+(?:[.,]\d+)?|\.\d+)", re.ASCII)
+_THOUSANDS_OR_DECIMALS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+_AMOUNT = re.compile(
+    rf"(?:[<>]=?|[≤≥=]|less than|greater than)?\s*({_NUMBER.pattern})(?![\d.,])(?!\s*[-–:+])\s*(.*)",
+    re.IGNORECASE | re.ASCII,
+)
+
+
+class Sent(NamedTuple):
+    number: float
+    text: str
+    """As it was written, with any comparator. The number is then the bound."""
+    unit_code: str = ""
+    unit_display: str = ""
+
+
+def words(text: str) -> list[str]:
+    """Lower-case words and numbers, without punctuation."""
+    return re.findall(r"[^\W_]+", text.casefold())
+
+
+_POINTS = {
+    part: {" ".join(words(answer)): int(points) for points in scale for answer in scale[points]}
+    for part, scale in WORDING["answers"].items()
+}
+_UNTESTABLE = frozenset(WORDING["untestable"]["words"])
+
+
+def read_value(measurement: Measurement, test: str) -> Sent:
+    if measurement.data_absent_reason:
+        raise RefusedError("no_value", "the value is marked as absent")
+    quantity = measurement.value_quantity
+    if quantity and quantity.value is not None:
+        return _from_quantity(quantity)
+    if measurement.value_integer is not None:
+        return Sent(_number(measurement.value_integer), str(measurement.value_integer))
+    answer = measurement.value_codeable_concept or Concept(text=measurement.value_string)
+    if not answer.coding and not (answer.text or "").strip():
+        raise RefusedError("no_value", "there is no quantity, integer, text or coded value")
+    wordings = answer.wordings() or [""]
+    if max(map(len, wordings)) > _LONGEST_TEXT:
+        raise RefusedError("not_a_number", "the value is a long text")
+    return _from_answer(answer, test) if test in _POINTS else _from_text(wordings[0].strip())
+
+
+def parse_number(text: str) -> float:
+    """A number written with a decimal point, or with a comma that can only be one."""
+    if _THOUSANDS_OR_DECIMALS.fullmatch(text):
+        raise RefusedError(
+            "ambiguous_number", f"the comma in {text} may mark thousands or decimals"
+        )
+    if len(text) > _LONGEST_TEXT or not _NUMBER.fullmatch(text):
+        raise RefusedError("not_a_number", f"{text[:_LONGEST_TEXT]!r} is not a number")
+    return float(text.replace(",", "."))
+
+
+def _number(sent: object) -> float:
+    if isinstance(sent, str):
+        return parse_number(sent.strip())
+    # The comparison is false for NaN, infinity and integers too large for a float.
+    if (type(sent) is float or type(sent) is int) and abs(sent) <= sys.float_info.max:
+        return float(sent)
+    raise RefusedError("not_a_number", "the value is not a finite number")
+
+
+def _from_quantity(quantity: Quantity) -> Sent:
+    comparator = quantity.comparator or ""
+    if comparator not in _COMPARATORS:
+        raise RefusedError("not_a_number", f"the comparator {comparator!r} gives no bound")
+    code, display = (quantity.code or "").strip(), (quantity.unit or "").strip()
+    if not is_ucum(quantity.system) and code:
+        # Another system's code is only a hint: its "1" is not UCUM's.
+        code, display = "", display or (f"{quantity.system}|{code}" if code.isdigit() else code)
+    return Sent(_number(quantity.value), f"{comparator}{quantity.value}", code, display)
+
+
+def _from_text(text: str) -> Sent:
+    if not (match := _AMOUNT.fullmatch(" ".join(text.split()))):
+        raise RefusedError("not_a_number", f"{text!r} is not a number")
+    return Sent(parse_number(match[1]), match.string[: match.end(1)], unit_display=match[2])
+
+
+def _from_answer(answer: Concept, part: str) -> Sent:
+    """Points from answer codes, wordings and digits, all of which must agree."""
+    scale = _POINTS[part]
+    answer_codes = [c.code for c in answer.coding or () if c.code and c.code.startswith("LA")]
+    said = [*answer.wordings(), *answer_codes]
+    points: set[int] = set()
+    for wording in said:
+        tokens = words(re.sub(r"(?<=\d)\.0+\b", "", wording))
+        if _UNTESTABLE.intersection(tokens):
+            raise RefusedError("no_value", f"{wording!r} says that this part could not be tested")
+        points |= _points_in(tokens, scale, part) if wording.lstrip()[:1] not in "<>-" else set()
+    if len(points) > 1:
+        raise RefusedError("conflicting_values", f"the answer {' / '.join(said)!r} is two scores")
+    if not points:
+        raise RefusedError("not_a_number", f"{' / '.join(said)!r} is not a known answer")
+    return Sent(points.pop(), said[0])
+
+
+def _points_in(tokens: list[str], scale: dict[str, int], part: str) -> set[int]:
+    """Reads `Confused`, `4`, `V4`, `4 - Confused` and `Confused (4)`."""
+    if whole := scale.get(" ".join(tokens)):
+        return {whole}
+    initial = part.removeprefix("gcs_")[0]
+    score = re.compile(rf"{initial}?[0-9]")
+    digits = [int(token[-1]) for token in tokens if score.fullmatch(token)]
+    rest = " ".join(token for token in tokens if not score.fullmatch(token))
+    if len(digits) != 1 or (rest and rest not in scale):
+        return set()
+    return {digits[0], scale.get(rest, digits[0])}
