@@ -14,7 +14,8 @@ _COMPARATORS = ("", "<", "<=", ">", ">=")
 _NUMBER = re.compile(r"[+-]?(?:\d+(?:[.,]\d+)?|\.\d+)", re.ASCII)
 _THOUSANDS_OR_DECIMALS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 _AMOUNT = re.compile(
-    rf"(?:[<>]=?|[≤≥=]|less than|greater than)?\s*({_NUMBER.pattern})(?![\d.,])(?!\s*[-–:+])\s*(.*)",
+    rf"(?:[<>]=?|[≤≥=]|less than|greater than)?\s*"
+    rf"({_NUMBER.pattern})(?![\d.,])(?!\s*[-–:+])\s*(.*)",
     re.IGNORECASE | re.ASCII,
 )
 

@@ -7,10 +7,14 @@ from typing import Annotated
 import typer
 
 from engine.errors import InputError
+from sepsis_cds.cli.readings import readings
+from sepsis_cds.cli.score import score
 from sepsis_cds.cli.terminal import err
 
 # Tracebacks must not print local variables: they hold patient data.
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app.command()(readings)
+app.command()(score)
 
 
 @app.callback(invoke_without_command=True)

@@ -1,0 +1,133 @@
+"""`sepsis-cds readings`: what was read and what was refused."""
+
+import json
+import sys
+from array import array
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from statistics import median
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from rich.table import Column, Table
+
+from engine.variables import READABLE, VARIABLES
+from sepsis_cds.cli.reading_options import MappingCsv, Paths, Zone, printable, reader_for
+from sepsis_cds.cli.terminal import err, out, progress
+
+if TYPE_CHECKING:
+    from fhir_adapter.results import Refusal
+    from sepsis_cds.files.listing import Read, Refused
+
+_CODES_PER_REASON = 8
+
+
+def readings(
+    paths: Paths,
+    as_json: Annotated[
+        bool, typer.Option("--json", help="One JSON line for each value and each refusal.")
+    ] = False,
+    mapping: MappingCsv = None,
+    zone: Zone = None,
+    starter: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE.csv", help="Write the unmapped codes as a mapping to fill in."),
+    ] = None,
+) -> None:
+    """Show what is read from files, and what is refused and why."""
+    from fhir_adapter.mapping import write_starter_csv
+    from sepsis_cds.files.listing import Refused, list_readings
+    from sepsis_cds.files.tally import Tally
+
+    tally = Tally()
+    values: defaultdict[str, array[float]] = defaultdict(lambda: array("d"))
+    derived: Counter[str] = Counter()
+    refusals: Counter[Refusal] = Counter()
+    items = list_readings(paths, reader_for(mapping, zone), tally)
+    # A live progress bar would capture the lines meant for standard output.
+    for item in items if as_json else progress(items, "Reading"):
+        if isinstance(item, Refused):
+            refusals[item.refusal] += 1
+        else:
+            values[item.reading.variable].append(item.reading.value)
+            derived[item.reading.variable] += item.reading.derived
+        if as_json:
+            line = _refusal_line(item) if isinstance(item, Refused) else _value_line(item)
+            sys.stdout.write(json.dumps({k: v for k, v in line.items() if v is not None}) + "\n")
+
+    if not as_json:
+        _print_values(values, derived)
+        _print_refusals(refusals)
+    for note in tally.notes():
+        err.print(printable(f"note: {note}"))
+    if starter:
+        write_starter_csv(starter, refusals.elements())
+        err.print(f"Wrote {starter}. Fill in its variable column and pass it as --mapping.")
+
+
+def _value_line(read: "Read") -> dict[str, object]:
+    reading, sent = read.reading, read.sent
+    return {
+        "observation": reading.source,
+        "variable": reading.variable,
+        "value": round(reading.value, 6),
+        "unit": READABLE[reading.variable].unit,
+        "time": reading.time.isoformat().replace("+00:00", "Z"),
+        "known": reading.known.isoformat().replace("+00:00", "Z"),
+        "patient": read.patient_id,
+        "code": sent.code if sent else None,
+        "sent": f"{sent.sent_value} {sent.sent_unit}".strip() if sent else None,
+        "derived": reading.derived or None,
+    }
+
+
+def _refusal_line(refused: "Refused") -> dict[str, object]:
+    return {
+        "observation": refused.observation,
+        "rejected": refused.refusal.reason,
+        "detail": refused.refusal.detail,
+        "meant_for": refused.refusal.variable,
+        "patient": refused.patient_id,
+        "code": refused.refusal.code or None,
+    }
+
+
+def _print_values(values: "dict[str, array[float]]", derived: Counter[str]) -> None:
+    numbers = ("read", "derived", "lowest", "median", "highest")
+    table = Table("variable", *(Column(n, justify="right") for n in numbers), "unit", box=None)
+    for name, variable in READABLE.items():
+        if found := values.get(name):
+            spread = (f"{v:.{variable.decimals}f}" for v in (min(found), median(found), max(found)))
+            counts = (f"{n:,}" if n else "" for n in (len(found) - derived[name], derived[name]))
+            table.add_row(name, *counts, *spread, variable.unit)
+    out.print(table if values else "No values were read.")
+    if values and (absent := [name for name in VARIABLES if name not in values]):
+        out.print(f"\nNot found: {', '.join(absent)}")
+
+
+def _print_refusals(refusals: "Counter[Refusal]") -> None:
+    reasons: Counter[str] = Counter()
+    for refusal, count in refusals.items():
+        reasons[refusal.reason] += count
+    out.print(f"\nRefused: {reasons.total():,}")
+    for reason, count in reasons.most_common():
+        out.print(f"\n{reason}: {count:,}", style="bold")
+        for line in _by_code((r, n) for r, n in refusals.items() if r.reason == reason):
+            out.print(printable(line), soft_wrap=True)
+
+
+def _by_code(refusals: "Iterable[tuple[Refusal, int]]") -> Iterator[str]:
+    """The most frequent codes and units, each with one example."""
+    counts: Counter[tuple[str, str]] = Counter()
+    examples: dict[tuple[str, str], Refusal] = {}
+    for refusal, count in refusals:
+        counts[refusal.code, refusal.unit] += count
+        examples.setdefault((refusal.code, refusal.unit), refusal)
+    for key, count in counts.most_common(_CODES_PER_REASON):
+        example = examples[key]
+        name = " ".join(filter(None, (example.code, example.variable or example.display[:60])))
+        detail = "" if example.reason == "unmapped_code" else example.detail
+        yield f"{count:>9,}  {': '.join(filter(None, (name, detail)))}"
+    if len(counts) > _CODES_PER_REASON:
+        yield f"{'':>9}  and {len(counts) - _CODES_PER_REASON:,} more codes; --json lists all"

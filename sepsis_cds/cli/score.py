@@ -1,0 +1,84 @@
+"""`sepsis-cds score`: one row for each stay and hour."""
+
+import csv
+import os
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import NamedTemporaryFile
+from typing import IO, Annotated
+
+import typer
+
+from engine.errors import InputError
+from fhir_adapter.spreadsheet import as_text
+from sepsis_cds.cli.reading_options import MappingCsv, Paths, Zone, printable, reader_for
+from sepsis_cds.cli.terminal import err, progress
+
+
+def score(
+    paths: Paths,
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE.csv", help="The table.")],
+    model: Annotated[
+        Path | None, typer.Option(metavar="FOLDER", help="A model to use in place of the shipped.")
+    ] = None,
+    mapping: MappingCsv = None,
+    zone: Zone = None,
+) -> None:
+    """Score every hour of every stay in files."""
+    from engine.model import Model
+    from engine.scoring import COLUMNS, hourly_rows
+    from sepsis_cds.files import Tally, load_stays
+
+    _check_output(output, [*paths, *filter(None, [mapping])])
+    reader, loaded, tally = reader_for(mapping, zone), Model.load(model), Tally()
+    stays = 0
+    tiers: Counter[str] = Counter()
+    with _replacing(output) as file:
+        table = csv.DictWriter(file, COLUMNS, lineterminator="\n")
+        table.writeheader()
+        for stay in progress(load_stays(paths, reader, tally), "Scoring"):
+            stays += 1
+            for row in hourly_rows(loaded, stay):
+                tiers[row["tier"]] += 1
+                table.writerow(row | {"stay": as_text(row["stay"])})
+
+    for note in tally.notes():
+        err.print(printable(f"note: {note}"))
+    if tally.refusals:
+        remedy = "give --zone" if "no_zone" in tally.refusals else "see `sepsis-cds readings`"
+        err.print(f"note: values refused: {_counts(tally.refusals)}; {remedy}")
+    err.print(f"Wrote {output}. Stays: {stays:,}. Hours: {tiers.total():,} ({_counts(tiers)}).")
+
+
+def _counts(counts: Counter[str]) -> str:
+    return ", ".join(f"{name} {count:,}" for name, count in counts.most_common())
+
+
+def _check_output(output: Path, inputs: list[Path]) -> None:
+    """`--output *.psv` or a slip of the shell must not cost the user a file."""
+    if output.exists() and not output.is_file():
+        raise InputError(f"--output {output} is a folder or a device; name a .csv file")
+    is_data = output.suffix.lower() in (".psv", ".txt", ".json", ".ndjson", ".jsonl", ".gz")
+    if is_data or output.resolve() in (path.resolve() for path in inputs):
+        raise InputError(f"--output {output} could overwrite an input; name another .csv file")
+    if not output.parent.is_dir():
+        raise InputError(f"the folder of --output {output} does not exist; create it first")
+
+
+@contextmanager
+def _replacing(path: Path) -> Iterator[IO[str]]:
+    """A file that takes the place of `path` once it is whole. Only its owner can read it."""
+    path = path.resolve()
+    with NamedTemporaryFile(
+        "w", encoding="utf-8", newline="", dir=path.parent, prefix=f".{path.name}.", delete=False
+    ) as file:
+        try:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+            file.close()
+            Path(file.name).replace(path)
+        finally:
+            Path(file.name).unlink(missing_ok=True)

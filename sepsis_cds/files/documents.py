@@ -1,0 +1,109 @@
+"""The FHIR resources in one file of JSON or NDJSON."""
+
+import gzip
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, TextIO
+
+from pydantic_core import from_json
+
+from engine.errors import InputError
+from fhir_adapter.datatypes import child, objects, reference_id, text
+
+LARGEST_DOCUMENT = 256 * 2**20
+"""Characters in one Bundle or line, which must be decoded whole."""
+
+_REFERENCES = ("subject", "encounter", "specimen", "partOf")
+
+
+def read_resources(path: Path, damage: list[str]) -> Iterator[dict[str, Any]]:
+    """Streams NDJSON. A line that is not JSON is described in `damage`, and the rest are read."""
+    opener = gzip.open if path.suffix.lower() == ".gz" else open
+    try:
+        with opener(path, "rt", encoding="utf-8-sig") as file:
+            for document in _documents(file, path, damage):
+                yield from _unpack(document)
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text; save it as UTF-8, or name it .gz") from None
+    except (gzip.BadGzipFile, EOFError, zlib.error):
+        raise InputError(f"{path} is not a whole gzip file; copy or export it again") from None
+
+
+def _documents(file: TextIO, path: Path, damage: list[str]) -> Iterator[object]:
+    """Exports are named `.json` as often as not, so a first line that stands alone decides."""
+    by_line = path.name.lower().removesuffix(".gz").endswith((".ndjson", ".jsonl"))
+    for number, line in enumerate(iter(lambda: file.readline(LARGEST_DOCUMENT + 1), ""), 1):
+        if line.isspace():
+            continue
+        try:
+            document = _decode(line, path)
+        except ValueError as error:
+            if not by_line:
+                yield _whole(file, path)
+                return
+            damage.append(f"{path}, line {number} is not JSON ({str(error).split(' at line')[0]})")
+        else:
+            by_line = True
+            yield document
+
+
+def _whole(file: TextIO, path: Path) -> object:
+    file.seek(0)
+    try:
+        return _decode(file.read(LARGEST_DOCUMENT + 1), path)
+    except UnicodeDecodeError:
+        raise
+    except ValueError as error:
+        raise InputError(f"{path} is not JSON ({error}); mend it or export it again") from None
+
+
+def _decode(content: str, path: Path) -> object:
+    if len(content) > LARGEST_DOCUMENT:
+        raise InputError(f"{path} holds a JSON document of over 256 MB; export it as NDJSON")
+    return from_json(content)
+
+
+def _unpack(document: object) -> Iterator[dict[str, Any]]:
+    """Anything that is not a resource comes out as an object without a `resourceType`."""
+    if isinstance(document, list):
+        for item in document:
+            yield from _unpack(item)
+    elif not isinstance(document, dict):
+        yield {}
+    elif document.get("resourceType") == "Bundle":
+        yield from _entries(objects(document.get("entry")))
+    else:
+        yield document
+
+
+def _entries(entries: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+    """A Bundle's resources, with references to a `fullUrl` turned into `Type/id`."""
+    names = {}
+    for entry in entries:
+        url, resource = text(entry.get("fullUrl")), entry.get("resource")
+        if url and isinstance(resource, dict):
+            kind = str(resource.get("resourceType"))
+            resource["id"] = resource.get("id") or reference_id(url, kind)
+            if resource["id"]:
+                names[url] = f"{kind}/{resource['id']}"
+    for entry in entries:
+        resource = entry.get("resource")
+        if child(entry, "request", "method") == "DELETE":
+            yield from _deletion(entry)
+        elif resource is not None:
+            for reference in (child(resource, key) for key in _REFERENCES):
+                if isinstance(reference, dict) and text(reference.get("reference")) in names:
+                    reference["reference"] = names[reference["reference"].strip()]
+            yield from _unpack(resource)
+
+
+def _deletion(entry: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """Histories and bulk exports list a deleted Observation as a request. It is a retraction."""
+    if deleted := reference_id(child(entry, "request", "url"), "Observation"):
+        yield {
+            "resourceType": "Observation",
+            "id": deleted,
+            "status": "entered-in-error",
+            "meta": {"lastUpdated": child(entry, "response", "lastModified")},
+        }

@@ -1,0 +1,54 @@
+"""Every value in a set of files, derived ones too, and every refusal."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from engine.errors import InputError
+from engine.readings import Reading, with_derived
+from fhir_adapter.observations import ObservationReader
+from fhir_adapter.results import Refusal, Value
+from sepsis_cds.files.challenge import read_challenge
+from sepsis_cds.files.export import Export
+from sepsis_cds.files.paths import find_files
+from sepsis_cds.files.tally import Tally
+
+
+class Read(NamedTuple):
+    reading: Reading
+    patient_id: str | None = None
+    sent: Value | None = None
+
+
+class Refused(NamedTuple):
+    observation: str
+    patient_id: str | None
+    refusal: Refusal
+
+
+def list_readings(
+    paths: Sequence[Path], reader: ObservationReader, tally: Tally
+) -> Iterator[Read | Refused]:
+    """Damaged NDJSON is an error, raised after all that could be read."""
+    files = find_files(paths, tally)
+    export = Export(files.fhir, reader, tally)
+    if not export.resources and not files.challenge:
+        export.require_intact()
+        raise InputError(f"{files.fhir[0]} holds no FHIR resource; check that it is the right file")
+
+    # Values that name no patient are only put together within one Encounter or Observation.
+    charts: defaultdict[tuple[str | None, str], list[Reading]] = defaultdict(list)
+    for result in export.results():
+        group = "" if result.patient_id else result.encounter_id or result.id
+        for reading, sent in zip(result.readings(), result.values, strict=True):
+            charts[result.patient_id, group].append(reading)
+            yield Read(reading, result.patient_id, sent)
+        yield from (Refused(result.id, result.patient_id, refusal) for refusal in result.refusals)
+    for (patient_id, _), readings in charts.items():
+        yield from (Read(r, patient_id) for r in with_derived(readings) if r.derived)
+
+    for file in files.challenge:
+        stay = read_challenge(file)
+        yield from (Read(r._replace(source=stay.id)) for r in stay.chart.readings())
+    export.require_intact()

@@ -1,0 +1,75 @@
+"""Which files a list of paths stands for, and the format of each."""
+
+import filecmp
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from engine.errors import InputError
+from sepsis_cds.files.tally import Tally
+
+_FHIR = (".json", ".ndjson", ".jsonl")
+_PACKED = (".zip", ".tar", ".tgz", ".xz", ".bz2", ".7z", ".tar.gz", ".psv.gz", ".txt.gz")
+_COMPANIONS = ("readme", "license", "licence", "outcomes", "sha256sums", "index.html")
+_FORMATS = "FHIR .json or .ndjson files (gzipped or not), or PhysioNet .psv or .txt files"
+
+
+class Files(NamedTuple):
+    fhir: list[Path]
+    challenge: list[Path]
+
+
+def find_files(paths: Sequence[Path], tally: Tally) -> Files:
+    """Each file once, however many paths lead to it."""
+    fhir: list[Path] = []
+    challenge: dict[str, Path] = {}
+    seen: set[Path] = set()
+    for path in paths:
+        if not path.is_dir():
+            _check_named_file(path)
+        for file in _walk(path, seen):
+            name = file.name.lower()
+            if name.removesuffix(".gz").endswith(_FHIR):
+                fhir.append(file)
+            elif name.endswith(".psv") or (name.endswith(".txt") and _is_stay(file, file == path)):
+                first = challenge.setdefault(file.stem, file)
+                if first != file and not filecmp.cmp(first, file, shallow=False):
+                    raise InputError(f"{first} and {file} are two stays of one name; rename one")
+            elif file == path:
+                fhir.append(file)
+            elif not name.startswith(_COMPANIONS):
+                tally.note("files skipped as neither FHIR JSON nor a challenge's", file)
+    if not fhir and not challenge:
+        names = ", ".join(map(str, paths))
+        raise InputError(f"nothing to read in {names}; give {_FORMATS}, out of any archive")
+    return Files(fhir, list(challenge.values()))
+
+
+def _check_named_file(path: Path) -> None:
+    if not path.exists():
+        raise InputError(f"{path} does not exist; check the path")
+    if not path.is_file():
+        raise InputError(f"{path} is a pipe or a device, but is read twice; save it as a file")
+    if path.name.lower().endswith(_PACKED):
+        raise InputError(f"{path} is an archive; unpack it and give the folder")
+
+
+def _walk(path: Path, seen: set[Path]) -> Iterator[Path]:
+    if (real := path.resolve()) in seen:
+        return
+    seen.add(real)
+    if not path.is_dir():
+        yield path
+        return
+    for entry in sorted(path.iterdir()):
+        if not entry.name.startswith((".", "__MACOSX")):
+            yield from _walk(entry, seen)
+
+
+def _is_stay(text_file: Path, named: bool) -> bool:
+    """A damaged stay must reach its reader and be reported, so a record number is enough."""
+    if text_file.stem.isdigit():
+        return True
+    with text_file.open(encoding="utf-8-sig", errors="replace") as file:
+        start = file.readline(200).lstrip().lower()
+    return not start.startswith("{") and (named or "parameter" in start)
