@@ -2,7 +2,7 @@
 
 from ipaddress import ip_address
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 from urllib.parse import urlsplit
 from zoneinfo import ZoneInfo
 
@@ -34,11 +34,22 @@ def _address(url: str) -> str:
     return url
 
 
-def _is_loopback(host: str) -> bool:
+def _on_this_host(url: str) -> bool:
+    host = urlsplit(url).hostname or ""
     try:
         return ip_address(host).is_loopback
     except ValueError:
         return host == "localhost"
+
+
+def _in_the_clear(url: str) -> bool:
+    return urlsplit(url).scheme == "http" and not _on_this_host(url)
+
+
+def _secure(url: str) -> str:
+    if _in_the_clear(url):
+        raise ValueError("must start with https://, unless it is on this host")
+    return url
 
 
 ConfigPath = Annotated[Path, AfterValidator(_beside_settings)]
@@ -46,6 +57,7 @@ ConfigPath = Annotated[Path, AfterValidator(_beside_settings)]
 
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 Address = Annotated[Text, AfterValidator(_address)]
+SecureUrl = Annotated[Address, AfterValidator(_secure)]
 
 
 class _Table(BaseModel, frozen=True, extra="forbid", coerce_numbers_to_str=True):
@@ -92,12 +104,14 @@ class GroupCensus(_Table, frozen=True):
 
 class RiskAssessmentWriteBack(_Table, frozen=True):
     kind: Literal["risk-assessment"] = "risk-assessment"
+    resource_type: ClassVar[str] = "RiskAssessment"
 
 
 class FlowsheetWriteBack(_Table, frozen=True):
     kind: Literal["flowsheet"] = "flowsheet"
     row: Text
     system: Text = EPIC_FLOWSHEET
+    resource_type: ClassVar[str] = "Observation"
 
 
 Auth = Annotated[SmartAuth | BearerAuth | NoAuth, Field(discriminator="kind")]
@@ -136,13 +150,11 @@ class EhrConfig(_Table, frozen=True):
     @model_validator(mode="after")
     def _travels_encrypted(self) -> Self:
         urls = [self.base_url, *([self.auth.token_url] if self.auth.kind == "smart" else [])]
-        for parts in map(urlsplit, urls):
-            local = _is_loopback(parts.hostname or "") and not self.proxy
-            if parts.scheme == "http" and not local and not self.allow_http:
-                raise ValueError(
-                    "http:// would send patient data unencrypted: use https://, or set"
-                    " allow_http = true if the network encrypts it"
-                )
+        if any(map(_in_the_clear, urls)) and not self.allow_http:
+            raise ValueError(
+                "http:// would send patient data unencrypted: use https://, or set"
+                " allow_http = true if the network encrypts it"
+            )
         return self
 
     @model_validator(mode="after")

@@ -1,0 +1,231 @@
+"""FHIR's read, search and create, which never leave the configured base."""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any
+from urllib.parse import unquote
+
+import httpx
+
+from fhir_adapter.auth import Credentials
+from fhir_adapter.config import EhrConfig
+from fhir_adapter.datatypes import objects, reference_id, text
+from fhir_adapter.errors import EhrError
+from fhir_adapter.notices import Notice, read_notices
+from fhir_adapter.pacing import Deadline
+from fhir_adapter.wire import Reply, Wire, retrying
+
+__all__ = ["EhrError", "FhirClient", "Found", "Query", "Resource", "search_time"]
+
+Resource = dict[str, Any]
+Query = Sequence[tuple[str, str]]
+
+MAX_PAGES = 500
+_MAX_REDIRECTS = 3
+_PAGE_SIZE = "200"
+_JSON = "application/fhir+json"
+# FHIR's alphabet, without its limit of 64. A comma in a search would name a second patient.
+_ID = re.compile(r"(?!\.+$)[A-Za-z0-9._-]{1,512}")
+_FOREIGN_LINK = Notice(
+    "A next-page link leaves base_url and was not followed. Set base_url to the address that the"
+    " EHR calls itself, or have its proxy rewrite links.",
+    loses_data=True,
+)
+_OTHER_PATIENT = "A search returned records that do not name its patient. They were left out."
+
+
+@dataclass(frozen=True)
+class Found:
+    resources: list[Resource]
+    complete: bool = True
+    notices: tuple[str, ...] = ()
+    """For the operator, and free of patient data."""
+
+    def whole(self) -> list[Resource]:
+        if not self.complete:
+            raise EhrError("incomplete")
+        return self.resources
+
+
+@dataclass
+class _Pages:
+    """What the pages of one search have brought so far."""
+
+    resource_type: str
+    matches: dict[str, Resource] = field(default_factory=dict)
+    notices: list[Notice] = field(default_factory=list)
+    others: int = 0
+
+    def add(self, bundle: Resource) -> int:
+        """Returns how many matches the page held, whether new or not."""
+        held = 0
+        for entry in objects(bundle.get("entry")):
+            resource = entry.get("resource")
+            if isinstance(resource, dict) and resource.get("resourceType") == self.resource_type:
+                self.matches[text(resource.get("id")) or json.dumps(resource)] = resource
+                held += 1
+            else:
+                self.others += 1
+                self.notices += read_notices(resource)
+        for notice in self.notices:
+            if notice.failure:
+                raise EhrError(notice.failure, codes=filter(None, [notice.code]))
+        return held
+
+    def found(self) -> Found:
+        complete = not any(notice.loses_data for notice in self.notices)
+        notices = tuple(dict.fromkeys(notice.text for notice in self.notices))
+        return Found(list(self.matches.values()), complete, notices)
+
+
+class FhirClient:
+    def __init__(self, config: EhrConfig, wire: Wire, credentials: Credentials) -> None:
+        self._base = config.base_url
+        self._base_url = httpx.URL(config.base_url)
+        # Epic's largest page is undocumented, so it chooses its own.
+        self._count = [] if config.vendor == "epic" else [("_count", _PAGE_SIZE)]
+        self._wire = wire
+        self._credentials = credentials
+
+    def capabilities(self, deadline: Deadline) -> Resource:
+        """Asked without a token, so that it tells a wrong address from wrong credentials."""
+        url, headers = f"{self._base}/metadata", {"Accept": _JSON}
+        return retrying(
+            lambda: _expect(self._wire.send("GET", url, deadline, headers), "CapabilityStatement"),
+            deadline,
+        )
+
+    def read(self, resource_type: str, resource_id: str, deadline: Deadline) -> Resource:
+        """Follows redirects inside the base, as Epic sends for a merged patient."""
+        start = httpx.URL(f"{self._base}/{resource_type}/{_checked(resource_id)}")
+
+        def follow() -> Resource:
+            url = start
+            for _ in range(_MAX_REDIRECTS + 1):
+                reply = self._send("GET", url, deadline)
+                moved = reply.headers.get("Location") if reply.status // 100 == 3 else None
+                if not moved or not (target := self._inside_base(url, moved)):
+                    break
+                url = target
+            resource = _expect(reply, resource_type)
+            if url is start and resource.get("id") != resource_id and resource_type != "Patient":
+                raise EhrError("malformed", reply.status)
+            return resource
+
+        return retrying(follow, deadline)
+
+    def search(self, resource_type: str, query: Query, deadline: Deadline) -> Found:
+        """Every page. A search whose paging breaks is begun again."""
+        url = httpx.URL(f"{self._base}/{resource_type}", params=[*query, *self._count])
+        return retrying(
+            lambda: self._all_pages(resource_type, url, deadline),
+            deadline,
+            when=lambda error: error.kind == "paging",
+        )
+
+    def search_chart(
+        self, resource_type: str, patient_id: str, query: Query, deadline: Deadline
+    ) -> Found:
+        """A search of one patient's records, which does not trust the EHR to keep to them."""
+        found = self.search(resource_type, [("patient", _checked(patient_id)), *query], deadline)
+        own = [
+            r for r in found.resources if reference_id(r.get("subject"), "Patient") == patient_id
+        ]
+        strays = (_OTHER_PATIENT,) if len(own) < len(found.resources) else ()
+        return Found(own, found.complete, found.notices + strays)
+
+    def create(self, resource: Resource, deadline: Deadline, unless: str | None = None) -> None:
+        """Sent once: only the caller knows how to tell whether a lost attempt arrived."""
+        headers = {"Content-Type": _JSON} | ({"If-None-Exist": unless} if unless else {})
+        url = httpx.URL(f"{self._base}/{resource['resourceType']}")
+        reply = self._send("POST", url, deadline, headers, json.dumps(resource).encode())
+        # A gateway's sign-in page also comes with a 200.
+        existed = reply.status == 200 and (reply.body is not None or "Location" in reply.headers)
+        if reply.status != 201 and not existed:
+            raise reply.error()
+
+    def _all_pages(self, resource_type: str, url: httpx.URL, deadline: Deadline) -> Found:
+        pages = _Pages(resource_type)
+        visited: set[httpx.URL] = set()
+        promised = 0
+        for number in range(MAX_PAGES):
+            bundle = self._page(url, deadline, first=number == 0)
+            before = len(pages.matches)
+            held = pages.add(bundle)
+            if len(pages.matches) == before and (held or url in visited):
+                raise EhrError("paging")
+            visited.add(url)
+            if number == 0 and isinstance(bundle.get("total"), int):
+                promised = bundle["total"]
+            links = [link for link in objects(bundle.get("link")) if link.get("relation") == "next"]
+            if not links:
+                if len(pages.matches) + pages.others < promised:
+                    raise EhrError("paging")
+                return pages.found()
+            if not (following := self._inside_base(url, text(links[0].get("url")))):
+                pages.notices.append(_FOREIGN_LINK)
+                return pages.found()
+            url = following
+        raise EhrError("too_large")
+
+    def _page(self, url: httpx.URL, deadline: Deadline, first: bool) -> Resource:
+        try:
+            return retrying(lambda: _expect(self._send("GET", url, deadline), "Bundle"), deadline)
+        except EhrError as error:
+            if not first and error.kind in ("not_found", "rejected"):
+                raise EhrError("paging", error.status) from None
+            raise
+
+    def _send(
+        self,
+        method: str,
+        url: httpx.URL,
+        deadline: Deadline,
+        headers: Mapping[str, str] | None = None,
+        content: bytes | None = None,
+    ) -> Reply:
+        # Without these, Epic answers in XML and HAPI from a cache up to a minute old.
+        sent = {"Accept": _JSON, "Cache-Control": "no-cache", **(headers or {})}
+        token = None
+        for _ in range(2):
+            if token := self._credentials.token(deadline, refused=token):
+                sent["Authorization"] = f"Bearer {token.value}"
+            reply = self._wire.send(method, url, deadline, sent, content)
+            if reply.status != 401 or token is None:
+                break
+        return reply
+
+    def _inside_base(self, current: httpx.URL, link: str | None) -> httpx.URL | None:
+        if link is None:
+            return None
+        try:
+            url = current.join(link)
+        except (httpx.InvalidURL, ValueError):
+            return None
+        base = self._base_url
+        if (url.scheme, url.netloc, url.userinfo) != (base.scheme, base.netloc, b""):
+            return None
+        climbs = ".." in re.split(r"[/\\;]", unquote(url.path))
+        return (
+            url if f"{url.path}/".startswith(f"{base.path.rstrip('/')}/") and not climbs else None
+        )
+
+
+def search_time(moment: datetime) -> str:
+    """Rounded down to the second."""
+    return moment.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def _checked(resource_id: str) -> str:
+    if not _ID.fullmatch(resource_id):
+        raise EhrError("bad_id")
+    return resource_id
+
+
+def _expect(reply: Reply, resource_type: str) -> Resource:
+    if reply.status != 200 or reply.body is None or reply.body.get("resourceType") != resource_type:
+        raise reply.error()
+    return reply.body

@@ -1,0 +1,126 @@
+"""Everything that the service asks of an EHR."""
+
+from datetime import datetime
+from typing import Any, Self
+
+import httpx
+
+from engine.clock import Clock, utc_now
+from fhir_adapter.auth import Credentials
+from fhir_adapter.care import Care
+from fhir_adapter.care_searches import CareReader
+from fhir_adapter.census import admissions, read_census, search_encounters
+from fhir_adapter.client import EhrError, FhirClient, Found, Resource
+from fhir_adapter.config import EhrConfig
+from fhir_adapter.datatypes import text
+from fhir_adapter.keys import key_set
+from fhir_adapter.medications import DrugClasses
+from fhir_adapter.pacing import Deadline, RateCap, Throttle
+from fhir_adapter.patients import Encounter, Patient, read_patient
+from fhir_adapter.searches import observation_searches, run_search
+from fhir_adapter.wire import Wire
+from fhir_adapter.write_back import Filing, file_once, is_own_output
+
+__all__ = ["Ehr", "EhrError", "Found"]
+
+_MAX_MERGES = 5
+# Whole-call deadlines, in units of the time that one request may take.
+_PATIENT_TIMEOUTS = 4
+_CENSUS_TIMEOUTS = 20
+
+
+class Ehr:
+    """Safe to share between threads. A `timeout` is the seconds that a whole call may take."""
+
+    def __init__(
+        self,
+        config: EhrConfig,
+        *,
+        clock: Clock = utc_now,
+        transport: httpx.BaseTransport | None = None,
+        throttle: Throttle | None = None,
+    ) -> None:
+        self.config = config
+        self.clock = clock
+        self.wire = Wire(config, clock, throttle or RateCap(config.requests_per_second), transport)
+        self.credentials = Credentials(config, self.wire, clock)
+        self.client = FhirClient(config, self.wire, self.credentials)
+        self.orders = CareReader(self.client, config, DrugClasses.load(config.medications_toml))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self.wire.close()
+
+    def census(self) -> dict[str, Encounter | None]:
+        """Patient ids, each with the admission if the census names it. Never a part of it."""
+        deadline = Deadline(_CENSUS_TIMEOUTS * self.config.timeout_seconds)
+        return read_census(self.client, self.config, self.clock(), deadline)
+
+    def patient(self, patient_id: str, timeout: float | None = None) -> Patient:
+        """After a merge this is the survivor, whose id differs."""
+        deadline = self.deadline(timeout)
+        for _ in range(_MAX_MERGES + 1):
+            resource = self.client.read("Patient", patient_id, deadline)
+            if (patient := read_patient(resource, self.config.mrn_system)) is None:
+                break
+            if patient.replaced_by is None:
+                return patient
+            patient_id = patient.replaced_by
+        raise EhrError("malformed")
+
+    def admission(self, patient_id: str, timeout: float | None = None) -> Encounter | None:
+        found = search_encounters(self.client, self.config, patient_id, self.deadline(timeout))
+        return admissions(found.whole(), self.config, self.clock()).get(patient_id)
+
+    def observations(
+        self, patient_id: str, since: datetime | None, timeout: float | None = None
+    ) -> Found:
+        """This patient's Observations with a clinical time from `since` on, each once."""
+        deadline = self.deadline(timeout)
+        parts = [
+            run_search(self.client, search, patient_id, since, deadline)
+            for search in observation_searches(self.config)
+        ]
+        by_id = {text(r.get("id")) or id(r): r for part in parts for r in part.resources}
+        return Found(
+            [resource for resource in by_id.values() if not self.is_own_output(resource)],
+            all(part.complete for part in parts),
+            tuple(dict.fromkeys(notice for part in parts for notice in part.notices)),
+        )
+
+    def observation(self, observation_id: str, timeout: float | None = None) -> Resource | None:
+        """None only when the EHR itself says that it is gone. It may now be another patient's."""
+        try:
+            return self.client.read("Observation", observation_id, self.deadline(timeout))
+        except EhrError as error:
+            if error.kind == "not_found":
+                return None
+            raise
+
+    def care(self, patient_id: str, timeout: float | None = None) -> Care:
+        """Never raises."""
+        return self.orders.care(patient_id, self.deadline(timeout))
+
+    def problems(self, patient_id: str, timeout: float | None = None) -> tuple[str, ...] | None:
+        """Never raises."""
+        return self.orders.problems(patient_id, self.deadline(timeout))
+
+    def write_back(self, filing: Filing) -> None:
+        """Safe to repeat. Does nothing unless write-back is configured."""
+        if self.config.write_back:
+            file_once(self.client, self.config.write_back, filing, self.deadline())
+
+    def is_own_output(self, resource: object) -> bool:
+        return is_own_output(resource, self.config.write_back)
+
+    def jwks(self) -> dict[str, Any]:
+        return key_set(self.credentials.keys)
+
+    def deadline(self, timeout: float | None = None) -> Deadline:
+        usual = _PATIENT_TIMEOUTS * self.config.timeout_seconds
+        return Deadline(usual if timeout is None else timeout)

@@ -1,0 +1,82 @@
+"""When a request may be sent, and how long it may take."""
+
+import threading
+import time
+from collections.abc import Callable
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
+
+from fhir_adapter.errors import EhrError
+
+Throttle = Callable[[], float]
+"""Reserves a slot for one request, and returns the seconds until it comes."""
+
+# One mistaken Retry-After must not blind the ward for a day.
+_LONGEST_PAUSE = 300.0
+
+
+class Deadline:
+    def __init__(self, seconds: float) -> None:
+        self._end = time.monotonic() + seconds
+
+    def left(self) -> float:
+        """Seconds. Raises once there are none."""
+        seconds = self._end - time.monotonic()
+        if seconds <= 0:
+            raise EhrError("timeout")
+        return seconds
+
+
+class RateCap:
+    """A Throttle that spaces this process's requests evenly."""
+
+    def __init__(self, per_second: float, timer: Callable[[], float] = time.monotonic) -> None:
+        self._gap = 1 / per_second
+        self._timer = timer
+        self._free = timer()
+        self._lock = threading.Lock()
+
+    def __call__(self) -> float:
+        with self._lock:
+            now = self._timer()
+            slot = max(now, self._free)
+            self._free = slot + self._gap
+        return slot - now
+
+
+class Pace:
+    """Holds every thread to the throttle, and to any pause that the EHR has asked for."""
+
+    def __init__(self, throttle: Throttle) -> None:
+        self._throttle = throttle
+        self._resume = time.monotonic()
+
+    def pause(self, seconds: float) -> None:
+        self._resume = max(self._resume, time.monotonic() + min(seconds, _LONGEST_PAUSE))
+
+    def wait(self, deadline: Deadline) -> None:
+        # The slot is taken after the pause, or all who waited would set off at once.
+        _sleep(self._resume - time.monotonic(), deadline)
+        _sleep(self._throttle(), deadline)
+
+
+def _sleep(seconds: float, deadline: Deadline) -> None:
+    if seconds >= deadline.left():
+        raise EhrError("rate_limited")
+    if seconds > 0:
+        time.sleep(seconds)
+
+
+def http_date(header: str | None) -> datetime | None:
+    try:
+        moment = parsedate_to_datetime(header or "")
+    except (ValueError, OverflowError):
+        return None
+    return moment.replace(tzinfo=moment.tzinfo or UTC)
+
+
+def retry_after(header: str, now: datetime) -> float:
+    """The seconds that a Retry-After header asks for. It holds either seconds or a date."""
+    if header.isdecimal():
+        return float(header)
+    return ((http_date(header) or now) - now).total_seconds()

@@ -1,0 +1,48 @@
+"""The searches that together find all of a patient's Observations."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from fhir_adapter.client import EhrError, FhirClient, Found, Query, search_time
+from fhir_adapter.config import EhrConfig
+from fhir_adapter.datatypes import LOINC
+from fhir_adapter.pacing import Deadline
+
+# The coma score, its panel and parts, urine output and FiO2 have no settled category.
+_UNSETTLED = ("9269-2", "35088-4", "9267-6", "9270-0", "9268-4", "9187-6", "9188-4", "3150-0")
+
+
+@dataclass(frozen=True)
+class Search:
+    label: str
+    query: Query
+    needed: bool = True
+    """Whether a poll fails without it. A site may not have licensed the others."""
+
+
+def observation_searches(config: EhrConfig) -> list[Search]:
+    """Epic insists on a category or a code. Elsewhere, naming neither misses nothing."""
+    if config.vendor != "epic":
+        return [Search("all categories", [])]
+    needed = ("vital-signs", "laboratory")
+    codes = [*(f"{LOINC}|{code}" for code in _UNSETTLED), *config.extra_codes]
+    return [
+        *(
+            Search(category, [("category", category)], category in needed)
+            for category in dict.fromkeys(needed + config.extra_categories)
+        ),
+        Search("by code", [("code", ",".join(codes))], needed=False),
+    ]
+
+
+def run_search(
+    client: FhirClient, search: Search, patient_id: str, since: datetime | None, deadline: Deadline
+) -> Found:
+    window = [("date", f"ge{search_time(since)}")] if since else []
+    try:
+        return client.search_chart("Observation", patient_id, [*search.query, *window], deadline)
+    except EhrError as error:
+        if search.needed or error.kind not in ("forbidden", "rejected"):
+            raise
+        notice = f"The Observation search ({search.label}) is refused. Scoring goes on without it."
+        return Found([], notices=(notice,))
