@@ -1,0 +1,57 @@
+"""What the simulated EHR does wrong, on demand or at random."""
+
+import random
+from collections import Counter
+from collections.abc import Iterable
+from enum import StrEnum
+
+
+class Fault(StrEnum):
+    THROTTLED = "throttled"
+    SERVER_ERROR = "server_error"
+    TIMEOUT = "timeout"
+    CUT_OFF = "cut_off"
+    """Half of the body arrives."""
+    TOKEN_REVOKED = "token_revoked"
+    EXPIRED_PAGE = "expired_page"
+    LOOPING_PAGE = "looping_page"
+    RELATIVE_LINK = "relative_link"
+    FOREIGN_LINK = "foreign_link"
+    OTHER_PATIENT = "other_patient"
+    """A search also returns someone else's Observation."""
+    LOST_REPLY = "lost_reply"
+    """A write is stored, but its answer never arrives."""
+
+
+class Faults:
+    def __init__(self) -> None:
+        self.struck: Counter[Fault] = Counter()
+        self.retry_after = 0
+        """Seconds of real time."""
+        self.clear()
+
+    def clear(self) -> None:
+        self.outage = False
+        self.forbidden: set[str] = set()
+        """Patients whose charts answer 403."""
+        self.withheld: set[str] = set()
+        """Resource types and Observation categories that the client may not search."""
+        self._queued: Counter[Fault] = Counter()
+        self.at_random(0)
+
+    def at_random(self, rate: float, seed: int = 0, kinds: Iterable[Fault] = Fault) -> None:
+        """Each kind strikes this share of the requests that it could."""
+        self._rates = dict.fromkeys(kinds, rate)
+        self._random = random.Random(seed)
+
+    def queue(self, fault: Fault, times: int = 1) -> None:
+        """It strikes the next requests that it could."""
+        self._queued[fault] += times
+
+    def strikes(self, fault: Fault) -> bool:
+        if self._queued[fault]:
+            self._queued[fault] -= 1
+        elif self._random.random() >= self._rates.get(fault, 0):
+            return False
+        self.struck[fault] += 1
+        return True

@@ -1,0 +1,102 @@
+"""The ways to reach the simulated EHR: in this process, or over HTTP."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import httpx
+from starlette.concurrency import run_in_threadpool
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route, Router
+from starlette.types import ASGIApp
+
+from engine.clock import Clock
+from fhir_adapter.config import EhrConfig
+from fhir_adapter.keys import SigningKey, key_set
+from sepsis_cds.demo.ehr.dialect import EPIC_CLASSES, MRN_SYSTEM
+from sepsis_cds.demo.ehr.faults import Faults
+from sepsis_cds.demo.ehr.hospital import Hospital
+from sepsis_cds.demo.ehr.queries import WARD_LIST
+from sepsis_cds.demo.ehr.records import Resource
+from sepsis_cds.demo.ehr.server import SCORE_ROW, TOKEN_PATH, Server
+from sepsis_cds.demo.ehr.tokens import CLIENT_ID, Tokens
+from sepsis_cds.demo.ward import SimulatedPatient
+
+
+class SimulatedEhr(Hospital):
+    """Shows only what has been issued by the clock's time."""
+
+    def __init__(
+        self, patients: Iterable[SimulatedPatient], clock: Clock, epic: bool = False
+    ) -> None:
+        super().__init__(patients, clock, epic)
+        self.faults = Faults()
+        self.tokens = Tokens(clock)
+        self.server = Server(self, self.faults, self.tokens)
+        self._base_url = "https://ehr.invalid/fhir"
+
+    def config(
+        self, base_url: str, folder: Path, write_back: bool = False, **settings: Any
+    ) -> EhrConfig:
+        """Settings that work. In Epic mode this keeps a key in the folder, and trusts it."""
+        self._base_url = base_url = base_url.rstrip("/")
+        table: dict[str, Any] = {
+            "base_url": base_url,
+            "zone": "UTC",
+            "mrn_system": MRN_SYSTEM,
+            "requests_per_second": 100_000,
+            "auth": {"kind": "none"},
+            "write_back": {"kind": "risk-assessment"} if write_back else None,
+        }
+        if self.dialect.epic:
+            table |= {
+                "vendor": "epic",
+                "auth": {
+                    "kind": "smart",
+                    "client_id": CLIENT_ID,
+                    "token_url": f"{base_url}/{TOKEN_PATH}",
+                    "key_file": self._trusted_key(folder / "simulated-ehr-key.pem"),
+                },
+                "census": {"kind": "list", "lists": [WARD_LIST]},
+                "encounter_classes": [EPIC_CLASSES["IMP"], EPIC_CLASSES["EMER"]],
+                "write_back": {"kind": "flowsheet", "row": SCORE_ROW} if write_back else None,
+            }
+        return EhrConfig.model_validate(table | settings)
+
+    def transport(self) -> httpx.BaseTransport:
+        """Answers at the address last given to `config`, without a socket."""
+
+        def answer(request: httpx.Request) -> httpx.Response:
+            response = self.server.answer(request, self._base_url)
+            if response.status_code == 504:
+                raise httpx.ReadTimeout("simulated", request=request)
+            return response
+
+        return httpx.MockTransport(answer)
+
+    def app(self, base_url: str) -> ASGIApp:
+        """To be served, or mounted, so that it is reached at `base_url`."""
+
+        async def answer(request: Request) -> Response:
+            sent = httpx.Request(
+                request.method,
+                str(request.url),
+                headers=request.headers.raw,
+                content=await request.body(),
+            )
+            reply = await run_in_threadpool(self.server.answer, sent, base_url.rstrip("/"))
+            return Response(reply.content, reply.status_code, reply.headers)
+
+        return Router([Route("/{path:path}", answer, methods=["GET", "POST"])])
+
+    def prefetch(self, query: str) -> Resource:
+        """What the EHR would put in a hook call for a query such as `Patient/1`."""
+        return self.server.unpaged(query)
+
+    def _trusted_key(self, path: Path) -> Path:
+        if not path.exists():
+            path.touch(mode=0o600)
+            path.write_bytes(SigningKey.generate("ES384").pem())
+        self.tokens.trust(key_set([SigningKey.load(path)]))
+        return path

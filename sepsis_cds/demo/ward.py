@@ -1,0 +1,266 @@
+"""The patients of the simulated EHR: invented ones, or recorded stays moved to today."""
+
+import random
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, timedelta
+
+from engine.clock import HOUR
+from engine.orders import ORDERS
+from engine.readings import Reading, with_derived
+from engine.stays import Sex, Stay
+from sepsis_cds.demo.physiology import Body, Curve
+
+ICU, WARD, EMERGENCY = "Medical ICU", "4 West", "Emergency"
+
+_MINUTE = timedelta(minutes=1)
+_LAB_TURNAROUND = 45 * _MINUTE
+_VITALS = ("heart_rate", "resp_rate", "temperature", "spo2", "sys_bp", "dias_bp")
+_DAILY_LABS = ORDERS["bmp"].yields + ORDERS["cbc"].yields
+_WORKUP = (*_DAILY_LABS, "lactate", "ph", "paco2", "pt", "inr", "aptt", "bilirubin_total")
+_HOURS_BETWEEN_VITALS = {ICU: 1, EMERGENCY: 1, WARD: 2}
+
+_GIVEN: dict[Sex, list[str]] = {
+    "female": ["Ada", "Bea", "Cora", "Dina", "Eva", "Faye", "Gita", "Hana", "Ines", "June"],
+    "male": ["Abel", "Ben", "Cyrus", "Dev", "Emil", "Femi", "Gus", "Hugo", "Ivan", "Jon"],
+}
+_FAMILY = ("Alder", "Birch", "Cedar", "Elm", "Fir", "Hazel", "Larch", "Maple", "Oak", "Pine", "Yew")
+
+
+@dataclass(frozen=True)
+class SimulatedPatient:
+    id: str
+    name: str
+    mrn: str
+    birth_date: date | None
+    sex: Sex | None
+    unit: str
+    bed: str
+    admitted: datetime
+    readings: Sequence[Reading] = ()
+    """Past and future. The EHR shows each from the time that it is known."""
+    medications: tuple[tuple[str, datetime], ...] = ()
+    """Each name, and when it is started."""
+    problems: tuple[str, ...] = ()
+    story: str = ""
+    """What a visitor should expect to see."""
+    body: Body | None = None
+
+    def results(self, variables: tuple[str, ...], time: datetime) -> dict[str, float]:
+        """What a sample taken then would show. A recorded stay gives its nearest values."""
+        if self.body:
+            return self.body.measure(variables, time)
+        nearest_last = sorted(self.readings, key=lambda r: abs(r.time - time), reverse=True)
+        return {r.variable: r.value for r in nearest_last if r.variable in variables}
+
+
+@dataclass(frozen=True)
+class _Script:
+    """Hours count from the start of the current one."""
+
+    story: str
+    unit: str
+    admitted: int
+    problem: str
+    curve: Curve = ((0, 0),)
+    age: int | None = None
+    emergency_hours: int = 0
+    """Spent in the emergency department before admission."""
+    first_labs: int = 0
+    """Hours after arrival."""
+    workups: tuple[int, ...] = ()
+    medications: tuple[tuple[str, int], ...] = ()
+    uncharted: range = range(0)
+
+
+_CEFTRIAXONE = "cefTRIAXone 2 g IV"
+_PIP_TAZO = "piperacillin-tazobactam 4.5 g IV"
+_SCRIPTS = (
+    _Script(
+        "septic shock",
+        ICU,
+        -20,
+        "Pyelonephritis",
+        ((-23, 0.15), (-10, 0.4), (-2, 1), (8, 1), (40, 0.4), (90, 0.1)),
+        age=74,
+        emergency_hours=3,
+        workups=(-2, 4, 10, 22),
+        medications=(("norepinephrine infusion", 3), (_PIP_TAZO, 3)),
+    ),
+    _Script(
+        "becoming septic, with old labs",
+        ICU,
+        -30,
+        "Bowel resection",
+        ((-14, 0.05), (-1, 0.62), (10, 0.75), (60, 0.15)),
+        age=67,
+        workups=(8, 20),
+        medications=((_PIP_TAZO, 9),),
+    ),
+    _Script(
+        "septic, on antibiotics",
+        ICU,
+        -16,
+        "Pneumonia",
+        ((-16, 0.35), (-4, 0.65), (6, 0.6), (50, 0.1)),
+        age=81,
+        workups=(-5, 7),
+        medications=((_CEFTRIAXONE, -4), ("azithromycin 500 mg IV", -4)),
+    ),
+    _Script(
+        "just arrived, with worrying vitals and no labs",
+        EMERGENCY,
+        -1,
+        "Fever",
+        ((-1, 0.52), (6, 0.65), (48, 0.1)),
+        age=58,
+        first_labs=6,
+        medications=((_CEFTRIAXONE, 6),),
+    ),
+    _Script("vitals no longer charted", WARD, -60, "Hip fracture", uncharted=range(-14, 24)),
+    _Script("a child", EMERGENCY, -5, "Forearm fracture", age=9),
+    _Script(
+        "will deteriorate within hours",
+        WARD,
+        -40,
+        "Cellulitis",
+        ((-4, 0.05), (0, 0.2), (7, 0.7), (20, 0.7), (70, 0.1)),
+        workups=(9, 21),
+        medications=(("vancomycin 1.5 g IV", 10),),
+    ),
+    _Script("recovering", WARD, -70, "Cholangitis", ((-70, 0.5), (-40, 0.3), (-8, 0.05))),
+    _Script(
+        "will deteriorate in two days",
+        ICU,
+        -12,
+        "Pancreatitis",
+        ((36, 0.08), (50, 0.8), (60, 0.8), (110, 0.2)),
+        workups=(49, 61),
+        medications=(("meropenem 1 g IV", 51),),
+    ),
+)
+_STABLE_PROBLEMS = ("Heart failure", "Knee replacement", "Stroke", "Syncope", "Chest pain")
+_SCRIPTED_IN_EVERY = 20
+
+
+def synthetic_ward(
+    now: datetime, size: int = 20, seed: int = 0, future_hours: int = 120
+) -> list[SimulatedPatient]:
+    """A larger ward starts with the patients of a smaller one, and repeats their stories."""
+    origin = _whole_hour(now)
+    beds: Counter[str] = Counter()
+    patients = []
+    for number in range(size):
+        rng = random.Random(f"{seed} {number}")
+        script = _script(number % _SCRIPTED_IN_EVERY, rng)
+        age = script.age or rng.randint(35, 88)
+        sex: Sex = "male" if number % 2 else "female"
+        body = Body.draw(origin, script.curve, age < 18, rng)
+        beds[script.unit] += 1
+        given, family = _GIVEN[sex][number // 2 % 10], _FAMILY[number % len(_FAMILY)]
+        patients.append(
+            SimulatedPatient(
+                id=f"synthetic-{number + 1:02}",
+                name=f"{given} {family} (synthetic)",
+                mrn=f"SYN{number + 1:05}",
+                birth_date=origin.date() - timedelta(days=365.25 * age + rng.randint(30, 300)),
+                sex=sex,
+                unit=script.unit,
+                bed=f"Bed {beds[script.unit]}",
+                admitted=origin + script.admitted * HOUR,
+                readings=list(_charted(script, body, future_hours, rng)),
+                medications=tuple((name, origin + h * HOUR) for name, h in script.medications),
+                problems=(script.problem,),
+                story=script.story,
+                body=body,
+            )
+        )
+    return patients
+
+
+def _script(place: int, rng: random.Random) -> _Script:
+    if place < len(_SCRIPTS):
+        return _SCRIPTS[place]
+    unit = ICU if place % 3 == 0 else WARD
+    drift = tuple((hour, rng.uniform(0, 0.08)) for hour in range(-72, 145, 24))
+    return _Script("stable", unit, -rng.randint(8, 70), rng.choice(_STABLE_PROBLEMS), drift)
+
+
+def _charted(script: _Script, body: Body, until: int, rng: random.Random) -> Iterator[Reading]:
+    def taken(variables: tuple[str, ...], time: datetime, delay: timedelta) -> Iterator[Reading]:
+        known = time + delay
+        return (Reading(name, v, time, known) for name, v in body.measure(variables, time).items())
+
+    arrived = script.admitted - script.emergency_hours
+    every = _HOURS_BETWEEN_VITALS[script.unit]
+    for hour in range(arrived, until):
+        start = body.origin + hour * HOUR
+        # A new arrival is watched closely.
+        minutes = (5, 25, 45) if hour == arrived else (rng.randint(2, 40),)
+        if (hour - arrived) % every == 0 and hour not in script.uncharted:
+            for minute in minutes:
+                yield from taken(_VITALS, start + minute * _MINUTE, _MINUTE)
+            time = start + minutes[-1] * _MINUTE
+            yield from taken(_nursing(script, hour, body.severity(time)), time, _MINUTE)
+        since_labs = hour - arrived - script.first_labs
+        if hour in script.workups:
+            yield from taken(_WORKUP, start + 10 * _MINUTE, _LAB_TURNAROUND)
+        elif since_labs >= 0 and since_labs % (36 if script.workups else 24) == 0:
+            yield from taken(_DAILY_LABS, start + 10 * _MINUTE, _LAB_TURNAROUND)
+
+
+def _nursing(script: _Script, hour: int, severity: float) -> tuple[str, ...]:
+    if script.unit != ICU or hour < script.admitted:
+        return ()
+    oxygen = ("fio2",) if severity > 0.3 else ()
+    return ("urine_output", *(("gcs", *oxygen) if hour % 2 == 0 else ()))
+
+
+def replayed_ward(stays: Iterable[Stay], now: datetime) -> list[SimulatedPatient]:
+    """Now falls an hour before onset in a septic stay, and halfway through any other."""
+    patients = []
+    for number, stay in enumerate(stays, start=1):
+        onset = stay.sepsis.onset_hour if stay.sepsis else None
+        elapsed = max(1, stay.hours // 2 if onset is None else min(onset - 1, stay.hours))
+        admitted = _whole_hour(now) - elapsed * HOUR
+        shift = admitted - stay.admitted
+        days_old = None if stay.age is None else timedelta(days=round(stay.age * 365.25))
+        patients.append(
+            SimulatedPatient(
+                id=f"replay-{number:02}",
+                name=f"Stay {stay.id} (replayed)",
+                mrn=stay.id,
+                birth_date=None if days_old is None else admitted.date() - days_old,
+                sex=stay.sex,
+                unit=ICU,
+                bed=f"Bed {number}",
+                admitted=admitted,
+                readings=[
+                    reading._replace(time=reading.time + shift, known=reading.known + shift)
+                    for reading in _as_charted(stay.chart.readings())
+                ],
+                story="mid-stay" if onset is None else f"sepsis begins in {onset - elapsed} h",
+            )
+        )
+    return patients
+
+
+def _as_charted(readings: list[Reading]) -> list[Reading]:
+    """Derived values are left for the service to derive again, wherever their parts survive."""
+    charted = [
+        r._replace(variable="urine_hourly", derived=False) if r.derived else r
+        for r in readings
+        if not r.derived or r.variable == "urine_output"
+    ]
+    apart = (r._replace(source=str(number)) for number, r in enumerate(charted))
+    again = {r._replace(source="") for r in with_derived(apart) if r.derived}
+    return charted + [
+        r._replace(derived=False)
+        for r in readings
+        if r.derived and r.variable != "urine_output" and r not in again
+    ]
+
+
+def _whole_hour(time: datetime) -> datetime:
+    return time.astimezone(UTC).replace(minute=0, second=0, microsecond=0)
