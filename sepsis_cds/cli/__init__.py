@@ -7,12 +7,20 @@ from typing import Annotated
 import typer
 
 from engine.errors import InputError
+from sepsis_cds.cli.demo import demo
 from sepsis_cds.cli.readings import readings
 from sepsis_cds.cli.score import score
+from sepsis_cds.cli.serve import serve
+from sepsis_cds.cli.setup_sheet import setup_sheet
 from sepsis_cds.cli.terminal import err
+from sepsis_cds.cli.trial import try_
 
 # Tracebacks must not print local variables: they hold patient data.
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app.command()(demo)
+app.command("try")(try_)
+app.command()(setup_sheet)
+app.command()(serve)
 app.command()(readings)
 app.command()(score)
 

@@ -1,0 +1,100 @@
+"""Cards as the protocol carries them, within what Epic accepts."""
+
+from dataclasses import dataclass
+from typing import Any
+from uuid import UUID, uuid5
+
+from fhir.resources.R4B.servicerequest import ServiceRequest
+
+from cds_hooks import wording
+from cds_hooks.catalogue import EPIC_PREFERENCE_LIST, LOINC, SiteOrder
+from cds_hooks.config import Override
+from cds_hooks.order_plan import OrderPlan
+from cds_hooks.situation import Site, Situation, Snooze, Topic
+
+TOPIC_SYSTEM = "urn:sepsis-cds:topic"
+OVERRIDE_SYSTEM = "urn:sepsis-cds:override-reason"
+_ORDER_CATEGORY = "http://terminology.hl7.org/CodeSystem/medicationrequest-category"
+
+_INDICATORS = {Topic.RED_FLAG: "critical", Topic.HIGH_RISK: "warning"}
+_SNOOZING = tuple(reason for reason in Override if reason is not Override.RESUME)
+_OVERRIDES = {Topic.NOT_MONITORED: (), Topic.SNOOZED: (Override.RESUME,)}
+
+
+@dataclass(frozen=True)
+class Card:
+    uuid: str
+    topic: Topic
+    orders: dict[str, str]
+    """The key of the order behind each suggestion's uuid."""
+    json: dict[str, Any]
+
+
+def make_card(topic: Topic, plan: OrderPlan | None, situation: Situation, site: Site) -> Card:
+    offers = []
+    if plan:
+        offers += [(order, f"Sepsis protocol: {order.label}") for order in plan.protocol]
+        offers += [
+            (each.order, f"{each.order.label}: {wording.narrowing(each.narrows)}")
+            for each in plan.ranked
+        ]
+    summary = wording.summary(topic, situation, site)
+    return _card(topic, summary, wording.detail(topic, plan, situation, site), offers, situation)
+
+
+def make_snooze_card(snooze: Snooze, situation: Situation, site: Site) -> Card:
+    summary = wording.snooze_summary(snooze, situation, site)
+    detail = wording.snooze_detail(snooze, situation, site)
+    return _card(Topic.SNOOZED, summary, detail, [], situation)
+
+
+def _card(
+    topic: Topic,
+    summary: str,
+    detail: str,
+    offers: list[tuple[SiteOrder, str]],
+    situation: Situation,
+) -> Card:
+    uuid = uuid5(situation.call.id, topic)
+    suggestions = [_suggestion(uuid, order, text, situation) for order, text in offers]
+    fields = {
+        "uuid": str(uuid),
+        "summary": summary,
+        "indicator": _INDICATORS.get(topic, "info"),
+        "detail": detail,
+        "source": {"label": "sepsis-cds", "topic": {"system": TOPIC_SYSTEM, "code": topic.value}},
+        "suggestions": suggestions,
+        "selectionBehavior": "any" if suggestions else None,
+        "overrideReasons": [
+            {"system": OVERRIDE_SYSTEM, "code": reason.value, "display": reason.display}
+            for reason in _OVERRIDES.get(topic, _SNOOZING)
+        ],
+        "links": [dict(situation.link)] if situation.link else None,
+    }
+    orders = {s["uuid"]: order.key for s, (order, _) in zip(suggestions, offers, strict=True)}
+    # The protocol bans null and empty fields.
+    return Card(str(uuid), topic, orders, {name: value for name, value in fields.items() if value})
+
+
+def _suggestion(card: UUID, order: SiteOrder, text: str, situation: Situation) -> dict[str, Any]:
+    # Epic shows the action's description and ignores the label. Nothing is pre-ticked.
+    action = {"type": "create", "description": text, "resource": _draft(order, situation)}
+    return {"label": text, "uuid": str(uuid5(card, order.key)), "actions": [action]}
+
+
+def _draft(order: SiteOrder, situation: Situation) -> dict[str, Any]:
+    system, code = (
+        (EPIC_PREFERENCE_LIST, order.epic_key) if order.epic_key else (LOINC, order.loinc)
+    )
+    encounter = situation.call.encounter_id or situation.encounter_id
+    request = ServiceRequest.model_validate(
+        {
+            "status": "draft",
+            "intent": "proposal",
+            "category": [{"coding": [{"system": _ORDER_CATEGORY, "code": "inpatient"}]}],
+            "code": {"coding": [{"system": system, "code": code}], "text": order.label},
+            "subject": {"reference": f"Patient/{situation.call.patient_id}"},
+            "encounter": {"reference": f"Encounter/{encounter}"} if encounter else None,
+        }
+    )
+    return dict(request.model_dump(mode="json"))

@@ -1,0 +1,90 @@
+"""The site's settings for whom to trust, when to speak and what can be ordered."""
+
+from enum import StrEnum
+from typing import Annotated, Self
+from urllib.parse import urlsplit
+
+from pydantic import BaseModel, Field, NonNegativeFloat, PositiveFloat, model_validator
+
+from fhir_adapter.config import ConfigPath, SecureUrl
+
+SANDBOX = "https://sandbox.cds-hooks.org"
+
+
+class Section(BaseModel, frozen=True, extra="forbid"):
+    """A misspelt setting is an error, never a silent default."""
+
+
+class Mode(StrEnum):
+    OFF = "off"
+    SILENT = "silent"
+    LIVE = "live"
+
+
+class Issuer(Section, frozen=True):
+    iss: str = Field(min_length=1)
+    jwks_url: SecureUrl | None = None
+    jwks_file: ConfigPath | None = None
+    sub: str | None = None
+    """The client id that tokens must name, where one issuer signs for several clients."""
+
+    @model_validator(mode="after")
+    def _has_its_own_keys(self) -> Self:
+        if (self.jwks_url is None) == (self.jwks_file is None):
+            raise ValueError("give each issuer either jwks_url or jwks_file")
+        hosts = {urlsplit(url).hostname for url in (self.iss, self.jwks_url or "")}
+        if urlsplit(SANDBOX).hostname in hosts:
+            raise ValueError(
+                "the CDS Hooks sandbox's signing key is public, so anyone could call as it; "
+                "use the sandbox with `sepsis-cds demo` only"
+            )
+        return self
+
+
+class TrustConfig(Section, frozen=True):
+    issuers: tuple[Issuer, ...] = ()
+    origins: tuple[Annotated[str, Field(pattern=r"^https?://[^/*]+$")], ...] = ()
+    """Browser origins that may call the hooks."""
+
+
+class Override(StrEnum):
+    ALREADY_TREATING = "already_treating"
+    NOT_SEPSIS = "not_sepsis"
+    COMFORT_CARE = "comfort_care"
+    WILL_REASSESS = "will_reassess"
+    RESUME = "resume"
+    """Undoes a snooze."""
+
+    @property
+    def display(self) -> str:
+        if self is Override.RESUME:
+            return "Resume sepsis alerts"
+        return self.replace("_", " ").capitalize()
+
+
+_AtMostADay = Annotated[float, Field(gt=0, le=24)]
+
+
+class SnoozeHours(Section, frozen=True):
+    already_treating: _AtMostADay = 12
+    not_sepsis: _AtMostADay = 8
+    comfort_care: _AtMostADay = 24
+    will_reassess: _AtMostADay = 2
+
+
+class AlertConfig(Section, frozen=True):
+    info_chance: Annotated[float, Field(gt=0, le=1)] = 0.15
+    """Below the high tier, speak if results have this chance of reaching it. 1 is never."""
+    repeat_minutes: NonNegativeFloat = 60
+    """How long a clinician who is entering orders is spared a card that they have seen."""
+    fresh_hours: PositiveFloat = 4
+    """A test resulted this recently is not suggested."""
+    due_hours: PositiveFloat = 2
+    """An active order is waited for from this long before it is due until this long after."""
+    min_narrowing: Annotated[float, Field(ge=0, lt=1)] = 0.01
+    """The share of the band's width that an order must remove to be suggested."""
+    snooze_hours: SnoozeHours = SnoozeHours()
+    override_codes: dict[str, Override] = {}
+    """The EHR's own override codes, such as Epic's reason categories."""
+    red_flags_file: ConfigPath | None = None
+    orders_file: ConfigPath | None = None

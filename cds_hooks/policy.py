@@ -1,0 +1,139 @@
+"""The alert policy: whether a call gets a card, and the rule that decided. A pure function."""
+
+import math
+from dataclasses import dataclass
+from datetime import timedelta
+from enum import StrEnum
+from statistics import NormalDist
+
+from cds_hooks.cards import Card, make_card, make_snooze_card
+from cds_hooks.config import Mode, Override
+from cds_hooks.order_plan import OrderPlan, plan_orders
+from cds_hooks.requests import Hook
+from cds_hooks.situation import Site, Situation, Snooze, Topic, holding
+from engine.assessment import Tier
+
+
+class Rule(StrEnum):
+    UNIT_OFF = "unit_off"
+    NOT_ADMITTED = "not_admitted"
+    RED_FLAG = "red_flag"
+    HIGH_RISK = "high_risk"
+    COULD_REACH_HIGH = "could_reach_high"
+    BELOW_HIGH = "below_high"
+    NOT_MONITORED = "not_monitored"
+    NOT_MONITORED_ORDERING = "not_monitored_ordering"
+    SNOOZED = "snoozed"
+    ALREADY_SEEN = "already_seen"
+
+    @property
+    def explanation(self) -> str:
+        return _EXPLANATIONS[self]
+
+
+_EXPLANATIONS = {
+    Rule.UNIT_OFF: "the unit is excluded from monitoring",
+    Rule.NOT_ADMITTED: "the patient has no admission of a monitored class",
+    Rule.RED_FLAG: "measured values met a red-flag rule",
+    Rule.HIGH_RISK: "the risk was in the high tier",
+    Rule.COULD_REACH_HIGH: "lab results could plausibly lift the risk into the high tier",
+    Rule.BELOW_HIGH: "the risk was below the high tier, and new lab results were unlikely to "
+    "lift it there",
+    Rule.NOT_MONITORED: "the risk could not be assessed",
+    Rule.NOT_MONITORED_ORDERING: "the risk could not be assessed, which is said on opening the "
+    "chart and not while ordering",
+    Rule.SNOOZED: "a clinician had snoozed this patient's cards",
+    Rule.ALREADY_SEEN: "this clinician had just seen the card, and nothing had worsened",
+}
+
+
+@dataclass(frozen=True)
+class Decision:
+    rule: Rule
+    card: Card | None = None
+    """The card that leaves, or in silent mode the one that would have."""
+    suppressed: Card | None = None
+    """The card that a snooze or a repeat kept back."""
+    silent: bool = False
+    snooze_broken_by: str | None = None
+
+    @property
+    def leaving(self) -> Card | None:
+        return None if self.silent else self.card
+
+
+def decide(situation: Situation, site: Site) -> Decision:
+    """At most one card: a second would only teach clinicians to dismiss both."""
+    if situation.mode is Mode.OFF:
+        return Decision(Rule.UNIT_OFF)
+    silent = situation.mode is Mode.SILENT
+    rule, card = _merited(situation, site)
+    if card is None:
+        return Decision(rule, silent=silent)
+
+    snooze = holding(situation.snoozes, situation.standing, situation.now)
+    # Dismissing a warning is no reason to hide that monitoring has since stopped.
+    if snooze and (rule is not Rule.NOT_MONITORED or snooze.reason is Override.COMFORT_CARE):
+        return Decision(Rule.SNOOZED, _word_of(snooze, card, situation, site), card, silent)
+    if _just_seen(card.topic, situation, site):
+        return Decision(Rule.ALREADY_SEEN, None, card, silent)
+    breaks = (s.broken_by(situation.standing) for s in situation.snoozes if situation.now < s.until)
+    return Decision(rule, card, None, silent, next(filter(None, breaks), None))
+
+
+def _merited(situation: Situation, site: Site) -> tuple[Rule, Card | None]:
+    """The card that the patient's state calls for, before anyone's past responses count."""
+    finding = situation.finding
+    if finding.flags or finding.tier is Tier.HIGH:
+        plan = plan_orders(situation, site, with_protocol=True)
+        if finding.flags:
+            return Rule.RED_FLAG, make_card(Topic.RED_FLAG, plan, situation, site)
+        return Rule.HIGH_RISK, make_card(Topic.HIGH_RISK, plan, situation, site)
+
+    if finding.tier is Tier.UNKNOWN:
+        if not situation.admitted:
+            return Rule.NOT_ADMITTED, None
+        if situation.call.hook is not Hook.PATIENT_VIEW:
+            return Rule.NOT_MONITORED_ORDERING, None
+        return Rule.NOT_MONITORED, make_card(Topic.NOT_MONITORED, None, situation, site)
+
+    plan = plan_orders(situation, site, with_protocol=False)
+    if _chance_of_high(plan, situation, site) >= site.alerts.info_chance:
+        return Rule.COULD_REACH_HIGH, make_card(Topic.UNCERTAIN, plan, situation, site)
+    return Rule.BELOW_HIGH, None
+
+
+def _chance_of_high(plan: OrderPlan, situation: Situation, site: Site) -> float:
+    """Results move the logit by a Gaussian step whose variance is the variance they remove."""
+    estimate = situation.finding.assessment.estimate
+    if estimate is None or not plan.ranked:
+        return 0.0
+    variance = estimate.doubt.removed_by({n for each in plan.ranked for n in each.order.yields})
+    high = site.manifest.tiers.high
+    step = NormalDist(estimate.doubt.logit, math.sqrt(variance))
+    return 1 - step.cdf(math.log(high / (1 - high)))
+
+
+def _just_seen(topic: Topic, situation: Situation, site: Site) -> bool:
+    if situation.call.hook is Hook.PATIENT_VIEW:
+        return False
+    since = situation.now - timedelta(minutes=site.alerts.repeat_minutes)
+    return any(
+        card.at > since
+        and card.hook != Hook.PATIENT_VIEW
+        and (card.user_id, card.topic) == (situation.call.user_id, topic)
+        and not situation.standing.change_since(card.standing)
+        for card in situation.shown
+    )
+
+
+def _word_of(snooze: Snooze, hidden: Card, situation: Situation, site: Site) -> Card | None:
+    """Each colleague is told once who silenced a warning, and can undo it."""
+    user = situation.call.user_id
+    told = user == snooze.user_id or any(
+        (card.user_id, card.topic) == (user, Topic.SNOOZED) and card.at >= snooze.start
+        for card in situation.shown
+    )
+    if told or not hidden.topic.interrupts or situation.call.hook is not Hook.PATIENT_VIEW:
+        return None
+    return make_snooze_card(snooze, situation, site)

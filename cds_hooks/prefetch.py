@@ -1,0 +1,49 @@
+"""What came with a call. Any key may be absent, null, an error, or only a first page."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from cds_hooks.requests import Call
+from fhir_adapter.config import EhrConfig
+from fhir_adapter.datatypes import child, objects, resources
+from fhir_adapter.notices import read_notices
+from fhir_adapter.patients import Encounter, Patient, read_encounter, read_patient
+
+_NEEDED = ("vitals", "labs")
+
+
+@dataclass(frozen=True)
+class Prefetch:
+    patient: Patient | None
+    encounters: list[Encounter]
+    observations: list[dict[str, Any]]
+    complete: bool
+    """Whether these are all the vital signs and lab results that the EHR has."""
+
+
+def read_prefetch(call: Call, ehr: EhrConfig) -> Prefetch:
+    """Resources count under any key, since analysts type the keys in by hand."""
+    sent = [resource for value in call.prefetch.values() for resource in resources(value)]
+    observations = [r for r in sent if r.get("resourceType") == "Observation"]
+    others = [r for r in sent if r.get("resourceType") != "Observation"]
+    people = (read_patient(resource, ehr.mrn_system) for resource in others)
+    encounters = (read_encounter(resource, ehr.zone) for resource in others)
+    return Prefetch(
+        patient=next((p for p in people if p and p.id == call.patient_id), None),
+        encounters=[e for e in encounters if e and e.patient_id == call.patient_id],
+        observations=observations,
+        complete=all(key in call.prefetch and _is_whole(call.prefetch[key]) for key in _NEEDED),
+    )
+
+
+def _is_whole(answer: object) -> bool:
+    if answer is None:
+        return True  # The protocol's way to say that the search found nothing.
+    if child(answer, "resourceType") != "Bundle":
+        return False
+    entries, total = list(resources(answer)), child(answer, "total")
+    return not (
+        any(link.get("relation") == "next" for link in objects(child(answer, "link")))
+        or (isinstance(total, int) and total > len(entries))
+        or any(notice.loses_data for entry in entries for notice in read_notices(entry))
+    )

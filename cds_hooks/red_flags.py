@@ -1,0 +1,71 @@
+"""Measured emergencies. A sepsis model can rightly call a patient in shock low; these cannot."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from itertools import takewhile
+from pathlib import Path
+from typing import Self
+
+from pydantic import Field, NonNegativeFloat, PositiveFloat, RootModel, model_validator
+
+from cds_hooks import tables
+from cds_hooks.config import Section
+from engine.readings import Reading
+
+
+class Condition(Section, frozen=True):
+    variable: tables.VariableName
+    below: float | None = None
+    at_least: float | None = None
+    within_hours: PositiveFloat
+    sustained_minutes: NonNegativeFloat = 0
+
+    @model_validator(mode="after")
+    def _has_one_bound(self) -> Self:
+        if (self.below is None) == (self.at_least is None):
+            raise ValueError("give either below or at_least")
+        return self
+
+    def evidence(self, readings: Sequence[Reading], at: datetime) -> Reading | None:
+        """The latest reading, if the condition holds."""
+        own = [r for r in reversed(readings) if r.variable == self.variable]
+        measured = {r.time for r in own if not r.derived}
+        run = list(takewhile(self._met, (r for r in own if not (r.derived and r.time in measured))))
+        if not run or at - run[0].time > timedelta(hours=self.within_hours):
+            return None
+        lasted = run[0].time - run[-1].time
+        return run[0] if lasted >= timedelta(minutes=self.sustained_minutes) else None
+
+    def _met(self, reading: Reading) -> bool:
+        if self.below is not None:
+            return reading.value < self.below
+        return self.at_least is not None and reading.value >= self.at_least
+
+
+class FlagRule(Section, frozen=True):
+    label: str = Field(min_length=1, max_length=80)
+    when: tuple[Condition, ...] = Field(min_length=1)
+    enabled: bool = True
+
+
+@dataclass(frozen=True)
+class RedFlag:
+    key: str
+    label: str
+    evidence: tuple[Reading, ...]
+
+
+class RedFlags(RootModel[dict[str, FlagRule]], frozen=True):
+    @classmethod
+    def load(cls, site_file: Path | None = None) -> Self:
+        return tables.load(cls, tables.shipped("red_flags.toml"), site_file)
+
+    def raised(self, readings: Sequence[Reading], at: datetime) -> tuple[RedFlag, ...]:
+        """`readings` are those known at that moment, oldest first."""
+        flags = []
+        for key, rule in self.root.items():
+            evidence = [condition.evidence(readings, at) for condition in rule.when]
+            if rule.enabled and all(evidence):
+                flags.append(RedFlag(key, rule.label, tuple(filter(None, evidence))))
+        return tuple(flags)

@@ -1,0 +1,126 @@
+"""A hook call, read leniently where EHRs differ and strictly where it names the patient."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Annotated, Any, TypeVar
+from uuid import UUID, uuid4
+
+from pydantic import BaseModel, BeforeValidator, Field, ValidationError
+from pydantic.alias_generators import to_camel
+from pydantic_core import from_json
+
+from cds_hooks.tables import describe
+from fhir_adapter.datatypes import codes, reference_id, resources
+
+MAX_BODY_BYTES = 8 * 1024 * 1024
+_EPIC_EXTENSION = "com.epic.cdshooks.request."
+_WITHDRAWN = ("revoked", "entered-in-error")
+
+
+class Hook(StrEnum):
+    PATIENT_VIEW = "patient-view"
+    ORDER_SELECT = "order-select"
+    ORDER_SIGN = "order-sign"
+
+
+class BadRequestError(Exception):
+    """The message is for the caller, and quotes none of the body."""
+
+
+class Wire(BaseModel, frozen=True, alias_generator=to_camel):
+    """Unknown fields are ignored, as the protocol asks."""
+
+
+Body = TypeVar("Body", bound=Wire)
+Line = Annotated[str, Field(min_length=1, max_length=1000, pattern=r"^[^\x00-\x1f]+$")]
+
+
+def _bare_id(kind: str) -> BeforeValidator:
+    def strip(value: object) -> object:
+        return (
+            reference_id(value, kind) if isinstance(value, str) and "/" in value else value or None
+        )
+
+    return BeforeValidator(strip)
+
+
+# FHIR's alphabet, so that an id cannot alter a URL, at the length that Epic needs.
+_Id = Annotated[str, Field(max_length=255, pattern=r"^\.*[A-Za-z0-9_-][A-Za-z0-9._-]*$")]
+
+
+class _Context(Wire, frozen=True):
+    user_id: Line
+    patient_id: Annotated[_Id, _bare_id("Patient")]
+    encounter_id: Annotated[_Id | None, _bare_id("Encounter")] = None
+    draft_orders: dict[str, Any] | None = None
+
+
+class HookRequest(Wire, frozen=True):
+    hook: Hook
+    hook_instance: Line
+    context: _Context
+    fhir_server: str | None = None
+    prefetch: dict[str, Any] | None = None
+    extension: dict[str, Any] | None = None
+
+
+@dataclass(frozen=True)
+class Call:
+    hook: Hook
+    user_id: str
+    patient_id: str
+    encounter_id: str | None = None
+    drafted: tuple[str, ...] = ()
+    """The codes of the draft lab orders, each as `system|code`."""
+    instance: str = ""
+    fhir_server: str | None = None
+    prefetch: Mapping[str, Any] = field(default_factory=dict)
+    epic: Mapping[str, str] = field(default_factory=dict)
+    """Which advisory and trigger fired."""
+    id: UUID = field(default_factory=uuid4)
+    """Ours. Card uuids follow from it, so a repeated hookInstance cannot collide."""
+
+
+def parse(body: bytes, model: type[Body]) -> Body:
+    try:
+        # This parser gives up at 200 levels of nesting.
+        document = from_json(body, allow_inf_nan=False)
+    except ValueError as error:
+        raise BadRequestError(f"the body is not JSON within 200 levels: {error}") from None
+    try:
+        return model.model_validate(document)
+    except ValidationError as error:
+        raise BadRequestError(describe(error)) from None
+
+
+def read_call(body: bytes, hook: Hook) -> Call:
+    request = parse(body, HookRequest)
+    if request.hook is not hook:
+        raise BadRequestError(f"this service answers {hook}, not {request.hook}")
+    context = request.context
+    drafted = tuple(
+        code
+        for order in resources(context.draft_orders or {})
+        if order.get("resourceType") in ("ServiceRequest", "ProcedureRequest")
+        and order.get("status") not in _WITHDRAWN
+        and not order.get("doNotPerform")
+        for code in codes(order.get("code"))
+    )
+    extension = request.extension or {}
+    epic = {
+        name: str(extension[_EPIC_EXTENSION + name])[:100]
+        for name in ("criteria-id", "bpa-trigger-action")
+        if _EPIC_EXTENSION + name in extension
+    }
+    return Call(
+        hook=hook,
+        user_id=context.user_id,
+        patient_id=context.patient_id,
+        encounter_id=context.encounter_id,
+        drafted=drafted,
+        instance=request.hook_instance,
+        fhir_server=request.fhir_server,
+        prefetch=request.prefetch or {},
+        epic=epic,
+    )

@@ -1,0 +1,137 @@
+"""What the alert policy is given. Nothing else may sway it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import datetime, tzinfo
+from enum import StrEnum
+
+from pydantic import BaseModel
+
+from cds_hooks.catalogue import Catalogue
+from cds_hooks.config import AlertConfig, Mode, Override
+from cds_hooks.finding import Finding
+from cds_hooks.requests import Call
+from engine.assessment import Tier
+from engine.manifest import Manifest
+from fhir_adapter.care import Care
+from fhir_adapter.mapping import CodeMap
+
+
+class Topic(StrEnum):
+    """Epic remembers overrides by these codes, so they never change."""
+
+    RED_FLAG = "sepsisRedFlag"
+    HIGH_RISK = "sepsisHighRisk"
+    UNCERTAIN = "sepsisUncertain"
+    NOT_MONITORED = "sepsisNotMonitored"
+    SNOOZED = "sepsisSnoozed"
+
+    @property
+    def interrupts(self) -> bool:
+        return self in (Topic.RED_FLAG, Topic.HIGH_RISK)
+
+
+_SEVERITY = {Tier.UNKNOWN: 0, Tier.LOW: 0, Tier.MEDIUM: 1, Tier.HIGH: 2}
+
+
+class Standing(BaseModel, frozen=True):
+    """How a patient stood when a card was made, so that a change for the worse can be seen."""
+
+    tier: Tier
+    risk: float | None
+    flags: tuple[str, ...]
+    unit: str | None
+    encounter_id: str | None
+
+    def change_since(self, before: "Standing") -> str | None:
+        if set(self.flags) - set(before.flags):
+            return "new_red_flag"
+        if _SEVERITY[self.tier] > _SEVERITY[before.tier]:
+            return "higher_tier"
+        if self.risk and before.risk and _odds(self.risk) >= 2 * _odds(before.risk):
+            return "doubled_odds"
+        if (self.unit, self.encounter_id) != (before.unit, before.encounter_id):
+            return "transfer"
+        return None
+
+
+def _odds(risk: float) -> float:
+    return risk / (1 - risk)
+
+
+@dataclass(frozen=True)
+class ShownCard:
+    at: datetime
+    hook: str
+    user_id: str
+    topic: Topic
+    standing: Standing
+
+
+@dataclass(frozen=True)
+class Snooze:
+    """It holds for the patient, whoever opens the chart."""
+
+    user_id: str
+    reason: Override
+    start: datetime
+    until: datetime
+    standing: Standing
+
+    def broken_by(self, standing: Standing) -> str | None:
+        if self.reason is Override.COMFORT_CARE:
+            return None
+        return standing.change_since(self.standing)
+
+
+def holding(snoozes: tuple[Snooze, ...], standing: Standing, now: datetime) -> Snooze | None:
+    """The newest snooze that has neither run out nor been broken."""
+    held = (s for s in snoozes if now < s.until and not s.broken_by(standing))
+    return max(held, key=lambda snooze: snooze.start, default=None)
+
+
+@dataclass(frozen=True)
+class Situation:
+    now: datetime
+    call: Call
+    finding: Finding
+    mode: Mode
+    admitted: bool = True
+    unit: str | None = None
+    encounter_id: str | None = None
+    validated_unit: bool = False
+    """Whether the unit is of a kind that the model was validated on."""
+    earlier: tuple[datetime, float] | None = None
+    """The risk a few hours ago, for the trend."""
+    care: Care = field(default_factory=Care)
+    shown: tuple[ShownCard, ...] = ()
+    snoozes: tuple[Snooze, ...] = ()
+    link: Mapping[str, str] | None = None
+    """A CDS Hooks link to the patient's page."""
+    notice: str | None = None
+    """What everyone must know before reading the card, such as that it is historical."""
+
+    @property
+    def standing(self) -> Standing:
+        return standing_of(self.finding, self.unit, self.encounter_id)
+
+
+def standing_of(finding: Finding, unit: str | None, encounter_id: str | None) -> Standing:
+    return Standing(
+        tier=finding.tier,
+        risk=finding.risk,
+        flags=finding.flag_keys,
+        unit=unit,
+        encounter_id=encounter_id,
+    )
+
+
+@dataclass(frozen=True)
+class Site:
+    """What stays the same from call to call."""
+
+    alerts: AlertConfig
+    catalogue: Catalogue
+    codes: CodeMap
+    manifest: Manifest
+    zone: tzinfo

@@ -1,0 +1,115 @@
+"""Whether a call really comes from the hospital's EHR."""
+
+from collections.abc import Callable, Collection
+from datetime import UTC, datetime
+from typing import Any
+
+import httpx
+import jwt
+
+from cds_hooks.config import Issuer, TrustConfig
+from cds_hooks.keys import KeySet, download
+from engine.clock import Clock
+
+ALGORITHMS = ("RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512")
+LEEWAY_SECONDS = 60
+LONGEST_LIFE_SECONDS = 3600
+_LONGEST_TOKEN = 8192
+
+FirstUse = Callable[[str, str, datetime], bool]
+"""Records an issuer's token id until a time, and says whether it was new."""
+
+
+class RefusedError(Exception):
+    """`reason` is one of a fixed set of words, so it can be logged and counted."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(reason)
+        self.reason = reason
+
+
+class Verifier:
+    def __init__(
+        self, config: TrustConfig, http: httpx.Client, first_use: FirstUse, clock: Clock
+    ) -> None:
+        self._issuers = {i.iss: (i, _key_set(i, http, clock)) for i in config.issuers}
+        self._first_use = first_use
+        self._clock = clock
+
+    def verify(self, authorization: str | None, audiences: Collection[str]) -> str:
+        """The caller's issuer. The token's `jku` is never read: the site chooses the keys."""
+        token = _bearer(authorization)
+        try:
+            header = jwt.get_unverified_header(token)
+            claims = jwt.decode(token, options={"verify_signature": False})
+        except (jwt.PyJWTError, RecursionError):
+            raise RefusedError("malformed") from None
+        iss = claims.get("iss")
+        if not isinstance(iss, str) or iss not in self._issuers:
+            raise RefusedError("unknown_issuer")
+        issuer, keys = self._issuers[iss]
+
+        _check_signature(token, header, keys)
+        _check_addressee(claims, issuer, audiences)
+        expires = _check_times(claims, self._clock().timestamp())
+        jti = claims.get("jti")
+        if not isinstance(jti, str) or not jti:
+            raise RefusedError("no_token_id")
+        if not self._first_use(iss, jti, expires):
+            raise RefusedError("replayed")
+        return iss
+
+
+def _key_set(issuer: Issuer, http: httpx.Client, clock: Clock) -> KeySet:
+    read = issuer.jwks_file.read_bytes if issuer.jwks_file else download(http, str(issuer.jwks_url))
+    return KeySet(issuer.iss, read, clock)
+
+
+def _bearer(authorization: str | None) -> str:
+    scheme, _, token = (authorization or "").partition(" ")
+    if scheme.lower() != "bearer" or not token.strip():
+        raise RefusedError("no_token")
+    if len(token) > _LONGEST_TOKEN:
+        raise RefusedError("malformed")
+    return token.strip()
+
+
+def _check_signature(token: str, header: dict[str, Any], keys: KeySet) -> None:
+    if header.get("alg") not in ALGORITHMS:
+        raise RefusedError("banned_algorithm")
+    key = keys.get(header["kid"]) if "kid" in header else None
+    if key is None:
+        raise RefusedError("unknown_key")
+    try:
+        # The bare key, since Epic's key sets name no algorithm and PyJWT would assume RS256.
+        jwt.PyJWS().decode(token, key.key, algorithms=[header["alg"]])
+    except (jwt.PyJWTError, TypeError, ValueError):
+        raise RefusedError("bad_signature") from None
+
+
+def _check_addressee(claims: dict[str, Any], issuer: Issuer, audiences: Collection[str]) -> None:
+    aud = claims.get("aud")
+    named = aud if isinstance(aud, list) else [aud]
+    if not any(audience in named for audience in audiences):
+        raise RefusedError("wrong_audience")
+    if issuer.sub is not None and claims.get("sub") != issuer.sub:
+        raise RefusedError("wrong_subject")
+
+
+def _check_times(claims: dict[str, Any], now: float) -> datetime:
+    """The moment until which the token's id must be remembered."""
+    exp, iat = claims.get("exp"), claims.get("iat")
+    nbf = claims.get("nbf", iat)
+    if not (
+        isinstance(exp, int | float)
+        and isinstance(iat, int | float)
+        and isinstance(nbf, int | float)
+    ):
+        raise RefusedError("no_lifetime")
+    if not exp > now - LEEWAY_SECONDS:
+        raise RefusedError("expired")
+    if not (iat <= now + LEEWAY_SECONDS and nbf <= now + LEEWAY_SECONDS):
+        raise RefusedError("not_yet_valid")
+    if exp > now + LONGEST_LIFE_SECONDS + LEEWAY_SECONDS:
+        raise RefusedError("lives_too_long")
+    return datetime.fromtimestamp(exp + LEEWAY_SECONDS, UTC)

@@ -1,0 +1,236 @@
+"""What cards say. The first lines must be enough to act on."""
+
+import re
+from datetime import datetime, timedelta
+
+from cds_hooks.order_plan import OrderPlan
+from cds_hooks.situation import Site, Situation, Snooze, Topic
+from engine.assessment import Estimate, Tier
+from engine.doubt import Band
+from engine.readings import Reading
+from engine.variables import VARIABLES
+from fhir_adapter.care import Medication
+
+_BEDSIDE = "**Assess at the bedside; do not delay treatment for these tests.**"
+_NOT_RULED_OUT = "This does not rule out sepsis."
+_VITALS = ("heart_rate", "resp_rate", "temperature", "spo2", "mean_bp")
+_KEY_LABS = ("lactate", "wbc", "creatinine", "platelets")
+_STALE_VITAL = timedelta(hours=4)
+_STALE_LAB = timedelta(hours=24)
+_MOST_DRIVERS = 4
+_LEAST_EFFECT = 0.05
+_LEAST_TREND = 1.2
+_LONGEST_NAME = 80
+
+
+def escape(text: str) -> str:
+    """The EHR's text on one line, unable to become markup or a link."""
+    line = " ".join(text.split())
+    short = line if len(line) <= _LONGEST_NAME else f"{line[: _LONGEST_NAME - 1]}…"
+    return re.sub(r"([\\`*_{}\[\]()<>#+!|~&@$]|:(?=/)|(?i:(?<=www))\.)", r"\\\1", short)
+
+
+def percent(probability: float) -> str:
+    if probability < 0.0005:
+        return "under 0.1%"
+    return f"{probability:.1%}" if probability < 0.0995 else f"{probability:.0%}"
+
+
+def summary(topic: Topic, situation: Situation, site: Site) -> str:
+    finding = situation.finding
+    if topic is Topic.RED_FLAG:
+        more = f" (+{len(finding.flags) - 1} more)" if len(finding.flags) > 1 else ""
+        return f"Red-flag rule: {finding.flags[0].label}{more}. Assess now."
+    estimate = finding.assessment.estimate
+    if estimate is None:
+        return f"Sepsis risk is not being monitored: {_why_unknown(situation)}"
+    risk = f"{percent(estimate.risk)} within 4 h (range {_range(estimate.band)})"
+    if topic is Topic.HIGH_RISK:
+        return f"High sepsis risk: {risk}, {_against_usual(estimate, site)}. Assess at the bedside."
+    return f"Sepsis risk is uncertain: {risk}. Lab results could show it to be high."
+
+
+def detail(topic: Topic, plan: OrderPlan | None, situation: Situation, site: Site) -> str:
+    return _paragraphs(
+        situation.notice and f"**{situation.notice}**",
+        _BEDSIDE if topic.interrupts else None,
+        _flags(situation, site),
+        _risk(situation, site),
+        _drivers(situation, site),
+        _treatment(situation, site) if topic.interrupts else None,
+        *(_orders(plan, situation, site) if plan else ()),
+        _data(situation, site),
+        _caveats(situation, site),
+    )
+
+
+def overview(situation: Situation, site: Site) -> str:
+    """For a patient who merits no card."""
+    return detail(Topic.UNCERTAIN, None, situation, site)
+
+
+def snooze_summary(snooze: Snooze, situation: Situation, site: Site) -> str:
+    until = _when(snooze.until, situation, site)
+    return f"A sepsis warning is snoozed until {until}: {snooze.reason.display.lower()}"
+
+
+def snooze_detail(snooze: Snooze, situation: Situation, site: Site) -> str:
+    return _paragraphs(
+        situation.notice and f"**{situation.notice}**",
+        f"Snoozed at {_when(snooze.start, situation, site)} by {escape(snooze.user_id)}. "
+        "Choose “Resume sepsis alerts” to undo it.",
+        _flags(situation, site),
+        _risk(situation, site),
+    )
+
+
+def narrowing(share: float) -> str:
+    return f"narrows the range by {share:.0%}"
+
+
+def _flags(situation: Situation, site: Site) -> str | None:
+    return _paragraphs(
+        *(
+            f"**Red flag (a fixed rule, not the model):** {escape(flag.label)}. "
+            f"{', '.join(_measured(r, situation, site) for r in flag.evidence)}."
+            for flag in situation.finding.flags
+        )
+    )
+
+
+def _risk(situation: Situation, site: Site) -> str:
+    finding = situation.finding
+    estimate = finding.assessment.estimate
+    if estimate is None:
+        return f"**No risk is given:** {_why_unknown(situation)}. {_NOT_RULED_OUT}"
+    line = (
+        f"**Sepsis risk is {finding.tier}:** {percent(estimate.risk)} within 4 hours "
+        f"(95% range {_range(estimate.band)}), {_against_usual(estimate, site)}."
+    )
+    if situation.earlier:
+        then, before = situation.earlier
+        ratio = estimate.risk / before
+        way = "Up" if ratio >= _LEAST_TREND else "Down" if ratio <= 1 / _LEAST_TREND else "Steady"
+        line += f" {way} from {percent(before)} at {_when(then, situation, site)}."
+    return line if finding.tier is Tier.HIGH else f"{line} {_NOT_RULED_OUT}"
+
+
+def _drivers(situation: Situation, site: Site) -> str | None:
+    estimate = situation.finding.assessment.estimate
+    drivers = estimate.drivers if estimate else ()
+    latest = situation.finding.latest
+    parts = []
+    for title, sign, most in (("Raising it", 1, _MOST_DRIVERS), ("Lowering it", -1, 2)):
+        chosen = [d.variable for d in drivers if sign * d.effect >= _LEAST_EFFECT][:most]
+        if values := [_measured(latest[name], situation, site) for name in chosen]:
+            parts.append(f"**{title}:** {', '.join(values)}.")
+    return " ".join(parts)
+
+
+def _treatment(situation: Situation, site: Site) -> str:
+    def listed(kind: str, medications: tuple[Medication, ...] | None) -> str:
+        if medications is None:
+            return f"{kind} unknown"
+        names = [
+            escape(m.display) + (f" since {_when(m.started, situation, site)}" if m.started else "")
+            for m in medications
+        ]
+        return ", ".join(names) or f"no {kind} found"
+
+    care = situation.care
+    antimicrobials = listed("antimicrobials", care.antimicrobials)
+    return f"**Under way:** {antimicrobials}; {listed('vasopressors', care.vasopressors)}."
+
+
+def _orders(plan: OrderPlan, situation: Situation, site: Site) -> list[str]:
+    parts = []
+    if plan.protocol:
+        names = ", ".join(escape(order.label) for order in plan.protocol)
+        parts.append(f"**Sepsis protocol** (not ranked by the model): {names}.")
+    if plan.ranked:
+        parts.append("**Tests that would settle the most doubt:**")
+        parts.append(
+            "\n".join(
+                f"{place}. {escape(each.order.label)}: {narrowing(each.narrows)}"
+                for place, each in enumerate(plan.ranked, 1)
+            )
+        )
+    if plan.overdue:
+        names = ", ".join(
+            f"{escape(order.display)} (due {_when(order.due, situation, site)})"
+            for order in plan.overdue
+            if order.due
+        )
+        parts.append(f"**Ordered but overdue:** {names}.")
+    if situation.care.lab_orders is None and (plan.protocol or plan.ranked):
+        parts.append("Active lab orders could not be read; check for duplicates.")
+    return parts
+
+
+def _data(situation: Situation, site: Site) -> str:
+    finding, now = situation.finding, situation.now
+    latest = finding.latest
+    vitals = [latest[name].time for name in _VITALS if name in latest]
+    said = [f"Vital signs are {_age(now - max(vitals))} old."] if vitals else []
+    stale = [
+        f"{VARIABLES[name].label} ({_age(now - latest[name].time)})"
+        for names, limit in ((_VITALS, _STALE_VITAL), (_KEY_LABS, _STALE_LAB))
+        for name in names
+        if name in latest and now - latest[name].time > limit
+    ]
+    if stale:
+        said.append(f"Stale: {', '.join(stale)}.")
+    if missing := [VARIABLES[n].label for n in (*_VITALS, *_KEY_LABS) if n not in latest]:
+        said.append(f"None in {site.manifest.window_hours} h: {', '.join(missing)}.")
+    if finding.gap and finding.gap is not finding.why_unknown:
+        said.append(f"Newer results may be missing: {finding.gap.explanation}.")
+    assessed = _when(finding.assessment.at, situation, site)
+    return f"**Data** as of {assessed}: {' '.join(said)}"
+
+
+def _caveats(situation: Situation, site: Site) -> str | None:
+    finding, tiers = situation.finding, site.manifest.tiers
+    said = []
+    if finding.tier is Tier.HIGH:
+        said.append(
+            f"In validation, {tiers.high_ppv:.0%} of patients with this warning proved to have "
+            f"sepsis, and it came in time for {tiers.high_sensitivity:.0%} of those who did."
+        )
+    if finding.assessment.estimate and not situation.validated_unit:
+        said.append("The model has not been validated on this kind of unit.")
+    return f"_{' '.join(said)}_" if said else None
+
+
+def _why_unknown(situation: Situation) -> str:
+    why = situation.finding.why_unknown
+    return why.explanation if why else "it has not been assessed"
+
+
+def _measured(reading: Reading, situation: Situation, site: Site) -> str:
+    variable = VARIABLES[reading.variable]
+    when = _when(reading.time, situation, site)
+    return f"{variable.label} {variable.show(reading.value)} ({when})"
+
+
+def _against_usual(estimate: Estimate, site: Site) -> str:
+    ratio = estimate.risk / site.manifest.usual_risk
+    return f"{ratio:.{0 if ratio >= 9.95 else 1}f} times the usual risk"
+
+
+def _range(band: Band) -> str:
+    return f"{percent(band.low)} to {percent(band.high)}"
+
+
+def _when(moment: datetime, situation: Situation, site: Site) -> str:
+    local = moment.astimezone(site.zone)
+    today = local.date() == situation.now.astimezone(site.zone).date()
+    return f"{local:%H:%M}" if today else f"{local:%b} {local.day} {local:%H:%M}"
+
+
+def _age(span: timedelta) -> str:
+    minutes = max(round(span.total_seconds() / 60), 0)
+    return f"{minutes} min" if minutes < 120 else f"{round(minutes / 60)} h"
+
+
+def _paragraphs(*parts: str | None) -> str:
+    return "\n\n".join(filter(None, parts))

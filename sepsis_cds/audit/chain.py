@@ -1,0 +1,91 @@
+"""The keyed hash chain. Each record's seal covers the seal before it."""
+
+import hashlib
+import hmac
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from enum import StrEnum
+from typing import NamedTuple
+
+from sqlalchemy import Connection, insert, select, update
+
+from sepsis_cds.store.columns import storable
+from sepsis_cds.store.schema import audit_head, audit_records
+
+
+class Event(StrEnum):
+    ASSESSMENT = "assessment"
+    HOOK = "hook"
+    FEEDBACK = "feedback"
+    SNOOZE = "snooze"
+    PAGE = "page"
+    WRITE_BACK = "write_back"
+    MONITORING = "monitoring"
+    REFUSED_CALLERS = "refused_callers"
+    CHANGE = "change"
+
+
+@dataclass(frozen=True)
+class Entry:
+    kind: Event
+    body: Mapping[str, object]
+    patient: int | None = None
+    user_id: str | None = None
+    card: str | None = None
+
+
+class Record(NamedTuple):
+    """An entry as it is stored and sealed."""
+
+    seq: int
+    at: datetime
+    kind: str
+    patient: int | None
+    user_id: str | None
+    card: str | None
+    body: str
+    key_id: str
+
+
+def key_id(key: bytes) -> str:
+    return hmac.new(key, b"key id", hashlib.sha256).hexdigest()[:8]
+
+
+def seal(key: bytes, previous: bytes, record: Record) -> bytes:
+    content = json.dumps(record, separators=(",", ":"), default=_plain).encode()
+    return hmac.digest(key, previous + content, "sha256")
+
+
+_HEAD = select(audit_head.c.seq, audit_head.c.mac).with_for_update()
+
+
+class Chain:
+    def __init__(self, key: bytes) -> None:
+        self._key = key
+        self._key_id = key_id(key)
+
+    def append(self, db: Connection, at: datetime, entries: Sequence[Entry]) -> None:
+        """Call it last in a transaction: every other writer waits from here until the commit."""
+        if not entries:
+            return
+        seq, mac = db.execute(_HEAD).one()
+        rows = []
+        for entry in entries:
+            seq += 1
+            body = json.dumps(entry.body, separators=(",", ":"), default=_plain, allow_nan=False)
+            user_id = entry.user_id and storable(entry.user_id)
+            record = Record(
+                seq, at, entry.kind, entry.patient, user_id, entry.card, body, self._key_id
+            )
+            mac = seal(self._key, mac, record)
+            rows.append(record._asdict() | {"mac": mac})
+        db.execute(insert(audit_records), rows)
+        db.execute(update(audit_head), {"seq": seq, "mac": mac})
+
+
+def _plain(value: object) -> str:
+    if not isinstance(value, datetime):
+        raise TypeError(f"{type(value).__name__} cannot be recorded")
+    return value.astimezone(UTC).isoformat()

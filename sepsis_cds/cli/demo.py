@@ -1,0 +1,53 @@
+"""`sepsis-cds demo`."""
+
+import logging
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from sepsis_cds.cli.terminal import err, out, progress
+
+_MOST_STAYS = 50
+
+
+def demo(
+    port: Annotated[int, typer.Option(min=0, max=65535, help="On loopback.")] = 8000,
+    database: Annotated[
+        str | None, typer.Option(metavar="URL", help="Keep what happens, as in sqlite:///demo.db.")
+    ] = None,
+    stays: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="PATH", help=f"Replay up to {_MOST_STAYS} real stays instead."),
+    ] = None,
+) -> None:
+    """Run the whole service against a simulated EHR. Callers need no token."""
+    from sepsis_cds import logs
+    from sepsis_cds.demo import tour
+    from sepsis_cds.demo.running import open_demo
+    from sepsis_cds.demo.ward import replayed_ward, synthetic_ward
+    from sepsis_cds.files import load_stays
+    from sepsis_cds.monitor import admissions, schedule
+    from sepsis_cds.web.app import create_app
+    from sepsis_cds.web.server import run, web_server
+
+    logs.configure(logging.ERROR)
+    replayed = list(islice(load_stays(stays), _MOST_STAYS + 1)) if stays else []
+    if len(replayed) > _MOST_STAYS:
+        err.print(f"Replaying the first {_MOST_STAYS} stays only.")
+    make_ward = partial(replayed_ward, replayed[:_MOST_STAYS]) if stays else synthetic_ward
+    notice = "Replay of a recorded stay." if stays else "Synthetic patient."
+
+    with open_demo(port, database, make_ward) as running:
+        service = running.service
+        admissions.take_census(service)
+        for _ in progress(running.ward, "Polling the ward"):
+            schedule.poll_next(service)
+        rows = tour.ward_rows(running)
+        out.print(tour.ward_table(rows, "Replayed stays" if stays else "Synthetic ward"))
+        out.print(tour.steps(running, rows), soft_wrap=True)
+        app = create_app(service, demo_notice=notice)
+        with schedule.monitoring(service):
+            run(web_server(app, service.settings.server), running.listener)

@@ -1,0 +1,45 @@
+"""`sepsis-cds serve`."""
+
+from contextlib import nullcontext
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+from engine.errors import InputError
+from sepsis_cds.cli.options import DEFAULT_CONFIG, Config
+
+
+class Role(StrEnum):
+    API = "api"
+    MONITOR = "monitor"
+    ALL = "all"
+
+
+def serve(
+    config: Config = DEFAULT_CONFIG,
+    role: Annotated[Role, typer.Option(help="Answer hooks, poll and score, or both.")] = Role.ALL,
+    port: Annotated[int | None, typer.Option(min=1, max=65535, help="Not the config's.")] = None,
+) -> None:
+    """Run the service."""
+    from sepsis_cds import logs
+    from sepsis_cds.monitor.schedule import monitoring
+    from sepsis_cds.service import open_service
+    from sepsis_cds.settings import load_settings
+    from sepsis_cds.web.app import create_app
+    from sepsis_cds.web.server import listen, run, web_server
+
+    settings = load_settings(config)
+    if role is not Role.MONITOR and not settings.trust.issuers:
+        raise InputError(
+            f"{config} trusts no caller, so every hook would be refused; add [[trust.issuers]], "
+            "or only poll and score with --role monitor"
+        )
+    logs.configure()
+    with (
+        listen(settings.server.host, port or settings.server.port) as listener,
+        open_service(settings) as service,
+        nullcontext() if role is Role.API else monitoring(service),
+    ):
+        app = create_app(service, hooks=role is not Role.MONITOR)
+        run(web_server(app, settings.server), listener)

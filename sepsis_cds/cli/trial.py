@@ -1,0 +1,69 @@
+"""`sepsis-cds try`."""
+
+from datetime import UTC, datetime, tzinfo
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from rich.markdown import Markdown
+from rich.panel import Panel
+from rich.text import Text
+
+from engine.errors import InputError
+from sepsis_cds.cli.options import DEFAULT_CONFIG, Config
+from sepsis_cds.cli.terminal import err, out
+
+if TYPE_CHECKING:
+    from sepsis_cds.trial import AsOf
+
+
+def try_(
+    patient: Annotated[str, typer.Option(help="The patient's FHIR id.")],
+    as_of: Annotated[
+        str | None, typer.Option(help="`latest` for the last vital signs, or an ISO 8601 time.")
+    ] = None,
+    json: Annotated[bool, typer.Option("--json", help="Print the hook's reply.")] = False,
+    config: Config = DEFAULT_CONFIG,
+) -> None:
+    """Show one patient's card, or why there is none. Nothing is stored or sent."""
+    from cds_hooks import wording
+    from engine.model import Model
+    from fhir_adapter.ehr import Ehr, EhrError
+    from sepsis_cds.service import load_site
+    from sepsis_cds.settings import load_settings
+    from sepsis_cds.trial import try_patient
+
+    settings = load_settings(config)
+    moment = _moment(as_of, settings.ehr.zone)
+    model = Model.load(settings.model)
+    site = load_site(settings, model)
+    try:
+        with Ehr(settings.ehr) as ehr:
+            situation, decision = try_patient(settings, ehr, model, site, patient, moment)
+    except EhrError as error:
+        raise InputError(f"{error} {error.remedy}") from None
+
+    card = decision.card
+    if json:
+        out.print_json(data={"cards": [card.json] if card else []})
+    elif card:
+        out.print(Text(card.json["summary"], style="bold"))
+        out.print(Panel(Markdown(card.json["detail"]), title=card.json["indicator"]))
+    else:
+        out.print(Panel(Markdown(wording.overview(situation, site))))
+    if card is None:
+        (err if json else out).print(f"No card: {decision.rule.explanation}.")
+    if situation.finding.risk is None and as_of is None:
+        err.print("For a sandbox patient, whose data is old, add --as-of latest.")
+
+
+def _moment(text: str | None, zone: tzinfo) -> "AsOf":
+    from fhir_adapter.datatypes import instant
+
+    if text is None:
+        return None
+    if text.lower() == "latest":
+        return "latest"
+    moment = instant(text, zone)
+    if moment is None or moment > datetime.now(UTC):
+        raise InputError("--as-of must be `latest`, or a past time such as 2024-05-01T14:30")
+    return moment

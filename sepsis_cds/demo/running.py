@@ -1,0 +1,69 @@
+"""The real service and the simulated EHR, talking over loopback."""
+
+import socket
+import tempfile
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+
+from starlette.types import ASGIApp
+
+from engine.clock import utc_now
+from sepsis_cds.demo import site
+from sepsis_cds.demo.ehr import SimulatedEhr
+from sepsis_cds.demo.ward import SimulatedPatient
+from sepsis_cds.service import Service, open_service
+from sepsis_cds.settings import ServerSettings
+from sepsis_cds.web.server import listen, web_server
+
+_LOOPBACK = "127.0.0.1"
+
+
+@dataclass(frozen=True)
+class Demo:
+    service: Service
+    ehr: SimulatedEhr
+    ward: list[SimulatedPatient]
+    listener: socket.socket
+
+
+@contextmanager
+def open_demo(
+    port: int, database: str | None, make_ward: Callable[[datetime], list[SimulatedPatient]]
+) -> Iterator[Demo]:
+    """Without a database, nothing outlasts the block. The service is not yet answering."""
+    with ExitStack() as stack:
+        listener = stack.enter_context(listen(_LOOPBACK, port))
+        ehr_listener = stack.enter_context(listen(_LOOPBACK, 0))
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="sepsis-cds-")))
+        key_file = site.ensure_key(site.lasting_key_file() if database else folder / "audit.key")
+        database = database or f"sqlite:///{folder / 'demo.db'}"
+
+        ward = make_ward(site.ward_start(database, key_file, utc_now()))
+        ehr = SimulatedEhr(ward, utc_now, epic=True)
+        base_url = f"{_address(ehr_listener)}/fhir"
+        stack.enter_context(_serving(ehr.app(base_url), ehr_listener))
+        units = {patient.unit for patient in ward}
+        settings = site.demo_settings(
+            _address(listener), ehr.config(base_url, folder), database, key_file, units
+        )
+        yield Demo(stack.enter_context(open_service(settings)), ehr, ward, listener)
+
+
+def _address(listener: socket.socket) -> str:
+    return f"http://{_LOOPBACK}:{listener.getsockname()[1]}"
+
+
+@contextmanager
+def _serving(app: ASGIApp, listener: socket.socket) -> Iterator[None]:
+    server = web_server(app, ServerSettings())
+    thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        server.should_exit = True
+        thread.join()

@@ -1,0 +1,75 @@
+"""What the demo prints: the ward, and how to get a card."""
+
+import json
+from urllib.parse import urlencode
+from uuid import uuid4
+
+from rich import box
+from rich.table import Table
+
+from cds_hooks.config import SANDBOX
+from cds_hooks.wording import percent
+from engine.assessment import Tier
+from sepsis_cds.demo.running import Demo
+from sepsis_cds.demo.ward import SimulatedPatient
+from sepsis_cds.store import assessments, patients
+from sepsis_cds.store.assessments import Verdict
+
+Row = tuple[SimulatedPatient, Verdict]
+
+_COLOURS = {Tier.HIGH: "red", Tier.MEDIUM: "yellow", Tier.UNKNOWN: "dim"}
+
+
+def ward_rows(demo: Demo) -> list[Row]:
+    """The most worrying first."""
+    simulated = {patient.id: patient for patient in demo.ward}
+    with demo.service.database.reading() as db:
+        rows = [
+            (simulated[patient.id], assessments.get(db, patient.latest_assessment).verdict)
+            for patient in patients.tracked(db)
+            if patient.latest_assessment and patient.id in simulated
+        ]
+    return sorted(rows, key=lambda row: (not row[1].flags, -(row[1].risk or 0)))
+
+
+def ward_table(rows: list[Row], title: str) -> Table:
+    table = Table(title=title, box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    for heading in ("Patient", "Tier", "4 h risk (95% band)"):
+        table.add_column(heading, no_wrap=True)
+    table.add_column("Next order")
+    table.add_column("Story")
+    for patient, verdict in rows:
+        risk = (verdict.why_unknown or "").replace("_", " ")
+        if verdict.risk and verdict.low and verdict.high:
+            risk = f"{percent(verdict.risk)} ({verdict.low:.1%}-{verdict.high:.1%})"
+        tier = "red flag" if verdict.flags else verdict.tier
+        colour = "bold red" if verdict.flags else _COLOURS.get(verdict.tier)
+        table.add_row(
+            patient.id, tier, risk, " ".join(verdict.orders[:1]), patient.story, style=colour
+        )
+    return table
+
+
+def steps(demo: Demo, rows: list[Row]) -> str:
+    settings = demo.service.settings
+    high = (p for p, verdict in rows if verdict.tier is Tier.HIGH and not verdict.flags)
+    patient = next(high, rows[0][0] if rows else demo.ward[0])
+    call = {
+        "hook": "patient-view",
+        "hookInstance": str(uuid4()),
+        "context": {"userId": "Practitioner/demo", "patientId": patient.id},
+    }
+    sandbox = {
+        "serviceDiscoveryURL": f"{settings.public_url}/cds-services",
+        "fhirServiceUrl": demo.ehr.open_url(settings.ehr.base_url),
+        "patientId": patient.id,
+    }
+    return (
+        "Ask for a card, as the EHR does when a chart is opened:\n\n"
+        f"curl -s {settings.public_url}/cds-services/patient-view "
+        f"-H 'Content-Type: application/json' -d '{json.dumps(call)}'\n\n"
+        "Or open this in a browser, and allow it to reach your local network. It is the public "
+        "CDS Hooks sandbox, and the card appears under Patient View:\n\n"
+        f"{SANDBOX}/?{urlencode(sandbox, safe=':/')}\n\n"
+        f"Serving at {settings.public_url} until Ctrl-C."
+    )

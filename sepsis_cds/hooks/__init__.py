@@ -1,0 +1,1 @@
+"""Answering hook calls and taking feedback, each with its audit record."""

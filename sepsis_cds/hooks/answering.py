@@ -1,0 +1,126 @@
+"""One hook call, from request to cards. No card leaves before its record is committed."""
+
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Any
+
+from sqlalchemy import Connection
+
+from cds_hooks.config import Mode
+from cds_hooks.policy import Decision, Rule, decide
+from cds_hooks.requests import Call
+from cds_hooks.situation import Situation
+from engine.clock import HOUR
+from sepsis_cds.audit.chain import Entry, Event
+from sepsis_cds.hooks.gathering import NoDataError, gather
+from sepsis_cds.monitor import scoring
+from sepsis_cds.service import Service
+from sepsis_cds.store import assessments, cards, patients
+from sepsis_cds.store.assessments import Stored
+from sepsis_cds.store.patients import PatientState
+
+_TREND_HOURS = 4
+
+
+def answer(
+    service: Service, call: Call, caller: str | None, notice: str | None = None
+) -> list[dict[str, Any]]:
+    try:
+        patient, assessable = gather(service, call)
+    except NoDataError as error:
+        with service.database.writing() as db:
+            key = patients.ensure(db, call.patient_id)
+            _record(service, db, call, caller, key, {"rule": "no_data", "why": str(error)})
+        raise
+    mode = service.settings.mode_of(patient.unit)
+    if not assessable:
+        rule = Rule.UNIT_OFF if mode is Mode.OFF else Rule.NOT_ADMITTED
+        with service.database.writing() as db:
+            why = {"rule": rule, "mode": mode, "unit": patient.unit}
+            _record(service, db, call, caller, patient.key, why)
+        return []
+
+    stored, finding = scoring.current(service, patient)
+    with service.database.writing() as db:
+        # Two clicks at once must each see the other's card.
+        patients.lock(db, patient.key)
+        now = service.clock()
+        situation = Situation(
+            now=now,
+            call=call,
+            finding=finding,
+            mode=mode,
+            admitted=patient.poll_due is not None,
+            unit=patient.unit,
+            encounter_id=patient.encounter_id,
+            validated_unit=service.settings.unit(patient.unit).validated,
+            earlier=_earlier(db, stored),
+            care=patient.care,
+            shown=cards.shown_to(db, patient.key, call.user_id, mode, now),
+            snoozes=cards.snoozes_of(db, patient.key, now),
+            link=_link(service, patient),
+            notice=notice,
+        )
+        decision = decide(situation, service.site)
+        if decision.card:
+            cards.add(db, decision.card, situation, stored)
+        outcome = _outcome(decision, situation, stored)
+        _record(service, db, call, caller, patient.key, outcome, decision)
+    return [decision.leaving.json] if decision.leaving else []
+
+
+def _earlier(db: Connection, stored: Stored) -> tuple[datetime, float] | None:
+    """Another model's risk would show a trend that the patient does not have."""
+    now = stored.inputs
+    past = assessments.between(db, now.patient, now.at - (_TREND_HOURS + 1) * HOUR, now.at - HOUR)
+    risks = (
+        (each.inputs.at, each.verdict.risk)
+        for each in past
+        if each.verdict.risk is not None and each.inputs.model == now.model
+    )
+    return next(risks, None)
+
+
+def _link(service: Service, patient: PatientState) -> Mapping[str, str] | None:
+    return None
+
+
+def _outcome(decision: Decision, situation: Situation, stored: Stored) -> dict[str, object]:
+    return {
+        "rule": decision.rule,
+        "mode": situation.mode,
+        "unit": situation.unit,
+        "assessment": stored.id,
+        "shown": decision.leaving is not None,
+        "card": decision.card and decision.card.json,
+        "orders": decision.card and decision.card.orders,
+        "suppressed": decision.suppressed and decision.suppressed.json["summary"],
+        "snooze_broken_by": decision.snooze_broken_by,
+    }
+
+
+def _record(
+    service: Service,
+    db: Connection,
+    call: Call,
+    caller: str | None,
+    patient: int,
+    outcome: Mapping[str, object],
+    decision: Decision | None = None,
+) -> None:
+    body = {
+        "hook": call.hook,
+        "instance": call.instance,
+        "caller": caller,
+        "patient_id": call.patient_id,
+        "encounter_id": call.encounter_id,
+        "epic": dict(call.epic),
+        "drafted": call.drafted,
+        "model": service.active.model.hash,
+        "config": service.active.config.hash,
+        **outcome,
+    }
+    card = decision.card.uuid if decision and decision.card else None
+    service.chain.append(
+        db, service.clock(), [Entry(Event.HOOK, body, patient, call.user_id, card)]
+    )

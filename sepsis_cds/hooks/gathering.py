@@ -1,0 +1,127 @@
+"""Bringing the store up to date for a call: from prefetch first, then from the EHR."""
+
+import time
+from collections.abc import Callable
+
+from cds_hooks.config import Mode
+from cds_hooks.finding import Gap
+from cds_hooks.prefetch import Prefetch, read_prefetch
+from cds_hooks.requests import Call
+from fhir_adapter.client import EhrError
+from fhir_adapter.patients import Encounter, Patient, admitted
+from sepsis_cds.monitor import admissions, findings
+from sepsis_cds.monitor.intake import take_in, window_start
+from sepsis_cds.monitor.polling import note_read
+from sepsis_cds.service import Service
+from sepsis_cds.store import patients
+from sepsis_cds.store.patients import PatientState
+
+_TimeLeft = Callable[[], float]
+
+
+class NoDataError(Exception):
+    """The call brought too little, and the EHR could not supply the rest."""
+
+
+def gather(service: Service, call: Call) -> tuple[PatientState, bool]:
+    """The patient, and whether there is anything to assess."""
+    deadline = time.monotonic() + service.settings.polling.hook_deadline_seconds
+
+    def time_left() -> float:
+        return max(deadline - time.monotonic(), 0.001)
+
+    prefetch = read_prefetch(call, service.settings.ehr)
+    with service.database.reading() as db:
+        patient = patients.find(db, call.patient_id)
+        patient = patient and patients.survivor(db, patient)
+    if patient and not _from_our_ehr(service, call) and _contradicts(prefetch.patient, patient):
+        raise NoDataError("this patient id means someone else on the configured FHIR server")
+    if patient is None or patient.profile is None or patient.encounter is None:
+        patient = _meet(service, call, prefetch, patient, time_left)
+
+    if service.settings.mode_of(patient.unit) is Mode.OFF:
+        return patient, False
+    # With no word of any encounter, prefetched results are still worth assessing.
+    unplaced = patient.poll_due or (prefetch.observations and not prefetch.encounters)
+    if patient.encounter is None and not unplaced:
+        return patient, False
+    return _update(service, call, prefetch, patient, time_left), True
+
+
+def _from_our_ehr(service: Service, call: Call) -> bool:
+    """We only ever call the configured server, and only about calls that do not name another."""
+    named = (call.fhir_server or service.settings.ehr.base_url).rstrip("/")
+    return named.casefold() == service.settings.ehr.base_url.casefold()
+
+
+def _contradicts(profile: Patient | None, patient: PatientState) -> bool:
+    return bool(profile and patient.profile and profile.birth_date != patient.profile.birth_date)
+
+
+def _meet(
+    service: Service,
+    call: Call,
+    prefetch: Prefetch,
+    known: PatientState | None,
+    time_left: _TimeLeft,
+) -> PatientState:
+    """Finds out who this is, and starts monitoring them if they are admitted."""
+    ours = _from_our_ehr(service, call)
+    profile = prefetch.patient or (known.profile if known else None)
+    encounter: Encounter | None = admitted(
+        prefetch.encounters, service.settings.ehr.encounter_classes, service.clock()
+    )
+    try:
+        if ours and (profile is None or profile.replaced_by):
+            profile = service.ehr.patient(call.patient_id, timeout=time_left())
+        if ours and profile and encounter is None:
+            encounter = service.ehr.admission(profile.id, timeout=time_left())
+        asked = ours
+    except EhrError:
+        asked = False
+
+    on_census = known is not None and known.poll_due is not None
+    if profile is None or not (asked or prefetch.encounters or prefetch.observations):
+        if known and on_census:
+            return known
+        raise NoDataError("the patient's record is not in prefetch, and could not be fetched")
+    with service.database.writing() as db:
+        patient = patients.lock(db, patients.ensure(db, profile.id))
+        if patient.merged_into is None:
+            admissions.set_profile(db, patient, profile)
+            if encounter and patient.encounter is None and not profile.deceased:
+                admissions.set_admission(service, db, patient, encounter)
+        return patients.survivor(db, patients.get(db, patient.key))
+
+
+def _update(
+    service: Service, call: Call, prefetch: Prefetch, patient: PatientState, time_left: _TimeLeft
+) -> PatientState:
+    now, polling = service.clock(), service.settings.polling
+    found = [r for r in prefetch.observations if not service.ehr.is_own_output(r)]
+    behind = patient.encounter is None or findings.gap_at(patient, now, polling) is not None
+    complete = prefetch.complete
+    # If a poll has only just failed, asking again would only keep the clinician waiting.
+    just_failed = (
+        patient.poll_due
+        and patient.poll_error
+        and now - (patient.poll_tried or now) < polling.interval
+    )
+    if behind and not complete and not just_failed and _from_our_ehr(service, call):
+        try:
+            since = window_start(service, patient, now)
+            fetched = service.ehr.observations(patient.id, since, timeout=time_left())
+            found, complete = found + fetched.resources, fetched.complete
+        except EhrError:
+            if not found and patient.poll_tried is None:
+                raise NoDataError("the Observations are not in prefetch, nor to be had") from None
+    if not found and not (behind and complete):
+        return patient
+
+    results = service.reader.read_all(found)
+    with service.database.writing() as db:
+        patient = patients.lock(db, patient.key)
+        take_in(service, db, patient, results)
+        if behind and not (just_failed and not complete):
+            note_read(service, db, patient, now, None if complete else Gap.INCOMPLETE)
+        return patients.get(db, patient.key)

@@ -1,0 +1,1 @@
+"""Watching the ward: census, polls, hourly scores, pages and write-backs."""

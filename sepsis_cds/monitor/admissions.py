@@ -1,0 +1,125 @@
+"""Who is being monitored: the census, arrivals, transfers, discharges and merges."""
+
+from datetime import datetime
+
+import structlog
+from sqlalchemy import Connection
+
+from engine.clock import HOUR, start_of_hour
+from fhir_adapter.client import EhrError
+from fhir_adapter.patients import Encounter, Patient
+from sepsis_cds.audit.chain import Entry, Event
+from sepsis_cds.service import Service
+from sepsis_cds.store import duties, patients
+from sepsis_cds.store.patients import PatientState
+
+CENSUS = "census"
+
+_log = structlog.get_logger()
+
+
+def take_census(service: Service) -> None:
+    """Nobody leaves by being absent from it: their own poll must confirm the discharge."""
+    now = service.clock()
+    with service.database.writing() as db:
+        if not duties.claim(db, CENSUS, now, now + service.settings.polling.interval):
+            return
+    try:
+        census = service.ehr.census()
+    except EhrError as error:
+        _log.warning("census_failed", kind=error.kind, remedy=error.remedy)
+        with service.database.writing() as db:
+            duties.finish(db, CENSUS, now, error.kind)
+        return
+
+    with service.database.reading() as db:
+        tracked = {patient.id: patient for patient in patients.tracked(db)}
+    for patient_id in dict.fromkeys([*census, *tracked]):
+        encounter, patient = census.get(patient_id), tracked.get(patient_id)
+        if patient is None or _disagrees(patient, encounter):
+            _enter(service, patient_id, encounter, now)
+    with service.database.writing() as db:
+        duties.finish(db, CENSUS, now)
+
+
+def _disagrees(patient: PatientState, encounter: Encounter | None) -> bool:
+    if encounter is None:
+        return patient.census_has_encounter
+    return not patient.census_has_encounter or encounter != patient.encounter
+
+
+def _enter(service: Service, patient_id: str, encounter: Encounter | None, now: datetime) -> None:
+    with service.database.writing() as db:
+        patient = patients.lock(db, patients.ensure(db, patient_id))
+        # A merged or deceased patient is read again before the census is believed.
+        if patient.merged_into or (patient.profile and patient.profile.deceased):
+            encounter = None
+        patients.change(db, patient.key, census_has_encounter=encounter is not None, poll_due=now)
+        if encounter:
+            set_admission(service, db, patient, encounter)
+
+
+def set_profile(db: Connection, patient: PatientState, profile: Patient) -> None:
+    patients.change(db, patient.key, profile=profile, mrn=profile.mrn, merged_into=None)
+
+
+def set_admission(
+    service: Service, db: Connection, patient: PatientState, encounter: Encounter | None
+) -> None:
+    """The patient must be locked."""
+    now = service.clock()
+    if encounter is None:
+        patients.change(
+            db,
+            patient.key,
+            encounter=None,
+            census_has_encounter=False,
+            poll_due=None,
+            poll_error=None,
+            score_due=None,
+            sweep_due=None,
+            refused=None,
+            episodes=None,
+        )
+    elif patient.encounter is None:
+        history = now - service.settings.polling.history_hours * HOUR
+        since = max(filter(None, (history, encounter.start, patient.scored_through)))
+        patients.change(
+            db,
+            patient.key,
+            encounter=encounter,
+            scored_through=start_of_hour(since),
+            poll_due=patient.poll_due or now,
+            score_due=now,
+        )
+    else:
+        patients.change(db, patient.key, encounter=encounter)
+
+    if event := _movement(patient.encounter, encounter):
+        where = encounter or patient.encounter
+        body = {"event": event, "encounter": where and where.id, "unit": where and where.unit}
+        service.chain.append(db, now, [Entry(Event.MONITORING, body, patient.key)])
+
+
+def _movement(before: Encounter | None, after: Encounter | None) -> str | None:
+    if before is None or after is None:
+        return "admitted" if after else "left" if before else None
+    return "transferred" if (before.id, before.unit) != (after.id, after.unit) else None
+
+
+def merge(service: Service, old: int, survivor: Patient) -> PatientState:
+    """The survivor's whole window is read afresh; nothing is copied between records."""
+    now = service.clock()
+    with service.database.writing() as db:
+        kept = patients.lock(db, patients.ensure(db, survivor.id))
+        set_profile(db, kept, survivor)
+        patients.change(db, kept.key, poll_due=now, sweep_due=None, polled=None)
+    with service.database.writing() as db:
+        patient = patients.lock(db, old)
+        patients.change(db, old, merged_into=kept.key)
+        set_admission(service, db, patient, None)
+        if patient.merged_into != kept.key:
+            body = {"event": "merged", "from": patient.id, "into": survivor.id}
+            entries = [Entry(Event.MONITORING, body, key) for key in (old, kept.key)]
+            service.chain.append(db, now, entries)
+        return patients.get(db, kept.key)

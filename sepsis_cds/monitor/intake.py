@@ -1,0 +1,115 @@
+"""The one way that Observations enter the store, from a poll or from prefetch."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import replace
+from datetime import datetime
+
+from sqlalchemy import Connection
+
+from fhir_adapter.results import Refusal, Result
+from sepsis_cds.service import Service
+from sepsis_cds.store import patients, readings, refusals
+from sepsis_cds.store.patients import PatientState
+from sepsis_cds.store.readings import Version, Versions
+
+_OTHER_PATIENT = Refusal("other_patient", "its subject is not this patient")
+
+
+def window_start(service: Service, patient: PatientState, now: datetime) -> datetime:
+    """The earliest time that an assessment still to be made can look back to."""
+    unscored = patient.scored_through if patient.encounter else None
+    return min(now, unscored or now) - service.window
+
+
+def take_in(
+    service: Service,
+    db: Connection,
+    patient: PatientState,
+    results: Iterable[Result],
+    *,
+    whole_window: bool = False,
+) -> None:
+    """The patient must be locked. An Observation that is not among the results is left alone."""
+    now = service.clock()
+    since = window_start(service, patient, now)
+    own = own_results(results, {patient.id, *patients.former_ids(db, patient)})
+    held = readings.versions(db, patient.key, patient.revision, since)
+    readings.append(db, patient, new_versions(own, held, since, now), service.active.mapping.key)
+
+    met = {
+        _mark(result, refusal): refusal
+        for result in own
+        if result.time is None or result.time > since
+        for refusal in result.refusals
+    }
+    refusals.count(db, (r for mark, r in met.items() if mark not in patient.refused), now)
+    marks = set(met) if whole_window else patient.refused.union(met)
+    if marks != patient.refused:
+        patients.change(db, patient.key, refused=sorted(marks))
+
+
+def own_results(results: Iterable[Result], patient_ids: Collection[str]) -> list[Result]:
+    """Another patient's Observation becomes a refusal, which also voids what it gave before."""
+    return [
+        result
+        if result.patient_id in patient_ids or not (result.values or result.patient_id)
+        else replace(result, values=(), refusals=(_OTHER_PATIENT,))
+        for result in results
+    ]
+
+
+def new_versions(
+    results: Iterable[Result], held: Versions, since: datetime, now: datetime
+) -> list[Version]:
+    by_observation: defaultdict[str, dict[str, Version]] = defaultdict(dict)
+    for version in held.values():
+        by_observation[version.observation][version.variable] = version
+    return [
+        version
+        for result in results
+        for version in _changes(result, by_observation[result.id], since, now)
+    ]
+
+
+def _changes(
+    result: Result, held: dict[str, Version], since: datetime, now: datetime
+) -> Iterator[Version]:
+    if result.updated and any(v.updated and v.updated > result.updated for v in held.values()):
+        return  # A cached page or a slow prefetch must not undo a correction.
+    said = _versions(result, now) if result.time and result.time > since else {}
+    for variable, old in held.items():
+        new = said.get(variable)
+        # Windows select by time, so the old time needs a version of its own that ends the value.
+        if old.value is not None and (new is None or new.time != old.time):
+            reason = next((r.reason for r in result.refusals), "corrected")
+            yield Version(
+                result.id, variable, None, old.time, None, result.updated, now, void_reason=reason
+            )
+    for variable, new in said.items():
+        last = held.get(variable)
+        if last is None or new != last._replace(learned=now, updated=new.updated):
+            yield new
+
+
+def _versions(result: Result, now: datetime) -> dict[str, Version]:
+    """A refused value is kept too, so that an auditor can see why it did not count."""
+    assert result.time
+    times = (result.time, result.issued, result.updated, now)
+    refused = {
+        r.variable: Version(result.id, r.variable, None, *times, r.code, None, r.unit, r.reason)
+        for r in result.refusals
+        if r.variable
+    }
+    return refused | {
+        v.variable: Version(
+            result.id, v.variable, v.value, *times, v.code, v.sent_value, v.sent_unit
+        )
+        for v in result.values
+    }
+
+
+def _mark(result: Result, refusal: Refusal) -> str:
+    same = ascii((result.id, refusal.reason, refusal.code))
+    return hashlib.blake2b(same.encode(), digest_size=5).hexdigest()

@@ -1,0 +1,148 @@
+"""One patient's poll. There is no cursor to trust: EHRs date results in the past."""
+
+import random
+from datetime import datetime, timedelta
+from functools import lru_cache
+
+import structlog
+from sqlalchemy import Connection
+
+from cds_hooks.config import Mode
+from cds_hooks.finding import Gap
+from engine.clock import HOUR
+from fhir_adapter.client import EhrError, Found
+from fhir_adapter.results import Refusal, Result
+from sepsis_cds.audit.chain import Entry, Event
+from sepsis_cds.monitor import admissions, scoring
+from sepsis_cds.monitor.intake import take_in, window_start
+from sepsis_cds.service import Service
+from sepsis_cds.store import patients, readings
+from sepsis_cds.store.patients import PatientState
+
+_VANISHED = Refusal("vanished", "the EHR no longer has it")
+
+_log = structlog.get_logger()
+
+
+def poll(service: Service, key: int) -> None:
+    began = service.clock()
+    try:
+        _read(service, key, began)
+    except EhrError as error:
+        _log.warning("poll_failed", kind=error.kind, remedy=error.remedy)
+        _note_failure(service, key, began, error.kind)
+    except Exception:
+        _log.exception("poll_failed", kind="internal")
+        _note_failure(service, key, began, "internal")
+    scoring.score_hours(service, key)
+    scoring.reassess(service, key)
+
+
+def note_read(
+    service: Service, db: Connection, patient: PatientState, began: datetime, error: str | None
+) -> None:
+    """The patient must be locked. The start and end of each gap in monitoring are audited."""
+    polled = patient.polled if error else began
+    patients.change(db, patient.key, poll_tried=began, polled=polled, poll_error=error)
+    if error != patient.poll_error:
+        body = {"event": "poll_failed" if error else "poll_recovered", "error": error}
+        service.chain.append(db, service.clock(), [Entry(Event.MONITORING, body, patient.key)])
+
+
+def _note_failure(service: Service, key: int, began: datetime, error: str) -> None:
+    with service.database.writing() as db:
+        note_read(service, db, patients.lock(db, key), began, error)
+
+
+def _read(service: Service, key: int, began: datetime) -> None:
+    with service.database.reading() as db:
+        patient = patients.get(db, key)
+    sweep = patient.sweep_due is None or patient.sweep_due <= began
+    if sweep or not patient.census_has_encounter:
+        patient = _locate(service, patient)
+    if patient.encounter is None or service.settings.mode_of(patient.unit) is Mode.OFF:
+        return
+
+    since = window_start(service, patient, began)
+    if patient.polled and not sweep:
+        since = max(since, patient.polled - service.settings.polling.overlap_hours * HOUR)
+    found = _search(service, patient, since)
+    results = service.reader.read_all(found.resources)
+    swept = sweep and found.complete
+    if swept:
+        results += _missing(service, patient, results, since)
+    care = service.ehr.care(patient.id)
+
+    with service.database.writing() as db:
+        patient = patients.lock(db, key)
+        take_in(service, db, patient, results, whole_window=swept)
+        if care != patient.care:
+            patients.change(db, key, care=care)
+        if swept:
+            patients.change(db, key, sweep_due=_next_sweep(service, patient, began))
+        note_read(service, db, patient, began, None if found.complete else Gap.INCOMPLETE)
+
+
+def _locate(service: Service, patient: PatientState) -> PatientState:
+    """Asks who the patient is now, and whether they are still admitted."""
+    try:
+        profile = service.ehr.patient(patient.id)
+    except EhrError as error:
+        # While the census lists them, a missing Patient is a fault to show, not a discharge.
+        if error.kind != "not_found" or patient.census_has_encounter:
+            raise
+        profile = None
+    if profile and profile.id != patient.id:
+        admissions.merge(service, patient.key, profile)
+        profile = None
+    encounter = service.ehr.admission(patient.id) if profile and not profile.deceased else None
+    with service.database.writing() as db:
+        patient = patients.lock(db, patient.key)
+        if profile:
+            admissions.set_profile(db, patient, profile)
+        admissions.set_admission(service, db, patient, encounter)
+        return patients.get(db, patient.key)
+
+
+def _search(service: Service, patient: PatientState, since: datetime) -> Found:
+    """Some servers merge records by a link alone, and leave the results under the old id."""
+    with service.database.reading() as db:
+        former = patients.former_ids(db, patient)
+    parts = [service.ehr.observations(patient.id, since)]
+    for former_id in sorted(former):
+        try:
+            parts.append(service.ehr.observations(former_id, since))
+        except EhrError as error:
+            if error.transient:
+                raise
+    for notice in parts[0].notices:
+        _tell_once(notice)
+    return Found([r for part in parts for r in part.resources], all(p.complete for p in parts))
+
+
+@lru_cache(maxsize=256)
+def _tell_once(notice: str) -> None:
+    """Epic repeats its notices in every search."""
+    _log.warning("ehr_notice", notice=notice)
+
+
+def _missing(
+    service: Service, patient: PatientState, found: list[Result], since: datetime
+) -> list[Result]:
+    """What a whole sweep left out is asked for by id: it may be gone, or only have moved."""
+    with service.database.reading() as db:
+        held = readings.versions(db, patient.key, patient.revision, since)
+    missing = {v.observation for v in held.values() if v.value is not None}
+    missing.difference_update(result.id for result in found)
+    return [
+        service.reader.read(resource)
+        if (resource := service.ehr.observation(observation))
+        else Result(observation, patient.id, None, None, None, (), (_VANISHED,))
+        for observation in sorted(missing)
+    ]
+
+
+def _next_sweep(service: Service, patient: PatientState, now: datetime) -> datetime:
+    every = timedelta(minutes=service.settings.polling.sweep_minutes)
+    # Patients who were all met at start-up must not all be swept in the same minute ever after.
+    return now + every * (1 if patient.sweep_due else random.Random(patient.key).random())

@@ -1,0 +1,90 @@
+"""The monitor's jobs. What is due is in the database, so any replica may run any of them."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import UTC, timedelta
+
+import structlog
+from apscheduler.executors.pool import ThreadPoolExecutor
+from apscheduler.schedulers.background import BackgroundScheduler
+
+from sepsis_cds.monitor import admissions, delivery, polling, scoring
+from sepsis_cds.service import Service
+from sepsis_cds.store import patients
+from sepsis_cds.store.outbox import Channel
+
+_SCORE_LEASE = timedelta(minutes=1)
+
+_log = structlog.get_logger()
+
+
+def poll_next(service: Service) -> bool:
+    """False when nobody is due."""
+    now = service.clock()
+    with service.database.writing() as db:
+        key = patients.claim(db, "poll_due", now, now + service.settings.polling.interval)
+    if key is not None:
+        polling.poll(service, key)
+    return key is not None
+
+
+def score_next(service: Service) -> bool:
+    """Apart from polling, so that a slow EHR cannot hold up the hour."""
+    now = service.clock()
+    with service.database.writing() as db:
+        key = patients.claim(db, "score_due", now, now + _SCORE_LEASE)
+    if key is not None:
+        scoring.score_hours(service, key)
+    return key is not None
+
+
+def _page_next(service: Service) -> bool:
+    return delivery.deliver_next(service, Channel.PAGE)
+
+
+def _file_next(service: Service) -> bool:
+    return delivery.deliver_next(service, Channel.WRITE_BACK)
+
+
+def run_once(service: Service) -> None:
+    """All that is due now, in this thread."""
+    admissions.take_census(service)
+    for step in (poll_next, score_next, _page_next, _file_next):
+        while step(service):
+            pass
+
+
+@contextmanager
+def monitoring(service: Service) -> Iterator[None]:
+    """Runs the jobs in the background. On leaving, each finishes the patient it has in hand."""
+    stopping = threading.Event()
+
+    def drain(step: Callable[[Service], bool | None]) -> None:
+        try:
+            while not stopping.is_set() and step(service):
+                pass
+        except Exception:
+            _log.exception("job_failed")
+
+    threads = service.settings.polling.threads
+    jobs: list[tuple[Callable[[Service], bool | None], int]] = [
+        (admissions.take_census, 1),
+        (poll_next, threads),
+        (score_next, 1),
+        (_page_next, 2),
+        (_file_next, threads),
+    ]
+    pool = ThreadPoolExecutor(sum(workers for _, workers in jobs))
+    scheduler = BackgroundScheduler(executors={"default": pool}, timezone=UTC)
+    for step, workers in jobs:
+        # Each tick adds a worker while work remains, so one slow patient holds up only one.
+        scheduler.add_job(
+            drain, "interval", [step], seconds=1, max_instances=workers, misfire_grace_time=None
+        )
+    scheduler.start()
+    try:
+        yield
+    finally:
+        stopping.set()
+        scheduler.shutdown()

@@ -1,0 +1,84 @@
+"""The running service's parts, wired together once."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from datetime import timedelta
+
+import httpx
+
+from cds_hooks.catalogue import Catalogue
+from cds_hooks.red_flags import RedFlags
+from cds_hooks.situation import Site
+from engine.clock import Clock, utc_now
+from engine.model import Model
+from fhir_adapter.ehr import Ehr
+from fhir_adapter.mapping import CodeMap
+from fhir_adapter.observations import ObservationReader
+from fhir_adapter.wire import http_client
+from sepsis_cds.audit import changes
+from sepsis_cds.audit.chain import Chain
+from sepsis_cds.secret_files import read_secret
+from sepsis_cds.settings import Settings
+from sepsis_cds.store.database import Database
+
+
+@dataclass(frozen=True)
+class Service:
+    settings: Settings
+    clock: Clock
+    database: Database
+    chain: Chain
+    active: changes.Active
+    model: Model
+    site: Site
+    red_flags: RedFlags
+    reader: ObservationReader
+    ehr: Ehr
+    http: httpx.Client
+    """For the configured addresses that are not the EHR's: key sets and the pager."""
+    paging_secret: bytes | None
+
+    @property
+    def window(self) -> timedelta:
+        return timedelta(hours=self.model.manifest.window_hours)
+
+
+def load_site(settings: Settings, model: Model) -> Site:
+    catalogue = Catalogue.load(settings.alerts.orders_file)
+    codes = CodeMap.load(settings.ehr.mapping_csv)
+    return Site(settings.alerts, catalogue, codes, model.manifest, settings.ehr.zone)
+
+
+@contextmanager
+def open_service(
+    settings: Settings, clock: Clock = utc_now, transport: httpx.BaseTransport | None = None
+) -> Iterator[Service]:
+    """Reads every file that the settings name first, so that a mistake stops the start."""
+    chain = Chain(read_secret(settings.audit.key_file))
+    paging_secret = read_secret(settings.paging.secret_file) if settings.paging else None
+    model = Model.load(settings.model)
+    site = load_site(settings, model)
+    red_flags = RedFlags.load(settings.alerts.red_flags_file)
+    with ExitStack() as stack:
+        ehr = stack.enter_context(Ehr(settings.ehr, clock=clock, transport=transport))
+        http = stack.enter_context(http_client(settings.ehr, transport))
+        database = Database.open(settings.database)
+        stack.callback(database.close)
+        with database.writing() as db:
+            active = changes.keep(db, settings, model, site, red_flags)
+            changes.record_change(db, chain, active, clock())
+        yield Service(
+            settings=settings,
+            clock=clock,
+            database=database,
+            chain=chain,
+            active=active,
+            model=model,
+            site=site,
+            red_flags=red_flags,
+            reader=ObservationReader(site.codes, site.zone),
+            ehr=ehr,
+            http=http,
+            paging_secret=paging_secret,
+        )

@@ -1,0 +1,142 @@
+"""A site's settings: one TOML file, with secrets in files beside it."""
+
+from datetime import timedelta
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import (
+    AfterValidator,
+    Field,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    ValidationInfo,
+    model_validator,
+)
+from pydantic_settings import BaseSettings, SettingsConfigDict
+from sqlalchemy import make_url
+from sqlalchemy.exc import ArgumentError
+
+from cds_hooks import tables
+from cds_hooks.config import AlertConfig, Mode, Section, TrustConfig
+from engine.errors import InputError
+from fhir_adapter.config import ConfigPath, EhrConfig, SecureUrl
+
+
+def _database_url(text: str, info: ValidationInfo) -> str:
+    try:
+        url = make_url(text)
+    except (ArgumentError, ValueError):
+        raise ValueError("must look like sqlite:///FILE or postgresql://USER@HOST/NAME") from None
+    if url.get_backend_name() == "sqlite" and url.database:
+        url = url.set(database=str(Path((info.context or {}).get("folder", "")) / url.database))
+    return url.render_as_string(hide_password=False)
+
+
+class UnitSettings(Section, frozen=True):
+    mode: Mode | None = None
+    validated: bool = False
+    """An adult ICU, or a unit where the site has validated the model. Elsewhere cards say so."""
+
+
+class PollingSettings(Section, frozen=True):
+    interval_minutes: Annotated[float, Field(gt=0, le=30)] = 5
+    overlap_hours: PositiveFloat = 3
+    """A lab result is dated by its specimen, so it appears in the past."""
+    sweep_minutes: PositiveFloat = 60
+    """How often each patient's whole window is read again."""
+    history_hours: NonNegativeInt = 24
+    """How many past hours are filled in for a patient who is new to the service."""
+    threads: Annotated[int, Field(ge=1, le=64)] = 8
+    hook_deadline_seconds: PositiveFloat = 2
+
+    @property
+    def interval(self) -> timedelta:
+        return timedelta(minutes=self.interval_minutes)
+
+    @property
+    def stale_after(self) -> timedelta:
+        return max(3 * self.interval, timedelta(minutes=5))
+
+
+class PagingSettings(Section, frozen=True):
+    url: SecureUrl
+    secret_file: ConfigPath
+    episode_hours: PositiveFloat = 6
+    """A warning must have been absent this long before its return pages again."""
+
+
+class AuditSettings(Section, frozen=True):
+    key_file: ConfigPath
+    old_key_files: tuple[ConfigPath, ...] = ()
+    """Keys that signed earlier records."""
+
+
+class ChangeSettings(Section, frozen=True):
+    """Recorded with every change of model, thresholds, mapping or mode."""
+
+    approver: str | None = None
+    reason: str | None = None
+
+
+class ServerSettings(Section, frozen=True):
+    host: str = "127.0.0.1"
+    port: Annotated[PositiveInt, Field(le=65535)] = 8000
+    tls_certificate_file: ConfigPath | None = None
+    tls_key_file: ConfigPath | None = None
+
+
+class Settings(Section, frozen=True):
+    mode: Mode
+    public_url: Annotated[SecureUrl, AfterValidator(lambda url: url.rstrip("/"))]
+    """Where the EHR reaches this service. Tokens must name it as their audience."""
+    database: Annotated[str, AfterValidator(_database_url)] = Field(
+        "sqlite:///sepsis-cds.db", validate_default=True, repr=False
+    )
+    model: ConfigPath | None = None
+    ehr: EhrConfig
+    audit: AuditSettings
+    units: dict[str, UnitSettings] = Field(default_factory=dict)
+    polling: PollingSettings = PollingSettings()
+    trust: TrustConfig = TrustConfig()
+    alerts: AlertConfig = AlertConfig()
+    paging: PagingSettings | None = None
+    change: ChangeSettings = ChangeSettings()
+    server: ServerSettings = ServerSettings()
+
+    @model_validator(mode="after")
+    def _units_differ(self) -> Self:
+        if len({_folded(name) for name in self.units}) < len(self.units):
+            raise ValueError("two units differ only in letter case or spacing")
+        return self
+
+    def unit(self, name: str | None) -> UnitSettings:
+        named = (unit for key, unit in self.units.items() if _folded(key) == _folded(name or ""))
+        return next(named, UnitSettings())
+
+    def mode_of(self, unit: str | None) -> Mode:
+        return self.unit(unit).mode or self.mode
+
+    def without_secrets(self) -> dict[str, Any]:
+        """What is kept for audit. Of the addresses, only the database's can hold a password."""
+        return self.model_dump(mode="json", exclude={"database", "server"})
+
+
+def _folded(name: str) -> str:
+    return " ".join(name.casefold().split())
+
+
+class _Environment(BaseSettings):
+    """Keeps a database password out of the settings file."""
+
+    model_config = SettingsConfigDict(env_prefix="SEPSIS_CDS_")
+
+    database: str | None = None
+
+
+def load_settings(path: Path) -> Settings:
+    if not path.is_file():
+        raise InputError(f"there is no {path}; write one with `sepsis-cds init`, or use --config")
+    settings = tables.load(Settings, {}, path)
+    database = _Environment().database
+    return settings.model_copy(update={"database": database}) if database else settings

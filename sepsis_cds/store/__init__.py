@@ -1,0 +1,1 @@
+"""The database. Functions here take a connection; their caller owns the transaction."""

@@ -1,0 +1,121 @@
+"""Cards that were made, the responses to them, and the snoozes that followed."""
+
+import hashlib
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from sqlalchemy import Connection, bindparam, insert, select
+
+from cds_hooks.cards import Card
+from cds_hooks.config import Mode, Override
+from cds_hooks.feedback import Feedback
+from cds_hooks.situation import ShownCard, Situation, Snooze, Standing, Topic
+from sepsis_cds.store.assessments import Stored
+from sepsis_cds.store.database import upsert
+from sepsis_cds.store.schema import cards, feedback, snoozes
+
+_LONGEST_SNOOZE = timedelta(days=1)
+
+
+@dataclass(frozen=True)
+class StoredCard:
+    uuid: str
+    patient: int
+    at: datetime
+    user_id: str
+    topic: Topic
+    standing: Standing
+    orders: dict[str, str]
+
+
+_RECENT_CARDS = select(
+    cards.c.at, cards.c.hook, cards.c.user_id, cards.c.topic, cards.c.standing
+).where(
+    cards.c.patient == bindparam("patient"),
+    cards.c.at > bindparam("since"),
+    cards.c.user_id == bindparam("user_id"),
+    cards.c.silent == bindparam("silent"),
+)
+_RECENT_SNOOZES = (
+    select(snoozes)
+    .where(snoozes.c.patient == bindparam("patient"), snoozes.c.start > bindparam("since"))
+    .order_by(snoozes.c.start, snoozes.c.id)
+)
+
+
+def add(db: Connection, card: Card, situation: Situation, assessment: Stored) -> None:
+    values = {
+        "uuid": card.uuid,
+        "patient": assessment.inputs.patient,
+        "assessment": assessment.id,
+        "at": situation.now,
+        "hook": situation.call.hook,
+        "user_id": situation.call.user_id,
+        "topic": card.topic,
+        "silent": situation.mode is Mode.SILENT,
+        "summary": card.json["summary"],
+        "standing": situation.standing.model_dump(mode="json"),
+        "orders": card.orders,
+    }
+    db.execute(insert(cards), values)
+
+
+def find(db: Connection, uuid: str) -> StoredCard | None:
+    """Only a card that really left can have been answered."""
+    row = db.execute(select(cards).where(cards.c.uuid == uuid, ~cards.c.silent)).one_or_none()
+    if row is None:
+        return None
+    standing = Standing.model_validate(row.standing)
+    return StoredCard(
+        uuid, row.patient, row.at, row.user_id, Topic(row.topic), standing, row.orders
+    )
+
+
+def shown_to(
+    db: Connection, patient: int, user_id: str, mode: Mode, now: datetime
+) -> tuple[ShownCard, ...]:
+    """Silent mode has a history of its own, so going live hides nothing that nobody saw."""
+    which = {"patient": patient, "user_id": user_id, "silent": mode is Mode.SILENT}
+    return tuple(
+        ShownCard(r.at, r.hook, r.user_id, Topic(r.topic), Standing.model_validate(r.standing))
+        for r in db.execute(_RECENT_CARDS, which | {"since": now - _LONGEST_SNOOZE})
+    )
+
+
+def add_feedback(db: Connection, item: Feedback, orders: list[str], reason: str | None) -> bool:
+    """False if this very item has come before."""
+    same = (item.card, item.outcome, item.at.timestamp(), item.suggestions, reason, item.comment)
+    statement = upsert(db, feedback).values(
+        digest=hashlib.sha256(ascii(same).encode()).hexdigest(),
+        card=item.card,
+        at=item.at,
+        outcome=item.outcome,
+        orders=orders,
+        reason=reason,
+        comment=item.comment,
+    )
+    return db.scalar(statement.on_conflict_do_nothing().returning(feedback.c.digest)) is not None
+
+
+def add_snooze(db: Connection, patient: int, snooze: Snooze) -> None:
+    standing = snooze.standing.model_dump(mode="json")
+    db.execute(insert(snoozes), vars(snooze) | {"patient": patient, "standing": standing})
+
+
+def end_snoozes(db: Connection, patient: int, user_id: str, at: datetime) -> None:
+    values = {"user_id": user_id, "reason": Override.RESUME, "start": at, "until": at}
+    db.execute(insert(snoozes), values | {"patient": patient})
+
+
+def snoozes_of(db: Connection, patient: int, now: datetime) -> tuple[Snooze, ...]:
+    """Those that have neither run out nor been undone, in whatever order feedback arrived."""
+    running: list[Snooze] = []
+    for row in db.execute(_RECENT_SNOOZES, {"patient": patient, "since": now - _LONGEST_SNOOZE}):
+        if row.reason == Override.RESUME:
+            running.clear()
+        elif now < row.until:
+            standing = Standing.model_validate(row.standing)
+            running.append(
+                Snooze(row.user_id, Override(row.reason), row.start, row.until, standing)
+            )
+    return tuple(running)

@@ -1,0 +1,117 @@
+"""Connections and transactions. No transaction may span a network call."""
+
+import sqlite3
+import threading
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from importlib.resources import files
+from pathlib import Path
+from typing import Self
+
+from alembic import command
+from alembic.config import Config
+from alembic.util import CommandError
+from sqlalchemy import URL, Connection, Engine, Table, create_engine, event, func, make_url, select
+from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy.exc import ArgumentError, DBAPIError
+
+from engine.errors import InputError
+
+_MIGRATION_LOCK = 0x5E9515
+
+
+class Database:
+    def __init__(self, url: str) -> None:
+        self.engine = _engine(url)
+        self._sqlite = self.engine.dialect.name == "sqlite"
+        # SQLite makes a waiting writer sleep and try again; a lock hands over at once.
+        self._writer: AbstractContextManager[object] = (
+            threading.Lock() if self._sqlite else nullcontext()
+        )
+
+    @classmethod
+    def open(cls, url: str) -> Self:
+        """Creates the tables, or migrates them to this version."""
+        database = cls(url)
+        try:
+            with database.writing() as db:
+                if not database._sqlite:
+                    db.execute(select(func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
+                command.upgrade(migrations(db), "head")
+        except DBAPIError as error:
+            cause = str(error.orig).splitlines()[0]
+            raise InputError(f"cannot open the database {database.engine.url}: {cause}") from None
+        except CommandError:
+            raise InputError(
+                f"the database {database.engine.url} is from a newer sepsis-cds; upgrade this one"
+            ) from None
+        return database
+
+    @contextmanager
+    def reading(self) -> Iterator[Connection]:
+        with self.engine.connect() as db:
+            yield db
+
+    @contextmanager
+    def writing(self) -> Iterator[Connection]:
+        """Commits on leaving the block, and rolls back on an exception."""
+        with self._writer, self.engine.begin() as db:
+            if self._sqlite:
+                db.exec_driver_sql("BEGIN IMMEDIATE")
+            yield db
+
+    def close(self) -> None:
+        self.engine.dispose()
+
+
+def migrations(db: Connection) -> Config:
+    config = Config(attributes={"connection": db})
+    folder = str(files("sepsis_cds.store") / "migrations")
+    config.set_main_option("script_location", folder.replace("%", "%%"))
+    return config
+
+
+def upsert(db: Connection, table: Table) -> postgresql.Insert | sqlite.Insert:
+    """An INSERT that can say ON CONFLICT."""
+    return sqlite.insert(table) if db.dialect.name == "sqlite" else postgresql.insert(table)
+
+
+def _engine(text: str) -> Engine:
+    try:
+        url = make_url(text)
+    except (ArgumentError, ValueError):
+        url = URL.create("unreadable")
+    if url.get_backend_name() == "sqlite" and url.database not in (None, "", ":memory:"):
+        return _sqlite_engine(url)
+    if url.get_backend_name() not in ("postgresql", "postgres"):
+        raise InputError("the database must be sqlite:///FILE or postgresql://USER@HOST/NAME")
+    try:
+        return create_engine(
+            url.set(drivername="postgresql+psycopg"),
+            hide_parameters=True,
+            pool_pre_ping=True,
+            pool_size=10,
+            max_overflow=20,
+            connect_args={"connect_timeout": 5},
+        )
+    except ImportError:
+        raise InputError("PostgreSQL needs its driver: install the `postgres` extra") from None
+
+
+def _sqlite_engine(url: URL) -> Engine:
+    file = Path(url.database or "")
+    if not file.exists():
+        # It will hold patient data, and SQLite gives its side files the same permissions.
+        file.touch(mode=0o600)
+    engine = create_engine(
+        url, hide_parameters=True, pool_size=10, max_overflow=50, connect_args={"timeout": 10}
+    )
+
+    @event.listens_for(engine, "connect")
+    def configure(connection: sqlite3.Connection, _record: object) -> None:
+        connection.isolation_level = None
+        # FULL, because a card must not outlive its audit record in a power cut.
+        for pragma in ("journal_mode = WAL", "synchronous = FULL", "foreign_keys = ON"):
+            connection.execute(f"PRAGMA {pragma}")
+
+    return engine

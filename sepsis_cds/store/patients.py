@@ -1,0 +1,130 @@
+"""Each patient's present state, and the leases by which replicas share the work."""
+
+from dataclasses import dataclass, fields
+from datetime import datetime
+from typing import Any, Literal
+
+from pydantic import BaseModel
+from sqlalchemy import Connection, Row, bindparam, select, update
+
+from engine.stays import age_on
+from fhir_adapter.care import Care
+from fhir_adapter.patients import Encounter, Patient
+from sepsis_cds.store.database import upsert
+from sepsis_cds.store.schema import patients
+
+
+@dataclass(frozen=True)
+class PatientState:
+    key: int
+    id: str
+    profile: Patient | None
+    encounter: Encounter | None
+    """The current admission."""
+    care: Care
+    merged_into: int | None
+    census_has_encounter: bool
+    """If not, each poll has to ask whether the patient is still admitted."""
+    revision: int
+    """Rises with each batch of new reading versions."""
+    refused: frozenset[str]
+    """Marks of the refusals already counted, since each poll meets them again."""
+    poll_due: datetime | None
+    """None once the patient has left."""
+    poll_tried: datetime | None
+    polled: datetime | None
+    """When the last complete read of their Observations began."""
+    poll_error: str | None
+    sweep_due: datetime | None
+    scored_through: datetime | None
+    latest_assessment: int | None
+    episodes: dict[str, float]
+    """When each warning that was paged was last seen, in seconds since the epoch."""
+
+    @property
+    def unit(self) -> str | None:
+        return self.encounter.unit if self.encounter else None
+
+    @property
+    def encounter_id(self) -> str | None:
+        return self.encounter.id if self.encounter else None
+
+    def age(self, now: datetime) -> float | None:
+        if self.profile is None or self.profile.birth_date is None:
+            return None
+        admitted = self.encounter.start if self.encounter else None
+        return age_on((admitted or now).date(), self.profile.birth_date)
+
+
+_STATE = select(*(patients.c[field.name] for field in fields(PatientState)))
+_BY_KEY = _STATE.where(patients.c.key == bindparam("key"))
+_LOCKED = _BY_KEY.with_for_update(key_share=True)
+_BY_ID = _STATE.where(patients.c.id == bindparam("id"))
+
+
+def get(db: Connection, key: int) -> PatientState:
+    return _state(db.execute(_BY_KEY, {"key": key}).one())
+
+
+def lock(db: Connection, key: int) -> PatientState:
+    """Comes first in a transaction, before the audit chain's lock."""
+    return _state(db.execute(_LOCKED, {"key": key}).one())
+
+
+def find(db: Connection, patient_id: str) -> PatientState | None:
+    row = db.execute(_BY_ID, {"id": patient_id}).one_or_none()
+    return _state(row) if row else None
+
+
+def survivor(db: Connection, patient: PatientState) -> PatientState:
+    """The record that lives on after any merges."""
+    while patient.merged_into is not None:
+        patient = get(db, patient.merged_into)
+    return patient
+
+
+def former_ids(db: Connection, patient: PatientState) -> set[str]:
+    """The ids of records that were merged into this one."""
+    merged = db.scalars(select(patients.c.id).where(patients.c.merged_into == patient.key))
+    return {*merged, *(patient.profile.replaces if patient.profile else ())}
+
+
+def ensure(db: Connection, patient_id: str) -> int:
+    db.execute(upsert(db, patients).values(id=patient_id).on_conflict_do_nothing())
+    return int(db.execute(select(patients.c.key).where(patients.c.id == patient_id)).scalar_one())
+
+
+def tracked(db: Connection) -> list[PatientState]:
+    rows = db.execute(_STATE.where(patients.c.poll_due.is_not(None)).order_by(patients.c.key))
+    return [_state(row) for row in rows]
+
+
+def change(db: Connection, key: int, **values: Any) -> None:
+    plain = {
+        name: value.model_dump(mode="json") if isinstance(value, BaseModel) else value
+        for name, value in values.items()
+    }
+    db.execute(update(patients).where(patients.c.key == key), plain)
+
+
+def claim(
+    db: Connection, work: Literal["poll_due", "score_due"], now: datetime, until: datetime
+) -> int | None:
+    """Putting off the due time is the lease: what a dead replica held simply falls due again."""
+    due = patients.c[work]
+    longest_due = select(patients.c.key).where(due <= now).order_by(due).limit(1)
+    key: int | None = db.scalar(longest_due.with_for_update(skip_locked=True, key_share=True))
+    if key is not None:
+        change(db, key, **{work: until})
+    return key
+
+
+def _state(row: Row[Any]) -> PatientState:
+    parsed: dict[str, Any] = {
+        "profile": row.profile and Patient.model_validate(row.profile),
+        "encounter": row.encounter and Encounter.model_validate(row.encounter),
+        "care": Care.model_validate(row.care or {}),
+        "refused": frozenset(row.refused or ()),
+        "episodes": row.episodes or {},
+    }
+    return PatientState(**(row._asdict() | parsed))

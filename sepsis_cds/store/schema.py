@@ -1,0 +1,227 @@
+"""The tables. A change here needs a migration; a test compares the two."""
+
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Boolean,
+    Column,
+    Double,
+    ForeignKey,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+    UniqueConstraint,
+)
+
+from sepsis_cds.store.columns import Moment, Serial, Words
+
+metadata = MetaData(
+    naming_convention={
+        "pk": "pk_%(table_name)s",
+        "fk": "fk_%(table_name)s_%(column_0_name)s",
+        "uq": "uq_%(table_name)s_%(column_0_N_name)s",
+        "ix": "ix_%(table_name)s_%(column_0_N_name)s",
+    }
+)
+_Json = JSON(none_as_null=True)
+
+# The present state of each patient. Locking this row orders all other writes about them.
+patients = Table(
+    "patients",
+    metadata,
+    Column("key", Integer, primary_key=True),
+    Column("id", Words, nullable=False, unique=True),
+    Column("mrn", Words, index=True),
+    Column("profile", _Json),
+    Column("encounter", _Json),
+    Column("care", _Json),
+    Column("merged_into", ForeignKey("patients.key"), index=True),
+    Column("census_has_encounter", Boolean, nullable=False, default=False),
+    Column("revision", Integer, nullable=False, default=0),
+    Column("refused", _Json),
+    Column("poll_due", Moment, index=True),
+    Column("poll_tried", Moment),
+    Column("polled", Moment),
+    Column("poll_error", Text),
+    Column("sweep_due", Moment),
+    Column("score_due", Moment, index=True),
+    Column("scored_through", Moment),
+    Column("latest_assessment", BigInteger),
+    Column("episodes", _Json),
+)
+
+# Append-only. A row without a value says why the Observation gives none, or none any more.
+readings = Table(
+    "readings",
+    metadata,
+    Column("id", Serial, primary_key=True),
+    Column("patient", ForeignKey("patients.key"), nullable=False),
+    Column("revision", Integer, nullable=False),
+    Column("observation", Words, nullable=False),
+    Column("variable", Text, nullable=False),
+    Column("value", Double),
+    Column("time", Moment, nullable=False),
+    Column("issued", Moment),
+    Column("updated", Moment),
+    Column("learned", Moment, nullable=False),
+    Column("code", Words),
+    Column("sent_value", Words),
+    Column("sent_unit", Words),
+    Column("void_reason", Text),
+    Column("mapping", ForeignKey("artefacts.key"), nullable=False),
+    Index(None, "patient", "time"),
+)
+
+# Append-only. `revision` names the versions of the readings that were known.
+assessments = Table(
+    "assessments",
+    metadata,
+    Column("id", Serial, primary_key=True),
+    Column("patient", ForeignKey("patients.key"), nullable=False),
+    Column("at", Moment, nullable=False),
+    Column("kind", Text, nullable=False),
+    Column("scheduled_hour", Moment),
+    Column("revision", Integer, nullable=False),
+    Column("model", ForeignKey("artefacts.key"), nullable=False),
+    Column("config", ForeignKey("artefacts.key"), nullable=False),
+    Column("age", Double),
+    Column("sex", Text),
+    Column("encounter_id", Words),
+    Column("unit", Words),
+    Column("gap", Text),
+    Column("tier", Text, nullable=False),
+    Column("why_unknown", Text),
+    Column("risk", Double),
+    Column("low", Double),
+    Column("high", Double),
+    Column("orders", _Json, nullable=False),
+    Column("flags", _Json, nullable=False),
+    UniqueConstraint("patient", "scheduled_hour"),
+    Index(None, "patient", "at"),
+)
+
+# Cards that left or, in silent mode, would have. Their text is in the audit record.
+cards = Table(
+    "cards",
+    metadata,
+    Column("uuid", Text, primary_key=True),
+    Column("patient", ForeignKey("patients.key"), nullable=False),
+    Column("assessment", ForeignKey("assessments.id"), nullable=False, index=True),
+    Column("at", Moment, nullable=False),
+    Column("hook", Text, nullable=False),
+    Column("user_id", Words, nullable=False),
+    Column("topic", Text, nullable=False),
+    Column("silent", Boolean, nullable=False),
+    Column("summary", Words, nullable=False),
+    Column("standing", _Json, nullable=False),
+    Column("orders", _Json, nullable=False),
+    Index(None, "patient", "at"),
+)
+
+feedback = Table(
+    "feedback",
+    metadata,
+    Column("digest", Text, primary_key=True),
+    Column("card", ForeignKey("cards.uuid"), nullable=False, index=True),
+    Column("at", Moment, nullable=False),
+    Column("outcome", Text, nullable=False),
+    Column("orders", _Json, nullable=False),
+    Column("reason", Words),
+    Column("comment", Words),
+)
+
+# A row whose reason is "resume" ends every snooze that began before it.
+snoozes = Table(
+    "snoozes",
+    metadata,
+    Column("id", Serial, primary_key=True),
+    Column("patient", ForeignKey("patients.key"), nullable=False),
+    Column("user_id", Words, nullable=False),
+    Column("reason", Text, nullable=False),
+    Column("start", Moment, nullable=False),
+    Column("until", Moment, nullable=False),
+    Column("standing", _Json),
+    Index(None, "patient", "start"),
+)
+
+# Pages and write-backs, queued with the assessment that caused them and removed once settled.
+outbox = Table(
+    "outbox",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("kind", Text, nullable=False),
+    Column("patient", ForeignKey("patients.key"), nullable=False),
+    Column("assessment", ForeignKey("assessments.id"), nullable=False),
+    Column("payload", _Json, nullable=False),
+    Column("queued", Moment, nullable=False),
+    Column("due", Moment, nullable=False, index=True),
+    Column("attempts", Integer, nullable=False, default=0),
+)
+
+audit_records = Table(
+    "audit_records",
+    metadata,
+    Column("seq", Serial, primary_key=True, autoincrement=False),
+    Column("at", Moment, nullable=False, index=True),
+    Column("kind", Text, nullable=False),
+    Column("patient", Integer),
+    Column("user_id", Text),
+    Column("card", Text),
+    Column("body", Text, nullable=False),
+    Column("key_id", Text, nullable=False),
+    Column("mac", LargeBinary, nullable=False),
+    Index(None, "patient", "seq"),
+)
+
+# One row. Appending locks it, so replicas take turns.
+audit_head = Table(
+    "audit_head",
+    metadata,
+    Column("id", Integer, primary_key=True, autoincrement=False),
+    Column("seq", BigInteger, nullable=False),
+    Column("mac", LargeBinary, nullable=False),
+    Column("config", ForeignKey("artefacts.key")),
+)
+
+# Every model, mapping and config that was ever active.
+artefacts = Table(
+    "artefacts",
+    metadata,
+    Column("key", Integer, primary_key=True),
+    Column("kind", Text, nullable=False),
+    Column("hash", Text, nullable=False),
+    Column("content", LargeBinary, nullable=False),
+    UniqueConstraint("kind", "hash"),
+)
+
+refusal_counts = Table(
+    "refusal_counts",
+    metadata,
+    Column("day", Moment, primary_key=True),
+    Column("reason", Text, primary_key=True),
+    Column("code", Words, primary_key=True),
+    Column("unit", Words, primary_key=True),
+    Column("variable", Text),
+    Column("display", Words, nullable=False),
+    Column("count", Integer, nullable=False),
+)
+
+used_tokens = Table(
+    "used_tokens",
+    metadata,
+    Column("digest", LargeBinary, primary_key=True),
+    Column("expires", Moment, nullable=False, index=True),
+)
+
+# Work that one replica does for all, such as the census.
+duties = Table(
+    "duties",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("due", Moment, nullable=False),
+    Column("succeeded", Moment),
+    Column("error", Text),
+)

@@ -1,0 +1,75 @@
+"""One patient's card, made straight from the EHR without storing anything."""
+
+from datetime import datetime
+from typing import Literal
+
+from cds_hooks.config import Mode
+from cds_hooks.finding import Gap, find
+from cds_hooks.policy import Decision, decide
+from cds_hooks.red_flags import RedFlags
+from cds_hooks.requests import Call, Hook
+from cds_hooks.situation import Site, Situation
+from engine.chart import Chart
+from engine.clock import HOUR
+from engine.errors import InputError
+from engine.model import Model
+from engine.readings import Reading
+from engine.stays import Case, age_on
+from engine.variables import READABLE
+from fhir_adapter.care import Care
+from fhir_adapter.ehr import Ehr
+from fhir_adapter.observations import ObservationReader
+from sepsis_cds.monitor.intake import own_results
+from sepsis_cds.settings import Settings
+
+AsOf = datetime | Literal["latest"] | None
+
+
+def try_patient(
+    settings: Settings, ehr: Ehr, model: Model, site: Site, patient_id: str, as_of: AsOf
+) -> tuple[Situation, Decision]:
+    """As patient-view would answer in live mode. `as_of` None is now."""
+    now = ehr.clock()
+    patient = ehr.patient(patient_id)
+    at = as_of if isinstance(as_of, datetime) else now
+    window = model.manifest.window_hours * HOUR
+    found = ehr.observations(patient.id, None if as_of == "latest" else at - window)
+    results = ObservationReader(site.codes, site.zone).read_all(found.resources)
+    own = own_results(results, {patient.id, *patient.replaces})
+    values = [reading for result in own for reading in result.readings()]
+    if as_of == "latest":
+        at, values = _latest(values)
+    values = [r for r in values if at - window < r.time]
+
+    # Today's admission and orders say nothing about a moment in the past.
+    encounter = None if as_of else ehr.admission(patient.id)
+    began = encounter.start if encounter and encounter.start else at
+    age = age_on(began.date(), patient.birth_date) if patient.birth_date else None
+    assessment = model.assess(Case(Chart.of(values), at, age, patient.sex))
+    flags = RedFlags.load(settings.alerts.red_flags_file)
+    unit = encounter.unit if encounter else None
+    historical = f"Historical, as of {at.astimezone(site.zone):%Y-%m-%d %H:%M %Z}. Not for care."
+    situation = Situation(
+        now=at,
+        call=Call(Hook.PATIENT_VIEW, "try", patient.id),
+        finding=find(assessment, values, flags, None if found.complete else Gap.INCOMPLETE),
+        mode=Mode.LIVE,
+        unit=unit,
+        encounter_id=encounter.id if encounter else None,
+        validated_unit=settings.unit(unit).validated,
+        care=Care() if as_of else ehr.care(patient.id),
+        notice=historical if as_of else "A trial, and not audited. Not for care.",
+    )
+    return situation, decide(situation, site)
+
+
+def _latest(values: list[Reading]) -> tuple[datetime, list[Reading]]:
+    """The last time that vital signs were taken, with all that had been measured by then."""
+    vitals = [r.time for r in values if READABLE[r.variable].bedside]
+    if not vitals:
+        raise InputError(
+            "the EHR has no readable vital signs for this patient; `sepsis-cds check` shows "
+            "which codes and units are refused"
+        )
+    # Sandbox values were often filed days after their time.
+    return max(vitals), [r._replace(known=r.time) for r in values]

@@ -1,0 +1,56 @@
+"""The web application."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from datetime import UTC
+from importlib.metadata import version
+
+from apscheduler.schedulers.background import BackgroundScheduler
+from fastapi import FastAPI
+from fastapi.middleware.cors import CORSMiddleware
+
+from sepsis_cds.service import Service
+from sepsis_cds.web.errors import handle_errors
+from sepsis_cds.web.gate import Gate
+from sepsis_cds.web.hooks import hook_routes
+
+
+def create_app(service: Service, *, hooks: bool = True, demo_notice: str | None = None) -> FastAPI:
+    """Only the demo passes `demo_notice`. It marks every card, and callers need no token."""
+    gate = Gate(service)
+
+    @asynccontextmanager
+    async def lifespan(_app: FastAPI) -> AsyncIterator[None]:
+        scheduler = BackgroundScheduler(timezone=UTC)
+        scheduler.add_job(gate.tidy, "cron", second=0, misfire_grace_time=None)
+        scheduler.start()
+        yield
+        scheduler.shutdown()
+        gate.tidy()
+
+    app = FastAPI(
+        title="sepsis-cds",
+        version=version("sepsis-cds"),
+        lifespan=lifespan,
+        docs_url=None,
+        redoc_url=None,
+        redirect_slashes=False,
+    )
+    if hooks:
+        app.include_router(hook_routes(service, None if demo_notice else gate, demo_notice))
+
+    @app.get("/.well-known/jwks.json")
+    def public_keys() -> dict[str, object]:
+        """With these the EHR checks our requests for access tokens."""
+        return dict(service.ehr.jwks())
+
+    handle_errors(app)
+    # Added last, so that it is outermost and errors carry its headers too.
+    app.add_middleware(
+        CORSMiddleware,
+        allow_origins=service.settings.trust.origins,
+        allow_methods=("GET", "POST"),
+        allow_headers=("Authorization", "Content-Type"),
+        allow_private_network=True,
+    )
+    return app

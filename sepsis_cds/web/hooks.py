@@ -1,0 +1,68 @@
+"""The CDS Hooks routes."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Depends, HTTPException, Request
+from fastapi.responses import JSONResponse
+
+from cds_hooks.discovery import discovery
+from cds_hooks.feedback import read_feedback
+from cds_hooks.requests import MAX_BODY_BYTES, Hook, read_call
+from sepsis_cds.hooks.answering import answer
+from sepsis_cds.hooks.responses import take_feedback
+from sepsis_cds.service import Service
+from sepsis_cds.web.gate import Gate
+
+
+def hook_routes(service: Service, gate: Gate | None, notice: str | None) -> APIRouter:
+    def caller(request: Request) -> str | None:
+        if gate is None:
+            return None
+        path = request.scope["path"]
+        # Epic's analysts type one audience for a service, and its feedback may carry that.
+        paths = dict.fromkeys([path, path.removesuffix("/feedback")])
+        return gate.admit(request.headers.get("Authorization"), paths)
+
+    # On the router, so that a stranger is refused before their body is read.
+    routes = APIRouter(prefix="/cds-services", dependencies=[Depends(caller)])
+    issuer = Depends(caller)
+
+    @routes.get("")
+    def services() -> JSONResponse:
+        return JSONResponse(discovery())
+
+    @routes.post("/{service_id}")
+    def call(hook: _Hook, body: _Body, who: Annotated[str | None, issuer]) -> JSONResponse:
+        return JSONResponse({"cards": answer(service, read_call(body, hook), who, notice)})
+
+    @routes.post("/{service_id}/feedback", dependencies=[Depends(_hook)])
+    def feedback(body: _Body, who: Annotated[str | None, issuer]) -> JSONResponse:
+        items = read_feedback(body)
+        for item in items:
+            take_feedback(service, item, who)
+        return JSONResponse({"received": len(items)})
+
+    return routes
+
+
+async def _hook(service_id: str) -> Hook:
+    try:
+        return Hook(service_id)
+    except ValueError:
+        raise HTTPException(404, f"the services are {', '.join(Hook)}") from None
+
+
+async def _body(request: Request) -> bytes:
+    too_large = HTTPException(413, f"the body is over {MAX_BODY_BYTES // 2**20} MB")
+    if int(request.headers.get("Content-Length", 0)) > MAX_BODY_BYTES:
+        raise too_large
+    body = bytearray()
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > MAX_BODY_BYTES:
+            raise too_large
+    return bytes(body)
+
+
+_Hook = Annotated[Hook, Depends(_hook)]
+_Body = Annotated[bytes, Depends(_body)]

@@ -1,0 +1,47 @@
+"""Listening, until a signal asks for a stop."""
+
+import signal
+import socket
+
+import uvicorn
+from starlette.types import ASGIApp
+
+from engine.errors import InputError
+from sepsis_cds.settings import ServerSettings
+
+_DRAIN_SECONDS = 20
+
+
+def listen(host: str, port: int) -> socket.socket:
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        listener = socket.create_server((host, port), family=family, backlog=2048)
+    except OSError as error:
+        raise InputError(
+            f"cannot listen on {host}:{port} ({error.strerror}); choose another port"
+        ) from None
+    # Accepted connections inherit this. Without it, small replies wait 40 ms for an ACK.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def web_server(app: ASGIApp, settings: ServerSettings) -> uvicorn.Server:
+    config = uvicorn.Config(
+        app,
+        log_config=None,
+        # Addresses can name patients.
+        access_log=False,
+        server_header=False,
+        ssl_certfile=settings.tls_certificate_file,
+        ssl_keyfile=settings.tls_key_file,
+        timeout_graceful_shutdown=_DRAIN_SECONDS,
+    )
+    return uvicorn.Server(config)
+
+
+def run(server: uvicorn.Server, listener: socket.socket) -> None:
+    """Returns after SIGTERM or Ctrl-C, so that the caller can finish its own work too."""
+    # Uvicorn raises the signal again once it has drained, for whichever handler it found.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, server.handle_exit)
+    server.run([listener])
