@@ -1,52 +1,61 @@
-"""The parts of an Observation that are read. Whatever else it holds cannot make it fail."""
+"""The parts of an Observation that are read. Whatever else it holds cannot make it fail.
 
-from pydantic import BaseModel, ConfigDict
-from pydantic.alias_generators import to_camel
+They are typed dictionaries, which pydantic validates three times faster than it builds models.
+"""
 
+from collections.abc import Callable
+from typing import Required
 
-class Element(BaseModel):
-    model_config = ConfigDict(alias_generator=to_camel, coerce_numbers_to_str=True)
-
-
-class Coding(Element):
-    system: str | None = None
-    code: str | None = None
-    display: str | None = None
+from pydantic import ConfigDict, TypeAdapter, with_config
+from typing_extensions import TypedDict  # Pydantic needs this one before Python 3.12.
 
 
-class Concept(Element):
-    coding: tuple[Coding, ...] | None = None
-    text: str | None = None
-
-    def wordings(self) -> list[str]:
-        """Its text and the displays of its codings."""
-        return [w for w in (self.text, *(coding.display for coding in self.coding or ())) if w]
+class Coding(TypedDict, total=False):
+    system: str | None
+    code: str | None
+    display: str | None
 
 
-class Quantity(Element):
-    # Numbers are left as sent, since pydantic would turn `true` into 1.
-    value: object = None
-    comparator: str | None = None
-    unit: str | None = None
-    system: str | None = None
-    code: str | None = None
+class Concept(TypedDict, total=False):
+    coding: list[Coding] | None
+    text: str | None
 
 
-class Measurement(Element):
+class Quantity(TypedDict, total=False):
+    value: object
+    """Numbers are left as sent, since pydantic would turn `true` into 1."""
+    comparator: str | None
+    unit: str | None
+    system: str | None
+    code: str | None
+
+
+@with_config(ConfigDict(coerce_numbers_to_str=True))
+class Measurement(TypedDict, total=False):
     """An Observation's own code and value, or those of one component."""
 
-    code: Concept
-    value_quantity: Quantity | None = None
-    value_integer: object = None
-    value_string: str | None = None
-    value_codeable_concept: Concept | None = None
-    data_absent_reason: object = None
-    modifier_extension: object = None
+    code: Required[Concept]
+    valueQuantity: Quantity | None
+    valueInteger: object
+    valueString: str | None
+    valueCodeableConcept: Concept | None
+    dataAbsentReason: object
+    modifierExtension: object
 
-    def has_value(self) -> bool:
-        return bool(
-            (self.value_quantity and self.value_quantity.value is not None)
-            or self.value_integer is not None
-            or self.value_string
-            or self.value_codeable_concept
-        )
+
+validate: Callable[[object], Measurement] = TypeAdapter(Measurement).validator.validate_python
+
+
+def wordings(concept: Concept) -> list[str]:
+    """Its text and the displays of its codings."""
+    displays = [coding.get("display") for coding in concept.get("coding") or ()]
+    return [wording for wording in (concept.get("text"), *displays) if wording]
+
+
+def has_value(measurement: Measurement) -> bool:
+    return bool(
+        (measurement.get("valueQuantity") or {}).get("value") is not None
+        or measurement.get("valueInteger") is not None
+        or measurement.get("valueString")
+        or measurement.get("valueCodeableConcept")
+    )

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 
 from engine.variables import READABLE
 from fhir_adapter.datatypes import LOINC
-from fhir_adapter.loinc import ENTRIES, PANELS, code_key
+from fhir_adapter.loinc import ENTRIES, NO_SYSTEM, PANELS, code_key
 from fhir_adapter.refusals import Reason
 from fhir_adapter.site_mapping import IGNORE, SiteCode, read_site_csv, write_starter_csv
 from fhir_adapter.tables import CODES, UNITS, WORDING, variable_of
@@ -72,9 +72,13 @@ class CodeMap:
         return match.variable if isinstance(match, Match) and not match.needs else None
 
     def _match(self, codings: Codings) -> Match | Miss:
-        keys = [code_key(system, code) for system, code in codings]
+        sent = {code_key(system, code): f"{system or NO_SYSTEM}|{code}" for system, code in codings}
         # The order of codings must not matter: LOINC first, panels last.
-        keys.sort(key=lambda key: (key in PANELS, not key.startswith(LOINC), key))
+        found = self._decide(sorted(sent, key=lambda k: (k in PANELS, not k.startswith(LOINC), k)))
+        is_local = found.code in sent and not found.code.startswith(LOINC)
+        return found._replace(code=sent[found.code]) if is_local else found
+
+    def _decide(self, keys: list[str]) -> Match | Miss:
         site = {key: self._site[key] for key in keys if key in self._site}
         built_in = {key: ENTRIES[key] for key in keys if key in ENTRIES and key not in site}
         if ignored := [key for key, row in site.items() if row.test == IGNORE]:
@@ -113,5 +117,5 @@ class CodeMap:
 def _unread(keys: list[str]) -> Miss:
     for key in keys:
         if entry := ENTRIES.get(key):
-            return Miss(key, "different_test", f"{entry.name} is not read as {entry.test}")
+            return Miss(key, "different_test", f"it is not the test that {entry.test} means")
     return Miss(keys[0] if keys else "", "unmapped_code", "no variable has this code")

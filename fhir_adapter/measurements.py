@@ -1,12 +1,13 @@
 """The measurements in an Observation, its own and its components', and the test of each."""
 
 import re
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
 from fhir_adapter.datatypes import LOINC
-from fhir_adapter.elements import Concept, Measurement, Quantity
+from fhir_adapter.elements import Concept, Measurement, has_value, validate, wordings
 from fhir_adapter.loinc import ENTRIES, TEXT, code_key
 from fhir_adapter.mapping import CodeMap, Codings, Match, Miss
 from fhir_adapter.refusals import Reason
@@ -31,12 +32,13 @@ def measurements(observation: dict[str, Any], codes: CodeMap) -> list[Matched | 
     if isinstance(own, Refusal) and own.reason == "ignored_by_site":
         return [own]
     if not components:
+        if isinstance(own, Matched):
+            return [own]
         return [_matched(part, codes, whole) for part in _pressures_in_text(whole)] or [own]
     if not isinstance(components, list):
         return [own, Refusal("malformed", "component is not a list")]
-    is_heading = not whole.has_value() and not (
-        isinstance(own, Matched) and whole.data_absent_reason
-    )
+    is_absent = isinstance(own, Matched) and whole.get("dataAbsentReason")
+    is_heading = not has_value(whole) and not is_absent
     return ([] if is_heading else [own]) + [
         part if isinstance(part, Refusal) else _matched(part, codes, whole)
         for part in map(_validated, components)
@@ -46,16 +48,15 @@ def measurements(observation: dict[str, Any], codes: CodeMap) -> list[Matched | 
 def refusal(
     measurement: Measurement, reason: Reason, detail: str, code: str, variable: str | None = None
 ) -> Refusal:
-    quantity = measurement.value_quantity
-    unit = (quantity.code or quantity.unit or "") if quantity else ""
-    return Refusal(
-        reason, detail, variable, code, next(iter(measurement.code.wordings()), ""), unit
-    )
+    quantity = measurement.get("valueQuantity") or {}
+    unit = quantity.get("code") or quantity.get("unit") or ""
+    display = next(iter(wordings(measurement["code"])), "")
+    return Refusal(reason, detail, variable, code, display, unit)
 
 
 def _validated(element: object) -> Measurement | Refusal:
     try:
-        return Measurement.model_validate(element)
+        return validate(element)
     except ValidationError as error:
         problem = error.errors(include_input=False)[0]
         place = ".".join(map(str, problem["loc"])) or "a component"
@@ -66,38 +67,46 @@ def _validated(element: object) -> Measurement | Refusal:
 def _matched(
     measurement: Measurement, codes: CodeMap, heading: Measurement | None = None
 ) -> Matched | Refusal:
-    codings = _codings(measurement.code)
+    codings = _codings(measurement["code"])
     match = codes.match(codings)
     if heading and isinstance(match, Match):
-        # Under the heading `Systolic blood pressure--standing`, a systolic is a standing one.
-        inherited = tuple(
-            (system, code)
-            for system, code in _codings(heading.code)
-            if (entry := ENTRIES.get(code_key(system, code)))
-            and (entry.use, entry.test) == ("never", match.variable)
-        )
-        match = codes.match(codings + inherited)
+        match = codes.match(codings + _look_alikes(_codings(heading["code"]), match.variable))
     if isinstance(match, Miss):
         return refusal(measurement, match.reason, match.detail, match.code)
     return Matched(measurement, match)
 
 
+@lru_cache(maxsize=1024)
+def _look_alikes(heading: Codings, variable: str) -> Codings:
+    """Under the heading `Systolic blood pressure--standing`, a systolic is a standing one."""
+    return tuple(
+        coding
+        for coding in heading
+        if (entry := ENTRIES.get(code_key(*coding)))
+        and (entry.use, entry.test) == ("never", variable)
+    )
+
+
 def _codings(concept: Concept) -> Codings:
-    coded = tuple([(coding.system, coding.code) for coding in concept.coding or () if coding.code])
-    return coded or (((TEXT, concept.text),) if concept.text else ())
+    coded = []
+    for coding in concept.get("coding") or ():
+        if code := coding.get("code"):
+            coded.append((coding.get("system"), code))
+    if not coded and (name := concept.get("text")):
+        return ((TEXT, name),)
+    return tuple(coded)
 
 
 def _pressures_in_text(panel: Measurement) -> list[Measurement]:
     """`120/80 mmHg` as the value of a blood pressure panel."""
-    written = panel.value_string and _PRESSURE_TEXT.fullmatch(panel.value_string.strip())
-    if not written or _PRESSURE_PANELS.isdisjoint(code_key(*c) for c in _codings(panel.code)):
+    written = _PRESSURE_TEXT.fullmatch((panel.get("valueString") or "").strip())
+    if not written or _PRESSURE_PANELS.isdisjoint(code_key(*c) for c in _codings(panel["code"])):
         return []
     return [
-        panel.model_copy(
-            update={
-                "code": Concept.model_validate({"coding": [{"system": LOINC, "code": code}]}),
-                "value_quantity": Quantity(value=number, unit=written[3]),
-            }
-        )
+        {
+            **panel,
+            "code": {"coding": [{"system": LOINC, "code": code}]},
+            "valueQuantity": {"value": number, "unit": written[3]},
+        }
         for code, number in (("8480-6", written[1]), ("8462-4", written[2]))
     ]

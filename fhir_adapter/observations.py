@@ -21,6 +21,7 @@ from fhir_adapter.versions import STAGES, Version, latest
 
 _SHIFT = timedelta(hours=8)
 _ABOUT_AN_HOUR = timedelta(minutes=75)
+_NOT_PATIENTS = ("Group", "Device", "Location")
 _RETRACTED = ("cancelled", "entered-in-error")
 
 
@@ -89,7 +90,7 @@ class ObservationReader:
             updated=instant(child(meta, "lastUpdated"), self.zone) if meta else None,
         )
         number = _version_number(child(meta, "versionId")) if meta else None
-        return Version(result, number, STAGES.get(status, STAGES["unknown"]))
+        return Version(result, number, STAGES.get(status, 0))
 
 
 def observation_id(observation: dict[str, Any]) -> str:
@@ -127,11 +128,11 @@ def _objection(
         return "unknown_status", f"{status[:40]!r} is not a status of an Observation"
     if observation.get("modifierExtension"):
         return "unknown_modifier", "a modifier extension may change what it means"
-    for focus in objects(observation.get("focus")):
-        if not patient_id or reference_id(focus, "Patient") != patient_id:
+    if focus := observation.get("focus"):
+        about = {reference_id(reference, "Patient") for reference in objects(focus)}
+        if not patient_id or about != {patient_id}:
             return "not_the_patient", "its focus is someone or something else"
-    kinds = () if patient_id else ("Group", "Device", "Location")
-    if any(reference_id(observation.get("subject"), kind) for kind in kinds):
+    if not patient_id and any(reference_id(observation.get("subject"), k) for k in _NOT_PATIENTS):
         return "not_the_patient", "its subject is not a Patient"
     return None
 
@@ -141,14 +142,15 @@ def _check_setting(
 ) -> None:
     """Refuses a value that has the right code but was not measured as its variable means."""
     measurement, match = part
-    if measurement.modifier_extension:
+    if measurement.get("modifierExtension"):
         raise RefusedError("unknown_modifier", "a modifier extension may change what it means")
     if period >= (_ABOUT_AN_HOUR if match.variable == "urine_hourly" else _SHIFT):
         raise RefusedError("long_period", f"it sums up a period of {period}")
     if match.needs == "if_vital_sign" and not _is_vital_sign(observation):
         raise RefusedError("different_test", "outside vital signs, this is a blood-gas saturation")
     if not READABLE[match.variable].bedside:
-        check_specimen(match, specimen_of(observation, specimens), measurement.code.text or "")
+        name = measurement["code"].get("text") or ""
+        check_specimen(match, specimen_of(observation, specimens), name)
 
 
 def _is_vital_sign(observation: dict[str, Any]) -> bool:
@@ -158,16 +160,14 @@ def _is_vital_sign(observation: dict[str, Any]) -> bool:
 
 def _value(part: Matched) -> Value:
     measurement, match = part
-    sent = read_value(measurement, match.variable)
-    value, *others = {
-        convert(test, sent.number, sent.unit_code, sent.unit_display, match.site_unit)
-        for test in match.tests
-    }
-    if others:
-        raise RefusedError("conflicting_codes", "it is coded as both urea and urea nitrogen")
-    if match.variable.startswith("gcs") and not value.is_integer():
+    number, written, code, display = read_value(measurement, match.variable)
+    value = convert(match.tests[0], number, code, display, match.site_unit)
+    for other in match.tests[1:]:
+        if convert(other, number, code, display, match.site_unit) != value:
+            raise RefusedError("conflicting_codes", "it is coded as both urea and urea nitrogen")
+    if not value.is_integer() and match.variable.startswith("gcs"):
         raise RefusedError("implausible", f"a score of {value:g} is not a whole number")
-    return Value(match.variable, value, match.code, sent.text, sent.unit_code or sent.unit_display)
+    return Value(match.variable, value, match.code, written, code or display)
 
 
 def _refused(part: Matched, reason: Reason, detail: str) -> Refusal:
@@ -175,18 +175,13 @@ def _refused(part: Matched, reason: Reason, detail: str) -> Refusal:
 
 
 def _consistent(values: list[Value]) -> tuple[list[Value], list[Refusal]]:
-    """One value for each variable, leaving out those that contradict each other."""
+    """One value for each variable, or none where two differ."""
     kept: dict[str, Value] = {}
-    doubts = {}
+    doubted: dict[str, Refusal] = {}
     for value in sorted(values):
-        if kept.setdefault(value.variable, value).value != value.value:
-            doubts[value.variable] = "the Observation has two different values for it"
-    systolic, diastolic = kept.get("sys_bp"), kept.get("dias_bp")
-    if systolic and diastolic and systolic.value < diastolic.value:
-        detail = f"systolic {systolic.value:g} is below diastolic {diastolic.value:g}"
-        doubts |= {"sys_bp": detail, "dias_bp": detail}
-    refusals = [
-        Refusal("conflicting_values", detail, name, kept[name].code, unit=kept[name].sent_unit)
-        for name, detail in doubts.items()
-    ]
-    return [value for name, value in kept.items() if name not in doubts], refusals
+        if (first := kept.setdefault(value.variable, value)).value != value.value:
+            detail = f"the Observation gives both {first.value:g} and {value.value:g}"
+            doubted[value.variable] = Refusal(
+                "conflicting_values", detail, value.variable, value.code
+            )
+    return [value for name, value in kept.items() if name not in doubted], list(doubted.values())

@@ -130,6 +130,8 @@ def _table(content: str, path: Path) -> tuple[list[str], Iterator[tuple[int, lis
 def _read_row(cells: dict[str, str]) -> tuple[str, SiteCode]:
     if any("\ufffd" in cells[column] for column in _COLUMNS):
         raise InputError("a character is unreadable; save the file as CSV UTF-8")
+    if not cells["variable"]:
+        raise InputError("it has a unit but no variable; name the variable")
     test = _TESTS.get(_name(cells["variable"]))
     if test is None:
         close = difflib.get_close_matches(_name(cells["variable"]), _TESTS, n=1)

@@ -6,15 +6,17 @@ from typing import Any
 from fhir_adapter.datatypes import child, instant, written_time
 from fhir_adapter.refusals import RefusedError
 
+_INSTANT = timedelta(0)
+
 
 def clinical_time(observation: dict[str, Any], zone: tzinfo | None) -> tuple[datetime, timedelta]:
     """The time and the length of the period that ends then. `issued` is never a stand-in."""
     if point := observation.get("effectiveDateTime") or observation.get("effectiveInstant"):
-        return _moment(point, zone), timedelta(0)
+        return _moment(point, zone), _INSTANT
     start, end = (child(observation, "effectivePeriod", edge) for edge in ("start", "end"))
     time = _moment(end or start, zone)
     length = time - (instant(start, zone) or time)
-    if length < timedelta(0):
+    if length < _INSTANT:
         raise RefusedError("ambiguous_time", "the period ends before it starts")
     return time, length
 

@@ -1,5 +1,6 @@
 """From the unit that was sent to the variable's own, by the tables in `units.toml`."""
 
+import math
 import re
 import unicodedata
 from functools import lru_cache
@@ -20,11 +21,18 @@ _SIGNS = str.maketrans({"μ": "u", "^": "*", "\ufffd": "?"} | dict.fromkeys(" \t
 class Conversion(NamedTuple):
     factor: float
     offset: float = 0
-    at_least: float = float("-inf")
+    at_least: float = -math.inf
+    at_most: float = math.inf
 
     def apply(self, number: float) -> float:
+        """NaN for a number that is not believed in this unit."""
+        factor, offset, at_least, at_most = self
+        if not at_least <= number <= at_most:
+            return math.nan
+        if factor == 1 and offset == 0:
+            return number
         # Rounding keeps 100.4 °F from landing a hair beside a threshold of 38 °C.
-        return round(float(number + self.offset) * self.factor, 6)
+        return round((number + offset) * factor, 6)
 
 
 class SiteUnit(NamedTuple):
@@ -51,6 +59,7 @@ CONVERSIONS = {
     }
     for test, units in UNITS["factors"].items()
 }
+_VARIABLES = {test: READABLE[variable_of(test)] for test in CONVERSIONS}
 _UNIT_OF = {
     fold(spelling): unit
     for unit in (*UNITS["spellings"], *(unit for units in CONVERSIONS.values() for unit in units))
@@ -65,24 +74,26 @@ def recognise(test: str, spelling: str) -> str | None:
     return _UNIT_OF.get(fold(spelling)) or _UNIT_OF.get(fold(_ANNOTATION.sub("", spelling)))
 
 
+@lru_cache(maxsize=64)
 def is_ucum(system: str | None) -> bool:
     return not system or system.lower().rstrip("/").endswith(_UCUM_SYSTEMS)
 
 
 def convert(test: str, number: float, code: str, display: str, site: SiteUnit | None) -> float:
     """A plausible value of the test's variable. `code` and `display` are the unit's, or empty."""
-    variable = READABLE[variable_of(test)]
-    conversions = _conversions(test, code, display, site)
-    values = [c.apply(number) for c in conversions if number >= c.at_least]
-    plausible = [value for value in values if variable.is_plausible(value)]
+    conversions, variable = _conversions(test, code, display, site), _VARIABLES[test]
+    low, high = variable.plausible
+    plausible = []
+    for conversion in conversions:
+        if low <= (value := conversion.apply(number)) <= high:
+            plausible.append(value)
     if len(plausible) == 1:
         return plausible[0]
     if plausible:
         raise RefusedError("no_unit", f"{number:g} has no unit, and is plausible in more than one")
     sent = f"{number:g} {code or display or (site.unit if site else '')}".strip()
-    if not values:
-        raise RefusedError("implausible", f"{sent} is too small for that unit to be believed")
-    low, high = variable.plausible
+    if any(math.isnan(conversion.apply(number)) for conversion in conversions):
+        raise RefusedError("implausible", f"{sent} is more likely mislabelled than true")
     raise RefusedError("implausible", f"{sent} is outside {low:g} to {high:g} {variable.unit}")
 
 

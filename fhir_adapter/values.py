@@ -4,7 +4,7 @@ import re
 import sys
 from typing import NamedTuple
 
-from fhir_adapter.elements import Concept, Measurement, Quantity
+from fhir_adapter.elements import Concept, Measurement, Quantity, wordings
 from fhir_adapter.refusals import RefusedError
 from fhir_adapter.tables import WORDING
 from fhir_adapter.units import is_ucum
@@ -40,21 +40,21 @@ _POINTS = {
 _UNTESTABLE = frozenset(WORDING["untestable"]["words"])
 
 
-def read_value(measurement: Measurement, test: str) -> Sent:
-    if measurement.data_absent_reason:
+def read_value(measurement: Measurement, variable: str) -> Sent:
+    if measurement.get("dataAbsentReason"):
         raise RefusedError("no_value", "the value is marked as absent")
-    quantity = measurement.value_quantity
-    if quantity and quantity.value is not None:
+    quantity = measurement.get("valueQuantity")
+    if quantity and quantity.get("value") is not None:
         return _from_quantity(quantity)
-    if measurement.value_integer is not None:
-        return Sent(_number(measurement.value_integer), str(measurement.value_integer))
-    answer = measurement.value_codeable_concept or Concept(text=measurement.value_string)
-    if not answer.coding and not (answer.text or "").strip():
+    if (integer := measurement.get("valueInteger")) is not None:
+        return Sent(_number(integer), str(integer))
+    answer = measurement.get("valueCodeableConcept") or {"text": measurement.get("valueString")}
+    if not answer.get("coding") and not (answer.get("text") or "").strip():
         raise RefusedError("no_value", "there is no quantity, integer, text or coded value")
-    wordings = answer.wordings() or [""]
-    if max(map(len, wordings)) > _LONGEST_TEXT:
+    said = wordings(answer) or [""]
+    if max(map(len, said)) > _LONGEST_TEXT:
         raise RefusedError("not_a_number", "the value is a long text")
-    return _from_answer(answer, test) if test in _POINTS else _from_text(wordings[0].strip())
+    return _from_answer(answer, variable) if variable in _POINTS else _from_text(said[0].strip())
 
 
 def parse_number(text: str) -> float:
@@ -78,14 +78,14 @@ def _number(sent: object) -> float:
 
 
 def _from_quantity(quantity: Quantity) -> Sent:
-    comparator = quantity.comparator or ""
+    comparator, value = quantity.get("comparator") or "", quantity["value"]
     if comparator not in _COMPARATORS:
         raise RefusedError("not_a_number", f"the comparator {comparator!r} gives no bound")
-    code, display = (quantity.code or "").strip(), (quantity.unit or "").strip()
-    if not is_ucum(quantity.system) and code:
+    code, display = (quantity.get("code") or "").strip(), (quantity.get("unit") or "").strip()
+    if code and not is_ucum(system := quantity.get("system")):
         # Another system's code is only a hint: its "1" is not UCUM's.
-        code, display = "", display or (f"{quantity.system}|{code}" if code.isdigit() else code)
-    return Sent(_number(quantity.value), f"{comparator}{quantity.value}", code, display)
+        code, display = "", display or (f"{system}|{code}" if code.isdigit() else code)
+    return Sent(_number(value), f"{comparator}{value}", code, display)
 
 
 def _from_text(text: str) -> Sent:
@@ -97,19 +97,20 @@ def _from_text(text: str) -> Sent:
 def _from_answer(answer: Concept, part: str) -> Sent:
     """Points from answer codes, wordings and digits, all of which must agree."""
     scale = _POINTS[part]
-    answer_codes = [c.code for c in answer.coding or () if c.code and c.code.startswith("LA")]
-    said = [*answer.wordings(), *answer_codes]
+    coded = (coding.get("code") or "" for coding in answer.get("coding") or ())
+    said = [*wordings(answer), *(code for code in coded if code.startswith("LA"))]
     points: set[int] = set()
     for wording in said:
         tokens = words(re.sub(r"(?<=\d)\.0+\b", "", wording))
         if _UNTESTABLE.intersection(tokens):
             raise RefusedError("no_value", f"{wording!r} says that this part could not be tested")
-        points |= _points_in(tokens, scale, part) if wording.lstrip()[:1] not in "<>-" else set()
+        if not wording.lstrip().startswith(("<", ">", "≤", "≥", "-")):
+            points |= _points_in(tokens, scale, part)
     if len(points) > 1:
         raise RefusedError("conflicting_values", f"the answer {' / '.join(said)!r} is two scores")
     if not points:
         raise RefusedError("not_a_number", f"{' / '.join(said)!r} is not a known answer")
-    return Sent(points.pop(), said[0])
+    return Sent(float(points.pop()), said[0])
 
 
 def _points_in(tokens: list[str], scale: dict[str, int], part: str) -> set[int]:

@@ -122,8 +122,9 @@ def _by_code(refusals: "Iterable[tuple[Refusal, int]]") -> Iterator[str]:
     counts: Counter[tuple[str, str]] = Counter()
     examples: dict[tuple[str, str], Refusal] = {}
     for refusal, count in refusals:
-        counts[refusal.code, refusal.unit] += count
-        examples.setdefault((refusal.code, refusal.unit), refusal)
+        key = (refusal.code, refusal.unit if "unit" in refusal.reason else "")
+        counts[key] += count
+        examples.setdefault(key, refusal)
     for key, count in counts.most_common(_CODES_PER_REASON):
         example = examples[key]
         name = " ".join(filter(None, (example.code, example.variable or example.display[:60])))

@@ -1,0 +1,75 @@
+import csv
+import re
+
+import pytest
+
+from engine.variables import READABLE
+from fhir_adapter.loinc import ENTRIES, is_loinc_code
+from fhir_adapter.tables import CODES, variable_of
+from fhir_adapter.units import CONVERSIONS
+from tests.fhir_adapter.samples import READER, concept, observation, outcome
+from tests.support import shared
+
+VITAL = [concept("http://terminology.hl7.org/CodeSystem/observation-category|vital-signs")]
+
+
+def reference_rows():
+    with shared("reference/loinc.csv").open() as file:
+        return list(csv.DictReader(file))
+
+
+def test_each_reference_code_is_read_as_its_variable_or_not_at_all():
+    special = {"9269-2": "gcs", "9188-4": "urine_hourly", "2708-6": None}
+    for row in reference_rows():
+        wanted = row["variable"] if row["maps"] == "yes" and row["variable"] in READABLE else None
+        found = READER.codes.variable_of(f"http://loinc.org|{row['loinc']}")
+        assert found == special.get(row["loinc"], wanted), row
+
+
+def test_each_reference_code_converts_its_usual_unit_by_the_reference_factor():
+    checked = 0
+    for row in reference_rows():
+        entry = ENTRIES.get(f"http://loinc.org|{row['loinc']}")
+        if entry and entry.use == "read":
+            factor = CONVERSIONS[entry.test][row["usual_unit"]].factor
+            if row["usual_unit"] != READABLE[variable_of(entry.test)].unit or entry.test == "urea":
+                how, number = re.search(r"(x|divide by )(\d[\d.]*)", row["note"]).groups()
+                assert factor == pytest.approx(float(number) ** (1 if how == "x" else -1), rel=1e-4)
+                checked += 1
+    assert checked > 25
+
+
+def test_every_code_has_a_right_check_digit_and_one_place_in_the_table():
+    listed = [code for uses in CODES["tests"].values() for use in uses.values() for code in use]
+    assert all(map(is_loinc_code, listed))
+    assert len(listed) == len(set(listed))
+    assert not is_loinc_code("2345-8")
+
+
+def test_every_variable_has_a_usual_code_that_reads_as_itself():
+    for name in READABLE:
+        assert READER.codes.variable_of(f"http://loinc.org|{READER.codes.loinc_of(name)}") == name
+
+
+@pytest.mark.parametrize(
+    ("codes", "expected"),
+    [
+        ("urn:oid:2.16.840.1.113883.6.1|2345-7", 90),
+        ("https://loinc.org/|2345-7", 90),
+        ("8716-3 2339-0 2345-7", 90),
+        ("urn:local|2345-7", "unmapped_code"),
+        ("2345-7 2160-0", "conflicting_codes"),
+        ("2345-7 2350-7", "conflicting_codes"),
+        ("3094-0 3091-6", "conflicting_codes"),
+        ("2350-7", "different_test"),
+    ],
+)
+def test_codings_must_all_name_the_same_test_in_any_order(codes, expected):
+    for order in (codes, " ".join(codes.split()[::-1])):
+        assert outcome(observation(order, 90, "mg/dL")) == expected
+
+
+def test_arterial_saturation_is_pulse_oximetry_only_among_vital_signs():
+    assert outcome(observation("2708-6", 91, "%", category=VITAL)) == 91
+    assert outcome(observation("2708-6", 91, "%")) == "different_test"
+    assert outcome(observation("20564-1 59408-5", 91, "%")) == 91
