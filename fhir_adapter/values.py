@@ -12,6 +12,7 @@ from fhir_adapter.units import is_ucum
 _LONGEST_TEXT = 200
 _COMPARATORS = ("", "<", "<=", ">", ">=")
 _NUMBER = re.compile(r"[+-]?(?:\d+(?:[.,]\d+)?|\.\d+)", re.ASCII)
+_SCIENTIFIC = re.compile(rf"{_NUMBER.pattern}(?:[eE][+-]?\d\d?)?", re.ASCII)
 _THOUSANDS_OR_DECIMALS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 _AMOUNT = re.compile(
     rf"(?:[<>]=?|[≤≥=]|less than|greater than)?\s*"
@@ -63,7 +64,7 @@ def parse_number(text: str) -> float:
         raise RefusedError(
             "ambiguous_number", f"the comma in {text} may mark thousands or decimals"
         )
-    if len(text) > _LONGEST_TEXT or not _NUMBER.fullmatch(text):
+    if len(text) > _LONGEST_TEXT or not _SCIENTIFIC.fullmatch(text):
         raise RefusedError("not_a_number", f"{text[:_LONGEST_TEXT]!r} is not a number")
     return float(text.replace(",", "."))
 

@@ -1,5 +1,6 @@
 """A set of FHIR files, read twice so that its Observations never have to be in memory together."""
 
+import re
 from array import array
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -22,6 +23,7 @@ from sepsis_cds.files.tally import Tally
 T = TypeVar("T", bound=Patient | Encounter)
 
 NEVER_HAPPENED = ("cancelled", "entered-in-error")
+_TYPE_NAME = re.compile("([A-Z][a-z]+)+")
 _LONG_AGO = datetime.min.replace(tzinfo=UTC)
 
 
@@ -49,7 +51,7 @@ class Export:
     def require_intact(self) -> None:
         """A lost line may have been the one that mattered, so nothing is scored without it."""
         if self._damage:
-            more = f", nor are {len(self._damage) - 1:,} more lines" if self._damage[1:] else ""
+            more = f", the first of {len(self._damage):,} such lines" if self._damage[1:] else ""
             raise InputError(f"{self._damage[0]}{more}; mend the file or export it again")
 
     @property
@@ -106,8 +108,10 @@ class Export:
         resources = strays = 0
         for resource in read_resources(file, self._damage):
             kind = resource.get("resourceType")
-            resources += bool(kind)
-            strays += not kind
+            if not isinstance(kind, str) or not _TYPE_NAME.fullmatch(kind):
+                strays += 1
+                continue
+            resources += 1
             if kind == "Observation":
                 self._id_hashes.append(hash(observation_id(resource)))
             elif kind == "Specimen":
@@ -119,7 +123,7 @@ class Export:
         if not resources:
             self._tally.note("files with no FHIR resource", file)
         elif strays:
-            self._tally.note("entries skipped for having no resourceType", file, strays)
+            self._tally.note("entries skipped for having no valid resourceType", file, strays)
         return resources
 
     def _keep(self, resource: dict[str, Any], file: Path) -> None:

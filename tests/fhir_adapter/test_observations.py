@@ -68,7 +68,7 @@ def test_booleans_and_numbers_that_are_not_finite_are_refused(sent):
 
 def test_integers_and_quoted_numbers_are_read():
     assert outcome(observation("gcs", valueInteger=14)) == 14
-    assert outcome(lactate("4.5")) == 4.5
+    assert outcome(lactate("4.5")) == outcome(lactate("4.5E+00")) == 4.5
 
 
 def test_a_measured_zero_is_a_value_but_a_placeholder_is_not():

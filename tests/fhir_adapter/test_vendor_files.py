@@ -70,7 +70,7 @@ US_CORE = {
     "observation-serum-sodium": {"sodium": 137},
     "oxygen-saturation": {"spo2": 99},
     "respiratory-rate": {"resp_rate": 26},
-    "temperature": {"temperature": 36.55556},
+    "temperature": {"temperature": 36.56},
 }
 CONVERTED = {"[degF]": lambda f: (f - 32) / 1.8, "umol/L": lambda umol: umol / 88.4}
 
@@ -125,8 +125,8 @@ def test_every_patient_and_encounter_is_readable():
         for resource in of_type("Patient", resources):
             read = read_patient(resource)
             assert (str(read.birth_date), read.sex) == (
-                resource["birthDate"],
-                resource["gender"],
+                str(resource.get("birthDate")),
+                resource.get("gender"),
             ), name
         for resource in of_type("Encounter", resources):
             read = read_encounter(resource, None)

@@ -5,7 +5,9 @@ from datetime import timedelta
 import pytest
 
 from engine.errors import InputError
+from engine.model import Model
 from sepsis_cds.files import Tally, documents, load_stays
+from sepsis_cds.files.join import LOOK_BACK
 from tests.fhir_adapter.samples import bundle, concept, encounter, observation, patient
 
 PSV = "HR|Age|Gender\n80|60|1\n90|60|1\n"
@@ -136,10 +138,12 @@ def test_encounters_that_are_no_stay_are_skipped_with_a_note(load):
     assert all(f"({name})" in notes for name in ("undated", "error", "backwards"))
 
 
-def test_a_chart_reaches_back_as_far_as_the_shipped_model_looks():
-    from engine.model import Model
-    from sepsis_cds.files.join import LOOK_BACK
+def test_an_entry_with_a_misspelt_type_is_noted(load):
+    _, notes = load(*RECORD, pulse(90, resourceType="OBSERVATION"), {"resourceType": "CarePlan"})
+    assert "no valid resourceType: 1" in notes
 
+
+def test_a_chart_reaches_back_as_far_as_the_shipped_model_looks():
     assert timedelta(hours=Model.load().manifest.window_hours) <= LOOK_BACK
 
 
