@@ -16,6 +16,7 @@ from fhir_adapter.datatypes import objects, reference_id, text
 from fhir_adapter.errors import EhrError
 from fhir_adapter.notices import Notice, read_notices
 from fhir_adapter.pacing import Deadline
+from fhir_adapter.patients import read_patient
 from fhir_adapter.wire import Reply, Wire, retrying
 
 __all__ = ["EhrError", "FhirClient", "Found", "Query", "Resource", "search_time"]
@@ -85,8 +86,9 @@ class FhirClient:
     def __init__(self, config: EhrConfig, wire: Wire, credentials: Credentials) -> None:
         self._base = config.base_url
         self._base_url = httpx.URL(config.base_url)
+        self._epic = config.vendor == "epic"
         # Epic's largest page is undocumented, so it chooses its own.
-        self._count = [] if config.vendor == "epic" else [("_count", _PAGE_SIZE)]
+        self._count = [] if self._epic else [("_count", _PAGE_SIZE)]
         self._wire = wire
         self._credentials = credentials
 
@@ -111,7 +113,7 @@ class FhirClient:
                     break
                 url = target
             resource = _expect(reply, resource_type)
-            if url is start and resource.get("id") != resource_id and resource_type != "Patient":
+            if url is start and not self._answers_for(resource, resource_id):
                 raise EhrError("malformed", reply.status)
             return resource
 
@@ -146,6 +148,13 @@ class FhirClient:
         existed = reply.status == 200 and (reply.body is not None or "Location" in reply.headers)
         if reply.status != 201 and not existed:
             raise reply.error()
+
+    def _answers_for(self, resource: Resource, asked: str) -> bool:
+        """Another id passes for a merge, so it needs grounds. Epic gives a patient several."""
+        if resource.get("id") == asked:
+            return True
+        patient = read_patient(resource)
+        return patient is not None and (self._epic or asked in patient.replaces)
 
     def _all_pages(self, resource_type: str, url: httpx.URL, deadline: Deadline) -> Found:
         pages = _Pages(resource_type)

@@ -10,7 +10,6 @@ from pydantic import (
     AfterValidator,
     BaseModel,
     Field,
-    PositiveFloat,
     StringConstraints,
     ValidationInfo,
     model_validator,
@@ -29,8 +28,8 @@ def _address(url: str) -> str:
     parts = urlsplit(url)
     if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
         raise ValueError("must be a whole address that starts with https://")
-    if "@" in parts.netloc or parts.query or parts.fragment:
-        raise ValueError("must hold no password, ? or #")
+    if "@" in parts.netloc or not url.isprintable() or set(url) & set(" ?#"):
+        raise ValueError("must hold no password, space, ? or #")
     return url
 
 
@@ -52,10 +51,18 @@ def _secure(url: str) -> str:
     return url
 
 
+def _code(written: str) -> str:
+    system, _, code = written.partition("|")
+    if not system or not code:
+        raise ValueError("must be written as system|code")
+    return written
+
+
 ConfigPath = Annotated[Path, AfterValidator(_beside_settings)]
 """A relative path is taken from the folder of the settings file."""
 
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+Code = Annotated[Text, AfterValidator(_code)]
 Address = Annotated[Text, AfterValidator(_address)]
 SecureUrl = Annotated[Address, AfterValidator(_secure)]
 
@@ -138,11 +145,11 @@ class EhrConfig(_Table, frozen=True):
     medications_toml: ConfigPath | None = None
     extra_categories: tuple[Text, ...] = ("survey",)
     """Where Epic is asked for Observations, besides vital-signs and laboratory."""
-    extra_codes: tuple[Text, ...] = ()
-    """Codes, as `system|code`, that Epic files under none of those categories."""
+    extra_codes: tuple[Code, ...] = ()
+    """Codes that Epic files under none of those categories."""
 
-    requests_per_second: PositiveFloat = 20
-    timeout_seconds: PositiveFloat = 30
+    requests_per_second: Annotated[float, Field(ge=0.1)] = 20
+    timeout_seconds: Annotated[float, Field(gt=0, le=600)] = 30
     ca_file: ConfigPath | None = None
     proxy: Address | None = None
     allow_http: bool = False

@@ -83,7 +83,7 @@ class Ehr:
         """This patient's Observations with a clinical time from `since` on, each once."""
         deadline = self.deadline(timeout)
         parts = [
-            run_search(self.client, search, patient_id, since, deadline)
+            run_search(self.client, search, since, patient_id, deadline)
             for search in observation_searches(self.config)
         ]
         by_id = {text(r.get("id")) or id(r): r for part in parts for r in part.resources}

@@ -10,12 +10,12 @@ from typing import Self
 from pydantic import BaseModel, ValidationError
 
 from engine.errors import InputError
-from fhir_adapter.config import Text
+from fhir_adapter.config import Code, Text
 
 
 class DrugClass(BaseModel, frozen=True, extra="forbid"):
     names: tuple[Text, ...] = ()
-    codes: tuple[Text, ...] = ()
+    codes: tuple[Code, ...] = ()
     unless: tuple[Text, ...] = ()
 
     def __add__(self, other: "DrugClass") -> "DrugClass":

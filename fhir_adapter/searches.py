@@ -36,7 +36,7 @@ def observation_searches(config: EhrConfig) -> list[Search]:
 
 
 def run_search(
-    client: FhirClient, search: Search, patient_id: str, since: datetime | None, deadline: Deadline
+    client: FhirClient, search: Search, since: datetime | None, patient_id: str, deadline: Deadline
 ) -> Found:
     window = [("date", f"ge{search_time(since)}")] if since else []
     try:

@@ -86,6 +86,7 @@ class SimulatedEhr(Hospital):
                 content=await request.body(),
             )
             reply = await run_in_threadpool(self.server.answer, sent, base_url.rstrip("/"))
+            del reply.headers["Date"]  # The web server adds its own.
             return Response(reply.content, reply.status_code, reply.headers)
 
         return Router([Route("/{path:path}", answer, methods=["GET", "POST"])])

@@ -12,6 +12,7 @@ from sepsis_cds.demo.ehr.records import Resource
 
 CLIENT_ID = "simulated-client"
 
+_TOKEN_SECONDS = 3600
 _LONGEST_ASSERTION = 300
 _JWT_BEARER = "urn:ietf:params:oauth:client-assertion-type:jwt-bearer"
 # PyJWT would judge these by the real clock.
@@ -24,7 +25,7 @@ class Tokens:
         self._keys: dict[str, jwt.PyJWK] = {}
         self._live: dict[str, datetime] = {}
         self._used: set[str] = set()
-        self.seconds = 3600
+        self.scope = ""
         self.issued = 0
 
     def trust(self, key_set: Resource) -> None:
@@ -46,8 +47,9 @@ class Tokens:
         self._used.add(claims["jti"])
         self.issued += 1
         token = secrets.token_urlsafe()
-        self._live[token] = self._clock() + timedelta(seconds=self.seconds)
-        return {"access_token": token, "token_type": "bearer", "expires_in": self.seconds}
+        self._live[token] = self._clock() + timedelta(seconds=_TOKEN_SECONDS)
+        grant = {"access_token": token, "token_type": "bearer", "expires_in": _TOKEN_SECONDS}
+        return grant | ({"scope": self.scope} if self.scope else {})
 
     def _verified(self, assertion: str, audience: str) -> Resource | None:
         try:

@@ -1,0 +1,111 @@
+"""`sepsis-cds check`"""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich import box
+from rich.table import Column, Table
+from rich.text import Text
+
+from engine.clock import HOUR
+from engine.errors import InputError
+from fhir_adapter.results import Result
+from sepsis_cds.cli.options import DEFAULT_CONFIG, Config
+from sepsis_cds.cli.terminal import out, progress
+from sepsis_cds.onboarding import arrivals
+from sepsis_cds.onboarding.steps import Step, Verdict
+
+_MOST_FREQUENT = 10
+_COLOURS = {Verdict.OK: "green", Verdict.WARNING: "yellow", Verdict.FAILED: "bold red"}
+
+
+def check(
+    config: Config = DEFAULT_CONFIG,
+    patient: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="ID", help="A FHIR id to test with, in place of a sample. Repeatable."
+        ),
+    ] = None,
+    sample: Annotated[int, typer.Option(min=1, help="How many of the census to test with.")] = 10,
+    hours: Annotated[
+        int, typer.Option(min=0, max=100_000, help="How far back to read. 0 is the whole chart.")
+    ] = 48,
+    starter_csv: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Write the unmapped codes as a mapping to fill in."),
+    ] = None,
+) -> None:
+    """Test the wiring to the EHR, and show which variables arrive. Writes to no chart."""
+    import stamina
+
+    from fhir_adapter.ehr import Ehr
+    from fhir_adapter.mapping import CodeMap, write_starter_csv
+    from fhir_adapter.observations import ObservationReader
+    from sepsis_cds.onboarding.wiring import Wiring
+    from sepsis_cds.settings import load_settings
+
+    settings = load_settings(config).ehr
+    reader = ObservationReader(CodeMap.load(settings.mapping_csv), settings.zone)
+    # The report says what failed; a log line for each retry would only bury it.
+    stamina.instrumentation.set_on_retry_hooks([])
+    with Ehr(settings) as ehr:
+        wiring = Wiring(ehr, reader, ehr.clock() - hours * HOUR if hours else None)
+        steps = list(progress(wiring.walk(patient or [], sample), "Checking"))
+
+    if wiring.results:
+        _print_arrivals(wiring.results)
+    _print_steps(steps)
+    if starter_csv and wiring.results:
+        write_starter_csv(starter_csv, arrivals.refusals(wiring.results))
+        out.print(f"Wrote {starter_csv}. Fill in its variable column, then set mapping_csv.")
+    elif starter_csv:
+        out.print(f"No Observations were read, so {starter_csv} was not written.")
+    if failed := [step.name for step in steps if step.verdict is Verdict.FAILED]:
+        raise InputError(f"failed: {', '.join(failed)}; the table gives the remedy for each")
+
+
+def _print_steps(steps: Iterable[Step]) -> None:
+    table = _table("Wiring", "Step", "Result", "Finding")
+    for step in steps:
+        finding = Text(_printable(step.finding))
+        if step.remedy:
+            finding.append(f"\nRemedy: {_printable(step.remedy)}", "bold")
+        table.add_row(step.name, Text(step.verdict, _COLOURS[step.verdict]), finding)
+    out.print(table)
+
+
+def _print_arrivals(results: Sequence[Result]) -> None:
+    table = _table("Variables", "Variable", "Readings", "Patients", "Latest (UTC)")
+    for row in arrivals.arrivals(results):
+        latest = f"{row.latest:%Y-%m-%d %H:%M}" if row.latest else "none"
+        cells = (row.variable, str(row.readings), str(row.patients), latest)
+        table.add_row(*cells, style=None if row.readings else "dim")
+    out.print(table)
+    _print_counts("Unmapped codes", ("Code", "Name"), arrivals.unmapped_codes(results))
+    _print_counts("Refused units", ("Variable", "Unit", "Code"), arrivals.refused_units(results))
+    _print_counts("Other refusals", ("Variable", "Reason"), arrivals.other_refusals(results))
+
+
+def _print_counts(title: str, headings: tuple[str, ...], counts: Counter[tuple[str, ...]]) -> None:
+    if len(counts) > _MOST_FREQUENT:
+        title += f" (the {_MOST_FREQUENT} most frequent of {len(counts)})"
+    table = _table(title, *headings, "Count")
+    for cells, count in counts.most_common(_MOST_FREQUENT):
+        table.add_row(*(Text(_printable(cell) or "-") for cell in cells), str(count))
+    if counts:
+        out.print(table)
+
+
+def _table(title: str, *headings: str) -> Table:
+    # A code that is cut short cannot be copied into a mapping.
+    columns = (Column(heading, overflow="fold") for heading in headings)
+    return Table(*columns, title=title, title_justify="left", box=box.SIMPLE_HEAD)
+
+
+def _printable(text: str) -> str:
+    """An EHR's text must not carry control codes to the terminal."""
+    return "".join(character if character.isprintable() else " " for character in text)

@@ -1,0 +1,1 @@
+"""Getting a site connected: its first settings, and a test of the wiring."""

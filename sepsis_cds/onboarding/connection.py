@@ -1,0 +1,99 @@
+"""The checks that need no patient: address, clock, token and the right to write."""
+
+import re
+from collections.abc import Iterator
+
+from fhir_adapter.auth import SKEW_ALLOWED
+from fhir_adapter.client import EhrError, Resource
+from fhir_adapter.config import EhrConfig
+from fhir_adapter.datatypes import child, objects, text
+from fhir_adapter.ehr import Ehr
+from sepsis_cds.onboarding.starter import BLANK
+from sepsis_cds.onboarding.steps import Step, Verdict, failure
+
+
+def blanks(config: EhrConfig) -> Iterator[Step]:
+    """Until these are filled in, there is nobody to ask."""
+    settings = {"ehr.base_url": config.base_url}
+    if (auth := config.auth).kind == "smart":
+        settings |= {"ehr.auth.token_url": auth.token_url, "ehr.auth.client_id": auth.client_id}
+    if names := [name for name, value in settings.items() if BLANK in value]:
+        finding = f"Still {BLANK}: {', '.join(names)}."
+        yield Step("Settings", Verdict.FAILED, finding, "Fill them in.")
+
+
+def server(capabilities: Resource, config: EhrConfig) -> Step:
+    software = text(child(capabilities, "software", "name")) or "A server"
+    version = text(capabilities.get("fhirVersion")) or "of no stated version"
+    finding = f"{software} speaks FHIR {version}."
+    if not version.startswith("4."):
+        return Step("Server", Verdict.FAILED, finding, "Set base_url to the R4 base.")
+    if "epic" in software.lower().split() and config.vendor != "epic":
+        return Step("Server", Verdict.WARNING, finding, 'Set vendor = "epic".')
+    return Step("Server", Verdict.OK, finding)
+
+
+def clock(ehr: Ehr) -> Step:
+    skew = ehr.wire.skew
+    if skew is None:
+        remedy = "Make sure that both hosts use NTP."
+        return Step("Clock", Verdict.WARNING, "The EHR does not state its time.", remedy)
+    finding = f"{abs(skew.total_seconds()):.0f} s from the EHR's."
+    if abs(skew) < SKEW_ALLOWED:
+        return Step("Clock", Verdict.OK, finding)
+    remedy = "Synchronise this host with NTP: tokens get refused and readings are misdated."
+    return Step("Clock", Verdict.FAILED, finding, remedy)
+
+
+def token(ehr: Ehr) -> Step:
+    try:
+        ehr.credentials.token(ehr.deadline())
+    except EhrError as error:
+        return failure("Token", error)
+    if ehr.config.auth.kind == "smart":
+        key = ehr.credentials.keys[0]
+        return Step("Token", Verdict.OK, f"Issued for {key.algorithm} key {key.public_jwk['kid']}.")
+    findings = {"bearer": "Read from its file.", "none": "None is configured."}
+    return Step("Token", Verdict.OK, findings[ehr.config.auth.kind])
+
+
+def write_back(ehr: Ehr, capabilities: Resource, patient_id: str | None) -> Step:
+    """From what the EHR declares and grants. A trial write would stay in someone's chart."""
+    name, target = "Write-back", ehr.config.write_back
+    if target is None:
+        return Step(name, Verdict.OK, "Off.")
+    kind = target.resource_type
+    if _declares_create(capabilities, kind) is False:
+        remedy = "Enable it on the server, or choose another write_back.kind."
+        return Step(name, Verdict.FAILED, f"The EHR does not offer to create {kind}.", remedy)
+    try:
+        granted = ehr.credentials.token(ehr.deadline())
+        if patient_id and target.kind == "risk-assessment":
+            # Every filing searches first, to avoid a duplicate.
+            ehr.client.search_chart(kind, patient_id, [], ehr.deadline())
+    except EhrError as error:
+        return failure(name, error)
+    if not granted or not granted.scopes:
+        finding = f"The EHR does not say whether this client may create {kind}."
+        return Step(name, Verdict.WARNING, finding, "Watch the first filing on a test patient.")
+    writes = re.compile(
+        rf"(system/)?({kind}|\*)\.(write|create|\*|cr?u?d?s?)(\?.*)?", re.IGNORECASE
+    )
+    if not any(map(writes.fullmatch, granted.scopes)):
+        remedy = f"Grant the client {kind}.Create, which is the scope system/{kind}.write."
+        return Step(name, Verdict.FAILED, f"The token does not allow creating {kind}.", remedy)
+    return Step(name, Verdict.OK, f"The token allows creating {kind}. Nothing was written.")
+
+
+def _declares_create(capabilities: Resource, resource_type: str) -> bool | None:
+    """None where the server lists no resources at all."""
+    listed = [
+        r for rest in objects(capabilities.get("rest")) for r in objects(rest.get("resource"))
+    ]
+    interactions = (
+        interaction.get("code")
+        for resource in listed
+        if resource.get("type") == resource_type
+        for interaction in objects(resource.get("interaction"))
+    )
+    return "create" in interactions if listed else None

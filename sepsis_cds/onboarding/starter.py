@@ -1,0 +1,98 @@
+"""A new site's files: commented settings, its keys, and the public keys to host."""
+
+import json
+import os
+import secrets
+import tomllib
+from dataclasses import dataclass
+from pathlib import Path
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from pydantic import ValidationError
+
+from cds_hooks.tables import describe
+from engine.errors import InputError
+from fhir_adapter.config import Vendor
+from fhir_adapter.keys import Algorithm, SigningKey, key_set
+from sepsis_cds.settings import Settings
+
+BLANK = "REPLACE-ME"
+"""Stands for what only the site knows. As a host it ends in .invalid, which resolves nowhere."""
+
+EHR_KEY, AUDIT_KEY, PUBLIC_KEYS = "ehr-key.pem", "audit.key", "jwks.json"
+
+_EPIC_BASE, _EPIC_TOKEN = "/api/FHIR/R4", "/oauth2/token"
+
+
+@dataclass(frozen=True)
+class Site:
+    vendor: Vendor
+    zone: str
+    base_url: str | None = None
+    token_url: str | None = None
+    client_id: str | None = None
+    public_url: str | None = None
+
+
+def write_site(config: Path, site: Site, algorithm: Algorithm) -> None:
+    """Writes all four files, or none."""
+    folder, settings = config.parent, settings_text(site)
+    if config.name in (EHR_KEY, AUDIT_KEY, PUBLIC_KEYS):
+        raise InputError(f"{config.name} is the name of a key file; choose another --config")
+    key = SigningKey.generate(algorithm)
+    files = {
+        config: (settings.encode(), 0o644),
+        folder / EHR_KEY: (key.pem(), 0o600),
+        folder / AUDIT_KEY: (f"{secrets.token_hex(32)}\n".encode(), 0o600),
+        folder / PUBLIC_KEYS: (key_set_text([key]).encode(), 0o644),
+    }
+    if taken := next((path for path in files if os.path.lexists(path)), None):
+        raise InputError(f"{taken} exists and is never replaced; use --config in another folder")
+    folder.mkdir(parents=True, exist_ok=True)
+    written = []
+    try:
+        for path, (content, mode) in files.items():
+            path.touch(mode, exist_ok=False)
+            written.append(path)
+            path.write_bytes(content)
+    except OSError:
+        for path in written:
+            path.unlink()
+        raise
+
+
+def key_set_text(keys: list[SigningKey]) -> str:
+    return json.dumps(key_set(keys), indent=2) + "\n"
+
+
+def settings_text(site: Site) -> str:
+    base_url = (site.base_url or f"https://{BLANK}.invalid/fhir").strip().rstrip("/")
+    token_url = f"https://{BLANK}.invalid/token"
+    if site.vendor == "epic" and base_url.endswith(_EPIC_BASE):
+        token_url = base_url.removesuffix(_EPIC_BASE) + _EPIC_TOKEN
+    templates = Environment(
+        loader=PackageLoader(__package__),
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        keep_trailing_newline=True,
+    )
+    # A JSON string is also a TOML string.
+    templates.filters["quoted"] = lambda value: json.dumps(value, ensure_ascii=False)
+    text = templates.get_template("settings.toml.jinja").render(
+        vendor=site.vendor,
+        zone=site.zone,
+        base_url=base_url,
+        token_url=site.token_url or token_url,
+        client_id=site.client_id or BLANK,
+        public_url=site.public_url or "http://127.0.0.1:8000",
+        blank=BLANK,
+        ehr_key=EHR_KEY,
+        audit_key=AUDIT_KEY,
+    )
+    try:
+        Settings.model_validate(tomllib.loads(text))
+    except ValidationError as error:
+        raise InputError(f"{describe(error)}; correct that option") from None
+    except tomllib.TOMLDecodeError:
+        raise InputError("an option holds a control character; type it again") from None
+    return text

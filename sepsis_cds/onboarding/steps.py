@@ -1,0 +1,27 @@
+"""What one step of the wiring check found."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from fhir_adapter.errors import EhrError
+
+
+class Verdict(StrEnum):
+    OK = "ok"
+    WARNING = "warning"
+    FAILED = "FAILED"
+
+
+@dataclass(frozen=True)
+class Step:
+    """Names no patient, so the report can go in a ticket."""
+
+    name: str
+    verdict: Verdict
+    finding: str
+    remedy: str = ""
+
+
+def failure(name: str, error: EhrError, verdict: Verdict = Verdict.FAILED) -> Step:
+    cause = str(error)
+    return Step(name, verdict, f"{cause[0].upper()}{cause[1:]}.", error.remedy)

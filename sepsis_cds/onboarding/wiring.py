@@ -1,0 +1,168 @@
+"""Walks the wiring in the order that the service uses it. It only reads."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from datetime import datetime
+from functools import partial
+
+from fhir_adapter.census import admissions, search_encounters
+from fhir_adapter.client import EhrError, Found, Resource
+from fhir_adapter.datatypes import child, objects, text
+from fhir_adapter.ehr import Ehr
+from fhir_adapter.observations import ObservationReader
+from fhir_adapter.pacing import Deadline
+from fhir_adapter.patients import read_patient
+from fhir_adapter.results import Result
+from fhir_adapter.searches import observation_searches, run_search
+from sepsis_cds.onboarding import arrivals, connection
+from sepsis_cds.onboarding.steps import Step, Verdict, failure
+
+_CONTEXT = {
+    "Lab orders": "ServiceRequest",
+    "Medications": "MedicationRequest",
+    "Problems": "Condition",
+}
+
+
+class Wiring:
+    def __init__(self, ehr: Ehr, reader: ObservationReader, since: datetime | None) -> None:
+        self._ehr = ehr
+        self._reader = reader
+        self._since = since
+        self._patients: list[str] = []
+        self.results: list[Result] = []
+        """The sample's Observations, once `walk` has finished."""
+
+    def walk(self, patients: Sequence[str], sample: int) -> Iterator[Step]:
+        """Stops at a failure that would make every later step fail."""
+        ehr = self._ehr
+        if unfilled := list(connection.blanks(ehr.config)):
+            yield from unfilled
+            return
+        capabilities: Resource = {}
+        try:
+            capabilities = ehr.client.capabilities(ehr.deadline())
+            yield connection.server(capabilities, ehr.config)
+        except EhrError as error:
+            # Some gateways want a token even for this.
+            guarded = error.kind in ("unauthorized", "forbidden")
+            yield failure("Server", error, Verdict.WARNING if guarded else Verdict.FAILED)
+            if not guarded:
+                return
+        yield connection.clock(ehr)
+        yield (token := connection.token(ehr))
+        if token.verdict is Verdict.FAILED:
+            return
+        yield self._census(sample)
+        self._patients = list(dict.fromkeys(patients)) or self._patients
+        if self._patients:
+            yield from self._charts()
+        yield connection.write_back(ehr, capabilities, next(iter(self._patients), None))
+
+    def _census(self, sample: int) -> Step:
+        advice = "To test the rest without it, name a patient with --patient ID."
+        try:
+            everyone = sorted(self._ehr.census())
+        except EhrError as error:
+            step, remedy = failure("Census", error), error.remedy
+            if error.kind == "rejected" and self._ehr.config.census.kind == "encounters":
+                remedy = "This EHR searches Encounters only by patient: use a List or a Group."
+            return Step(step.name, step.verdict, step.finding, f"{remedy} {advice}")
+        if not everyone:
+            remedy = f"Check [ehr.census] and encounter_classes. {advice}"
+            return Step("Census", Verdict.FAILED, "Nobody is on it.", remedy)
+        self._patients = everyone[:: max(1, len(everyone) // sample)][:sample]
+        return Step("Census", Verdict.OK, f"Patients on it: {len(everyone)}.")
+
+    def _charts(self) -> Iterator[Step]:
+        ehr = self._ehr
+        step, patients = self._each("Patients", self._patient)
+        yield step
+        if not patients:
+            return
+        # After a merge, the searches need the survivor's id.
+        self._patients = [str(patient["id"]) for patient in patients if "id" in patient]
+        yield from self._demographics(patients)
+        step, encounters = self._each(
+            "Encounters", partial(search_encounters, ehr.client, ehr.config)
+        )
+        yield step
+        if step.verdict is not Verdict.FAILED:
+            yield self._admissions(encounters)
+
+        observations: list[Resource] = []
+        for search in observation_searches(ehr.config):
+            ask = partial(run_search, ehr.client, search, self._since)
+            step, found = self._each(f"Observations: {search.label}", ask)
+            observations += (resource for resource in found if not ehr.is_own_output(resource))
+            yield step
+        self.results = self._reader.read_all(observations)
+        yield arrivals.verdict(self.results)
+        for name, resource_type in _CONTEXT.items():
+            yield self._each(name, partial(ehr.orders.search, resource_type), Verdict.WARNING)[0]
+
+    def _patient(self, patient_id: str, deadline: Deadline) -> Found:
+        survivor = self._ehr.patient(patient_id).id
+        return Found([self._ehr.client.read("Patient", survivor, deadline)])
+
+    def _each(
+        self, name: str, ask: Callable[[str, Deadline], Found], at_worst: Verdict = Verdict.FAILED
+    ) -> tuple[Step, list[Resource]]:
+        """Asks for every patient in the sample. One restricted chart is no fault of the wiring."""
+        answers, errors = [], []
+        for patient_id in self._patients:
+            try:
+                answers.append(ask(patient_id, self._ehr.deadline()))
+            except EhrError as error:
+                errors.append(error)
+        resources = [resource for answer in answers for resource in answer.resources]
+        notices = " ".join(dict.fromkeys(text for answer in answers for text in answer.notices))
+        finding = f"Found {len(resources)}."
+        if not answers:
+            return failure(name, errors[0], at_worst), resources
+        if not all(answer.complete for answer in answers):
+            return Step(name, at_worst, f"{finding} That is not all.", notices), resources
+        if errors:
+            finding += f" For {len(errors)} of {len(self._patients)} patients, {errors[0]}."
+            return Step(name, Verdict.WARNING, finding, errors[0].remedy), resources
+        return Step(name, Verdict.OK, f"{finding} {notices}".strip()), resources
+
+    def _demographics(self, resources: list[Resource]) -> Iterator[Step]:
+        patients = [p for r in resources if (p := read_patient(r, self._ehr.config.mrn_system))]
+        if ageless := sum(patient.birth_date is None for patient in patients):
+            finding = f"Missing for {ageless} of {len(patients)} patients, who get no score."
+            yield Step("Birth dates", Verdict.WARNING, finding, "Let the client see birthDate.")
+        if not any(patient.mrn for patient in patients):
+            systems = (
+                _labelled(identifier.get("system"), child(identifier, "type", "text"))
+                for resource in resources
+                for identifier in objects(resource.get("identifier"))
+            )
+            remedy = f"Set mrn_system. The identifier systems are: {_listed(systems)}."
+            yield Step("Record numbers", Verdict.WARNING, "None was recognised.", remedy)
+
+    def _admissions(self, encounters: list[Resource]) -> Step:
+        current = admissions(encounters, self._ehr.config, self._ehr.clock())
+        finding = f"Admitted: {len(current)} of {len(self._patients)}."
+        if current:
+            finding += f" Units: {_listed(admission.unit for admission in current.values())}."
+        if len(current) == len(self._patients):
+            return Step("Admissions", Verdict.OK, finding)
+        classes = (
+            _labelled(child(encounter, "class", "code"), child(encounter, "class", "display"))
+            for encounter in encounters
+            if encounter.get("status") != "finished" and child(encounter, "class")
+        )
+        remedy = (
+            "Only admitted patients are scored. Put the inpatient and emergency codes in"
+            f" encounter_classes. Open encounters have: {_listed(classes)}."
+        )
+        return Step("Admissions", Verdict.WARNING if current else Verdict.FAILED, finding, remedy)
+
+
+def _labelled(code: object, label: object) -> str | None:
+    return f"{text(code)} ({text(label)})" if text(code) and text(label) else text(code)
+
+
+def _listed(names: Iterable[str | None]) -> str:
+    return ", ".join(name for name, _ in Counter(filter(None, names)).most_common(12)) or "none"

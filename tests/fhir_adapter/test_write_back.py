@@ -1,0 +1,123 @@
+import uuid
+from dataclasses import replace
+from datetime import timedelta
+
+import fhirkit
+import httpx
+import pytest
+
+from engine.assessment import Tier
+from engine.doubt import Band
+from fhir_adapter.config import FlowsheetWriteBack
+from fhir_adapter.ehr import Ehr, EhrError
+from fhir_adapter.write_back import Filing, flowsheet_observation, risk_assessment
+from sepsis_cds.demo.ehr import Fault
+from tests.simulation import BASE, NOW, SHOCK, answered_by, bundle, readings_in
+
+ROW = FlowsheetWriteBack(row="r")
+SCORED = Filing(str(uuid.UUID(int=1)), SHOCK, "e", NOW, "0a1b", Tier.HIGH, 0.1234, Band(0.08, 0.19))
+LAPSED = Filing(str(uuid.UUID(int=2)), SHOCK, "e", NOW, "0a1b", Tier.UNKNOWN, reason="no vitals")
+
+
+@pytest.fixture
+def filing(hospital, connect):
+    return replace(SCORED, encounter_id=connect(hospital).admission(SHOCK).id)
+
+
+def test_nothing_is_written_unless_it_is_configured(hospital, connect, filing):
+    connect(hospital).write_back(filing)
+    assert hospital.written == []
+
+
+def test_a_filing_is_not_repeated_by_a_lost_answer_or_a_restart(hospital, connect, filing):
+    hospital.faults.queue(Fault.LOST_REPLY)
+    connect(hospital, write_back=True).write_back(filing)
+    connect(hospital, write_back=True).write_back(filing)
+    assert hospital.faults.struck[Fault.LOST_REPLY] == len(hospital.written) == 1
+
+
+def test_under_random_faults_each_filing_lands_exactly_once(hospital, connect, filing):
+    ehr = connect(hospital, write_back=True)
+    hospital.faults.at_random(0.15, seed=2)
+    hospital.faults.queue(Fault.LOST_REPLY, 2)
+    waiting = [
+        replace(filing, id=str(uuid.UUID(int=n)), at=NOW + timedelta(seconds=20 * n), risk=n / 100)
+        for n in range(15)
+    ]
+    while waiting:
+        try:
+            ehr.write_back(waiting[-1])
+            waiting.pop()
+        except EhrError:
+            pass
+    assert len(hospital.written) == 15
+
+
+def test_a_flowsheet_that_keeps_only_minutes_and_text_is_still_not_filed_twice():
+    kept = flowsheet_observation(SCORED, ROW)
+    kept |= {"effectiveDateTime": "2026-03-02T14:20:00Z", "valueString": "12.3"}
+    del kept["valueQuantity"], kept["method"], kept["identifier"]
+    methods = []
+    ehr = answered_by(lambda r: methods.append(r.method) or bundle(kept), write_back=ROW)
+    ehr.write_back(SCORED)
+    assert methods == ["GET"]
+
+
+def test_nothing_is_filed_when_the_search_for_a_duplicate_is_incomplete(epic, connect):
+    epic.faults.withheld.add("vital-signs")
+    with pytest.raises(EhrError, match="only part"):
+        connect(epic, write_back=True).write_back(SCORED)
+    assert epic.written == []
+
+
+def test_a_wrong_flowsheet_row_is_a_lasting_error_with_epics_code(epic, tmp_path):
+    config = epic.config(BASE, tmp_path).model_copy(update={"write_back": ROW})
+    with pytest.raises(EhrError, match="59188") as raised:
+        Ehr(config, clock=epic.clock, transport=epic.transport()).write_back(SCORED)
+    assert not raised.value.transient
+
+
+def test_a_sign_in_page_is_not_taken_for_a_filing():
+    ehr = answered_by(
+        lambda r: bundle() if r.method == "GET" else httpx.Response(200, html="Sign in"),
+        write_back={"kind": "risk-assessment"},
+    )
+    with pytest.raises(EhrError):
+        ehr.write_back(SCORED)
+
+
+def test_our_own_output_is_never_read_back(hospital, connect, filing):
+    ehr = connect(hospital, write_back=True)
+    before = ehr.observations(SHOCK, None).resources
+    ehr.write_back(filing)
+    after = ehr.observations(SHOCK, None).resources
+    assert (len(after), readings_in(after)) == (len(before), readings_in(before))
+    assert ehr.is_own_output(hospital.written[0])
+    assert not any(map(ehr.is_own_output, [*before, None, "text"]))
+
+
+def test_risk_is_written_in_percent():
+    [prediction] = risk_assessment(SCORED)["prediction"]
+    assert prediction["probabilityDecimal"] == 12.3
+    assert "95% band 8.0% to 19.0%" in prediction["rationale"]
+    assert flowsheet_observation(SCORED, ROW)["valueQuantity"]["value"] == 12.3
+
+
+@pytest.mark.parametrize("lapsed", [LAPSED, replace(LAPSED, risk=0.01)])
+def test_a_lapse_is_filed_as_not_assessed_with_no_number(lapsed):
+    [prediction] = risk_assessment(lapsed)["prediction"]
+    assert prediction["qualitativeRisk"] == {"text": "Not assessed"}
+    assert "probabilityDecimal" not in prediction
+    assert "no vitals" in prediction["rationale"]
+    observation = flowsheet_observation(lapsed, ROW)
+    assert (observation["valueString"], "valueQuantity" in observation) == ("Not assessed", False)
+
+
+@pytest.mark.parametrize(
+    "filing",
+    [SCORED, LAPSED, replace(SCORED, encounter_id=None), replace(SCORED, encounter_id="e" * 130)],
+)
+def test_filings_pass_fhirkits_validator(filing):
+    for resource in (risk_assessment(filing), flowsheet_observation(filing, ROW)):
+        assert list(map(str, fhirkit.validate(resource))) == []
+        assert fhirkit.validate(resource | {"status": None})

@@ -1,0 +1,161 @@
+"""From `init` to `check`, as a site would, against the simulated Epic on loopback."""
+
+import json
+import re
+
+import pytest
+import stamina
+
+from engine.clock import HOUR, utc_now
+from fhir_adapter.ehr import Ehr
+from sepsis_cds.demo.ehr import SimulatedEhr
+from sepsis_cds.demo.ehr.queries import WARD_LIST
+from sepsis_cds.demo.ehr.server import SCORE_ROW
+from sepsis_cds.demo.ehr.tokens import CLIENT_ID
+from sepsis_cds.demo.ward import synthetic_ward
+from tests.fhir_adapter.samples import observation
+from tests.simulation import SHOCK, served
+
+WRITE_BACK = ("# [ehr.write_back]", f'[ehr.write_back]\nkind = "flowsheet"\nrow = "{SCORE_ROW}"')
+
+
+class Site:
+    def __init__(self, cli, folder):
+        self.cli, self.config = cli, folder / "sepsis-cds.toml"
+        ward = synthetic_ward(utc_now(), size=2, future_hours=1)
+        self.epic = SimulatedEhr(ward, utc_now, epic=True)
+
+    def set_up(self, base):
+        addresses = ("--base-url", base, "--token-url", f"{base}/oauth2/token")
+        self.cli(
+            "init", "--ehr", "epic", "--algorithm", "ES384", "--client-id", CLIENT_ID, *addresses
+        )
+        self.epic.tokens.trust(json.loads(self.config.with_name("jwks.json").read_text()))
+        self.edit('lists = ["REPLACE-ME"]', f'lists = ["{WARD_LIST}"]')
+        self.edit('classes = ["REPLACE-ME"]', "classes = [9001, 9002]")
+        self.edit("# requests_per_second = 20", "requests_per_second = 1000")
+
+    def edit(self, old, new):
+        text = self.config.read_text()
+        assert old in text
+        self.config.write_text(text.replace(old, new))
+
+    def check(self, *options):
+        ran = self.cli("check", *options)
+        return ran._replace(out=" ".join(ran.out.split()))
+
+    def chart(self, id, code, value, unit):
+        category = [{"coding": [{"code": "laboratory"}]}]
+        time = (utc_now() - HOUR).isoformat()
+        resource = observation(code, value, unit, id=id, category=category, effectiveDateTime=time)
+        resource["code"]["text"] = "[bold]Lactic\x1b[2J acid"
+        self.epic.add_resource(SHOCK, resource)
+
+
+@pytest.fixture
+def site(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    site = Site(cli, tmp_path)
+    with served(site.epic) as base, stamina.set_testing(True):
+        site.set_up(base)
+        yield site
+
+
+def test_sound_wiring_passes_shows_the_variables_and_names_no_patient(site):
+    ran = site.check()
+    assert (ran.code, "FAILED" in ran.out, "warning" in ran.out) == (0, False, False)
+    assert re.search(r"heart_rate \d+ 2 20", ran.out)
+    assert "crp 0 0 none" in ran.out
+    assert "Units: Medical ICU" in ran.out
+    assert "synthetic" not in ran.out
+
+
+def test_it_writes_to_no_chart_to_test_write_back(site):
+    site.edit(*WRITE_BACK)
+    assert "Write-back warning The EHR does not say" in site.check().out
+    assert [r for r in site.epic.server.requests if r.startswith("POST") and "token" not in r] == []
+
+
+@pytest.mark.parametrize(
+    ("scope", "verdict"),
+    [
+        ("system/Observation.read", "FAILED"),
+        ("system/Observation.write", "ok"),
+        ("system/*.crs", "ok"),
+    ],
+)
+def test_the_right_to_write_is_read_from_the_token(site, scope, verdict):
+    site.edit(*WRITE_BACK)
+    site.epic.tokens.scope = f"system/Patient.read {scope}"
+    assert f"Write-back {verdict}" in site.check("--sample", 1).out
+
+
+def test_unmapped_codes_and_refused_units_lead_to_a_mapping_that_mends_them(site, tmp_path):
+    for number in range(3):
+        site.chart(f"local-{number}", "urn:lab|CRP", 50 + number, "mg/L")
+    site.chart("odd-unit", "lactate", 2, "furlongs")
+    ran = site.check("--starter-csv", "mapping.csv")
+    assert "urn:lab|CRP [bold]Lactic [2J acid 3" in ran.out
+    assert "lactate furlongs" in ran.out
+    mapping = tmp_path / "mapping.csv"
+    mapping.write_text(mapping.read_text("utf-8").replace("CRP,,", "CRP,crp,"), "utf-8")
+    site.edit("# mapping_csv", "mapping_csv")
+    assert "crp 3 1" in site.check().out
+
+
+def test_wrong_encounter_classes_are_answered_with_those_in_use(site):
+    site.edit("[9001, 9002]", '["IMP"]')
+    ran = site.check()
+    assert (ran.code, "failed: Admissions" in ran.err) == (1, True)
+    assert "9001 (Inpatient)" in ran.out
+
+
+def test_a_named_patient_is_checked_even_without_a_census(site):
+    site.edit(WARD_LIST, "urn:oid:1|2")
+    ran = site.check("--patient", SHOCK, "--hours", 0)
+    assert "failed: Census;" in ran.err
+    assert "Variables ok" in ran.out
+
+
+@pytest.mark.parametrize(
+    ("spoil", "failed", "remedy"),
+    [
+        (lambda site: site.edit(CLIENT_ID, "another"), "Token", "Check client_id"),
+        (lambda site: site.edit('R4"\n\n# The hosp', 'R9"\n\n# The hosp'), "Server", "R4 base"),
+        (lambda site: setattr(site.epic.faults, "outage", True), "Server", "read its log"),
+        (
+            lambda site: site.epic.faults.withheld.add("laboratory"),
+            "Observations: laboratory",
+            "Observation - Labs. Add that API",
+        ),
+    ],
+)
+def test_each_failure_is_named_with_its_remedy(site, spoil, failed, remedy):
+    spoil(site)
+    ran = site.check("--sample", 1)
+    assert (ran.code, ran.err.count("\n")) == (1, 1)
+    assert f"failed: {failed};" in ran.err
+    assert remedy in ran.out
+
+
+def test_a_wrong_clock_is_named_beside_the_token_that_it_spoils(site, monkeypatch):
+    monkeypatch.setitem(Ehr.__init__.__kwdefaults__, "clock", lambda: utc_now() + HOUR)
+    ran = site.check()
+    assert "failed: Clock, Token;" in ran.err
+    assert "NTP" in ran.out
+
+
+def test_withheld_context_and_one_restricted_chart_are_only_warnings(site):
+    site.epic.faults.withheld.add("MedicationRequest")
+    site.epic.faults.forbidden.add(SHOCK)
+    ran = site.check()
+    assert ran.code == 0
+    assert "Medications warning" in ran.out
+    assert "For 1 of 2 patients" in ran.out
+
+
+def test_settings_that_are_not_filled_in_send_nothing(site):
+    site.edit(CLIENT_ID, "REPLACE-ME")
+    ran = site.check()
+    assert (ran.code, list(site.epic.server.requests)) == (1, [])
+    assert "ehr.auth.client_id" in ran.out

@@ -1,0 +1,126 @@
+"""The simulation is only worth testing against if it is as strict as it claims."""
+
+from datetime import timedelta
+
+import fhirkit
+import httpx
+import pytest
+
+from engine.clock import HOUR
+from fhir_adapter.keys import SigningKey
+from sepsis_cds.demo.ehr import SimulatedEhr
+from sepsis_cds.demo.ehr.tokens import CLIENT_ID
+from tests.simulation import ARRIVAL, BASE, NOW, SHOCK, STALE, TREATED, small_ward
+from tests.support import FakeClock
+
+VITALS = f"Observation?patient={SHOCK}&category=vital-signs"
+
+
+class Caller:
+    def __init__(self, folder):
+        self.epic = SimulatedEhr(small_ward(), FakeClock(NOW), epic=True)
+        self.key = SigningKey.load(self.epic.config(BASE, folder).auth.key_file)
+        self.http = httpx.Client(base_url=BASE, transport=self.epic.transport())
+        token = self.sign_in(jti="first").json()["access_token"]
+        self.http.headers = {"Authorization": f"Bearer {token}", "Accept": "application/fhir+json"}
+
+    def sign_in(self, **changes):
+        claims = {"iss": CLIENT_ID, "sub": CLIENT_ID, "aud": f"{BASE}/oauth2/token", "jti": "new"}
+        form = {
+            "grant_type": "client_credentials",
+            "client_assertion_type": "urn:ietf:params:oauth:client-assertion-type:jwt-bearer",
+            "client_assertion": self.key.sign(claims | {"exp": NOW + HOUR / 15} | changes),
+        }
+        return self.http.post("oauth2/token", data=form)
+
+
+@pytest.fixture
+def caller(tmp_path):
+    return Caller(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"jti": "first"},
+        {"jti": "j" * 152},
+        {"aud": BASE},
+        {"sub": "another"},
+        {"exp": NOW + timedelta(minutes=6)},
+        {"exp": NOW},
+        {"iat": NOW + timedelta(seconds=5)},
+        {"nbf": NOW - timedelta(minutes=2)},
+    ],
+)
+def test_epic_refuses_an_assertion_that_breaks_a_rule(caller, change):
+    assert caller.sign_in(**change).status_code == 400
+    assert caller.sign_in().status_code == 200
+
+
+def test_epic_wants_a_live_token_and_an_accept_header(caller):
+    assert "xml" in caller.http.get("metadata", headers={"Accept": "*/*"}).headers["Content-Type"]
+    assert caller.http.get(VITALS).status_code == 200
+    caller.epic.clock.now += HOUR
+    assert caller.http.get(VITALS).status_code == 401
+
+
+@pytest.mark.parametrize("query", [f"patient={SHOCK}", "category=vital-signs"])
+def test_epic_wants_a_patient_and_a_category(caller, query):
+    reply = caller.http.get(f"Observation?{query}")
+    assert (reply.status_code, "59108" in reply.text) == (400, True)
+
+
+def test_epic_ignores_last_updated_and_says_so(caller):
+    plain, asked = (caller.http.get(VITALS + more) for more in ("", "&_lastUpdated=gt2030"))
+    assert plain.json()["total"] == asked.json()["total"] > 0
+    assert ('"4122"' in asked.text, "lastUpdated" in plain.text) == (True, False)
+
+
+def test_epics_pages_are_opaque_unordered_and_expire(caller):
+    caller.epic.server.page_size = 100
+    page = caller.http.get(VITALS).json()
+    *observations, notice = (entry["resource"] for entry in page["entry"])
+    times = [observation["effectiveDateTime"] for observation in observations]
+    assert (page["total"], notice["resourceType"]) == (100, "OperationOutcome")
+    assert sorted(times) != times != sorted(times, reverse=True)
+    assert len(observations[0]["id"]) > 64
+    assert observations[0]["code"]["coding"][0]["system"].startswith("urn:oid:")
+    link = httpx.URL(page["link"][0]["url"])
+    assert (list(link.params), caller.http.get(link).status_code) == (["sessionID"], 200)
+    caller.epic.clock.now += HOUR / 4
+    assert '"4113"' in caller.http.get(link).text
+
+
+def test_the_generic_mode_writes_valid_fhir_and_finds_nothing_by_an_unknown_parameter():
+    hospital = SimulatedEhr(small_ward(), lambda: NOW)
+    hospital.order_lab(TREATED, "2524-7", "Lactate")
+    kinds = ("Encounter", "Observation", "ServiceRequest", "MedicationRequest", "Condition")
+    queries = [f"Patient/{TREATED}", "List/ward", "Group/ward"]
+    for query in queries + [f"{kind}?patient={TREATED}" for kind in kinds]:
+        assert list(map(str, fhirkit.validate(hospital.prefetch(query)))) == []
+    assert hospital.prefetch(f"{VITALS}&colour=red")["total"] == 0
+
+
+def test_nothing_shows_before_it_is_issued():
+    hospital = SimulatedEhr(small_ward(), FakeClock(NOW))
+    id = hospital.add(ARRIVAL, "crp", 80, NOW - HOUR, issued=NOW + HOUR)
+    http = httpx.Client(base_url=BASE, transport=hospital.transport())
+    assert max(reading.known for reading in hospital.truth(ARRIVAL)) <= NOW
+    assert http.get(f"Observation/{id}").status_code == 404
+    hospital.clock.now += HOUR
+    assert http.get(f"Observation/{id}").json()["valueQuantity"]["value"] == 80
+
+
+def test_an_ordered_lab_follows_the_patients_course():
+    hospital = SimulatedEhr(small_ward(), FakeClock(NOW))
+    for patient in (SHOCK, STALE):
+        hospital.order_lab(patient, "2524-7", "Lactate", turnaround=HOUR / 6)
+
+    def results(patient):
+        return [
+            r.value for r in hospital.truth(patient) if (r.variable, r.time) == ("lactate", NOW)
+        ]
+
+    assert results(SHOCK) == []
+    hospital.clock.now += HOUR / 6
+    assert results(STALE)[0] < 2 < 4 < results(SHOCK)[0]
