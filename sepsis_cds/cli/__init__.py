@@ -7,7 +7,9 @@ from typing import Annotated
 import typer
 
 from engine.errors import InputError
+from sepsis_cds.cli.check import check
 from sepsis_cds.cli.demo import demo
+from sepsis_cds.cli.init import init
 from sepsis_cds.cli.readings import readings
 from sepsis_cds.cli.score import score
 from sepsis_cds.cli.serve import serve
@@ -18,6 +20,8 @@ from sepsis_cds.cli.trial import try_
 # Tracebacks must not print local variables: they hold patient data.
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(demo)
+app.command()(init)
+app.command()(check)
 app.command("try")(try_)
 app.command()(setup_sheet)
 app.command()(serve)
