@@ -76,5 +76,5 @@ def _withheld(diagnostics: str) -> Notice:
     needed = not api.startswith("Outside Record") and bool(
         re.search(_NEEDED.get(resource_type, ""), api, re.IGNORECASE)
     )
-    advice = "Add that API to the client." if needed else "Scoring goes on without it."
-    return Notice(f"The EHR withholds {resource_type} - {api}. {advice}", _WITHHELD, needed)
+    advice = ". Add that API to the client." if needed else ", which is optional."
+    return Notice(f"The EHR withholds {resource_type} - {api}{advice}", _WITHHELD, needed)

@@ -108,4 +108,4 @@ def _table(title: str, *headings: str) -> Table:
 
 def _printable(text: str) -> str:
     """An EHR's text must not carry control codes to the terminal."""
-    return "".join(character if character.isprintable() else " " for character in text)
+    return "".join(c if c.isprintable() or c == "\n" else " " for c in text)

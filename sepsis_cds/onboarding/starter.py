@@ -22,6 +22,7 @@ BLANK = "REPLACE-ME"
 EHR_KEY, AUDIT_KEY, PUBLIC_KEYS = "ehr-key.pem", "audit.key", "jwks.json"
 
 _EPIC_BASE, _EPIC_TOKEN = "/api/FHIR/R4", "/oauth2/token"
+_EPIC_HOOK_KEYS = "/api/epic/2019/Security/Open/PublicKeys/530013/530013"
 
 
 @dataclass(frozen=True)
@@ -67,9 +68,10 @@ def key_set_text(keys: list[SigningKey]) -> str:
 
 def settings_text(site: Site) -> str:
     base_url = (site.base_url or f"https://{BLANK}.invalid/fhir").strip().rstrip("/")
-    token_url = f"https://{BLANK}.invalid/token"
+    token_url, hook_keys_url = f"https://{BLANK}.invalid/token", f"https://{BLANK}.invalid/keys"
     if site.vendor == "epic" and base_url.endswith(_EPIC_BASE):
-        token_url = base_url.removesuffix(_EPIC_BASE) + _EPIC_TOKEN
+        root = base_url.removesuffix(_EPIC_BASE)
+        token_url, hook_keys_url = root + _EPIC_TOKEN, root + _EPIC_HOOK_KEYS
     templates = Environment(
         loader=PackageLoader(__package__),
         undefined=StrictUndefined,
@@ -85,6 +87,7 @@ def settings_text(site: Site) -> str:
         token_url=site.token_url or token_url,
         client_id=site.client_id or BLANK,
         public_url=site.public_url or "http://127.0.0.1:8000",
+        hook_keys_url=hook_keys_url,
         blank=BLANK,
         ehr_key=EHR_KEY,
         audit_key=AUDIT_KEY,

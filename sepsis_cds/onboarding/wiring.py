@@ -30,6 +30,7 @@ class Wiring:
         self._reader = reader
         self._since = since
         self._patients: list[str] = []
+        self._notices: list[str] = []
         self.results: list[Result] = []
         """The sample's Observations, once `walk` has finished."""
 
@@ -56,7 +57,7 @@ class Wiring:
         yield self._census(sample)
         self._patients = list(dict.fromkeys(patients)) or self._patients
         if self._patients:
-            yield from self._charts()
+            yield from self._charts(on_census=not patients)
         yield connection.write_back(ehr, capabilities, next(iter(self._patients), None))
 
     def _census(self, sample: int) -> Step:
@@ -74,7 +75,7 @@ class Wiring:
         self._patients = everyone[:: max(1, len(everyone) // sample)][:sample]
         return Step("Census", Verdict.OK, f"Patients on it: {len(everyone)}.")
 
-    def _charts(self) -> Iterator[Step]:
+    def _charts(self, on_census: bool) -> Iterator[Step]:
         ehr = self._ehr
         step, patients = self._each("Patients", self._patient)
         yield step
@@ -88,7 +89,7 @@ class Wiring:
         )
         yield step
         if step.verdict is not Verdict.FAILED:
-            yield self._admissions(encounters)
+            yield self._admissions(encounters, on_census)
 
         observations: list[Resource] = []
         for search in observation_searches(ehr.config):
@@ -100,6 +101,8 @@ class Wiring:
         yield arrivals.verdict(self.results)
         for name, resource_type in _CONTEXT.items():
             yield self._each(name, partial(ehr.orders.search, resource_type), Verdict.WARNING)[0]
+        if self._notices:
+            yield Step("Notices", Verdict.OK, "\n".join(dict.fromkeys(self._notices)))
 
     def _patient(self, patient_id: str, deadline: Deadline) -> Found:
         survivor = self._ehr.patient(patient_id).id
@@ -116,16 +119,19 @@ class Wiring:
             except EhrError as error:
                 errors.append(error)
         resources = [resource for answer in answers for resource in answer.resources]
-        notices = " ".join(dict.fromkeys(text for answer in answers for text in answer.notices))
+        notices = dict.fromkeys(notice for answer in answers for notice in answer.notices)
         finding = f"Found {len(resources)}."
         if not answers:
             return failure(name, errors[0], at_worst), resources
         if not all(answer.complete for answer in answers):
-            return Step(name, at_worst, f"{finding} That is not all.", notices), resources
+            return Step(
+                name, at_worst, f"{finding} That is not all.", "\n".join(notices)
+            ), resources
+        self._notices += notices
         if errors:
             finding += f" For {len(errors)} of {len(self._patients)} patients, {errors[0]}."
             return Step(name, Verdict.WARNING, finding, errors[0].remedy), resources
-        return Step(name, Verdict.OK, f"{finding} {notices}".strip()), resources
+        return Step(name, Verdict.OK, finding), resources
 
     def _demographics(self, resources: list[Resource]) -> Iterator[Step]:
         patients = [p for r in resources if (p := read_patient(r, self._ehr.config.mrn_system))]
@@ -141,7 +147,7 @@ class Wiring:
             remedy = f"Set mrn_system. The identifier systems are: {_listed(systems)}."
             yield Step("Record numbers", Verdict.WARNING, "None was recognised.", remedy)
 
-    def _admissions(self, encounters: list[Resource]) -> Step:
+    def _admissions(self, encounters: list[Resource], on_census: bool) -> Step:
         current = admissions(encounters, self._ehr.config, self._ehr.clock())
         finding = f"Admitted: {len(current)} of {len(self._patients)}."
         if current:
@@ -157,7 +163,8 @@ class Wiring:
             "Only admitted patients are scored. Put the inpatient and emergency codes in"
             f" encounter_classes. Open encounters have: {_listed(classes)}."
         )
-        return Step("Admissions", Verdict.WARNING if current else Verdict.FAILED, finding, remedy)
+        verdict = Verdict.FAILED if on_census and not current else Verdict.WARNING
+        return Step("Admissions", verdict, finding, remedy)
 
 
 def _labelled(code: object, label: object) -> str | None:

@@ -32,7 +32,7 @@ def test_epics_vitals_and_labs_are_complete_despite_its_notices():
     assert found.complete
     assert len(found.resources) == 245 + bodies["laboratory"]["total"]
     assert found.notices == tuple(
-        f"The EHR withholds Observation - Outside Record {api}. Scoring goes on without it."
+        f"The EHR withholds Observation - Outside Record {api}, which is optional."
         for api in ("Vital Signs", "Results")
     )
     latest = max(

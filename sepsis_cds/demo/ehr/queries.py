@@ -26,7 +26,7 @@ _TOKENS: dict[str, Callable[[Resource], list[str]]] = {
     "status": lambda r: [f"|{r.get('status')}"],
     "identifier": lambda r: [f"{i['system']}|{i['value']}" for i in objects(r.get("identifier"))],
 }
-_KNOWN = {*_TOKENS, "patient", "date", "_count"}
+_KNOWN = {*_TOKENS, "patient", "date", "_count", "_sort"}
 _COMPARISONS = {"ge": operator.ge, "gt": operator.gt, "le": operator.le, "lt": operator.lt}
 _EPIC_APIS = {"vital-signs": "Vital Signs", "laboratory": "Labs", "survey": "Assessments"}
 _NOT_FOUND = (404, "not-found", "There is no such resource.", "59008")
@@ -36,10 +36,8 @@ _NOT_FOUND = (404, "not-found", "There is no such resource.", "59008")
 class Queries:
     hospital: Hospital
     faults: Faults
-
-    @property
-    def epic(self) -> bool:
-        return self.hospital.dialect.epic
+    epic: bool
+    """Whether searches keep to Epic's rules. The hospital's dialect decides how resources look."""
 
     def record(self, patient: str) -> Record:
         patient_id = patient.removeprefix("Patient/")
@@ -88,8 +86,8 @@ class Queries:
             warnings.append(issue("warning", "suppressed", why, "59204"))
         if not matches:
             warnings.append(issue("warning", "processing", "No results.", "4101"))
-        # Epic's results are in no order of time.
-        return matches[1::2] + matches[::2], warnings
+        # Unless asked, Epic's results are in no order of time.
+        return (matches if "_sort" in query else matches[1::2] + matches[::2]), warnings
 
     def _permit(self, resource_type: str) -> None:
         if resource_type in self.faults.withheld:
@@ -117,10 +115,14 @@ class Queries:
             if self.faults.strikes(Fault.OTHER_PATIENT):
                 stranger = {"id": "stray", "subject": {"reference": "Patient/someone-else"}}
                 matches += [match | stranger for match in matches[-1:]]
+        if query.get("_sort") == "-date":
+            matches.sort(key=lambda match: _time_of(match) or self.hospital.clock(), reverse=True)
         return matches
 
     def _held(self, resource_type: str, record: Record) -> list[Resource]:
         dialect = self.hospital.dialect
+        if resource_type == "Patient":
+            return [dialect.patient(record)]
         write = {
             "Encounter": dialect.encounters,
             "ServiceRequest": dialect.lab_orders,

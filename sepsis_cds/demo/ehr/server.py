@@ -6,6 +6,7 @@ from collections import deque
 from datetime import UTC, datetime, timedelta
 from email.utils import format_datetime
 from typing import NamedTuple
+from urllib.parse import quote
 
 from httpx import URL, QueryParams, Request, Response
 
@@ -19,6 +20,7 @@ from sepsis_cds.demo.ehr.records import Record, Resource
 from sepsis_cds.demo.ehr.tokens import Tokens
 
 TOKEN_PATH = "oauth2/token"
+OPEN_PATH = "open"
 SCORE_ROW = "tSepsisRisk0"
 
 _SESSION_LIFE = timedelta(minutes=10)
@@ -42,8 +44,9 @@ class Server:
         self._hospital = hospital
         self._faults = faults
         self._tokens = tokens
-        self._queries = Queries(hospital, faults)
         self._epic = hospital.dialect.epic
+        self._queries = Queries(hospital, faults, self._epic)
+        self._open_queries = Queries(hospital, Faults(), epic=False)
         self._sessions: dict[str, _Session] = {}
         self.page_size = 200
         self.requests: deque[str] = deque(maxlen=1000)
@@ -61,12 +64,15 @@ class Server:
             return response
 
     def unpaged(self, query: str) -> Resource:
+        """Without a token, faults or Epic's demands."""
         url = URL(query)
         resource_type, _, resource_id = url.path.partition("/")
+        if resource_type == "metadata":
+            return self._capabilities()
         with self._hospital.lock:
             if resource_id:
-                return self._queries.read(resource_type, resource_id)
-            matches, warnings = self._queries.search(resource_type, url.params)
+                return self._open_queries.read(resource_type, resource_id)
+            matches, warnings = self._open_queries.search(resource_type, url.params)
             return _bundle(matches, warnings, len(matches))
 
     def _misbehave(self) -> Response | None:
@@ -90,6 +96,11 @@ class Server:
             form = QueryParams(request.content.decode(errors="replace"))
             grant = self._tokens.grant(form, f"{base}/{TOKEN_PATH}")
             return Response(200 if grant else 400, json=grant or {"error": "invalid_client"})
+        if path.startswith(f"{OPEN_PATH}/"):
+            if request.method != "GET":
+                raise RefusedError(405, "not-supported", "The open address is read-only.")
+            query = f"{quote(path.removeprefix(f'{OPEN_PATH}/'))}?{request.url.params}"
+            return _json(200, self.unpaged(query))
         if self._epic and "json" not in request.headers.get("Accept", ""):
             xml = '<OperationOutcome xmlns="http://hl7.org/fhir"/>'
             return Response(200, text=xml, headers={"Content-Type": "application/fhir+xml"})

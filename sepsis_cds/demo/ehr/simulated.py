@@ -6,11 +6,14 @@ from typing import Any
 
 import httpx
 from starlette.concurrency import run_in_threadpool
+from starlette.middleware.cors import CORSMiddleware
+from starlette.middleware.trustedhost import TrustedHostMiddleware
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route, Router
 from starlette.types import ASGIApp
 
+from cds_hooks.config import SANDBOX
 from engine.clock import Clock
 from fhir_adapter.config import EhrConfig
 from fhir_adapter.keys import SigningKey, key_set
@@ -19,7 +22,7 @@ from sepsis_cds.demo.ehr.faults import Faults
 from sepsis_cds.demo.ehr.hospital import Hospital
 from sepsis_cds.demo.ehr.queries import WARD_LIST
 from sepsis_cds.demo.ehr.records import Resource
-from sepsis_cds.demo.ehr.server import SCORE_ROW, TOKEN_PATH, Server
+from sepsis_cds.demo.ehr.server import OPEN_PATH, SCORE_ROW, TOKEN_PATH, Server
 from sepsis_cds.demo.ehr.tokens import CLIENT_ID, Tokens
 from sepsis_cds.demo.ward import SimulatedPatient
 
@@ -89,7 +92,20 @@ class SimulatedEhr(Hospital):
             del reply.headers["Date"]  # The web server adds its own.
             return Response(reply.content, reply.status_code, reply.headers)
 
-        return Router([Route("/{path:path}", answer, methods=["GET", "POST"])])
+        for_browsers = CORSMiddleware(
+            Router([Route("/{path:path}", answer, methods=["GET", "POST"])]),
+            allow_origins=[SANDBOX],
+            allow_origin_regex=r"https?://(localhost|127\.0\.0\.1)(:\d+)?",
+            allow_headers=["Authorization"],
+            allow_private_network=True,
+        )
+        # Replayed stays can be real, so no other site may reach them by renaming loopback.
+        return TrustedHostMiddleware(for_browsers, [httpx.URL(base_url).host, "localhost"])
+
+    @staticmethod
+    def open_url(base_url: str) -> str:
+        """The same resources, read-only and without a token, for clients that run in a browser."""
+        return f"{base_url.rstrip('/')}/{OPEN_PATH}"
 
     def prefetch(self, query: str) -> Resource:
         """What the EHR would put in a hook call for a query such as `Patient/1`."""

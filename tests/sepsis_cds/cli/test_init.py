@@ -52,6 +52,8 @@ def test_options_are_kept_as_text_and_epics_token_address_follows_from_its_base(
         "https://ehr.invalid/ic/oauth2/token",
         client,
     )
+    [issuer] = load_settings(tmp_path / "sepsis-cds.toml").trust.issuers
+    assert (issuer.iss, issuer.jwks_url[:32]) == (ehr.base_url, "https://ehr.invalid/ic/api/epic/")
     assert ehr.zone.key == "Asia/Tokyo"
 
 

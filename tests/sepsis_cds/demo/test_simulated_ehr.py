@@ -1,16 +1,19 @@
 """The simulation is only worth testing against if it is as strict as it claims."""
 
+import re
 from datetime import timedelta
 
 import fhirkit
 import httpx
 import pytest
 
+from cds_hooks.config import SANDBOX
+from cds_hooks.discovery import PREFETCH
 from engine.clock import HOUR
 from fhir_adapter.keys import SigningKey
 from sepsis_cds.demo.ehr import SimulatedEhr
 from sepsis_cds.demo.ehr.tokens import CLIENT_ID
-from tests.simulation import ARRIVAL, BASE, NOW, SHOCK, STALE, TREATED, small_ward
+from tests.simulation import ARRIVAL, BASE, NOW, SHOCK, STALE, TREATED, served, small_ward
 from tests.support import FakeClock
 
 VITALS = f"Observation?patient={SHOCK}&category=vital-signs"
@@ -99,6 +102,33 @@ def test_the_generic_mode_writes_valid_fhir_and_finds_nothing_by_an_unknown_para
     for query in queries + [f"{kind}?patient={TREATED}" for kind in kinds]:
         assert list(map(str, fhirkit.validate(hospital.prefetch(query)))) == []
     assert hospital.prefetch(f"{VITALS}&colour=red")["total"] == 0
+
+
+def test_the_open_address_serves_the_same_resources_to_the_sandbox_but_only_to_read():
+    epic = SimulatedEhr(small_ward(), lambda: NOW, epic=True)
+    context = {
+        "patientId": SHOCK,
+        "encounterId": epic.prefetch(VITALS)["entry"][-1]["resource"]["encounter"][
+            "reference"
+        ].partition("/")[2],
+    }
+    prefetch = [
+        re.sub(r"{{context\.(\w+)}}", lambda m: context[m[1]], q) for q in PREFETCH.values()
+    ]
+    with served(epic) as base, httpx.Client(base_url=epic.open_url(base), trust_env=False) as http:
+        for query in ("metadata", "Patient", f"Condition?patient={SHOCK}", *prefetch):
+            reply = http.get(query, headers={"Origin": SANDBOX})
+            assert (reply.status_code, reply.headers["Access-Control-Allow-Origin"]) == (
+                200,
+                SANDBOX,
+            )
+            assert reply.json().get("total") != 0
+        newest = http.get(f"{VITALS}&_sort=-date").json()["entry"][0]["resource"]
+        assert newest["id"] in {r.source for r in epic.truth(SHOCK) if r.time > NOW - 2 * HOUR}
+        elsewhere = http.get("Patient", headers={"Origin": "https://elsewhere.invalid"})
+        assert "Access-Control-Allow-Origin" not in elsewhere.headers
+        assert http.get("Patient", headers={"Host": "elsewhere.invalid"}).status_code == 400
+        assert http.post("Observation", json={}).status_code == 405
 
 
 def test_nothing_shows_before_it_is_issued():
