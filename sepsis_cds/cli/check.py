@@ -14,6 +14,7 @@ from engine.clock import HOUR
 from engine.errors import InputError
 from fhir_adapter.results import Result
 from sepsis_cds.cli.options import DEFAULT_CONFIG, Config
+from sepsis_cds.cli.reading_options import printable
 from sepsis_cds.cli.terminal import out, progress
 from sepsis_cds.onboarding import arrivals
 from sepsis_cds.onboarding.steps import Step, Verdict
@@ -71,11 +72,15 @@ def check(
 def _print_steps(steps: Iterable[Step]) -> None:
     table = _table("Wiring", "Step", "Result", "Finding")
     for step in steps:
-        finding = Text(_printable(step.finding))
+        finding = Text(_lines(step.finding))
         if step.remedy:
-            finding.append(f"\nRemedy: {_printable(step.remedy)}", "bold")
+            finding.append(f"\nRemedy: {_lines(step.remedy)}", "bold")
         table.add_row(step.name, Text(step.verdict, _COLOURS[step.verdict]), finding)
     out.print(table)
+
+
+def _lines(text: str) -> str:
+    return "\n".join(map(printable, text.split("\n")))
 
 
 def _print_arrivals(results: Sequence[Result]) -> None:
@@ -95,7 +100,7 @@ def _print_counts(title: str, headings: tuple[str, ...], counts: Counter[tuple[s
         title += f" (the {_MOST_FREQUENT} most frequent of {len(counts)})"
     table = _table(title, *headings, "Count")
     for cells, count in counts.most_common(_MOST_FREQUENT):
-        table.add_row(*(Text(_printable(cell) or "-") for cell in cells), str(count))
+        table.add_row(*(Text(printable(cell) or "-") for cell in cells), str(count))
     if counts:
         out.print(table)
 
@@ -104,8 +109,3 @@ def _table(title: str, *headings: str) -> Table:
     # A code that is cut short cannot be copied into a mapping.
     columns = (Column(heading, overflow="fold") for heading in headings)
     return Table(*columns, title=title, title_justify="left", box=box.SIMPLE_HEAD)
-
-
-def _printable(text: str) -> str:
-    """An EHR's text must not carry control codes to the terminal."""
-    return "".join(c if c.isprintable() or c == "\n" else " " for c in text)

@@ -95,7 +95,7 @@ def test_unmapped_codes_and_refused_units_lead_to_a_mapping_that_mends_them(site
         site.chart(f"local-{number}", "urn:lab|CRP", 50 + number, "mg/L")
     site.chart("odd-unit", "lactate", 2, "furlongs")
     ran = site.check("--starter-csv", "mapping.csv")
-    assert "urn:lab|CRP [bold]Lactic [2J acid 3" in ran.out
+    assert "urn:lab|CRP [bold]Lactic?[2J acid 3" in ran.out
     assert "lactate furlongs" in ran.out
     mapping = tmp_path / "mapping.csv"
     mapping.write_text(mapping.read_text("utf-8").replace("CRP,,", "CRP,crp,"), "utf-8")
