@@ -9,6 +9,7 @@ import pytest
 from engine.chart import Chart
 from engine.clock import HOUR
 from engine.grid import Windows
+from engine.model import Model
 from engine.readings import Reading, with_derived
 from engine.stays import Case, SepsisLabel, Stay, age_on
 from engine.variables import VARIABLES
@@ -54,6 +55,16 @@ def test_the_ward_tells_its_stories_whenever_it_starts(seed, minute):
     assert age_on(now.date(), ward[5].birth_date) < 18
     assert child["heart_rate"].value > stable["heart_rate"].value
     assert stable["temperature"].value < 37.6
+
+
+def test_the_shipped_model_sees_what_the_ward_means_to_show():
+    ward = synthetic_ward(NOW, future_hours=1)
+    cases = [Case(Chart.of(p.readings), NOW, age_on(NOW.date(), p.birth_date), p.sex) for p in ward]
+    seen = [a.declined or a.tier for a in Model.load().assess_many(cases)]
+    assert seen[:3] == ["high"] * 3
+    assert seen[3] in ("medium", "high")
+    assert seen[4:6] == ["stale_vitals", "under_18"]
+    assert set(seen[9:]) == {"low"}
 
 
 def test_a_replay_starts_shortly_before_onset_or_else_mid_stay():
