@@ -9,7 +9,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-_Z95 = 1.96
+Z95 = 1.96
+DECIMALS = 5
+"""ONNX Runtime's last digits vary with batch size, so numbers are rounded before they decide."""
 
 
 class Band(NamedTuple):
@@ -20,7 +22,7 @@ class Band(NamedTuple):
 
 
 def band(logit: float, variance: float) -> Band:
-    reach = _Z95 * math.sqrt(max(variance, 0.0))
+    reach = Z95 * math.sqrt(max(variance, 0.0))
     return Band(sigmoid(logit - reach), sigmoid(logit + reach))
 
 

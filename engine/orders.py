@@ -8,9 +8,7 @@ from importlib.resources import files
 from pydantic import BaseModel, PositiveFloat
 
 from engine.doubt import Band, Doubt
-
-# ONNX Runtime's last digits vary with batch size; they must not decide a ranking.
-_DECIMALS = 5
+from engine.ranking import greedy, members_of
 
 
 class Order(BaseModel, frozen=True, extra="forbid"):
@@ -44,18 +42,19 @@ def rank_orders(
 
     An order that cannot move the risk is never listed. Ties go to the earlier order.
     """
-    left = list(orders)
+    offered = list(orders)
+    picks, gains = greedy(
+        doubt.covariance[None],
+        doubt.gradients[None],
+        members_of([order.yields for order in offered], doubt.unmeasured),
+        [order.cost for order in offered],
+        limit,
+        pending=members_of([pending], doubt.unmeasured)[0],
+    )
     covered = set(pending)
-    settled = doubt.removed_by(covered)
-    ranked: list[RankedOrder] = []
-    while left and len(ranked) < limit:
-        gains = [doubt.removed_by(covered.union(order.yields)) - settled for order in left]
-        worth = [round(gain / o.cost, _DECIMALS) for gain, o in zip(gains, left, strict=True)]
-        best = worth.index(max(worth))
-        if worth[best] <= 0:
-            break
-        order = left.pop(best)
-        covered.update(order.yields)
-        settled += gains[best]
-        ranked.append(RankedOrder(order, gains[best], doubt.band_after(covered)))
+    ranked = []
+    for pick, gain in zip(picks[0].tolist(), gains[0].tolist(), strict=True):
+        if pick >= 0:
+            covered.update(offered[pick].yields)
+            ranked.append(RankedOrder(offered[pick], gain, doubt.band_after(covered)))
     return ranked

@@ -1,5 +1,6 @@
 """What the engine is asked about: one moment of one patient, or a whole recorded stay."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date, datetime
 from typing import Literal
@@ -50,3 +51,11 @@ class Stay:
     def case(self, hour: int) -> Case:
         """Hour 0 is assessed one hour after admission."""
         return Case(self.chart, self.admitted + (hour + 1) * HOUR, self.age, self.sex)
+
+
+@dataclass(frozen=True)
+class StaySet:
+    """Stays from one source, under the name by which manifests and reports know it."""
+
+    name: str
+    stays: Sequence[Stay]

@@ -1,0 +1,166 @@
+"""A trained model: checked when loaded, then a pure function from cases to assessments."""
+
+import json
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
+from functools import lru_cache
+from pathlib import Path
+from types import MappingProxyType
+from typing import Self
+
+import numpy as np
+
+from engine.assessment import Assessment, Driver, Estimate, Forecast, Imputed, Tier
+from engine.chart import NAMES
+from engine.doubt import DECIMALS, Z95, band, sigmoid
+from engine.errors import InputError
+from engine.graph import Graph, Inputs, fingerprint, probe
+from engine.grid import Windows, visible
+from engine.manifest import GRAPH_FILE, MANIFEST_FILE, Manifest, content_hash, scales_of
+from engine.prediction import Doubles, Prediction, given, tier_of
+from engine.stays import Case
+from engine.sufficiency import reasons_to_decline
+
+SHIPPED = Path(__file__).parent / "shipped" / "sepsis"
+
+_BATCH = 128
+_SELF_TEST_TOLERANCE = 1e-3
+_LEAST_EFFECT = 0.01
+_REMEDY = "Restore the folder as `sepsis-cds train` wrote it."
+
+
+class Model:
+    """Safe to share between threads."""
+
+    def __init__(self, files: Mapping[str, bytes]) -> None:
+        self.manifest = _verified(files)
+        self.files = MappingProxyType({name: files[name] for name in (MANIFEST_FILE, GRAPH_FILE)})
+        self.scales = scales_of(self.manifest.variables)
+        self.graph = Graph(files[GRAPH_FILE])
+        self._correlation = np.array(self.manifest.correlation)
+        # The same few sets of variables are measured together again and again.
+        self._correlation_given = lru_cache(maxsize=1024)(self._condition)
+
+        answer = fingerprint(self.graph(probe(self.manifest.window_hours, len(self.scales.names))))
+        if not np.allclose(answer, self.manifest.self_test, rtol=0, atol=_SELF_TEST_TOLERANCE):
+            raise InputError(
+                "The model failed its self-test: it does not give here what it gave in training. "
+                "Install another version of onnxruntime, or train the model again."
+            )
+
+    @classmethod
+    def from_files(cls, files: Mapping[str, bytes]) -> Self:
+        return cls(files)
+
+    @classmethod
+    def load(cls, folder: Path | None = None) -> Self:
+        """The model in this folder, or the shipped one."""
+        folder = folder or SHIPPED
+        paths = [folder / name for name in (MANIFEST_FILE, GRAPH_FILE)]
+        try:
+            return cls({path.name: path.read_bytes() for path in paths if path.is_file()})
+        except InputError as error:
+            raise InputError(f"{folder}: {error}") from None
+
+    def save(self, folder: Path) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        for name, content in self.files.items():
+            (folder / name).write_bytes(content)
+
+    def assess(self, case: Case) -> Assessment:
+        return self.assess_many([case])[0]
+
+    def assess_many(self, cases: Sequence[Case]) -> list[Assessment]:
+        assessments = []
+        for start in range(0, len(cases), _BATCH):
+            batch = cases[start : start + _BATCH]
+            prediction = self.predict(Windows.of(batch, self.manifest.window_hours))
+            assessments += [self._assessment(case, prediction, i) for i, case in enumerate(batch)]
+        return assessments
+
+    def predict(self, windows: Windows) -> Prediction:
+        z, mask = self.scales.standardise(windows.values)
+        raw = self.graph(Inputs(z, mask, np.nan_to_num(windows.age), windows.male))
+        measured = mask[:, -1] > 0
+        sigma = raw.sigma.astype(np.float64)
+        correlation = np.array([self._correlation_given(row.tobytes()) for row in measured])
+
+        calibration = self.manifest.calibration
+        slope = np.float64(calibration.slope)
+        logits = slope * raw.logits
+        return Prediction(
+            names=self.scales.names,
+            declined=reasons_to_decline(windows),
+            logits=np.maximum.accumulate(logits.mean(axis=1) + calibration.intercepts, axis=1),
+            epistemic=logits[:, :, 0].var(axis=1, ddof=1),
+            aleatoric=((slope * raw.noise) ** 2).mean(axis=1),
+            gradients=slope * raw.gradients,
+            covariance=correlation * sigma[:, :, None] * sigma[:, None, :],
+            measured=measured,
+            completed=raw.completed.astype(np.float64),
+            effects=slope * raw.effects,
+        )
+
+    def _condition(self, measured: bytes) -> Doubles:
+        return given(self._correlation, np.frombuffer(measured, np.bool_))
+
+    def _assessment(self, case: Case, prediction: Prediction, row: int) -> Assessment:
+        version = self.manifest.content_hash
+        if declined := prediction.declined[row]:
+            return Assessment(case.at, version, Tier.UNKNOWN, declined=declined)
+        doubt = prediction.doubt(row)
+        variance = doubt.propagated + doubt.epistemic
+        logits = zip(self.manifest.horizons, prediction.logits[row].tolist(), strict=True)
+        forecast = tuple(Forecast(hours, sigmoid(x), band(x, variance)) for hours, x in logits)
+        estimate = Estimate(
+            risk=forecast[0].risk,
+            band=forecast[0].band,
+            forecast=forecast,
+            doubt=doubt,
+            drivers=self._drivers(case, prediction.effects[row]),
+            imputed=self._imputed(prediction, row),
+        )
+        return Assessment(case.at, version, tier_of(estimate.risk, self.manifest.tiers), estimate)
+
+    def _drivers(self, case: Case, effects: Doubles) -> tuple[Driver, ...]:
+        chart, rows = case.chart, visible(case, self.manifest.window_hours)
+        latest = np.full(len(NAMES), -1)
+        latest[chart.variable[rows]] = rows
+        found = zip(
+            self.scales.names,
+            latest[self.scales.columns].tolist(),
+            effects.round(DECIMALS).tolist(),
+            strict=True,
+        )
+        drivers = [
+            Driver(name, float(chart.value[i]), datetime.fromtimestamp(chart.time[i], UTC), effect)
+            for name, i, effect in found
+            if i >= 0 and abs(effect) >= _LEAST_EFFECT
+        ]
+        return tuple(sorted(drivers, key=lambda driver: -abs(driver.effect)))
+
+    def _imputed(self, prediction: Prediction, row: int) -> tuple[Imputed, ...]:
+        reach = Z95 * np.sqrt(prediction.covariance[row].diagonal())
+        guesses = self.scales.restore(prediction.completed[row] + np.outer((-1, 0, 1), reach))
+        found = zip(self.scales.names, *np.sort(guesses, axis=0).tolist(), strict=True)
+        return tuple(
+            Imputed(name, value, low, high)
+            for (name, low, value, high), known in zip(found, prediction.measured[row], strict=True)
+            if not known
+        )
+
+
+def _verified(files: Mapping[str, bytes]) -> Manifest:
+    for name in (MANIFEST_FILE, GRAPH_FILE):
+        if name not in files:
+            raise InputError(f"There is no {name}. Name a folder that `sepsis-cds train` wrote.")
+    try:
+        content = json.loads(files[MANIFEST_FILE])
+        manifest = Manifest.model_validate(content)
+    except ValueError:
+        raise InputError(
+            f"{MANIFEST_FILE} is damaged, or from a newer version of sepsis-cds. {_REMEDY}"
+        ) from None
+    if manifest.content_hash != content_hash(content, files[GRAPH_FILE]):
+        raise InputError(f"The model's files do not match its content hash. {_REMEDY}")
+    return manifest
