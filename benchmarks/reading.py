@@ -34,7 +34,7 @@ READER = ObservationReader(CodeMap.load())
 
 for path in map(Path, sys.argv[1:]):
     found = (r for r in read_resources(path, []) if r.get("resourceType") == "Observation")
-    # fhir.resources rejects ids as long as Epic's, so both sides get short ones.
+    # Epic's ids are longer than FHIR allows, so both sides get short ones.
     entries = [{"resource": r | {"id": str(n)}} for n, r in enumerate(islice(found, 2000))]
     bundle = {"resourceType": "Bundle", "type": "searchset", "entry": entries}
     rounds = [

@@ -9,6 +9,7 @@ from pydantic_core import PydanticSerializationError, to_json
 
 from engine.variables import READABLE
 from fhir_adapter.datatypes import child, codes, instant, objects, reference_id, text
+from fhir_adapter.elements import wordings
 from fhir_adapter.mapping import CodeMap
 from fhir_adapter.measurements import Matched, measurements, refusal
 from fhir_adapter.refusals import Reason, RefusedError
@@ -149,7 +150,7 @@ def _check_setting(
     if match.needs == "if_vital_sign" and not _is_vital_sign(observation):
         raise RefusedError("different_test", "outside vital signs, this is a blood-gas saturation")
     if not READABLE[match.variable].bedside:
-        name = measurement["code"].get("text") or ""
+        name = " ".join(wordings(measurement["code"]))
         check_specimen(match, specimen_of(observation, specimens), name)
 
 

@@ -184,6 +184,12 @@ def test_a_specimen_is_consulted_wherever_it_is_described():
     )
 
 
+def test_a_local_codings_name_can_give_away_the_specimen():
+    resource = lactate()
+    resource["code"]["coding"].append({"system": "urn:lab", "code": "7", "display": "LACTATE CSF"})
+    assert outcome(resource) == "wrong_specimen"
+
+
 def test_a_blood_gas_must_not_be_venous_and_carbon_dioxide_must_be_arterial():
     arterial, venous = {"display": "Blood, Arterial"}, {"display": "Venous blood"}
     assert outcome(observation("11557-6", 40, "mmHg", specimen=arterial)) == 40
