@@ -19,6 +19,7 @@ from engine.variables import READABLE
 from fhir_adapter.care import Care
 from fhir_adapter.ehr import Ehr
 from fhir_adapter.observations import ObservationReader
+from fhir_adapter.patients import Patient
 from sepsis_cds.monitor.intake import own_results
 from sepsis_cds.settings import Settings
 
@@ -38,14 +39,15 @@ def try_patient(
     own = own_results(results, {patient.id, *patient.replaces})
     values = [reading for result in own for reading in result.readings()]
     if as_of == "latest":
-        at, values = _latest(values)
+        # Sandbox values were often filed days after their time.
+        values = [r._replace(known=r.time) for r in values]
+        at = _latest(values, patient, model)
     values = [r for r in values if at - window < r.time]
 
     # Today's admission and orders say nothing about a moment in the past.
     encounter = None if as_of else ehr.admission(patient.id)
     began = encounter.start if encounter and encounter.start else at
-    age = age_on(began.date(), patient.birth_date) if patient.birth_date else None
-    assessment = model.assess(Case(Chart.of(values), at, age, patient.sex))
+    assessment = model.assess(_case(Chart.of(values), at, began, patient))
     flags = RedFlags.load(settings.alerts.red_flags_file)
     unit = encounter.unit if encounter else None
     historical = f"Historical, as of {at.astimezone(site.zone):%Y-%m-%d %H:%M %Z}. Not for care."
@@ -63,13 +65,19 @@ def try_patient(
     return situation, decide(situation, site)
 
 
-def _latest(values: list[Reading]) -> tuple[datetime, list[Reading]]:
-    """The last time that vital signs were taken, with all that had been measured by then."""
-    vitals = [r.time for r in values if READABLE[r.variable].bedside]
-    if not vitals:
+def _latest(values: list[Reading], patient: Patient, model: Model) -> datetime:
+    """The last time that enough vital signs were taken for a risk, else the last time any were."""
+    times = sorted({r.time for r in values if READABLE[r.variable].bedside}, reverse=True)
+    if not times:
         raise InputError(
             "the EHR has no readable vital signs for this patient; `sepsis-cds check` shows "
             "which codes and units are refused"
         )
-    # Sandbox values were often filed days after their time.
-    return max(vitals), [r._replace(known=r.time) for r in values]
+    chart = Chart.of(values)
+    assessments = (model.assess(_case(chart, at, at, patient)) for at in times)
+    return next((each.at for each in assessments if each.estimate), times[0])
+
+
+def _case(chart: Chart, at: datetime, admitted: datetime, patient: Patient) -> Case:
+    age = age_on(admitted.date(), patient.birth_date) if patient.birth_date else None
+    return Case(chart, at, age, patient.sex)

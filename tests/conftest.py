@@ -2,12 +2,19 @@ import sys
 from typing import NamedTuple
 
 import pytest
+import structlog
 from hypothesis import settings
 
 from sepsis_cds.cli import main
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
+
+# The default renderer takes seconds to draw a traceback.
+structlog.configure(
+    processors=[structlog.processors.format_exc_info, structlog.processors.KeyValueRenderer()],
+    logger_factory=structlog.stdlib.LoggerFactory(),
+)
 
 
 class Ran(NamedTuple):

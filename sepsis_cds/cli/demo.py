@@ -28,13 +28,16 @@ def demo(
     from sepsis_cds.demo import tour
     from sepsis_cds.demo.running import open_demo
     from sepsis_cds.demo.ward import replayed_ward, synthetic_ward
-    from sepsis_cds.files import load_stays
+    from sepsis_cds.files import Tally, load_stays
     from sepsis_cds.monitor import admissions, schedule
     from sepsis_cds.web.app import create_app
     from sepsis_cds.web.server import run, web_server
 
     logs.configure(logging.ERROR)
-    replayed = list(islice(load_stays(stays), _MOST_STAYS + 1)) if stays else []
+    tally = Tally()
+    replayed = list(islice(load_stays(stays, tally=tally), _MOST_STAYS + 1)) if stays else []
+    for note in tally.notes():
+        err.print(note)
     if len(replayed) > _MOST_STAYS:
         err.print(f"Replaying the first {_MOST_STAYS} stays only.")
     make_ward = partial(replayed_ward, replayed[:_MOST_STAYS]) if stays else synthetic_ward

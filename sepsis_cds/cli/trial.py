@@ -40,7 +40,7 @@ def try_(
         with Ehr(settings.ehr) as ehr:
             situation, decision = try_patient(settings, ehr, model, site, patient, moment)
     except EhrError as error:
-        raise InputError(f"{error} {error.remedy}") from None
+        raise InputError(f"{error}. {error.remedy}") from None
 
     card = decision.card
     if json:

@@ -70,6 +70,6 @@ def steps(demo: Demo, rows: list[Row]) -> str:
         f"-H 'Content-Type: application/json' -d '{json.dumps(call)}'\n\n"
         "Or open this in a browser, and allow it to reach your local network. It is the public "
         "CDS Hooks sandbox, and the card appears under Patient View:\n\n"
-        f"{SANDBOX}/?{urlencode(sandbox, safe=':/')}\n\n"
+        f"{SANDBOX}/?{urlencode(sandbox)}\n\n"
         f"Serving at {settings.public_url} until Ctrl-C."
     )

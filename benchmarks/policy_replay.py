@@ -1,0 +1,106 @@
+"""What clinicians would be shown: labelled stays' first 48 hours, replayed through the policy.
+
+    python benchmarks/policy_replay.py PATH... [--info-chance 0.15] [--every 1]
+
+One clinician opens each chart once an hour until onset, and answers every card that can be
+answered with "not sepsis". Nothing is ordered: the lab results are those that were recorded.
+"""
+
+import argparse
+from collections import Counter, defaultdict
+from datetime import UTC
+from itertools import islice
+from pathlib import Path
+from statistics import median
+
+from cds_hooks.catalogue import Catalogue
+from cds_hooks.config import AlertConfig, Mode, Override
+from cds_hooks.finding import find
+from cds_hooks.policy import decide
+from cds_hooks.red_flags import RedFlags
+from cds_hooks.requests import Call, Hook
+from cds_hooks.situation import Site, Situation, Snooze, Topic
+from engine.assessment import Tier
+from engine.clock import HOUR
+from engine.model import Model
+from fhir_adapter.mapping import CodeMap
+from sepsis_cds.files import load_stays
+
+HOURS = 48
+
+
+def replay(stay, model, site, flags):
+    """Each hour's finding, and the card that left, if any."""
+    onset = stay.sepsis.onset_hour
+    hours = min(HOURS, stay.hours, HOURS if onset is None else onset + 1)
+    readings = stay.chart.readings()
+    snoozes = ()
+    for assessment in model.assess_many([stay.case(hour) for hour in range(hours)]):
+        now = assessment.at
+        finding = find(assessment, readings, flags)
+        call = Call(Hook.PATIENT_VIEW, "clinician", stay.id)
+        situation = Situation(now, call, finding, Mode.LIVE, snoozes=snoozes)
+        card = decide(situation, site).leaving
+        if card and card.topic is not Topic.NOT_MONITORED:
+            until = now + site.alerts.snooze_hours.not_sepsis * HOUR
+            snoozes += (Snooze("clinician", Override.NOT_SEPSIS, now, until, situation.standing),)
+        yield finding, card
+
+
+def first_hours(replayed):
+    """When each kind of notice first applied. The high tier is counted apart from red flags."""
+    first = {}
+    for hour, (finding, card) in enumerate(replayed):
+        applies = {
+            "high tier": finding.tier is Tier.HIGH,
+            "red flag": finding.flags,
+            "either warning": card and card.topic.interrupts,
+            "info card": card and card.topic is Topic.UNCERTAIN,
+        }
+        first = {name: hour for name, does in applies.items() if does} | first
+    return first
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("paths", nargs="+", type=Path)
+    parser.add_argument("--info-chance", type=float, default=AlertConfig().info_chance)
+    parser.add_argument("--every", type=int, default=1, help="take every nth stay")
+    options = parser.parse_args()
+    model, flags = Model.load(), RedFlags.load()
+    alerts = AlertConfig(info_chance=options.info_chance)
+    site = Site(alerts, Catalogue.load(), CodeMap.load(), model.manifest, UTC)
+
+    cards, labs, stays, false, leads = Counter(), Counter(), Counter(), Counter(), defaultdict(list)
+    days = 0
+    for stay in islice(load_stays(options.paths), 0, None, options.every):
+        replayed = list(replay(stay, model, site, flags))
+        days += len(replayed) / 24
+        for card in (card for _, card in replayed if card):
+            cards[card.topic] += 1
+            labs[card.topic] += sum(key != "blood_cultures" for key in card.orders.values())
+        onset = stay.sepsis.onset_hour
+        if onset is None:
+            stays["without"] += 1
+            false.update(list(first_hours(replayed)))
+        elif onset < HOURS:
+            stays["with"] += 1
+            for name, hour in first_hours(replayed).items():
+                leads[name].append(onset - hour)
+
+    print(f"{days:.0f} patient-days; stays without sepsis, and with onset in {HOURS} h: {stays}")
+    for topic in cards:
+        print(
+            f"{topic:20} {100 * cards[topic] / days:5.1f} cards per 100 patient-days, "
+            f"{labs[topic] / days:.2f} labs suggested per patient-day"
+        )
+    for name, lead in leads.items():
+        print(
+            f"{name:15} {false[name] / stays['without']:6.1%} of stays without sepsis, "
+            f"{len(lead) / stays['with']:6.1%} of septic stays by onset, "
+            f"median lead {median(lead):g} h"
+        )
+
+
+if __name__ == "__main__":
+    main()

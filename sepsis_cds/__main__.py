@@ -1,0 +1,3 @@
+from sepsis_cds.cli import main
+
+main()

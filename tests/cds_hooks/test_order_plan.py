@@ -1,0 +1,114 @@
+import pytest
+
+from cds_hooks.catalogue import EPIC_PREFERENCE_LIST, Catalogue
+from cds_hooks.order_plan import plan_orders
+from engine.errors import InputError
+from fhir_adapter.care import Care, LabOrder
+from tests.cds_hooks.situations import VITALS, ago, reading, site, situation
+
+
+def plan(catalogue=None, protocol=False, **state):
+    return plan_orders(situation(**state), site(catalogue), with_protocol=protocol)
+
+
+def ranked(**state):
+    return [each.order.key for each in plan(**state).ranked]
+
+
+def protocol(**state):
+    return [order.key for order in plan(protocol=True, **state).protocol]
+
+
+def ordered(loinc, due_hours_ago):
+    codes = (f"http://loinc.org|{loinc}",)
+    return Care(lab_orders=(LabOrder(id="1", codes=codes, display="Lab", due=ago(due_hours_ago)),))
+
+
+def catalogue(tmp_path, text):
+    (tmp_path / "orders.toml").write_text(text)
+    return Catalogue.load(tmp_path / "orders.toml")
+
+
+def test_three_orders_are_ranked_and_their_narrowings_add_up_to_the_band_they_leave():
+    made = plan()
+    doubt = situation().finding.assessment.estimate.doubt
+    now, after = doubt.band_after(), doubt.band_after({"creatinine", "wbc", "lactate"})
+    assert ranked() == ["bmp", "cbc", "lactate"]
+    assert sum(each.narrows for each in made.ranked) == pytest.approx(
+        1 - (after.high - after.low) / (now.high - now.low)
+    )
+
+
+@pytest.mark.parametrize(
+    ("drafted", "left"),
+    [
+        (["24321-2"], ["cbc", "lactate", "blood_gas"]),
+        (["2160-0"], ["cbc", "lactate", "blood_gas"]),
+        (["24323-8", "57021-8"], ["lactate", "blood_gas"]),
+        (["2345-7"], ["bmp", "cbc", "lactate"]),
+    ],
+)
+def test_drafted_tests_and_the_members_of_drafted_panels_are_not_suggested(drafted, left):
+    assert ranked(drafted=drafted) == left
+
+
+def test_a_fresh_result_is_not_ordered_again_but_a_fingerstick_is_not_a_panel():
+    assert "bmp" not in ranked(readings=(*VITALS, reading("creatinine", 1.0, 3)))
+    assert "bmp" in ranked(readings=(*VITALS, reading("creatinine", 1.0, 5)))
+    assert "bmp" in ranked(readings=(*VITALS, reading("glucose", 140, 1)))
+
+
+@pytest.mark.parametrize(
+    ("value", "hours_ago", "again"), [(3.5, 2.5, True), (3.5, 1.5, False), (1.1, 2.5, False)]
+)
+def test_only_a_raised_lactate_may_be_repeated_early(value, hours_ago, again):
+    state = {"readings": (*VITALS, reading("lactate", value, hours_ago))}
+    assert ("lactate" in protocol(**state)) is again
+
+
+def test_an_order_due_soon_is_waited_for_but_tomorrows_is_not():
+    assert "cbc" not in ranked(care=ordered("58410-2", -1))
+    assert "cbc" in ranked(care=ordered("58410-2", -12))
+
+
+def test_an_overdue_order_is_named_instead_of_suggested():
+    made = plan(care=ordered("58410-2", 6))
+    assert [order.id for order in made.overdue] == ["1"]
+    assert "cbc" not in [each.order.key for each in made.ranked]
+
+
+def test_an_order_left_active_after_its_result_is_not_overdue():
+    state = {"care": ordered("58410-2", 9), "readings": (*VITALS, reading("wbc", 9, 8))}
+    assert (plan(**state).overdue, "cbc" in ranked(**state)) == ((), True)
+
+
+def test_cultures_in_the_lab_are_neither_offered_again_nor_overdue():
+    state = {"care": ordered("600-7", 10)}
+    assert (protocol(**state), plan(**state).overdue) == (["lactate"], ())
+
+
+def test_the_protocol_is_offered_apart_from_the_ranking_however_sure_the_model_is():
+    assert protocol(doubt=0) == ["lactate", "blood_cultures"]
+    assert ranked(protocol=True) == ["bmp", "cbc", "blood_gas"]
+
+
+def test_a_site_can_disable_orders_and_name_them_by_its_own_keys(tmp_path):
+    own = catalogue(tmp_path, '[orders]\nbmp.enabled = false\ncbc.epic_key = "LAB294"')
+    drafted = [f"{EPIC_PREFERENCE_LIST}|LAB294"]
+    assert ranked(catalogue=own, drafted=drafted)[:2] == ["lactate", "blood_gas"]
+
+
+@pytest.mark.parametrize(
+    ("text", "named"),
+    [
+        ('[orders.bmp]\nepic_kye = "x"', "orders.bmp.epic_kye"),
+        ('[orders.bnp]\nepic_key = "x"', "orders.bnp.label"),
+        ('[orders.cbc]\nyields = ["white"]', "'white' is not a variable"),
+        ('[panels.x]\nincludes = ["chem7"]', "'chem7'"),
+        ("orders = 3", "orders"),
+        ("[orders", "not valid TOML"),
+    ],
+)
+def test_a_mistake_in_the_sites_catalogue_is_named(tmp_path, text, named):
+    with pytest.raises(InputError, match=named):
+        catalogue(tmp_path, text)

@@ -1,0 +1,69 @@
+import gzip
+import json
+from dataclasses import replace
+
+import pytest
+
+from engine.clock import HOUR, utc_now
+from fhir_adapter.datatypes import resources
+from sepsis_cds.demo.ehr import SimulatedEhr
+from tests.sepsis_cds.harness import START, patient, septic, well
+from tests.sepsis_cds.processes import site_file
+from tests.simulation import served
+from tests.support import shared
+
+
+@pytest.fixture
+def ehr():
+    return SimulatedEhr([septic(until=0), well(until=0), patient("empty", {})], utc_now)
+
+
+@pytest.fixture
+def try_(cli, ehr, tmp_path):
+    with served(ehr) as base:
+        config = site_file(tmp_path, base)
+        yield lambda *arguments: cli("try", "--config", config, "--patient", *arguments)
+
+
+def test_old_data_gives_no_risk_now_and_a_card_marked_historical_as_of_then(try_, tmp_path):
+    now = try_("septic")
+    assert ("not being monitored" in now.out, "--as-of latest" in now.err) == (True, True)
+    (card,) = json.loads(try_("septic", "--as-of", "latest", "--json").out)["cards"]
+    assert card["summary"].startswith("High sepsis risk")
+    assert card["detail"].startswith("**Historical, as of 2026-03-01 11:30 UTC")
+    assert not list(tmp_path.glob("*.db"))
+
+
+def test_without_a_card_it_gives_the_risk_and_the_reason(try_):
+    ran = try_("well", "--as-of", (START - HOUR).isoformat())
+    assert ("Sepsis risk is low" in ran.out, "No card: the risk was below" in ran.out) == (
+        True,
+        True,
+    )
+
+
+@pytest.mark.parametrize(
+    "recording",
+    ["erXuFYUfucBZaryVksYEcMg3", "eq081-VQEgP8drUUqCWzHfw3", "eAB3mDIBBcyUKviyzrxsnAw3"],
+)
+def test_the_recorded_epic_vitals_give_a_result(try_, ehr, recording):
+    path = shared(f"data/vendor-fhir/epic/observation-vital-signs-{recording}.json.gz")
+    ehr.admit(replace(patient("recorded", {}), admitted=START.replace(year=2000)))
+    for resource in resources(json.loads(gzip.decompress(path.read_bytes()))):
+        if resource["resourceType"] == "Observation":
+            ehr.add_resource("recorded", resource)
+    ran = try_("recorded", "--as-of", "latest")
+    assert (ran.code, "Historical" in ran.out, "within 4 hours" in ran.out) == (0, True, True)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "named"),
+    [
+        (["nobody"], "It is the FHIR id"),
+        (["empty", "--as-of", "latest"], "no readable vital signs"),
+        (["well", "--as-of", "01/02/2024"], "--as-of must be"),
+    ],
+)
+def test_a_failure_is_one_line_with_its_remedy(try_, arguments, named):
+    ran = try_(*arguments)
+    assert (ran.code, ran.err.count("\n"), named in ran.err) == (1, 1, True)

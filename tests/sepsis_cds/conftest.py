@@ -1,0 +1,31 @@
+from functools import cache
+
+import pytest
+import stamina
+
+from engine.model import Model
+from tests.sepsis_cds.harness import Harness
+
+_load = Model.load
+_shipped = cache(_load)
+
+
+@pytest.fixture(autouse=True)
+def shipped_model_loaded_once(monkeypatch):
+    """Loading it would otherwise be most of each test's time."""
+    monkeypatch.setattr(Model, "load", lambda folder=None: _load(folder) if folder else _shipped())
+
+
+@pytest.fixture
+def hospital(tmp_path_factory):
+    """Makes a service and its EHR. Retries do not sleep."""
+    opened = []
+
+    def make(*ward, **settings):
+        opened.append(Harness(tmp_path_factory.mktemp("site"), ward, **settings))
+        return opened[-1]
+
+    with stamina.set_testing(True, attempts=10, cap=True):
+        yield make
+    for harness in opened:
+        harness.close()

@@ -1,0 +1,164 @@
+"""The real service beside a simulated EHR, on a clock that the test moves."""
+
+import json
+from contextlib import ExitStack
+from datetime import UTC, date, datetime, timedelta
+from uuid import uuid4
+
+import httpx
+from fastapi.testclient import TestClient
+from sqlalchemy import select
+
+from cds_hooks.discovery import PREFETCH
+from engine.clock import HOUR
+from engine.readings import Reading
+from sepsis_cds.demo.ehr import SimulatedEhr
+from sepsis_cds.demo.ward import SimulatedPatient
+from sepsis_cds.monitor.schedule import run_once
+from sepsis_cds.secret_files import write_secret
+from sepsis_cds.service import open_service
+from sepsis_cds.settings import Settings
+from sepsis_cds.store import assessments, patients, readings
+from sepsis_cds.store.schema import audit_records
+from sepsis_cds.web.app import create_app
+from tests.issuer import ISS, Signer
+from tests.support import FakeClock
+
+START = datetime(2026, 3, 1, 12, 2, tzinfo=UTC)
+URL, EHR_URL, PAGER_URL = "https://cds.example", ISS, "https://pager.example/in"
+LONG_AGO = START - timedelta(days=999)
+
+WELL = {"heart_rate": 72, "resp_rate": 15, "temperature": 36.8, "spo2": 98}
+WELL |= {"sys_bp": 124, "dias_bp": 72}
+SEPTIC = {"heart_rate": 132, "resp_rate": 31, "temperature": 39.6, "spo2": 91, "fio2": 60}
+SEPTIC |= {"sys_bp": 98, "dias_bp": 52}
+NORMAL_LABS = {"wbc": 7, "creatinine": 0.8, "bun": 12, "lactate": 1, "platelets": 250}
+
+
+def patient(name, vitals=WELL, *, hours=3, labs=None, unit="ICU", born=date(1955, 6, 1), until=12):
+    """Admitted on the hour, `hours` before the start, with the same vital signs every hour."""
+    admitted = START.replace(minute=0) - hours * HOUR
+    times = [admitted + (hour + 0.5) * HOUR for hour in range(hours + until)]
+    charted = [Reading(k, v, time, time) for time in times for k, v in vitals.items()]
+    charted += [Reading(k, v, times[0], times[0]) for k, v in (labs or {}).items()]
+    return SimulatedPatient(
+        name, f"Name of {name}", f"MRN-{name}", born, "male", unit, "Bed 1", admitted, charted
+    )
+
+
+def well(name="well", **rest):
+    return patient(name, WELL, labs=NORMAL_LABS, **rest)
+
+
+def septic(name="septic", **rest):
+    return patient(name, SEPTIC, **rest)
+
+
+class Harness:
+    def __init__(self, folder, ward, *, epic=False, ehr=(), paging=False, **settings):
+        self.folder, self.clock, self.signer = folder, FakeClock(START), Signer()
+        self.ehr = SimulatedEhr(ward, self.clock, epic)
+        self.requests, self.pages, self.pager_status = [], [], 200
+        for secret in ("audit.key", "paging.key"):
+            write_secret(folder / secret)
+        keys = self.signer.write_keys(folder / "issuer.json")
+        self.table = {
+            "mode": "live",
+            "public_url": URL,
+            "database": f"sqlite:///{folder / 'test.db'}",
+            "ehr": self.ehr.config(EHR_URL, folder, **dict(ehr)),
+            "audit": {"key_file": folder / "audit.key"},
+            "trust": {"issuers": [{"iss": ISS, "jwks_file": keys}], "origins": [URL]},
+            "paging": {"url": PAGER_URL, "secret_file": folder / "paging.key"} if paging else None,
+        }
+        self._stack = ExitStack()
+        self.restart(**settings)
+
+    def restart(self, **settings):
+        self.close()
+        self.table |= settings
+        transport = httpx.MockTransport(self._route)
+        opened = open_service(Settings.model_validate(self.table), self.clock, transport)
+        self.service = self._stack.enter_context(opened)
+        self.client = self._stack.enter_context(TestClient(create_app(self.service), base_url=URL))
+
+    def close(self):
+        self._stack.close()
+
+    def _route(self, request):
+        self.requests.append(request)
+        if request.url == PAGER_URL:
+            self.pages.append(request)
+            return httpx.Response(self.pager_status)
+        return self.ehr.transport().handle_request(request)
+
+    def run(self, minutes=0):
+        """Lets that much time pass, polling as the scheduler would."""
+        for _ in range(minutes // 5):
+            self.clock.now += timedelta(minutes=5)
+            run_once(self.service)
+        run_once(self.service)
+        return self
+
+    def skip(self, **span):
+        """Lets time pass with nothing running."""
+        self.clock.now += timedelta(**span)
+        return self
+
+    def post(self, path, body, **claims):
+        token = self.signer.token(URL + path, self.clock(), **claims)
+        return self.client.post(path, json=body, headers={"Authorization": f"Bearer {token}"})
+
+    def call(self, patient_id, hook="patient-view", user="Practitioner/a", context=(), **fields):
+        context = {"userId": user, "patientId": patient_id, **dict(context)}
+        body = {"hook": hook, "hookInstance": str(uuid4()), "context": context, **fields}
+        return self.post(f"/cds-services/{hook}", body)
+
+    def cards(self, *args, **kwargs):
+        return self.call(*args, **kwargs).raise_for_status().json()["cards"]
+
+    def respond(self, card, outcome="overridden", reason=None, at=None, **fields):
+        item = {"card": card["uuid"], "outcome": outcome, **fields}
+        item["outcomeTimestamp"] = (at or self.clock()).isoformat()
+        if reason:
+            item["overrideReason"] = {"reason": {"code": reason}}
+        return self.post("/cds-services/patient-view/feedback", {"feedback": [item]})
+
+    def prefetch(self, patient_id):
+        queries = {k: q.replace("{{context.patientId}}", patient_id) for k, q in PREFETCH.items()}
+        filled = {key: self.ehr.prefetch(q) for key, q in queries.items() if key != "encounter"}
+        return filled | {"encounter": last_admission(self.ehr, patient_id)}
+
+    def state(self, patient_id):
+        with self.service.database.reading() as db:
+            return patients.find(db, patient_id)
+
+    def assessments(self, patient_id):
+        with self.service.database.reading() as db:
+            return assessments.between(db, self.state(patient_id).key, LONG_AGO, self.clock())
+
+    def latest(self, patient_id):
+        with self.service.database.reading() as db:
+            return assessments.get(db, self.state(patient_id).latest_assessment)
+
+    def held(self, patient_id, revision=None):
+        state = self.state(patient_id)
+        with self.service.database.reading() as db:
+            versions = readings.versions(db, state.key, revision or state.revision, LONG_AGO)
+        return readings.as_readings(versions.values())
+
+    def audit(self, kind):
+        """The bodies of that kind of record, each with its user and card."""
+        of_kind = select(audit_records).where(audit_records.c.kind == kind).order_by("seq")
+        with self.service.database.reading() as db:
+            rows = db.execute(of_kind).all()
+        return [{"user": r.user_id, "uuid": r.card} | json.loads(r.body) for r in rows]
+
+
+def same_values(readings):
+    return sorted((r.source, r.variable, round(r.value, 3), r.time) for r in readings)
+
+
+def last_admission(ehr, patient_id):
+    found = ehr.prefetch(f"Encounter?patient={patient_id}")["entry"]
+    return max((entry["resource"] for entry in found), key=lambda e: e["period"]["start"])

@@ -1,0 +1,61 @@
+from dataclasses import replace
+
+import pytest
+
+from engine.clock import HOUR
+from tests.sepsis_cds.harness import START, same_values, septic, well
+
+both_dialects = pytest.mark.parametrize("epic", [False, True])
+
+
+def movements(h):
+    return [record["event"] for record in h.audit("monitoring")]
+
+
+@both_dialects
+def test_transfer_discharge_and_readmission_are_followed_and_audited(hospital, epic):
+    h = hospital(well(), epic=epic).run()
+    h.ehr.transfer("well", "4 West")
+    assert h.run(5).latest("well").inputs.unit == "4 West"
+
+    h.ehr.discharge("well")
+    scored = len(h.run(5).assessments("well"))
+    assert len(h.skip(hours=3).run().assessments("well")) == scored
+
+    first = h.latest("well").inputs.encounter_id
+    h.ehr.admit(replace(well(), admitted=h.clock(), readings=()))
+    assert h.run(5).latest("well").inputs.encounter_id != first
+    assert movements(h) == ["admitted", "transferred", "left", "admitted"]
+
+
+def test_nobody_is_discharged_by_an_outage(hospital):
+    h = hospital(well()).run()
+    h.ehr.faults.outage = True
+    assert h.run(10).state("well").encounter is not None
+
+
+def test_readings_from_the_emergency_department_before_admission_count(hospital):
+    h = hospital(replace(septic(), admitted=START, readings=septic(until=0).readings)).run()
+    assert h.latest("septic").verdict.tier == "high"
+
+
+@both_dialects
+def test_a_merged_patient_is_monitored_once_with_both_records_results(hospital, epic):
+    h = hospital(well("kept"), replace(well("double"), readings=()), epic=epic)
+    h.ehr.add("double", "wbc", 19, START - HOUR)
+    h.run().ehr.merge("double", "kept")
+    h.run(10)
+    assert same_values(h.held("kept")) == same_values(h.ehr.truth("kept"))
+    assert (h.state("double").merged_into, h.state("double").poll_due) == (
+        h.state("kept").key,
+        None,
+    )
+    h.cards("double")
+    assert h.audit("hook")[-1]["assessment"] == h.latest("kept").id
+
+
+def test_a_unit_that_is_off_is_not_read_or_scored_until_the_patient_moves(hospital):
+    h = hospital(septic(unit="Labor ward"), units={"labor  WARD": {"mode": "off"}}).run(60)
+    assert (h.held("septic"), h.assessments("septic"), h.cards("septic")) == ([], [], [])
+    h.ehr.transfer("septic", "ICU")
+    assert h.run(5).latest("septic").verdict.tier == "high"

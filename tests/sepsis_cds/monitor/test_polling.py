@@ -1,0 +1,149 @@
+import random
+from datetime import timedelta
+
+import pytest
+
+from engine.assessment import Tier
+from engine.clock import HOUR
+from sepsis_cds.demo.ehr import Fault
+from sepsis_cds.monitor import polling
+from sepsis_cds.store import refusals
+from tests.sepsis_cds.harness import LONG_AGO, START, same_values, septic, well
+
+both_dialects = pytest.mark.parametrize("epic", [False, True])
+
+
+def lactates(h, patient_id="well", revision=None):
+    held = h.held(patient_id, revision)
+    return [r.value for r in held if r.variable == "lactate" and r.value != 1]
+
+
+def observation(name, code, value, unit):
+    return {
+        "resourceType": "Observation",
+        "id": name,
+        "status": "final",
+        "category": [{"coding": [{"code": "laboratory"}]}],
+        "code": {"coding": [{"system": "http://loinc.org", "code": code}]},
+        "effectiveDateTime": START.isoformat(),
+        "valueQuantity": {"value": value, "unit": unit},
+    }
+
+
+@both_dialects
+def test_a_poll_stores_what_the_ehr_has_and_a_second_adds_nothing(hospital, epic):
+    h = hospital(well(), epic=epic).run()
+    assert same_values(h.held("well")) == same_values(h.ehr.truth("well"))
+    assert h.run(10).state("well").revision == 1
+
+
+def test_a_correction_is_a_new_version_that_rescores_and_leaves_the_past_alone(hospital):
+    h = hospital(well())
+    result = h.ehr.add("well", "lactate", 9.0, START - HOUR)
+    before = h.run().latest("well")
+    h.ehr.correct(result, 1.4)
+    after = h.run(5).latest("well")
+    assert (lactates(h), lactates(h, revision=before.inputs.revision)) == ([1.4], [9.0])
+    assert after.inputs.at == h.clock()
+    assert after.verdict.risk != before.verdict.risk
+
+
+@both_dialects
+@pytest.mark.parametrize("how", ["retract", "vanish"])
+def test_a_result_that_is_withdrawn_or_deleted_stops_counting(hospital, epic, how):
+    h = hospital(well(), epic=epic)
+    result = h.ehr.add("well", "lactate", 9.0, START - HOUR)
+    assert lactates(h.run()) == [9.0]
+    getattr(h.ehr, how)(result)
+    assert lactates(h.skip(minutes=55).run(5)) == []
+
+
+def test_a_result_filed_long_after_its_specimen_is_caught_by_the_sweep(hospital):
+    h = hospital(well(hours=12)).run()
+    h.ehr.add("well", "lactate", 3.0, START - 10 * HOUR)
+    assert lactates(h.skip(minutes=55).run(5)) == [3.0]
+
+
+def test_a_partial_sweep_retracts_nothing_and_is_never_low(hospital):
+    h = hospital(well(), epic=True)
+    h.ehr.add("well", "lactate", 1.5, START - HOUR)
+    h.run().ehr.faults.withheld.add("laboratory")
+    assert lactates(h.skip(minutes=55).run(5)) == [1.5]
+    assert h.latest("well").verdict.tier is Tier.UNKNOWN
+
+
+def test_a_result_moved_to_another_time_counts_only_there(hospital):
+    h = hospital(well())
+    h.ehr.add_resource("well", observation("moved", "2524-7", 5, "mmol/L"))
+    assert lactates(h.run()) == [5]
+    h.ehr.records["well"].verbatim[0]["effectiveDateTime"] = (START - 90 * HOUR).isoformat()
+    assert lactates(h.skip(minutes=55).run(5)) == []
+
+
+def test_one_patients_failure_shows_as_stale_and_does_not_stall_the_ward(hospital):
+    h = hospital(well("locked"), well("other")).run()
+    h.ehr.faults.forbidden.add("locked")
+    verdict = h.run(5).latest("locked").verdict
+    assert (verdict.tier, verdict.why_unknown, verdict.risk) == ("unknown", "poll_failed", None)
+    assert (h.latest("other").verdict.tier, h.state("other").polled) == ("low", h.clock())
+    h.ehr.faults.clear()
+    assert h.run(5).latest("locked").verdict.tier is Tier.LOW
+    events = [record["event"] for record in h.audit("monitoring")]
+    assert events[-2:] == ["poll_failed", "poll_recovered"]
+
+
+def test_a_fault_of_our_own_also_shows_as_stale(hospital, monkeypatch):
+    h = hospital(well()).run()
+    monkeypatch.setattr(polling, "take_in", None)
+    assert h.run(5).latest("well").verdict.why_unknown == "poll_failed"
+
+
+def test_each_refusal_is_counted_once_however_often_it_is_polled(hospital):
+    h = hospital(well())
+    h.ehr.add_resource("well", observation("a", "2524-7", 5, "furlongs"))
+    h.ehr.add_resource("well", observation("b", "99999-9", 5, "mg"))
+    with h.run(70).service.database.reading() as db:
+        counted = {refusal.reason: times for refusal, times in refusals.since(db, LONG_AGO)}
+    assert counted == {"unknown_unit": 1, "unmapped_code": 1}
+
+
+class Killed(BaseException):
+    pass
+
+
+@both_dialects
+def test_after_every_kind_of_fault_and_a_restart_mid_poll_the_store_is_the_truth(
+    hospital, monkeypatch, epic
+):
+    names, rng = ["a", "b", "c"], random.Random(7)
+    h = hospital(well("a"), septic("b"), well("c", hours=8), epic=epic, ehr={"write_back": True})
+    h.ehr.server.page_size = 10
+    h.ehr.faults.at_random(0.04, seed=7)
+    added = []
+    for step in range(30):
+        late = h.clock() - timedelta(minutes=rng.randint(0, 600))
+        added.append(h.ehr.add(rng.choice(names), "lactate", rng.randint(5, 60) / 10, late))
+        if step % 2:
+            victim = added.pop(rng.randrange(len(added)))
+            rng.choice([h.ehr.retract, h.ehr.vanish, lambda v: h.ehr.correct(v, 2.2)])(victim)
+        h.ehr.faults.forbidden = {"c"} if 5 <= step < 10 else set()
+        h.ehr.faults.outage = step in (20, 21)
+        if step == 15:
+            # With the readings written but not yet committed.
+            with monkeypatch.context() as patch, pytest.raises(Killed):  # noqa: PT012
+                patch.setattr(polling, "note_read", lambda *_: (_ for _ in ()).throw(Killed))
+                h.run(5)
+            h.restart()
+        h.run(5)
+    struck = set(h.ehr.faults.struck)
+    h.ehr.faults.clear()
+    h.run(65)
+
+    assert struck >= set(Fault) - {Fault.LOST_REPLY, Fault.TOKEN_REVOKED}
+    for name in names:
+        assert same_values(h.held(name)) == same_values(h.ehr.truth(name))
+        hours = [a.inputs.at for a in h.assessments(name) if a.kind != "update"]
+        assert hours == [hours[0] + i * HOUR for i in range(len(hours))]
+        assert h.clock() - hours[-1] < HOUR
+    delivered = [r for r in h.audit("write_back") if r["outcome"] == "delivered"]
+    assert len(h.ehr.written) == len(delivered) > 0

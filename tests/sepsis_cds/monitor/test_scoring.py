@@ -1,0 +1,102 @@
+import time
+from datetime import date, timedelta
+
+import pytest
+
+from engine.clock import HOUR
+from sepsis_cds.monitor import schedule
+from tests.sepsis_cds.harness import START, patient, septic, well
+
+
+def timeline(h, name):
+    return [(f"{a.inputs.at:%H:%M}", a.kind) for a in h.assessments(name)]
+
+
+def test_scores_fall_on_the_hour_and_whenever_a_poll_brings_something_new(hospital):
+    h = hospital(well(hours=2)).run(60)
+    assert timeline(h, "well") == [
+        ("11:00", "backfill"),
+        ("12:00", "hourly"),
+        ("12:32", "update"),
+        ("13:00", "hourly"),
+    ]
+    assert [r["id"] for r in h.audit("assessment")] == [a.id for a in h.assessments("well")]
+
+
+def test_hours_missed_in_downtime_wait_for_their_readings_and_never_page(hospital):
+    running = hospital(septic(hours=0), paging=True).run(245)
+    stopped = hospital(septic(hours=0), paging=True).run().skip(minutes=245)
+    stopped.restart()
+    schedule.score_next(stopped.service)
+    assert timeline(stopped, "septic") == [("12:02", "update")]
+
+    filled = [a for a in stopped.run().assessments("septic") if a.kind != "update"]
+    live = [a for a in running.assessments("septic") if a.kind != "update"]
+    assert [a.kind for a in filled] == ["backfill"] * 3 + ["hourly"]
+    assert [a.verdict for a in filled] == [a.verdict for a in live]
+    assert [r["assessment"] for r in stopped.audit("page")] == [filled[-1].id] * 2
+
+
+def test_the_hour_is_scored_during_an_outage_as_unknown(hospital):
+    h = hospital(well()).run(50)
+    h.ehr.faults.outage = True
+    (hour,) = [
+        a for a in h.run(15).assessments("well") if a.inputs.at == START.replace(hour=13, minute=0)
+    ]
+    assert (hour.kind, hour.verdict.tier) == ("hourly", "unknown")
+
+
+def test_a_result_stamped_slightly_ahead_of_our_clock_counts_once_its_time_comes(hospital):
+    h = hospital(well())
+    resource = {
+        "resourceType": "Observation",
+        "id": "early",
+        "status": "final",
+        "code": {"coding": [{"system": "http://loinc.org", "code": "8867-4"}]},
+        "subject": {"reference": "Patient/well"},
+        "effectiveDateTime": (START + timedelta(minutes=1)).isoformat(),
+        "valueQuantity": {"value": 150, "unit": "/min"},
+    }
+    h.run().cards("well", prefetch={"vitals": resource})
+    before = h.latest("well").verdict.risk
+    assert h.run(5).latest("well").verdict.risk > before
+
+
+@pytest.mark.parametrize(
+    ("who", "why"),
+    [
+        (patient("p", born=date(2015, 1, 1)), "under_18"),
+        (patient("p", born=None), "age_unknown"),
+        (patient("p", {}), "too_little_data"),
+        (patient("p", hours=30, until=-20), "stale_vitals"),
+    ],
+)
+def test_a_patient_who_cannot_be_assessed_is_unknown_with_the_reason(hospital, who, why):
+    verdict = hospital(who, polling={"history_hours": 0}).run().latest("p").verdict
+    assert (verdict.tier, verdict.why_unknown, verdict.risk) == ("unknown", why, None)
+
+
+def test_readings_and_assessments_survive_a_restart(hospital):
+    h = hospital(well()).run()
+    before = (h.held("well"), h.assessments("well"))
+    h.restart()
+    assert (h.run(5).held("well"), h.assessments("well")) == before
+
+
+def test_the_scheduler_polls_and_scores_by_itself(hospital):
+    h = hospital(well("a"), well("b"))
+    hour = START.replace(minute=0) + HOUR
+
+    def scored_through(moment):
+        return all(
+            (s := h.state(name)) and s.scored_through == moment and s.polled for name in "ab"
+        )
+
+    with schedule.monitoring(h.service):
+        for moment in (hour - HOUR, hour):
+            h.clock.now = max(moment, START)
+            for _ in range(600):
+                if scored_through(moment):
+                    break
+                time.sleep(0.1)
+    assert timeline(h, "a").count(("13:00", "hourly")) == 1

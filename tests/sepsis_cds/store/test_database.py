@@ -1,0 +1,34 @@
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+
+from engine.errors import InputError
+from sepsis_cds.store.database import Database
+from sepsis_cds.store.schema import metadata
+
+
+def test_the_migrations_build_exactly_the_schema_in_a_private_file(tmp_path):
+    with Database.open(f"sqlite:///{tmp_path}/a.db").reading() as db:
+        assert compare_metadata(MigrationContext.configure(db), metadata) == []
+    assert (tmp_path / "a.db").stat().st_mode & 0o077 == 0
+
+
+def test_a_database_from_a_newer_release_is_left_alone(tmp_path):
+    url = f"sqlite:///{tmp_path}/a.db"
+    with Database.open(url).writing() as db:
+        db.exec_driver_sql("UPDATE alembic_version SET version_num = '9999'")
+    with pytest.raises(InputError, match="newer sepsis-cds"):
+        Database.open(url)
+
+
+@pytest.mark.parametrize("url", ["a.db", "sqlite://", "mysql://user:secret@localhost/a"])
+def test_an_address_that_would_not_keep_the_records_is_refused(url):
+    with pytest.raises(InputError, match=r"^the database must be sqlite:///FILE"):
+        Database.open(url)
+
+
+def test_a_file_that_is_not_a_database_is_named_and_left_alone(tmp_path):
+    (tmp_path / "notes.txt").write_text("notes " * 100)
+    with pytest.raises(InputError, match="not a database"):
+        Database.open(f"sqlite:///{tmp_path}/notes.txt")
+    assert (tmp_path / "notes.txt").read_text() == "notes " * 100

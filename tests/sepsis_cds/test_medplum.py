@@ -1,0 +1,123 @@
+"""The whole service against a FHIR server and a CDS client that this project did not write."""
+
+import csv
+import gzip
+import json
+import subprocess
+from datetime import datetime, timedelta
+from pathlib import Path
+
+import fhirkit
+import pytest
+
+from cds_hooks.requests import Hook
+from engine.clock import HOUR, start_of_hour, utc_now
+from sepsis_cds.demo.ehr import SimulatedEhr
+from sepsis_cds.demo.ward import synthetic_ward
+from sepsis_cds.monitor.schedule import run_once
+from sepsis_cds.service import open_service
+from sepsis_cds.settings import load_settings
+from sepsis_cds.store import assessments, patients
+from tests.issuer import Signer
+from tests.medplum import installed, load, medplum_server
+from tests.sepsis_cds.harness import START, last_admission
+from tests.sepsis_cds.processes import free_port, site_file, started, stopped, until_answering
+from tests.support import program, shared
+
+
+@pytest.fixture(scope="module")
+def base():
+    with medplum_server() as address:
+        yield address
+
+
+def mimic(kind, mentioning=("",)):
+    with gzip.open(shared(f"data/mimic-demo/{kind}.ndjson.gz"), "rt") as lines:
+        return [json.loads(line) for line in lines if any(text in line for text in mentioning)]
+
+
+def real_stays(admitted):
+    """Three stays of about two days, moved so that each begins then and has not ended."""
+    times = datetime.fromisoformat
+    shifts, encounters = {}, {}
+    for stay in mimic("Encounter"):
+        start, end = times(stay["period"]["start"]), times(stay["period"]["end"])
+        if 51 * HOUR < end - start < 56 * HOUR and len(encounters) < 3:
+            encounters[stay["subject"]["reference"]] = stay
+            shifts[f"Encounter/{stay['id']}"] = admitted - start
+            period = {"start": admitted.isoformat(), "end": (admitted + (end - start)).isoformat()}
+            stay.update(status="in-progress", period=period)
+    people = [p for p in mimic("Patient") if f"Patient/{p['id']}" in encounters]
+    for person in people:
+        shift = shifts[f"Encounter/{encounters['Patient/' + person['id']]['id']}"]
+        person["birthDate"] = (times(person["birthDate"]) + shift).date().isoformat()
+    observations = mimic("Observation", [f'"{reference}"' for reference in shifts])
+    for observation in observations:
+        shift = shifts[observation["encounter"]["reference"]]
+        for field in {"effectiveDateTime", "issued"} & observation.keys():
+            observation[field] = (times(observation[field]) + shift).isoformat()
+    return [*people, *encounters.values(), *observations]
+
+
+def test_polling_real_stays_gives_the_scores_that_score_gives(base, cli, tmp_path):
+    admitted = start_of_hour(START) - 50 * HOUR
+    resources = real_stays(admitted)
+    load(base, resources)
+    (tmp_path / "stays.ndjson").write_text("\n".join(map(json.dumps, resources)))
+    assert cli("score", tmp_path / "stays.ndjson", "--output", tmp_path / "rows.csv").code == 0
+    with (tmp_path / "rows.csv").open(encoding="utf-8-sig") as file:
+        rows = {(row["stay"], int(row["hour"])): row for row in csv.DictReader(file)}
+
+    settings = load_settings(site_file(tmp_path, base, more="polling.history_hours = 99"))
+    with open_service(settings, lambda: START) as service:
+        run_once(service)
+        with service.database.reading() as db:
+            polled = [
+                each
+                for patient in patients.tracked(db)
+                for each in assessments.between(db, patient.key, admitted, start_of_hour(START))
+            ]
+    assert len(polled) == 3 * 50
+    assert sum(each.verdict.risk is not None for each in polled) > 140
+    for each in polled:
+        row, said = (
+            rows[each.inputs.encounter_id, (each.inputs.at - admitted) // HOUR - 1],
+            each.verdict,
+        )
+        assert (row["tier"], row["orders"]) == (said.tier, " ".join(said.orders))
+        numbers = [float(row[name]) if row[name] else None for name in ("risk", "low", "high")]
+        assert numbers == pytest.approx([said.risk, said.low, said.high], abs=1e-5)
+
+
+def test_medplums_client_drives_all_three_hooks_and_the_orders_pass_two_validators(base, tmp_path):
+    patient = synthetic_ward(utc_now() - timedelta(minutes=1), size=2, future_hours=0)[1]
+    ehr = SimulatedEhr([patient], utc_now)
+    found = [ehr.prefetch(f"{kind}?patient={patient.id}") for kind in ("Encounter", "Observation")]
+    resources = [entry["resource"] for bundle in found for entry in bundle["entry"]]
+    load(base, [ehr.prefetch(f"Patient/{patient.id}"), *resources])
+
+    port, signer = free_port(), Signer()
+    url = f"http://127.0.0.1:{port}"
+    paths = ["/cds-services", *(f"/cds-services/{hook}" for hook in Hook)]
+    job = {
+        "packages": str(installed()),
+        "fhir": base,
+        "cds": url,
+        "context": {"patientId": patient.id, "encounterId": last_admission(ehr, patient.id)["id"]},
+        "tokens": {path: signer.token(url + path, utc_now()) for path in paths},
+    }
+    config = site_file(tmp_path, base, url, signer)
+    script = Path(__file__).with_name("medplum_client.mjs")
+    with started("serve", "--config", config, "--port", port) as service:
+        assert until_answering(service, f"{url}/cds-services").status_code == 401
+        command = [program("node"), "--experimental-websocket", script]
+        ran = subprocess.run(command, input=json.dumps(job), capture_output=True, text=True)
+        code, log = stopped(service)
+    assert ran.returncode == 0, ran.stderr
+    assert (code, patient.id in log) == (0, False)
+    answers = json.loads(ran.stdout)
+    assert list(answers) == list(Hook)
+    for answer in answers.values():
+        assert (answer["cards"][0]["indicator"], answer["issues"]) == ("warning", [])
+        assert len(answer["drafts"]) >= 3
+        assert [str(issue) for draft in answer["drafts"] for issue in fhirkit.validate(draft)] == []

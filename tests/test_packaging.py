@@ -1,0 +1,43 @@
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+from hatchling.builders.wheel import WheelBuilder
+
+ROOT = Path(__file__).parents[1]
+PACKAGES = {"engine", "fhir_adapter", "cds_hooks", "sepsis_cds"}
+
+
+@pytest.fixture(scope="module")
+def packed(tmp_path_factory):
+    built = WheelBuilder(str(ROOT)).build(
+        directory=tmp_path_factory.mktemp("w"), versions=["standard"]
+    )
+    with zipfile.ZipFile(next(built)) as wheel:
+        return {entry.filename: entry.file_size for entry in wheel.infolist()}
+
+
+def test_the_wheel_holds_the_four_packages_whole_and_nothing_else(packed):
+    on_disk = {
+        path.relative_to(ROOT).as_posix()
+        for package in PACKAGES
+        for path in (ROOT / package).rglob("*")
+        if path.is_file() and "__pycache__" not in path.parts
+    }
+    assert {name for name in packed if ".dist-info/" not in name} == on_disk
+
+
+def test_the_shipped_sepsis_model_is_under_5_mb(packed):
+    sizes = [size for name, size in packed.items() if name.startswith("engine/shipped/sepsis/")]
+    assert 0 < sum(sizes) < 5_000_000
+
+
+def test_serving_imports_nothing_that_only_training_needs():
+    script = (
+        "import sys, sepsis_cds.cli, sepsis_cds.web.app, sepsis_cds.demo.tour;"
+        "import sepsis_cds.monitor.schedule, engine.model; engine.model.Model.load();"
+        "print(sorted({'torch', 'onnx', 'lightgbm', 'sklearn'} & sys.modules.keys()))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[]\n"
