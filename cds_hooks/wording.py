@@ -52,8 +52,8 @@ def summary(topic: Topic, situation: Situation, site: Site) -> str:
 
 def detail(topic: Topic, plan: OrderPlan | None, situation: Situation, site: Site) -> str:
     return _paragraphs(
-        situation.notice and f"**{situation.notice}**",
         _BEDSIDE if topic.interrupts else None,
+        situation.notice and f"**{situation.notice}**",
         _flags(situation, site),
         _risk(situation, site),
         _drivers(situation, site),

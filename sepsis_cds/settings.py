@@ -21,6 +21,7 @@ from cds_hooks import tables
 from cds_hooks.config import AlertConfig, Mode, Section, TrustConfig
 from engine.errors import InputError
 from fhir_adapter.config import ConfigPath, EhrConfig, SecureUrl
+from sepsis_cds.audit.config import AuditSettings
 
 
 def _database_url(text: str, info: ValidationInfo) -> str:
@@ -64,12 +65,6 @@ class PagingSettings(Section, frozen=True):
     secret_file: ConfigPath
     episode_hours: PositiveFloat = 6
     """A warning must have been absent this long before its return pages again."""
-
-
-class AuditSettings(Section, frozen=True):
-    key_file: ConfigPath
-    old_key_files: tuple[ConfigPath, ...] = ()
-    """Keys that signed earlier records."""
 
 
 class ChangeSettings(Section, frozen=True):

@@ -25,6 +25,7 @@ class Event(StrEnum):
     MONITORING = "monitoring"
     REFUSED_CALLERS = "refused_callers"
     CHANGE = "change"
+    VIEW = "view"
 
 
 @dataclass(frozen=True)

@@ -216,6 +216,15 @@ used_tokens = Table(
     Column("expires", Moment, nullable=False, index=True),
 )
 
+# The app's launches and sign-ins, under the digest of their secret.
+sessions = Table(
+    "sessions",
+    metadata,
+    Column("digest", LargeBinary, primary_key=True),
+    Column("state", _Json, nullable=False),
+    Column("expires", Moment, nullable=False, index=True),
+)
+
 # Work that one replica does for all, such as the census.
 duties = Table(
     "duties",

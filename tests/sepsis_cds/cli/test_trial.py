@@ -30,7 +30,7 @@ def test_old_data_gives_no_risk_now_and_a_card_marked_historical_as_of_then(try_
     assert ("not being monitored" in now.out, "--as-of latest" in now.err) == (True, True)
     (card,) = json.loads(try_("septic", "--as-of", "latest", "--json").out)["cards"]
     assert card["summary"].startswith("High sepsis risk")
-    assert card["detail"].startswith("**Historical, as of 2026-03-01 11:30 UTC")
+    assert "**Historical, as of 2026-03-01 11:30 UTC" in card["detail"]
     assert not list(tmp_path.glob("*.db"))
 
 
