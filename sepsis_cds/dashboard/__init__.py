@@ -1,0 +1,1 @@
+"""The SMART on FHIR app: ward list, patient page, operations and audit."""
