@@ -26,6 +26,11 @@ class Event(StrEnum):
     REFUSED_CALLERS = "refused_callers"
     CHANGE = "change"
     VIEW = "view"
+    READINGS = "readings"
+    IDENTITY = "identity"
+    HANDOVER = "handover"
+    """The head was not sealed by the key now writing: it was rotated, or someone rewrote it."""
+    PRUNING = "pruning"
 
 
 @dataclass(frozen=True)
@@ -59,6 +64,18 @@ def seal(key: bytes, previous: bytes, record: Record) -> bytes:
     return hmac.digest(key, previous + content, "sha256")
 
 
+def head_tag(key: bytes, mac: bytes) -> bytes:
+    """Follows the last seal in the head row. It is in no record, so a cut trail has no head."""
+    return hmac.digest(key, b"head" + mac, "sha256")
+
+
+def tag_digest(tag: bytes) -> str:
+    """The tag itself would let a reader cut the trail back to it."""
+    return hashlib.sha256(tag).hexdigest()
+
+
+SEAL_BYTES = 32
+
 _HEAD = select(audit_head.c.seq, audit_head.c.mac).with_for_update()
 
 
@@ -71,7 +88,11 @@ class Chain:
         """Call it last in a transaction: every other writer waits from here until the commit."""
         if not entries:
             return
-        seq, mac = db.execute(_HEAD).one()
+        seq, head = db.execute(_HEAD).one()
+        mac, tag = head[:SEAL_BYTES], head[SEAL_BYTES:]
+        if seq and tag != head_tag(self._key, mac):
+            # Refusing would stop every card. Verification has the old keys, and judges it.
+            entries = [Entry(Event.HANDOVER, {"head": tag_digest(tag)}), *entries]
         rows = []
         for entry in entries:
             seq += 1
@@ -83,7 +104,7 @@ class Chain:
             mac = seal(self._key, mac, record)
             rows.append(record._asdict() | {"mac": mac})
         db.execute(insert(audit_records), rows)
-        db.execute(update(audit_head), {"seq": seq, "mac": mac})
+        db.execute(update(audit_head), {"seq": seq, "mac": mac + head_tag(self._key, mac)})
 
 
 def _plain(value: object) -> str:

@@ -36,6 +36,8 @@ def keep(db: Connection, settings: Settings, model: Model, site: Site, flags: Re
         "settings": settings.without_secrets(),
         "red_flags": flags.model_dump(mode="json"),
         "catalogue": site.catalogue.model_dump(mode="json"),
+        # Ties in the ranking go to the earlier order, and the tables above are stored sorted.
+        "orderable": [order.key for order in site.catalogue.orderable],
     }
     return Active(kept_model, mapping, artefacts.keep_json(db, "config", config))
 
