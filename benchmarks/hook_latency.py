@@ -43,12 +43,12 @@ async def validate_only(request: Request):
 
 
 def prefetch_of(patient_id):
-    """A patient in shock, charted three times an hour, cut to the newest 500 Observations."""
+    """A patient in shock, charted four times an hour, cut to the newest 500 Observations."""
     patient = synthetic_ward(utc_now(), size=1, future_hours=1)[0]
     readings = [
-        r._replace(time=r.time - shift * HOUR / 3, known=r.known - shift * HOUR / 3)
+        r._replace(time=r.time - shift * HOUR / 4, known=r.known - shift * HOUR / 4)
         for r in patient.readings
-        for shift in range(3)
+        for shift in range(4)
     ]
     ehr = SimulatedEhr([replace(patient, id=patient_id, readings=readings)], utc_now)
 
@@ -118,6 +118,7 @@ def main():
                 newest["id"] = f"changed-{number}"
                 for label, arguments in {
                     "prefetch, one value new": (service, "known", known),
+                    "prefetch, nothing new": (service, "known", known),
                     "prefetch, patient new": (service, f"new-{number}", stranger),
                     "bare fhir.resources": (yardstick, "known", known),
                 }.items():

@@ -33,11 +33,10 @@ def replay(stay, model, site, flags):
     """Each hour's finding, and the card that left, if any."""
     onset = stay.sepsis.onset_hour
     hours = min(HOURS, stay.hours, HOURS if onset is None else onset + 1)
-    readings = stay.chart.readings()
     snoozes = ()
     for assessment in model.assess_many([stay.case(hour) for hour in range(hours)]):
         now = assessment.at
-        finding = find(assessment, readings, flags)
+        finding = find(assessment, stay.chart, flags)
         call = Call(Hook.PATIENT_VIEW, "clinician", stay.id)
         situation = Situation(now, call, finding, Mode.LIVE, snoozes=snoozes)
         card = decide(situation, site).leaving

@@ -1,6 +1,7 @@
 """Cards as the protocol carries them, within what Epic accepts."""
 
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 from uuid import UUID, uuid5
 
@@ -83,18 +84,25 @@ def _suggestion(card: UUID, order: SiteOrder, text: str, situation: Situation) -
 
 
 def _draft(order: SiteOrder, situation: Situation) -> dict[str, Any]:
+    subject = {"subject": {"reference": f"Patient/{situation.call.patient_id}"}}
+    encounter = situation.call.encounter_id or situation.encounter_id
+    during = {"encounter": {"reference": f"Encounter/{encounter}"}} if encounter else {}
+    return _template(order) | subject | during
+
+
+@cache
+def _template(order: SiteOrder) -> dict[str, Any]:
+    """Validated once for each order: only the references differ from call to call."""
     system, code = (
         (EPIC_PREFERENCE_LIST, order.epic_key) if order.epic_key else (LOINC, order.loinc)
     )
-    encounter = situation.call.encounter_id or situation.encounter_id
     request = ServiceRequest.model_validate(
         {
             "status": "draft",
             "intent": "proposal",
             "category": [{"coding": [{"system": _ORDER_CATEGORY, "code": "inpatient"}]}],
             "code": {"coding": [{"system": system, "code": code}], "text": order.label},
-            "subject": {"reference": f"Patient/{situation.call.patient_id}"},
-            "encounter": {"reference": f"Encounter/{encounter}"} if encounter else None,
+            "subject": {"type": "Patient"},
         }
     )
     return dict(request.model_dump(mode="json"))

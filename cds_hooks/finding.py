@@ -1,13 +1,14 @@
 """All that is known about a patient at one moment: the model's word, red flags and data gaps."""
 
-from collections.abc import Iterable
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from enum import StrEnum
-from functools import cached_property
 
+from cds_hooks.measured import latest
 from cds_hooks.red_flags import RedFlag, RedFlags
 from engine.assessment import Assessment, Declined, Tier
-from engine.readings import Reading, with_derived
+from engine.chart import Chart
+from engine.readings import Reading
 
 
 class Gap(StrEnum):
@@ -32,8 +33,8 @@ _EXPLANATIONS = {
 @dataclass(frozen=True)
 class Finding:
     assessment: Assessment
-    readings: tuple[Reading, ...]
-    """Those known at the moment of assessment, derived ones included, oldest first."""
+    latest: Mapping[str, Reading]
+    """Each variable's last value at the moment of assessment."""
     flags: tuple[RedFlag, ...]
     gap: Gap | None
 
@@ -58,20 +59,12 @@ class Finding:
         # A gap in the feed is the likelier cause of vital signs that seem missing.
         return self.gap or self.assessment.declined
 
-    @cached_property
-    def latest(self) -> dict[str, Reading]:
-        return {reading.variable: reading for reading in self.readings}
 
-
-def find(
-    assessment: Assessment, readings: Iterable[Reading], rules: RedFlags, gap: Gap | None = None
-) -> Finding:
+def find(assessment: Assessment, chart: Chart, rules: RedFlags, gap: Gap | None = None) -> Finding:
     """Partial data may warn, but it may not reassure: with a gap, only a high risk stands."""
     at = assessment.at
-    known = with_derived(r for r in readings if r.known <= at)
-    known.sort(key=lambda r: (r.time, not r.derived, r.value))
     # The rules' thresholds are adult ones: a mean pressure of 48 is normal in a newborn.
-    flags = () if assessment.declined is Declined.UNDER_18 else rules.raised(known, at)
+    flags = () if assessment.declined is Declined.UNDER_18 else rules.raised(chart, at)
     if gap and assessment.tier is not Tier.HIGH:
         assessment = replace(assessment, tier=Tier.UNKNOWN, estimate=None)
-    return Finding(assessment, tuple(known), flags, gap)
+    return Finding(assessment, latest(chart, at), flags, gap)

@@ -23,7 +23,8 @@ class Prefetch:
 
 def read_prefetch(call: Call, ehr: EhrConfig) -> Prefetch:
     """Resources count under any key, since analysts type the keys in by hand."""
-    sent = [resource for value in call.prefetch.values() for resource in resources(value)]
+    answers = {key: list(resources(answer)) for key, answer in call.prefetch.items()}
+    sent = [resource for found in answers.values() for resource in found]
     observations = [r for r in sent if r.get("resourceType") == "Observation"]
     others = [r for r in sent if r.get("resourceType") != "Observation"]
     people = (read_patient(resource, ehr.mrn_system) for resource in others)
@@ -32,18 +33,21 @@ def read_prefetch(call: Call, ehr: EhrConfig) -> Prefetch:
         patient=next((p for p in people if p and p.id == call.patient_id), None),
         encounters=[e for e in encounters if e and e.patient_id == call.patient_id],
         observations=observations,
-        complete=all(key in call.prefetch and _is_whole(call.prefetch[key]) for key in _NEEDED),
+        complete=all(
+            key in answers and _is_whole(call.prefetch[key], answers[key]) for key in _NEEDED
+        ),
     )
 
 
-def _is_whole(answer: object) -> bool:
+def _is_whole(answer: object, entries: list[dict[str, Any]]) -> bool:
     if answer is None:
         return True  # The protocol's way to say that the search found nothing.
     if child(answer, "resourceType") != "Bundle":
         return False
-    entries, total = list(resources(answer)), child(answer, "total")
+    total = child(answer, "total")
+    outcomes = (entry for entry in entries if entry.get("resourceType") == "OperationOutcome")
     return not (
         any(link.get("relation") == "next" for link in objects(child(answer, "link")))
         or (isinstance(total, int) and total > len(entries))
-        or any(notice.loses_data for entry in entries for notice in read_notices(entry))
+        or any(notice.loses_data for outcome in outcomes for notice in read_notices(outcome))
     )

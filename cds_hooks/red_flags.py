@@ -1,6 +1,5 @@
 """Measured emergencies. A sepsis model can rightly call a patient in shock low; these cannot."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from itertools import takewhile
@@ -11,6 +10,8 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, RootModel, model_va
 
 from cds_hooks import tables
 from cds_hooks.config import Section
+from cds_hooks.measured import newest_first
+from engine.chart import Chart
 from engine.readings import Reading
 
 
@@ -27,11 +28,9 @@ class Condition(Section, frozen=True):
             raise ValueError("give either below or at_least")
         return self
 
-    def evidence(self, readings: Sequence[Reading], at: datetime) -> Reading | None:
+    def evidence(self, chart: Chart, at: datetime) -> Reading | None:
         """The latest reading, if the condition holds."""
-        own = [r for r in reversed(readings) if r.variable == self.variable]
-        measured = {r.time for r in own if not r.derived}
-        run = list(takewhile(self._met, (r for r in own if not (r.derived and r.time in measured))))
+        run = list(takewhile(self._met, newest_first(chart, self.variable, at)))
         if not run or at - run[0].time > timedelta(hours=self.within_hours):
             return None
         lasted = run[0].time - run[-1].time
@@ -61,11 +60,10 @@ class RedFlags(RootModel[dict[str, FlagRule]], frozen=True):
     def load(cls, site_file: Path | None = None) -> Self:
         return tables.load(cls, tables.shipped("red_flags.toml"), site_file)
 
-    def raised(self, readings: Sequence[Reading], at: datetime) -> tuple[RedFlag, ...]:
-        """`readings` are those known at that moment, oldest first."""
+    def raised(self, chart: Chart, at: datetime) -> tuple[RedFlag, ...]:
         flags = []
         for key, rule in self.root.items():
-            evidence = [condition.evidence(readings, at) for condition in rule.when]
+            evidence = [condition.evidence(chart, at) for condition in rule.when]
             if rule.enabled and all(evidence):
                 flags.append(RedFlag(key, rule.label, tuple(filter(None, evidence))))
         return tuple(flags)

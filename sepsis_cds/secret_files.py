@@ -9,10 +9,14 @@ from engine.errors import InputError
 _SHORTEST = 32
 
 
+def new_secret() -> str:
+    return f"{secrets.token_hex(32)}\n"
+
+
 def write_secret(path: Path) -> None:
     """Readable by its owner alone. An existing secret is never replaced."""
     with open(path, "x", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-        file.write(f"{secrets.token_hex(32)}\n")
+        file.write(new_secret())
 
 
 def read_secret(path: Path) -> bytes:

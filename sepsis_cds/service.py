@@ -1,6 +1,6 @@
 """The running service's parts, wired together once."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
@@ -8,6 +8,7 @@ from datetime import timedelta
 import httpx
 
 from cds_hooks.catalogue import Catalogue
+from cds_hooks.finding import Finding
 from cds_hooks.red_flags import RedFlags
 from cds_hooks.situation import Site
 from engine.clock import Clock, utc_now
@@ -18,9 +19,12 @@ from fhir_adapter.observations import ObservationReader
 from fhir_adapter.wire import http_client
 from sepsis_cds.audit import changes
 from sepsis_cds.audit.chain import Chain
+from sepsis_cds.monitor import findings
 from sepsis_cds.secret_files import read_secret
 from sepsis_cds.settings import Settings
+from sepsis_cds.store.assessments import Inputs
 from sepsis_cds.store.database import Database
+from sepsis_cds.store.rate_cap import SharedRateCap
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,8 @@ class Service:
     http: httpx.Client
     """For the configured addresses that are not the EHR's: key sets and the pager."""
     paging_secret: bytes | None
+    recall: Callable[[Inputs], Finding]
+    """The finding behind a stored assessment of the active model and settings."""
 
     @property
     def window(self) -> timedelta:
@@ -54,17 +60,17 @@ def load_site(settings: Settings, model: Model) -> Site:
 def open_service(
     settings: Settings, clock: Clock = utc_now, transport: httpx.BaseTransport | None = None
 ) -> Iterator[Service]:
-    """Reads every file that the settings name first, so that a mistake stops the start."""
     chain = Chain(read_secret(settings.audit.key_file))
     paging_secret = read_secret(settings.paging.secret_file) if settings.paging else None
     model = Model.load(settings.model)
     site = load_site(settings, model)
     red_flags = RedFlags.load(settings.alerts.red_flags_file)
     with ExitStack() as stack:
-        ehr = stack.enter_context(Ehr(settings.ehr, clock=clock, transport=transport))
-        http = stack.enter_context(http_client(settings.ehr, transport))
         database = Database.open(settings.database)
         stack.callback(database.close)
+        cap = SharedRateCap(database, settings.ehr.requests_per_second)
+        ehr = stack.enter_context(Ehr(settings.ehr, clock=clock, transport=transport, throttle=cap))
+        http = stack.enter_context(http_client(settings.ehr, transport))
         with database.writing() as db:
             active = changes.keep(db, settings, model, site, red_flags)
             changes.record_change(db, chain, active, clock())
@@ -81,4 +87,5 @@ def open_service(
             ehr=ehr,
             http=http,
             paging_secret=paging_secret,
+            recall=findings.recaller(database, model, red_flags),
         )

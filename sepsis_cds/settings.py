@@ -22,6 +22,7 @@ from cds_hooks.config import AlertConfig, Mode, Section, TrustConfig
 from engine.errors import InputError
 from fhir_adapter.config import ConfigPath, EhrConfig, SecureUrl
 from sepsis_cds.audit.config import AuditSettings
+from sepsis_cds.dashboard.config import AppSettings
 
 
 def _database_url(text: str, info: ValidationInfo) -> str:
@@ -95,6 +96,7 @@ class Settings(Section, frozen=True):
     polling: PollingSettings = PollingSettings()
     trust: TrustConfig = TrustConfig()
     alerts: AlertConfig = AlertConfig()
+    app: AppSettings | None = None
     paging: PagingSettings | None = None
     change: ChangeSettings = ChangeSettings()
     server: ServerSettings = ServerSettings()

@@ -42,19 +42,19 @@ def try_patient(
         # Sandbox values were often filed days after their time.
         values = [r._replace(known=r.time) for r in values]
         at = _latest(values, patient, model)
-    values = [r for r in values if at - window < r.time]
+    chart = Chart.of(r for r in values if at - window < r.time)
 
     # Today's admission and orders say nothing about a moment in the past.
     encounter = None if as_of else ehr.admission(patient.id)
     began = encounter.start if encounter and encounter.start else at
-    assessment = model.assess(_case(Chart.of(values), at, began, patient))
+    assessment = model.assess(_case(chart, at, began, patient))
     flags = RedFlags.load(settings.alerts.red_flags_file)
     unit = encounter.unit if encounter else None
     historical = f"Historical, as of {at.astimezone(site.zone):%Y-%m-%d %H:%M %Z}. Not for care."
     situation = Situation(
         now=at,
         call=Call(Hook.PATIENT_VIEW, "try", patient.id),
-        finding=find(assessment, values, flags, None if found.complete else Gap.INCOMPLETE),
+        finding=find(assessment, chart, flags, None if found.complete else Gap.INCOMPLETE),
         mode=Mode.LIVE,
         unit=unit,
         encounter_id=encounter.id if encounter else None,

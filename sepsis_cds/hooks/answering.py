@@ -6,18 +6,19 @@ from typing import Any
 
 from sqlalchemy import Connection
 
+from cds_hooks.cards import Card
 from cds_hooks.config import Mode
 from cds_hooks.policy import Decision, Rule, decide
 from cds_hooks.requests import Call
 from cds_hooks.situation import Situation
 from engine.clock import HOUR
 from sepsis_cds.audit.chain import Entry, Event
+from sepsis_cds.dashboard.links import card_link
 from sepsis_cds.hooks.gathering import NoDataError, gather
 from sepsis_cds.monitor import scoring
 from sepsis_cds.service import Service
 from sepsis_cds.store import assessments, cards, patients
 from sepsis_cds.store.assessments import Stored
-from sepsis_cds.store.patients import PatientState
 
 _TREND_HOURS = 4
 
@@ -30,14 +31,17 @@ def answer(
     except NoDataError as error:
         with service.database.writing() as db:
             key = patients.ensure(db, call.patient_id)
-            _record(service, db, call, caller, key, {"rule": "no_data", "why": str(error)})
+            entry = _entry(service, call, caller, key, {"rule": "no_data", "why": str(error)})
+            service.chain.append(db, service.clock(), [entry])
         raise
     mode = service.settings.mode_of(patient.unit)
     if not assessable:
         rule = Rule.UNIT_OFF if mode is Mode.OFF else Rule.NOT_ADMITTED
+        entry = _entry(
+            service, call, caller, patient.key, {"rule": rule, "mode": mode, "unit": patient.unit}
+        )
         with service.database.writing() as db:
-            why = {"rule": rule, "mode": mode, "unit": patient.unit}
-            _record(service, db, call, caller, patient.key, why)
+            service.chain.append(db, service.clock(), [entry])
         return []
 
     stored, finding = scoring.current(service, patient)
@@ -58,14 +62,15 @@ def answer(
             care=patient.care,
             shown=cards.shown_to(db, patient.key, call.user_id, mode, now),
             snoozes=cards.snoozes_of(db, patient.key, now),
-            link=_link(service, patient),
+            link=card_link(service.settings, patient.id),
             notice=notice,
         )
         decision = decide(situation, service.site)
         if decision.card:
             cards.add(db, decision.card, situation, stored)
         outcome = _outcome(decision, situation, stored)
-        _record(service, db, call, caller, patient.key, outcome, decision)
+        entry = _entry(service, call, caller, patient.key, outcome, decision.card)
+        service.chain.append(db, now, [entry])
     return [decision.leaving.json] if decision.leaving else []
 
 
@@ -79,10 +84,6 @@ def _earlier(db: Connection, stored: Stored) -> tuple[datetime, float] | None:
         if each.verdict.risk is not None and each.inputs.model == now.model
     )
     return next(risks, None)
-
-
-def _link(service: Service, patient: PatientState) -> Mapping[str, str] | None:
-    return None
 
 
 def _outcome(decision: Decision, situation: Situation, stored: Stored) -> dict[str, object]:
@@ -99,15 +100,14 @@ def _outcome(decision: Decision, situation: Situation, stored: Stored) -> dict[s
     }
 
 
-def _record(
+def _entry(
     service: Service,
-    db: Connection,
     call: Call,
     caller: str | None,
     patient: int,
     outcome: Mapping[str, object],
-    decision: Decision | None = None,
-) -> None:
+    card: Card | None = None,
+) -> Entry:
     body = {
         "hook": call.hook,
         "instance": call.instance,
@@ -120,7 +120,4 @@ def _record(
         "config": service.active.config.hash,
         **outcome,
     }
-    card = decision.card.uuid if decision and decision.card else None
-    service.chain.append(
-        db, service.clock(), [Entry(Event.HOOK, body, patient, call.user_id, card)]
-    )
+    return Entry(Event.HOOK, body, patient, call.user_id, card.uuid if card else None)

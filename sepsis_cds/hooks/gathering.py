@@ -10,7 +10,7 @@ from cds_hooks.requests import Call
 from fhir_adapter.client import EhrError
 from fhir_adapter.patients import Encounter, Patient, admitted
 from sepsis_cds.monitor import admissions, findings
-from sepsis_cds.monitor.intake import take_in, window_start
+from sepsis_cds.monitor.intake import read_unseen, take_in, window_start
 from sepsis_cds.monitor.polling import note_read
 from sepsis_cds.service import Service
 from sepsis_cds.store import patients
@@ -88,7 +88,7 @@ def _meet(
     with service.database.writing() as db:
         patient = patients.lock(db, patients.ensure(db, profile.id))
         if patient.merged_into is None:
-            admissions.set_profile(db, patient, profile)
+            admissions.set_profile(service, db, patient, profile)
             if encounter and patient.encounter is None and not profile.deceased:
                 admissions.set_admission(service, db, patient, encounter)
         return patients.survivor(db, patients.get(db, patient.key))
@@ -118,10 +118,12 @@ def _update(
     if not found and not (behind and complete):
         return patient
 
-    results = service.reader.read_all(found)
+    batch = read_unseen(service, patient, found, window_start(service, patient, now))
+    if not (batch.results or behind):
+        return patient
     with service.database.writing() as db:
         patient = patients.lock(db, patient.key)
-        take_in(service, db, patient, results)
+        take_in(service, db, patient, batch)
         if behind and not (just_failed and not complete):
             note_read(service, db, patient, now, None if complete else Gap.INCOMPLETE)
         return patients.get(db, patient.key)

@@ -8,6 +8,7 @@ from sqlalchemy import Connection
 from engine.clock import HOUR, start_of_hour
 from fhir_adapter.client import EhrError
 from fhir_adapter.patients import Encounter, Patient
+from sepsis_cds.audit import seals
 from sepsis_cds.audit.chain import Entry, Event
 from sepsis_cds.service import Service
 from sepsis_cds.store import duties, patients
@@ -59,8 +60,9 @@ def _enter(service: Service, patient_id: str, encounter: Encounter | None, now: 
             set_admission(service, db, patient, encounter)
 
 
-def set_profile(db: Connection, patient: PatientState, profile: Patient) -> None:
+def set_profile(service: Service, db: Connection, patient: PatientState, profile: Patient) -> None:
     patients.change(db, patient.key, profile=profile, mrn=profile.mrn, merged_into=None)
+    service.chain.append(db, service.clock(), seals.of_identity(patient, profile))
 
 
 def set_admission(
@@ -97,7 +99,12 @@ def set_admission(
 
     if event := _movement(patient.encounter, encounter):
         where = encounter or patient.encounter
-        body = {"event": event, "encounter": where and where.id, "unit": where and where.unit}
+        body = {
+            "event": event,
+            "patient_id": patient.id,
+            "encounter": where and where.id,
+            "unit": where and where.unit,
+        }
         service.chain.append(db, now, [Entry(Event.MONITORING, body, patient.key)])
 
 
@@ -112,7 +119,7 @@ def merge(service: Service, old: int, survivor: Patient) -> PatientState:
     now = service.clock()
     with service.database.writing() as db:
         kept = patients.lock(db, patients.ensure(db, survivor.id))
-        set_profile(db, kept, survivor)
+        set_profile(service, db, kept, survivor)
         patients.change(db, kept.key, poll_due=now, sweep_due=None, polled=None)
     with service.database.writing() as db:
         patient = patients.lock(db, old)

@@ -1,9 +1,12 @@
 """From stored inputs to a finding. Scoring, hooks and replay all come through here."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
+from functools import lru_cache
+from operator import attrgetter
 
+import numpy as np
 from sqlalchemy import Connection
 
 from cds_hooks.finding import Finding, Gap, find
@@ -11,30 +14,47 @@ from cds_hooks.red_flags import RedFlags
 from engine.chart import Chart
 from engine.clock import HOUR
 from engine.model import Model
-from engine.orders import rank_orders
+from engine.orders import Order, rank_orders
 from engine.readings import Reading
 from engine.stays import Case
 from sepsis_cds.settings import PollingSettings
 from sepsis_cds.store import readings
 from sepsis_cds.store.assessments import Inputs, Verdict
+from sepsis_cds.store.database import Database
 from sepsis_cds.store.patients import PatientState
+
+# About 30 kB each.
+_RECALLED = 4096
 
 
 def known(db: Connection, inputs: Inputs, model: Model) -> list[Reading]:
     since = inputs.at - model.manifest.window_hours * HOUR
-    held = readings.versions(db, inputs.patient, inputs.revision, since, inputs.at)
-    return [r for r in readings.as_readings(held.values()) if r.known <= inputs.at]
+    values = readings.values(db, inputs.patient, inputs.revision, since, inputs.at)
+    return [reading for reading in values if reading.known <= inputs.at]
 
 
 def evaluate(inputs: Inputs, values: Sequence[Reading], model: Model, flags: RedFlags) -> Finding:
-    assessment = model.assess(Case(Chart.of(values), inputs.at, inputs.age, inputs.sex))
-    return find(assessment, values, flags, inputs.gap)
+    chart = Chart.of(values)
+    assessment = model.assess(Case(chart, inputs.at, inputs.age, inputs.sex))
+    return find(assessment, chart, flags, inputs.gap)
 
 
-def verdict(finding: Finding) -> Verdict:
+def recaller(database: Database, model: Model, flags: RedFlags) -> Callable[[Inputs], Finding]:
+    """A finding is a pure function of its inputs, so a cached one can never be out of date."""
+
+    @lru_cache(maxsize=_RECALLED)
+    def recall(inputs: Inputs) -> Finding:
+        with database.reading() as db:
+            values = known(db, inputs, model)
+        return evaluate(inputs, values, model, flags)
+
+    return recall
+
+
+def verdict(finding: Finding, orderable: Iterable[Order]) -> Verdict:
     estimate = finding.assessment.estimate
     low, high = estimate.band if estimate else (None, None)
-    ranked = rank_orders(estimate.doubt) if estimate else []
+    ranked = rank_orders(estimate.doubt, orderable) if estimate else []
     orders = tuple(each.order.key for each in ranked)
     return Verdict(
         finding.tier, finding.why_unknown, finding.risk, low, high, orders, finding.flag_keys
@@ -43,8 +63,10 @@ def verdict(finding: Finding) -> Verdict:
 
 def fingerprint(values: Sequence[Reading]) -> str:
     """Sealed into the audit record, so that a reading edited in the database is found out."""
-    rows = sorted((r.source, r.variable, r.value, r.time.timestamp()) for r in values)
-    return hashlib.sha256(ascii(rows).encode()).hexdigest()[:32]
+    rows = sorted(values, key=attrgetter("source", "variable"))
+    names = "".join([f"{r.source}\0{r.variable}\0" for r in rows])
+    numbers = np.array([(r.value, r.time.timestamp()) for r in rows], "<f8")
+    return hashlib.sha256(names.encode() + numbers.tobytes()).hexdigest()[:32]
 
 
 def gap_at(patient: PatientState, at: datetime, polling: PollingSettings) -> Gap | None:

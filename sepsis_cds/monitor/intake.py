@@ -2,13 +2,17 @@
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
-from dataclasses import replace
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from datetime import datetime
 
+from pydantic_core import to_json
 from sqlalchemy import Connection
 
+from fhir_adapter.client import Resource
+from fhir_adapter.observations import observation_id
 from fhir_adapter.results import Refusal, Result
+from sepsis_cds.audit import seals
 from sepsis_cds.service import Service
 from sepsis_cds.store import patients, readings, refusals
 from sepsis_cds.store.patients import PatientState
@@ -23,20 +27,45 @@ def window_start(service: Service, patient: PatientState, now: datetime) -> date
     return min(now, unscored or now) - service.window
 
 
-def take_in(
-    service: Service,
-    db: Connection,
-    patient: PatientState,
-    results: Iterable[Result],
-    *,
-    whole_window: bool = False,
-) -> None:
+@dataclass(frozen=True)
+class Batch:
+    results: list[Result]
+    digests: Mapping[str, int]
+    """By Observation."""
+    whole_window: bool = False
+
+
+def read_batch(service: Service, resources: list[Resource], held: Collection[int | None]) -> Batch:
+    """Overlaps and prefetch mostly repeat what is held, and hashing is cheaper than reading."""
+    sent = [(observation_id(resource), _digest(resource), resource) for resource in resources]
+    new = {name: digest for name, digest, _ in sent if digest not in held}
+    # All copies of an Observation are read together, so that the latest wins.
+    return Batch(service.reader.read_all(r for name, _, r in sent if name in new), new)
+
+
+def read_unseen(
+    service: Service, patient: PatientState, resources: list[Resource], since: datetime
+) -> Batch:
+    with service.database.reading() as db:
+        held = readings.digests(db, patient, since)
+    return read_batch(service, resources, held)
+
+
+def _digest(resource: Resource) -> int:
+    content = to_json(resource)
+    return int.from_bytes(hashlib.sha256(content).digest()[:8], signed=True)
+
+
+def take_in(service: Service, db: Connection, patient: PatientState, batch: Batch) -> None:
     """The patient must be locked. An Observation that is not among the results is left alone."""
+    if not (batch.results or batch.whole_window):
+        return
     now = service.clock()
     since = window_start(service, patient, now)
-    own = own_results(results, {patient.id, *patients.former_ids(db, patient)})
-    held = readings.versions(db, patient.key, patient.revision, since)
-    readings.append(db, patient, new_versions(own, held, since, now), service.active.mapping.key)
+    own = own_results(batch.results, {patient.id, *patients.former_ids(db, patient)})
+    held = readings.versions(db, patient.key, patient.revision, since, of=[r.id for r in own])
+    new = new_versions(own, held, since, now)
+    readings.append(db, patient, new, batch.digests, service.active.mapping.key)
 
     met = {
         _mark(result, refusal): refusal
@@ -45,9 +74,10 @@ def take_in(
         for refusal in result.refusals
     }
     refusals.count(db, (r for mark, r in met.items() if mark not in patient.refused), now)
-    marks = set(met) if whole_window else patient.refused.union(met)
+    marks = set(met) if batch.whole_window else patient.refused.union(met)
     if marks != patient.refused:
         patients.change(db, patient.key, refused=sorted(marks))
+    service.chain.append(db, now, seals.of_readings(patient, new, service.active.mapping.hash))
 
 
 def own_results(results: Iterable[Result], patient_ids: Collection[str]) -> list[Result]:

@@ -14,7 +14,7 @@ from fhir_adapter.client import EhrError, Found
 from fhir_adapter.results import Refusal, Result
 from sepsis_cds.audit.chain import Entry, Event
 from sepsis_cds.monitor import admissions, scoring
-from sepsis_cds.monitor.intake import take_in, window_start
+from sepsis_cds.monitor.intake import Batch, read_batch, read_unseen, take_in, window_start
 from sepsis_cds.service import Service
 from sepsis_cds.store import patients, readings
 from sepsis_cds.store.patients import PatientState
@@ -58,7 +58,8 @@ def _read(service: Service, key: int, began: datetime) -> None:
     with service.database.reading() as db:
         patient = patients.get(db, key)
     sweep = patient.sweep_due is None or patient.sweep_due <= began
-    if sweep or not patient.census_has_encounter:
+    # A failure may be how a merge first shows.
+    if sweep or patient.poll_error or _has_moved(service, patient):
         patient = _locate(service, patient)
     if patient.encounter is None or service.settings.mode_of(patient.unit) is Mode.OFF:
         return
@@ -67,20 +68,33 @@ def _read(service: Service, key: int, began: datetime) -> None:
     if patient.polled and not sweep:
         since = max(since, patient.polled - service.settings.polling.overlap_hours * HOUR)
     found = _search(service, patient, since)
-    results = service.reader.read_all(found.resources)
-    swept = sweep and found.complete
-    if swept:
-        results += _missing(service, patient, results, since)
+    if sweep and found.complete:
+        batch = read_batch(service, found.resources, held=())
+        results = batch.results + _missing(service, patient, batch.results, since)
+        batch = Batch(results, batch.digests, whole_window=True)
+    else:
+        batch = read_unseen(service, patient, found.resources, since)
     care = service.ehr.care(patient.id)
 
     with service.database.writing() as db:
         patient = patients.lock(db, key)
-        take_in(service, db, patient, results, whole_window=swept)
+        take_in(service, db, patient, batch)
         if care != patient.care:
             patients.change(db, key, care=care)
-        if swept:
+        if batch.whole_window:
             patients.change(db, key, sweep_due=_next_sweep(service, patient, began))
         note_read(service, db, patient, began, None if found.complete else Gap.INCOMPLETE)
+
+
+def _has_moved(service: Service, patient: PatientState) -> bool:
+    if patient.census_has_encounter:
+        return False
+    try:
+        return patient.encounter is None or service.ehr.admission(patient.id) != patient.encounter
+    except EhrError as error:
+        if error.transient:
+            raise
+        return True
 
 
 def _locate(service: Service, patient: PatientState) -> PatientState:
@@ -99,7 +113,7 @@ def _locate(service: Service, patient: PatientState) -> PatientState:
     with service.database.writing() as db:
         patient = patients.lock(db, patient.key)
         if profile:
-            admissions.set_profile(db, patient, profile)
+            admissions.set_profile(service, db, patient, profile)
         admissions.set_admission(service, db, patient, encounter)
         return patients.get(db, patient.key)
 
@@ -131,9 +145,8 @@ def _missing(
 ) -> list[Result]:
     """What a whole sweep left out is asked for by id: it may be gone, or only have moved."""
     with service.database.reading() as db:
-        held = readings.versions(db, patient.key, patient.revision, since)
-    missing = {v.observation for v in held.values() if v.value is not None}
-    missing.difference_update(result.id for result in found)
+        held = readings.values(db, patient.key, patient.revision, since)
+    missing = {reading.source for reading in held} - {result.id for result in found}
     return [
         service.reader.read(resource)
         if (resource := service.ehr.observation(observation))

@@ -9,6 +9,7 @@ import structlog
 from apscheduler.executors.pool import ThreadPoolExecutor
 from apscheduler.schedulers.background import BackgroundScheduler
 
+from sepsis_cds.audit.upkeep import upkeep
 from sepsis_cds.monitor import admissions, delivery, polling, scoring
 from sepsis_cds.service import Service
 from sepsis_cds.store import patients
@@ -49,6 +50,7 @@ def _file_next(service: Service) -> bool:
 
 def run_once(service: Service) -> None:
     """All that is due now, in this thread."""
+    upkeep(service)
     admissions.take_census(service)
     for step in (poll_next, score_next, _page_next, _file_next):
         while step(service):
@@ -69,6 +71,7 @@ def monitoring(service: Service) -> Iterator[None]:
 
     threads = service.settings.polling.threads
     jobs: list[tuple[Callable[[Service], bool | None], int]] = [
+        (upkeep, 1),
         (admissions.take_census, 1),
         (poll_next, threads),
         (score_next, 1),

@@ -78,11 +78,7 @@ def reassess(service: Service, key: int) -> None:
 def current(service: Service, patient: PatientState) -> tuple[Stored, Finding]:
     """The assessment that stands now, in full. It is made anew only if something has changed."""
     stored, finding = _refresh(service, patient)
-    if finding is None:
-        with service.database.reading() as db:
-            values = findings.known(db, stored.inputs, service.model)
-        finding = findings.evaluate(stored.inputs, values, service.model, service.red_flags)
-    return stored, finding
+    return stored, finding or service.recall(stored.inputs)
 
 
 def _refresh(service: Service, patient: PatientState) -> tuple[Stored, Finding | None]:
@@ -127,7 +123,8 @@ def _inputs(service: Service, patient: PatientState, at: datetime) -> Inputs:
 
 def _make(service: Service, kind: Kind, inputs: Inputs, values: Sequence[Reading]) -> _Made:
     finding = findings.evaluate(inputs, values, service.model, service.red_flags)
-    return _Made(kind, inputs, finding, findings.verdict(finding), findings.fingerprint(values))
+    verdict = findings.verdict(finding, service.site.catalogue.orderable)
+    return _Made(kind, inputs, finding, verdict, findings.fingerprint(values))
 
 
 def _record(

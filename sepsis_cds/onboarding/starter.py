@@ -2,7 +2,6 @@
 
 import json
 import os
-import secrets
 import tomllib
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +13,7 @@ from cds_hooks.tables import describe
 from engine.errors import InputError
 from fhir_adapter.config import Vendor
 from fhir_adapter.keys import Algorithm, SigningKey, key_set
+from sepsis_cds.secret_files import new_secret
 from sepsis_cds.settings import Settings
 
 BLANK = "REPLACE-ME"
@@ -44,7 +44,7 @@ def write_site(config: Path, site: Site, algorithm: Algorithm) -> None:
     files = {
         config: (settings.encode(), 0o644),
         folder / EHR_KEY: (key.pem(), 0o600),
-        folder / AUDIT_KEY: (f"{secrets.token_hex(32)}\n".encode(), 0o600),
+        folder / AUDIT_KEY: (new_secret().encode(), 0o600),
         folder / PUBLIC_KEYS: (key_set_text([key]).encode(), 0o644),
     }
     if taken := next((path for path in files if os.path.lexists(path)), None):

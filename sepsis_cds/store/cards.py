@@ -9,6 +9,7 @@ from sqlalchemy import Connection, bindparam, insert, select
 from cds_hooks.cards import Card
 from cds_hooks.config import Mode, Override
 from cds_hooks.feedback import Feedback
+from cds_hooks.requests import Hook
 from cds_hooks.situation import ShownCard, Situation, Snooze, Standing, Topic
 from sepsis_cds.store.assessments import Stored
 from sepsis_cds.store.database import upsert
@@ -35,6 +36,8 @@ _RECENT_CARDS = select(
     cards.c.at > bindparam("since"),
     cards.c.user_id == bindparam("user_id"),
     cards.c.silent == bindparam("silent"),
+    # Other cards show on every opening of the chart, so the policy has no use for their history.
+    (cards.c.hook != Hook.PATIENT_VIEW) | (cards.c.topic == Topic.SNOOZED),
 )
 _RECENT_SNOOZES = (
     select(snoozes)

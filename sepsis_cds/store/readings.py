@@ -1,10 +1,10 @@
 """Readings as append-only versions, so that what was known at any past revision can be had."""
 
-from collections.abc import Iterable
-from datetime import datetime, timedelta
-from typing import NamedTuple
+from collections.abc import Collection, Mapping
+from datetime import UTC, datetime, timedelta
+from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, bindparam, insert, select
+from sqlalchemy import Connection, Select, bindparam, insert, select
 
 from engine.readings import Reading
 from sepsis_cds.store import patients
@@ -29,16 +29,28 @@ class Version(NamedTuple):
 Versions = dict[tuple[str, str], Version]
 """The latest version for each Observation and variable."""
 
-_SINCE = (
-    select(*(readings.c[name] for name in Version._fields))
-    .where(
-        readings.c.patient == bindparam("patient"),
-        readings.c.time > bindparam("since"),
-        readings.c.revision <= bindparam("revision"),
+_END_OF_TIME = datetime(9999, 1, 1, tzinfo=UTC)
+# Past this many, it is quicker to read a whole window than to name what is wanted of it.
+_MOST_NAMED = 200
+
+
+def _window(*names: str) -> Select[Any]:
+    return (
+        select(*(readings.c[name] for name in names))
+        .where(
+            readings.c.patient == bindparam("patient"),
+            readings.c.time > bindparam("since"),
+            readings.c.time <= bindparam("until", _END_OF_TIME),
+            readings.c.revision <= bindparam("revision"),
+        )
+        .order_by(readings.c.id)
     )
-    .order_by(readings.c.id)
-)
-_BETWEEN = _SINCE.where(readings.c.time <= bindparam("until"))
+
+
+_VERSIONS = _window(*Version._fields)
+_NAMED = _VERSIONS.where(readings.c.observation.in_(bindparam("named", expanding=True)))
+_VALUES = _window("observation", "variable", "value", "time", "issued", "learned")
+_DIGESTS = _window("observation", "digest")
 
 # Bounds the search; a result issued later still than this counts from the next hour.
 _LONGEST_WAIT = timedelta(hours=24)
@@ -56,13 +68,40 @@ _BECAME_KNOWN = (
 
 
 def versions(
-    db: Connection, patient: int, revision: int, since: datetime, until: datetime | None = None
+    db: Connection,
+    patient: int,
+    revision: int,
+    since: datetime,
+    until: datetime = _END_OF_TIME,
+    of: Collection[str] | None = None,
 ) -> Versions:
+    """With `of`, at least those Observations' versions."""
     bounds = {"patient": patient, "revision": revision, "since": since, "until": until}
-    rows = db.execute(_BETWEEN if until else _SINCE, bounds).all()
-    return {
-        (version.observation, version.variable): version for version in map(Version._make, rows)
-    }
+    if of is None or len(of) > _MOST_NAMED:
+        rows = db.execute(_VERSIONS, bounds).all()
+    else:
+        rows = db.execute(_NAMED, bounds | {"named": list(of)}).all()
+    return {(v.observation, v.variable): v for v in map(Version._make, rows)}
+
+
+def values(
+    db: Connection, patient: int, revision: int, since: datetime, until: datetime = _END_OF_TIME
+) -> list[Reading]:
+    """A value that has reached us is known, even if the EHR's clock has it issued later."""
+    bounds = {"patient": patient, "revision": revision, "since": since, "until": until}
+    latest = {row[:2]: row for row in db.execute(_VALUES, bounds).all()}
+    return [
+        Reading(variable, value, time, max(time, min(issued or time, learned)), observation)
+        for observation, variable, value, time, issued, learned in latest.values()
+        if value is not None
+    ]
+
+
+def digests(db: Connection, patient: PatientState, since: datetime) -> set[int | None]:
+    """Those of each Observation's latest version."""
+    bounds = {"patient": patient.key, "revision": patient.revision, "since": since}
+    latest: dict[str, int | None] = dict(db.execute(_DIGESTS, bounds).all())
+    return set(latest.values())
 
 
 def became_known(db: Connection, patient: int, after: datetime, until: datetime) -> bool:
@@ -71,24 +110,16 @@ def became_known(db: Connection, patient: int, after: datetime, until: datetime)
     return db.scalar(_BECAME_KNOWN, bounds) is not None
 
 
-def as_readings(latest: Iterable[Version]) -> list[Reading]:
-    return [
-        # A value that has reached us is known, even if the EHR's clock says it is yet to be issued.
-        Reading(
-            v.variable,
-            v.value,
-            v.time,
-            max(v.time, min(v.issued or v.time, v.learned)),
-            v.observation,
-        )
-        for v in latest
-        if v.value is not None
-    ]
-
-
-def append(db: Connection, patient: PatientState, new: list[Version], mapping: int) -> None:
-    """The patient must be locked."""
+def append(
+    db: Connection,
+    patient: PatientState,
+    new: list[Version],
+    digests: Mapping[str, int],
+    mapping: int,
+) -> None:
+    """The patient must be locked. `digests` are those of the Observations as they were sent."""
     if new:
         shared = {"patient": patient.key, "revision": patient.revision + 1, "mapping": mapping}
-        db.execute(insert(readings), [version._asdict() | shared for version in new])
+        rows = [{**v._asdict(), **shared, "digest": digests.get(v.observation)} for v in new]
+        db.execute(insert(readings), rows)
         patients.change(db, patient.key, revision=patient.revision + 1)

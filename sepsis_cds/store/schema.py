@@ -71,6 +71,7 @@ readings = Table(
     Column("sent_value", Words),
     Column("sent_unit", Words),
     Column("void_reason", Text),
+    Column("digest", BigInteger),
     Column("mapping", ForeignKey("artefacts.key"), nullable=False),
     Index(None, "patient", "time"),
 )

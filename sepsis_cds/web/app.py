@@ -9,6 +9,7 @@ from apscheduler.schedulers.background import BackgroundScheduler
 from fastapi import FastAPI
 from fastapi.middleware.cors import CORSMiddleware
 
+from sepsis_cds.dashboard.routes import add_app
 from sepsis_cds.service import Service
 from sepsis_cds.web.errors import handle_errors
 from sepsis_cds.web.gate import Gate
@@ -38,6 +39,7 @@ def create_app(service: Service, *, hooks: bool = True, demo_notice: str | None 
     )
     if hooks:
         app.include_router(hook_routes(service, None if demo_notice else gate, demo_notice))
+        add_app(app, service)
 
     @app.get("/.well-known/jwks.json")
     def public_keys() -> dict[str, object]:

@@ -1,5 +1,6 @@
 """Listening, until a signal asks for a stop."""
 
+import gc
 import signal
 import socket
 
@@ -44,4 +45,7 @@ def run(server: uvicorn.Server, listener: socket.socket) -> None:
     # Uvicorn raises the signal again once it has drained, for whichever handler it found.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, server.handle_exit)
+    # Full collections over all that was imported would pause every thread for 100 ms.
+    gc.freeze()
+    gc.set_threshold(50_000)
     server.run([listener])

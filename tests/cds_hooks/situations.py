@@ -14,6 +14,7 @@ from cds_hooks.red_flags import RedFlags
 from cds_hooks.requests import Call, Hook
 from cds_hooks.situation import Site, Situation
 from engine.assessment import Assessment, Driver, Estimate, Tier
+from engine.chart import Chart
 from engine.doubt import Doubt
 from engine.model import Model
 from engine.readings import Reading
@@ -71,7 +72,7 @@ def situation(
     **rest,
 ):
     made = Assessment(NOW, "m", Tier.UNKNOWN, None, declined) if declined else None
-    finding = find(made or assessment(risk, doubt), readings, RedFlags.load(), gap)
+    finding = find(made or assessment(risk, doubt), Chart.of(readings), RedFlags.load(), gap)
     codes = tuple(code if "|" in code else f"http://loinc.org|{code}" for code in drafted)
     defaults = {"now": NOW, "mode": Mode.LIVE, "unit": "ICU", "care": NOTHING_UNDER_WAY}
     return Situation(call=Call(hook, user, "p1", "e1", codes), finding=finding, **defaults | rest)

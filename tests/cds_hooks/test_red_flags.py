@@ -2,6 +2,7 @@ import pytest
 
 from cds_hooks.finding import find
 from cds_hooks.red_flags import RedFlags
+from engine.chart import Chart
 from engine.errors import InputError
 from tests.cds_hooks.situations import NOW, ago, assessment, reading
 
@@ -9,7 +10,7 @@ LACTATE = reading("lactate", 4.0, 2)
 
 
 def raised(*readings, rules=None):
-    return find(assessment(0.01), readings, rules or RedFlags.load()).flag_keys
+    return find(assessment(0.01), Chart.of(readings), rules or RedFlags.load()).flag_keys
 
 
 def pressures(*values):

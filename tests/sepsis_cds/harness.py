@@ -144,8 +144,7 @@ class Harness:
     def held(self, patient_id, revision=None):
         state = self.state(patient_id)
         with self.service.database.reading() as db:
-            versions = readings.versions(db, state.key, revision or state.revision, LONG_AGO)
-        return readings.as_readings(versions.values())
+            return readings.values(db, state.key, revision or state.revision, LONG_AGO)
 
     def audit(self, kind):
         """The bodies of that kind of record, each with its user and card."""

@@ -153,6 +153,7 @@ def upgrade() -> None:
         sa.Column("sent_value", sa.Text()),
         sa.Column("sent_unit", sa.Text()),
         sa.Column("void_reason", sa.Text()),
+        sa.Column("digest", sa.BigInteger()),
         sa.Column("mapping", sa.Integer(), nullable=False),
         sa.ForeignKeyConstraint(["mapping"], ["artefacts.key"], name="fk_readings_mapping"),
         sa.ForeignKeyConstraint(["patient"], ["patients.key"], name="fk_readings_patient"),
