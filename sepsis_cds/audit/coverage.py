@@ -1,0 +1,69 @@
+"""For how much of each stay a score stood, worked out from the records alone.
+
+A service that is down writes nothing, so a gap is the absence of a score that was due.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
+
+from sepsis_cds.audit.chain import Event
+from sepsis_cds.audit.trail import Sealed
+
+SCORED = "scored"
+NO_SCORE = "no_score"
+
+# The hour, and the ten minutes by which its score may be late.
+_SCORE_STANDS = timedelta(minutes=70)
+
+
+@dataclass(frozen=True)
+class Span:
+    patient: int
+    start: datetime
+    end: datetime
+    state: str
+    """SCORED, NO_SCORE, or why the assessment that stood gave no risk."""
+    unit: str | None
+
+
+class Coverage:
+    """Is fed records in order, and holds one span for each patient who is admitted."""
+
+    def __init__(self) -> None:
+        self._open: dict[int, Span] = {}
+        self._left: set[int] = set()
+
+    def feed(self, record: Sealed) -> list[Span]:
+        """The spans that this record ends."""
+        patient = record.patient
+        if patient is None or record.kind not in (Event.ASSESSMENT, Event.MONITORING):
+            return []
+        facts, at = record.facts, record.at
+        event = facts.get("event") or facts["kind"]
+        ended = self._open.get(patient)
+        if event == "left":
+            self._left.add(patient)
+            self._open.pop(patient, None)
+        elif event == "admitted":
+            self._left.discard(patient)
+            self._open[patient] = Span(patient, at, at, NO_SCORE, facts["unit"])
+        elif event == "transferred" and ended:
+            self._open[patient] = replace(ended, start=at, unit=facts["unit"])
+        elif event in ("hourly", "update") and facts["encounter_id"] and patient not in self._left:
+            state = facts["why_unknown"] or SCORED
+            self._open[patient] = Span(patient, at, at + _SCORE_STANDS, state, facts["unit"])
+        else:
+            return []
+        return list(_until(ended, at)) if ended else []
+
+    def finish(self, end: datetime) -> list[Span]:
+        return [span for each in self._open.values() for span in _until(each, end)]
+
+
+def _until(standing: Span, end: datetime) -> Iterator[Span]:
+    lapsed = max(standing.start, min(standing.end, end))
+    if standing.start < lapsed:
+        yield replace(standing, end=lapsed)
+    if lapsed < end:
+        yield replace(standing, start=lapsed, end=end, state=NO_SCORE)

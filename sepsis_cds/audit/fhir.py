@@ -1,0 +1,152 @@
+"""Records as FHIR R4 AuditEvents, and cards as Provenance."""
+
+import re
+from collections.abc import Sequence
+from datetime import tzinfo
+from typing import Any
+
+from fhir.resources.R4B.auditevent import AuditEvent
+from fhir.resources.R4B.provenance import Provenance
+
+from sepsis_cds.audit import wording
+from sepsis_cds.audit.chain import Event
+from sepsis_cds.audit.trail import Sealed
+from sepsis_cds.store.columns import storable
+from sepsis_cds.store.readings import Version
+
+_Json = dict[str, Any]
+
+_OURS = "urn:sepsis-cds"
+_HL7 = "http://terminology.hl7.org/CodeSystem"
+_DICOM = "http://dicom.nema.org/resources/ontology/DCM"
+_SERVICE = {"display": "sepsis-cds"}
+_USER = re.compile(r"(Practitioner|PractitionerRole|Patient|RelatedPerson)/[A-Za-z0-9.-]+")
+_LONGEST_TEXT = 100_000
+
+_PATIENT_RECORD = ("110110", "Patient Record")
+_APPLICATION = ("110100", "Application Activity")
+_SECURITY = ("110113", "Security Alert")
+_TYPES: dict[str, tuple[str, str]] = {
+    Event.CHANGE: _SECURITY,
+    Event.HANDOVER: _SECURITY,
+    Event.REFUSED_CALLERS: _SECURITY,
+}
+_ACTIONS: dict[str, str] = {
+    Event.VIEW: "R",
+    Event.READINGS: "R",
+    Event.IDENTITY: "R",
+    Event.FEEDBACK: "C",
+    Event.WRITE_BACK: "C",
+    Event.CHANGE: "U",
+    Event.PRUNING: "D",
+}
+
+
+def audit_event(record: Sealed, patient_ids: Sequence[str], zone: tzinfo) -> AuditEvent:
+    """Its last entity holds the sealed content whole."""
+    code, display = _TYPES.get(record.kind) or (_PATIENT_RECORD if patient_ids else _APPLICATION)
+    user = [{"who": _user(record.user_id), "requestor": True}] if record.user_id else []
+    entities: list[_Json] = [
+        {
+            "what": {"reference": f"Patient/{patient_id}"},
+            "type": _coding("audit-entity-type", "1", "Person"),
+            "role": _coding("object-role", "1", "Patient"),
+        }
+        for patient_id in patient_ids
+    ]
+    if record.card:
+        entities.append({"what": _card(record.card), "name": "card"})
+    sealed = {"content": record.body, "key": record.key_id, "seal": record.mac.hex()}
+    entities.append(
+        {
+            "what": _identified("audit-record", str(record.seq)),
+            "type": _coding("audit-entity-type", "2", "System Object"),
+            "detail": [{"type": name, "valueString": text} for name, text in sealed.items()],
+        }
+    )
+    return AuditEvent.model_validate(
+        {
+            "id": _id(record),
+            "type": {"system": _DICOM, "code": code, "display": display},
+            "subtype": [{"system": f"{_OURS}:audit-event", "code": record.kind}],
+            "action": _ACTIONS.get(record.kind, "E"),
+            "recorded": record.at,
+            "outcome": "4" if _failed(record) else "0",
+            "outcomeDesc": _text(wording.describe(record, zone)),
+            "agent": [*user, {"who": _SERVICE, "requestor": not user}],
+            "source": {"observer": _SERVICE},
+            "entity": entities,
+        }
+    )
+
+
+def provenance(hook: Sealed, patient_id: str, used: Sequence[Version], zone: tzinfo) -> Provenance:
+    """A card is no FHIR resource, so it is named by its uuid."""
+    assert hook.card
+    facts = hook.facts
+    values: dict[str, list[str]] = {}
+    for version in used:
+        taken = f"{wording.value(version)} at {wording.when(version.time, zone)}"
+        values.setdefault(version.observation, []).append(taken)
+    sources = [
+        {"reference": f"Observation/{observation}", "display": "; ".join(taken)}
+        for observation, taken in values.items()
+    ]
+    sources += [_identified(name, facts[name]) for name in ("model", "config")]
+    sources.append({"reference": f"Patient/{patient_id}"})
+    return Provenance.model_validate(
+        {
+            "id": hook.card,
+            "target": [_card(hook.card) | {"display": _text(facts["card"]["summary"])}],
+            "recorded": hook.at,
+            "reason": [{"text": wording.why_decided(facts)}],
+            "agent": [
+                {
+                    "type": {
+                        "coding": [_coding("provenance-participant-type", "author", "Author")]
+                    },
+                    "who": _SERVICE | _identified("model", facts["model"]),
+                }
+            ],
+            "entity": [{"role": "source", "what": what} for what in sources],
+        }
+    )
+
+
+def _id(record: Sealed) -> str:
+    """The seal tells apart records of the same number from different databases."""
+    return f"{record.seq}-{record.mac.hex()[:16]}"
+
+
+def _failed(record: Sealed) -> bool:
+    facts = record.facts
+    return bool(
+        record.kind == Event.REFUSED_CALLERS
+        or facts.get("error")
+        or facts.get("unknown_card")
+        or facts.get("rule") == "no_data"
+        or facts.get("event") == "down"
+        or facts.get("outcome") in ("refused", "abandoned")
+    )
+
+
+def _user(user_id: str) -> _Json:
+    return {"reference": user_id} if _USER.fullmatch(user_id) else {"display": _text(user_id)}
+
+
+def _card(uuid: str) -> _Json:
+    return {"identifier": {"system": "urn:ietf:rfc:3986", "value": f"urn:uuid:{uuid}"}}
+
+
+def _identified(kind: str, value: str) -> _Json:
+    return {"identifier": {"system": f"{_OURS}:{kind}", "value": value}}
+
+
+def _coding(system: str, code: str, display: str) -> _Json:
+    return {"system": f"{_HL7}/{system}", "code": code, "display": display}
+
+
+def _text(text: str) -> str:
+    """FHIR's strings may not be blank, nor hold control characters."""
+    visible = "".join(c if c.isprintable() else " " for c in storable(text[:_LONGEST_TEXT]))
+    return visible.strip() or "(blank)"
