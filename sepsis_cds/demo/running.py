@@ -9,10 +9,14 @@ from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 
+import httpx
+from starlette.middleware.trustedhost import TrustedHostMiddleware
+from starlette.routing import Mount, Router
 from starlette.types import ASGIApp
 
 from engine.clock import utc_now
 from sepsis_cds.demo import site
+from sepsis_cds.demo.chart import CHART_PATH, chart_app
 from sepsis_cds.demo.ehr import SimulatedEhr
 from sepsis_cds.demo.ward import SimulatedPatient
 from sepsis_cds.service import Service, open_service
@@ -44,12 +48,19 @@ def open_demo(
 
         ward = make_ward(site.ward_start(database, key_file, utc_now()))
         ehr = SimulatedEhr(ward, utc_now, epic=True)
-        base_url = f"{_address(ehr_listener)}/fhir"
-        stack.enter_context(_serving(ehr.app(base_url), ehr_listener))
+        url, ehr_url = _address(listener), _address(ehr_listener)
+        base_url = f"{ehr_url}/fhir"
+        hooks = httpx.Client(base_url=f"{url}/cds-services/", trust_env=False, timeout=30)
+        chart = chart_app(ehr, base_url, url, stack.enter_context(hooks))
+        # As for the FHIR server, no other site may reach the chart by renaming loopback.
+        guarded = TrustedHostMiddleware(chart, [_LOOPBACK])
+        hospital = Router([Mount(CHART_PATH, guarded), Mount("", ehr.app(base_url))])
+        stack.enter_context(_serving(hospital, ehr_listener))
+
+        app = ehr.register_app(base_url, url) | {"links": {"Mock chart": f"{ehr_url}{CHART_PATH}/"}}
         units = {patient.unit for patient in ward}
-        settings = site.demo_settings(
-            _address(listener), ehr.config(base_url, folder), database, key_file, units
-        )
+        config = ehr.config(base_url, folder)
+        settings = site.demo_settings(url, config, app, database, key_file, units)
         yield Demo(stack.enter_context(open_service(settings)), ehr, ward, listener)
 
 

@@ -2,6 +2,7 @@
 
 from datetime import datetime, timedelta
 from pathlib import Path
+from typing import Any
 
 import typer
 from sqlalchemy import select
@@ -10,6 +11,8 @@ from cds_hooks.config import SANDBOX
 from engine.errors import InputError
 from fhir_adapter.config import EhrConfig
 from sepsis_cds.audit.chain import key_id
+from sepsis_cds.dashboard.config import Role
+from sepsis_cds.demo.ehr.sign_in import USER
 from sepsis_cds.secret_files import read_secret, write_secret
 from sepsis_cds.settings import Settings
 from sepsis_cds.store.database import Database
@@ -17,6 +20,12 @@ from sepsis_cds.store.schema import audit_records
 
 _HISTORY_HOURS = 48
 _WARD_LASTS = timedelta(days=2)
+_APP = {
+    "roles": dict.fromkeys(Role, (USER,)),
+    "session_minutes": 720,
+    "refresh_seconds": 3,
+    "notice": "Demonstration: not for patient care",
+}
 
 
 def lasting_key_file() -> Path:
@@ -50,7 +59,12 @@ def ward_start(database_url: str, key_file: Path, now: datetime) -> datetime:
 
 
 def demo_settings(
-    url: str, ehr: EhrConfig, database_url: str, key_file: Path, units: set[str]
+    url: str,
+    ehr: EhrConfig,
+    app: dict[str, Any],
+    database_url: str,
+    key_file: Path,
+    units: set[str],
 ) -> Settings:
     return Settings.model_validate(
         {
@@ -62,6 +76,7 @@ def demo_settings(
             "units": {unit: {"validated": "ICU" in unit} for unit in units},
             "polling": {"interval_minutes": 0.5, "history_hours": _HISTORY_HOURS, "threads": 2},
             "trust": {"origins": [SANDBOX]},
+            "app": _APP | app,
             "change": {"approver": "nobody", "reason": "demonstration"},
         }
     )

@@ -10,6 +10,7 @@ from rich.table import Table
 from cds_hooks.config import SANDBOX
 from cds_hooks.wording import percent
 from engine.assessment import Tier
+from sepsis_cds.demo.ehr.sign_in import USER
 from sepsis_cds.demo.running import Demo
 from sepsis_cds.demo.ward import SimulatedPatient
 from sepsis_cds.store import assessments, patients
@@ -57,7 +58,7 @@ def steps(demo: Demo, rows: list[Row]) -> str:
     call = {
         "hook": "patient-view",
         "hookInstance": str(uuid4()),
-        "context": {"userId": "Practitioner/demo", "patientId": patient.id},
+        "context": {"userId": USER, "patientId": patient.id},
     }
     sandbox = {
         "serviceDiscoveryURL": f"{settings.public_url}/cds-services",
@@ -71,5 +72,6 @@ def steps(demo: Demo, rows: list[Row]) -> str:
         "Or open this in a browser, and allow it to reach your local network. It is the public "
         "CDS Hooks sandbox, and the card appears under Patient View:\n\n"
         f"{SANDBOX}/?{urlencode(sandbox)}\n\n"
+        "Open this address for the ward list. Its Mock chart takes orders and shows the cards.\n\n"
         f"Serving at {settings.public_url} until Ctrl-C."
     )

@@ -17,6 +17,7 @@ from sepsis_cds.demo.ehr.hospital import Hospital
 from sepsis_cds.demo.ehr.outcomes import RefusedError, issue, outcome
 from sepsis_cds.demo.ehr.queries import Queries
 from sepsis_cds.demo.ehr.records import Record, Resource
+from sepsis_cds.demo.ehr.sign_in import SignIn
 from sepsis_cds.demo.ehr.tokens import Tokens
 
 TOKEN_PATH = "oauth2/token"
@@ -40,10 +41,11 @@ class _Session(NamedTuple):
 
 
 class Server:
-    def __init__(self, hospital: Hospital, faults: Faults, tokens: Tokens) -> None:
+    def __init__(self, hospital: Hospital, faults: Faults, tokens: Tokens, sign_in: SignIn) -> None:
         self._hospital = hospital
         self._faults = faults
         self._tokens = tokens
+        self._sign_in = sign_in
         self._epic = hospital.dialect.epic
         self._queries = Queries(hospital, faults, self._epic)
         self._open_queries = Queries(hospital, Faults(), epic=False)
@@ -93,9 +95,9 @@ class Server:
             return Response(404, html="<h1>Not Found</h1>")
         path = request.url.path.removeprefix(prefix)
         if (request.method, path) == ("POST", TOKEN_PATH):
-            form = QueryParams(request.content.decode(errors="replace"))
-            grant = self._tokens.grant(form, f"{base}/{TOKEN_PATH}")
-            return Response(200 if grant else 400, json=grant or {"error": "invalid_client"})
+            return self._grant(QueryParams(request.content.decode(errors="replace")), base)
+        if answer := self._sign_in.answer(path, request.url.params, base):
+            return answer
         if path.startswith(f"{OPEN_PATH}/"):
             if request.method != "GET":
                 raise RefusedError(405, "not-supported", "The open address is read-only.")
@@ -114,6 +116,12 @@ class Server:
         if response.status_code == 200 and self._faults.strikes(Fault.CUT_OFF):
             return Response(200, content=response.content[: len(response.content) // 2])
         return response
+
+    def _grant(self, form: QueryParams, base: str) -> Response:
+        if form.get("grant_type") == "authorization_code":
+            return self._sign_in.redeem(form, base)
+        grant = self._tokens.grant(form, f"{base}/{TOKEN_PATH}")
+        return Response(200 if grant else 400, json=grant or {"error": "invalid_client"})
 
     def _get(self, path: str, query: QueryParams, base: str) -> Response:
         resource_type, _, resource_id = path.partition("/")

@@ -23,6 +23,7 @@ from sepsis_cds.demo.ehr.hospital import Hospital
 from sepsis_cds.demo.ehr.queries import WARD_LIST
 from sepsis_cds.demo.ehr.records import Resource
 from sepsis_cds.demo.ehr.server import OPEN_PATH, SCORE_ROW, TOKEN_PATH, Server
+from sepsis_cds.demo.ehr.sign_in import APP_CLIENT_ID, ISSUER_PATH, SignIn
 from sepsis_cds.demo.ehr.tokens import CLIENT_ID, Tokens
 from sepsis_cds.demo.ward import SimulatedPatient
 
@@ -36,7 +37,8 @@ class SimulatedEhr(Hospital):
         super().__init__(patients, clock, epic)
         self.faults = Faults()
         self.tokens = Tokens(clock)
-        self.server = Server(self, self.faults, self.tokens)
+        self.sign_in = SignIn(clock)
+        self.server = Server(self, self.faults, self.tokens, self.sign_in)
         self._base_url = "https://ehr.invalid/fhir"
 
     def config(
@@ -66,6 +68,11 @@ class SimulatedEhr(Hospital):
                 "write_back": {"kind": "flowsheet", "row": SCORE_ROW} if write_back else None,
             }
         return EhrConfig.model_validate(table | settings)
+
+    def register_app(self, base_url: str, service_url: str) -> dict[str, Any]:
+        """Lets the service at that address sign users in, and gives its `[app]` table."""
+        self.sign_in.redirect_uri = f"{service_url}/app/callback"
+        return {"client_id": APP_CLIENT_ID, "issuer": f"{base_url}/{ISSUER_PATH}"}
 
     def transport(self) -> httpx.BaseTransport:
         """Answers at the address last given to `config`, without a socket."""

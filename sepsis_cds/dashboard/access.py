@@ -1,0 +1,122 @@
+"""Who is looking, what they may see, and the record that they saw it."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Annotated, NoReturn
+
+from fastapi import Depends, Path, Request
+from fastapi.responses import HTMLResponse
+from sqlalchemy.exc import NoResultFound
+
+from cds_hooks.config import Mode
+from sepsis_cds.audit.chain import Entry, Event
+from sepsis_cds.dashboard.config import Role
+from sepsis_cds.dashboard.pages import PageError, Pages
+from sepsis_cds.service import Service
+from sepsis_cds.store import patients, sessions
+from sepsis_cds.store.patients import PatientState
+from sepsis_cds.store.sessions import Session
+
+_HOMES = (Role.WARD, Role.OPERATIONS, Role.AUDIT)
+
+
+@dataclass(frozen=True)
+class Visit:
+    pages: Pages
+    secret: str
+    session: Session
+    refreshing: bool
+    """The page is asking again by itself."""
+
+    @property
+    def service(self) -> Service:
+        return self.pages.service
+
+    @property
+    def roles(self) -> frozenset[Role]:
+        """Read from the settings each time, so that a session never outlives a role."""
+        roles = self.pages.app.roles_of(self.session.user_id, self.session.groups)
+        return roles if self.session.patient is None else roles & {Role.VALIDATION}
+
+    @property
+    def home(self) -> str:
+        if self.session.patient is not None:
+            return f"{self.pages.base}/patients/{self.session.patient}"
+        return f"{self.pages.base}/{next((r for r in _HOMES if r in self.roles), Role.WARD)}"
+
+    def sees_scores(self, mode: Mode) -> bool:
+        return mode is Mode.LIVE or (mode is Mode.SILENT and Role.VALIDATION in self.roles)
+
+    def require(self, role: Role, page: str) -> None:
+        if role not in self.roles:
+            self._refuse(page, role)
+
+    def patient(self, key: int) -> PatientState:
+        """The launched patient, or for the ward role anyone on the ward list."""
+        launched = self.session.patient
+        with self.service.database.reading() as db:
+            try:
+                patient = patients.survivor(db, patients.get(db, key))
+            except NoResultFound:
+                patient = None
+            own = launched and patients.survivor(db, patients.get(db, launched)).key
+        if patient and patient.key == own:
+            return patient
+        if Role.WARD not in self.roles:
+            self._refuse("patient", Role.WARD, patient.key if patient else None)
+        if patient is None or patient.poll_due is None:
+            self.record("patient", patient.key if patient else None, outcome="refused")
+            raise PageError(
+                404, "Not on the ward list", "This patient has left, or was never here."
+            )
+        return patient
+
+    def record(
+        self,
+        page: str,
+        patient: int | None = None,
+        marks: Collection[object] = (),
+        *,
+        outcome: str = "shown",
+        card: str | None = None,
+        **body: object,
+    ) -> None:
+        """Commits before anything is served. A refresh counts only if it brings a new mark."""
+        new = {f"{page} {mark}" for mark in (f"of {patient}", *marks)} - self.session.audited
+        if self.refreshing and outcome == "shown" and not new:
+            return
+        access = "sign_in" if self.session.patient is None else "launch"
+        body = {"page": page, "outcome": outcome, "access": access, **body}
+        with self.service.database.writing() as db:
+            if new and outcome == "shown":
+                audited = {"audited": self.session.audited | new}
+                sessions.save(db, self.secret, self.session.model_copy(update=audited))
+            entry = Entry(Event.VIEW, body, patient, self.session.user_id, card)
+            self.service.chain.append(db, self.service.clock(), [entry])
+
+    def render(self, template: str, /, **context: object) -> HTMLResponse:
+        return self.pages.render(template, visit=self, **context)
+
+    def _refuse(self, page: str, role: Role, patient: int | None = None) -> NoReturn:
+        self.record(page, patient, outcome="refused")
+        text = "This window was opened from one patient's chart, and shows that patient only."
+        if self.session.patient is None:
+            text = f"It needs the {role} role. Ask IT to grant that to {self.session.user_id}."
+        raise PageError(403, "You may not open this page", text)
+
+
+def _visit(request: Request) -> Visit:
+    pages: Pages = request.app.state.pages
+    secret = request.headers.get("Authorization", "").removeprefix("Bearer ")
+    with pages.service.database.reading() as db:
+        session = sessions.find(db, secret, pages.service.clock())
+    if session is None:
+        text = "Sign in again, or reopen this page from the patient's chart."
+        raise PageError(401, "Your session has ended", text)
+    request.state.visit = visit = Visit(pages, secret, session, "X-Refresh" in request.headers)
+    return visit
+
+
+Visiting = Annotated[Visit, Depends(_visit)]
+Key = Annotated[int, Path(ge=1, lt=2**31)]
+"""A patient's key in the store. Unlike a FHIR id or an MRN, it may appear in an address."""

@@ -1,0 +1,34 @@
+"""How pages write times, spans and card text."""
+
+from datetime import datetime, timedelta, tzinfo
+
+from markdown_it import MarkdownIt
+from markupsafe import Markup
+
+# Cards need no more than this, so no HTML, link or image can come out of one.
+_MARKDOWN = MarkdownIt("zero").enable(["emphasis", "escape", "list"])
+
+
+def card_text(markdown: str) -> Markup:
+    return Markup(_MARKDOWN.render(markdown))
+
+
+def when(moment: datetime, now: datetime, zone: tzinfo) -> str:
+    local = moment.astimezone(zone)
+    today = local.date() == now.astimezone(zone).date()
+    return f"{local:%H:%M}" if today else f"{local:%b} {local.day}, {local:%H:%M}"
+
+
+def stamp(moment: datetime, zone: tzinfo) -> str:
+    return f"{moment.astimezone(zone):%Y-%m-%d %H:%M:%S}"
+
+
+def span(length: timedelta) -> str:
+    minutes = max(int(length.total_seconds() // 60), 0)
+    if minutes < 120:
+        return f"{minutes} min"
+    return f"{minutes // 60} h" if minutes < 72 * 60 else f"{minutes // (24 * 60)} days"
+
+
+def sentence(text: str) -> str:
+    return text[:1].upper() + text[1:]

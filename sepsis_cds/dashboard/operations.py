@@ -1,0 +1,111 @@
+"""The operations page: is data arriving, and is it understood? It names no patient."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from fastapi import Response
+
+from cds_hooks.config import Mode
+from engine.assessment import Tier
+from engine.clock import HOUR
+from engine.variables import READABLE
+from fhir_adapter.client import EhrError
+from sepsis_cds.dashboard import queries
+from sepsis_cds.dashboard.access import Visiting
+from sepsis_cds.dashboard.config import Role
+from sepsis_cds.dashboard.status import OVERDUE
+from sepsis_cds.monitor.admissions import CENSUS
+from sepsis_cds.monitor.findings import gap_at
+from sepsis_cds.settings import Settings
+from sepsis_cds.store import patients, refusals
+from sepsis_cds.store.assessments import Stored
+from sepsis_cds.store.patients import PatientState
+
+_COVERAGE_SPAN = 24 * HOUR
+_REFUSAL_SPAN = timedelta(days=7)
+_MOST_REFUSALS = 30
+
+
+@dataclass(frozen=True)
+class UnitHealth:
+    name: str | None
+    mode: Mode
+    patients: int
+    read: int
+    """Those whose last poll was recent and complete."""
+    on_time: int
+    scored: int
+    oldest_poll: datetime | None
+    """None if someone has never been read."""
+
+
+def operations(visit: Visiting) -> Response:
+    visit.require(Role.OPERATIONS, "operations")
+    service = visit.service
+    settings, now = service.settings, service.clock()
+    with service.database.reading() as db:
+        watched = [p for p in patients.tracked(db) if settings.mode_of(p.unit) is not Mode.OFF]
+        latest = queries.latest_assessments(db)
+        measured = queries.measured(db, [p.key for p in watched], now - _COVERAGE_SPAN)
+        refused = refusals.since(db, now - _REFUSAL_SPAN)
+        census, waiting = queries.duty(db, CENSUS), queries.waiting(db)
+    by_unit = defaultdict(list)
+    for patient in sorted(watched, key=lambda patient: patient.unit or ""):
+        by_unit[patient.unit].append(patient)
+    errors = Counter(p.poll_error for p in watched if p.poll_error)
+    faults = [
+        (f"Polls of {count:,} patient{'s' * (count > 1)}", *_fault(kind))
+        for kind, count in errors.most_common()
+    ]
+    if census and census.error:
+        faults.insert(0, ("Census", *_fault(census.error)))
+
+    visit.record("operations")
+    return visit.render(
+        "operations.html",
+        units=[_health(unit, each, latest, settings, now) for unit, each in by_unit.items()],
+        census=census.succeeded if census else None,
+        stale_after=settings.polling.stale_after,
+        faults=faults,
+        waiting=waiting,
+        coverage=[
+            (variable, measured.get(name, 0) / (len(watched) or 1))
+            for name, variable in READABLE.items()
+            if variable.part_of is None or name in measured
+        ],
+        unmapped=[each for each in refused if each[0].reason == "unmapped_code"],
+        refused=[each for each in refused if each[0].reason != "unmapped_code"],
+        most=_MOST_REFUSALS,
+        active=service.active,
+    )
+
+
+def _health(
+    name: str | None,
+    members: list[PatientState],
+    latest: dict[int, Stored],
+    settings: Settings,
+    now: datetime,
+) -> UnitHealth:
+    read = {p.key for p in members if gap_at(p, now, settings.polling) is None}
+    made = (latest[p.key] for p in members if p.key in latest)
+    on_time = [stored for stored in made if now - stored.inputs.at <= OVERDUE]
+    polls = [p.polled for p in members if p.polled]
+    return UnitHealth(
+        name=name,
+        mode=settings.mode_of(name),
+        patients=len(members),
+        read=len(read),
+        on_time=len(on_time),
+        scored=sum(s.verdict.tier is not Tier.UNKNOWN for s in on_time if s.inputs.patient in read),
+        oldest_poll=min(polls) if len(polls) == len(members) else None,
+    )
+
+
+def _fault(kind: str) -> tuple[str, str]:
+    """Its cause and remedy."""
+    if kind == "internal":
+        return "the service itself failed", "Look for poll_failed in the service's log."
+    error = EhrError(kind)
+    return str(error), error.remedy

@@ -1,0 +1,67 @@
+"""Each variable over time, with this hour's imputed value set apart from the measured ones."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from engine.assessment import Imputed
+from engine.readings import Reading
+from engine.variables import VARIABLES, Variable
+from sepsis_cds.dashboard.charts import TimeAxis, path
+
+# Beyond this many, dots would only thicken the line.
+_MOST_DOTS = 80
+
+
+@dataclass(frozen=True)
+class Series:
+    variable: Variable
+    readings: list[Reading]
+    """Oldest first."""
+    imputed: Imputed | None
+    x: TimeAxis
+    least: float
+    most: float
+
+    def y(self, value: float) -> float:
+        within = min(max(value, self.least), self.most)
+        return round(100 * (self.most - within) / (self.most - self.least), 1)
+
+    @property
+    def line(self) -> str:
+        return path((self.x(r.time), self.y(r.value)) for r in self.readings)
+
+    @property
+    def dots(self) -> str:
+        dotted = self.readings if len(self.readings) <= _MOST_DOTS else self.readings[-1:]
+        return "".join(path([(self.x(r.time), self.y(r.value))]) for r in dotted)
+
+    @property
+    def abnormal(self) -> str | None:
+        """Of the latest value, as it is shown."""
+        if self.variable.normal is None:
+            return None
+        low, high = self.variable.normal
+        value = round(self.readings[-1].value, self.variable.decimals)
+        return "Low" if value < low else "High" if value > high else None
+
+
+def all_series(
+    readings: Iterable[Reading], imputed: Iterable[Imputed], x: TimeAxis
+) -> list[Series]:
+    """One for each variable, whether or not it was measured."""
+    by_variable = defaultdict(list)
+    for reading in sorted(readings, key=lambda r: (r.time, not r.derived, r.value)):
+        by_variable[reading.variable].append(reading)
+    guesses = {guess.variable: guess for guess in imputed}
+    return [_series(v, by_variable[name], guesses.get(name), x) for name, v in VARIABLES.items()]
+
+
+def _series(
+    variable: Variable, readings: list[Reading], guess: Imputed | None, x: TimeAxis
+) -> Series:
+    values = [*(r.value for r in readings), *(variable.normal or ())]
+    values += (guess.low, guess.high) if guess else ()
+    least, most = min(values, default=0), max(values, default=0)
+    margin = 0.08 * (most - least) or 1
+    return Series(variable, readings, guess, x, least - margin, most + margin)

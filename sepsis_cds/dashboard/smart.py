@@ -1,0 +1,245 @@
+"""SMART App Launch: who the user is, and which chart they came from.
+
+The browser alone holds the PKCE verifier, and the state and nonce follow from it. So a sign-in can
+be finished only where it began, on any replica, and a stranger who starts one stores nothing here.
+"""
+
+import hashlib
+import secrets
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any, NamedTuple
+from urllib.parse import quote_plus
+
+import httpx
+import jwt
+from jwt.utils import base64url_encode
+from pydantic import BaseModel, Field, ValidationError
+
+from cds_hooks.keys import KeySet, download
+from cds_hooks.trust import ALGORITHMS, LEEWAY_SECONDS
+from engine.clock import HOUR
+from fhir_adapter.datatypes import reference_id
+from sepsis_cds.dashboard.config import STAFF, AppSettings
+from sepsis_cds.dashboard.links import redirect_url
+from sepsis_cds.secret_files import read_secret
+from sepsis_cds.service import Service
+
+_TIMEOUT_SECONDS = 10
+# PyJWT would judge these by the real clock.
+_OWN_CLOCK: Any = {"verify_exp": False, "verify_nbf": False, "verify_iat": False}
+
+_EXPLANATIONS = {
+    "unknown_ehr": "The launch came from an EHR that this service is not set up for.",
+    "no_configuration": "The EHR's SMART configuration could not be read.",
+    "foreign_endpoint": "The EHR's SMART configuration names a host that is not in auth_origins.",
+    "no_keys": "The EHR does not say where its keys are. Set jwks_url.",
+    "wrong_state": "This sign-in did not begin in this window.",
+    "no_token": "The EHR did not confirm the sign-in.",
+    "unknown_key": "The EHR's identity token is not signed by one of its published keys.",
+    "wrong_issuer": "The EHR's identity token does not name the configured issuer.",
+    "wrong_audience": "The EHR's identity token is meant for another app.",
+    "wrong_nonce": "The EHR's identity token belongs to another sign-in.",
+    "expired": "The EHR's identity token is out of date. Check both clocks.",
+    "bad_token": "The EHR's identity token is not valid.",
+    "not_staff": "This app is for hospital staff only.",
+    "other_patient": "The open chart is not that of the patient on the card.",
+    "replayed": "This sign-in has already been used.",
+}
+
+
+class SignInError(Exception):
+    """Made of fixed words, so it is safe to show and to log."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(_EXPLANATIONS[reason])
+        self.reason = reason
+
+
+class Start(NamedTuple):
+    url: str
+    state: str
+    verifier: str
+
+
+@dataclass(frozen=True)
+class Identity:
+    user_id: str
+    name: str | None
+    groups: tuple[str, ...]
+    patient_id: str | None
+    nonce: str
+    expires: datetime
+
+
+class _Configuration(BaseModel, frozen=True):
+    authorization_endpoint: str
+    token_endpoint: str
+    jwks_uri: str | None = None
+
+
+class _Grant(BaseModel, frozen=True):
+    """The access token is never kept: patient data comes by the service's own connection."""
+
+    id_token: str
+    patient: str | None = Field(None, max_length=255, pattern=r"^[A-Za-z0-9._-]+$")
+    app_context: str | None = Field(None, alias="appContext")
+
+
+class _Server(NamedTuple):
+    configuration: _Configuration
+    keys: KeySet
+    read_at: datetime
+
+
+class Smart:
+    def __init__(self, service: Service, app: AppSettings) -> None:
+        self._service = service
+        self._app = app
+        self._base_url = service.settings.ehr.base_url
+        file = app.client_secret_file
+        self._secret = read_secret(file).decode() if file else None
+        self._known: _Server | None = None
+
+    def start(self, iss: str | None = None, launch: str | None = None) -> Start:
+        """`iss` is only ever compared. Discovery goes to the configured FHIR base."""
+        named = (iss or self._base_url).rstrip("/").casefold()
+        allowed = (url.rstrip("/") for url in (self._base_url, *self._app.launch_issuers))
+        audience = next((url for url in allowed if url.casefold() == named), None)
+        if audience is None:
+            raise SignInError("unknown_ehr")
+        verifier = secrets.token_urlsafe(48)
+        state = _digest(f"state {verifier}")
+        query = {
+            "response_type": "code",
+            "client_id": self._app.client_id,
+            "redirect_uri": redirect_url(self._service.settings),
+            "aud": audience,
+            "scope": "launch openid fhirUser" if launch else "openid fhirUser",
+            "state": state,
+            "nonce": _digest(f"nonce {verifier}"),
+            "code_challenge": _digest(verifier),
+            "code_challenge_method": "S256",
+        } | ({"launch": launch} if launch else {})
+        endpoint = httpx.URL(self._server().configuration.authorization_endpoint)
+        return Start(str(endpoint.copy_merge_params(query)), state, verifier)
+
+    def finish(self, code: str, state: str, verifier: str) -> Identity:
+        if state != _digest(f"state {verifier}"):
+            raise SignInError("wrong_state")
+        server = self._server()
+        grant = self._redeem(server.configuration.token_endpoint, code, verifier)
+        claims = self._verified(grant.id_token, server.keys)
+        if claims.get("nonce") != _digest(f"nonce {verifier}"):
+            raise SignInError("wrong_nonce")
+        on_card = reference_id(grant.app_context, "Patient")
+        if on_card and on_card != grant.patient:
+            raise SignInError("other_patient")
+        name, groups = claims.get("name"), claims.get(self._app.groups_claim)
+        groups = groups if isinstance(groups, list) else [groups]
+        return Identity(
+            user_id=_staff_member(claims.get("fhirUser")),
+            name=name if isinstance(name, str) else None,
+            groups=tuple(group for group in groups if isinstance(group, str)),
+            patient_id=grant.patient,
+            nonce=claims["nonce"],
+            expires=self._expiry(claims),
+        )
+
+    def _server(self) -> _Server:
+        now = self._service.clock()
+        if self._known is None or now - self._known.read_at > HOUR:
+            configuration = self._discover()
+            keys_url = self._app.jwks_url or configuration.jwks_uri
+            if keys_url is None:
+                raise SignInError("no_keys")
+            read = download(self._service.http, keys_url)
+            keys = KeySet(self._app.issuer, read, self._service.clock)
+            self._known = _Server(configuration, keys, now)
+        return self._known
+
+    def _discover(self) -> _Configuration:
+        try:
+            reply = self._service.http.get(
+                f"{self._base_url}/.well-known/smart-configuration",
+                headers={"Accept": "application/json", "Epic-Client-ID": self._app.client_id},
+                timeout=_TIMEOUT_SECONDS,
+            )
+            found = _Configuration.model_validate_json(reply.raise_for_status().content)
+            keys_url = None if self._app.jwks_url else found.jwks_uri
+            named = filter(None, (found.authorization_endpoint, found.token_endpoint, keys_url))
+            origins = set(map(origin, named))
+        except (httpx.HTTPError, httpx.InvalidURL, ValidationError):
+            raise SignInError("no_configuration") from None
+        if origins - set(map(origin, (self._base_url, self._app.issuer, *self._app.auth_origins))):
+            raise SignInError("foreign_endpoint")
+        return found
+
+    def _redeem(self, endpoint: str, code: str, verifier: str) -> _Grant:
+        form = {
+            "grant_type": "authorization_code",
+            "code": code,
+            "code_verifier": verifier,
+            "redirect_uri": redirect_url(self._service.settings),
+        }
+        client_id, secret = self._app.client_id, self._secret
+        try:
+            reply = self._service.http.post(
+                endpoint,
+                data=form if secret else form | {"client_id": client_id},
+                auth=(quote_plus(client_id), quote_plus(secret)) if secret else httpx.Auth(),
+                headers={"Accept": "application/json"},
+                timeout=_TIMEOUT_SECONDS,
+            )
+            return _Grant.model_validate_json(reply.raise_for_status().content)
+        except (httpx.HTTPError, ValidationError):
+            raise SignInError("no_token") from None
+
+    def _verified(self, token: str, keys: KeySet) -> dict[str, Any]:
+        try:
+            key = keys.get(jwt.get_unverified_header(token).get("kid", ""))
+            if key is None:
+                raise SignInError("unknown_key")
+            claims = jwt.decode(
+                token,
+                key.key,
+                ALGORITHMS,
+                _OWN_CLOCK | {"require": ["exp", "iat", "sub"]},
+                audience=self._app.client_id,
+                issuer=[self._app.issuer],
+            )
+        except jwt.InvalidIssuerError:
+            raise SignInError("wrong_issuer") from None
+        except jwt.InvalidAudienceError:
+            raise SignInError("wrong_audience") from None
+        except (jwt.PyJWTError, TypeError, ValueError):
+            raise SignInError("bad_token") from None
+        if claims.get("azp", self._app.client_id) != self._app.client_id:
+            raise SignInError("wrong_audience")
+        return claims
+
+    def _expiry(self, claims: dict[str, Any]) -> datetime:
+        try:
+            begins = max(claims["iat"], claims.get("nbf", 0)) - LEEWAY_SECONDS
+            expires = datetime.fromtimestamp(claims["exp"] + LEEWAY_SECONDS, UTC)
+        except (TypeError, ValueError, OverflowError):
+            raise SignInError("bad_token") from None
+        if not begins <= self._service.clock().timestamp() < expires.timestamp():
+            raise SignInError("expired")
+        return expires
+
+
+def origin(url: str) -> str:
+    parsed = httpx.URL(url)
+    return f"{parsed.scheme}://{parsed.netloc.decode()}"
+
+
+def _staff_member(fhir_user: object) -> str:
+    for kind in STAFF:
+        if user := reference_id(fhir_user, kind):
+            return f"{kind}/{user}"
+    raise SignInError("not_staff")
+
+
+def _digest(text: str) -> str:
+    return base64url_encode(hashlib.sha256(text.encode()).digest()).decode()

@@ -1,0 +1,173 @@
+// Fetches server-rendered pages with the session's secret, and keeps them current.
+//
+// The session lives in this frame's own history entries. That needs no cookie or storage, which
+// browsers deny to frames, and two charts side by side cannot share it.
+
+import { morph } from "./morph.js";
+import { finishSignIn, startSignIn } from "./sign-in.js";
+
+const settings = document.body.dataset;
+const page = document.getElementById("page");
+const lost = document.getElementById("lost");
+const TIMEOUT_MS = 15000;
+
+let session = history.state;
+let pending = null;
+
+const here = () => location.pathname + location.search;
+const orders = () => [...page.querySelectorAll("[name=order]:checked")].map((box) => box.value);
+
+function parse(html) {
+  const template = document.createElement("template");
+  template.innerHTML = html;
+  return template.content;
+}
+
+function send(url, { headers, ...options } = {}) {
+  const secret = { Authorization: `Bearer ${session.secret}` };
+  return fetch(url, { ...options, headers: { ...secret, ...headers } });
+}
+
+// Only the latest request may draw, so a slow answer never overwrites a newer one.
+async function ask(url, options, draw) {
+  pending?.abort();
+  const own = (pending = new AbortController());
+  const timer = setTimeout(() => own.abort(), TIMEOUT_MS);
+  try {
+    const reply = await send(url, { ...options, signal: own.signal });
+    const content = parse(await reply.text());
+    const ours = reply.ok || content.querySelector("main");
+    if (!ours || (reply.status >= 500 && draw !== show)) throw new Error("no page");
+    if (pending !== own) return;
+    setLost(false);
+    if (reply.redirected) history[options.method ? "pushState" : "replaceState"](session, "", reply.url);
+    (reply.ok ? draw : show)(content);
+  } catch {
+    if (pending === own) setLost(true);
+  } finally {
+    clearTimeout(timer);
+    if (pending === own) pending = null;
+  }
+}
+
+function setLost(isLost) {
+  lost.hidden = !isLost;
+  page.classList.toggle("stale", isLost);
+}
+
+function show(content) {
+  page.replaceChildren(content);
+  const main = page.querySelector("main");
+  document.title = `${main.dataset.title} · Sepsis CDS`;
+  scrollTo(0, 0);
+  if (document.hasFocus()) main.focus({ preventScroll: true });
+}
+
+function update(content) {
+  const focused = document.activeElement.id;
+  for (const part of [...content.children]) morph(document.getElementById(part.id), part);
+  if (focused && document.hasFocus()) document.getElementById(focused)?.focus({ preventScroll: true });
+}
+
+// The last page goes at once, so that one patient is never seen under another's address.
+function open(url, options = {}) {
+  page.querySelector("main")?.replaceWith(parse(document.getElementById("loading").innerHTML));
+  return ask(url, options, show);
+}
+
+function go(url) {
+  history.pushState(session, "", url);
+  open(url);
+}
+
+function withOrders(address) {
+  const url = new URL(address, location.href);
+  for (const order of orders()) url.searchParams.append("order", order);
+  return url;
+}
+
+function refresh() {
+  const same = page.querySelector("main").dataset.title;
+  return ask(withOrders(here()), { headers: { "X-Refresh": "1" } }, (content) =>
+    (content.querySelector("main").dataset.title === same ? update : show)(content),
+  );
+}
+
+function tick() {
+  const state = page.querySelector("main").dataset;
+  if ("ended" in state) return;
+  if (Date.now() > session.ends) {
+    pending?.abort();
+    pending = null;
+    setLost(false);
+    show(parse(document.getElementById("ended").innerHTML));
+  } else if (!pending && "live" in state) refresh();
+  else if (!pending && "retry" in state) ask(here(), {}, show);
+}
+
+async function download(link) {
+  try {
+    const reply = await send(link.href);
+    if (!reply.ok) return show(parse(await reply.text()));
+    const file = URL.createObjectURL(await reply.blob());
+    Object.assign(document.createElement("a"), { href: file, download: link.download }).click();
+    URL.revokeObjectURL(file);
+  } catch {
+    setLost(true);
+  }
+}
+
+function onClick(event) {
+  const link = event.target.closest("a[href]");
+  if (!link || "leave" in link.dataset) return;
+  if (!link.download && (event.ctrlKey || event.metaKey || event.shiftKey)) return;
+  event.preventDefault();
+  if (link.download) download(link);
+  else go(link.href);
+}
+
+function onSubmit(event) {
+  event.preventDefault();
+  const form = event.target;
+  const fields = [...new FormData(form)].filter(([, value]) => value);
+  if (form.method === "get") return go(`${form.action}?${new URLSearchParams(fields)}`);
+  const body = JSON.stringify(Object.fromEntries(fields));
+  const options = { method: "POST", headers: { "Content-Type": "application/json" }, body };
+  return "refresh" in form.dataset ? ask(form.action, options, refresh) : ask(form.action, options, show);
+}
+
+function onChange({ target }) {
+  if (target.name === "order") ask(withOrders(target.closest("[data-what-if]").dataset.whatIf), {}, update);
+  else if ("submit" in target.dataset) target.form.requestSubmit();
+}
+
+function run() {
+  page.addEventListener("click", onClick);
+  page.addEventListener("submit", onSubmit);
+  page.addEventListener("change", onChange);
+  addEventListener("popstate", () => open(here()));
+  // Browsers slow the timers of a hidden tab.
+  document.addEventListener("visibilitychange", () => document.hidden || tick());
+  setInterval(tick, 1000 * settings.refresh);
+  open(here());
+}
+
+if (settings.authorize) {
+  startSignIn(settings);
+} else if ("callback" in settings) {
+  try {
+    const done = await finishSignIn(settings);
+    if (done.problem) show(parse(done.problem));
+    else {
+      session = { secret: done.secret, ends: Date.now() + 1000 * done.seconds };
+      history.replaceState(session, "", done.next ?? done.home);
+      run();
+    }
+  } catch {
+    show(parse(document.getElementById("ended").innerHTML));
+  }
+} else if (session) {
+  run();
+} else {
+  location.replace(`${settings.home}/sign-in#${here()}`);
+}

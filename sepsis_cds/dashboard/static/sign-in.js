@@ -1,0 +1,41 @@
+// Carries the PKCE verifier across the visit to the EHR. A frame that is denied storage still
+// keeps its name.
+
+function keep(state, text) {
+  try {
+    sessionStorage.setItem(state, text);
+  } catch {
+    window.name = `${state} ${text}`;
+  }
+}
+
+function take(state) {
+  try {
+    const text = sessionStorage.getItem(state);
+    sessionStorage.removeItem(state);
+    return text;
+  } catch {
+    const [named, text] = window.name.split(" ");
+    window.name = "";
+    return named === state ? text : null;
+  }
+}
+
+export function startSignIn({ authorize, state, verifier, base }) {
+  const wanted = location.hash.slice(1);
+  const next = wanted.startsWith(`${base}/`) && wanted !== `${base}/` ? wanted : undefined;
+  keep(state, JSON.stringify({ verifier, next }));
+  location.replace(authorize);
+}
+
+export async function finishSignIn({ base }) {
+  const { code, state } = Object.fromEntries(new URLSearchParams(location.search));
+  history.replaceState(null, "", `${base}/`);
+  const { verifier = "none", next } = JSON.parse(take(state) ?? "{}");
+  const reply = await fetch(`${base}/session`, {
+    method: "POST",
+    headers: { "Content-Type": "application/json" },
+    body: JSON.stringify({ code, state, verifier }),
+  });
+  return reply.ok ? { ...(await reply.json()), next } : { problem: await reply.text() };
+}

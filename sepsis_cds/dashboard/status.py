@@ -1,0 +1,80 @@
+"""The one word that a patient is shown under. Unknown is never low."""
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from enum import StrEnum
+
+from cds_hooks.config import Mode
+from cds_hooks.finding import Gap
+from engine.assessment import Declined, Tier
+from sepsis_cds.dashboard.access import Visit
+from sepsis_cds.monitor.findings import gap_at
+from sepsis_cds.store.assessments import Stored, Verdict
+from sepsis_cds.store.patients import PatientState
+
+OVERDUE = timedelta(minutes=70)
+"""Every patient is assessed on the hour."""
+
+_REASONS: dict[str | None, str] = {why: why.explanation for why in (*Declined, *Gap)}
+_UNSHOWN = {
+    Mode.OFF: "this unit is excluded from monitoring",
+    Mode.SILENT: "scores are not shown on this unit while the model is being validated",
+}
+
+
+class Level(StrEnum):
+    """In the order of the ward list."""
+
+    FLAG = "flag"
+    HIGH = "high"
+    MEDIUM = "medium"
+    UNMONITORED = "unmonitored"
+    LOW = "low"
+    UNSHOWN = "unshown"
+
+    @property
+    def label(self) -> str:
+        special = {"flag": "Red flag", "unmonitored": "Not monitored", "unshown": "Not shown"}
+        return special.get(self, self.capitalize())
+
+
+@dataclass(frozen=True)
+class Status:
+    level: Level
+    verdict: Verdict | None = None
+    """Only if its risk may be shown as the present one."""
+    why: str | None = None
+    """Why there is no risk, or why it may be out of date."""
+    flags: tuple[str, ...] = ()
+    last_warning: tuple[Level, datetime] | None = None
+    """What stood when assessments stopped, if that was a warning."""
+
+
+def status_of(visit: Visit, patient: PatientState, stored: Stored | None, now: datetime) -> Status:
+    settings = visit.service.settings
+    mode = settings.mode_of(patient.unit)
+    if not visit.sees_scores(mode):
+        return Status(Level.UNSHOWN, why=_UNSHOWN[mode])
+    gap = gap_at(patient, now, settings.polling)
+    if patient.encounter is None:
+        why = gap.explanation if gap and patient.poll_due else "no current admission is known"
+        return Status(Level.UNMONITORED, why=why)
+    if stored is None or stored.inputs.encounter_id != patient.encounter_id:
+        return Status(Level.UNMONITORED, why="no assessment has been made yet")
+
+    verdict = stored.verdict
+    warning = Level.FLAG if verdict.flags else Level.HIGH if verdict.tier is Tier.HIGH else None
+    if now - stored.inputs.at > OVERDUE:
+        last = (warning, stored.inputs.at) if warning else None
+        return Status(Level.UNMONITORED, why="the hourly assessment is overdue", last_warning=last)
+    if verdict.tier is Tier.UNKNOWN:
+        level, shown, reason = Level.UNMONITORED, None, _REASONS[verdict.why_unknown]
+    elif gap := gap or stored.inputs.gap:
+        # As on cards, partial data may warn but may not reassure.
+        shown = verdict if verdict.tier is Tier.HIGH else None
+        level, reason = Level.UNMONITORED, gap.explanation
+    else:
+        level, shown, reason = Level(verdict.tier), verdict, None
+    rules = visit.service.red_flags.root
+    flags = tuple(rules[key].label if key in rules else key for key in verdict.flags)
+    return Status(warning or level, shown, reason, flags)

@@ -1,0 +1,86 @@
+"""The orders that could settle the doubt, and the band that a choice of them would leave."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from datetime import datetime
+
+from cds_hooks.catalogue import SiteOrder
+from cds_hooks.finding import Finding
+from cds_hooks.order_plan import plan_orders
+from cds_hooks.requests import Call, Hook
+from cds_hooks.situation import Situation
+from engine.assessment import Estimate, Tier
+from engine.doubt import Band, Doubt
+from sepsis_cds.dashboard.access import Visit
+from sepsis_cds.store.patients import PatientState
+
+
+@dataclass(frozen=True)
+class Offer:
+    order: SiteOrder
+    narrows: float
+    """The share of today's band that it removes by itself."""
+    rank: int | None
+    """Its place among those suggested, which allows for what is pending, fresh or ranked above."""
+    ordered: bool
+    last_result: datetime | None
+
+
+@dataclass(frozen=True)
+class WhatIf:
+    chosen: tuple[str, ...]
+    band: Band
+    narrows: float
+    reach: Band
+    """Where the results could move the risk."""
+
+
+def what_if(visit: Visit, doubt: Doubt, keys: Collection[str]) -> WhatIf:
+    orders = [order for order in visit.service.site.catalogue.orderable if order.key in keys]
+    variables = {name for order in orders for name in order.yields}
+    return WhatIf(
+        tuple(order.key for order in orders),
+        doubt.band_after(variables),
+        _narrows(doubt, variables),
+        doubt.reach_of(variables),
+    )
+
+
+def offers(
+    visit: Visit, patient: PatientState, finding: Finding, estimate: Estimate
+) -> list[Offer]:
+    """Those that the alert policy suggests come first, then the rest by what each would settle."""
+    site = visit.service.site
+    plan = plan_orders(_situation(visit, patient, finding), site, with_protocol=False)
+    ranks = {each.order.key: rank for rank, each in enumerate(plan.ranked, 1)}
+    found = []
+    for order in (order for order in site.catalogue.orderable if order.yields):
+        times = (finding.latest[name].time for name in order.markers if name in finding.latest)
+        last = max(times, default=None)
+        # EHRs leave orders active after the result is in.
+        ordered = any(
+            order.is_named_by(active.codes) and not (last and active.due and last >= active.due)
+            for active in patient.care.lab_orders or ()
+        )
+        narrows = _narrows(estimate.doubt, order.yields)
+        found.append(Offer(order, narrows, ranks.get(order.key), ordered, last))
+    return sorted(found, key=lambda offer: (offer.rank or len(found), -offer.narrows))
+
+
+def protocol(visit: Visit, patient: PatientState, finding: Finding) -> tuple[SiteOrder, ...]:
+    """What is still to be ordered of the sepsis protocol, if a warning stands."""
+    warned = bool(finding.flags) or finding.tier is Tier.HIGH
+    situation = _situation(visit, patient, finding)
+    return plan_orders(situation, visit.service.site, with_protocol=warned).protocol
+
+
+def _situation(visit: Visit, patient: PatientState, finding: Finding) -> Situation:
+    call = Call(Hook.PATIENT_VIEW, visit.session.user_id, patient.id)
+    mode = visit.service.settings.mode_of(patient.unit)
+    return Situation(visit.service.clock(), call, finding, mode, care=patient.care)
+
+
+def _narrows(doubt: Doubt, variables: Collection[str]) -> float:
+    now, after = doubt.band_after(), doubt.band_after(variables)
+    whole = now.high - now.low
+    return 1 - (after.high - after.low) / whole if whole else 0.0

@@ -1,0 +1,116 @@
+"""One patient's open chart. It reaches the service only as an EHR would, over HTTP."""
+
+from dataclasses import dataclass, field
+from datetime import timedelta
+from typing import Any
+from uuid import uuid4
+
+import httpx
+
+from cds_hooks.discovery import PREFETCH
+from cds_hooks.requests import Hook
+from engine.readings import Reading
+from fhir_adapter.datatypes import LOINC
+from sepsis_cds.demo.ehr import SimulatedEhr
+from sepsis_cds.demo.ehr.records import LabOrder, Record
+from sepsis_cds.demo.ehr.sign_in import USER
+
+Card = dict[str, Any]
+
+_TURNAROUND = timedelta(seconds=4)
+
+
+@dataclass
+class OpenChart:
+    ehr: SimulatedEhr
+    base_url: str
+    hooks: httpx.Client
+    record: Record
+    drafts: dict[str, str] = field(default_factory=dict)
+    """Each unsigned order's name, by its LOINC code."""
+    cards: list[Card] = field(default_factory=list)
+    hook: Hook = Hook.PATIENT_VIEW
+    """The one that the cards came from."""
+    awaiting: bool = False
+
+    def view(self) -> None:
+        self._call(Hook.PATIENT_VIEW)
+
+    def pick(self, loinc: str, name: str) -> None:
+        """Picking a drafted order again removes it."""
+        if not self.drafts.pop(loinc, None):
+            self.drafts[loinc] = name
+            self._call(Hook.ORDER_SELECT, selections=[f"ServiceRequest/draft-{loinc}"])
+
+    def accept(self, suggestion_uuid: str) -> None:
+        for card in self.cards:
+            for suggestion in card.get("suggestions", ()):
+                if suggestion["uuid"] == suggestion_uuid:
+                    self._respond(card, "accepted", acceptedSuggestions=[{"id": suggestion_uuid}])
+                    code = suggestion["actions"][0]["resource"]["code"]
+                    self.drafts[code["coding"][0]["code"]] = code["text"]
+
+    def override(self, code: str) -> None:
+        for card in self.cards:
+            for reason in card.get("overrideReasons", ()):
+                if reason["code"] == code:
+                    self._respond(card, "overridden", overrideReason={"reason": reason})
+        self.cards = []
+
+    def sign(self) -> None:
+        if self.drafts:
+            self._call(Hook.ORDER_SIGN)
+            for loinc, name in self.drafts.items():
+                self.ehr.order_lab(self.record.patient.id, loinc, name, _TURNAROUND)
+            self.drafts, self.awaiting = {}, True
+
+    def check(self) -> None:
+        """Once the results are in, the chart is viewed afresh, and its prefetch carries them."""
+        due = (order.resulted for order in self.record.lab_orders if order.resulted)
+        if self.awaiting and all(resulted <= self.ehr.clock() for resulted in due):
+            self.awaiting = False
+            self.view()
+
+    def signed(self) -> list[tuple[LabOrder, list[Reading]]]:
+        """Newest first, each with the results that have come back."""
+        known = self.ehr.truth(self.record.patient.id)
+        return [
+            (order, [r for r in known if (r.time, r.known) == (order.ordered, order.resulted)])
+            for order in reversed(self.record.lab_orders)
+        ]
+
+    def _call(self, hook: Hook, **more: object) -> None:
+        encounter = self.ehr.dialect.encounters(self.record, self.ehr.clock())[-1]
+        ids = {"patientId": self.record.patient.id, "encounterId": encounter["id"]}
+        prefetch = {}
+        for key, query in PREFETCH.items():
+            for name, value in ids.items():
+                query = query.replace(f"{{{{context.{name}}}}}", value)
+            prefetch[key] = self.ehr.prefetch(query)
+        if hook is not Hook.PATIENT_VIEW:
+            entries = [{"resource": self._draft(*each)} for each in self.drafts.items()]
+            more["draftOrders"] = {"resourceType": "Bundle", "type": "collection", "entry": entries}
+        call = {
+            "hook": hook,
+            "hookInstance": str(uuid4()),
+            "fhirServer": self.base_url,
+            "context": {"userId": USER, **ids, **more},
+            "prefetch": prefetch,
+        }
+        self.cards = self.hooks.post(hook, json=call).raise_for_status().json()["cards"]
+        self.hook = hook
+
+    def _draft(self, loinc: str, name: str) -> dict[str, object]:
+        return {
+            "resourceType": "ServiceRequest",
+            "id": f"draft-{loinc}",
+            "status": "draft",
+            "intent": "order",
+            "code": {"coding": [{"system": LOINC, "code": loinc}], "text": name},
+            "subject": {"reference": f"Patient/{self.record.patient.id}"},
+        }
+
+    def _respond(self, card: Card, outcome: str, **details: object) -> None:
+        at = self.ehr.clock().isoformat()
+        item = {"card": card["uuid"], "outcome": outcome, "outcomeTimestamp": at, **details}
+        self.hooks.post(f"{self.hook}/feedback", json={"feedback": [item]}).raise_for_status()

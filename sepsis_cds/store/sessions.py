@@ -1,0 +1,48 @@
+"""The app's sessions, shared by all replicas. Only a digest of each secret is kept."""
+
+import hashlib
+import secrets
+from datetime import datetime
+
+from pydantic import BaseModel
+from sqlalchemy import Connection, delete, insert, select, update
+
+from sepsis_cds.store.schema import sessions
+
+
+class Session(BaseModel, frozen=True):
+    user_id: str
+    name: str | None = None
+    groups: tuple[str, ...] = ()
+    patient: int | None = None
+    """The key of the one patient that a launch from a chart may see."""
+    audited: frozenset[str] = frozenset()
+    """Marks of what the trail already says that this session was shown."""
+
+
+def begin(db: Connection, session: Session, now: datetime, expires: datetime) -> str:
+    """Returns the secret."""
+    db.execute(delete(sessions).where(sessions.c.expires <= now))
+    secret = secrets.token_urlsafe(32)
+    state = session.model_dump(mode="json")
+    db.execute(insert(sessions).values(digest=_digest(secret), state=state, expires=expires))
+    return secret
+
+
+def find(db: Connection, secret: str, now: datetime) -> Session | None:
+    live = (sessions.c.digest == _digest(secret)) & (sessions.c.expires > now)
+    state = db.scalar(select(sessions.c.state).where(live))
+    return Session.model_validate(state) if state else None
+
+
+def save(db: Connection, secret: str, session: Session) -> None:
+    own = update(sessions).where(sessions.c.digest == _digest(secret))
+    db.execute(own.values(state=session.model_dump(mode="json")))
+
+
+def end(db: Connection, secret: str) -> None:
+    db.execute(delete(sessions).where(sessions.c.digest == _digest(secret)))
+
+
+def _digest(secret: str) -> bytes:
+    return hashlib.sha256(secret.encode()).digest()
