@@ -59,8 +59,8 @@ class RiskAxis:
     most: float
 
     @classmethod
-    def around(cls, risks: Iterable[float | None], tiers: Tiers) -> Self:
-        values = [tiers.medium / 2, tiers.high * 2, *filter(None, risks)]
+    def around(cls, risks: Iterable[float | None]) -> Self:
+        values = list(filter(None, risks))
         return cls(max(min(values) / 1.25, _LEAST_RISK), min(max(values) * 1.25, 1))
 
     def across(self, risk: float) -> float:
@@ -127,7 +127,8 @@ class RiskChart:
         tiers: Tiers,
     ) -> Self:
         edges = [edge for p in points for edge in (p.low, p.high)]
-        y = RiskAxis.around([*edges, *(edge for f in forecast for edge in f.band)], tiers)
+        edges += (edge for f in forecast for edge in f.band)
+        y = RiskAxis.around([*edges, tiers.medium / 2, tiers.high * 2])
         x = TimeAxis(start, end, 68 if forecast else 98)
         # Evenly spaced, since the first horizons are too close together to label.
         horizons = [(76 + 21 * n / (len(forecast) - 1), f) for n, f in enumerate(forecast)]

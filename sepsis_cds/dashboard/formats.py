@@ -30,5 +30,9 @@ def span(length: timedelta) -> str:
     return f"{minutes // 60} h" if minutes < 72 * 60 else f"{minutes // (24 * 60)} days"
 
 
+def ago(moment: datetime, now: datetime) -> str:
+    return "just now" if now - moment < timedelta(minutes=1) else f"{span(now - moment)} ago"
+
+
 def sentence(text: str) -> str:
     return text[:1].upper() + text[1:]

@@ -79,6 +79,7 @@ class Pages:
             "now": now,
             "zone": zone,
             "when": partial(formats.when, now=now, zone=zone),
+            "ago": partial(formats.ago, now=now),
             "stamp": partial(formats.stamp, zone=zone),
             "manifest": self.service.model.manifest,
             "visit": None,

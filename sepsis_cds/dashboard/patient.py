@@ -166,7 +166,7 @@ def _outlook(
         chart=RiskChart.of(points, estimate.forecast if estimate else (), start, at, tiers),
         earlier=earlier,
         what_if=what_if(visit, estimate.doubt, chosen) if estimate else None,
-        gauge=RiskAxis.around(edges, tiers),
+        gauge=RiskAxis.around([*edges, tiers.high]),
     )
 
 

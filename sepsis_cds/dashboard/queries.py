@@ -54,7 +54,7 @@ def last_vitals(db: Connection, keys: Collection[int], now: datetime) -> dict[in
         .limit(1)
     )
     query = select(patients.c.key, newest.scalar_subquery()).where(patients.c.key.in_(keys))
-    return {key: time for key, time in db.execute(query)}  # noqa: C416
+    return dict(db.execute(query).all())
 
 
 def measured(db: Connection, keys: Collection[int], since: datetime) -> dict[str, int]:
@@ -62,7 +62,7 @@ def measured(db: Connection, keys: Collection[int], since: datetime) -> dict[str
     r = readings.c
     query = select(r.variable, func.count(r.patient.distinct())).group_by(r.variable)
     rows = db.execute(query.where(r.patient.in_(keys), r.time > since, _stands()))
-    return dict(rows.tuples().all())
+    return dict(rows.all())
 
 
 def past_cards(db: Connection, key: int, since: datetime, *, silent_too: bool) -> list[PastCard]:

@@ -50,7 +50,7 @@ def ward(
     service = visit.service
     now, tiers = service.clock(), service.model.manifest.tiers
     # One scale for every row, so that two trends can be compared by eye.
-    axis = RiskAxis(tiers.medium / 8, min(tiers.high * 8, 1))
+    axis = RiskAxis(tiers.medium / 25, min(tiers.high * 20, 1))
     with service.database.reading() as db:
         everyone, latest = patients.tracked(db), queries.latest_assessments(db)
         in_unit = [

@@ -11,6 +11,7 @@ from cds_hooks.requests import Call, Hook
 from cds_hooks.situation import Situation
 from engine.assessment import Estimate, Tier
 from engine.doubt import Band, Doubt
+from engine.manifest import Reach
 from sepsis_cds.dashboard.access import Visit
 from sepsis_cds.store.patients import PatientState
 
@@ -22,6 +23,8 @@ class Offer:
     """The share of today's band that it removes by itself."""
     rank: int | None
     """Its place among those suggested, which allows for what is pending, fresh or ranked above."""
+    modelled: bool
+    """Whether the model reads any of its results."""
     ordered: bool
     last_result: datetime | None
 
@@ -62,8 +65,9 @@ def offers(
             order.is_named_by(active.codes) and not (last and active.due and last >= active.due)
             for active in patient.care.lab_orders or ()
         )
+        modelled = any(site.manifest.variables[n].reach is not Reach.NONE for n in order.yields)
         narrows = _narrows(estimate.doubt, order.yields)
-        found.append(Offer(order, narrows, ranks.get(order.key), ordered, last))
+        found.append(Offer(order, narrows, ranks.get(order.key), modelled, ordered, last))
     return sorted(found, key=lambda offer: (offer.rank or len(found), -offer.narrows))
 
 
@@ -83,4 +87,4 @@ def _situation(visit: Visit, patient: PatientState, finding: Finding) -> Situati
 def _narrows(doubt: Doubt, variables: Collection[str]) -> float:
     now, after = doubt.band_after(), doubt.band_after(variables)
     whole = now.high - now.low
-    return 1 - (after.high - after.low) / whole if whole else 0.0
+    return max(1 - (after.high - after.low) / whole, 0) if whole else 0.0

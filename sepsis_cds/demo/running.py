@@ -55,7 +55,7 @@ def open_demo(
         # As for the FHIR server, no other site may reach the chart by renaming loopback.
         guarded = TrustedHostMiddleware(chart, [_LOOPBACK])
         hospital = Router([Mount(CHART_PATH, guarded), Mount("", ehr.app(base_url))])
-        stack.enter_context(_serving(hospital, ehr_listener))
+        stack.enter_context(serving(hospital, ehr_listener))
 
         app = ehr.register_app(base_url, url) | {"links": {"Mock chart": f"{ehr_url}{CHART_PATH}/"}}
         units = {patient.unit for patient in ward}
@@ -69,7 +69,7 @@ def _address(listener: socket.socket) -> str:
 
 
 @contextmanager
-def _serving(app: ASGIApp, listener: socket.socket) -> Iterator[None]:
+def serving(app: ASGIApp, listener: socket.socket) -> Iterator[None]:
     server = web_server(app, ServerSettings())
     thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
     thread.start()

@@ -1,0 +1,223 @@
+"""One demo and one browser serve all of these. Any console error fails a test."""
+
+import re
+from functools import partial
+from pathlib import Path
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from cds_hooks.wording import percent
+from engine.orders import ORDERS
+from sepsis_cds.demo.ward import synthetic_ward
+from sepsis_cds.store import assessments, patients
+from tests.sepsis_cds.dashboard.browsers import running_demo, serious_findings
+from tests.simulation import ARRIVAL, SEPTIC, SHOCK, TREATED
+from tests.support import program
+
+expect.set_options(timeout=30_000)
+
+NO_STORAGE = """
+for (const name of ["sessionStorage", "localStorage"])
+  Object.defineProperty(window, name, {get() { throw new DOMException("", "SecurityError"); }});
+"""
+
+
+@pytest.fixture(scope="module")
+def browser():
+    chromium = program("chromium")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium)
+
+
+@pytest.fixture(scope="module")
+def demo(browser):
+    with running_demo(partial(synthetic_ward, size=7, future_hours=0)) as running:
+        yield running
+
+
+@pytest.fixture
+def errors():
+    found = []
+    yield found
+    assert found == []
+
+
+@pytest.fixture
+def page(browser, demo, errors):
+    size, url = {"width": 1366, "height": 768}, demo.service.settings.public_url
+    with browser.new_context(viewport=size, base_url=url, reduced_motion="reduce") as context:
+        context.on("console", lambda said: said.type == "error" and errors.append(said.text))
+        context.on("weberror", lambda error: errors.append(str(error.error)))
+        yield context.new_page()
+
+
+def excuse(errors, expected):
+    """Chromium itself reports each request that fails."""
+    errors[:] = [error for error in errors if expected not in error]
+
+
+def chart_of(demo, patient_id):
+    return demo.service.settings.app.links["Mock chart"] + patient_id
+
+
+def latest(demo, patient_id):
+    with demo.service.database.reading() as db:
+        return assessments.get(db, patients.find(db, patient_id).latest_assessment)
+
+
+def name_of(demo, patient_id):
+    return demo.ehr.records[patient_id].patient.name
+
+
+def width(scope, row):
+    return float(scope.locator(f"#{row} .range").get_attribute("width").rstrip("%"))
+
+
+def test_the_demos_address_opens_on_the_ward_list_which_filters_and_reloads(page):
+    page.goto("/")
+    rows = page.locator(".ward tbody tr")
+    expect(rows).to_have_count(7)
+    expect(page).to_have_url("/app/ward")
+    assert serious_findings(page) == []
+    page.get_by_label("Unit").select_option("Emergency")
+    expect(rows).to_have_count(2)
+    secret = page.evaluate("history.state.secret")
+    page.reload()
+    expect(rows).to_have_count(2)
+    assert page.evaluate("history.state.secret") == secret
+    page.go_back()
+    expect(rows).to_have_count(7)
+    page.get_by_role("button", name="Sign out").click()
+    expect(page.get_by_role("heading")).to_have_text("You have signed out")
+
+
+def test_ticking_orders_redraws_the_band_and_outlasts_a_refresh(page, demo):
+    page.goto(f"/app/patients/{latest(demo, ARRIVAL).inputs.patient}")
+    expect(page.get_by_role("heading", level=1)).to_have_text(name_of(demo, ARRIVAL))
+    doubt = demo.service.recall(latest(demo, ARRIVAL).inputs).assessment.estimate.doubt
+    widths, ticked = [width(page, "range-now")], set()
+    for key in ("bmp", "cbc"):
+        with page.expect_response(re.compile("what-if")):
+            page.get_by_label(ORDERS[key].label).check()
+        ticked.update(ORDERS[key].yields)
+        left = " to ".join(map(percent, doubt.band_after(ticked)))
+        expect(page.locator("#range-left")).to_contain_text(left)
+        expect(page.locator("#range-left .left")).not_to_have_attribute("width", f"{widths[-1]}%")
+        widths.append(width(page, "range-left"))
+    assert widths[0] > widths[1] > widths[2]
+    page.wait_for_event("requestfinished", lambda request: "x-refresh" in request.headers)
+    assert serious_findings(page) == []
+    expect(page.locator("#range-left")).to_contain_text(left)
+    expect(page.locator("#order-cbc")).to_be_focused()
+    expect(page.locator("[name=order]:checked")).to_have_count(2)
+    expect(page.locator("#problems")).to_contain_text("Fever")
+
+
+def test_in_the_mock_chart_accepted_tests_come_back_and_the_band_narrows(page, demo):
+    page.goto(chart_of(demo, SEPTIC))
+    app, card = page.frame_locator("iframe"), page.locator(".cds")
+    expect(app.get_by_role("heading", level=1)).to_have_text(name_of(demo, SEPTIC))
+    page.get_by_role("button", name="Blood cultures").click()
+    expect(card).to_contain_text("order-select")
+    assert serious_findings(page) == []
+    offered = card.locator(".suggestions button")
+    for suggestion in offered.all():
+        suggestion.click()
+        expect(suggestion).to_have_text("Drafted")
+    accepted, before = offered.count(), latest(demo, SEPTIC).verdict
+    page.get_by_role("button", name=f"Sign {accepted + 1} orders").click()
+    expect(page.locator("#results .tag")).to_have_text(["Resulted"] * accepted)
+    expect(card.or_(page.locator("#cards > p"))).to_contain_text("patient-view")
+    after = latest(demo, SEPTIC).verdict
+    assert after != before
+    expect(app.locator("#range-now")).to_contain_text(f"to {percent(after.high)}")
+    expect(app.locator("#range-earlier")).to_contain_text(f"to {percent(before.high)}")
+    expect(app.locator("#cards").get_by_text("Accepted")).to_have_count(accepted)
+    assert width(app, "range-now") < width(app, "range-earlier")
+
+
+def test_an_override_in_the_chart_is_undone_in_the_app(page, demo):
+    page.goto(chart_of(demo, SHOCK))
+    page.get_by_role("button", name="Will reassess").click()
+    snooze = page.frame_locator("iframe").locator("#snooze")
+    expect(snooze).to_contain_text("By Practitioner/demo")
+    assert serious_findings(page.frame("app")) == []
+    snooze.get_by_role("button").click()
+    expect(snooze).to_have_count(0)
+
+
+@pytest.mark.parametrize("storage", ["", NO_STORAGE], ids=["with storage", "storage denied"])
+def test_two_frames_side_by_side_each_keep_their_own_patient(page, demo, storage):
+    page.add_init_script(storage)
+    page.goto(chart_of(demo, SHOCK))
+    page.evaluate(
+        "(src) => document.body.append(Object.assign(document.createElement('iframe'), {src}))",
+        f"{TREATED}/launch",
+    )
+    for _ in range(2):
+        for place, patient_id in enumerate((SHOCK, TREATED)):
+            heading = page.locator("iframe").nth(place).content_frame.locator("h1")
+            expect(heading).to_have_text(name_of(demo, patient_id))
+        for frame in page.frames[1:]:
+            with frame.expect_navigation():
+                frame.evaluate("location.reload()")
+    assert page.context.cookies() == []
+
+
+def test_a_launch_is_refused_another_patients_page(page, demo, errors):
+    asked = []
+    page.on("request", lambda request: asked.append(request.url))
+    page.goto(chart_of(demo, f"{TREATED}/launch"))
+    expect(page.get_by_role("heading", level=1)).to_have_text(name_of(demo, TREATED))
+    other = f"/app/patients/{latest(demo, SHOCK).inputs.patient}"
+    page.evaluate("(url) => history.replaceState(history.state, '', url)", other)
+    page.reload()
+    expect(page.locator("main")).to_contain_text("shows that patient only")
+    assert name_of(demo, SHOCK) not in page.content()
+    assert page.evaluate("history.state.secret") not in "".join(asked)
+    excuse(errors, "status of 403")
+
+
+def test_each_page_is_refused_without_its_role(page, demo, errors, monkeypatch):
+    monkeypatch.setattr(demo.ehr.sign_in, "claims", {"fhirUser": "Practitioner/new"})
+    for path, role in [("patients/1", "ward"), *((r, r) for r in ("ward", "operations", "audit"))]:
+        page.goto(f"/app/{path}")
+        expect(page.locator("main")).to_contain_text(f"It needs the {role} role")
+    assert serious_findings(page) == []
+    excuse(errors, "status of 403")
+
+
+def test_the_list_says_when_it_has_lost_the_server_and_clears_when_its_session_ends(page, errors):
+    page.clock.install()
+    page.goto("/app/ward")
+    expect(page.locator(".ward")).to_be_visible()
+    for offline in (True, False, True):
+        page.context.set_offline(offline)
+        page.clock.fast_forward(3000)
+        expect(page.locator("#lost")).to_be_visible(visible=offline)
+    page.clock.fast_forward("13:00:00")
+    expect(page.locator("#page")).to_contain_text("Your session has ended")
+    assert "synthetic" not in page.content()
+    excuse(errors, "ERR_INTERNET_DISCONNECTED")
+
+
+def test_operations_and_audit_lead_down_to_one_recommendation_and_its_export(page, demo):
+    page.request.get(chart_of(demo, ARRIVAL))
+    page.goto("/app/operations")
+    expect(page.locator("#coverage")).to_be_visible()
+    findings = serious_findings(page)
+    page.get_by_role("link", name="Audit").click()
+    page.get_by_label("MRN").fill("SYN00004")
+    findings += serious_findings(page)
+    page.keyboard.press("Enter")
+    expect(page).to_have_url(re.compile(r"/audit/patients/\d+$"))
+    page.get_by_label("Show").select_option("decisions")
+    expect(page.locator(".timeline")).not_to_contain_text("Values taken")
+    findings += serious_findings(page)
+    page.get_by_role("link", name="Open the recommendation").first.click()
+    with page.expect_download() as download:
+        page.get_by_role("link", name="Export CSV").last.click()
+    assert "SYN00004" in Path(download.value.path()).read_text("utf-8")
+    expect(page.locator(".exact")).to_contain_text("Synthetic patient")
+    assert findings + serious_findings(page) == []

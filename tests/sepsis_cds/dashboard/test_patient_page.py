@@ -1,0 +1,109 @@
+import re
+from dataclasses import replace
+
+from cds_hooks.wording import percent
+from engine.orders import ORDERS
+from tests.sepsis_cds.dashboard.visitors import Visitor, attribute, text_of
+from tests.sepsis_cds.harness import WELL, patient, septic, well
+
+
+def part(id_, markup, tag="li"):
+    return text_of(re.search(rf'<{tag} id="{id_}".*?</{tag}>', markup, re.S)[0])
+
+
+def test_the_page_gives_the_engines_risk_forecast_and_reasons(site):
+    made = site(replace(septic(labs={"wbc": 19}), problems=("Pneumonia",)))
+    nurse = Visitor(made, "nobody", "septic")
+    markup = nurse.get(nurse.home).text
+    estimate = made.service.recall(made.latest("septic").inputs).assessment.estimate
+    low, high = map(percent, estimate.band)
+    page = text_of(markup)
+    assert f"{percent(estimate.risk)} 95% range {low} to {high}" in page
+    assert f"{percent(estimate.forecast[-1].risk)} 24 h" in page
+    for words in (
+        "MRN-septic",
+        "1955-06-01",
+        "Pneumonia",
+        "Raises",
+        "Chance",
+        "not been validated",
+    ):
+        assert words in page
+    assert "Imputed" not in part("value-heart_rate", markup)
+    assert re.search(r"19.0 K/µL High Ref. 4–11 Imputed \d", part("value-wbc", markup))
+    assert "value-lactate" not in markup
+
+
+def test_the_what_if_is_the_engines_band_for_the_assessment_on_screen(site):
+    made = site(septic())
+    nurse = Visitor(made, "nobody", "septic")
+    address = attribute("data-what-if", nurse.get(nurse.home).text)
+    shown = made.latest("septic")
+    for variable, value in {"wbc": 30, "creatinine": 4, "lactate": 3}.items():
+        made.ehr.add("septic", variable, value, made.clock())
+    assert made.run(5).latest("septic").id != shown.id
+    doubt = made.service.recall(shown.inputs).assessment.estimate.doubt
+    for keys in (["bmp"], ["bmp", "cbc", "manual_differential"], []):
+        band = doubt.band_after({name for key in keys for name in ORDERS[key].yields})
+        markup = nurse.get(address + "".join(f"&order={key}" for key in [*keys, "x"])).text
+        assert f"{percent(band.low)} to {percent(band.high)}" in part("range-left", markup, "div")
+
+
+def test_an_order_on_its_way_is_marked_and_not_suggested(site):
+    made = site(septic())
+    nurse = Visitor(made, "nobody", "septic")
+    nurse.get(nurse.home)
+    first = made.audit("view")[-1]["orders"][0]
+    made.ehr.order_lab("septic", ORDERS[first].loinc, "A test")
+    made.run(5)
+    assert "Ordered" in part(f"offer-{first}", nurse.get(nurse.home).text)
+    assert first not in made.audit("view")[-1]["orders"]
+
+
+def test_a_lapsed_feed_leaves_no_score_and_no_what_if(site):
+    made = site(well()).skip(minutes=16)
+    nurse = Visitor(made, "nobody", "well")
+    page = nurse.read(nurse.home)
+    assert "Sepsis risk is not being monitored: results have not been read" in page
+    assert ("No score" in page, "What if" in page) == (True, False)
+
+
+def test_a_red_flag_is_never_green_and_shows_its_evidence(site):
+    made = site(patient("p", WELL | {"sys_bp": 60, "dias_bp": 30}))
+    nurse = Visitor(made, "nobody", "p")
+    markup = nurse.get(nurse.home).text
+    assert "Assess now. Mean pressure 40 mmHg (11:30)" in text_of(markup)
+    assert not re.search(r'class="[^"]*\blow\b', markup)
+
+
+def test_a_launch_for_someone_unmonitored_names_them_and_gives_no_risk(site):
+    made = site()
+    made.ehr.admit(well())
+    nurse = Visitor(made, "nobody", "well")
+    page = nurse.read(nurse.home)
+    assert "Name of well" in page
+    assert "No current admission is known. This does not rule out sepsis." in page
+
+
+def test_the_page_says_who_snoozed_and_can_undo_it(site):
+    made = site(septic())
+    made.respond(*made.cards("septic", user="Practitioner/a"), reason="not_sepsis")
+    nurse = Visitor(made, "b", "septic")
+    page = nurse.read(nurse.home)
+    assert "snoozed until 20:02: not sepsis. By Practitioner/a at 12:02" in page
+    assert "Overridden at 12:02: Not sepsis" in page
+    made.skip(minutes=1)
+    assert [nurse.post(f"{nurse.home}/resume").status_code for _ in range(2)] == [204, 204]
+    assert "snoozed until" not in nurse.read(nurse.home)
+    assert [(s["user"], s["reason"]) for s in made.audit("snooze")[1:]] == [
+        ("Practitioner/b", "resume")
+    ]
+    assert made.cards("septic")[0]["indicator"] == "warning"
+
+
+def test_a_refresh_does_not_ask_the_ehr(site):
+    made = site(well())
+    nurse = Visitor(made, "nobody", "well")
+    before = len(made.requests)
+    assert nurse.get(nurse.home, refresh=True).is_success
+    assert len(made.requests) == before
