@@ -8,10 +8,11 @@ from uuid import UUID, uuid5
 from fhir.resources.R4B.servicerequest import ServiceRequest
 
 from cds_hooks import wording
-from cds_hooks.catalogue import EPIC_PREFERENCE_LIST, LOINC, SiteOrder
+from cds_hooks.catalogue import EPIC_PREFERENCE_LIST, SiteOrder
 from cds_hooks.config import Override
 from cds_hooks.order_plan import OrderPlan
 from cds_hooks.situation import Site, Situation, Snooze, Topic
+from fhir_adapter.datatypes import LOINC
 
 TOPIC_SYSTEM = "urn:sepsis-cds:topic"
 OVERRIDE_SYSTEM = "urn:sepsis-cds:override-reason"

@@ -4,16 +4,19 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import Field, PositiveFloat, field_validator, model_validator
+from pydantic import AfterValidator, Field, PositiveFloat, field_validator, model_validator
 
 from cds_hooks import tables
 from cds_hooks.config import Section
 from engine.orders import ORDERS, Order
+from fhir_adapter.datatypes import LOINC
+from fhir_adapter.loinc import code_key
 
-LOINC = "http://loinc.org"
 EPIC_PREFERENCE_LIST = "urn:com.epic.cdshooks.action.code.system.preference-list-item"
 
-_Code = Annotated[str, Field(pattern=r"^[^|]+\|.+$")]
+_Code = Annotated[
+    str, Field(pattern=r"^[^|]+\|.+$"), AfterValidator(lambda code: code_key(*code.split("|", 1)))
+]
 _Loinc = Annotated[str, Field(pattern=r"^\d+-\d$")]
 
 

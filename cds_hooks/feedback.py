@@ -1,13 +1,14 @@
 """What a clinician did with a card, in the protocol's shape or either of Epic's."""
 
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Any, Literal
 
-from pydantic import AliasChoices, AwareDatetime, Field
+from pydantic import AliasChoices, AwareDatetime, Field, SkipValidation, ValidationError
 
 from cds_hooks.config import AlertConfig, Override
 from cds_hooks.requests import Line, Wire, parse
+from cds_hooks.tables import describe
 
 MAX_ITEMS = 1000
 _EPIC = "com.epic.cdshooks.feedback.overrideReason."
@@ -31,7 +32,9 @@ class _Suggestion(Wire, frozen=True):
 class _Item(Wire, frozen=True):
     card: Line
     outcome: Literal["accepted", "overridden"]
-    outcome_timestamp: AwareDatetime
+    outcome_timestamp: AwareDatetime = Field(
+        gt=datetime(1970, 1, 2, tzinfo=UTC), lt=datetime(3000, 1, 1, tzinfo=UTC)
+    )
     accepted_suggestions: list[_Suggestion] | None = None
     override: _Override | None = Field(
         None, validation_alias=AliasChoices("overrideReason", "overrideReasons")
@@ -39,7 +42,8 @@ class _Item(Wire, frozen=True):
 
 
 class FeedbackRequest(Wire, frozen=True):
-    feedback: list[_Item] = Field(max_length=MAX_ITEMS)
+    feedback: list[SkipValidation[_Item]] = Field(max_length=MAX_ITEMS)
+    """Validated one by one, so that a faulty item loses no other."""
 
 
 @dataclass(frozen=True)
@@ -60,10 +64,15 @@ class Feedback:
         return (ours | alerts.override_codes).get(self.reason_code)
 
 
-def read_feedback(body: bytes) -> list[Feedback]:
-    """Oldest first, so that a batch has the effect of its items sent one by one."""
-    items = parse(body, FeedbackRequest).feedback
-    return sorted(map(_feedback, items), key=lambda feedback: feedback.at)
+def read_feedback(body: bytes) -> tuple[list[Feedback], list[str]]:
+    """The items, oldest first as if sent one by one, and what is wrong with any others."""
+    items, faults = [], []
+    for index, sent in enumerate(parse(body, FeedbackRequest).feedback):
+        try:
+            items.append(_feedback(_Item.model_validate(sent)))
+        except ValidationError as error:
+            faults.append(f"feedback.{index}: {describe(error)}")
+    return sorted(items, key=lambda feedback: feedback.at), faults
 
 
 def _feedback(item: _Item) -> Feedback:

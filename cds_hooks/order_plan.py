@@ -10,9 +10,11 @@ from engine.clock import HOUR
 from engine.doubt import Band, Doubt
 from engine.orders import rank_orders
 from fhir_adapter.care import LabOrder
+from fhir_adapter.loinc import code_key
 
 # An order still active after this long is a leftover, not a test that someone is waiting for.
 _FORGOTTEN = timedelta(hours=24)
+_DRAWN_EARLY = timedelta(minutes=45)
 
 
 @dataclass(frozen=True)
@@ -74,6 +76,7 @@ def _width(band: Band) -> float:
 
 
 def _members(codes: Collection[str], site: Site) -> tuple[set[str], set[str]]:
+    codes = [code_key(*code.split("|", 1)) for code in codes]
     keys, variables = site.catalogue.members(codes)
     # A single test is ordered by the code that its result carries.
     variables.update(filter(None, map(site.codes.variable_of, codes)))
@@ -89,10 +92,12 @@ def _is_awaited(order: LabOrder, situation: Situation, site: Site) -> bool:
     # EHRs leave orders active after the result is in.
     keys, variables = _members(order.codes, site)
     markers = {name for key in keys for name in site.catalogue.orders[key].markers} or variables
-    return not _measured_since(markers, order.due, situation)
+    return not _measured_since(markers, order.due - _DRAWN_EARLY, situation)
 
 
 def _is_fresh(order: SiteOrder, situation: Situation, site: Site) -> bool:
+    if order.markers & situation.newer_unreadable.keys():
+        return False
     latest = situation.finding.latest
     raised = order.repeat_above is not None and any(
         latest[name].value > order.repeat_above for name in order.markers if name in latest

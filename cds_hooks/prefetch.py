@@ -19,6 +19,8 @@ class Prefetch:
     observations: list[dict[str, Any]]
     complete: bool
     """Whether these are all the vital signs and lab results that the EHR has."""
+    blank: bool
+    """Whether it claims that there are none at all of one kind."""
 
 
 def read_prefetch(call: Call, ehr: EhrConfig) -> Prefetch:
@@ -31,10 +33,16 @@ def read_prefetch(call: Call, ehr: EhrConfig) -> Prefetch:
     encounters = (read_encounter(resource, ehr.zone) for resource in others)
     return Prefetch(
         patient=next((p for p in people if p and p.id == call.patient_id), None),
-        encounters=[e for e in encounters if e and e.patient_id == call.patient_id],
+        encounters=[
+            e for e in encounters if e and e.class_code and e.patient_id == call.patient_id
+        ],
         observations=observations,
         complete=all(
             key in answers and _is_whole(call.prefetch[key], answers[key]) for key in _NEEDED
+        ),
+        blank=not all(
+            any(r.get("resourceType") == "Observation" for r in answers.get(key, ()))
+            for key in _NEEDED
         ),
     )
 

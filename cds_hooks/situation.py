@@ -13,6 +13,7 @@ from cds_hooks.finding import Finding
 from cds_hooks.requests import Call
 from engine.assessment import Tier
 from engine.manifest import Manifest
+from engine.variables import VARIABLES
 from fhir_adapter.care import Care
 from fhir_adapter.mapping import CodeMap
 
@@ -104,12 +105,23 @@ class Situation:
     earlier: tuple[datetime, float] | None = None
     """The risk a few hours ago, for the trend."""
     care: Care = field(default_factory=Care)
+    unreadable: Mapping[str, datetime] = field(default_factory=dict)
+    """The time of each variable's last refused value."""
     shown: tuple[ShownCard, ...] = ()
     snoozes: tuple[Snooze, ...] = ()
     link: Mapping[str, str] | None = None
     """A CDS Hooks link to the patient's page."""
     notice: str | None = None
     """What everyone must know before reading the card, such as that it is historical."""
+
+    @property
+    def newer_unreadable(self) -> dict[str, datetime]:
+        latest = self.finding.latest
+        return {
+            name: time
+            for name, time in self.unreadable.items()
+            if name in VARIABLES and (name not in latest or latest[name].time < time)
+        }
 
     @property
     def standing(self) -> Standing:

@@ -128,13 +128,17 @@ def _drivers(situation: Situation, site: Site) -> str | None:
 
 
 def _treatment(situation: Situation, site: Site) -> str:
+    def named(medication: Medication) -> str:
+        name, start = escape(medication.display), medication.started
+        if start is None:
+            return name
+        state = "since" if start <= situation.now else "not yet given, due"
+        return f"{name} {state} {_when(start, situation, site)}"
+
     def listed(kind: str, medications: tuple[Medication, ...] | None) -> str:
         if medications is None:
             return f"{kind} unknown"
-        names = [
-            escape(m.display) + (f" since {_when(m.started, situation, site)}" if m.started else "")
-            for m in medications
-        ]
+        names = [named(m) for m in medications if m.ends is None or m.ends > situation.now]
         return ", ".join(names) or f"no {kind} found"
 
     care = situation.care
@@ -182,6 +186,11 @@ def _data(situation: Situation, site: Site) -> str:
         said.append(f"Stale: {', '.join(stale)}.")
     if missing := [VARIABLES[n].label for n in (*_VITALS, *_KEY_LABS) if n not in latest]:
         said.append(f"None in {site.manifest.window_hours} h: {', '.join(missing)}.")
+    if unreadable := [
+        f"{VARIABLES[name].label} ({_when(time, situation, site)})"
+        for name, time in situation.newer_unreadable.items()
+    ]:
+        said.append(f"**Newer but unreadable, so look in the chart:** {', '.join(unreadable)}.")
     if finding.gap and finding.gap is not finding.why_unknown:
         said.append(f"Newer results may be missing: {finding.gap.explanation}.")
     assessed = _when(finding.assessment.at, situation, site)

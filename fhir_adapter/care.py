@@ -17,6 +17,7 @@ class LabOrder(BaseModel, frozen=True):
 class Medication(BaseModel, frozen=True):
     display: str
     started: datetime | None
+    ends: datetime | None = None
 
 
 class Care(BaseModel, frozen=True):

@@ -99,7 +99,10 @@ class CareReader:
         route = " ".join(name for dosage in dosages for name in _names(dosage.get("route")))
         starts = (child(dosage, "timing", "repeat", "boundsPeriod", "start") for dosage in dosages)
         started = instant(next(filter(None, starts), request.get("authoredOn")), self.config.zone)
-        medication = Medication(display=names[0], started=started)
+        last = [child(dosage, "timing", "repeat", "boundsPeriod", "end") for dosage in dosages]
+        ends = [end for written in last if (end := instant(written, self.config.zone))]
+        end = max(ends) if ends and len(ends) == len(last) else None
+        medication = Medication(display=names[0], started=started, ends=end)
         return _Prescription(medication, " ".join(names), codes(concept), route)
 
     def _referred(self, request: Resource, deadline: Deadline) -> object:

@@ -12,6 +12,7 @@ from fhir_adapter.datatypes import child, codes, objects, reference_id, text, wr
 _SEXES: dict[str | None, Sex] = {"female": "female", "male": "male"}
 _PRESENT = frozenset({"arrived", "triaged", "in-progress", "onleave"})
 _EMERGENCY = "EMER"
+_LONG_AGO = datetime.min.replace(tzinfo=UTC)
 _RECORD_NUMBER = "http://terminology.hl7.org/CodeSystem/v2-0203|MR"
 
 
@@ -62,7 +63,7 @@ def read_encounter(resource: object, zone: tzinfo | None) -> Encounter | None:
     patient_id = reference_id(resource.get("subject"), "Patient")
     if not encounter_id or not patient_id:
         return None
-    unit, bed = _place(objects(resource.get("location")))
+    unit, bed = _place(objects(resource.get("location")), zone)
     return Encounter(
         id=encounter_id,
         patient_id=patient_id,
@@ -89,9 +90,10 @@ def admitted(
         and (encounter.start is None or encounter.start <= now)
         and (encounter.end is None or encounter.end > now)
     ]
-    long_ago = datetime.min.replace(tzinfo=UTC)
     return max(
-        current, key=lambda e: (e.start or long_ago, e.class_code != _EMERGENCY, e.id), default=None
+        current,
+        key=lambda e: (e.start or _LONG_AGO, e.class_code != _EMERGENCY, e.id),
+        default=None,
     )
 
 
@@ -144,12 +146,20 @@ def _boundary(written: object, zone: tzinfo | None, of_day: time) -> datetime | 
     return moment.replace(tzinfo=moment.tzinfo or zone).astimezone(UTC)
 
 
-def _place(locations: list[dict[str, Any]]) -> tuple[str | None, str | None]:
-    """The unit and the bed that the patient has not left. Later entries win."""
+def _place(locations: list[dict[str, Any]], zone: tzinfo | None) -> tuple[str | None, str | None]:
+    """The unit and the bed that the patient has not left. Named ones win, then later ones."""
+
+    def rank(entry: dict[str, Any]) -> tuple[bool, datetime]:
+        start = _boundary(child(entry, "period", "start"), zone, time.min)
+        return bool(child(entry, "location", "display")), start or _LONG_AGO
+
     current: dict[str, str] = {}
-    for entry in locations:
-        name = text(child(entry, "location", "display"))
-        if name and entry.get("status", "active") == "active" and not child(entry, "period", "end"):
+    for entry in sorted(locations, key=rank):
+        name = text(child(entry, "location", "display")) or text(
+            child(entry, "location", "reference")
+        )
+        status = entry.get("status") or ("completed" if child(entry, "period", "end") else "active")
+        if name and status == "active":
             kinds = [code.rpartition("|")[2] for code in codes(entry.get("physicalType"))]
             current[next((kind for kind in kinds if kind in ("wa", "ro", "bd")), "other")] = name
     return current.get("wa") or current.get("other"), current.get("bd") or current.get("ro")

@@ -1,5 +1,6 @@
 """Whether a laboratory value was measured in the blood that its variable means."""
 
+import re
 from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
@@ -11,6 +12,7 @@ from fhir_adapter.tables import WORDING
 from fhir_adapter.values import words
 
 _WORDS = {kind: frozenset(listed) for kind, listed in WORDING["specimens"].items()}
+_INFUSION = re.compile(r"fluid (?:bolus|challenge|resuscitation)", re.IGNORECASE)
 
 
 def specimen_type(specimen: object) -> str:
@@ -38,7 +40,7 @@ def specimen_of(observation: dict[str, Any], types: Mapping[str, str]) -> str:
 @lru_cache(maxsize=4096)
 def check_specimen(match: Match, specimen: str, test_name: str) -> None:
     """The test's name counts too: a serum code on `Glucose, CSF` is a common mapping slip."""
-    said = set(words(f"{specimen} {test_name}"))
+    said = set(words(f"{specimen} {_INFUSION.sub('', test_name)}"))
     wrong = said & _WORDS["not_blood"]
     if match.variable in _WORDS["arterial_only"] and not match.any_vessel:
         wrong |= said & _WORDS["not_arterial"]

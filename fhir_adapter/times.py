@@ -15,7 +15,8 @@ def clinical_time(observation: dict[str, Any], zone: tzinfo | None) -> tuple[dat
         return _moment(point, zone), _INSTANT
     start, end = (child(observation, "effectivePeriod", edge) for edge in ("start", "end"))
     time = _moment(end or start, zone)
-    length = time - (instant(start, zone) or time)
+    # A start that cannot be read may hide a whole day's total.
+    length = time - _moment(start or end, zone)
     if length < _INSTANT:
         raise RefusedError("ambiguous_time", "the period ends before it starts")
     return time, length

@@ -13,6 +13,7 @@ from fhir_adapter.tables import UNITS, variable_of
 _UCUM_SYSTEMS = ("unitsofmeasure.org", "2.16.840.1.113883.6.8")
 _SUPERSCRIPTS = re.compile("[⁰¹²³⁴⁵⁶⁷⁸⁹]+")
 _POWER_OF_TEN = re.compile(r"^[x×*]?10(?:\*\*?|e\+?|\()(\d+)\)?")
+_PER = re.compile(r"/|\d|per\b|day|daily|shift|kg", re.IGNORECASE)
 _ANNOTATION = re.compile(r"\{[^{}]*\}")
 # Â and U+FFFD are what a wrong character set makes of the signs for degree and micro.
 _SIGNS = str.maketrans({"μ": "u", "^": "*", "\ufffd": "?"} | dict.fromkeys(" \t._[]{}â\u030a"))
@@ -71,7 +72,14 @@ def recognise(test: str, spelling: str) -> str | None:
     """The UCUM code that a spelling stands for, whether or not the test accepts it."""
     if (exact := UNITS["exact_spellings"].get(spelling)) in CONVERSIONS[test]:
         return str(exact)
+    if _is_rate(test, "".join(_ANNOTATION.findall(spelling))):
+        return None
     return _UNIT_OF.get(fold(spelling)) or _UNIT_OF.get(fold(_ANNOTATION.sub("", spelling)))
+
+
+def _is_rate(test: str, wording: str) -> bool:
+    """`mL{24h}` and `mL/kg/hr` are not one amount of urine, whatever the code beside them."""
+    return test.startswith("urine") and bool(_PER.search(wording))
 
 
 @lru_cache(maxsize=64)
@@ -106,7 +114,12 @@ def _conversions(
     if not sent:
         if test not in UNITS["unitless"]:
             raise RefusedError("no_unit", "no unit was sent; a site mapping can give a default")
-        return tuple(accepted[unit] for unit in UNITS["unitless"][test])
+        return tuple(
+            accepted[each]
+            if isinstance(each, str)
+            else accepted[each["unit"]]._replace(at_most=each["at_most"])
+            for each in UNITS["unitless"][test]
+        )
 
     def conversion_of(spelling: str) -> Conversion | None:
         if site and site.factor and fold(spelling) == fold(site.unit):
@@ -117,6 +130,6 @@ def _conversions(
     if conversion is None:
         raise RefusedError("unknown_unit", f"unit {sent!r} is not one of {', '.join(accepted)}")
     shown = conversion_of(display) if display else conversion
-    if shown != conversion and (shown or recognise(test, display)):
+    if shown != conversion and (shown or recognise(test, display) or _is_rate(test, display)):
         raise RefusedError("conflicting_units", f"unit code {code!r} is displayed as {display!r}")
     return (conversion,)

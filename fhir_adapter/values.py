@@ -19,6 +19,12 @@ _AMOUNT = re.compile(
     rf"({_NUMBER.pattern})(?![\d.,])(?!\s*[-–:+])\s*(.*)",
     re.IGNORECASE | re.ASCII,
 )
+# An abnormal flag or "on room air" after the unit. A bare L would be litres, so it needs brackets.
+_REMARK = re.compile(
+    r" ?[(\[](?:HH?|LL?|A|high|low|critical|abnormal)[)\]]$| (?:HH|LL|high|low|critical)$"
+    r"|(?<=%) (?:on )?(?:RA|room air)$",
+    re.IGNORECASE,
+)
 
 
 class Sent(NamedTuple):
@@ -90,7 +96,7 @@ def _from_quantity(quantity: Quantity) -> Sent:
 
 
 def _from_text(text: str) -> Sent:
-    if not (match := _AMOUNT.fullmatch(" ".join(text.split()))):
+    if not (match := _AMOUNT.fullmatch(_REMARK.sub("", " ".join(text.split())))):
         raise RefusedError("not_a_number", f"{text!r} is not a number")
     return Sent(parse_number(match[1]), match.string[: match.end(1)], unit_display=match[2])
 

@@ -14,6 +14,7 @@ from fhir_adapter.pacing import Deadline
 from fhir_adapter.wire import retrying
 
 NOT_ASSESSED = "Not assessed"
+RED_FLAG = "Red flag"
 
 _HORIZON = 4 * HOUR
 _MODEL_SYSTEM = "urn:sepsis-cds:model"
@@ -35,18 +36,33 @@ class Filing:
     band: Band | None = None
     reason: str | None = None
     """Why there is no score."""
+    flags: tuple[str, ...] = ()
+    """The labels of the red flags that are raised."""
 
     @property
     def percent(self) -> float | None:
-        return None if self.tier is Tier.UNKNOWN or self.risk is None else round(100 * self.risk, 1)
+        """None also where a number would reassure beside a red flag."""
+        if (
+            self.risk is None
+            or self.tier is Tier.UNKNOWN
+            or (self.flags and self.tier is not Tier.HIGH)
+        ):
+            return None
+        return round(100 * self.risk, 1)
+
+    @property
+    def words(self) -> str:
+        """What stands in place of a number."""
+        return RED_FLAG if self.flags else NOT_ASSESSED
 
     @property
     def remark(self) -> str:
+        flags = "".join(f"{RED_FLAG}: {label}. " for label in self.flags)
         if self.percent is None:
             why = f": {self.reason.rstrip('.')}" if self.reason else ""
-            return f"{NOT_ASSESSED}{why}. This does not mean low risk."
+            return flags.strip() or f"{NOT_ASSESSED}{why}. This does not mean low risk."
         band = f" (95% band {self.band.low:.1%} to {self.band.high:.1%})" if self.band else ""
-        return f"Risk of sepsis within 4 hours: {self.percent}%{band}, {self.tier} tier."
+        return f"{flags}Risk of sepsis within 4 hours: {self.percent}%{band}, {self.tier} tier."
 
 
 def file_once(client: FhirClient, target: WriteBack, filing: Filing, deadline: Deadline) -> None:
@@ -76,7 +92,7 @@ def risk_assessment(filing: Filing) -> Resource:
     sepsis = _concept("http://snomed.info/sct", "91302008", "Sepsis")
     prediction: Resource = {"outcome": sepsis, "rationale": filing.remark}
     if filing.percent is None:
-        prediction["qualitativeRisk"] = {"text": NOT_ASSESSED}
+        prediction["qualitativeRisk"] = {"text": filing.words}
     else:
         likelihood = _LIKELIHOOD[filing.tier]
         prediction |= {
@@ -96,7 +112,7 @@ def flowsheet_observation(filing: Filing, target: FlowsheetWriteBack) -> Resourc
         "note": [{"text": filing.remark}],
     }
     if filing.percent is None:
-        fields["valueString"] = NOT_ASSESSED
+        fields["valueString"] = filing.words
     else:
         unit = {"unit": "%", "system": "http://unitsofmeasure.org", "code": "%"}
         fields["valueQuantity"] = {"value": filing.percent, **unit}

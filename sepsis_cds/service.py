@@ -19,6 +19,7 @@ from fhir_adapter.observations import ObservationReader
 from fhir_adapter.wire import http_client
 from sepsis_cds.audit import changes
 from sepsis_cds.audit.chain import Chain
+from sepsis_cds.metrics import Metrics
 from sepsis_cds.monitor import findings
 from sepsis_cds.secret_files import read_secret
 from sepsis_cds.settings import Settings
@@ -42,6 +43,7 @@ class Service:
     http: httpx.Client
     """For the configured addresses that are not the EHR's: key sets and the pager."""
     paging_secret: bytes | None
+    metrics: Metrics
     recall: Callable[[Inputs], Finding]
     """The finding behind a stored assessment of the active model and settings."""
 
@@ -87,5 +89,6 @@ def open_service(
             ehr=ehr,
             http=http,
             paging_secret=paging_secret,
+            metrics=Metrics(model.manifest),
             recall=findings.recaller(database, model, red_flags),
         )

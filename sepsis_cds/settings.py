@@ -14,8 +14,6 @@ from pydantic import (
     model_validator,
 )
 from pydantic_settings import BaseSettings, SettingsConfigDict
-from sqlalchemy import make_url
-from sqlalchemy.exc import ArgumentError
 
 from cds_hooks import tables
 from cds_hooks.config import AlertConfig, Mode, Section, TrustConfig
@@ -23,13 +21,11 @@ from engine.errors import InputError
 from fhir_adapter.config import ConfigPath, EhrConfig, SecureUrl
 from sepsis_cds.audit.config import AuditSettings
 from sepsis_cds.dashboard.config import AppSettings
+from sepsis_cds.store.database import parse_url
 
 
 def _database_url(text: str, info: ValidationInfo) -> str:
-    try:
-        url = make_url(text)
-    except (ArgumentError, ValueError):
-        raise ValueError("must look like sqlite:///FILE or postgresql://USER@HOST/NAME") from None
+    url = parse_url(text)
     if url.get_backend_name() == "sqlite" and url.database:
         url = url.set(database=str(Path((info.context or {}).get("folder", "")) / url.database))
     return url.render_as_string(hide_password=False)
@@ -129,11 +125,14 @@ class _Environment(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="SEPSIS_CDS_")
 
     database: str | None = None
+    database_password_file: Path | None = None
 
 
 def load_settings(path: Path) -> Settings:
     if not path.is_file():
         raise InputError(f"there is no {path}; write one with `sepsis-cds init`, or use --config")
-    settings = tables.load(Settings, {}, path)
-    database = _Environment().database
-    return settings.model_copy(update={"database": database}) if database else settings
+    settings, environment = tables.load(Settings, {}, path), _Environment()
+    url = parse_url(environment.database or settings.database)
+    if file := environment.database_password_file:
+        url = url.set(password=file.read_text("utf-8").strip())
+    return settings.model_copy(update={"database": url.render_as_string(hide_password=False)})

@@ -46,16 +46,19 @@ def check(
     from fhir_adapter.ehr import Ehr
     from fhir_adapter.mapping import CodeMap, write_starter_csv
     from fhir_adapter.observations import ObservationReader
-    from sepsis_cds.onboarding.wiring import Wiring
+    from sepsis_cds.onboarding.wiring import Wiring, unit_modes
     from sepsis_cds.settings import load_settings
 
-    settings = load_settings(config).ehr
+    site = load_settings(config)
+    settings = site.ehr
     reader = ObservationReader(CodeMap.load(settings.mapping_csv), settings.zone)
     # The report says what failed; a log line for each retry would only bury it.
     stamina.instrumentation.set_on_retry_hooks([])
     with Ehr(settings) as ehr:
         wiring = Wiring(ehr, reader, ehr.clock() - hours * HOUR if hours else None)
         steps = list(progress(wiring.walk(patient or [], sample), "Checking"))
+    if wiring.units:
+        steps += unit_modes(site, wiring.units)
 
     if wiring.results:
         _print_arrivals(wiring.results)

@@ -19,7 +19,10 @@ class Role(StrEnum):
 def serve(
     config: Config = DEFAULT_CONFIG,
     role: Annotated[Role, typer.Option(help="Answer hooks, poll and score, or both.")] = Role.ALL,
-    port: Annotated[int | None, typer.Option(min=1, max=65535, help="Not the config's.")] = None,
+    host: Annotated[str | None, typer.Option(help="In place of server.host.")] = None,
+    port: Annotated[
+        int | None, typer.Option(min=1, max=65535, help="In place of server.port.")
+    ] = None,
 ) -> None:
     """Run the service."""
     from sepsis_cds import logs
@@ -37,7 +40,7 @@ def serve(
         )
     logs.configure()
     with (
-        listen(settings.server.host, port or settings.server.port) as listener,
+        listen(host or settings.server.host, port or settings.server.port) as listener,
         open_service(settings) as service,
         nullcontext() if role is Role.API else monitoring(service),
     ):

@@ -17,10 +17,11 @@ from sepsis_cds.dashboard.links import card_link
 from sepsis_cds.hooks.gathering import NoDataError, gather
 from sepsis_cds.monitor import scoring
 from sepsis_cds.service import Service
-from sepsis_cds.store import assessments, cards, patients
+from sepsis_cds.store import assessments, cards, patients, readings
 from sepsis_cds.store.assessments import Stored
 
 _TREND_HOURS = 4
+_UNREADABLE_HOURS = 12
 
 
 def answer(
@@ -35,6 +36,7 @@ def answer(
             service.chain.append(db, service.clock(), [entry])
         raise
     mode = service.settings.mode_of(patient.unit)
+    service.metrics.last_hook.labels(patient.unit or "").set(service.clock().timestamp())
     if not assessable:
         rule = Rule.UNIT_OFF if mode is Mode.OFF else Rule.NOT_ADMITTED
         entry = _entry(
@@ -60,6 +62,7 @@ def answer(
             validated_unit=service.settings.unit(patient.unit).validated,
             earlier=_earlier(db, stored),
             care=patient.care,
+            unreadable=readings.unreadable(db, patient, now - _UNREADABLE_HOURS * HOUR),
             shown=cards.shown_to(db, patient.key, call.user_id, mode, now),
             snoozes=cards.snoozes_of(db, patient.key, now),
             link=card_link(service.settings, patient.id),
@@ -71,6 +74,8 @@ def answer(
         outcome = _outcome(decision, situation, stored)
         entry = _entry(service, call, caller, patient.key, outcome, decision.card)
         service.chain.append(db, now, [entry])
+    if decision.card:
+        service.metrics.cards.labels(decision.card.topic, mode).inc()
     return [decision.leaving.json] if decision.leaving else []
 
 

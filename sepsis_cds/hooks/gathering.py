@@ -2,6 +2,8 @@
 
 import time
 from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
 
 from cds_hooks.config import Mode
 from cds_hooks.finding import Gap
@@ -36,14 +38,20 @@ def gather(service: Service, call: Call) -> tuple[PatientState, bool]:
         patient = patient and patients.survivor(db, patient)
     if patient and not _from_our_ehr(service, call) and _contradicts(prefetch.patient, patient):
         raise NoDataError("this patient id means someone else on the configured FHIR server")
+    placed = True
     if patient is None or patient.profile is None or patient.encounter is None:
-        patient = _meet(service, call, prefetch, patient, time_left)
+        patient, placed = _meet(service, call, prefetch, patient, time_left)
+    elif _from_our_ehr(service, call):
+        patient = _follow_transfer(service, patient, _admission_in(prefetch, service))
 
-    if service.settings.mode_of(patient.unit) is Mode.OFF:
-        return patient, False
-    # With no word of any encounter, prefetched results are still worth assessing.
-    unplaced = patient.poll_due or (prefetch.observations and not prefetch.encounters)
-    if patient.encounter is None and not unplaced:
+    settings = service.settings
+    if patient.encounter is None and patient.poll_due is None:
+        if placed:
+            return patient, False
+        # With no word of where the patient is, prefetched results are still worth assessing.
+        if any(unit.mode not in (None, settings.mode) for unit in settings.units.values()):
+            raise NoDataError("the mode depends on the unit, and the Encounter could not be had")
+    if settings.mode_of(patient.unit) is Mode.OFF:
         return patient, False
     return _update(service, call, prefetch, patient, time_left), True
 
@@ -58,40 +66,58 @@ def _contradicts(profile: Patient | None, patient: PatientState) -> bool:
     return bool(profile and patient.profile and profile.birth_date != patient.profile.birth_date)
 
 
+def _admission_in(prefetch: Prefetch, service: Service) -> Encounter | None:
+    return admitted(prefetch.encounters, service.settings.ehr.encounter_classes, service.clock())
+
+
+def _follow_transfer(
+    service: Service, patient: PatientState, sent: Encounter | None
+) -> PatientState:
+    """The chart is often opened on the new unit before the next poll, and the mode may differ."""
+    held = patient.encounter
+    if not (held and sent and sent.unit) or sent.unit == held.unit:
+        return patient
+    if sent.start and held.start and sent.start < held.start:
+        return patient
+    with service.database.writing() as db:
+        admissions.set_admission(service, db, patients.lock(db, patient.key), sent)
+        return patients.get(db, patient.key)
+
+
 def _meet(
     service: Service,
     call: Call,
     prefetch: Prefetch,
     known: PatientState | None,
     time_left: _TimeLeft,
-) -> PatientState:
-    """Finds out who this is, and starts monitoring them if they are admitted."""
-    ours = _from_our_ehr(service, call)
+) -> tuple[PatientState, bool]:
+    """Who this is, and whether anything says where they are. If admitted, monitoring starts."""
     profile = prefetch.patient or (known.profile if known else None)
-    encounter: Encounter | None = admitted(
-        prefetch.encounters, service.settings.ehr.encounter_classes, service.clock()
-    )
-    try:
-        if ours and (profile is None or profile.replaced_by):
+    encounter, placed = _admission_in(prefetch, service), bool(prefetch.encounters)
+    if _from_our_ehr(service, call) and (not encounter or not profile or profile.replaced_by):
+        with suppress(EhrError):
             profile = service.ehr.patient(call.patient_id, timeout=time_left())
-        if ours and profile and encounter is None:
-            encounter = service.ehr.admission(profile.id, timeout=time_left())
-        asked = ours
-    except EhrError:
-        asked = False
+            former = {call.patient_id, *profile.replaces} - {profile.id}
+            encounter = encounter or admissions.ask_admission(
+                service, profile.id, former, time_left()
+            )
+            placed = True
 
-    on_census = known is not None and known.poll_due is not None
-    if profile is None or not (asked or prefetch.encounters or prefetch.observations):
-        if known and on_census:
-            return known
+    if profile is None or not (placed or prefetch.observations):
+        if known and known.poll_due:
+            return known, False
         raise NoDataError("the patient's record is not in prefetch, and could not be fetched")
     with service.database.writing() as db:
-        patient = patients.lock(db, patients.ensure(db, profile.id))
-        if patient.merged_into is None:
+        key = patients.ensure(db, call.patient_id)
+    if profile.id != call.patient_id and encounter:
+        key = admissions.merge(service, key, profile)
+    with service.database.writing() as db:
+        patient = patients.lock(db, patients.survivor(db, patients.get(db, key)).key)
+        if patient.id == profile.id:
             admissions.set_profile(service, db, patient, profile)
-            if encounter and patient.encounter is None and not profile.deceased:
-                admissions.set_admission(service, db, patient, encounter)
-        return patients.survivor(db, patients.get(db, patient.key))
+        if encounter and patient.encounter is None and not profile.deceased:
+            admissions.set_admission(service, db, patient, encounter)
+        return patients.get(db, patient.key), placed
 
 
 def _update(
@@ -100,7 +126,8 @@ def _update(
     now, polling = service.clock(), service.settings.polling
     found = [r for r in prefetch.observations if not service.ehr.is_own_output(r)]
     behind = patient.encounter is None or findings.gap_at(patient, now, polling) is not None
-    complete = prefetch.complete
+    # A client that cannot reach its own database may send null, as if there were no results.
+    complete = prefetch.complete and not (prefetch.blank and patient.revision)
     # If a poll has only just failed, asking again would only keep the clinician waiting.
     just_failed = (
         patient.poll_due
@@ -123,7 +150,7 @@ def _update(
         return patient
     with service.database.writing() as db:
         patient = patients.lock(db, patient.key)
-        take_in(service, db, patient, batch)
+        take_in(service, db, patient, replace(batch, second_hand=True))
         if behind and not (just_failed and not complete):
             note_read(service, db, patient, now, None if complete else Gap.INCOMPLETE)
         return patients.get(db, patient.key)

@@ -1,5 +1,7 @@
 """Who is being monitored: the census, arrivals, transfers, discharges and merges."""
 
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from datetime import datetime
 
 import structlog
@@ -10,8 +12,9 @@ from fhir_adapter.client import EhrError
 from fhir_adapter.patients import Encounter, Patient
 from sepsis_cds.audit import seals
 from sepsis_cds.audit.chain import Entry, Event
+from sepsis_cds.monitor import messages
 from sepsis_cds.service import Service
-from sepsis_cds.store import duties, patients
+from sepsis_cds.store import cards, duties, patients
 from sepsis_cds.store.patients import PatientState
 
 CENSUS = "census"
@@ -98,6 +101,10 @@ def set_admission(
         patients.change(db, patient.key, encounter=encounter)
 
     if event := _movement(patient.encounter, encounter):
+        if encounter is None:
+            # Even comfort care is a decision about one stay.
+            cards.end_snoozes(db, patient.key, "", now)
+        closing = messages.queue_closing(service, db, patient, encounter)
         where = encounter or patient.encounter
         body = {
             "event": event,
@@ -105,7 +112,7 @@ def set_admission(
             "encounter": where and where.id,
             "unit": where and where.unit,
         }
-        service.chain.append(db, now, [Entry(Event.MONITORING, body, patient.key)])
+        service.chain.append(db, now, [Entry(Event.MONITORING, body, patient.key), *closing])
 
 
 def _movement(before: Encounter | None, after: Encounter | None) -> str | None:
@@ -114,19 +121,44 @@ def _movement(before: Encounter | None, after: Encounter | None) -> str | None:
     return "transferred" if (before.id, before.unit) != (after.id, after.unit) else None
 
 
-def merge(service: Service, old: int, survivor: Patient) -> PatientState:
-    """The survivor's whole window is read afresh; nothing is copied between records."""
+def ask_admission(
+    service: Service, patient_id: str, former_ids: Iterable[str], timeout: float | None = None
+) -> Encounter | None:
+    """Some servers merge records by a link alone, and leave the Encounter under the old id."""
+    found = service.ehr.admission(patient_id, timeout)
+    for former_id in sorted(former_ids):
+        with unless_gone():
+            found = found or service.ehr.admission(former_id, timeout)
+    return found
+
+
+@contextmanager
+def unless_gone() -> Iterator[None]:
+    """Other servers refuse every search for a merged record, which then has nothing to add."""
+    try:
+        yield
+    except EhrError as error:
+        if error.transient:
+            raise
+
+
+def merge(service: Service, old: int, survivor: Patient) -> int:
+    """Returns the survivor's key. No reading is copied: its whole window is read afresh."""
     now = service.clock()
     with service.database.writing() as db:
-        kept = patients.lock(db, patients.ensure(db, survivor.id))
+        key = patients.ensure(db, survivor.id)
+        locked = {each: patients.lock(db, each) for each in sorted((old, key))}
+        gone, kept = locked[old], locked[key]
+        patients.change(db, key, poll_due=kept.poll_due or now)
+        entries = []
+        if gone.merged_into != key:
+            episodes = gone.episodes | kept.episodes
+            patients.change(db, key, poll_due=now, sweep_due=None, polled=None, episodes=episodes)
+            patients.change(db, old, merged_into=key)
+            cards.move_snoozes(db, old, key)
+            body = {"event": "merged", "from": gone.id, "into": survivor.id}
+            entries = [Entry(Event.MONITORING, body, each) for each in (old, key)]
         set_profile(service, db, kept, survivor)
-        patients.change(db, kept.key, poll_due=now, sweep_due=None, polled=None)
-    with service.database.writing() as db:
-        patient = patients.lock(db, old)
-        patients.change(db, old, merged_into=kept.key)
-        set_admission(service, db, patient, None)
-        if patient.merged_into != kept.key:
-            body = {"event": "merged", "from": patient.id, "into": survivor.id}
-            entries = [Entry(Event.MONITORING, body, key) for key in (old, kept.key)]
-            service.chain.append(db, now, entries)
-        return patients.get(db, kept.key)
+        set_admission(service, db, gone, None)
+        service.chain.append(db, now, entries)
+    return key

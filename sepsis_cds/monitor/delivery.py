@@ -34,7 +34,8 @@ def deliver_next(service: Service, channel: Channel) -> bool:
     configured = (
         service.settings.paging if channel is Channel.PAGE else service.settings.ehr.write_back
     )
-    if not configured or service.settings.mode_of(unit) is not Mode.LIVE:
+    allowed = service.settings.mode_of(unit) is Mode.LIVE or messages.is_closing(message)
+    if not (configured and allowed):
         _settle(service, message, "cancelled")
     elif now - message.queued > _GIVE_UP:
         _log.error("delivery_abandoned", channel=channel)
@@ -53,6 +54,9 @@ def deliver_next(service: Service, channel: Channel) -> bool:
 
 def _settle(service: Service, message: Message, outcome: str) -> None:
     with service.database.writing() as db:
+        if message.kind is Channel.PAGE and outcome != "delivered":
+            # Nobody was told, so a warning that still stands must page again.
+            patients.change(db, message.patient, episodes=None)
         if outbox.remove(db, message):
             service.chain.append(db, service.clock(), [messages.entry(message, outcome)])
 

@@ -18,6 +18,7 @@ from sepsis_cds.store import patients, readings, refusals
 from sepsis_cds.store.patients import PatientState
 from sepsis_cds.store.readings import Version, Versions
 
+_WITHDRAWN = ("retracted", "vanished")
 _OTHER_PATIENT = Refusal("other_patient", "its subject is not this patient")
 
 
@@ -33,6 +34,8 @@ class Batch:
     digests: Mapping[str, int]
     """By Observation."""
     whole_window: bool = False
+    second_hand: bool = False
+    """Prefetch may have been read before what we hold."""
 
 
 def read_batch(service: Service, resources: list[Resource], held: Collection[int | None]) -> Batch:
@@ -64,7 +67,7 @@ def take_in(service: Service, db: Connection, patient: PatientState, batch: Batc
     since = window_start(service, patient, now)
     own = own_results(batch.results, {patient.id, *patients.former_ids(db, patient)})
     held = readings.versions(db, patient.key, patient.revision, since, of=[r.id for r in own])
-    new = new_versions(own, held, since, now)
+    new = new_versions(own, held, since, now, batch.second_hand)
     readings.append(db, patient, new, batch.digests, service.active.mapping.key)
 
     met = {
@@ -73,7 +76,11 @@ def take_in(service: Service, db: Connection, patient: PatientState, batch: Batc
         if result.time is None or result.time > since
         for refusal in result.refusals
     }
-    refusals.count(db, (r for mark, r in met.items() if mark not in patient.refused), now)
+    refused = [refusal for mark, refusal in met.items() if mark not in patient.refused]
+    refusals.count(db, refused, now)
+    for refusal in refused:
+        service.metrics.refused_readings.labels(refusal.reason).inc()
+    service.metrics.see_values((v.variable, v.value) for v in new if v.value is not None)
     marks = set(met) if batch.whole_window else patient.refused.union(met)
     if marks != patient.refused:
         patients.change(db, patient.key, refused=sorted(marks))
@@ -91,7 +98,7 @@ def own_results(results: Iterable[Result], patient_ids: Collection[str]) -> list
 
 
 def new_versions(
-    results: Iterable[Result], held: Versions, since: datetime, now: datetime
+    results: Iterable[Result], held: Versions, since: datetime, now: datetime, second_hand: bool
 ) -> list[Version]:
     by_observation: defaultdict[str, dict[str, Version]] = defaultdict(dict)
     for version in held.values():
@@ -99,15 +106,25 @@ def new_versions(
     return [
         version
         for result in results
+        if not _is_outdated(result, by_observation[result.id].values(), second_hand)
         for version in _changes(result, by_observation[result.id], since, now)
     ]
+
+
+def _is_outdated(result: Result, held: Collection[Version], second_hand: bool) -> bool:
+    """A cached page or a slow prefetch must not undo a correction or a retraction."""
+    updates = [v.updated for v in held if v.updated]
+    if result.updated and updates:
+        return result.updated < max(updates)
+    return second_hand and any(
+        v.void_reason in _WITHDRAWN or (v.issued and result.issued and result.issued < v.issued)
+        for v in held
+    )
 
 
 def _changes(
     result: Result, held: dict[str, Version], since: datetime, now: datetime
 ) -> Iterator[Version]:
-    if result.updated and any(v.updated and v.updated > result.updated for v in held.values()):
-        return  # A cached page or a slow prefetch must not undo a correction.
     said = _versions(result, now) if result.time and result.time > since else {}
     for variable, old in held.items():
         new = said.get(variable)

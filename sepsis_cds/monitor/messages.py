@@ -10,6 +10,7 @@ from cds_hooks.finding import Finding
 from cds_hooks.situation import holding, standing_of
 from engine.assessment import Tier
 from engine.clock import HOUR
+from fhir_adapter.patients import Encounter
 from fhir_adapter.write_back import Filing
 from sepsis_cds.audit.chain import Entry, Event
 from sepsis_cds.service import Service
@@ -19,6 +20,8 @@ from sepsis_cds.store.outbox import Channel, Message
 from sepsis_cds.store.patients import PatientState
 
 FILING = TypeAdapter(Filing)
+
+_CLOSING = "scores are not filed on this unit"
 
 
 def queue(
@@ -45,6 +48,33 @@ def queue(
                 outbox.add(db, message)
             entries.append(entry(message, "queued" if live else "silent"))
     return entries
+
+
+def queue_closing(
+    service: Service, db: Connection, patient: PatientState, moving_to: Encounter | None
+) -> list[Entry]:
+    """The last score must not look current on a unit where no other will follow it."""
+    settings, now = service.settings, service.clock()
+    if not (settings.ehr.write_back and moving_to and patient.latest_assessment):
+        return []
+    if patient.encounter is None or settings.mode_of(patient.unit) is not Mode.LIVE:
+        return []
+    if settings.mode_of(moving_to.unit) is Mode.LIVE:
+        return []
+    model = service.active.model.hash
+    filing = Filing(
+        str(uuid4()), patient.id, moving_to.id, now, model, Tier.UNKNOWN, reason=_CLOSING
+    )
+    payload = FILING.dump_python(filing, mode="json")
+    message = Message(
+        filing.id, Channel.WRITE_BACK, patient.key, patient.latest_assessment, payload, now
+    )
+    outbox.add(db, message)
+    return [entry(message, "queued")]
+
+
+def is_closing(message: Message) -> bool:
+    return message.payload.get("reason") == _CLOSING
 
 
 def entry(message: Message, outcome: str, error: str | None = None) -> Entry:
@@ -94,8 +124,13 @@ def _page(
 def _filing(
     service: Service, patient: PatientState, stored: Stored, finding: Finding, before: Stored | None
 ) -> dict[str, object] | None:
-    """Each hour, and between hours when the tier changes, as it does when scoring lapses."""
-    filed = before and before.kind is not Kind.BACKFILL and before.verdict.tier is finding.tier
+    """Each hour, and between hours when the tier or the flags change, as when scoring lapses."""
+    filed = (
+        before
+        and before.kind is not Kind.BACKFILL
+        and (before.verdict.tier, before.verdict.flags) == (finding.tier, finding.flag_keys)
+        and service.settings.mode_of(before.inputs.unit) is service.settings.mode_of(patient.unit)
+    )
     if service.settings.ehr.write_back is None or (stored.kind is Kind.UPDATE and filed):
         return None
     assert patient.encounter
@@ -110,5 +145,6 @@ def _filing(
         risk=finding.risk,
         band=assessment.estimate.band if assessment.estimate else None,
         reason=why.explanation if why else None,
+        flags=tuple(flag.label for flag in finding.flags),
     )
     return dict(FILING.dump_python(filing, mode="json"))

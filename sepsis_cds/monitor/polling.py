@@ -42,6 +42,7 @@ def note_read(
     service: Service, db: Connection, patient: PatientState, began: datetime, error: str | None
 ) -> None:
     """The patient must be locked. The start and end of each gap in monitoring are audited."""
+    service.metrics.polls.labels(error or "ok").inc()
     polled = patient.polled if error else began
     patients.change(db, patient.key, poll_tried=began, polled=polled, poll_error=error)
     if error != patient.poll_error:
@@ -57,17 +58,19 @@ def _note_failure(service: Service, key: int, began: datetime, error: str) -> No
 def _read(service: Service, key: int, began: datetime) -> None:
     with service.database.reading() as db:
         patient = patients.get(db, key)
+        former = patients.former_ids(db, patient)
     sweep = patient.sweep_due is None or patient.sweep_due <= began
     # A failure may be how a merge first shows.
-    if sweep or patient.poll_error or _has_moved(service, patient):
-        patient = _locate(service, patient)
+    if sweep or patient.poll_error or _has_moved(service, patient, former):
+        patient = _locate(service, patient, former)
+        former.update(patient.profile.replaces if patient.profile else ())
     if patient.encounter is None or service.settings.mode_of(patient.unit) is Mode.OFF:
         return
 
     since = window_start(service, patient, began)
     if patient.polled and not sweep:
         since = max(since, patient.polled - service.settings.polling.overlap_hours * HOUR)
-    found = _search(service, patient, since)
+    found = _search(service, patient, former, since)
     if sweep and found.complete:
         batch = read_batch(service, found.resources, held=())
         results = batch.results + _missing(service, patient, batch.results, since)
@@ -86,18 +89,19 @@ def _read(service: Service, key: int, began: datetime) -> None:
         note_read(service, db, patient, began, None if found.complete else Gap.INCOMPLETE)
 
 
-def _has_moved(service: Service, patient: PatientState) -> bool:
+def _has_moved(service: Service, patient: PatientState, former: set[str]) -> bool:
     if patient.census_has_encounter:
         return False
     try:
-        return patient.encounter is None or service.ehr.admission(patient.id) != patient.encounter
+        known = patient.encounter
+        return known is None or admissions.ask_admission(service, patient.id, former) != known
     except EhrError as error:
         if error.transient:
             raise
         return True
 
 
-def _locate(service: Service, patient: PatientState) -> PatientState:
+def _locate(service: Service, patient: PatientState, former: set[str]) -> PatientState:
     """Asks who the patient is now, and whether they are still admitted."""
     try:
         profile = service.ehr.patient(patient.id)
@@ -109,7 +113,9 @@ def _locate(service: Service, patient: PatientState) -> PatientState:
     if profile and profile.id != patient.id:
         admissions.merge(service, patient.key, profile)
         profile = None
-    encounter = service.ehr.admission(patient.id) if profile and not profile.deceased else None
+    encounter = None
+    if profile and not profile.deceased:
+        encounter = admissions.ask_admission(service, patient.id, former.union(profile.replaces))
     with service.database.writing() as db:
         patient = patients.lock(db, patient.key)
         if profile:
@@ -118,17 +124,11 @@ def _locate(service: Service, patient: PatientState) -> PatientState:
         return patients.get(db, patient.key)
 
 
-def _search(service: Service, patient: PatientState, since: datetime) -> Found:
-    """Some servers merge records by a link alone, and leave the results under the old id."""
-    with service.database.reading() as db:
-        former = patients.former_ids(db, patient)
+def _search(service: Service, patient: PatientState, former: set[str], since: datetime) -> Found:
     parts = [service.ehr.observations(patient.id, since)]
     for former_id in sorted(former):
-        try:
+        with admissions.unless_gone():
             parts.append(service.ehr.observations(former_id, since))
-        except EhrError as error:
-            if error.transient:
-                raise
     for notice in parts[0].notices:
         _tell_once(notice)
     return Found([r for part in parts for r in part.resources], all(p.complete for p in parts))
@@ -147,12 +147,17 @@ def _missing(
     with service.database.reading() as db:
         held = readings.values(db, patient.key, patient.revision, since)
     missing = {reading.source for reading in held} - {result.id for result in found}
-    return [
-        service.reader.read(resource)
-        if (resource := service.ehr.observation(observation))
-        else Result(observation, patient.id, None, None, None, (), (_VANISHED,))
-        for observation in sorted(missing)
-    ]
+    results = []
+    for observation in sorted(missing):
+        try:
+            resource = service.ehr.observation(observation)
+        except EhrError as error:
+            # It stands until the next sweep. What this one found must not be lost over it.
+            _log.warning("absence_unconfirmed", kind=error.kind, remedy=error.remedy)
+            continue
+        gone = Result(observation, patient.id, None, None, None, (), (_VANISHED,))
+        results.append(service.reader.read(resource) if resource else gone)
+    return results
 
 
 def _next_sweep(service: Service, patient: PatientState, now: datetime) -> datetime:

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from datetime import UTC, timedelta
+from datetime import UTC, datetime, timedelta
 
 import structlog
 from apscheduler.executors.pool import ThreadPoolExecutor
@@ -86,8 +86,18 @@ def monitoring(service: Service) -> Iterator[None]:
             drain, "interval", [step], seconds=1, max_instances=workers, misfire_grace_time=None
         )
     scheduler.start()
+    threading.Thread(target=_keep_ticking, args=(scheduler, stopping), daemon=True).start()
     try:
         yield
     finally:
         stopping.set()
         scheduler.shutdown()
+
+
+def _keep_ticking(scheduler: BackgroundScheduler, stopping: threading.Event) -> None:
+    """APScheduler goes by the wall clock, and would sit out any time that it is set back by."""
+    while not stopping.wait(10):
+        now = datetime.now(UTC)
+        for job in scheduler.get_jobs():
+            if job.next_run_time > now + timedelta(seconds=10):
+                job.modify(next_run_time=now)

@@ -81,7 +81,9 @@ def current(service: Service, patient: PatientState) -> tuple[Stored, Finding]:
     return stored, finding or service.recall(stored.inputs)
 
 
-def _refresh(service: Service, patient: PatientState) -> tuple[Stored, Finding | None]:
+def _refresh(
+    service: Service, patient: PatientState, tries: int = 3
+) -> tuple[Stored, Finding | None]:
     inputs = _inputs(service, patient, service.clock())
     with service.database.reading() as db:
         if patient.latest_assessment:
@@ -91,8 +93,11 @@ def _refresh(service: Service, patient: PatientState) -> tuple[Stored, Finding |
         values = findings.known(db, inputs, service.model)
     made = _make(service, Kind.UPDATE, inputs, values)
     with service.database.writing() as db:
-        (stored,) = _record(service, db, patients.lock(db, patient.key), [made])
-    return stored, made.finding
+        locked = patients.lock(db, patient.key)
+        # A poll that committed meanwhile must not be overtaken by what was known before it.
+        if tries == 1 or _inputs(service, locked, inputs.at) == inputs:
+            return _record(service, db, locked, [made])[0], made.finding
+    return _refresh(service, locked, tries - 1)
 
 
 def _stands(db: Connection, latest: Stored, now: Inputs) -> bool:
@@ -100,7 +105,7 @@ def _stands(db: Connection, latest: Stored, now: Inputs) -> bool:
     return (
         latest.kind is not Kind.BACKFILL
         and replace(then, at=now.at) == now
-        and now.at - then.at <= HOUR + _ON_TIME
+        and -_ON_TIME < now.at - then.at <= HOUR + _ON_TIME
         # A reading can be stored before its own time comes, or just after the hour struck.
         and not readings.became_known(db, now.patient, then.at, now.at)
     )
@@ -132,6 +137,7 @@ def _record(
 ) -> list[Stored]:
     """The assessments, what they set off, and their audit records, in one transaction."""
     latest = assessments.get(db, patient.latest_assessment) if patient.latest_assessment else None
+    now = service.clock()
     recorded, entries = [], []
     for made in batch:
         stored = assessments.add(db, made.kind, made.inputs, made.verdict)
@@ -142,8 +148,9 @@ def _record(
         entries.append(Entry(Event.ASSESSMENT, sealed, patient.key))
         if made.kind is not Kind.BACKFILL:
             entries += messages.queue(service, db, patient, stored, made.finding, latest)
-        if latest is None or stored.inputs.at >= latest.inputs.at:
+        # One dated well ahead of now was made before a clock was set back.
+        if latest is None or not stored.inputs.at < latest.inputs.at < now + _ON_TIME:
             latest = stored
             patients.change(db, patient.key, latest_assessment=stored.id)
-    service.chain.append(db, service.clock(), entries)
+    service.chain.append(db, now, entries)
     return recorded

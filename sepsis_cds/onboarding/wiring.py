@@ -16,6 +16,7 @@ from fhir_adapter.results import Result
 from fhir_adapter.searches import observation_searches, run_search
 from sepsis_cds.onboarding import arrivals, connection
 from sepsis_cds.onboarding.steps import Step, Verdict, failure
+from sepsis_cds.settings import Settings
 
 _CONTEXT = {
     "Lab orders": "ServiceRequest",
@@ -33,6 +34,8 @@ class Wiring:
         self._notices: list[str] = []
         self.results: list[Result] = []
         """The sample's Observations, once `walk` has finished."""
+        self.units: set[str | None] = set()
+        """Those that the census and the sample showed."""
 
     def walk(self, patients: Sequence[str], sample: int) -> Iterator[Step]:
         """Stops at a failure that would make every later step fail."""
@@ -63,13 +66,14 @@ class Wiring:
     def _census(self, sample: int) -> Step:
         advice = "To test the rest without it, name a patient with --patient ID."
         try:
-            everyone = sorted(self._ehr.census())
+            census = self._ehr.census()
         except EhrError as error:
             step, remedy = failure("Census", error), error.remedy
             if error.kind == "rejected" and self._ehr.config.census.kind == "encounters":
                 remedy = "This EHR searches Encounters only by patient: use a List or a Group."
             return Step(step.name, step.verdict, step.finding, f"{remedy} {advice}")
-        if not everyone:
+        self.units.update(encounter.unit for encounter in census.values() if encounter)
+        if not (everyone := sorted(census)):
             remedy = f"Check [ehr.census] and encounter_classes. {advice}"
             return Step("Census", Verdict.FAILED, "Nobody is on it.", remedy)
         self._patients = everyone[:: max(1, len(everyone) // sample)][:sample]
@@ -90,6 +94,9 @@ class Wiring:
         yield step
         if step.verdict is not Verdict.FAILED:
             yield self._admissions(encounters, on_census)
+            self.units.update(
+                e.unit for e in admissions(encounters, ehr.config, ehr.clock()).values()
+            )
 
         observations: list[Resource] = []
         for search in observation_searches(ehr.config):
@@ -165,6 +172,21 @@ class Wiring:
         )
         verdict = Verdict.FAILED if on_census and not current else Verdict.WARNING
         return Step("Admissions", verdict, finding, remedy)
+
+
+def unit_modes(settings: Settings, seen: set[str | None]) -> Iterator[Step]:
+    """A unit whose name does not match silently gets the site's mode in place of its own."""
+    matched = [settings.unit(name) for name in seen]
+    unmatched = [key for key, unit in settings.units.items() if not any(unit is m for m in matched)]
+    if unmatched:
+        finding = f"No patient seen is on {_listed(unmatched)}."
+        remedy = f"Check the spelling in [units], or raise --sample. Seen: {_listed(seen)}."
+        yield Step("Units", Verdict.WARNING, finding, remedy)
+    if settings.units and None in seen:
+        remedy = (
+            f"They get the site's mode, {settings.mode}. Let the client see Encounter.location."
+        )
+        yield Step("Units", Verdict.WARNING, "Some admissions name no unit.", remedy)
 
 
 def _labelled(code: object, label: object) -> str | None:

@@ -1,21 +1,24 @@
 """Cards that were made, the responses to them, and the snoozes that followed."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
+from itertools import pairwise
 
-from sqlalchemy import Connection, bindparam, insert, select
+from sqlalchemy import Connection, bindparam, insert, select, update
 
 from cds_hooks.cards import Card
 from cds_hooks.config import Mode, Override
 from cds_hooks.feedback import Feedback
 from cds_hooks.requests import Hook
 from cds_hooks.situation import ShownCard, Situation, Snooze, Standing, Topic
+from sepsis_cds.store import assessments
 from sepsis_cds.store.assessments import Stored
 from sepsis_cds.store.database import upsert
 from sepsis_cds.store.schema import cards, feedback, snoozes
 
 _LONGEST_SNOOZE = timedelta(days=1)
+_FLAG_CLEARS = timedelta(hours=3)
 
 
 @dataclass(frozen=True)
@@ -110,6 +113,10 @@ def end_snoozes(db: Connection, patient: int, user_id: str, at: datetime) -> Non
     db.execute(insert(snoozes), values | {"patient": patient})
 
 
+def move_snoozes(db: Connection, patient: int, survivor: int) -> None:
+    db.execute(update(snoozes).where(snoozes.c.patient == patient).values(patient=survivor))
+
+
 def snoozes_of(db: Connection, patient: int, now: datetime) -> tuple[Snooze, ...]:
     """Those that have neither run out nor been undone, in whatever order feedback arrived."""
     running: list[Snooze] = []
@@ -121,4 +128,18 @@ def snoozes_of(db: Connection, patient: int, now: datetime) -> tuple[Snooze, ...
             running.append(
                 Snooze(row.user_id, Override(row.reason), row.start, row.until, standing)
             )
-    return tuple(running)
+    return tuple(_without_cleared_flags(db, patient, snooze, now) for snooze in running)
+
+
+def _without_cleared_flags(db: Connection, patient: int, snooze: Snooze, now: datetime) -> Snooze:
+    """A red flag that has cleared and come back is a new one."""
+    if not snooze.standing.flags or now - snooze.start < _FLAG_CLEARS:
+        return snooze
+    since = assessments.between(db, patient, snooze.start, now)
+
+    def lasted(flag: str) -> bool:
+        times = [snooze.start, *(a.inputs.at for a in since if flag in a.verdict.flags), now]
+        return all(later - earlier < _FLAG_CLEARS for earlier, later in pairwise(times))
+
+    lasting = {"flags": tuple(filter(lasted, snooze.standing.flags))}
+    return replace(snooze, standing=snooze.standing.model_copy(update=lasting))

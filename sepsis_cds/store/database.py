@@ -3,7 +3,7 @@
 import sqlite3
 import threading
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from importlib.resources import files
 from pathlib import Path
 from typing import Self
@@ -18,6 +18,8 @@ from sqlalchemy.exc import ArgumentError, DBAPIError
 from engine.errors import InputError
 
 _MIGRATION_LOCK = 0x5E9515
+# A replica that freezes while it holds the audit chain's lock must not stop the others.
+_NO_IDLING = "SET LOCAL idle_in_transaction_session_timeout = '15s'"
 
 
 class Database:
@@ -56,8 +58,7 @@ class Database:
     def writing(self) -> Iterator[Connection]:
         """Commits on leaving the block, and rolls back on an exception."""
         with self._writer, self.engine.begin() as db:
-            if self._sqlite:
-                db.exec_driver_sql("BEGIN IMMEDIATE")
+            db.exec_driver_sql("BEGIN IMMEDIATE" if self._sqlite else _NO_IDLING)
             yield db
 
     def close(self) -> None:
@@ -76,15 +77,21 @@ def upsert(db: Connection, table: Table) -> postgresql.Insert | sqlite.Insert:
     return sqlite.insert(table) if db.dialect.name == "sqlite" else postgresql.insert(table)
 
 
-def _engine(text: str) -> Engine:
-    try:
+def parse_url(text: str) -> URL:
+    """Refuses any database that would not keep the records. The error never quotes a password."""
+    with suppress(ArgumentError, ValueError):
         url = make_url(text)
-    except (ArgumentError, ValueError):
-        url = URL.create("unreadable")
-    if url.get_backend_name() == "sqlite" and url.database not in (None, "", ":memory:"):
+        kind = url.get_backend_name()
+        in_a_file = kind == "sqlite" and url.database not in (None, "", ":memory:")
+        if in_a_file or kind in ("postgresql", "postgres"):
+            return url
+    raise InputError("the database must be sqlite:///FILE or postgresql://USER@HOST/NAME")
+
+
+def _engine(text: str) -> Engine:
+    url = parse_url(text)
+    if url.get_backend_name() == "sqlite":
         return _sqlite_engine(url)
-    if url.get_backend_name() not in ("postgresql", "postgres"):
-        raise InputError("the database must be sqlite:///FILE or postgresql://USER@HOST/NAME")
     try:
         return create_engine(
             url.set(drivername="postgresql+psycopg"),
@@ -92,7 +99,7 @@ def _engine(text: str) -> Engine:
             pool_pre_ping=True,
             pool_size=10,
             max_overflow=20,
-            connect_args={"connect_timeout": 5},
+            connect_args={"connect_timeout": 5, "tcp_user_timeout": 20_000},
         )
     except ImportError:
         raise InputError("PostgreSQL needs its driver: install the `postgres` extra") from None

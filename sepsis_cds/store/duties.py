@@ -2,18 +2,24 @@
 
 from datetime import datetime, timedelta
 
-from sqlalchemy import Connection, select, update
+from sqlalchemy import Column, ColumnElement, Connection, select, update
 
 from sepsis_cds.store.database import upsert
 from sepsis_cds.store.schema import duties
 
+_SKEW = timedelta(minutes=1)
 _FURTHEST_BOOKING = timedelta(minutes=2)
+
+
+def is_due(due: Column[datetime], now: datetime, furthest: datetime) -> ColumnElement[bool]:
+    """A time beyond the furthest that work is ever put off to means that a clock was set back."""
+    return (due <= now) | (due > furthest + _SKEW)
 
 
 def claim(db: Connection, name: str, now: datetime, until: datetime) -> bool:
     taken = upsert(db, duties).values(name=name, due=until)
     taken = taken.on_conflict_do_update(
-        index_elements=[duties.c.name], set_={"due": until}, where=duties.c.due <= now
+        index_elements=[duties.c.name], set_={"due": until}, where=is_due(duties.c.due, now, until)
     )
     return db.scalar(taken.returning(duties.c.name)) is not None
 

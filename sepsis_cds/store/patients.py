@@ -11,6 +11,7 @@ from engine.stays import age_on
 from fhir_adapter.care import Care
 from fhir_adapter.patients import Encounter, Patient
 from sepsis_cds.store.database import upsert
+from sepsis_cds.store.duties import is_due
 from sepsis_cds.store.schema import patients
 
 
@@ -60,6 +61,7 @@ _STATE = select(*(patients.c[field.name] for field in fields(PatientState)))
 _BY_KEY = _STATE.where(patients.c.key == bindparam("key"))
 _LOCKED = _BY_KEY.with_for_update(key_share=True)
 _BY_ID = _STATE.where(patients.c.id == bindparam("id"))
+_CHANGE = update(patients).where(patients.c.key == bindparam("which"))
 
 
 def get(db: Connection, key: int) -> PatientState:
@@ -90,8 +92,11 @@ def former_ids(db: Connection, patient: PatientState) -> set[str]:
 
 
 def ensure(db: Connection, patient_id: str) -> int:
-    db.execute(upsert(db, patients).values(id=patient_id).on_conflict_do_nothing())
-    return int(db.execute(select(patients.c.key).where(patients.c.id == patient_id)).scalar_one())
+    key = select(patients.c.key).where(patients.c.id == patient_id)
+    # Asked first, because PostgreSQL uses up a key even on an insert that does nothing.
+    if db.scalar(key) is None:
+        db.execute(upsert(db, patients).values(id=patient_id).on_conflict_do_nothing())
+    return int(db.execute(key).scalar_one())
 
 
 def tracked(db: Connection) -> list[PatientState]:
@@ -104,7 +109,7 @@ def change(db: Connection, key: int, **values: Any) -> None:
         name: value.model_dump(mode="json") if isinstance(value, BaseModel) else value
         for name, value in values.items()
     }
-    db.execute(update(patients).where(patients.c.key == key), plain)
+    db.execute(_CHANGE, plain | {"which": key})
 
 
 def claim(
@@ -112,7 +117,8 @@ def claim(
 ) -> int | None:
     """Putting off the due time is the lease: what a dead replica held simply falls due again."""
     due = patients.c[work]
-    longest_due = select(patients.c.key).where(due <= now).order_by(due).limit(1)
+    ready = is_due(due, now, until) if work == "poll_due" else due <= now
+    longest_due = select(patients.c.key).where(ready).order_by(due).limit(1)
     key: int | None = db.scalar(longest_due.with_for_update(skip_locked=True, key_share=True))
     if key is not None:
         change(db, key, **{work: until})

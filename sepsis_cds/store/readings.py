@@ -8,6 +8,7 @@ from sqlalchemy import Connection, Select, bindparam, insert, select
 
 from engine.readings import Reading
 from sepsis_cds.store import patients
+from sepsis_cds.store.columns import Moment
 from sepsis_cds.store.patients import PatientState
 from sepsis_cds.store.schema import readings
 
@@ -40,7 +41,7 @@ def _window(*names: str) -> Select[Any]:
         .where(
             readings.c.patient == bindparam("patient"),
             readings.c.time > bindparam("since"),
-            readings.c.time <= bindparam("until", _END_OF_TIME),
+            readings.c.time <= bindparam("until", _END_OF_TIME, Moment),
             readings.c.revision <= bindparam("revision"),
         )
         .order_by(readings.c.id)
@@ -51,6 +52,18 @@ _VERSIONS = _window(*Version._fields)
 _NAMED = _VERSIONS.where(readings.c.observation.in_(bindparam("named", expanding=True)))
 _VALUES = _window("observation", "variable", "value", "time", "issued", "learned")
 _DIGESTS = _window("observation", "digest")
+
+_UNREADABLE = (
+    "not_a_number",
+    "ambiguous_number",
+    "no_unit",
+    "unknown_unit",
+    "conflicting_units",
+    "conflicting_values",
+    "conflicting_versions",
+    "implausible",
+)
+_REFUSED = _window("observation").where(readings.c.void_reason.in_(_UNREADABLE))
 
 # Bounds the search; a result issued later still than this counts from the next hour.
 _LONGEST_WAIT = timedelta(hours=24)
@@ -102,6 +115,15 @@ def digests(db: Connection, patient: PatientState, since: datetime) -> set[int |
     bounds = {"patient": patient.key, "revision": patient.revision, "since": since}
     latest: dict[str, int | None] = dict(db.execute(_DIGESTS, bounds).all())
     return set(latest.values())
+
+
+def unreadable(db: Connection, patient: PatientState, since: datetime) -> dict[str, datetime]:
+    """The time of each variable's last value that was sent but could not be used."""
+    bounds = {"patient": patient.key, "revision": patient.revision, "since": since}
+    refused = db.scalars(_REFUSED, bounds).all()
+    held = versions(db, patient.key, patient.revision, since, of=refused) if refused else {}
+    in_order = sorted(held.values(), key=lambda version: version.time)
+    return {v.variable: v.time for v in in_order if v.void_reason in _UNREADABLE}
 
 
 def became_known(db: Connection, patient: int, after: datetime, until: datetime) -> bool:

@@ -9,11 +9,13 @@ from apscheduler.schedulers.background import BackgroundScheduler
 from fastapi import FastAPI
 from fastapi.middleware.cors import CORSMiddleware
 
+from cds_hooks.requests import Hook
 from sepsis_cds.dashboard.routes import add_app
 from sepsis_cds.service import Service
 from sepsis_cds.web.errors import handle_errors
 from sepsis_cds.web.gate import Gate
 from sepsis_cds.web.hooks import hook_routes
+from sepsis_cds.web.operations import HookTimer, operations_routes
 
 
 def create_app(service: Service, *, hooks: bool = True, demo_notice: str | None = None) -> FastAPI:
@@ -37,6 +39,7 @@ def create_app(service: Service, *, hooks: bool = True, demo_notice: str | None 
         redoc_url=None,
         redirect_slashes=False,
     )
+    app.include_router(operations_routes(service))
     if hooks:
         app.include_router(hook_routes(service, None if demo_notice else gate, demo_notice))
         add_app(app, service)
@@ -47,6 +50,7 @@ def create_app(service: Service, *, hooks: bool = True, demo_notice: str | None 
         return dict(service.ehr.jwks())
 
     handle_errors(app)
+    app.add_middleware(HookTimer, histogram=service.metrics.hook_seconds, hooks=Hook)
     # Added last, so that it is outermost and errors carry its headers too.
     app.add_middleware(
         CORSMiddleware,

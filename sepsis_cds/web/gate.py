@@ -31,6 +31,7 @@ class Gate:
             return self._verifier.verify(authorization, audiences)
         except RefusedError as error:
             _log.warning("caller_refused", reason=error.reason, expected_audience=audiences[0])
+            self._service.metrics.refused_callers.labels(error.reason).inc()
             minute = self._service.clock().replace(second=0, microsecond=0)
             with self._counting:
                 self._refused[minute, error.reason] += 1

@@ -1,13 +1,14 @@
 """The CDS Hooks routes."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
-from fastapi import APIRouter, Depends, HTTPException, Request
+from fastapi import APIRouter, Depends, HTTPException, Path, Request
 from fastapi.responses import JSONResponse
+from pydantic import BaseModel
 
 from cds_hooks.discovery import discovery
-from cds_hooks.feedback import read_feedback
-from cds_hooks.requests import MAX_BODY_BYTES, Hook, read_call
+from cds_hooks.feedback import FeedbackRequest, read_feedback
+from cds_hooks.requests import MAX_BODY_BYTES, BadRequestError, Hook, HookRequest, read_call
 from sepsis_cds.hooks.answering import answer
 from sepsis_cds.hooks.responses import take_feedback
 from sepsis_cds.service import Service
@@ -31,21 +32,47 @@ def hook_routes(service: Service, gate: Gate | None, notice: str | None) -> APIR
     def services() -> JSONResponse:
         return JSONResponse(discovery())
 
-    @routes.post("/{service_id}")
+    @routes.post("/{service_id}", openapi_extra=_takes(HookRequest))
     def call(hook: _Hook, body: _Body, who: Annotated[str | None, issuer]) -> JSONResponse:
         return JSONResponse({"cards": answer(service, read_call(body, hook), who, notice)})
 
-    @routes.post("/{service_id}/feedback", dependencies=[Depends(_hook)])
+    @routes.post(
+        "/{service_id}/feedback",
+        dependencies=[Depends(_hook)],
+        openapi_extra=_takes(FeedbackRequest),
+    )
     def feedback(body: _Body, who: Annotated[str | None, issuer]) -> JSONResponse:
-        items = read_feedback(body)
+        items, faults = read_feedback(body)
         for item in items:
             take_feedback(service, item, who)
+        if faults:
+            raise BadRequestError(
+                f"{len(items)} items were recorded, but not {'; '.join(faults[:5])}"
+            )
         return JSONResponse({"received": len(items)})
 
     return routes
 
 
-async def _hook(service_id: str) -> Hook:
+def _takes(model: type[BaseModel]) -> dict[str, Any]:
+    """The routes parse their own bodies, within limits, so FastAPI cannot describe them."""
+    schema = model.model_json_schema()
+    named = schema.pop("$defs", {})
+
+    def inlined(part: Any) -> Any:
+        if isinstance(part, list):
+            return [inlined(item) for item in part]
+        if not isinstance(part, dict):
+            return part
+        if "$ref" in part:
+            return inlined(named[part["$ref"].rpartition("/")[2]])
+        return {key: inlined(value) for key, value in part.items()}
+
+    content = {"application/json": {"schema": inlined(schema)}}
+    return {"requestBody": {"required": True, "content": content}}
+
+
+async def _hook(service_id: Annotated[str, Path(json_schema_extra={"enum": [*Hook]})]) -> Hook:
     try:
         return Hook(service_id)
     except ValueError:

@@ -102,3 +102,10 @@ def test_addresses_from_the_ehr_do_not_become_links():
 )
 def test_a_risk_is_never_rounded_to_nothing(risk, shown):
     assert percent(risk) == shown
+
+
+def test_a_course_that_has_ended_or_not_begun_is_not_called_under_way():
+    ended = Medication(display="Cefazolin", started=ago(200), ends=ago(190))
+    planned = Medication(display="Vancomycin", started=ago(-5))
+    detail = card(care=Care(antimicrobials=(ended, planned)))["detail"]
+    assert "**Under way:** Vancomycin not yet given, due 17:00;" in detail

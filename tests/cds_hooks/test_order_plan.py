@@ -43,6 +43,7 @@ def test_three_orders_are_ranked_and_their_narrowings_add_up_to_the_band_they_le
     ("drafted", "left"),
     [
         (["24321-2"], ["cbc", "lactate", "blood_gas"]),
+        (["urn:oid:2.16.840.1.113883.6.1|24321-2"], ["cbc", "lactate", "blood_gas"]),
         (["2160-0"], ["cbc", "lactate", "blood_gas"]),
         (["24323-8", "57021-8"], ["lactate", "blood_gas"]),
         (["2345-7"], ["bmp", "cbc", "lactate"]),
@@ -78,7 +79,7 @@ def test_an_overdue_order_is_named_instead_of_suggested():
 
 
 def test_an_order_left_active_after_its_result_is_not_overdue():
-    state = {"care": ordered("58410-2", 9), "readings": (*VITALS, reading("wbc", 9, 8))}
+    state = {"care": ordered("58410-2", 9), "readings": (*VITALS, reading("wbc", 9, 9.2))}
     assert (plan(**state).overdue, "cbc" in ranked(**state)) == ((), True)
 
 

@@ -119,5 +119,5 @@ EPIC_CATEGORY = "com.epic.cdshooks.feedback.overrideReason.reasonCategory"
 )
 def test_feedback_is_read_in_the_protocols_shape_and_both_of_epics(shape, meant):
     item = {"card": "C", "outcome": "overridden", "outcomeTimestamp": "2026-03-01T10:00:00Z"}
-    (feedback,) = read_feedback(json.dumps({"feedback": [item | shape]}).encode())
+    (feedback,), _ = read_feedback(json.dumps({"feedback": [item | shape]}).encode())
     assert feedback.override(AlertConfig(override_codes={"45": "will_reassess"})) is meant

@@ -273,3 +273,33 @@ def test_a_damaged_observation_gives_values_or_fixed_reasons_and_never_raises(da
     result = READER.read(resource)
     assert result.values or result.refusals
     assert {refusal.reason for refusal in result.refusals} <= set(REASONS)
+
+
+@pytest.mark.parametrize(
+    ("sent", "read"),
+    [
+        (observation("lactate", valueString="6.1 mmol/L (H)"), [6.1]),
+        (observation("spo2", valueString="82% on RA"), [82]),
+        (observation("dias_bp", 26), [26]),
+        (observation("dias_bp", 10), []),
+        (observation("urine_output", 2400, "mL{24h}"), []),
+        (
+            observation(
+                "urine_output", valueQuantity={"value": 2, "code": "mL", "unit": "cc/kg/hr"}
+            ),
+            [],
+        ),
+        (
+            observation(
+                "urine_output",
+                2400,
+                "mL",
+                effectiveDateTime=None,
+                effectivePeriod={"start": "2026-02-28", "end": AT},
+            ),
+            [],
+        ),
+    ],
+)
+def test_a_remark_or_a_shocked_pressure_is_read_and_a_hidden_rate_is_not(sent, read):
+    assert [value.value for value in READER.read(sent).values] == read

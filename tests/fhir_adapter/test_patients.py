@@ -80,3 +80,17 @@ def test_only_an_open_encounter_of_a_named_class_is_an_admission():
     assert current(encounter(end=None) | {"class": {"code": "AMB"}}) is None
     assert current(encounter(end="2026-03-01T10:05:00Z", status="in-progress")) is None
     assert current(encounter(end=None, status="planned")) is None
+
+
+def test_the_unit_is_the_active_location_begun_last_in_whatever_order_they_come():
+    places = [
+        {
+            "location": {"display": "ICU"},
+            "status": "active",
+            "period": {"start": "2026-03-02", "end": "2099-01-01"},
+        },
+        {"location": {"display": "Ward"}, "period": {"start": "2026-03-01"}},
+    ]
+    assert read_encounter(encounter(location=places), None).unit == "ICU"
+    unnamed = [{"location": {"reference": "Location/7"}}]
+    assert read_encounter(encounter(location=unnamed), None).unit == "Location/7"

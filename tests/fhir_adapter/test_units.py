@@ -68,7 +68,7 @@ def test_every_spelling_of_a_unit_gives_the_same_value(test, number, spellings, 
         ("temperature", 37, "[degF]", "implausible"),
         ("temperature", 37, None, "no_unit"),
         ("glucose", 25, None, "no_unit"),
-        ("mean_bp", 26, None, "no_unit"),
+        ("mean_bp", 12, None, "no_unit"),
     ],
 )
 def test_a_doubtful_unit_is_refused(test, number, unit, reason):

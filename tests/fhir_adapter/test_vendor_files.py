@@ -48,8 +48,8 @@ EXPECTED = {
         {"different_test": 80, "unmapped_code": 343},
     ),
     "synthea/c0697745-be05-4abc-07e0-f78ca6cb7230.json.gz": (
-        48,
-        {"different_test": 9, "no_unit": 1, "unmapped_code": 62},
+        49,
+        {"different_test": 9, "unmapped_code": 62},
     ),
 }
 US_CORE = {

@@ -4,6 +4,7 @@ import pytest
 import stamina
 
 from engine.model import Model
+from tests.postgres import postgres_server
 from tests.sepsis_cds.harness import Harness
 
 _load = Model.load
@@ -14,6 +15,20 @@ _shipped = cache(_load)
 def shipped_model_loaded_once(monkeypatch):
     """Loading it would otherwise be most of each test's time."""
     monkeypatch.setattr(Model, "load", lambda folder=None: _load(folder) if folder else _shipped())
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with postgres_server() as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def database(request, tmp_path):
+    """The address of an empty database, of each kind in turn."""
+    if request.param == "sqlite":
+        return f"sqlite:///{tmp_path / 'site.db'}"
+    return request.getfixturevalue("postgres").new_database()
 
 
 @pytest.fixture

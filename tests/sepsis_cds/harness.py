@@ -59,6 +59,8 @@ class Harness:
         self.folder, self.clock, self.signer = folder, FakeClock(START), Signer()
         self.ehr = SimulatedEhr(ward, self.clock, epic)
         self.requests, self.pages, self.pager_status = [], [], 200
+        self.alter = None
+        """Changes each of the EHR's answers, for behaviour that the simulation lacks."""
         for secret in ("audit.key", "paging.key"):
             write_secret(folder / secret)
         keys = self.signer.write_keys(folder / "issuer.json")
@@ -90,7 +92,12 @@ class Harness:
         if request.url == PAGER_URL:
             self.pages.append(request)
             return httpx.Response(self.pager_status)
-        return self.ehr.transport().handle_request(request)
+        reply = self.ehr.transport().handle_request(request)
+        return (
+            httpx.Response(200, json=self.alter(reply.json()))
+            if self.alter and reply.is_success
+            else reply
+        )
 
     def run(self, minutes=0):
         """Lets that much time pass, polling as the scheduler would."""

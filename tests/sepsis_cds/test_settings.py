@@ -26,10 +26,14 @@ def test_paths_are_taken_from_the_files_folder_even_as_notepad_saves_it(load, tm
     assert settings.database == f"sqlite:///{tmp_path}/sepsis-cds.db"
 
 
-def test_the_database_may_come_from_the_environment_and_is_kept_out_of_the_audit(load, monkeypatch):
-    monkeypatch.setenv("SEPSIS_CDS_DATABASE", "postgresql://cds:hunter2@db.example/cds")
+def test_the_database_may_come_from_the_environment_and_is_kept_out_of_the_audit(
+    load, monkeypatch, tmp_path
+):
+    (tmp_path / "password").write_text("hunter2\n")
+    monkeypatch.setenv("SEPSIS_CDS_DATABASE", "postgresql://cds@db.example/cds")
+    monkeypatch.setenv("SEPSIS_CDS_DATABASE_PASSWORD_FILE", str(tmp_path / "password"))
     settings = load(LEAST)
-    assert "hunter2" in settings.database
+    assert settings.database == "postgresql://cds:hunter2@db.example/cds"
     assert "hunter2" not in f"{settings} {settings.without_secrets()}"
 
 

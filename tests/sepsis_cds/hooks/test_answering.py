@@ -155,3 +155,55 @@ def test_an_internal_failure_is_never_an_empty_200(hospital, monkeypatch):
     h = hospital(well()).run()
     monkeypatch.setattr(answering, "decide", None)
     assert h.call("well").status_code == 500
+
+
+@pytest.mark.parametrize("change", ["correct", "retract"])
+def test_an_older_prefetch_does_not_undo_a_correction_or_a_retraction(hospital, change):
+    h = hospital(well(), epic=True)
+    result = h.ehr.add("well", "lactate", 1.2, START)
+    older = h.run().prefetch("well")
+    h.skip(minutes=1).ehr.correct(result, 7.2) if change == "correct" else h.ehr.retract(result)
+    h.run(5).cards("well", prefetch=older)
+    assert same_values(h.held("well")) == same_values(h.ehr.truth("well"))
+
+
+def test_null_prefetch_does_not_turn_an_outage_into_a_low_risk(hospital):
+    h = hospital(well()).run()
+    h.ehr.faults.outage = True
+    (card,) = h.run(5).cards("well", prefetch={"vitals": None, "labs": None})
+    assert "not being monitored" in card["summary"]
+
+
+def test_without_an_encounter_the_ehrs_word_decides_and_failing_that_the_unit_must_not_matter(
+    hospital,
+):
+    h = hospital(septic("left"), septic("new"))
+    h.ehr.discharge("left")
+    h.skip(minutes=1)
+    assert h.cards("left", prefetch=h.prefetch("left") | {"encounter": None}) == []
+    prefetch, h.ehr.faults.outage = h.prefetch("new") | {"encounter": None}, True
+    assert h.cards("new", prefetch=prefetch)[0]["indicator"] == "warning"
+    h.restart(units={"ICU": {"mode": "off"}})
+    assert h.call("new", prefetch=prefetch).status_code == 412
+
+
+def test_a_transfer_in_prefetch_counts_before_the_next_poll(hospital):
+    h = hospital(septic(unit="ED"), units={"ED": {"mode": "silent"}}).run()
+    h.ehr.transfer("septic", "ICU")
+    assert h.cards("septic", prefetch=h.prefetch("septic"))[0]["indicator"] == "warning"
+
+
+def test_a_newer_result_that_cannot_be_read_is_named_and_the_older_is_not_fresh(hospital, database):
+    h = hospital(septic(labs={"lactate": 1.0}), database=database)
+    unreadable = {
+        "resourceType": "Observation",
+        "id": "x",
+        "status": "final",
+        "code": {"coding": [{"system": "http://loinc.org", "code": "2524-7"}]},
+        "effectiveDateTime": START.isoformat(),
+        "valueString": "See comment",
+    }
+    h.ehr.add_resource("septic", unreadable)
+    (card,) = h.run().cards("septic")
+    assert "unreadable, so look in the chart:** Lactate (12:02)" in card["detail"]
+    assert "Sepsis protocol: Lactate" in labels(card)

@@ -1,3 +1,6 @@
+from dataclasses import replace
+from datetime import timedelta
+
 import pytest
 
 from engine.clock import HOUR
@@ -5,8 +8,8 @@ from tests.sepsis_cds.harness import START, septic
 
 
 @pytest.fixture
-def warned(hospital):
-    h = hospital(septic(hours=26), polling={"history_hours": 0}).run()
+def warned(hospital, database):
+    h = hospital(septic(), database=database, polling={"history_hours": 0}).run()
     return h, h.cards("septic")[0]
 
 
@@ -66,3 +69,37 @@ def test_an_unknown_card_does_not_sink_its_batch_and_comments_are_kept_as_typed(
     unknown, known = h.audit("feedback")
     assert (unknown["unknown_card"], known["comment"]) == (True, "=1+1 \0 é")
     assert h.cards("septic") == []
+
+
+def test_a_faulty_item_is_named_and_the_rest_of_its_batch_counts(warned):
+    h, card = warned
+    good = {"card": card["uuid"], "outcome": "accepted", "outcomeTimestamp": START.isoformat()}
+    batch = [good | {"outcomeTimestamp": "2026-03-01T12:00:00"}, good]
+    reply = h.post("/cds-services/order-sign/feedback", {"feedback": batch})
+    assert (reply.status_code, "feedback.0" in reply.text, len(h.audit("feedback"))) == (
+        400,
+        True,
+        1,
+    )
+
+
+def test_even_comfort_care_ends_with_the_stay(warned):
+    h, card = warned
+    h.respond(card, reason="comfort_care")
+    h.ehr.discharge("septic")
+    h.run(5).ehr.admit(replace(septic(), admitted=h.clock(), readings=()))
+    assert h.run(5).cards("septic")[0]["indicator"] == "warning"
+
+
+def test_a_red_flag_that_clears_and_returns_breaks_its_snooze(hospital):
+    h = hospital(septic())
+
+    def desaturate():
+        for minutes in (20, 0):
+            h.ehr.add("septic", "spo2", 80, h.clock() - timedelta(minutes=minutes))
+        return h.run(5).cards("septic")
+
+    h.respond(desaturate()[0], reason="already_treating")
+    assert h.cards("septic") == []
+    h.skip(hours=4).run()
+    assert desaturate()[0]["indicator"] == "critical"

@@ -9,7 +9,7 @@ both_dialects = pytest.mark.parametrize("epic", [False, True])
 
 
 def movements(h):
-    return [record["event"] for record in h.audit("monitoring")]
+    return [record["event"] for record in h.audit("monitoring") if record["event"] != "down"]
 
 
 @both_dialects
@@ -59,3 +59,19 @@ def test_a_unit_that_is_off_is_not_read_or_scored_until_the_patient_moves(hospit
     assert (h.held("septic"), h.assessments("septic"), h.cards("septic")) == ([], [], [])
     h.ehr.transfer("septic", "ICU")
     assert h.run(5).latest("septic").verdict.tier == "high"
+
+
+def test_after_a_merge_by_link_alone_the_old_records_admission_and_results_count(
+    hospital, database
+):
+    h = hospital(septic("old"), replace(well("kept"), readings=()), database=database, paging=True)
+    h.ehr.records["kept"].admissions.clear()
+    h.respond(h.run().cards("old")[0], reason="comfort_care")
+    h.ehr.records["kept"].replaces.append("old")
+    link = {"link": [{"type": "replaced-by", "other": {"reference": "Patient/kept"}}]}
+    h.alter = lambda resource: resource | link if resource.get("id") == "old" else resource
+    h.skip(minutes=55).run(15)
+    assert (h.latest("kept").verdict.tier, h.state("kept").poll_error) == ("high", None)
+    assert same_values(h.held("kept")) == same_values(h.ehr.truth("old"))
+    assert (h.cards("kept"), h.audit("hook")[-1]["rule"], len(h.pages)) == ([], "snoozed", 1)
+    assert movements(h).count("merged") == 2

@@ -37,8 +37,8 @@ def test_a_new_red_flag_pages_again_unless_the_patient_is_on_comfort_care(hospit
     )
 
 
-def test_a_page_is_retried_across_a_restart_under_one_id(hospital):
-    h = hospital(septic(), paging=True)
+def test_a_page_is_retried_across_a_restart_under_one_id(hospital, database):
+    h = hospital(septic(), database=database, paging=True)
     h.pager_status = 503
     h.run(10).restart()
     h.pager_status = 200
@@ -46,10 +46,12 @@ def test_a_page_is_retried_across_a_restart_under_one_id(hospital):
     assert outcomes(h, "page") == ["queued", "retrying", "delivered"]
 
 
-def test_a_page_that_cannot_be_delivered_is_given_up_on_the_record(hospital):
+def test_a_page_that_cannot_be_delivered_is_given_up_on_the_record_and_then_sent_afresh(hospital):
     h = hospital(septic(), paging=True)
     h.pager_status = 500
     assert outcomes(h.run().skip(hours=3).run(), "page")[-1] == "abandoned"
+    h.pager_status = 200
+    assert outcomes(h.run(35), "page")[-2:] == ["queued", "delivered"]
 
 
 def test_silent_mode_sends_nothing_but_records_it_and_going_live_pages(hospital):
@@ -78,3 +80,17 @@ def test_when_scoring_lapses_the_chart_says_not_assessed(hospital):
     h.ehr.faults.withheld.add("laboratory")
     first, second = (json.dumps(filed).lower() for filed in h.run(5).ehr.written)
     assert ("not assessed" in first, "not assessed" in second) == (False, True)
+
+
+def test_a_low_risk_is_not_filed_beside_a_red_flag(hospital):
+    h = hospital(well(), epic=True, ehr={"write_back": True}).run()
+    h.ehr.add("well", "spo2", 80, START.replace(hour=11, minute=40))
+    h.ehr.add("well", "spo2", 79, START)
+    filed = h.run(5).ehr.written[-1]
+    assert (filed["valueString"], "valueQuantity" in filed) == ("Red flag", False)
+
+
+def test_moving_to_a_unit_that_is_not_live_closes_the_score_once(hospital):
+    h = hospital(well(), epic=True, ehr={"write_back": True}, units={"Ward": {"mode": "silent"}})
+    h.run().ehr.transfer("well", "Ward")
+    assert [filed.get("valueString") for filed in h.run(65).ehr.written] == [None, "Not assessed"]

@@ -1,10 +1,12 @@
 import random
 from datetime import timedelta
+from unittest.mock import Mock
 
 import pytest
 
 from engine.assessment import Tier
 from engine.clock import HOUR
+from fhir_adapter.ehr import Ehr, EhrError
 from sepsis_cds.demo.ehr import Fault
 from sepsis_cds.monitor import polling
 from sepsis_cds.store import refusals
@@ -37,8 +39,8 @@ def test_a_poll_stores_what_the_ehr_has_and_a_second_adds_nothing(hospital, epic
     assert h.run(10).state("well").revision == 1
 
 
-def test_a_correction_is_a_new_version_that_rescores_and_leaves_the_past_alone(hospital):
-    h = hospital(well())
+def test_a_correction_is_a_new_version_that_rescores_and_leaves_the_past_alone(hospital, database):
+    h = hospital(well(), database=database)
     result = h.ehr.add("well", "lactate", 9.0, START - HOUR)
     before = h.run().latest("well")
     h.ehr.correct(result, 1.4)
@@ -98,25 +100,42 @@ def test_a_fault_of_our_own_also_shows_as_stale(hospital, monkeypatch):
     assert h.run(5).latest("well").verdict.why_unknown == "poll_failed"
 
 
-def test_each_refusal_is_counted_once_however_often_it_is_polled(hospital):
-    h = hospital(well())
+def test_each_refusal_is_counted_once_however_often_it_is_polled(hospital, database):
+    h = hospital(well(), database=database)
     h.ehr.add_resource("well", observation("a", "2524-7", 5, "furlongs"))
-    h.ehr.add_resource("well", observation("b", "99999-9", 5, "mg"))
+    h.ehr.add_resource("well", observation("b", "99999-9", 5, "m\0g"))
     with h.run(70).service.database.reading() as db:
         counted = {refusal.reason: times for refusal, times in refusals.since(db, LONG_AGO)}
     assert counted == {"unknown_unit": 1, "unmapped_code": 1}
+
+
+def test_a_vanished_result_that_cannot_be_asked_about_stands_and_blocks_nothing(
+    hospital, monkeypatch
+):
+    h = hospital(well())
+    result = h.ehr.add("well", "lactate", 3.0, START - HOUR)
+    h.run().ehr.vanish(result)
+    h.ehr.add("well", "lactate", 6.0, START)
+    monkeypatch.setattr(Ehr, "observation", Mock(side_effect=EhrError("forbidden")))
+    assert (lactates(h.skip(minutes=55).run(5)), h.state("well").poll_error) == ([3.0, 6.0], None)
+
+
+def test_polling_goes_on_when_the_clock_is_set_back(hospital):
+    h = hospital(well()).skip(hours=2).run()
+    assert h.skip(hours=-2).run().state("well").polled == START
+    assert h.latest("well").inputs.at == START
 
 
 class Killed(BaseException):
     pass
 
 
-@both_dialects
 def test_after_every_kind_of_fault_and_a_restart_mid_poll_the_store_is_the_truth(
-    hospital, monkeypatch, epic
+    hospital, monkeypatch, database
 ):
     names, rng = ["a", "b", "c"], random.Random(7)
-    h = hospital(well("a"), septic("b"), well("c", hours=8), epic=epic, ehr={"write_back": True})
+    ward, epic = (well("a"), septic("b"), well("c", hours=8)), database.startswith("postgresql")
+    h = hospital(*ward, epic=epic, database=database, ehr={"write_back": True})
     h.ehr.server.page_size = 10
     h.ehr.faults.at_random(0.04, seed=7)
     added = []
@@ -131,7 +150,7 @@ def test_after_every_kind_of_fault_and_a_restart_mid_poll_the_store_is_the_truth
         if step == 15:
             # With the readings written but not yet committed.
             with monkeypatch.context() as patch, pytest.raises(Killed):  # noqa: PT012
-                patch.setattr(polling, "note_read", lambda *_: (_ for _ in ()).throw(Killed))
+                patch.setattr(polling, "note_read", Mock(side_effect=Killed))
                 h.run(5)
             h.restart()
         h.run(5)

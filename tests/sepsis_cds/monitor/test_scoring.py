@@ -1,10 +1,11 @@
 import time
+from dataclasses import replace
 from datetime import date, timedelta
 
 import pytest
 
 from engine.clock import HOUR
-from sepsis_cds.monitor import schedule
+from sepsis_cds.monitor import schedule, scoring
 from tests.sepsis_cds.harness import START, patient, septic, well
 
 
@@ -100,3 +101,12 @@ def test_the_scheduler_polls_and_scores_by_itself(hospital):
                     break
                 time.sleep(0.1)
     assert timeline(h, "a").count(("13:00", "hourly")) == 1
+
+
+def test_what_was_known_before_a_poll_cannot_overtake_it(hospital):
+    h = hospital(well())
+    before = h.run().state("well")
+    h.ehr.add("well", "lactate", 9.0, START)
+    h.run(5).ehr.faults.outage = True
+    stored, _ = scoring.current(h.run(5).service, replace(before, latest_assessment=None))
+    assert (stored.inputs.revision, stored.verdict.tier) == (h.state("well").revision, "unknown")

@@ -1,3 +1,7 @@
+import os
+import subprocess
+import sys
+
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
@@ -7,18 +11,34 @@ from sepsis_cds.store.database import Database
 from sepsis_cds.store.schema import metadata
 
 
-def test_the_migrations_build_exactly_the_schema_in_a_private_file(tmp_path):
-    with Database.open(f"sqlite:///{tmp_path}/a.db").reading() as db:
+def test_the_migrations_build_exactly_the_schema(database):
+    with Database.open(database).reading() as db:
         assert compare_metadata(MigrationContext.configure(db), metadata) == []
+
+
+def test_a_new_sqlite_file_is_private(tmp_path):
+    Database.open(f"sqlite:///{tmp_path}/a.db")
     assert (tmp_path / "a.db").stat().st_mode & 0o077 == 0
 
 
-def test_a_database_from_a_newer_release_is_left_alone(tmp_path):
-    url = f"sqlite:///{tmp_path}/a.db"
-    with Database.open(url).writing() as db:
+def test_replicas_that_start_at_once_migrate_once(database):
+    script = "from sepsis_cds.store.database import Database; print(); Database.open(input())"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    replicas = [subprocess.Popen([sys.executable, "-uc", script], **pipes) for _ in range(2)]
+    for replica in replicas:
+        replica.stdout.readline()
+    for replica in replicas:
+        os.write(replica.stdin.fileno(), f"{database}\n".encode())
+    assert [replica.wait() for replica in replicas] == [0, 0]
+    with Database.open(database).reading() as db:
+        assert db.exec_driver_sql("SELECT count(*) FROM audit_head").scalar() == 1
+
+
+def test_a_database_from_a_newer_release_is_left_alone(database):
+    with Database.open(database).writing() as db:
         db.exec_driver_sql("UPDATE alembic_version SET version_num = '9999'")
     with pytest.raises(InputError, match="newer sepsis-cds"):
-        Database.open(url)
+        Database.open(database)
 
 
 @pytest.mark.parametrize("url", ["a.db", "sqlite://", "mysql://user:secret@localhost/a"])

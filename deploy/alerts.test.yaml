@@ -1,0 +1,38 @@
+rule_files: [helm/sepsis-cds/files/alerts.yaml]
+
+tests:
+  - name: an outage alerts, and so does the one live unit that makes no calls
+    interval: 1m
+    input_series:
+      - { series: 'sepsis_cds_database_up{instance="a"}', values: 1x300 }
+      - { series: 'sepsis_cds_census_age_seconds{instance="a"}', values: 60x100 60+60x200 }
+      - { series: 'sepsis_cds_patients{instance="a",unit="ICU",mode="live",tier="low"}', values: 9x300 }
+      - { series: 'sepsis_cds_patients{instance="a",unit="ED",mode="live",tier="low"}', values: 9x300 }
+      - { series: 'sepsis_cds_patients{instance="a",unit="West",mode="silent",tier="low"}', values: 9x300 }
+      - { series: 'sepsis_cds_last_hook_timestamp_seconds{instance="a",unit="ICU"}', values: 0+60x300 }
+      - { series: 'sepsis_cds_last_hook_timestamp_seconds{instance="a",unit="ED"}', values: 60x300 }
+    alert_rule_test:
+      - { eval_time: 100m, alertname: SepsisCdsEhrOutage }
+      - { eval_time: 130m, alertname: SepsisCdsDown }
+      - eval_time: 130m
+        alertname: SepsisCdsEhrOutage
+        exp_alerts:
+          - exp_labels: { severity: critical }
+            exp_annotations: { summary: "The census, or most patients' results, cannot be read." }
+      - { eval_time: 200m, alertname: SepsisCdsNoHookCalls }
+      - eval_time: 260m
+        alertname: SepsisCdsNoHookCalls
+        exp_alerts:
+          - exp_labels: { severity: critical, unit: ED }
+            exp_annotations: { summary: "No hook call from ED for 4 hours, so no card is seen there." }
+
+  - name: losing the database alerts
+    interval: 1m
+    input_series:
+      - { series: 'sepsis_cds_database_up{instance="a"}', values: 0x10 }
+    alert_rule_test:
+      - eval_time: 5m
+        alertname: SepsisCdsDown
+        exp_alerts:
+          - exp_labels: { severity: critical }
+            exp_annotations: { summary: No replica is running with its database. Nobody is monitored. }

@@ -1,0 +1,18 @@
+image:
+  repository: registry.hospital.example/sepsis-cds
+secretName: sepsis-cds
+database: postgresql://sepsis@db.hospital.example/sepsis?sslmode=require
+ingress:
+  host: sepsis.hospital.example
+  tlsSecretName: sepsis-cds-tls
+networkPolicy:
+  from:
+    - namespaceSelector: { matchLabels: { kubernetes.io/metadata.name: ingress } }
+    - namespaceSelector: { matchLabels: { kubernetes.io/metadata.name: monitoring } }
+  egress:
+    - to: [ipBlock: { cidr: 192.0.2.10/32 }] # The EHR.
+      ports: [port: 443]
+    - to: [ipBlock: { cidr: 192.0.2.20/32 }] # PostgreSQL.
+      ports: [port: 5432]
+monitoring:
+  enabled: true

@@ -1,0 +1,47 @@
+image:
+  repository: "" # Required: where you pushed the image.
+  tag: "" # The chart's appVersion by default.
+  pullSecrets: []
+
+# Required: the text of sepsis-cds.toml. Pass it with --set-file config=sepsis-cds.toml.
+config: ""
+# Other files that it names, such as a mapping or a CA certificate, by file name.
+files: {}
+# Required: an existing Secret with the key files that it names, and `database-password`.
+secretName: ""
+# Required, without the password: postgresql://USER@HOST/NAME?sslmode=verify-full
+database: ""
+
+# A claim to mount at /var/lib/sepsis-cds, for a site's own model folder and for audit checkpoints.
+volumeClaim: ""
+
+# A process uses one core at most, so add replicas rather than CPU.
+roles:
+  api:
+    replicas: 2
+    resources:
+      requests: { cpu: 500m, memory: 512Mi }
+      limits: { cpu: "2", memory: 1Gi }
+  monitor:
+    replicas: 2
+    resources:
+      requests: { cpu: 250m, memory: 512Mi }
+      limits: { cpu: "2", memory: 1Gi }
+
+ingress:
+  host: "" # No Ingress without one.
+  className: ""
+  tlsSecretName: ""
+  annotations: {}
+
+networkPolicy:
+  enabled: true
+  # Required: NetworkPolicy peers that may call, which are the ingress controller and Prometheus.
+  from: []
+  # Required: egress rules for the EHR, PostgreSQL and any pager or proxy. DNS is always allowed.
+  egress: []
+
+# Needs the Prometheus Operator: adds a PodMonitor and the alert rules.
+monitoring:
+  enabled: false
+  labels: {}

@@ -1,0 +1,66 @@
+"""What this process has done, for Prometheus. No label names a patient or a user."""
+
+import threading
+from collections.abc import Iterable
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+
+from engine.manifest import Manifest
+
+NAMESPACE = "sepsis_cds"
+
+_LATENCY_BUCKETS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5)
+_DRIFT_MEMORY = 5000
+_DRIFT_LEAST = 100
+_DRIFT_CLIP = 5
+
+
+class Metrics:
+    def __init__(self, manifest: Manifest) -> None:
+        self.registry = registry = CollectorRegistry()
+        ProcessCollector(registry=registry)
+
+        def counter(name: str, text: str, *labels: str) -> Counter:
+            return Counter(name, text, labels, NAMESPACE, registry=registry)
+
+        def gauge(name: str, text: str, *labels: str) -> Gauge:
+            return Gauge(name, text, labels, NAMESPACE, registry=registry)
+
+        self.hook_seconds = Histogram(
+            "hook_seconds",
+            "Time to answer a hook call.",
+            ("hook", "status"),
+            NAMESPACE,
+            registry=registry,
+            buckets=_LATENCY_BUCKETS,
+        )
+        self.last_hook = gauge("last_hook_timestamp_seconds", "A unit's last hook call.", "unit")
+        self.cards = counter("cards", "Cards sent, or held back in silent mode.", "topic", "mode")
+        self.polls = counter("polls", "Polls of one patient: ok, or how they failed.", "outcome")
+        self.refused_readings = counter("refused_readings", "Values not used.", "reason")
+        self.refused_callers = counter("refused_callers", "Calls turned away.", "reason")
+        self._drift = gauge(
+            "input_drift",
+            "Recent values' mean, in training SDs from the training mean.",
+            "variable",
+        )
+        self._variables = manifest.variables
+        self._means: dict[str, tuple[int, float]] = {}
+        self._lock = threading.Lock()
+
+    def see_values(self, values: Iterable[tuple[str, float]]) -> None:
+        """Keeps a moving mean over each variable's last few thousand values."""
+        with self._lock:
+            moved = set()
+            for name, value in values:
+                facts = self._variables.get(name)
+                if facts and facts.sd and facts.mean is not None:
+                    z = max(-_DRIFT_CLIP, min((value - facts.mean) / facts.sd, _DRIFT_CLIP))
+                    count, mean = self._means.get(name, (0, 0.0))
+                    count = min(count + 1, _DRIFT_MEMORY)
+                    self._means[name] = (count, mean + (z - mean) / count)
+                    moved.add(name)
+            for name in moved:
+                count, mean = self._means[name]
+                if count >= _DRIFT_LEAST:
+                    self._drift.labels(name).set(mean)

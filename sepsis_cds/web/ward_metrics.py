@@ -1,0 +1,84 @@
+"""The state of the whole site, read from the database. Every replica reports the same."""
+
+import threading
+from collections import Counter
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+
+from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+from sqlalchemy import Connection, func, select
+from sqlalchemy.exc import SQLAlchemyError
+
+from cds_hooks.config import Mode
+from sepsis_cds.metrics import NAMESPACE
+from sepsis_cds.monitor.admissions import CENSUS
+from sepsis_cds.service import Service
+from sepsis_cds.store.schema import assessments, duties, outbox, patients
+
+# The route is open, so scraping it must not be a way to load the database.
+_KEEP = timedelta(seconds=10)
+
+_MONITORED = (
+    select(patients.c.encounter, patients.c.poll_error, assessments.c.at, assessments.c.tier)
+    .outerjoin_from(patients, assessments, assessments.c.id == patients.c.latest_assessment)
+    .where(patients.c.poll_due.is_not(None))
+)
+
+
+class WardMetrics(Collector):
+    def __init__(self, service: Service) -> None:
+        self._service = service
+        self._started = service.clock()
+        self._kept: tuple[datetime, list[Metric]] | None = None
+        self._lock = threading.Lock()
+
+    def collect(self) -> list[Metric]:
+        with self._lock:
+            now = self._service.clock()
+            if self._kept is None or abs(now - self._kept[0]) > _KEEP:
+                self._kept = (now, self._read(now))
+            return self._kept[1]
+
+    def _read(self, now: datetime) -> list[Metric]:
+        try:
+            with self._service.database.reading() as db:
+                found = [*self._ward(db, now), *self._work(db, now)]
+        except SQLAlchemyError:
+            found = []
+        return [_gauge("database_up", "Whether the database answers.", bool(found)), *found]
+
+    def _ward(self, db: Connection, now: datetime) -> Iterator[Metric]:
+        counts: Counter[tuple[str, str, str]] = Counter()
+        oldest, failing = now, 0
+        for row in db.execute(_MONITORED):
+            unit = (row.encounter or {}).get("unit")
+            mode = self._service.settings.mode_of(unit)
+            if mode is not Mode.OFF:
+                counts[unit or "", mode, row.tier or "unknown"] += 1
+                oldest = min(oldest, row.at or now)
+                failing += row.poll_error is not None
+        by_tier = GaugeMetricFamily(
+            f"{NAMESPACE}_patients", "Patients being monitored.", labels=("unit", "mode", "tier")
+        )
+        for labels, count in counts.items():
+            by_tier.add_metric(labels, count)
+        yield by_tier
+        yield _gauge("patients_failing", "Patients whose last poll failed.", failing)
+        yield _age("oldest_assessment", "Of the patient assessed longest ago.", now - oldest)
+
+    def _work(self, db: Connection, now: datetime) -> Iterator[Metric]:
+        census = db.scalar(select(duties.c.succeeded).where(duties.c.name == CENSUS))
+        yield _age("census", "Of the last whole census.", now - (census or self._started))
+        due = db.scalar(select(func.min(patients.c.poll_due)))
+        yield _age("poll_backlog", "Of the poll longest overdue.", now - min(due or now, now))
+        queued = db.scalar(select(func.min(outbox.c.queued)))
+        yield _age("outbox", "Of the oldest unsent page or write-back.", now - (queued or now))
+
+
+def _gauge(name: str, text: str, value: float) -> Metric:
+    return GaugeMetricFamily(f"{NAMESPACE}_{name}", text, float(value))
+
+
+def _age(name: str, text: str, age: timedelta) -> Metric:
+    return _gauge(f"{name}_age_seconds", text, age.total_seconds())

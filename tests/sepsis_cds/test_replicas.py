@@ -1,0 +1,69 @@
+"""Several services on one database. benchmarks/faults.py does this with real processes."""
+
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from copy import copy
+from itertools import pairwise
+
+import pytest
+
+from engine.clock import HOUR
+from sepsis_cds.monitor.schedule import run_once
+from sepsis_cds.store.rate_cap import SharedRateCap
+from tests.sepsis_cds.harness import START, septic, well
+
+
+@pytest.fixture
+def replicas(hospital, database):
+    ward = [septic(), *(well(f"w{number}", hours=2) for number in range(5))]
+    first = hospital(*ward, database=database, paging=True)
+    others = [copy(first) for _ in range(2)]
+    for other in others:
+        other._stack = ExitStack()
+        other.restart()
+    yield first, *others
+    for other in others:
+        other.close()
+
+
+def together(action, replicas):
+    with ThreadPoolExecutor(len(replicas)) as pool:
+        return list(pool.map(action, replicas))
+
+
+def test_replicas_share_the_polls_and_score_and_page_once(replicas):
+    h = replicas[0]
+    for _ in range(3):
+        together(lambda replica: run_once(replica.service), replicas)
+        h.skip(minutes=30)
+    searches = [r for r in h.requests if r.url.path.endswith("/Observation")]
+    assert (len(searches), len(h.pages), len(h.audit("change"))) == (6 * 3, 1, 1)
+    for name in ("septic", "w0", "w4"):
+        hours = [each.inputs.at for each in h.assessments(name) if each.kind != "update"]
+        assert {later - earlier for earlier, later in pairwise(hours)} == {HOUR}
+
+
+def test_a_token_a_seen_card_and_a_snooze_hold_on_every_replica(replicas):
+    first, second, _ = replicas
+    first.run()
+    replies = together(
+        lambda h: h.post("/cds-services/order-sign/feedback", {"feedback": []}, jti="same"),
+        replicas,
+    )
+    assert sorted(reply.status_code for reply in replies) == [200, 401, 401]
+    shown = [
+        card
+        for cards in together(lambda h: h.cards("septic", "order-select"), replicas)
+        for card in cards
+    ]
+    assert len(shown) == 1
+    first.respond(shown[0], reason="not_sepsis")
+    assert second.cards("septic") == []
+
+
+def test_the_request_cap_is_for_all_replicas_together(replicas):
+    caps = [SharedRateCap(h.service.database, 20, lambda: START) for h in replicas]
+    waits = sorted(
+        wait for each in together(lambda cap: [cap() for _ in range(10)], caps) for wait in each
+    )
+    assert waits == pytest.approx([number / 20 for number in range(30)])
