@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from pydantic import Field, PositiveFloat
+from pydantic import Field
 
 from cds_hooks.config import Section
 from fhir_adapter.config import ConfigPath
@@ -14,6 +14,6 @@ class AuditSettings(Section, frozen=True):
     """Keys that signed earlier records."""
     checkpoint_file: ConfigPath | None = None
     """Checkpoints are appended to it, as well as logged."""
-    checkpoint_minutes: PositiveFloat = 15
+    checkpoint_minutes: Annotated[float, Field(ge=1, le=60)] = 15
     retention_days: Annotated[int, Field(ge=30, le=36_500)] | None = None
     """None keeps everything. The minimum stops a number of years being taken for days."""

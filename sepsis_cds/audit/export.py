@@ -13,7 +13,7 @@ from sqlalchemy import ColumnElement, Connection, select
 from fhir_adapter.spreadsheet import as_text
 from sepsis_cds.audit import fhir, trail, wording
 from sepsis_cds.audit.chain import Event
-from sepsis_cds.audit.recommendation import records_of, seen_by, window_hours
+from sepsis_cds.audit.recommendation import records_of, seen_by
 from sepsis_cds.audit.trail import Sealed, column
 from sepsis_cds.store import assessments, patients
 from sepsis_cds.store.columns import storable
@@ -118,7 +118,7 @@ def _csv_line(cells: Iterable[str]) -> str:
 def ndjson_lines(db: Connection, selection: Selection, zone: tzinfo = UTC) -> Iterator[str]:
     """An AuditEvent for each record, and after each card's a Provenance with its Observations."""
     state = lru_cache(maxsize=4096)(partial(patients.get, db))
-    hours = lru_cache(partial(window_hours, db))
+    manifest = lru_cache(partial(trail.manifest, db))
     for record in selected(db, selection):
         keys = [record.patient] if record.patient else record.facts.get("patients", ())
         if selection.patient and not record.patient:
@@ -127,5 +127,5 @@ def ndjson_lines(db: Connection, selection: Selection, zone: tzinfo = UTC) -> It
         yield fhir.audit_event(record, ids, zone).model_dump_json() + "\n"
         if record.kind == Event.HOOK and record.card:
             inputs = assessments.get(db, record.facts["assessment"]).inputs
-            used = seen_by(db, inputs, hours(inputs.model))
+            used = seen_by(db, inputs, manifest(record.facts["model"]))
             yield fhir.provenance(record, ids[0], used, zone).model_dump_json() + "\n"

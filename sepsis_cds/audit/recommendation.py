@@ -1,16 +1,13 @@
 """Everything behind one card."""
 
-import json
-import zipfile
 from dataclasses import dataclass
 from datetime import datetime
-from io import BytesIO
 from typing import Any
 
 from sqlalchemy import Connection, select
 
 from engine.clock import HOUR
-from engine.manifest import MANIFEST_FILE
+from engine.manifest import Manifest
 from sepsis_cds.audit import trail, wording
 from sepsis_cds.audit.chain import Event
 from sepsis_cds.audit.trail import Sealed, column
@@ -19,7 +16,7 @@ from sepsis_cds.store.assessments import Inputs, Stored
 from sepsis_cds.store.columns import storable
 from sepsis_cds.store.patients import PatientState
 from sepsis_cds.store.readings import Version
-from sepsis_cds.store.schema import artefacts, cards
+from sepsis_cds.store.schema import cards
 
 
 @dataclass(frozen=True)
@@ -76,7 +73,7 @@ def recommendation(db: Connection, card_uuid: str) -> Recommendation | None:
         card=facts["card"],
         patient=patients.get(db, hook.patient),
         assessment=stored,
-        readings=tuple(seen_by(db, stored.inputs, window_hours(db, stored.inputs.model))),
+        readings=tuple(seen_by(db, stored.inputs, trail.manifest(db, facts["model"]))),
         model=facts["model"],
         config=facts["config"],
         mapping=trail.config(db, facts["config"])["mapping"],
@@ -93,20 +90,13 @@ def records_of(db: Connection, card_uuid: str) -> list[Sealed]:
     return list(trail.records(db, column.patient == patient, column.card == uuid))
 
 
-def seen_by(db: Connection, inputs: Inputs, hours: int) -> list[Version]:
-    bounds = (inputs.patient, inputs.revision, inputs.at - hours * HOUR, inputs.at)
+def seen_by(db: Connection, inputs: Inputs, manifest: Manifest) -> list[Version]:
+    bounds = (inputs.patient, inputs.revision, inputs.at - manifest.window_hours * HOUR, inputs.at)
     known = {(r.source, r.variable) for r in readings.values(db, *bounds) if r.known <= inputs.at}
     latest = readings.versions(db, *bounds)
     return sorted(
         (latest[each] for each in known), key=lambda v: (v.time, v.variable, v.observation)
     )
-
-
-def window_hours(db: Connection, model: int) -> int:
-    """Without loading the model, which takes half a second."""
-    packed = db.execute(select(artefacts.c.content).where(artefacts.c.key == model)).scalar_one()
-    with zipfile.ZipFile(BytesIO(packed)) as archive:
-        return int(json.loads(archive.read(MANIFEST_FILE))["window_hours"])
 
 
 def _response(record: Sealed) -> Response:

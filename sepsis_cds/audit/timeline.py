@@ -2,16 +2,18 @@
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta, tzinfo
 from itertools import groupby
 from math import inf
 
 from sqlalchemy import Connection, func, select
 
+from cds_hooks.config import Override
 from engine.clock import HOUR
 from sepsis_cds.audit import trail, wording
 from sepsis_cds.audit.chain import Event
+from sepsis_cds.audit.cited import snooze_row
 from sepsis_cds.audit.coverage import NO_SCORE, Coverage
 from sepsis_cds.audit.trail import Sealed, column
 from sepsis_cds.store import patients
@@ -65,7 +67,12 @@ def timeline(
     batches = {(r.patient, r.facts["revision"]): r.seq for r in own if r.kind == Event.READINGS}
     lines = [line for key in keys for line in _arrivals(db, key, batches, zone) if within(line)]
     answered = {record.card for record in own if record.kind == Event.FEEDBACK}
-    told = (_line(r, zone, answered) for r in own if r.kind != Event.READINGS)
+    ids = {key: patients.get(db, key).id for key in keys}
+    # A merge is recorded under both records.
+    echoes = {r.seq for r in own if r.patient and r.facts.get("from") == ids[r.patient]}
+    told = (
+        _line(r, zone, answered) for r in own if r.kind != Event.READINGS and r.seq not in echoes
+    )
     lines += filter(within, told)
     lines += filter(within, _ward_views(db, keys, own, since, until, zone))
     lasting = [*_gaps(db, own, zone), *_about_the_service(db, own, zone), *_snoozes(own, zone)]
@@ -74,7 +81,13 @@ def timeline(
         for line, end in lasting
         if (since is None or since < end or since <= line.at) and (until is None or line.at < until)
     )
-    return sorted(dict.fromkeys(lines), key=lambda line: (line.at, line.seq or inf))
+    former = {r.seq: ids[r.patient] for r in own if r.patient and r.patient != keys[0]}
+    return [
+        replace(line, text=f"{line.text} (Under the former record {former[line.seq]}.)")
+        if line.seq in former
+        else line
+        for line in sorted(dict.fromkeys(lines), key=lambda line: (line.at, line.seq or inf))
+    ]
 
 
 def _line(record: Sealed, zone: tzinfo, answered: set[str | None]) -> Line:
@@ -117,10 +130,14 @@ def _why_no_score(db: Connection, at: datetime, unit: str | None) -> str:
 
 
 def _snoozes(own: Sequence[Sealed], zone: tzinfo) -> _Lasting:
-    for record in own:
-        if record.kind == Event.SNOOZE:
-            ran_until = record.moment("until") if "until" in record.facts else record.at
-            yield _line(record, zone, set()), ran_until
+    """Newest first, so that whatever ended a snooze early is already known."""
+    ended: list[datetime] = []
+    for record in reversed(own):
+        if row := snooze_row(record):
+            if row["reason"] == Override.RESUME:
+                ended = [row["start"]]
+            else:
+                yield _line(record, zone, set()), min([row["until"], *ended])
 
 
 def _about_the_service(db: Connection, own: Sequence[Sealed], zone: tzinfo) -> _Lasting:

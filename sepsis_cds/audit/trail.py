@@ -1,14 +1,17 @@
 """Reading the trail. However long it is, only a page of it is in memory."""
 
 import json
+import zipfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
+from io import BytesIO
 from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, func, select
 
+from engine.manifest import MANIFEST_FILE, Manifest
 from sepsis_cds.audit.chain import Event
 from sepsis_cds.store import patients
 from sepsis_cds.store.schema import artefacts, audit_records
@@ -85,5 +88,15 @@ def family(db: Connection, key: int) -> list[int]:
 
 def config(db: Connection, digest: str) -> dict[str, Any]:
     """The settings, rules and catalogue that were kept under this hash."""
-    kept = (artefacts.c.kind == "config") & (artefacts.c.hash == digest)
-    return dict(json.loads(db.execute(select(artefacts.c.content).where(kept)).scalar_one()))
+    return dict(json.loads(_kept(db, "config", digest)))
+
+
+def manifest(db: Connection, digest: str) -> Manifest:
+    """Without loading the model, which takes half a second."""
+    with zipfile.ZipFile(BytesIO(_kept(db, "model", digest))) as archive:
+        return Manifest.model_validate_json(archive.read(MANIFEST_FILE))
+
+
+def _kept(db: Connection, kind: str, digest: str) -> bytes:
+    named = (artefacts.c.kind == kind) & (artefacts.c.hash == digest)
+    return bytes(db.execute(select(artefacts.c.content).where(named)).scalar_one())

@@ -17,6 +17,7 @@ from sepsis_cds.store.readings import Version
 
 _EXPLANATIONS: dict[str, str] = {each: each.explanation for each in (*Gap, *Declined)}
 _RULES: dict[str, str] = {rule: rule.explanation for rule in Rule}
+_RULES["no_data"] = "the call brought too little data, and failed"
 _ACTIONS = {
     "patient-view": "opened the chart",
     "order-select": "chose an order",

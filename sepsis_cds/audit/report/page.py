@@ -1,0 +1,54 @@
+"""The report as one self-contained page."""
+
+from datetime import datetime
+from functools import partial
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from engine.clock import HOUR
+from sepsis_cds.audit import wording
+from sepsis_cds.audit.coverage import NO_SCORE, SCORED
+from sepsis_cds.audit.report import alerts, drift
+from sepsis_cds.audit.report.figures import Figures
+from sepsis_cds.audit.report.plots import plots
+from sepsis_cds.audit.verify import Outcome
+
+_STATES = {
+    SCORED: "a risk stood",
+    NO_SCORE: "no current score: the service was down or behind, or the unit was excluded",
+}
+
+
+def as_html(figures: Figures, integrity: Outcome | None, now: datetime) -> str:
+    """`integrity` is None if there was no key to check the trail with."""
+    pages = Environment(
+        loader=PackageLoader("sepsis_cds.audit.report", "."),
+        autoescape=True,
+        undefined=StrictUndefined,
+    )
+    pages.filters |= {
+        "n": lambda value, decimals=0: f"{value:,.{decimals}f}",
+        "of": _share,
+        "when": partial(wording.when, zone=figures.zone),
+        "state": lambda state: _sentence(_STATES.get(state) or wording.why_unknown(state)),
+        "rule": lambda rule: _sentence(wording.why_decided({"rule": rule})),
+        "changed": wording.what_changed,
+    }
+    return pages.get_template("report.html").render(
+        f=figures,
+        plots=plots(figures),
+        integrity=integrity,
+        now=now,
+        down_hours=sum((end - start) / HOUR for start, end in figures.monitoring.downtime),
+        alerts=alerts,
+        drift=drift,
+        scored=SCORED,
+    )
+
+
+def _share(part: float, whole: float) -> str:
+    return f"{part / whole:.1%}" if whole else "–"
+
+
+def _sentence(text: str) -> str:
+    return text[0].upper() + text[1:]

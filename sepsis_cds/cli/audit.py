@@ -1,0 +1,285 @@
+"""`sepsis-cds audit`."""
+
+import os
+import sys
+from collections.abc import Iterable
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from engine.clock import utc_now
+from engine.errors import InputError
+from sepsis_cds.cli.options import DEFAULT_CONFIG
+from sepsis_cds.cli.terminal import err, progress
+
+if TYPE_CHECKING:
+    from sepsis_cds.audit.export import Selection
+    from sepsis_cds.audit.opened import Source
+
+audit = typer.Typer(no_args_is_help=True, help="Check, read and export the audit trail.")
+
+
+def _text(metavar: str, help: str, *names: str) -> typer.models.OptionInfo:
+    option: typer.models.OptionInfo = typer.Option(*names, metavar=metavar, help=help)
+    return option
+
+
+Config = Annotated[Path | None, _text("FILE", "The site's settings: its database, keys and zone.")]
+Database = Annotated[str | None, _text("URL", "A database, or the path of an SQLite backup.")]
+KeyFiles = Annotated[list[Path] | None, _text("FILE", "A key that sealed records. Repeatable.")]
+Checkpoints = Annotated[list[Path] | None, _text("FILE", "A file or log with checkpoints in it.")]
+Mrn = Annotated[str | None, _text("NUMBER", "A medical record number.", "--mrn", "--patient")]
+User = Annotated[str | None, _text("ID", "A user, as in Practitioner/123.")]
+Card = Annotated[str | None, _text("UUID", "One card.")]
+Since = Annotated[
+    str | None, _text("DATE", "As 2026-03-14 or '14 March 2026 4pm'.", "--from", "--since")
+]
+Until = Annotated[
+    str | None, _text("DATE", "The last day or minute to include.", "--to", "--until")
+]
+
+
+class Format(StrEnum):
+    CSV = "csv"
+    NDJSON = "ndjson"
+
+
+@audit.command()
+def verify(
+    config: Config = None,
+    database: Database = None,
+    key_file: KeyFiles = None,
+    checkpoints: Checkpoints = None,
+) -> None:
+    """Check that no record, and nothing that a record cites, was edited, removed or reordered."""
+    from sepsis_cds.audit import telling
+    from sepsis_cds.audit.verify import verify as verified
+
+    source = _source(config, database, key_file)
+    kept = source.read_checkpoints(checkpoints or ())
+    with source.open() as db:
+        if not source.keys:
+            raise InputError("the audit key is needed; name it with --key-file, or use --config")
+        outcome = verified(db, source.keys, kept, progress)
+        if outcome.problems:
+            _say(telling.failure(outcome))
+            raise typer.Exit(1)
+        _say(telling.success(outcome, source.zone_of(db)))
+
+
+@audit.command()
+def timeline(
+    number: Annotated[str | None, typer.Argument(metavar="MRN", show_default=False)] = None,
+    mrn: Mrn = None,
+    since: Since = None,
+    until: Until = None,
+    values: Annotated[bool, typer.Option(help="Say when each value reached us.")] = True,
+    config: Config = None,
+    database: Database = None,
+    key_file: KeyFiles = None,
+) -> None:
+    """Tell one patient's story: each score, gap and call, and why a card did or did not leave."""
+    from sepsis_cds.audit import telling
+
+    if not (number or mrn):
+        raise InputError("name the patient, as in `sepsis-cds audit timeline 0012345`")
+    source = _source(config, database, key_file)
+    with source.open() as db:
+        chosen = source.select(db, number or mrn, since=since, until=until)
+        story = list(telling.story(db, chosen, source.zone_of(db), values))
+    _record(source, "timeline", chosen)
+    _say(story)
+
+
+@audit.command()
+def card(
+    uuid: Annotated[str, typer.Argument(help="As the timeline and the exports give it.")],
+    config: Config = None,
+    database: Database = None,
+    key_file: KeyFiles = None,
+) -> None:
+    """Show one card exactly as it was sent, with the values, model and settings behind it."""
+    from sepsis_cds.audit import telling
+    from sepsis_cds.audit.recommendation import recommendation
+
+    source = _source(config, database, key_file)
+    with source.open() as db:
+        chosen, found = source.select(db, card=uuid), recommendation(db, uuid)
+        assert found
+        told = list(telling.card(found, source.zone_of(db)))
+    _record(source, "card", chosen)
+    _say(told)
+
+
+@audit.command()
+def replay(
+    mrn: Mrn = None,
+    card: Card = None,
+    user: User = None,
+    since: Since = None,
+    until: Until = None,
+    cards_only: Annotated[bool, typer.Option("--cards-only", help="Those behind cards.")] = False,
+    config: Config = None,
+    database: Database = None,
+    key_file: KeyFiles = None,
+) -> None:
+    """Make past assessments again from what was known then, and say whether they match."""
+    from sepsis_cds.audit import telling
+    from sepsis_cds.audit.replay import Replayer, chosen
+
+    source = _source(config, database, key_file)
+    with source.open() as db:
+        selection = source.select(db, mrn, user, card, since, until, cards_only)
+        if selection.patient:
+            _record(source, "replay", selection)
+        zone, replayer, count, differing = source.zone_of(db), Replayer(db), 0, 0
+        for replayed in progress(map(replayer.replay, chosen(db, selection)), "Replaying"):
+            count, differing = count + 1, differing + bool(replayed.differences)
+            if selection.patient or replayed.differences:
+                _say([telling.replayed(replayed, zone, with_scores=bool(selection.patient))])
+    if not count:
+        raise InputError("no assessment was made for that selection; widen it")
+    _say([f"Replayed {count:,}: {count - differing:,} the same, {differing:,} different."])
+    raise typer.Exit(bool(differing))
+
+
+@audit.command()
+def export(
+    output: Annotated[Path | None, _text("FILE", "A new .csv or .ndjson file.")] = None,
+    format: Annotated[Format | None, typer.Option(help="Else by the file's name, or CSV.")] = None,
+    mrn: Mrn = None,
+    user: User = None,
+    card: Card = None,
+    since: Since = None,
+    until: Until = None,
+    cards_only: Annotated[bool, typer.Option("--cards-only", help="And responses.")] = False,
+    config: Config = None,
+    database: Database = None,
+    key_file: KeyFiles = None,
+) -> None:
+    """Write records as CSV for Excel, or as FHIR AuditEvent and Provenance NDJSON."""
+    from sepsis_cds.audit.export import csv_lines, ndjson_lines
+
+    suffix = output.suffix[1:].lower() if output else Format.CSV
+    if format is None and suffix not in tuple(Format):
+        raise InputError(f"end the name of {output} in .csv or .ndjson, or give --format")
+    lines = csv_lines if (format or suffix) == Format.CSV else ndjson_lines
+    _require_new(output)
+    source = _source(config, database, key_file)
+    with source.open() as db:
+        chosen = source.select(db, mrn, user, card, since, until, cards_only)
+        _record(source, "export", chosen)
+        count = _write(output, lines(db, chosen, source.zone_of(db))) - (lines is csv_lines)
+    err.print(f"Exported {count:,} {'rows' if lines is csv_lines else 'resources'}.")
+
+
+@audit.command()
+def report(
+    output: Annotated[Path, _text("FILE.html", "Where to write it.")] = Path("audit-report.html"),
+    since: Since = None,
+    until: Until = None,
+    config: Config = None,
+    database: Database = None,
+    key_file: KeyFiles = None,
+    checkpoints: Checkpoints = None,
+) -> None:
+    """Write the committee's report: alerts, responses, time unmonitored, drift and fairness."""
+    from sepsis_cds.audit.report.figures import figures
+    from sepsis_cds.audit.report.page import as_html
+    from sepsis_cds.audit.verify import verify as verified
+
+    if output.suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"end the name of {output} in .html")
+    source = _source(config, database, key_file)
+    kept = source.read_checkpoints(checkpoints or ())
+    with source.open() as db:
+        period = source.select(db, since=since, until=until)
+        found = figures(db, period.since, period.until, source.zone_of(db))
+        integrity = verified(db, source.keys, kept, progress) if source.keys else None
+    output.write_text(as_html(found, integrity, utc_now()), "utf-8")
+    _say([f"Wrote {output}."])
+    if integrity and integrity.problems:
+        raise InputError("the trail failed its check, as the report says; run `audit verify`")
+
+
+@audit.command()
+def checkpoint(
+    output: Annotated[Path | None, _text("FILE", "Append it here too. Else the config's.")] = None,
+    config: Config = None,
+    database: Database = None,
+) -> None:
+    """Print the trail's last seal. Kept elsewhere, it proves that nothing up to it is ever cut."""
+    from sepsis_cds.audit import checkpoints
+
+    source = _source(config, database, None)
+    with source.open() as db:
+        taken = checkpoints.take(db, utc_now())
+    if taken is None:
+        raise InputError("the trail is empty; start the service first")
+    if file := output or source.checkpoint_file:
+        checkpoints.append(file, taken)
+    _say([str(taken)])
+
+
+@audit.command()
+def new_key(file: Annotated[Path, typer.Argument(help="It must not exist yet.")]) -> None:
+    """Make a key to take over from the present one, and say how to start using it."""
+    from sepsis_cds.secret_files import write_secret
+
+    _require_new(file)
+    write_secret(file)
+    _say(
+        [
+            f"Wrote {file}. Under [audit] in the settings, add the present key_file to",
+            "old_key_files, name this one as key_file, and restart the service.",
+            "Never delete an old key: the records that it sealed cannot be checked without it.",
+        ]
+    )
+
+
+def _source(config: Path | None, database: str | None, keys: list[Path] | None) -> "Source":
+    from sepsis_cds.audit.opened import source
+    from sepsis_cds.settings import load_settings
+
+    usual = Path(os.environ.get("SEPSIS_CDS_CONFIG") or DEFAULT_CONFIG)
+    if config is None and database is None and not usual.is_file():
+        raise InputError(f"there is no {usual}; give --config FILE or --database URL")
+    settings = load_settings(config or usual) if config or database is None else None
+    return source(settings, database, keys or ())
+
+
+def _record(source: "Source", command: str, selection: "Selection") -> None:
+    from sepsis_cds.audit.access import record_view
+
+    page = "export" if command == "export" else "audit"
+    view = {"page": page, "command": command, "selection": vars(selection)}
+    if why := record_view(source.url, source.keys, utc_now(), view, selection.patient):
+        err.print(f"warning: this view of patient data is NOT recorded in the trail: {why}.")
+
+
+def _require_new(file: Path | None) -> None:
+    if file and file.exists():
+        raise InputError(f"{file} exists already; choose another name")
+
+
+def _write(output: Path | None, lines: Iterable[str]) -> int:
+    """Patient data, so only its owner may read the file. Half an export is not left behind."""
+    encoded = (line.encode() for line in progress(lines, "Exporting"))
+    if output is None:
+        return sum(bool(sys.stdout.buffer.write(line)) for line in encoded)
+    output.touch(mode=0o600, exist_ok=False)
+    try:
+        with output.open("wb") as file:
+            return sum(bool(file.write(line)) for line in encoded)
+    except BaseException:
+        output.unlink()
+        raise
+
+
+def _say(lines: Iterable[str]) -> None:
+    from sepsis_cds.cli.reading_options import printable
+
+    for line in lines:
+        typer.echo(printable(line))

@@ -1,0 +1,96 @@
+"""Calls to a real service process while it is killed, or its disk fails."""
+
+import json
+import random
+import subprocess
+import sys
+import threading
+import time
+from collections import Counter
+from contextlib import contextmanager, suppress
+from uuid import uuid4
+
+import httpx
+from sqlalchemy import select
+
+from engine.clock import utc_now
+from sepsis_cds.audit import access
+from sepsis_cds.audit.trail import column
+from sepsis_cds.audit.verify import verify
+from sepsis_cds.demo.ehr import SimulatedEhr
+from sepsis_cds.demo.ward import synthetic_ward
+from tests.issuer import Signer
+from tests.sepsis_cds.processes import free_port, site_file
+from tests.simulation import SHOCK, served
+
+_PATH = "/cds-services/patient-view"
+
+
+class Site:
+    """Keeps every card that a client received."""
+
+    def __init__(self, folder, ehr_url, database):
+        self.folder, self.database = folder, database
+        self.signer, self.port = Signer(), free_port()
+        self.url = f"http://127.0.0.1:{self.port}"
+        more = f'database = "{database}"\npolling.history_hours = 1'
+        self.config = site_file(folder, ehr_url, self.url, self.signer, more)
+        self.received = []
+        self._http = httpx.Client(base_url=self.url, trust_env=False, timeout=30)
+
+    def call(self):
+        """The status, or None if the connection failed."""
+        context = {"userId": "Practitioner/1", "patientId": SHOCK}
+        body = {"hook": "patient-view", "hookInstance": str(uuid4()), "context": context}
+        token = self.signer.token(self.url + _PATH, utc_now())
+        with suppress(httpx.TransportError):
+            reply = self._http.post(_PATH, json=body, headers={"Authorization": f"Bearer {token}"})
+            self.received += reply.json().get("cards", ())
+            return reply.status_code
+        return None
+
+    @contextmanager
+    def serving(self):
+        command = [sys.executable, "-m", "sepsis_cds", "serve", "--config", self.config]
+        command += ["--port", str(self.port)]
+        with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
+            try:
+                while self.call() != 200:
+                    assert process.poll() is None, "the service did not start"
+                    time.sleep(0.1)
+                yield process
+            finally:
+                process.kill()
+
+    def kill_under_load(self, seed, clients=4, longest=1.0):
+        """Returns how the calls ended. Each client stops at its first cut connection."""
+        ended = []
+
+        def keep_calling():
+            while status := self.call():
+                ended.append(status)
+            ended.append(None)
+
+        with self.serving():
+            threads = [threading.Thread(target=keep_calling) for _ in range(clients)]
+            for thread in threads:
+                thread.start()
+            time.sleep(random.Random(seed).uniform(longest / 4, longest))
+        for thread in threads:
+            thread.join()
+        return Counter(ended)
+
+    def reckon(self):
+        """The cards received without a record of that very card, and the trail's problems."""
+        with access.examining(self.database) as db:
+            bodies = db.scalars(select(column.body).where(column.kind == "hook"))
+            recorded = {c["uuid"]: c for body in bodies if (c := json.loads(body).get("card"))}
+            outcome = verify(db, access.read_keys([self.folder / "audit.key"]))
+        return [c for c in self.received if recorded.get(c["uuid"]) != c], outcome.sentences()
+
+
+@contextmanager
+def running_site(folder, database):
+    ehr = SimulatedEhr(synthetic_ward(utc_now(), size=1, future_hours=2), utc_now, epic=False)
+    with served(ehr) as ehr_url:
+        yield Site(folder, ehr_url, database)

@@ -1,0 +1,77 @@
+import re
+from datetime import UTC
+from pathlib import Path
+
+import pytest
+
+from engine.clock import HOUR
+from sepsis_cds.audit import access
+from sepsis_cds.audit.report.figures import figures
+from sepsis_cds.audit.report.groups import Group
+from tests.sepsis_cds.audit.scenes import shocked
+from tests.sepsis_cds.harness import START, patient
+
+
+def of(url, since=None, until=None):
+    with access.examining(url) as db:
+        return figures(db, since, until, UTC)
+
+
+def test_the_page_stands_alone_names_nobody_and_keeps_text_as_text(cli, morning):
+    assert cli("audit", "report", *morning.options).code == 0
+    page = Path("audit-report.html").read_text()
+    assert "The audit trail is intact" in page
+    assert set(re.findall(r'(?:src|href)="(\w+)', page)) == {"data"}
+    assert not re.search("Name of|MRN-|Practitioner|HYPERLINK|<i>", page)
+    assert "&lt;i&gt;Ward" in page
+
+
+def test_a_report_of_a_tampered_trail_says_so_and_fails(cli, morning):
+    morning.run("UPDATE cards SET silent = 1; DELETE FROM feedback; UPDATE cards SET orders = '{}'")
+    assert cli("audit", "report", "--to", "2026-03-01 06:02", *morning.options).code == 1
+    assert "do not rely on these figures" in Path("audit-report.html").read_text()
+    assert (
+        "the trail runs from" in cli("audit", "report", "--to", "2020-01-01", *morning.options).err
+    )
+
+
+def test_the_figures_are_those_of_the_morning(morning):
+    found = of(morning.options[1])
+    assert found.alerts.by_week[found.weeks[0]] == {"ICU": 2, "Theatre": 1}
+    assert (found.cards["Red flag"], found.cards["silent"]) == (3, 1)
+    assert found.responses == {"accepted": 1, "overridden": 1}
+    assert found.alerts.reasons == {"Not sepsis": 1}
+    once = {"suggested": 1, "accepted": 1, "traced": 1, "resulted": 1}
+    assert found.alerts.tests["Lactate", False] == once
+    assert found.alerts.tests["Blood cultures", False] == {"suggested": 1}
+    ((down, up),) = found.monitoring.downtime
+    assert up - down == 3 * HOUR
+    assert [(g.name, g.stays, g.warned) for g in found.groups] == [
+        ("65 to 79", 3, 1),
+        ("Male", 3, 1),
+    ]
+
+
+def test_time_is_counted_once_and_hours_filled_in_count_as_unmonitored(hospital, database):
+    h = hospital(shocked(), database=database).run().skip(minutes=190).run()
+    assert of(database).hours == pytest.approx({"no_score": 2, "scored": 70 / 60})
+    assert h.audit("assessment")[-2]["kind"] == "backfill"
+    one_hour = of(database, START + 2 * HOUR, START + 3 * HOUR)
+    assert (one_hour.hours, len(one_hour.monitoring.downtime)) == ({"no_score": 1}, 1)
+
+
+def test_a_variable_far_from_the_training_data_is_noted_and_a_usual_one_is_not(hospital):
+    h = hospital()
+    facts = h.service.model.manifest.variables
+    usual, far = facts["resp_rate"].mean, facts["heart_rate"].mean + 2 * facts["heart_rate"].sd
+    for number in range(8):
+        h.ehr.admit(patient(f"p{number}", {"heart_rate": far, "resp_rate": usual}, hours=0))
+    h.run().skip(hours=4).run()
+    drift = {each.variable.name: each for each in of(h.table["database"]).drift}
+    assert drift["heart_rate"].shift == pytest.approx(2, abs=0.05)
+    assert [name for name, each in drift.items() if each.notable] == ["heart_rate"]
+    assert (drift["resp_rate"].count, drift["wbc"].count) == (32, 0)
+
+
+def test_the_interval_is_wilsons():
+    assert Group("", 20, 3, 0, 0).interval == pytest.approx((0.0524, 0.3604), abs=1e-4)
