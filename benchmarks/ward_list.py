@@ -7,18 +7,20 @@ copied until there are enough. Each request goes over loopback, and commits its 
 import statistics
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 from sqlalchemy import func, insert, literal, select
 
 from engine.clock import HOUR
 from sepsis_cds.demo.ehr.sign_in import USER
-from sepsis_cds.demo.running import open_demo, serving
+from sepsis_cds.demo.running import open_demo
 from sepsis_cds.demo.ward import synthetic_ward
 from sepsis_cds.monitor.schedule import run_once
 from sepsis_cds.store import sessions
 from sepsis_cds.store.schema import assessments, patients, readings
 from sepsis_cds.web.app import create_app
+from sepsis_cds.web.server import run, web_server
 
 REQUESTS = 40
 
@@ -54,20 +56,24 @@ def main(size="2000", database=None):
             trust_env=False,
             timeout=60,
         )
-        with serving(create_app(service), demo.listener), client:
-            for path in (
-                "/app/ward",
-                "/app/ward?unit=4+West",
-                "/app/patients/2",
-                "/app/operations",
-            ):
-                walls, cpus = [], []
-                for _ in range(REQUESTS + 1):
-                    wall, cpu = time.perf_counter(), time.process_time()
-                    client.get(path).raise_for_status()
-                    walls.append(1000 * (time.perf_counter() - wall))
-                    cpus.append(1000 * (time.process_time() - cpu))
-                print(f"{path:24} wall {summary(walls[1:])}   CPU {summary(cpus[1:])}")
+        # Served as `sepsis-cds serve` does it, which takes the main thread.
+        server = web_server(create_app(service), service.settings.server)
+        with ThreadPoolExecutor(1) as pool, client:
+            measuring = pool.submit(measure, client)
+            measuring.add_done_callback(lambda _: setattr(server, "should_exit", True))
+            run(server, demo.listener)
+            measuring.result()
+
+
+def measure(client):
+    for path in ("/app/ward", "/app/ward?unit=4+West", "/app/patients/2", "/app/operations"):
+        walls, cpus = [], []
+        for _ in range(REQUESTS + 1):
+            wall, cpu = time.perf_counter(), time.process_time()
+            client.get(path).raise_for_status()
+            walls.append(1000 * (time.perf_counter() - wall))
+            cpus.append(1000 * (time.process_time() - cpu))
+        print(f"{path:24} wall {summary(walls[1:])}   CPU {summary(cpus[1:])}")
 
 
 def summary(times):

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Annotated, NoReturn
 
 from fastapi import Depends, Path, Request
@@ -32,7 +33,7 @@ class Visit:
     def service(self) -> Service:
         return self.pages.service
 
-    @property
+    @cached_property
     def roles(self) -> frozenset[Role]:
         """Read from the settings each time, so that a session never outlives a role."""
         roles = self.pages.app.roles_of(self.session.user_id, self.session.groups)

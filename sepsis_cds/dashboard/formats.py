@@ -1,9 +1,11 @@
 """How pages write times, spans and card text."""
 
-from datetime import datetime, timedelta, tzinfo
+from datetime import date, datetime, timedelta, tzinfo
 
 from markdown_it import MarkdownIt
 from markupsafe import Markup
+
+from fhir_adapter.patients import Patient
 
 # Cards need no more than this, so no HTML, link or image can come out of one.
 _MARKDOWN = MarkdownIt("zero").enable(["emphasis", "escape", "list"])
@@ -32,6 +34,15 @@ def span(length: timedelta) -> str:
 
 def ago(moment: datetime, now: datetime) -> str:
     return "just now" if now - moment < timedelta(minutes=1) else f"{span(now - moment)} ago"
+
+
+def age_and_sex(profile: Patient | None, today: date) -> str:
+    """The age today. The model uses the age at admission."""
+    born, age = profile.birth_date if profile else None, "Age unknown"
+    if born:
+        years = today.year - born.year - ((today.month, today.day) < (born.month, born.day))
+        age = f"{years} y" if years > 0 else "Under 1 y"
+    return f"{age}, {profile.sex}" if profile and profile.sex else age
 
 
 def sentence(text: str) -> str:

@@ -14,12 +14,11 @@ from fhir_adapter.client import EhrError
 from sepsis_cds.dashboard import queries
 from sepsis_cds.dashboard.access import Visiting
 from sepsis_cds.dashboard.config import Role
-from sepsis_cds.dashboard.status import OVERDUE
+from sepsis_cds.dashboard.status import OVERDUE, Latest
 from sepsis_cds.monitor.admissions import CENSUS
 from sepsis_cds.monitor.findings import gap_at
 from sepsis_cds.settings import Settings
 from sepsis_cds.store import patients, refusals
-from sepsis_cds.store.assessments import Stored
 from sepsis_cds.store.patients import PatientState
 
 _COVERAGE_SPAN = 24 * HOUR
@@ -84,13 +83,13 @@ def operations(visit: Visiting) -> Response:
 def _health(
     name: str | None,
     members: list[PatientState],
-    latest: dict[int, Stored],
+    latest: dict[int, Latest],
     settings: Settings,
     now: datetime,
 ) -> UnitHealth:
     read = {p.key for p in members if gap_at(p, now, settings.polling) is None}
     made = (latest[p.key] for p in members if p.key in latest)
-    on_time = [stored for stored in made if now - stored.inputs.at <= OVERDUE]
+    on_time = [each for each in made if now - each.at <= OVERDUE]
     polls = [p.polled for p in members if p.polled]
     return UnitHealth(
         name=name,
@@ -98,7 +97,7 @@ def _health(
         patients=len(members),
         read=len(read),
         on_time=len(on_time),
-        scored=sum(s.verdict.tier is not Tier.UNKNOWN for s in on_time if s.inputs.patient in read),
+        scored=sum(each.tier != Tier.UNKNOWN for each in on_time if each.patient in read),
         oldest_poll=min(polls) if len(polls) == len(members) else None,
     )
 

@@ -80,6 +80,7 @@ class Pages:
             "zone": zone,
             "when": partial(formats.when, now=now, zone=zone),
             "ago": partial(formats.ago, now=now),
+            "age_and_sex": partial(formats.age_and_sex, today=now.astimezone(zone).date()),
             "stamp": partial(formats.stamp, zone=zone),
             "manifest": self.service.model.manifest,
             "visit": None,

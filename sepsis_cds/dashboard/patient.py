@@ -10,7 +10,9 @@ from sqlalchemy import Connection
 from sqlalchemy.exc import NoResultFound
 
 from cds_hooks.finding import Finding
-from cds_hooks.situation import holding, standing_of
+from cds_hooks.requests import Call, Hook
+from cds_hooks.situation import Situation, holding
+from engine.assessment import Declined
 from engine.clock import HOUR
 from engine.readings import with_derived
 from fhir_adapter.client import EhrError
@@ -20,7 +22,7 @@ from sepsis_cds.dashboard.charts import RiskAxis, RiskChart, RiskPoint, TimeAxis
 from sepsis_cds.dashboard.config import Role
 from sepsis_cds.dashboard.pages import PageError
 from sepsis_cds.dashboard.series import all_series
-from sepsis_cds.dashboard.status import status_of
+from sepsis_cds.dashboard.status import Latest, status_of
 from sepsis_cds.dashboard.what_if import WhatIf, offers, protocol, what_if
 from sepsis_cds.hooks import responses
 from sepsis_cds.monitor import scoring
@@ -30,6 +32,7 @@ from sepsis_cds.store.patients import PatientState
 
 _SPANS = {48: "48 hours", 168: "7 days", 720: "30 days"}
 _SHORTEST_SPAN = 3 * HOUR
+_UNREADABLE_SPAN = 12 * HOUR
 
 _Hours = Annotated[int, Query(ge=min(_SPANS), le=max(_SPANS))]
 _Orders = Annotated[tuple[str, ...], Query(max_length=100)]
@@ -67,10 +70,11 @@ def patient_page(visit: Visiting, key: Key, hours: _Hours = 48, order: _Orders =
         since = min(outlook.start, stored.inputs.at - service.window)
         held = readings.values(db, patient.key, stored.inputs.revision, since, now)
         past = queries.past_cards(db, patient.key, since, silent_too=Role.VALIDATION in visit.roles)
-        snoozes = cards.snoozes_of(db, patient.key, now)
+        situation = _situation(visit, db, patient, finding, now)
     values = with_derived(r for r in held if r.known <= now)
     axis = TimeAxis(min([outlook.start, *(r.time for r in values)]), now, width=88)
-    ranked = offers(visit, patient, finding, estimate) if estimate else []
+    adult = finding.assessment.declined not in (Declined.UNDER_18, Declined.AGE_UNKNOWN)
+    ranked = offers(situation, service.site)
     suggested = [offer.order.key for offer in ranked if offer.rank]
     # Left as it is on a refresh, which would otherwise ask the EHR every few seconds.
     problems = None if visit.refreshing else service.ehr.problems(patient.id, deadline)
@@ -80,19 +84,18 @@ def patient_page(visit: Visiting, key: Key, hours: _Hours = 48, order: _Orders =
     return visit.render(
         "patient.html",
         patient=patient,
-        status=status_of(visit, patient, stored, now),
+        status=status_of(visit, patient, Latest.of(stored), now),
         outlook=outlook,
         offers=ranked,
-        protocol=protocol(visit, patient, finding),
-        series=all_series(values, estimate.imputed if estimate else (), axis),
+        protocol=protocol(situation, service.site),
+        series=all_series(values, estimate.imputed if estimate else (), axis, adult=adult),
         axis=axis,
         problems=problems,
         cards=past,
-        snooze=holding(snoozes, standing_of(finding, patient.unit, patient.encounter_id), now),
+        snooze=holding(situation.snoozes, situation.standing, now),
         hours=hours,
         spans=_spans(patient, now),
-        mode=service.settings.mode_of(patient.unit),
-        validated=service.settings.unit(patient.unit).validated,
+        situation=situation,
         catalogue=service.site.catalogue.orders,
     )
 
@@ -140,6 +143,25 @@ def _is_scored(visit: Visit, patient: PatientState) -> bool:
     return patient.encounter is not None and visit.sees_scores(mode)
 
 
+def _situation(
+    visit: Visit, db: Connection, patient: PatientState, finding: Finding, now: datetime
+) -> Situation:
+    """As the alert policy would see it, so that the page and the cards agree."""
+    settings = visit.service.settings
+    return Situation(
+        now=now,
+        call=Call(Hook.PATIENT_VIEW, visit.session.user_id, patient.id),
+        finding=finding,
+        mode=settings.mode_of(patient.unit),
+        unit=patient.unit,
+        encounter_id=patient.encounter_id,
+        validated_unit=settings.unit(patient.unit).validated,
+        care=patient.care,
+        snoozes=cards.snoozes_of(db, patient.key, now),
+        unreadable=readings.unreadable(db, patient, now - _UNREADABLE_SPAN),
+    )
+
+
 def _outlook(
     visit: Visit,
     db: Connection,
@@ -165,7 +187,7 @@ def _outlook(
         start=start,
         chart=RiskChart.of(points, estimate.forecast if estimate else (), start, at, tiers),
         earlier=earlier,
-        what_if=what_if(visit, estimate.doubt, chosen) if estimate else None,
+        what_if=what_if(visit.service.site, estimate.doubt, chosen) if estimate else None,
         gauge=RiskAxis.around([*edges, tiers.high]),
     )
 

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Row, exists, func, select
+from sqlalchemy import Connection, Row, exists, func, select
 
 from cds_hooks.situation import Topic
 from sepsis_cds.dashboard.charts import RiskPoint
-from sepsis_cds.store.assessments import Stored, from_row
+from sepsis_cds.dashboard.status import Latest
 from sepsis_cds.store.schema import assessments, cards, duties, feedback, outbox, patients, readings
 
 _VITALS = ("heart_rate", "resp_rate", "temperature", "spo2", "sys_bp", "mean_bp")
@@ -27,10 +27,13 @@ class PastCard:
     responses: list[Row[Any]]
 
 
-def latest_assessments(db: Connection) -> dict[int, Stored]:
-    latest = select(patients.c.latest_assessment).where(patients.c.poll_due.is_not(None))
-    rows = db.execute(select(assessments).where(assessments.c.id.in_(latest)))
-    return {row.patient: from_row(row) for row in rows}
+_LATEST = select(*(assessments.c[name] for name in Latest._fields))
+
+
+def latest_assessments(db: Connection) -> dict[int, Latest]:
+    ids = select(patients.c.latest_assessment).where(patients.c.poll_due.is_not(None))
+    rows = db.execute(_LATEST.where(assessments.c.id.in_(ids))).all()
+    return {latest.patient: latest for latest in map(Latest._make, rows)}
 
 
 def risks(
@@ -46,10 +49,14 @@ def risks(
 
 
 def last_vitals(db: Connection, keys: Collection[int], now: datetime) -> dict[int, datetime | None]:
+    """Values that a later version corrected or withdrew do not count."""
+    later = readings.alias()
+    same = (later.c[n] == readings.c[n] for n in ("patient", "time", "observation", "variable"))
     newest = (
         select(readings.c.time)
         .where(readings.c.patient == patients.c.key, readings.c.time <= now)
-        .where(readings.c.variable.in_(_VITALS), _stands())
+        .where(readings.c.variable.in_(_VITALS), readings.c.value.is_not(None))
+        .where(~exists().where(later.c.id > readings.c.id, *same))
         .order_by(readings.c.time.desc())
         .limit(1)
     )
@@ -58,10 +65,10 @@ def last_vitals(db: Connection, keys: Collection[int], now: datetime) -> dict[in
 
 
 def measured(db: Connection, keys: Collection[int], since: datetime) -> dict[str, int]:
-    """How many of these patients have a value of each variable."""
+    """For how many of these patients a usable value of each variable has arrived."""
     r = readings.c
     query = select(r.variable, func.count(r.patient.distinct())).group_by(r.variable)
-    rows = db.execute(query.where(r.patient.in_(keys), r.time > since, _stands()))
+    rows = db.execute(query.where(r.patient.in_(keys), r.time > since, r.value.is_not(None)))
     return dict(rows.all())
 
 
@@ -94,10 +101,3 @@ def waiting(db: Connection) -> dict[str, tuple[int, datetime]]:
     """For pages and write-backs: how many are unsent, and since when."""
     query = select(outbox.c.kind, func.count(), func.min(outbox.c.queued)).group_by(outbox.c.kind)
     return {kind: (count, oldest) for kind, count, oldest in db.execute(query)}
-
-
-def _stands() -> ColumnElement[bool]:
-    """A value that no later version has corrected or withdrawn."""
-    later = readings.alias()
-    same = (later.c[n] == readings.c[n] for n in ("patient", "time", "observation", "variable"))
-    return readings.c.value.is_not(None) & ~exists().where(later.c.id > readings.c.id, *same)

@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from engine.assessment import Imputed
 from engine.readings import Reading
 from engine.variables import VARIABLES, Variable
-from sepsis_cds.dashboard.charts import TimeAxis, path
+from sepsis_cds.dashboard.charts import Tick, TimeAxis, path
 
 # Beyond this many, dots would only thicken the line.
 _MOST_DOTS = 80
+_TICK_ROOM = 20
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,15 @@ class Series:
         return "".join(path([(self.x(r.time), self.y(r.value))]) for r in dotted)
 
     @property
+    def ticks(self) -> list[Tick]:
+        """The highest and the lowest value measured, if there is room for both."""
+        values = [r.value for r in self.readings]
+        top, bottom = (
+            Tick(self.y(v), f"{v:.{self.variable.decimals}f}") for v in (max(values), min(values))
+        )
+        return [top, bottom] if bottom.place - top.place >= _TICK_ROOM else [top]
+
+    @property
     def abnormal(self) -> str | None:
         """Of the latest value, as it is shown."""
         if self.variable.normal is None:
@@ -47,14 +57,15 @@ class Series:
 
 
 def all_series(
-    readings: Iterable[Reading], imputed: Iterable[Imputed], x: TimeAxis
+    readings: Iterable[Reading], imputed: Iterable[Imputed], x: TimeAxis, *, adult: bool
 ) -> list[Series]:
-    """One for each variable, whether or not it was measured."""
+    """One for each variable, measured or not. The reference ranges hold for adults only."""
     by_variable = defaultdict(list)
     for reading in sorted(readings, key=lambda r: (r.time, not r.derived, r.value)):
         by_variable[reading.variable].append(reading)
     guesses = {guess.variable: guess for guess in imputed}
-    return [_series(v, by_variable[name], guesses.get(name), x) for name, v in VARIABLES.items()]
+    variables = (v if adult else v.model_copy(update={"normal": None}) for v in VARIABLES.values())
+    return [_series(v, by_variable[v.name], guesses.get(v.name), x) for v in variables]
 
 
 def _series(

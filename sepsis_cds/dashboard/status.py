@@ -1,15 +1,17 @@
 """The one word that a patient is shown under. Unknown is never low."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from enum import StrEnum
+from typing import NamedTuple, Self
 
 from cds_hooks.config import Mode
 from cds_hooks.finding import Gap
 from engine.assessment import Declined, Tier
 from sepsis_cds.dashboard.access import Visit
 from sepsis_cds.monitor.findings import gap_at
-from sepsis_cds.store.assessments import Stored, Verdict
+from sepsis_cds.store.assessments import Stored
 from sepsis_cds.store.patients import PatientState
 
 OVERDUE = timedelta(minutes=70)
@@ -38,10 +40,31 @@ class Level(StrEnum):
         return special.get(self, self.capitalize())
 
 
+class Latest(NamedTuple):
+    """As much of a stored assessment as a status needs. A ward list reads thousands."""
+
+    patient: int
+    at: datetime
+    model: int
+    encounter_id: str | None
+    gap: str | None
+    tier: str
+    why_unknown: str | None
+    risk: float | None
+    low: float | None
+    high: float | None
+    flags: Sequence[str]
+
+    @classmethod
+    def of(cls, stored: Stored) -> Self:
+        values = vars(stored.inputs) | vars(stored.verdict)
+        return cls._make(values[name] for name in cls._fields)
+
+
 @dataclass(frozen=True)
 class Status:
     level: Level
-    verdict: Verdict | None = None
+    score: Latest | None = None
     """Only if its risk may be shown as the present one."""
     why: str | None = None
     """Why there is no risk, or why it may be out of date."""
@@ -50,7 +73,7 @@ class Status:
     """What stood when assessments stopped, if that was a warning."""
 
 
-def status_of(visit: Visit, patient: PatientState, stored: Stored | None, now: datetime) -> Status:
+def status_of(visit: Visit, patient: PatientState, latest: Latest | None, now: datetime) -> Status:
     settings = visit.service.settings
     mode = settings.mode_of(patient.unit)
     if not visit.sees_scores(mode):
@@ -59,22 +82,21 @@ def status_of(visit: Visit, patient: PatientState, stored: Stored | None, now: d
     if patient.encounter is None:
         why = gap.explanation if gap and patient.poll_due else "no current admission is known"
         return Status(Level.UNMONITORED, why=why)
-    if stored is None or stored.inputs.encounter_id != patient.encounter_id:
+    if latest is None or latest.encounter_id != patient.encounter_id:
         return Status(Level.UNMONITORED, why="no assessment has been made yet")
 
-    verdict = stored.verdict
-    warning = Level.FLAG if verdict.flags else Level.HIGH if verdict.tier is Tier.HIGH else None
-    if now - stored.inputs.at > OVERDUE:
-        last = (warning, stored.inputs.at) if warning else None
+    warning = Level.FLAG if latest.flags else Level.HIGH if latest.tier == Tier.HIGH else None
+    if now - latest.at > OVERDUE:
+        last = (warning, latest.at) if warning else None
         return Status(Level.UNMONITORED, why="the hourly assessment is overdue", last_warning=last)
-    if verdict.tier is Tier.UNKNOWN:
-        level, shown, reason = Level.UNMONITORED, None, _REASONS[verdict.why_unknown]
-    elif gap := gap or stored.inputs.gap:
+    if latest.tier == Tier.UNKNOWN:
+        level, shown, reason = Level.UNMONITORED, None, _REASONS[latest.why_unknown]
+    elif lapse := gap or latest.gap:
         # As on cards, partial data may warn but may not reassure.
-        shown = verdict if verdict.tier is Tier.HIGH else None
-        level, reason = Level.UNMONITORED, gap.explanation
+        shown = latest if latest.tier == Tier.HIGH else None
+        level, reason = Level.UNMONITORED, _REASONS[lapse]
     else:
-        level, shown, reason = Level(verdict.tier), verdict, None
+        level, shown, reason = Level(latest.tier), latest, None
     rules = visit.service.red_flags.root
-    flags = tuple(rules[key].label if key in rules else key for key in verdict.flags)
+    flags = tuple(rules[key].label if key in rules else key for key in latest.flags)
     return Status(warning or level, shown, reason, flags)

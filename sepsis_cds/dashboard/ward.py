@@ -18,7 +18,6 @@ from sepsis_cds.dashboard.paging import Page, PageNumber
 from sepsis_cds.dashboard.status import Level, Status, status_of
 from sepsis_cds.monitor.admissions import CENSUS
 from sepsis_cds.store import patients
-from sepsis_cds.store.assessments import Stored
 from sepsis_cds.store.patients import PatientState
 
 _TREND = 24 * HOUR
@@ -27,7 +26,6 @@ _PLACE = {level: place for place, level in enumerate(Level)}
 
 class _Listed(NamedTuple):
     patient: PatientState
-    stored: Stored | None
     status: Status
 
 
@@ -54,7 +52,7 @@ def ward(
     with service.database.reading() as db:
         everyone, latest = patients.tracked(db), queries.latest_assessments(db)
         in_unit = [
-            _Listed(p, latest.get(p.key), status_of(visit, p, latest.get(p.key), now))
+            _Listed(p, status_of(visit, p, latest.get(p.key), now))
             for p in everyone
             if unit in ("", p.unit)
         ]
@@ -87,9 +85,9 @@ def _levels(status: Status) -> set[Level | None]:
 
 def _urgency(listed: _Listed) -> tuple[int, float, str]:
     """Where scores are not shown, the order must not give them away."""
-    patient, _, status = listed
+    patient, status = listed
     level = status.last_warning[0] if status.last_warning else status.level
-    risk = status.verdict and status.verdict.risk
+    risk = status.score and status.score.risk
     return _PLACE[level], -(risk or 0), patient.profile.name if patient.profile else ""
 
 
@@ -99,10 +97,10 @@ def _rows(db: Connection, listed: Sequence[_Listed], y: RiskAxis, now: datetime)
     vitals = queries.last_vitals(db, keys, now)
     x = TimeAxis(now - _TREND, now)
     rows = []
-    for patient, stored, status in listed:
+    for patient, status in listed:
         points = [] if status.level is Level.UNSHOWN else history[patient.key]
-        if stored and (v := status.verdict):
-            points.append(RiskPoint(stored.inputs.at, stored.inputs.model, v.risk, v.low, v.high))
+        if score := status.score:
+            points.append(RiskPoint(score.at, score.model, score.risk, score.low, score.high))
         rows.append(WardRow(patient, status, curve(points, x, y).line, vitals[patient.key]))
     return rows
 

@@ -5,15 +5,11 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from cds_hooks.catalogue import SiteOrder
-from cds_hooks.finding import Finding
 from cds_hooks.order_plan import plan_orders
-from cds_hooks.requests import Call, Hook
-from cds_hooks.situation import Situation
-from engine.assessment import Estimate, Tier
+from cds_hooks.situation import Site, Situation
+from engine.assessment import Tier
 from engine.doubt import Band, Doubt
 from engine.manifest import Reach
-from sepsis_cds.dashboard.access import Visit
-from sepsis_cds.store.patients import PatientState
 
 
 @dataclass(frozen=True)
@@ -38,8 +34,8 @@ class WhatIf:
     """Where the results could move the risk."""
 
 
-def what_if(visit: Visit, doubt: Doubt, keys: Collection[str]) -> WhatIf:
-    orders = [order for order in visit.service.site.catalogue.orderable if order.key in keys]
+def what_if(site: Site, doubt: Doubt, keys: Collection[str]) -> WhatIf:
+    orders = [order for order in site.catalogue.orderable if order.key in keys]
     variables = {name for order in orders for name in order.yields}
     return WhatIf(
         tuple(order.key for order in orders),
@@ -49,12 +45,12 @@ def what_if(visit: Visit, doubt: Doubt, keys: Collection[str]) -> WhatIf:
     )
 
 
-def offers(
-    visit: Visit, patient: PatientState, finding: Finding, estimate: Estimate
-) -> list[Offer]:
+def offers(situation: Situation, site: Site) -> list[Offer]:
     """Those that the alert policy suggests come first, then the rest by what each would settle."""
-    site = visit.service.site
-    plan = plan_orders(_situation(visit, patient, finding), site, with_protocol=False)
+    finding, estimate = situation.finding, situation.finding.assessment.estimate
+    if estimate is None:
+        return []
+    plan = plan_orders(situation, site, with_protocol=False)
     ranks = {each.order.key: rank for rank, each in enumerate(plan.ranked, 1)}
     found = []
     for order in (order for order in site.catalogue.orderable if order.yields):
@@ -63,7 +59,7 @@ def offers(
         # EHRs leave orders active after the result is in.
         ordered = any(
             order.is_named_by(active.codes) and not (last and active.due and last >= active.due)
-            for active in patient.care.lab_orders or ()
+            for active in situation.care.lab_orders or ()
         )
         modelled = any(site.manifest.variables[n].reach is not Reach.NONE for n in order.yields)
         narrows = _narrows(estimate.doubt, order.yields)
@@ -71,17 +67,10 @@ def offers(
     return sorted(found, key=lambda offer: (offer.rank or len(found), -offer.narrows))
 
 
-def protocol(visit: Visit, patient: PatientState, finding: Finding) -> tuple[SiteOrder, ...]:
+def protocol(situation: Situation, site: Site) -> tuple[SiteOrder, ...]:
     """What is still to be ordered of the sepsis protocol, if a warning stands."""
-    warned = bool(finding.flags) or finding.tier is Tier.HIGH
-    situation = _situation(visit, patient, finding)
-    return plan_orders(situation, visit.service.site, with_protocol=warned).protocol
-
-
-def _situation(visit: Visit, patient: PatientState, finding: Finding) -> Situation:
-    call = Call(Hook.PATIENT_VIEW, visit.session.user_id, patient.id)
-    mode = visit.service.settings.mode_of(patient.unit)
-    return Situation(visit.service.clock(), call, finding, mode, care=patient.care)
+    warned = bool(situation.finding.flags) or situation.finding.tier is Tier.HIGH
+    return plan_orders(situation, site, with_protocol=warned).protocol
 
 
 def _narrows(doubt: Doubt, variables: Collection[str]) -> float:

@@ -15,9 +15,11 @@ from starlette.routing import Mount, Router
 from starlette.types import ASGIApp
 
 from engine.clock import utc_now
+from fhir_adapter.config import EhrConfig
 from sepsis_cds.demo import site
 from sepsis_cds.demo.chart import CHART_PATH, chart_app
 from sepsis_cds.demo.ehr import SimulatedEhr
+from sepsis_cds.demo.ehr.dialect import ADMITTED_CLASSES
 from sepsis_cds.demo.ward import SimulatedPatient
 from sepsis_cds.service import Service, open_service
 from sepsis_cds.settings import ServerSettings
@@ -59,7 +61,9 @@ def open_demo(
 
         app = ehr.register_app(base_url, url) | {"links": {"Mock chart": f"{ehr_url}{CHART_PATH}/"}}
         units = {patient.unit for patient in ward}
-        config = ehr.config(base_url, folder)
+        # Visitors who write their own prefetch use the standard classes.
+        classes = [*ADMITTED_CLASSES, *EhrConfig.model_fields["encounter_classes"].default]
+        config = ehr.config(base_url, folder, encounter_classes=classes)
         settings = site.demo_settings(url, config, app, database, key_file, units)
         yield Demo(stack.enter_context(open_service(settings)), ehr, ward, listener)
 

@@ -17,6 +17,7 @@ EPIC_OID = "urn:oid:1.2.840.114350.1.13.0.1.7"
 MRN_SYSTEM = "urn:sepsis-cds:simulated:mrn"
 EPIC_CLASSES = {"IMP": "9001", "EMER": "9002", "AMB": "13"}
 """Each Epic site has its own."""
+ADMITTED_CLASSES = (EPIC_CLASSES["IMP"], EPIC_CLASSES["EMER"])
 
 _HL7 = "http://terminology.hl7.org/CodeSystem"
 _TEST_DATA = {"security": [{"system": f"{_HL7}/v3-ActReason", "code": "HTEST"}]}

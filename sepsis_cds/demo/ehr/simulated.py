@@ -17,7 +17,7 @@ from cds_hooks.config import SANDBOX
 from engine.clock import Clock
 from fhir_adapter.config import EhrConfig
 from fhir_adapter.keys import SigningKey, key_set
-from sepsis_cds.demo.ehr.dialect import EPIC_CLASSES, MRN_SYSTEM
+from sepsis_cds.demo.ehr.dialect import ADMITTED_CLASSES, MRN_SYSTEM
 from sepsis_cds.demo.ehr.faults import Faults
 from sepsis_cds.demo.ehr.hospital import Hospital
 from sepsis_cds.demo.ehr.queries import WARD_LIST
@@ -64,7 +64,7 @@ class SimulatedEhr(Hospital):
                     "key_file": self._trusted_key(folder / "simulated-ehr-key.pem"),
                 },
                 "census": {"kind": "list", "lists": [WARD_LIST]},
-                "encounter_classes": [EPIC_CLASSES["IMP"], EPIC_CLASSES["EMER"]],
+                "encounter_classes": ADMITTED_CLASSES,
                 "write_back": {"kind": "flowsheet", "row": SCORE_ROW} if write_back else None,
             }
         return EhrConfig.model_validate(table | settings)

@@ -5,8 +5,8 @@ from tests.sepsis_cds.dashboard.visitors import Visitor, text_of
 from tests.sepsis_cds.harness import septic, well
 
 
-def test_operations_shows_failing_polls_coverage_and_unmapped_codes_but_no_patient(site):
-    made = site(well(), septic())
+def test_operations_shows_failing_polls_coverage_and_unmapped_codes_but_no_patient(site, database):
+    made = site(well(), septic(), database=database)
     made.ehr.add_resource(
         "well",
         {
@@ -28,11 +28,12 @@ def test_operations_shows_failing_polls_coverage_and_unmapped_codes_but_no_patie
     assert ("Name of" in page, "MRN" in page) == (False, False)
 
 
-def test_an_auditor_goes_from_an_mrn_to_one_recommendation_and_its_inputs(site):
-    made = site(septic())
+def test_an_auditor_goes_from_an_mrn_to_one_recommendation_and_its_inputs(site, database):
+    made = site(septic(), database=database)
     (card,) = made.cards("septic")
     made.respond(card, reason="not_sepsis")
     auditor = Visitor(made, "audit")
+    assert card["summary"] in auditor.read("/app/audit")
     timeline = auditor.post("/app/audit", text=" mrn-septic ")
     assert "MRN" not in str(timeline.url).upper()
     assert f'href="/app/audit/cards/{card["uuid"]}"' in timeline.text

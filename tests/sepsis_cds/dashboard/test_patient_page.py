@@ -4,7 +4,7 @@ from dataclasses import replace
 from cds_hooks.wording import percent
 from engine.orders import ORDERS
 from tests.sepsis_cds.dashboard.visitors import Visitor, attribute, text_of
-from tests.sepsis_cds.harness import WELL, patient, septic, well
+from tests.sepsis_cds.harness import START, WELL, patient, septic, well
 
 
 def part(id_, markup, tag="li"):
@@ -30,7 +30,7 @@ def test_the_page_gives_the_engines_risk_forecast_and_reasons(site):
     ):
         assert words in page
     assert "Imputed" not in part("value-heart_rate", markup)
-    assert re.search(r"19.0 K/µL High Ref. 4–11 Imputed \d", part("value-wbc", markup))
+    assert re.search(r"19.0 K/µL High 19.0 Ref. 4–11 Imputed \d", part("value-wbc", markup))
     assert "value-lactate" not in markup
 
 
@@ -85,8 +85,8 @@ def test_a_launch_for_someone_unmonitored_names_them_and_gives_no_risk(site):
     assert "No current admission is known. This does not rule out sepsis." in page
 
 
-def test_the_page_says_who_snoozed_and_can_undo_it(site):
-    made = site(septic())
+def test_the_page_says_who_snoozed_and_can_undo_it(site, database):
+    made = site(septic(), database=database)
     made.respond(*made.cards("septic", user="Practitioner/a"), reason="not_sepsis")
     nurse = Visitor(made, "b", "septic")
     page = nurse.read(nurse.home)
@@ -99,6 +99,21 @@ def test_the_page_says_who_snoozed_and_can_undo_it(site):
         ("Practitioner/b", "resume")
     ]
     assert made.cards("septic")[0]["indicator"] == "warning"
+
+
+def test_a_child_is_not_judged_by_adult_ranges(site):
+    baby = patient("baby", WELL | {"heart_rate": 140}, born=START.date().replace(month=1))
+    nurse = Visitor(site(baby), "nobody", "baby")
+    markup = nurse.get(nurse.home).text
+    assert "Under 1 y, male" in markup
+    assert part("value-heart_rate", markup) == "Heart rate 32 min ago 140/min 140"
+
+
+def test_a_newer_result_that_could_not_be_read_is_pointed_out(site):
+    made = site(well())
+    made.ehr.add("well", "lactate", 999, made.clock())
+    nurse = Visitor(made.run(5), "nobody", "well")
+    assert "unreadable, so look in the chart: Lactate (12:02)." in nurse.read(nurse.home)
 
 
 def test_a_refresh_does_not_ask_the_ehr(site):

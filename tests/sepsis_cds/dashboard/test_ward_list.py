@@ -54,8 +54,8 @@ def test_a_patient_whose_chart_cannot_be_read_is_listed_as_not_monitored(site):
     assert "could not be read from the EHR" in page
 
 
-def test_a_withdrawn_vital_sign_does_not_make_the_data_look_fresh(site):
-    made = site(well())
+def test_a_withdrawn_vital_sign_does_not_make_the_data_look_fresh(site, database):
+    made = site(well(), database=database)
     mistake = made.ehr.add("well", "heart_rate", 80, made.clock())
     nurse = Visitor(made.run(5))
     assert " 5 min ago" in nurse.ward()["well"]
