@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import cache
 from typing import Self
 
 import numpy as np
@@ -32,8 +33,9 @@ class Chart:
         rows = with_derived(readings)
         variable = np.array([_INDEX[r.variable] for r in rows], np.int8)
         value = np.array([r.value for r in rows], np.float64)
-        time = np.array([r.time.timestamp() for r in rows], np.float64)
-        known = np.array([r.known.timestamp() for r in rows], np.float64)
+        seconds = cache(datetime.timestamp)  # Most moments are shared by several readings.
+        time = np.array([seconds(r.time) for r in rows], np.float64)
+        known = np.array([seconds(r.known) for r in rows], np.float64)
         derived = np.array([r.derived for r in rows], np.bool_)
         order = np.lexsort((known, value, ~derived, variable, time))
         return cls(variable[order], value[order], time[order], known[order], derived[order])

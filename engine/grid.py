@@ -16,6 +16,7 @@ WINDOW_HOURS = 48
 
 COLUMN = {name: column for column, name in enumerate(NAMES)}
 BEDSIDE = np.array([VARIABLES[name].bedside for name in NAMES])
+VITALS = BEDSIDE & ~np.isin(NAMES, ("fio2", "gcs", "urine_output"))
 
 _SECONDS_PER_HOUR = 3600
 _URINE = COLUMN["urine_output"]
@@ -47,6 +48,12 @@ class Windows:
 
     def __getitem__(self, rows: slice | NDArray[np.bool_] | NDArray[np.intp]) -> "Windows":
         return Windows(self.values[rows], self.age[rows], self.male[rows])
+
+    def latest(self) -> NDArray[np.float32]:
+        """[case, variable]: the last value in the window, NaN if there is none."""
+        newest_first = self.values[:, ::-1]
+        ago = np.isnan(newest_first).argmin(axis=1, keepdims=True)
+        return np.take_along_axis(newest_first, ago, axis=1)[:, 0]
 
     def without(self, hidden: NDArray[np.bool_]) -> Self:
         """As if the values marked in `hidden`, which broadcasts, had never been measured."""

@@ -6,7 +6,9 @@ from collections.abc import Mapping
 from enum import StrEnum
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel, PositiveFloat
 
 from engine.scales import Scale, Scales
 from engine.stays import StaySet
@@ -45,10 +47,23 @@ class VariableFacts(_Section):
 
 
 class Calibration(_Section):
-    """logit = slope × the graph's logit + the horizon's intercept."""
+    """A line for the 4-hour logit, and a factor for each step up to a later horizon."""
 
-    slope: float = 1.0
-    intercepts: tuple[float, ...] = (0.0,) * len(HORIZONS)
+    slope: PositiveFloat = 1.0
+    intercept: float = 0.0
+    stretches: tuple[PositiveFloat, ...] = (1.0,) * (len(HORIZONS) - 1)
+
+    def apply(self, logits: NDArray[np.float64]) -> NDArray[np.float64]:
+        """To [case, horizon]. The steps stay positive, so risk never falls with the horizon."""
+        first = self.slope * logits[:, :1] + self.intercept
+        return np.hstack([first, np.diff(logits) * self.stretches]).cumsum(axis=1)
+
+    def then(self, later: Self) -> "Calibration":
+        return Calibration(
+            slope=later.slope * self.slope,
+            intercept=later.slope * self.intercept + later.intercept,
+            stretches=tuple(np.multiply(self.stretches, later.stretches)),
+        )
 
 
 class Tiers(_Section):

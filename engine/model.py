@@ -87,12 +87,11 @@ class Model:
 
         calibration = self.manifest.calibration
         slope = np.float64(calibration.slope)
-        logits = slope * raw.logits
         return Prediction(
             names=self.scales.names,
             declined=reasons_to_decline(windows),
-            logits=np.maximum.accumulate(logits.mean(axis=1) + calibration.intercepts, axis=1),
-            epistemic=logits[:, :, 0].var(axis=1, ddof=1),
+            logits=calibration.apply(raw.logits.mean(axis=1, dtype=np.float64)),
+            epistemic=(slope * raw.logits[:, :, 0]).var(axis=1, ddof=1),
             aleatoric=((slope * raw.noise) ** 2).mean(axis=1),
             gradients=slope * raw.gradients,
             covariance=correlation * sigma[:, :, None] * sigma[:, None, :],

@@ -1,6 +1,7 @@
 """What a model says of a batch of windows, as arrays."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
 
 import numpy as np
 from numpy.typing import NDArray
@@ -33,6 +34,13 @@ class Prediction:
     """[case, variable], standardised."""
     effects: Doubles
     """[case, variable]"""
+
+    @staticmethod
+    def joined(parts: Sequence["Prediction"]) -> "Prediction":
+        declined = [reason for part in parts for reason in part.declined]
+        arrays = [field.name for field in fields(Prediction)[2:]]
+        columns = (np.concatenate([getattr(part, name) for part in parts]) for name in arrays)
+        return Prediction(parts[0].names, declined, *columns)
 
     @property
     def scored(self) -> NDArray[np.bool_]:

@@ -33,11 +33,10 @@ def greedy(
     costs: Sequence[float],
     limit: int,
     pending: Indices | None = None,
-    allowed: NDArray[np.bool_] | bool = True,
 ) -> tuple[Indices, Doubles]:
     """[case, rank]: the groups chosen and the variance each removes. -1 once none removes any.
 
-    `allowed` is [case, group]. Ties go to the earlier group.
+    Ties go to the earlier group.
     """
     # The padding index, -1, lands on an extra variable that has no variance.
     cases, members, variables = gradients.shape
@@ -53,13 +52,43 @@ def greedy(
         pull = joint[:, :, variables + 1 :][:, groups]
         blocks = joint[:, groups[:, :, None], groups[:, None, :]]
         gains = (pull * _solve(blocks, pull)).sum(axis=(2, 3))
-        worth = (gains / costs).round(DECIMALS) * allowed
+        worth = (gains / costs).round(DECIMALS)
         best, useful = worth.argmax(axis=1), worth.max(axis=1) > 0
         if not useful.any():
             break
         picks[useful, rank], removed[useful, rank] = best[useful], gains[useful, best[useful]]
-        _condition(joint, np.where(useful[:, None], groups[best], -1))
+        if rank + 1 < rounds:
+            _condition(joint, np.where(useful[:, None], groups[best], -1))
     return picks, removed
+
+
+def greedy_singly(
+    covariance: Doubles, gradients: Doubles, allowed: NDArray[np.bool_], limit: int
+) -> Indices:
+    """What `greedy` picks among single variables of equal cost, ten times as fast.
+
+    It is a pivoted Cholesky factorisation, which never has to update all of Σ.
+    """
+    cases, members, variables = gradients.shape
+    each = np.arange(cases)
+    pull = gradients @ covariance / np.sqrt(members)
+    variance = covariance.diagonal(axis1=1, axis2=2).copy()
+    factors = np.zeros((cases, limit, variables))
+    picks = np.full((cases, limit), -1, np.intp)
+    for rank in range(limit):
+        gains = np.einsum("cmv,cmv->cv", pull, pull) / (variance + _JITTER)
+        worth = gains.round(DECIMALS) * allowed
+        best = worth.argmax(axis=1)
+        useful = worth[each, best] > 0
+        if not useful.any():
+            break
+        picks[useful, rank] = best[useful]
+        weight = (useful / np.sqrt(variance[each, best] + _JITTER))[:, None]
+        explained = np.einsum("cr,crv->cv", factors[each, :rank, best], factors[:, :rank])
+        factors[:, rank] = factor = (covariance[each, best] - explained) * weight
+        pull -= (pull[each, :, best] * weight)[:, :, None] * factor[:, None, :]
+        variance -= factor**2
+    return picks
 
 
 def _condition(joint: Doubles, chosen: Indices) -> None:
@@ -71,7 +100,5 @@ def _condition(joint: Doubles, chosen: Indices) -> None:
 
 
 def _solve(blocks: Doubles, right: Doubles) -> Doubles:
-    size = blocks.shape[-1]
-    if size == 1:
-        return right / (blocks + _JITTER)
-    return np.asarray(np.linalg.solve(blocks + _JITTER * np.eye(size), right), np.float64)
+    solved = np.linalg.solve(blocks + _JITTER * np.eye(blocks.shape[-1]), right)
+    return solved.astype(np.float64, copy=False)

@@ -1,16 +1,23 @@
 """One measured value, and the values that follow from others."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime
 from typing import NamedTuple
 
 from engine.clock import HOUR
 from engine.variables import VARIABLES
 
-_GCS_PARTS = ("gcs_eye", "gcs_verbal", "gcs_motor")
-_PRESSURES = ("sys_bp", "dias_bp")
-_INGREDIENTS = frozenset({*_GCS_PARTS, *_PRESSURES, "gcs", "mean_bp"})
+
+def _mean_pressure(systolic: float, diastolic: float) -> float | None:
+    return (systolic + 2 * diastolic) / 3 if systolic > diastolic else None
+
+
+_FORMULAS: tuple[tuple[str, tuple[str, ...], Callable[..., float | None]], ...] = (
+    ("gcs", ("gcs_eye", "gcs_verbal", "gcs_motor"), lambda *parts: sum(parts)),
+    ("mean_bp", ("sys_bp", "dias_bp"), _mean_pressure),
+)
+_INGREDIENTS = frozenset(name for whole, parts, _ in _FORMULAS for name in (whole, *parts))
 
 
 class Reading(NamedTuple):
@@ -36,54 +43,45 @@ def with_derived(readings: Iterable[Reading]) -> list[Reading]:
     """
     whole: list[Reading] = []
     hourly_urine: list[Reading] = []
-    by_time: defaultdict[datetime, list[Reading]] = defaultdict(list)
+    by_time: defaultdict[datetime, dict[str, list[Reading]]] = defaultdict(dict)
     for reading in readings:
         if reading.variable in VARIABLES:
             whole.append(reading)
         elif reading.variable == "urine_hourly":
             hourly_urine.append(reading)
         if reading.variable in _INGREDIENTS:
-            by_time[reading.time].append(reading)
+            by_time[reading.time].setdefault(reading.variable, []).append(reading)
 
     derived = list(_urine_not_yet_counted(hourly_urine, whole))
     for together in by_time.values():
-        derived += (
-            value
-            for value in _derive(together)
-            if not any(r.variable == value.variable and r.known <= value.known for r in together)
-        )
+        for variable, names, combine in _FORMULAS:
+            for parts in _sets([together.get(name, []) for name in names]):
+                known = max([part.known for part in parts])
+                if any(measured.known <= known for measured in together.get(variable, ())):
+                    continue
+                if (value := combine(*[part.value for part in parts])) is not None:
+                    time, source = parts[0].time, parts[0].source
+                    derived.append(Reading(variable, value, time, known, source, derived=True))
     return whole + derived
 
 
-def _derive(together: list[Reading]) -> Iterator[Reading]:
-    for eye, verbal, motor in _sets(together, _GCS_PARTS):
-        yield _from_parts("gcs", eye.value + verbal.value + motor.value, eye, verbal, motor)
-    for systolic, diastolic in _sets(together, _PRESSURES):
-        if systolic.value > diastolic.value:
-            mean = (systolic.value + 2 * diastolic.value) / 3
-            yield _from_parts("mean_bp", mean, systolic, diastolic)
-
-
-def _sets(together: list[Reading], names: tuple[str, ...]) -> Iterator[list[Reading]]:
+def _sets(parts: list[list[Reading]]) -> list[list[Reading]]:
     """Complete sets of parts: those known first, or each record's own where that is ambiguous."""
-    parts = [[r for r in together if r.variable == name] for name in names]
     if not all(parts):
-        return
+        return []
+    if sum(map(len, parts)) == len(parts):
+        return [[choices[0] for choices in parts]]
     complete = max(min(r.known for r in choices) for choices in parts)
     first = [[r for r in choices if r.known <= complete] for choices in parts]
     if all(len(choices) == 1 for choices in first):
-        yield [choices[0] for choices in first]
-        return
+        return [[choices[0] for choices in first]]
     # A cuff's systolic must not be paired with an arterial line's diastolic.
+    found = []
     for source in sorted({r.source for r in parts[0]}):
         own = [[r for r in choices if r.source == source] for choices in parts]
         if all(len(choices) == 1 for choices in own):
-            yield [choices[0] for choices in own]
-
-
-def _from_parts(variable: str, value: float, *parts: Reading) -> Reading:
-    known = max(part.known for part in parts)
-    return Reading(variable, value, parts[0].time, known, parts[0].source, derived=True)
+            found.append([choices[0] for choices in own])
+    return found
 
 
 def _urine_not_yet_counted(totals: list[Reading], whole: list[Reading]) -> Iterator[Reading]:

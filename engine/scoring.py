@@ -11,7 +11,7 @@ from engine.manifest import HORIZONS
 from engine.model import Model
 from engine.orders import ORDERS
 from engine.prediction import Prediction, tier_of
-from engine.ranking import greedy, members_of
+from engine.ranking import greedy, greedy_singly, members_of
 from engine.stays import Stay
 from engine.variables import VARIABLES
 
@@ -24,6 +24,7 @@ COLUMNS = (
     "declined",
 )
 
+_NUMBERS = ("risk", "low", "high", *_FORECASTS, *_VARIANCES)
 _ORDERS_LISTED = 3
 
 
@@ -38,38 +39,27 @@ def hourly_rows(model: Model, stay: Stay) -> Iterator[dict[str, str]]:
         yield dict.fromkeys(COLUMNS, "") | {"stay": stay.id, "hour": str(hour)} | row
 
 
-def _rows(model: Model, prediction: Prediction) -> Iterator[dict[str, str]]:
-    labs = [name for name in prediction.names if not VARIABLES[name].bedside]
-    ranked_labs = _ranked(prediction, {name: ((name,), 1.0) for name in labs}, len(labs))
-    orders = {key: (order.yields, order.cost) for key, order in ORDERS.items()}
-    ranked_orders = _ranked(prediction, orders, _ORDERS_LISTED)
-    variances = np.column_stack([getattr(prediction, name) for name in _VARIANCES]).tolist()
+def _rows(model: Model, said: Prediction) -> Iterator[dict[str, str]]:
+    labs = np.array([not VARIABLES[name].bedside for name in said.names])
+    ranked_labs = greedy_singly(said.covariance, said.gradients, labs, labs.sum()).tolist()
+    groups = members_of([order.yields for order in ORDERS.values()], said.names)
+    costs = [order.cost for order in ORDERS.values()]
+    ranked_orders, _ = greedy(said.covariance, said.gradients, groups, costs, _ORDERS_LISTED)
+    variances = np.column_stack([said.propagated, said.epistemic, said.aleatoric]).tolist()
 
-    for case, (logit, *later) in enumerate(prediction.logits.tolist()):
-        if declined := prediction.declined[case]:
+    for case, (logit, *later) in enumerate(said.logits.tolist()):
+        if declined := said.declined[case]:
             yield {"tier": Tier.UNKNOWN.value, "declined": declined.value}
             continue
         propagated, epistemic, _ = variances[case]
         risk = sigmoid(logit)
-        numbers = (risk, *band(logit, propagated + epistemic), *map(sigmoid, later))
-        names = ("risk", "low", "high", *_FORECASTS, *_VARIANCES)
-        yield {
-            **{
-                name: f"{x:.7f}"
-                for name, x in zip(names, (*numbers, *variances[case]), strict=True)
-            },
+        numbers = (*band(logit, propagated + epistemic), *map(sigmoid, later), *variances[case])
+        yield {name: f"{x:.7f}" for name, x in zip(_NUMBERS, (risk, *numbers), strict=True)} | {
             "tier": tier_of(risk, model.manifest.tiers).value,
-            "labs": ranked_labs[case],
-            "orders": ranked_orders[case],
+            "labs": _listed(said.names, ranked_labs[case]),
+            "orders": _listed(tuple(ORDERS), ranked_orders[case].tolist()),
         }
 
 
-def _ranked(
-    prediction: Prediction, choices: dict[str, tuple[tuple[str, ...], float]], limit: int
-) -> list[str]:
-    """`choices` gives the variables and the cost of each thing that could be measured."""
-    keys = list(choices)
-    groups = members_of([yields for yields, _ in choices.values()], prediction.names)
-    costs = [cost for _, cost in choices.values()]
-    picks, _ = greedy(prediction.covariance, prediction.gradients, groups, costs, limit)
-    return [" ".join(keys[pick] for pick in row if pick >= 0) for row in picks.tolist()]
+def _listed(names: tuple[str, ...], picks: list[int]) -> str:
+    return " ".join(names[pick] for pick in picks if pick >= 0)

@@ -6,18 +6,23 @@ import numpy as np
 from numpy.typing import NDArray
 
 from engine.chart import NAMES
-from engine.grid import BEDSIDE, Windows
+from engine.grid import VITALS, Windows
 
 
-def thinned(windows: Windows, every: int | NDArray[np.intp], hour: NDArray[np.intp]) -> Windows:
-    """Keeps bedside values only from hours 0, `every`, 2 × `every`... of the stay.
+def thinned(
+    windows: Windows,
+    hour: NDArray[np.intp],
+    every: int | NDArray[np.intp],
+    columns: NDArray[np.bool_] = VITALS,
+) -> Windows:
+    """Keeps these columns' values only from hours 0, `every`, 2 × `every`... of the stay.
 
     `hour` is the hour of the stay at which each window ends.
     """
     length = windows.values.shape[1]
     hours = hour[:, None] + np.arange(1 - length, 1)
     between_rounds = hours % np.reshape(every, (-1, 1)) != 0
-    return windows.without(between_rounds[:, :, None] & BEDSIDE)
+    return windows.without(between_rounds[:, :, None] & columns)
 
 
 def lacking(windows: Windows, variables: Collection[str]) -> Windows:

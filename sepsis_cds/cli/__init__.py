@@ -7,14 +7,17 @@ from typing import Annotated
 import typer
 
 from engine.errors import InputError
+from sepsis_cds.cli.audit import audit
 from sepsis_cds.cli.check import check
 from sepsis_cds.cli.demo import demo
+from sepsis_cds.cli.evaluate import evaluate
 from sepsis_cds.cli.init import init
 from sepsis_cds.cli.readings import readings
 from sepsis_cds.cli.score import score
 from sepsis_cds.cli.serve import serve
 from sepsis_cds.cli.setup_sheet import setup_sheet
 from sepsis_cds.cli.terminal import err
+from sepsis_cds.cli.train import train
 from sepsis_cds.cli.trial import try_
 
 # Tracebacks must not print local variables: they hold patient data.
@@ -27,6 +30,9 @@ app.command()(setup_sheet)
 app.command()(serve)
 app.command()(readings)
 app.command()(score)
+app.command()(train)
+app.command()(evaluate)
+app.add_typer(audit, name="audit")
 
 
 @app.callback(invoke_without_command=True)

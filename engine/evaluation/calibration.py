@@ -1,0 +1,108 @@
+"""Refits a model's probabilities and tiers to labelled stays. The graph is left as it is."""
+
+from dataclasses import replace
+
+import numpy as np
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import average_precision_score, roc_auc_score
+
+from engine.errors import InputError
+from engine.evaluation.alerts import alerts_at, threshold_for
+from engine.evaluation.scored import Doubles, Scored, probability, score
+from engine.hours import EARLY_HOURS, Hours
+from engine.manifest import GRAPH_FILE, HORIZONS, Calibration, DataSet, Tiers, sealed
+from engine.model import Model
+from engine.progress import Progress, silently
+from engine.stays import StaySet
+
+HIGH_BUDGET = 0.16
+MEDIUM_BUDGET = 0.35
+LEAST_STAYS = 10
+"""Of each kind. It only rules out the absurd: a usable calibration takes a hundred or more."""
+
+
+def calibrated(
+    model: Model,
+    data: StaySet,
+    high_budget: float = HIGH_BUDGET,
+    medium_budget: float = MEDIUM_BUDGET,
+    progress: Progress = silently,
+) -> Model:
+    """A budget is the share of stays without sepsis that may reach the tier in the early hours."""
+    if not 0 < high_budget < medium_budget < 1:
+        raise InputError("The alert budgets must be shares, the high tier's below the medium's.")
+    hours = Hours.of(data.stays)
+    require_both_outcomes(hours, data.name)
+    before = score(model, hours[hours.early], progress)
+    correction = _fitted(before)
+    after = replace(before, logits=correction.apply(before.logits))
+
+    kept = [entry for entry in model.manifest.data if entry.role != "calibration"]
+    risk = after.risk[after.assessed]
+    label = after.hours.begun_within(HORIZONS[0])[after.assessed]
+    changes = {
+        "calibration": model.manifest.calibration.then(correction),
+        "tiers": _tiers(after, high_budget, medium_budget),
+        "usual_risk": round(float(risk.mean()), 5),
+        "metrics": {
+            "auroc": round(float(roc_auc_score(label, risk)), 4),
+            "auprc": round(float(average_precision_score(label, risk)), 4),
+            "declined": round(1 - float(after.assessed.mean()), 4),
+        },
+        "data": (*kept, DataSet.of(data, "calibration")),
+    }
+    return Model(sealed(model.manifest.model_copy(update=changes), model.files[GRAPH_FILE]))
+
+
+def require_both_outcomes(hours: Hours, name: str) -> None:
+    septic = len(np.unique(hours.stay[hours.early & hours.begun_within(HORIZONS[0])]))
+    others = len(np.unique(hours.stay[np.isinf(hours.to_onset)]))
+    if min(septic, others) < LEAST_STAYS:
+        raise InputError(
+            f"{name} has {septic} stays with sepsis in the first {EARLY_HOURS} hours and {others} "
+            f"without sepsis. Give at least {LEAST_STAYS} of each, and hundreds if you can."
+        )
+
+
+def _fitted(scored: Scored) -> Calibration:
+    """The slope is fitted to the 4-hour label. The rest makes expected events equal observed."""
+    logits, hours = scored.logits[scored.assessed], scored.hours[scored.assessed]
+    labels = np.column_stack([hours.begun_within(horizon) for horizon in HORIZONS])
+    slope = 0.0
+    if labels[:, 0].any() and not labels[:, 0].all():
+        slope = float(LogisticRegression(C=100).fit(logits[:, :1], labels[:, 0]).coef_[0, 0])
+    if slope <= 0:
+        raise InputError(
+            "The model does not rank these stays' septic hours above their others, so it cannot "
+            "be calibrated on them. Check the labels, the ages and the vital signs."
+        )
+    factors: list[float] = []
+    so_far = slope * logits[:, 0]
+    steps = [np.ones(len(logits)), *np.diff(logits).T]
+    for step, label in zip(steps, labels.T, strict=True):
+        factors.append(_factor(so_far, step, label.sum(), least=0.001 if factors else -100))
+        so_far = so_far + factors[-1] * step
+    return Calibration(slope=slope, intercept=factors[0], stretches=tuple(factors[1:]))
+
+
+def _factor(logits: Doubles, step: Doubles, events: int, least: float) -> float:
+    """The multiple of the positive `step` that, added to the logits, expects this many events."""
+    low, high = least, 100.0
+    for _ in range(40):
+        middle = (low + high) / 2
+        too_many = probability(logits + middle * step).sum() > events
+        low, high = (low, middle) if too_many else (middle, high)
+    return low
+
+
+def _tiers(scored: Scored, high_budget: float, medium_budget: float) -> Tiers:
+    hours, risk = scored.hours, scored.risk
+    high = alerts_at(hours, risk, threshold_for(hours, risk, high_budget))
+    return Tiers(
+        medium=threshold_for(hours, risk, medium_budget),
+        high=high.threshold,
+        medium_budget=medium_budget,
+        high_budget=high_budget,
+        high_ppv=round(high.ppv or 0, 3),
+        high_sensitivity=round(high.caught or 0, 3),
+    )

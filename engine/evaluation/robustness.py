@@ -1,0 +1,64 @@
+"""How the model does when a site charts less than the training hospitals did."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import numpy as np
+
+from engine.evaluation.metrics import auroc
+from engine.evaluation.scored import Recharting, Scored, score
+from engine.grid import BEDSIDE
+from engine.manifest import HORIZONS
+from engine.model import Model
+from engine.progress import Progress
+from engine.thinning import lacking, thinned
+from engine.variables import VARIABLES
+
+_MOST_QUIET_HOURS = 20_000
+
+
+def _lacking(variables: Collection[str]) -> Recharting:
+    return lambda windows, _: lacking(windows, variables)
+
+
+CHARTINGS: Mapping[str, Recharting] = {
+    "Vital signs every 4 hours": lambda windows, hour: thinned(windows, hour, 4),
+    "Vital signs every 8 hours": lambda windows, hour: thinned(windows, hour, 8),
+    "Vital signs and FiO2 every 4 hours": lambda windows, hour: thinned(windows, hour, 4, BEDSIDE),
+    "No FiO2": _lacking({"fio2"}),
+    "No temperature": _lacking({"temperature"}),
+    "No respiratory rate or SpO2": _lacking({"resp_rate", "spo2"}),
+    "No blood pressure": _lacking({"sys_bp", "dias_bp", "mean_bp"}),
+    "No blood gas or lactate": _lacking({"ph", "paco2", "lactate"}),
+    "No laboratory results": _lacking({n for n, v in VARIABLES.items() if not v.bedside}),
+}
+
+
+def robustness(model: Model, scored: Scored, progress: Progress) -> dict[str, dict[str, Any]]:
+    """On every positive early hour and an even sample of the others, which leaves AUROC as it is.
+
+    Each charting is compared with the full one on the hours that both could score.
+    """
+    positive = scored.hours.begun_within(HORIZONS[1])
+    eligible = scored.assessed & scored.hours.early
+    quiet = np.flatnonzero(eligible & ~positive)
+    sampled = quiet[:: len(quiet) // _MOST_QUIET_HOURS + 1]
+    rows = np.union1d(sampled, np.flatnonzero(eligible & positive))
+    label, full_width = positive[rows], scored.band_width[rows]
+
+    results, names = {}, list(CHARTINGS)
+    for index in progress(range(len(names)), "Sparser charting"):
+        sparse = score(model, scored.hours[rows], recharted=CHARTINGS[names[index]])
+        kept = sparse.assessed
+        results[names[index]] = {
+            "auroc": auroc(label[kept], sparse.risk[kept]),
+            "auroc_as_charted": auroc(label[kept], scored.risk[rows][kept]),
+            "also_declined": 1 - kept[~label].mean(),
+            "band_width_ratio": _ratio(sparse.band_width[kept], full_width[kept]),
+            "mean_risk_ratio": _ratio(sparse.risk[kept & ~label], scored.risk[rows][kept & ~label]),
+        }
+    return results
+
+
+def _ratio(first: np.ndarray, second: np.ndarray) -> float | None:
+    return float(first.sum() / second.sum()) if len(first) else None

@@ -1,0 +1,59 @@
+"""A model's output for every hour of labelled stays."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from engine.doubt import Z95
+from engine.grid import Windows
+from engine.hours import Hours
+from engine.model import Model
+from engine.progress import Progress, silently
+
+Doubles = NDArray[np.float64]
+Recharting = Callable[[Windows, NDArray[np.intp]], Windows]
+"""Changes windows, given the hour of the stay at which each ends."""
+
+_BATCH = 256
+
+
+@dataclass(frozen=True, eq=False)
+class Scored:
+    hours: Hours
+    assessed: NDArray[np.bool_]
+    """False where the model declined. The numbers of those rows mean nothing."""
+    logits: Doubles
+    """[row, horizon]"""
+    propagated: Doubles
+    epistemic: Doubles
+    aleatoric: Doubles
+
+    @property
+    def risk(self) -> Doubles:
+        """At four hours. Zero where declined, since such an hour warns nobody."""
+        return np.where(self.assessed, probability(self.logits[:, 0]), 0)
+
+    @property
+    def band_width(self) -> Doubles:
+        """In log odds."""
+        return 2 * Z95 * np.sqrt(self.propagated + self.epistemic)
+
+
+def probability(logits: Doubles) -> Doubles:
+    chance: Doubles = np.exp(-np.logaddexp(0, -logits))
+    return chance
+
+
+def score(
+    model: Model, hours: Hours, progress: Progress = silently, recharted: Recharting | None = None
+) -> Scored:
+    moments, parts = hours.moments(), []
+    for start in progress(range(0, len(moments), _BATCH), "Scoring"):
+        rows = slice(start, start + _BATCH)
+        cases = [stay.case(hour) for stay, hour in moments[rows]]
+        windows = Windows.of(cases, model.manifest.window_hours)
+        said = model.predict(recharted(windows, hours.hour[rows]) if recharted else windows)
+        parts.append((said.scored, said.logits, said.propagated, said.epistemic, said.aleatoric))
+    return Scored(hours, *(np.concatenate(column) for column in zip(*parts, strict=True)))

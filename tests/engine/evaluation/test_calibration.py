@@ -1,0 +1,38 @@
+from dataclasses import replace
+
+import pytest
+
+from engine.errors import InputError
+from engine.evaluation.alerts import alerts_at
+from engine.evaluation.calibration import calibrated
+from engine.evaluation.scored import probability, score
+from engine.hours import Hours
+from engine.manifest import GRAPH_FILE, HORIZONS
+from engine.stays import StaySet
+from tests.engine.patients import cohort
+
+
+def test_calibration_meets_the_observed_rates_and_the_budget_without_touching_the_graph(model):
+    data = StaySet("site", cohort(range(90)))
+    local = calibrated(model, data, high_budget=0.1, medium_budget=0.5)
+    assert local.files[GRAPH_FILE] == model.files[GRAPH_FILE]
+    assert local.manifest.content_hash != model.manifest.content_hash
+    assert [d.name for d in local.manifest.data if d.role == "calibration"] == ["site"]
+
+    scored = score(local, Hours.of(data.stays))
+    observed = [scored.hours.begun_within(h)[scored.assessed].sum() for h in HORIZONS]
+    assert probability(scored.logits[scored.assessed]).sum(0) == pytest.approx(observed, rel=0.01)
+    high = alerts_at(scored.hours, scored.risk, local.manifest.tiers.high)
+    assert high.false_alarms == pytest.approx(0.1)
+    assert high.caught == pytest.approx(local.manifest.tiers.high_sensitivity, abs=1e-3)
+
+
+def test_stays_that_the_model_cannot_score_are_refused(model):
+    children = [replace(stay, age=9) for stay in cohort(range(30))]
+    with pytest.raises(InputError, match="cannot be calibrated"):
+        calibrated(model, StaySet("children", children))
+
+
+def test_budgets_in_the_wrong_order_are_refused(model):
+    with pytest.raises(InputError, match="budgets"):
+        calibrated(model, StaySet("site", []), high_budget=0.4, medium_budget=0.2)

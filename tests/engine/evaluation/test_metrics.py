@@ -1,0 +1,76 @@
+import numpy as np
+import pytest
+from hypothesis import assume, given
+from hypothesis import strategies as st
+from sklearn.metrics import average_precision_score, roc_auc_score
+
+from engine.evaluation.alerts import alerts_at, threshold_for
+from engine.evaluation.baselines import BASELINES, latest_values
+from engine.evaluation.metrics import Ranking, utility, with_intervals
+from engine.hours import Hours
+from engine.stays import SepsisLabel
+from tests.engine.patients import NORMAL_VITALS, SEPTIC_VITALS, charted, stay
+
+
+def hours_of(*onsets, length=40):
+    return Hours.of([stay([], length, sepsis=SepsisLabel(onset)) for onset in onsets])
+
+
+@given(st.lists(st.tuples(st.booleans(), st.integers(0, 5), st.integers(1, 3)), min_size=2))
+def test_weighted_areas_with_ties_agree_with_scikit_learn(rows):
+    label, score, weight = map(np.array, zip(*rows, strict=True))
+    assume(label.any() and not label.all())
+    areas = (roc_auc_score, average_precision_score)
+    expected = [area(label, score, sample_weight=weight) for area in areas]
+    assert Ranking(label, score).areas(weight) == pytest.approx(expected)
+
+
+def test_repeating_each_stays_hours_does_not_narrow_the_interval():
+    random = np.random.default_rng(0)
+    label = random.random(200) < 0.3
+    columns = label, label + random.normal(size=200), np.arange(200)
+    once, _ = with_intervals(*columns)
+    repeated, _ = with_intervals(*(np.repeat(column, 20) for column in columns))
+    assert once.low < once.value < once.high
+    assert (repeated.low, repeated.high) == pytest.approx((once.low, once.high))
+
+
+def test_utility_follows_the_challenges_definition():
+    to_onset = np.array([20, 12, 9, 6, 0, -3, -4, np.inf])
+    # What a warning earns in each hour, less what silence would.
+    gains = np.array([-0.05, 0, 0.5, 1, 1 / 3 + 4 / 3, 2, 0, -0.05])
+    earned = [utility(to_onset, warned) for warned in np.eye(8, dtype=bool)]
+    assert earned == pytest.approx(gains / gains.clip(0).sum())
+    assert utility(to_onset, gains > 0) == pytest.approx(1)
+
+
+def test_alerts_count_stays_and_only_warnings_up_to_onset():
+    hours, score = hours_of(20, 20, 60, None, None, None), np.zeros((6, 40))
+    score[0, 15:] = score[1, 21:] = score[2] = score[3, [2, 4, 30]] = 1
+    alerts = alerts_at(hours, score.ravel(), 1)
+    assert (alerts.caught, alerts.false_alarms, alerts.ppv) == (1 / 2, 1 / 3, 1 / 2)
+    assert alerts.median_lead_hours == 5
+    assert alerts.per_100_patient_days == pytest.approx(100 * 3 / ((21 + 21 + 120) / 24))
+
+
+@given(st.lists(st.floats(0, 1), min_size=5, max_size=40), st.floats(0.01, 0.9))
+def test_a_threshold_spends_its_budget_and_no_more(peaks, budget):
+    hours, score = hours_of(*[None] * len(peaks), length=1), np.array(peaks)
+    threshold = threshold_for(hours, score, budget)
+    assert alerts_at(hours, score, threshold).false_alarms <= budget + 1e-9
+    assert alerts_at(hours, score, threshold - 1.1e-5).false_alarms > budget
+
+
+@pytest.mark.parametrize(
+    ("values", "expected"),
+    [
+        ({}, [0, 0, 0, 0]),
+        (NORMAL_VITALS, [0, 0, 1, 0]),
+        (SEPTIC_VITALS | {"wbc": 15, "gcs": 13, "fio2": 40}, [4, 3, 8, 17]),
+        ({"temperature": 38, "heart_rate": 90, "resp_rate": 20, "sys_bp": 100}, [0, 1, 2, 2]),
+    ],
+)
+def test_sirs_qsofa_mews_and_news_match_their_charts(values, expected):
+    patient = stay(charted(values, [0]), hours=3, sepsis=SepsisLabel(None), hours_before=4)
+    latest = latest_values(Hours.of([patient]))
+    assert [baseline.score(latest)[-1] for baseline in BASELINES.values()] == [7, *expected]

@@ -1,0 +1,91 @@
+import json
+import re
+
+import numpy as np
+import pytest
+
+from engine.grid import COLUMN, Windows
+from engine.model import Model
+from tests.engine.patients import cohort
+
+COLUMNS = {"HR": "heart_rate", "Temp": "temperature", "Resp": "resp_rate", "WBC": "wbc"}
+
+
+def write(folder, seeds, labelled=True):
+    folder.mkdir()
+    for stay in cohort(seeds):
+        grid = Windows.of([stay.case(stay.hours - 1)], stay.hours).values[0]
+        columns = {name: grid[:, COLUMN[variable]] for name, variable in COLUMNS.items()}
+        columns["Age"] = np.full(stay.hours, stay.age)
+        if labelled:
+            columns["SepsisLabel"] = np.arange(stay.hours) >= (stay.sepsis.onset_hour or 99) - 6
+        table = np.column_stack(list(columns.values()))
+        np.savetxt(
+            folder / f"{stay.id}.psv", table, "%g", "|", header="|".join(columns), comments=""
+        )
+    return folder
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    root = tmp_path_factory.mktemp("stays")
+    write(root / "train", range(90))
+    write(root / "<b>valid", range(100, 145))
+    write(root / "unlabelled", range(200, 205), labelled=False)
+    return root
+
+
+def test_the_same_seed_trains_the_same_model_from_several_data_sets(cli, data, tmp_path):
+    for name in ("first", "second"):
+        sources = (data / "train", data / "unlabelled", "--valid", data / "<b>valid")
+        ran = cli("train", *sources, "--effort", 0.005, "--credit", "Us", "-o", tmp_path / name)
+        assert ran.code == 0, ran.err
+    first, second = (Model.load(tmp_path / name).manifest for name in ("first", "second"))
+    assert first == second
+    assert first.content_hash[:12] in ran.out
+    assert [(d.name, d.role, d.stays, d.septic) for d in first.data] == [
+        ("train", "risk", 90, 30),
+        ("unlabelled", "imputer", 5, None),
+        ("<b>valid", "calibration", 45, 15),
+    ]
+
+
+def test_training_never_overwrites_a_model(cli, data, tmp_path):
+    (tmp_path / "manifest.json").write_text("{}")
+    ran = cli("train", data / "train", "--valid", data / "<b>valid", "--output", tmp_path)
+    assert (ran.code, (tmp_path / "manifest.json").read_text()) == (1, "{}")
+    assert "not empty" in ran.err
+
+
+def test_evaluate_writes_one_self_contained_page_and_the_same_figures_as_json(cli, data, tmp_path):
+    ran = cli("evaluate", data / "<b>valid", "--output", tmp_path / "report.html")
+    assert ran.code == 0, ran.err
+    page = (tmp_path / "report.html").read_text("utf-8")
+    figures = json.loads((tmp_path / "report.json").read_text("utf-8"))
+
+    assert list(figures["discrimination"]) == [
+        "Model",
+        "Clock only",
+        "SIRS",
+        "qSOFA",
+        "MEWS",
+        "NEWS",
+    ]
+    assert (figures["data"]["stays"], figures["data"]["septic"]) == (45, 15)
+    auroc = figures["discrimination"]["Model"]["auroc"]
+    assert 0.5 < auroc["low"] < auroc["value"] < auroc["high"]
+    assert ran.out.strip().removeprefix("AUROC ") in page
+    assert [address[:5] for address in re.findall(r'(?:src|href)="(.*?)"', page)] == ["data:"] * 5
+    assert "<b>valid" not in page
+
+
+def test_evaluate_refuses_stays_without_labels(cli, data, tmp_path):
+    ran = cli("evaluate", data / "unlabelled", "--output", tmp_path / "report.html")
+    assert ran.code == 1
+    assert "5 stays of unlabelled have no sepsis label" in ran.err
+
+
+def test_evaluate_never_overwrites_a_json_file_that_is_not_its_own(cli, data, tmp_path):
+    (tmp_path / "bundle.json").write_text("{}")
+    ran = cli("evaluate", data / "train", "--output", tmp_path / "bundle.html")
+    assert (ran.code, (tmp_path / "bundle.json").read_text()) == (1, "{}")
