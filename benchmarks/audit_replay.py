@@ -5,6 +5,7 @@
 No two cards rest on the same assessment. Each check runs the real command, in a new process.
 """
 
+import logging
 import random
 import sqlite3
 import subprocess
@@ -14,6 +15,7 @@ import time
 from contextlib import closing
 from pathlib import Path
 
+from sepsis_cds import logs
 from sepsis_cds.demo.ward import synthetic_ward
 from tests.sepsis_cds.audit.scenes import other_model, rotate
 from tests.sepsis_cds.harness import START, Harness
@@ -52,6 +54,7 @@ def audit(*arguments):
 
 
 def main():
+    logs.configure(logging.WARNING)
     rng = random.Random(0)
     everyone = synthetic_ward(START, PATIENTS, future_hours=72)
     ward = [patient for number, patient in enumerate(everyone) if number % 20 < 4]

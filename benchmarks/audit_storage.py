@@ -7,6 +7,7 @@ write-back on. The growth of the database over that day, indexes included, is sc
 """
 
 import argparse
+import logging
 import random
 import tempfile
 from collections import Counter
@@ -17,6 +18,7 @@ from pathlib import Path
 from sqlalchemy import func, select, text
 
 from engine.clock import HOUR
+from sepsis_cds import logs
 from sepsis_cds.demo.ward import replayed_ward
 from sepsis_cds.files import load_stays
 from sepsis_cds.store import schema
@@ -53,6 +55,7 @@ def measure(h):
 
 
 def main():
+    logs.configure(logging.WARNING)
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("stays", type=Path)
     parser.add_argument("--postgresql", action="store_true")

@@ -6,6 +6,7 @@ Half of the records are assessments and half are batches of eight values, each w
 it cites. There is a new patient for every 200 records.
 """
 
+import logging
 import os
 import subprocess
 import sys
@@ -14,6 +15,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from engine.clock import HOUR
+from sepsis_cds import logs
 from sepsis_cds.audit import seals
 from sepsis_cds.audit.chain import Entry, Event
 from sepsis_cds.store import assessments, patients, readings
@@ -39,6 +41,7 @@ def add_stay(h, db, name, like, sealed):
 
 
 def main():
+    logs.configure(logging.WARNING)
     with tempfile.TemporaryDirectory() as folder:
         h = Harness(Path(folder), [well()]).run()
         like, sealed, stays = h.latest("well"), h.audit("assessment")[-1], 0

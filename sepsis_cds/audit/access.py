@@ -11,8 +11,8 @@ from zoneinfo import ZoneInfo
 
 from alembic.runtime.migration import MigrationContext
 from alembic.script import ScriptDirectory
-from sqlalchemy import Connection, Engine, NullPool, create_engine, make_url
-from sqlalchemy.exc import ArgumentError, DBAPIError
+from sqlalchemy import Connection, Engine, NullPool, create_engine, make_url, select
+from sqlalchemy.exc import ArgumentError, DBAPIError, NoResultFound
 
 from engine.errors import InputError
 from sepsis_cds.audit import trail
@@ -116,8 +116,8 @@ def record_view(
 ) -> str | None:
     """Returns why it could not be recorded, if so."""
     with examining(url) as db:
-        last = trail.newest(db)
-    if last is None or last.key_id not in keys:
+        in_use = db.scalar(select(trail.column.key_id).order_by(trail.column.seq.desc()).limit(1))
+    if in_use not in keys:
         return "the key that seals the trail was not given"
     file = _file(url)
     if file and not _is_writable(file):
@@ -126,9 +126,11 @@ def record_view(
     try:
         database = Database(f"sqlite:///{file}" if file else url)
         with closing(database), database.writing() as db:
-            Chain(keys[last.key_id]).append(db, now, [entry])
+            Chain(keys[in_use]).append(db, now, [entry])
     except DBAPIError as error:
         return f"the database refused it ({str(error.orig).splitlines()[0]})"
+    except (NoResultFound, TypeError):
+        return "the trail's head is damaged; run `sepsis-cds audit verify`"
     return None
 
 

@@ -4,10 +4,10 @@ import hashlib
 import hmac
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from datetime import UTC, datetime
 from enum import StrEnum
-from typing import NamedTuple
+from operator import attrgetter
 
 from sqlalchemy import Connection, insert, select, update
 
@@ -42,7 +42,8 @@ class Entry:
     card: str | None = None
 
 
-class Record(NamedTuple):
+@dataclass(frozen=True)
+class Record:
     """An entry as it is stored and sealed."""
 
     seq: int
@@ -55,12 +56,15 @@ class Record(NamedTuple):
     key_id: str
 
 
+_CONTENT = attrgetter(*(field.name for field in fields(Record)))
+
+
 def key_id(key: bytes) -> str:
     return hmac.new(key, b"key id", hashlib.sha256).hexdigest()[:8]
 
 
 def seal(key: bytes, previous: bytes, record: Record) -> bytes:
-    content = json.dumps(record, separators=(",", ":"), default=_plain).encode()
+    content = json.dumps(_CONTENT(record), separators=(",", ":"), default=_plain).encode()
     return hmac.digest(key, previous + content, "sha256")
 
 
@@ -102,7 +106,7 @@ class Chain:
                 seq, at, entry.kind, entry.patient, user_id, entry.card, body, self._key_id
             )
             mac = seal(self._key, mac, record)
-            rows.append(record._asdict() | {"mac": mac})
+            rows.append(vars(record) | {"mac": mac})
         db.execute(insert(audit_records), rows)
         db.execute(update(audit_head), {"seq": seq, "mac": mac + head_tag(self._key, mac)})
 

@@ -1,6 +1,6 @@
 """For how much of each stay a score stood, worked out from the records alone.
 
-A service that is down writes nothing, so a gap is the absence of a score that was due.
+Downtime is recorded once it is over. Any other gap is the absence of a score that was due.
 """
 
 from collections.abc import Iterator
@@ -12,6 +12,7 @@ from sepsis_cds.audit.trail import Sealed
 
 SCORED = "scored"
 NO_SCORE = "no_score"
+DOWN = "down"
 
 # The hour, and the ten minutes by which its score may be late.
 _SCORE_STANDS = timedelta(minutes=70)
@@ -23,7 +24,7 @@ class Span:
     start: datetime
     end: datetime
     state: str
-    """SCORED, NO_SCORE, or why the assessment that stood gave no risk."""
+    """SCORED, NO_SCORE, DOWN, or why the assessment that stood gave no risk."""
     unit: str | None
 
 
@@ -37,8 +38,10 @@ class Coverage:
     def feed(self, record: Sealed) -> list[Span]:
         """The spans that this record ends."""
         patient = record.patient
-        if patient is None or record.kind not in (Event.ASSESSMENT, Event.MONITORING):
+        if record.kind not in (Event.ASSESSMENT, Event.MONITORING):
             return []
+        if patient is None:
+            return list(self._downtime(record.moment("since"), record.at))
         facts, at = record.facts, record.at
         event = facts.get("event") or facts["kind"]
         ended = self._open.get(patient)
@@ -56,6 +59,14 @@ class Coverage:
         else:
             return []
         return list(_until(ended, at)) if ended else []
+
+    def _downtime(self, since: datetime, until: datetime) -> Iterator[Span]:
+        """A score that is still recent counts for nothing while no new value could change it."""
+        for patient, standing in self._open.items():
+            if standing.start <= since:
+                yield from _until(standing, since)
+                yield replace(standing, start=since, end=until, state=DOWN)
+                self._open[patient] = replace(standing, start=until)
 
     def finish(self, end: datetime) -> list[Span]:
         return [span for each in self._open.values() for span in _until(each, end)]

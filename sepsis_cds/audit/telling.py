@@ -61,7 +61,7 @@ def story(db: Connection, selection: Selection, zone: tzinfo, values: bool) -> I
     survivor, *merged = (patients.get(db, key) for key in trail.family(db, selection.patient))
     yield _who(survivor)
     yield from (f"With the merged record of {_who(each)}" for each in merged)
-    yield f"Times are in {zone}. The trail runs until {when(trail.end(db), zone)}."
+    yield f"Times are in {zone}. The service's last record is from {when(trail.end(db), zone)}."
     lines = timeline(db, survivor.key, selection.since, selection.until, zone)
     if not lines:
         yield "Nothing was recorded for this patient in that period."

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta, tzinfo
+from heapq import merge
 from itertools import groupby
 from math import inf
 
@@ -107,7 +108,9 @@ _Lasting = Iterator[tuple[Line, datetime]]
 
 def _gaps(db: Connection, own: Sequence[Sealed], zone: tzinfo) -> _Lasting:
     pruned = trail.last_pruning(db)
-    whole = [r for r in own if pruned is None or r.seq > pruned.facts["through"]]
+    downtime = trail.records(db, trail.general(Event.MONITORING), column.seq > own[0].seq)
+    in_order = merge(own, downtime, key=lambda record: record.seq)
+    whole = (r for r in in_order if pruned is None or r.seq > pruned.facts["through"])
     coverage = Coverage()
     spans = [span for record in whole for span in coverage.feed(record)]
     spans += coverage.finish(trail.end(db))

@@ -9,10 +9,10 @@ from functools import cached_property
 from io import BytesIO
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, func, select
+from sqlalchemy import ColumnElement, Connection, select
 
 from engine.manifest import MANIFEST_FILE, Manifest
-from sepsis_cds.audit.chain import Event
+from sepsis_cds.audit.chain import Event, Record
 from sepsis_cds.store import patients
 from sepsis_cds.store.schema import artefacts, audit_records
 from sepsis_cds.store.schema import patients as patient_rows
@@ -25,15 +25,7 @@ column = audit_records.c
 
 
 @dataclass(frozen=True)
-class Sealed:
-    seq: int
-    at: datetime
-    kind: str
-    patient: int | None
-    user_id: str | None
-    card: str | None
-    body: str
-    key_id: str
+class Sealed(Record):
     mac: bytes
 
     @cached_property
@@ -70,7 +62,11 @@ def between(since: datetime | None, until: datetime | None) -> list[ColumnElemen
 
 
 def end(db: Connection) -> datetime:
-    last: datetime = db.execute(select(func.max(column.at))).scalar_one()
+    """The service's last record. Examining a backup must not make its patients seem unwatched."""
+    own = column.user_id.is_(None) | (column.kind != Event.VIEW)
+    last: datetime = db.execute(
+        select(column.at).where(own).order_by(column.at.desc()).limit(1)
+    ).scalar_one()
     return last
 
 

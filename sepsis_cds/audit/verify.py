@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any
 
@@ -10,7 +10,7 @@ from sqlalchemy import BigInteger, Connection, func, select, type_coerce
 
 from engine.progress import Progress, silently
 from sepsis_cds.audit import trail
-from sepsis_cds.audit.chain import SEAL_BYTES, Event, Record, head_tag, seal, tag_digest
+from sepsis_cds.audit.chain import SEAL_BYTES, Event, head_tag, seal, tag_digest
 from sepsis_cds.audit.checkpoints import Checkpoint
 from sepsis_cds.audit.cited import UNREADABLE, Citations, Problem
 from sepsis_cds.audit.trail import PAGE, STUB, Sealed, column
@@ -66,14 +66,9 @@ def verify(
 
 
 def is_sound(keys: Keys, previous: bytes, record: Sealed) -> bool:
-    return record.key_id in keys and _seals(keys, previous, record, record.seq, record.mac)
-
-
-def _seals(keys: Keys, previous: bytes, record: Sealed, seq: int, mac: bytes) -> bool:
-    r = record
-    content = Record(seq, r.at, r.kind, r.patient, r.user_id, r.card, r.body, r.key_id)
+    """False, too, if its key is not among these."""
     try:
-        return seal(keys[r.key_id], previous, content) == mac
+        return seal(keys[record.key_id], previous, record) == record.mac
     except UNREADABLE:
         return False
 
@@ -178,7 +173,8 @@ class _Walk:
         """A record that would be sound in the place of an earlier unsound one was moved."""
         problems, text = self._outcome.problems, "was edited"
         for seq, (previous, mac) in self._unsound.items():
-            if any(_seals(self._keys, previous, record, seq, m) for m in (mac, record.mac)):
+            put_back = (replace(record, seq=seq, mac=each) for each in (mac, record.mac))
+            if any(is_sound(self._keys, previous, each) for each in put_back):
                 moved = Problem(seq, f"was reordered: it now stands as record {record.seq}")
                 problems[:] = [moved if p.seq == seq else p for p in problems]
                 text = f"was reordered: record {seq} now stands in its place"

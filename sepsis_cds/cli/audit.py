@@ -61,7 +61,7 @@ def verify(
     kept = source.read_checkpoints(checkpoints or ())
     with source.open() as db:
         if not source.keys:
-            raise InputError("the audit key is needed; name it with --key-file, or use --config")
+            raise InputError("no audit key could be read; name it with --key-file, or in --config")
         outcome = verified(db, source.keys, kept, progress)
         if outcome.problems:
             _say(telling.failure(outcome))

@@ -62,9 +62,10 @@ def figures(
     """The period is cut to what the trail covers."""
     pruned = trail.last_pruning(db)
     whole = column.seq > (pruned.facts["through"] if pruned else 0)
-    first, last = db.scalar(select(func.min(column.at)).where(whole)), trail.end(db)
+    first = db.scalar(select(func.min(column.at)).where(whole))
     if first is None:
         raise InputError("the trail is empty; name the database that the service writes to")
+    last = trail.end(db)
     since, until = max(since or first, first), min(until or last + _TICK, last + _TICK)
     change = trail.newest(db, trail.general(Event.CHANGE), column.at < until)
     if until <= since or change is None:

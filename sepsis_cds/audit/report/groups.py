@@ -6,12 +6,13 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from engine.doubt import Z95
+from engine.sufficiency import ADULT_AGE
 from sepsis_cds.audit.report.monitoring import Stay
 
-_AGE_CUTS = (18, 45, 65, 80)
-_AGES = ("Under 18", "18 to 44", "45 to 64", "65 to 79", "80 and over")
+_AGE_CUTS = (45, 65, 80)
+_AGES = ("18 to 44", "45 to 64", "65 to 79", "80 and over")
 _SEXES = {"female": "Female", "male": "Male"}
-_NO_AGE, _NO_SEX = "Age unknown", "Sex other or unknown"
+_NO_SEX = "Sex other or unknown"
 
 
 @dataclass(frozen=True)
@@ -33,11 +34,11 @@ class Group:
 
 
 def groups(stays: Collection[Stay]) -> list[Group]:
-    members: dict[str, list[Stay]] = {n: [] for n in (*_AGES, _NO_AGE, *_SEXES.values(), _NO_SEX)}
+    members: dict[str, list[Stay]] = {n: [] for n in (*_AGES, *_SEXES.values(), _NO_SEX)}
     for stay in stays:
-        age = _NO_AGE if stay.age is None else _AGES[bisect_right(_AGE_CUTS, stay.age)]
-        members[age].append(stay)
-        members[_SEXES.get(stay.sex or "", _NO_SEX)].append(stay)
+        if stay.age is not None and stay.age >= ADULT_AGE:
+            members[_AGES[bisect_right(_AGE_CUTS, stay.age)]].append(stay)
+            members[_SEXES.get(stay.sex or "", _NO_SEX)].append(stay)
     return [
         Group(
             name,

@@ -50,7 +50,7 @@ def monitoring(db: Connection, since: datetime, until: datetime) -> Monitoring:
 
     def count(spans: list[Span]) -> None:
         for span in spans:
-            if (hours := (span.end - max(span.start, since)) / HOUR) > 0:
+            if (hours := (min(span.end, until) - max(span.start, since)) / HOUR) > 0:
                 found.hours[span.unit or NO_UNIT][span.state] += hours
 
     pruned = trail.last_pruning(db)
@@ -62,10 +62,12 @@ def monitoring(db: Connection, since: datetime, until: datetime) -> Monitoring:
         if record.at >= since:
             _note_stay(found, record, encounters)
             _note_event(found, record)
-    count(coverage.finish(min(until, trail.end(db))))
     for record in trail.records(db, trail.general(Event.MONITORING), column.at > since):
-        if record.moment("since") < until:
-            found.downtime.append((max(record.moment("since"), since), min(record.at, until)))
+        if (began := record.moment("since")) < until:
+            found.downtime.append((max(began, since), min(record.at, until)))
+            if record.at >= until:
+                count(coverage.feed(record))
+    count(coverage.finish(min(until, trail.end(db))))
     return found
 
 

@@ -6,8 +6,9 @@ from functools import partial
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from engine.clock import HOUR
+from engine.evaluation.report import number, percent
 from sepsis_cds.audit import wording
-from sepsis_cds.audit.coverage import NO_SCORE, SCORED
+from sepsis_cds.audit.coverage import DOWN, NO_SCORE, SCORED
 from sepsis_cds.audit.report import alerts, drift
 from sepsis_cds.audit.report.figures import Figures
 from sepsis_cds.audit.report.plots import plots
@@ -15,7 +16,8 @@ from sepsis_cds.audit.verify import Outcome
 
 _STATES = {
     SCORED: "a risk stood",
-    NO_SCORE: "no current score: the service was down or behind, or the unit was excluded",
+    NO_SCORE: "no current score: the unit was excluded, or scoring was behind",
+    DOWN: "the service was down",
 }
 
 
@@ -27,8 +29,8 @@ def as_html(figures: Figures, integrity: Outcome | None, now: datetime) -> str:
         undefined=StrictUndefined,
     )
     pages.filters |= {
-        "n": lambda value, decimals=0: f"{value:,.{decimals}f}",
-        "of": _share,
+        "n": lambda value, decimals=0: number(value, decimals),
+        "of": lambda part, whole: percent(part / whole if whole else None),
         "when": partial(wording.when, zone=figures.zone),
         "state": lambda state: _sentence(_STATES.get(state) or wording.why_unknown(state)),
         "rule": lambda rule: _sentence(wording.why_decided({"rule": rule})),
@@ -44,10 +46,6 @@ def as_html(figures: Figures, integrity: Outcome | None, now: datetime) -> str:
         drift=drift,
         scored=SCORED,
     )
-
-
-def _share(part: float, whole: float) -> str:
-    return f"{part / whole:.1%}" if whole else "–"
 
 
 def _sentence(text: str) -> str:

@@ -1,7 +1,5 @@
 """The report's plots."""
 
-import base64
-import io
 import textwrap
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -9,10 +7,10 @@ from functools import partial
 import numpy as np
 from matplotlib import rc_context
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from sepsis_cds.audit.coverage import NO_SCORE, SCORED
+from engine.evaluation.plots import picture
+from sepsis_cds.audit.coverage import DOWN, NO_SCORE, SCORED
 from sepsis_cds.audit.report.drift import NOTABLE_SHIFT, RECENT
 from sepsis_cds.audit.report.figures import Figures
 
@@ -40,18 +38,6 @@ def plots(figures: Figures) -> dict[str, str]:
             for name, (draw, count) in rows.items()
             if count
         }
-
-
-def picture(draw: Callable[[Axes], None], size: tuple[float, float]) -> str:
-    figure = Figure(figsize=size, layout="constrained")
-    axes = figure.subplots()
-    axes.set_prop_cycle(color=("#0072b2", "#999999", "#e69f00", "#009e73", "#cc79a7", "#d55e00"))
-    axes.spines[["top", "right"]].set_visible(False)
-    draw(axes)
-    figure.legend(loc="outside lower center", ncols=3, frameon=False, fontsize=9)
-    image = io.BytesIO()
-    figure.savefig(image, format="svg", metadata={"Date": None, "Creator": None})
-    return "data:image/svg+xml;base64," + base64.b64encode(image.getvalue()).decode()
 
 
 def _weeks(figures: Figures, axes: Axes) -> None:
@@ -100,13 +86,14 @@ def _tests(figures: Figures, axes: Axes) -> None:
 def _coverage(figures: Figures, axes: Axes) -> None:
     rows = dict(sorted(figures.monitoring.hours.items()))
     declined = [
-        sum(hours for state, hours in row.items() if state not in (SCORED, NO_SCORE))
+        sum(hours for state, hours in row.items() if state not in (SCORED, NO_SCORE, DOWN))
         for row in rows.values()
     ]
     parts = {
         ("A risk stood", _BLUE): [row.get(SCORED, 0) for row in rows.values()],
         ("No risk could be given", _ORANGE): declined,
-        ("No current score", _RED): [row.get(NO_SCORE, 0) for row in rows.values()],
+        ("No current score", _GREY): [row.get(NO_SCORE, 0) for row in rows.values()],
+        ("Service down", _RED): [row.get(DOWN, 0) for row in rows.values()],
     }
     _shares(axes, list(rows), parts)
 

@@ -1,8 +1,18 @@
+from functools import cache
+
 import pytest
 import stamina
 
+from engine.model import Model
 from tests.sepsis_cds.audit.scenes import SETTINGS, Copy, eventful_morning, ward
 from tests.sepsis_cds.harness import Harness
+
+_from_files = cache(lambda files: Model(dict(files)))
+
+
+@pytest.fixture(autouse=True)
+def each_kept_model_loaded_once(monkeypatch):
+    monkeypatch.setattr(Model, "from_files", lambda files: _from_files(tuple(files.items())))
 
 
 @pytest.fixture(scope="session")

@@ -53,10 +53,11 @@ class Site:
     def serving(self):
         command = [sys.executable, "-m", "sepsis_cds", "serve", "--config", self.config]
         command += ["--port", str(self.port)]
-        with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
+        log = self.folder / "serve.log"
+        with log.open("w") as file, subprocess.Popen(command, stderr=file) as process:
             try:
                 while self.call() != 200:
-                    assert process.poll() is None, "the service did not start"
+                    assert process.poll() is None, log.read_text()
                     time.sleep(0.1)
                 yield process
             finally:

@@ -55,9 +55,9 @@ def eventful_morning(h):
 
 
 def other_model(model, folder):
-    """The same graph, with higher risks."""
+    """The same graph, with other risks."""
     content = json.loads(model.files["manifest.json"])
-    content["calibration"]["intercepts"] = [x + 0.7 for x in content["calibration"]["intercepts"]]
+    content["calibration"]["slope"] *= 0.8
     folder.mkdir()
     for name, file in sealed(Manifest.model_validate(content), model.files[GRAPH_FILE]).items():
         (folder / name).write_bytes(file)

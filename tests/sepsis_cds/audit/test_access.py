@@ -52,6 +52,11 @@ def test_each_view_of_patient_data_is_recorded_if_the_key_is_at_hand(cli, mornin
     assert cli("audit", "verify", *morning.options).code == 0
 
 
+def test_viewing_a_backup_does_not_add_unmonitored_time_to_it(cli, morning):
+    cli("audit", "export", *morning.options)
+    assert "No current score" not in cli("audit", "timeline", "MRN-shocked", *morning.options).out
+
+
 def test_the_demos_key_is_used_only_for_a_trail_that_it_began(cli, morning):
     lasting_key_file().parent.mkdir(parents=True)
     lasting_key_file().write_text("another key, of more than thirty-two characters")

@@ -52,12 +52,12 @@ def test_the_figures_are_those_of_the_morning(morning):
     ]
 
 
-def test_time_is_counted_once_and_hours_filled_in_count_as_unmonitored(hospital, database):
-    h = hospital(shocked(), database=database).run().skip(minutes=190).run()
-    assert of(database).hours == pytest.approx({"no_score": 2, "scored": 70 / 60})
+def test_all_downtime_counts_as_unmonitored_though_its_hours_were_filled_in(hospital, database):
+    h = hospital(shocked(), database=database).run().run(10).skip(hours=3).run()
+    assert of(database).hours == pytest.approx({"down": 3, "scored": 10 / 60})
     assert h.audit("assessment")[-2]["kind"] == "backfill"
     one_hour = of(database, START + 2 * HOUR, START + 3 * HOUR)
-    assert (one_hour.hours, len(one_hour.monitoring.downtime)) == ({"no_score": 1}, 1)
+    assert (one_hour.hours, len(one_hour.monitoring.downtime)) == ({"down": 1}, 1)
 
 
 def test_a_variable_far_from_the_training_data_is_noted_and_a_usual_one_is_not(hospital):

@@ -38,7 +38,6 @@ def test_it_says_in_order_what_arrived_what_left_and_who_responded(cli, morning)
         "Temperature, taken 2026-03-01 06:03 CST, was refused: the value was outside",
         "Lactate 3.5 mmol/L (corrected from 3)",
         "The service was down",
-        "No current score stood until 2026-03-01 09:28 CST",
         "mode from live to silent. Approver: The committee",
         "transfer to Theatre",
         "No card left, because the unit was in silent mode",
@@ -66,7 +65,7 @@ def test_either_number_of_a_merged_patient_gives_both_records(cli, morning, numb
 def test_a_period_includes_the_downtime_and_snooze_that_began_before_it(cli, morning):
     period = ("--from", "1 March 2026 8:10am", "--to", "2026-03-01 08:20")
     text = story(cli, morning, "MRN-shocked", *period)
-    assert [line.split()[1] for line in text.splitlines()[4:]] == ["snooze", "gap", "gap"]
+    assert [line.split()[1] for line in text.splitlines()[4:]] == ["snooze", "gap"]
     assert "Nothing was recorded" in story(cli, morning, "MRN-shocked", "--to", "2026-02-28")
 
 
@@ -106,6 +105,16 @@ def test_a_service_that_keeps_running_shows_no_gap_and_an_ignored_card_says_so(h
     told = lines(h, "shocked")
     assert "gap" not in {line.kind for line in told}
     assert told[-1].text.endswith("No response was recorded.")
+
+
+def test_a_gap_shows_even_if_the_service_never_came_back_to_record_it(hospital):
+    h = hospital(shocked(), well()).run().skip(hours=3)
+    h.cards("well")
+    last = lines(h, "shocked")[-1]
+    assert (f"{last.at:%H:%M}", last.text) == (
+        "13:12",
+        "No current score stood until 2026-03-01 15:02 UTC.",
+    )
 
 
 def test_a_card_is_shown_as_sent_with_the_values_known_then(cli, morning):
