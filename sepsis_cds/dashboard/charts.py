@@ -17,6 +17,9 @@ _MOST_TICKS = 6
 _LONGEST_STEP = timedelta(minutes=70)
 
 
+_Scored = tuple[datetime, float, float, float]
+
+
 class RiskPoint(NamedTuple):
     at: datetime
     model: int
@@ -86,9 +89,9 @@ def path(points: Iterable[tuple[float, float]]) -> str:
     return "M" + "L".join(f"{x:g} {y:g}" for x, y in points) + "h0"
 
 
-def curve(points: Iterable[RiskPoint], x: TimeAxis, y: RiskAxis) -> Curve:
-    """It breaks wherever no risk was given, an hour was missed, or the model changed."""
-    runs: list[list[tuple[float, float, float, float]]] = []
+def _runs(points: Iterable[RiskPoint]) -> list[list[_Scored]]:
+    """A curve breaks wherever no risk was given, an hour was missed, or the model changed."""
+    runs: list[list[_Scored]] = []
     last = None
     for point in points:
         if point.risk is None or point.low is None or point.high is None:
@@ -96,9 +99,20 @@ def curve(points: Iterable[RiskPoint], x: TimeAxis, y: RiskAxis) -> Curve:
             continue
         if last is None or last.model != point.model or point.at - last.at > _LONGEST_STEP:
             runs.append([])
-        runs[-1].append((x(point.at), y(point.risk), y(point.low), y(point.high)))
+        runs[-1].append((point.at, point.risk, point.low, point.high))
         last = point
-    curves = [_banded(run) for run in runs]
+    return runs
+
+
+def trend(points: Iterable[RiskPoint], x: TimeAxis, y: RiskAxis) -> str:
+    return "".join(path((x(at), y(risk)) for at, risk, _, _ in run) for run in _runs(points))
+
+
+def curve(points: Iterable[RiskPoint], x: TimeAxis, y: RiskAxis) -> Curve:
+    curves = [
+        _banded([(x(at), y(risk), y(low), y(high)) for at, risk, low, high in run])
+        for run in _runs(points)
+    ]
     return Curve("".join(c.line for c in curves), "".join(c.band for c in curves))
 
 

@@ -45,7 +45,7 @@ class AppSettings(Section, frozen=True):
     """Where its keys are, if the EHR's SMART configuration does not say."""
     launch_issuers: tuple[Address, ...] = ()
     """Other names that the EHR's FHIR base has in launches. They are never called."""
-    auth_origins: tuple[_Origin, ...] = ()
+    auth_origins: tuple[SecureUrl, ...] = ()
     """Where the SMART configuration may point, besides the FHIR base's and the issuer's hosts."""
     frame_ancestors: tuple[_Origin, ...] = ()
     """Who may frame the app, besides the FHIR base's host."""

@@ -44,7 +44,7 @@ def operations(visit: Visiting) -> Response:
     service = visit.service
     settings, now = service.settings, service.clock()
     with service.database.reading() as db:
-        watched = [p for p in patients.tracked(db) if settings.mode_of(p.unit) is not Mode.OFF]
+        watched = [p for p in patients.tracked(db) if visit.pages.mode_of(p.unit) is not Mode.OFF]
         latest = queries.latest_assessments(db)
         measured = queries.measured(db, [p.key for p in watched], now - _COVERAGE_SPAN)
         refused = refusals.since(db, now - _REFUSAL_SPAN)

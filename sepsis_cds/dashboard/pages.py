@@ -5,7 +5,7 @@ secret in a header, so the secret is in no cookie, address or referrer.
 """
 
 from collections.abc import Callable, Coroutine
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -16,6 +16,7 @@ from fastapi.responses import HTMLResponse
 from fastapi.routing import APIRoute
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from sqlalchemy.exc import SQLAlchemyError
+from starlette.types import Message
 
 from cds_hooks.wording import percent
 from engine.variables import READABLE
@@ -48,6 +49,8 @@ _TEMPLATES.filters |= {
 }
 _TEMPLATES.globals["variables"] = READABLE
 
+_Handler = Callable[[Request], Coroutine[Any, Any, Response]]
+
 _log = structlog.get_logger()
 
 
@@ -62,6 +65,8 @@ class Pages:
         self.service = service
         self.app = app
         self.base = urlsplit(service.settings.public_url).path + PREFIX
+        # A list asks this for each of thousands of patients.
+        self.mode_of = lru_cache(maxsize=1024)(service.settings.mode_of)
         framers = (origin(service.settings.ehr.base_url), *app.frame_ancestors)
         self._headers = {
             "Content-Security-Policy": _POLICY + " ".join(framers),
@@ -91,17 +96,12 @@ class Pages:
         pages = self
 
         class Route(APIRoute):
-            def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+            def get_route_handler(self) -> _Handler:
                 return partial(pages._serve, super().get_route_handler(), signed_in)
 
         return APIRouter(prefix=PREFIX, route_class=Route, include_in_schema=False)
 
-    async def _serve(
-        self,
-        handler: Callable[[Request], Coroutine[Any, Any, Response]],
-        signed_in: bool,
-        request: Request,
-    ) -> Response:
+    async def _serve(self, handler: _Handler, signed_in: bool, request: Request) -> Response:
         by_browser = request.method == "GET" and "Authorization" not in request.headers
         try:
             if signed_in and by_browser:
@@ -116,14 +116,9 @@ class Pages:
         return response
 
 
-async def _explained(
-    handler: Callable[[Request], Coroutine[Any, Any, Response]], request: Request
-) -> Response:
-    length = int(request.headers.get("Content-Length", 0))
-    if length > _LARGEST_BODY or "Transfer-Encoding" in request.headers:
-        raise PageError(413, "Too large", "The request is larger than any that this app makes.")
+async def _explained(handler: _Handler, request: Request) -> Response:
     try:
-        return await handler(request)
+        return await handler(await _bounded(request))
     except RequestValidationError as error:
         fields = ", ".join(dict.fromkeys(str(each["loc"][-1]) for each in error.errors()))
         raise PageError(400, "That request is not valid", f"Check: {fields}.") from None
@@ -134,3 +129,16 @@ async def _explained(
         _log.error("database_failed", exc_info=error)
         text = "The view could not be recorded in the audit trail, so nothing is shown."
         raise PageError(503, "The database is not answering", text) from None
+
+
+async def _bounded(request: Request) -> Request:
+    body = b""
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > _LARGEST_BODY:
+            raise PageError(413, "Too large", "The request is larger than any that this app makes.")
+
+    async def again() -> Message:
+        return {"type": "http.request", "body": body}
+
+    return Request(request.scope, again)

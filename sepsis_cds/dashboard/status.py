@@ -75,7 +75,7 @@ class Status:
 
 def status_of(visit: Visit, patient: PatientState, latest: Latest | None, now: datetime) -> Status:
     settings = visit.service.settings
-    mode = settings.mode_of(patient.unit)
+    mode = visit.pages.mode_of(patient.unit)
     if not visit.sees_scores(mode):
         return Status(Level.UNSHOWN, why=_UNSHOWN[mode])
     gap = gap_at(patient, now, settings.polling)

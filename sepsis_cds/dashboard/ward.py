@@ -12,7 +12,7 @@ from sqlalchemy import Connection
 from engine.clock import HOUR
 from sepsis_cds.dashboard import queries
 from sepsis_cds.dashboard.access import Visit, Visiting
-from sepsis_cds.dashboard.charts import RiskAxis, RiskPoint, TimeAxis, curve
+from sepsis_cds.dashboard.charts import RiskAxis, RiskPoint, TimeAxis, trend
 from sepsis_cds.dashboard.config import Role
 from sepsis_cds.dashboard.paging import Page, PageNumber
 from sepsis_cds.dashboard.status import Level, Status, status_of
@@ -101,7 +101,7 @@ def _rows(db: Connection, listed: Sequence[_Listed], y: RiskAxis, now: datetime)
         points = [] if status.level is Level.UNSHOWN else history[patient.key]
         if score := status.score:
             points.append(RiskPoint(score.at, score.model, score.risk, score.low, score.high))
-        rows.append(WardRow(patient, status, curve(points, x, y).line, vitals[patient.key]))
+        rows.append(WardRow(patient, status, trend(points, x, y), vitals[patient.key]))
     return rows
 
 

@@ -23,6 +23,7 @@ class Offer:
     """Whether the model reads any of its results."""
     ordered: bool
     last_result: datetime | None
+    """None unless all that marks it as done was measured."""
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,7 @@ def offers(situation: Situation, site: Site) -> list[Offer]:
     ranks = {each.order.key: rank for rank, each in enumerate(plan.ranked, 1)}
     found = []
     for order in (order for order in site.catalogue.orderable if order.yields):
-        times = (finding.latest[name].time for name in order.markers if name in finding.latest)
+        times = [finding.latest[name].time for name in order.markers if name in finding.latest]
         last = max(times, default=None)
         # EHRs leave orders active after the result is in.
         ordered = any(
@@ -62,8 +63,9 @@ def offers(situation: Situation, site: Site) -> list[Offer]:
             for active in situation.care.lab_orders or ()
         )
         modelled = any(site.manifest.variables[n].reach is not Reach.NONE for n in order.yields)
+        done = min(times) if len(times) == len(order.markers) else None
         narrows = _narrows(estimate.doubt, order.yields)
-        found.append(Offer(order, narrows, ranks.get(order.key), modelled, ordered, last))
+        found.append(Offer(order, narrows, ranks.get(order.key), modelled, ordered, done))
     return sorted(found, key=lambda offer: (offer.rank or len(found), -offer.narrows))
 
 

@@ -15,7 +15,8 @@ from tests.support import shared
 
 def test_the_demo_prints_its_ward_and_working_ways_to_a_high_card():
     with started("demo", "--port", 0) as demo:
-        printed, _ = until_serving(demo)
+        printed, address = until_serving(demo)
+        front = httpx.get(f"{address}/app/sign-in", timeout=60)
         url, body = re.search(r"^curl -s (\S+) .* -d '(.*)'$", printed, re.MULTILINE).groups()
         (card,) = httpx.post(url, content=body, timeout=60).json()["cards"]
         sandbox = parse_qs(urlsplit(re.search(rf"{SANDBOX}\S+", printed)[0]).query)
@@ -26,6 +27,8 @@ def test_the_demo_prints_its_ward_and_working_ways_to_a_high_card():
     assert all(word in printed for word in ("red flag", "high", "low", "under 18", "stale vitals"))
     assert card["summary"].startswith("High sepsis risk")
     assert "Synthetic patient" in card["detail"]
+    assert card["links"][0]["url"] == f"{address}/app/launch"
+    assert "/fhir/oauth2/authorize?" in front.text
     assert (opened.status_code, opened.headers["Access-Control-Allow-Origin"]) == (200, SANDBOX)
 
 
