@@ -113,7 +113,7 @@ _SCRIPTS = (
         EMERGENCY,
         -1,
         "Fever",
-        ((-1, 0.52), (6, 0.65), (48, 0.1)),
+        ((-1, 0.62), (6, 0.7), (48, 0.1)),
         age=58,
         first_labs=6,
         medications=((_CEFTRIAXONE, 6),),

@@ -72,8 +72,8 @@ def chart_app(ehr: SimulatedEhr, base_url: str, service_url: str, hooks: httpx.C
 
     @app.get("/")
     def first() -> Response:
-        # On the synthetic ward, the second patient has most to gain from new results.
-        return RedirectResponse(list(charts)[:2][-1])
+        # On the synthetic ward, the fourth patient has just arrived and has no labs yet.
+        return RedirectResponse(list(charts)[:4][-1])
 
     @app.get("/{patient_id}")
     def page(patient_id: str) -> Response:

@@ -93,9 +93,9 @@ def test_the_demos_address_opens_on_the_ward_list_which_filters_and_reloads(page
 
 
 def test_ticking_orders_redraws_the_band_and_outlasts_a_refresh(page, demo):
-    page.goto(f"/app/patients/{latest(demo, ARRIVAL).inputs.patient}")
-    expect(page.get_by_role("heading", level=1)).to_have_text(name_of(demo, ARRIVAL))
-    doubt = demo.service.recall(latest(demo, ARRIVAL).inputs).assessment.estimate.doubt
+    page.goto(f"/app/patients/{latest(demo, SEPTIC).inputs.patient}")
+    expect(page.get_by_role("heading", level=1)).to_have_text(name_of(demo, SEPTIC))
+    doubt = demo.service.recall(latest(demo, SEPTIC).inputs).assessment.estimate.doubt
     widths, ticked = [width(page, "range-now")], set()
     for key in ("bmp", "cbc"):
         with page.expect_response(re.compile("what-if")):
@@ -111,13 +111,13 @@ def test_ticking_orders_redraws_the_band_and_outlasts_a_refresh(page, demo):
     expect(page.locator("#range-left")).to_contain_text(left)
     expect(page.locator("#order-cbc")).to_be_focused()
     expect(page.locator("[name=order]:checked")).to_have_count(2)
-    expect(page.locator("#problems")).to_contain_text("Fever")
+    expect(page.locator("#problems")).to_contain_text("Bowel resection")
 
 
 def test_in_the_mock_chart_accepted_tests_come_back_and_the_band_narrows(page, demo):
-    page.goto(chart_of(demo, SEPTIC))
+    page.goto(chart_of(demo, ""))
     app, card = page.frame_locator("iframe"), page.locator(".cds")
-    expect(app.get_by_role("heading", level=1)).to_have_text(name_of(demo, SEPTIC))
+    expect(app.get_by_role("heading", level=1)).to_have_text(name_of(demo, ARRIVAL))
     page.get_by_role("button", name="Blood cultures").click()
     expect(card).to_contain_text("order-select")
     assert serious_findings(page) == []
@@ -125,11 +125,11 @@ def test_in_the_mock_chart_accepted_tests_come_back_and_the_band_narrows(page, d
     for suggestion in offered.all():
         suggestion.click()
         expect(suggestion).to_have_text("Drafted")
-    accepted, before = offered.count(), latest(demo, SEPTIC).verdict
+    accepted, before = offered.count(), latest(demo, ARRIVAL).verdict
     page.get_by_role("button", name=f"Sign {accepted + 1} orders").click()
     expect(page.locator("#results .tag")).to_have_text(["Resulted"] * accepted)
     expect(card.or_(page.locator("#cards > p"))).to_contain_text("patient-view")
-    after = latest(demo, SEPTIC).verdict
+    after = latest(demo, ARRIVAL).verdict
     assert after != before
     expect(app.locator("#range-now")).to_contain_text(f"to {percent(after.high)}")
     expect(app.locator("#range-earlier")).to_contain_text(f"to {percent(before.high)}")
@@ -155,13 +155,14 @@ def test_two_frames_side_by_side_each_keep_their_own_patient(page, demo, storage
         "(src) => document.body.append(Object.assign(document.createElement('iframe'), {src}))",
         f"{TREATED}/launch",
     )
-    for _ in range(2):
-        for place, patient_id in enumerate((SHOCK, TREATED)):
-            heading = page.locator("iframe").nth(place).content_frame.locator("h1")
-            expect(heading).to_have_text(name_of(demo, patient_id))
-        for frame in page.frames[1:]:
-            with frame.expect_navigation():
-                frame.evaluate("location.reload()")
+    names = [name_of(demo, patient_id) for patient_id in (SHOCK, TREATED)]
+    headings = [page.locator("iframe").nth(n).content_frame.locator("h1") for n in (0, 1)]
+    for heading, name in zip(headings, names, strict=True):
+        expect(heading).to_have_text(name)
+    # The first frame must still know its own launch after the second has had one.
+    with page.frame("app").expect_navigation():
+        page.frame("app").evaluate("location.reload()")
+    expect(headings[0]).to_have_text(names[0])
     assert page.context.cookies() == []
 
 
@@ -203,12 +204,12 @@ def test_the_list_says_when_it_has_lost_the_server_and_clears_when_its_session_e
 
 
 def test_operations_and_audit_lead_down_to_one_recommendation_and_its_export(page, demo):
-    page.request.get(chart_of(demo, ARRIVAL))
+    page.request.get(chart_of(demo, SHOCK))
     page.goto("/app/operations")
     expect(page.locator("#coverage")).to_be_visible()
     findings = serious_findings(page)
     page.get_by_role("link", name="Audit").click()
-    page.get_by_label("MRN").fill("SYN00004")
+    page.get_by_label("MRN").fill("SYN00001")
     findings += serious_findings(page)
     page.keyboard.press("Enter")
     expect(page).to_have_url(re.compile(r"/audit/patients/\d+$"))
@@ -218,6 +219,6 @@ def test_operations_and_audit_lead_down_to_one_recommendation_and_its_export(pag
     page.get_by_role("link", name="Open the recommendation").first.click()
     with page.expect_download() as download:
         page.get_by_role("link", name="Export CSV").last.click()
-    assert "SYN00004" in Path(download.value.path()).read_text("utf-8")
+    assert "SYN00001" in Path(download.value.path()).read_text("utf-8")
     expect(page.locator(".exact")).to_contain_text("Synthetic patient")
     assert findings + serious_findings(page) == []
