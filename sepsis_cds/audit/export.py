@@ -18,6 +18,7 @@ from sepsis_cds.audit.trail import Sealed, column
 from sepsis_cds.store import assessments, patients
 from sepsis_cds.store.columns import storable
 from sepsis_cds.store.schema import cards
+from sepsis_cds.store.schema import patients as patient_rows
 
 COLUMNS = (
     *("Date", "Time zone", "Event", "Patient", "User", "Location", "Intervention"),
@@ -117,13 +118,13 @@ def _csv_line(cells: Iterable[str]) -> str:
 
 def ndjson_lines(db: Connection, selection: Selection, zone: tzinfo = UTC) -> Iterator[str]:
     """An AuditEvent for each record, and after each card's a Provenance with its Observations."""
-    state = lru_cache(maxsize=4096)(partial(patients.get, db))
     manifest = lru_cache(partial(trail.manifest, db))
     for record in selected(db, selection):
         keys = [record.patient] if record.patient else record.facts.get("patients", ())
         if selection.patient and not record.patient:
             keys = [key for key in trail.family(db, selection.patient) if key in keys]
-        ids = [patient.id for patient in map(state, keys)]
+        # A ward view can outlast a patient whom retention has forgotten.
+        ids = db.scalars(select(patient_rows.c.id).where(patient_rows.c.key.in_(keys))).all()
         yield fhir.audit_event(record, ids, zone).model_dump_json() + "\n"
         if record.kind == Event.HOOK and record.card:
             inputs = assessments.get(db, record.facts["assessment"]).inputs

@@ -31,9 +31,8 @@ _NO_TERMINAL = (100_000, 0)
 
 
 def success(outcome: Outcome, zone: tzinfo) -> Iterator[str]:
-    if not (outcome.first and outcome.last):
-        yield "The audit trail is empty."
-        return
+    assert outcome.first
+    assert outcome.last
     span = f"from {when(outcome.first, zone)} to {when(outcome.last, zone)}"
     yield f"The audit trail is intact: {outcome.records:,} records, {span}."
     yield "The values, assessments, cards, responses, patients and models that they cite match."

@@ -18,6 +18,7 @@ from sepsis_cds.audit.cited import snooze_row
 from sepsis_cds.audit.coverage import NO_SCORE, Coverage
 from sepsis_cds.audit.trail import Sealed, column
 from sepsis_cds.store import patients
+from sepsis_cds.store.columns import storable
 from sepsis_cds.store.patients import PatientState
 from sepsis_cds.store.readings import Version
 from sepsis_cds.store.schema import patients as patient_rows
@@ -43,7 +44,7 @@ class Line:
 
 def patients_by_mrn(db: Connection, mrn: str) -> list[PatientState]:
     """Whoever has this number, or else once had it. Merged records give their survivor."""
-    mrn = mrn.strip()
+    mrn = storable(mrn).strip()
     same = func.lower(patient_rows.c.mrn) == func.lower(mrn)
     keys = list(db.scalars(select(patient_rows.c.key).where(same)))
     if not keys:

@@ -226,6 +226,8 @@ class _Walk:
             self._outcome.add(Problem(self._seq + 1, f"and all after it were removed: {text}"))
         elif head and isinstance(head.seq, int) and head.seq > self._seq:
             self._missing(self._seq + 1, head.seq)
+        elif not self._seq:
+            self._outcome.add(Problem(1, "and all after it were removed, or the service never ran"))
         elif not (head and head.seq == self._seq and self._is_head(head.mac)):
             text = "and any after it were removed, or else the trail's head was rewritten"
             self._outcome.add(Problem(self._seq + 1, text))

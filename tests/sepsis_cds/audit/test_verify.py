@@ -72,6 +72,7 @@ def test_the_first_edited_record_is_named(cli, morning, change):
         ("DELETE FROM audit_records WHERE seq = 12", "Record 12 was removed."),
         ("DELETE FROM audit_records WHERE seq < 5", "Record 1 was removed, as was everything up"),
         ("DELETE FROM audit_records", "Record 1 was removed"),
+        ("DELETE FROM audit_records; UPDATE audit_head SET seq = 0, mac = x''", "Record 1 and all"),
         (CUT, "Record 31 was removed"),
         (CUT + NEW_HEAD, "Record 31 and any after it were removed"),
         ("DELETE FROM audit_head", "head was rewritten"),
