@@ -1,7 +1,7 @@
 """One hook call, from request to cards. No card leaves before its record is committed."""
 
 from collections.abc import Mapping
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any
 
 from sqlalchemy import Connection
@@ -9,7 +9,7 @@ from sqlalchemy import Connection
 from cds_hooks.cards import Card
 from cds_hooks.config import Mode
 from cds_hooks.policy import Decision, Rule, decide
-from cds_hooks.requests import Call
+from cds_hooks.requests import Call, Hook
 from cds_hooks.situation import Situation
 from engine.clock import HOUR
 from sepsis_cds.audit.chain import Entry, Event
@@ -20,6 +20,7 @@ from sepsis_cds.service import Service
 from sepsis_cds.store import assessments, cards, patients, readings
 from sepsis_cds.store.assessments import Stored
 
+_SIGNING_TAKES = timedelta(seconds=20)
 _TREND_HOURS = 4
 _UNREADABLE_HOURS = 12
 
@@ -71,6 +72,9 @@ def answer(
         decision = decide(situation, service.site)
         if decision.card:
             cards.add(db, decision.card, situation, stored)
+        if call.hook is Hook.ORDER_SIGN and call.drafted:
+            # Once signed they are no longer drafts, and only a poll can say that they are active.
+            patients.poll_by(db, patient.key, now + _SIGNING_TAKES)
         outcome = _outcome(decision, situation, stored)
         entry = _entry(service, call, caller, patient.key, outcome, decision.card)
         service.chain.append(db, now, [entry])

@@ -112,6 +112,10 @@ def change(db: Connection, key: int, **values: Any) -> None:
     db.execute(_CHANGE, plain | {"which": key})
 
 
+def poll_by(db: Connection, key: int, moment: datetime) -> None:
+    db.execute(_CHANGE.where(patients.c.poll_due > moment), {"which": key, "poll_due": moment})
+
+
 def claim(
     db: Connection, work: Literal["poll_due", "score_due"], now: datetime, until: datetime
 ) -> int | None:

@@ -207,3 +207,12 @@ def test_a_newer_result_that_cannot_be_read_is_named_and_the_older_is_not_fresh(
     (card,) = h.run().cards("septic")
     assert "unreadable, so look in the chart:** Lactate (12:02)" in card["detail"]
     assert "Sepsis protocol: Lactate" in labels(card)
+
+
+def test_orders_just_signed_are_read_from_the_ehr_without_waiting_for_the_next_poll(hospital):
+    h = hospital(septic()).run()
+    cultures = h.cards("septic")[0]["suggestions"][1]
+    drafts = {"resourceType": "Bundle", "entry": cultures["actions"]}
+    h.cards("septic", "order-sign", context={"draftOrders": drafts})
+    h.ehr.order_lab("septic", "600-7", "Blood cultures")
+    assert cultures["label"] not in labels(h.skip(seconds=20).run().cards("septic")[0])
