@@ -36,7 +36,7 @@ class Doubt:
 
     logit: float
     epistemic: float
-    """Disagreement between the model's members. No test can settle it."""
+    """What no lab can settle: the members' disagreement, and vital signs that go uncharted."""
     aleatoric: float
     """Learned noise in the outcome itself. Reported beside the band, never in it."""
     unmeasured: tuple[str, ...]

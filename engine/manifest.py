@@ -109,6 +109,11 @@ class Manifest(_Section):
     """The mean 4-hour risk."""
     tiers: Tiers
     calibration: Calibration
+    missing_signs: dict[str, float] = {}
+    """The variance that the band gains while a vital sign goes uncharted.
+
+    The Jacobian speaks for this hour's value alone, but then the sign's whole course is unknown.
+    """
     metrics: dict[str, float]
     """On the calibration data."""
     data: tuple[DataSet, ...]

@@ -19,7 +19,7 @@ from engine.grid import Windows, visible
 from engine.manifest import GRAPH_FILE, MANIFEST_FILE, Manifest, content_hash, scales_of
 from engine.prediction import Doubles, Prediction, given, tier_of
 from engine.stays import Case
-from engine.sufficiency import reasons_to_decline
+from engine.sufficiency import SIGNS, reasons_to_decline, signs_charted
 
 SHIPPED = Path(__file__).parent / "shipped" / "sepsis"
 
@@ -87,11 +87,13 @@ class Model:
 
         calibration = self.manifest.calibration
         slope = np.float64(calibration.slope)
+        disagreement = (slope * raw.logits[:, :, 0]).var(axis=1, ddof=1)
+        unseen = ~signs_charted(windows) @ [self.manifest.missing_signs.get(s, 0.0) for s in SIGNS]
         return Prediction(
             names=self.scales.names,
             declined=reasons_to_decline(windows),
             logits=calibration.apply(raw.logits.mean(axis=1, dtype=np.float64)),
-            epistemic=(slope * raw.logits[:, :, 0]).var(axis=1, ddof=1),
+            epistemic=disagreement + unseen,
             aleatoric=((slope * raw.noise) ** 2).mean(axis=1),
             gradients=slope * raw.gradients,
             covariance=correlation * sigma[:, :, None] * sigma[:, None, :],

@@ -1,34 +1,42 @@
-"""When the engine declines to score."""
+"""When the engine declines to score, and which vital signs it scores without."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from engine.assessment import Declined
-from engine.grid import COLUMN, Windows
+from engine.chart import NAMES
+from engine.grid import Windows
 
 ADULT_AGE = 18
+SIGNS = {
+    "heart_rate": ("heart_rate",),
+    "resp_rate": ("resp_rate",),
+    "temperature": ("temperature",),
+    "spo2": ("spo2",),
+    "blood_pressure": ("sys_bp", "dias_bp", "mean_bp"),
+}
 LEAST_VITALS = 2
-"""Of heart rate, breathing, temperature, SpO2 and blood pressure."""
+"""Of the five signs."""
 FRESH_HOURS = 12
 """A ward that charts every eight hours may run half a round late."""
 
-_SIGNS = [COLUMN[name] for name in ("heart_rate", "resp_rate", "temperature", "spo2")]
-_PRESSURES = [COLUMN[name] for name in ("sys_bp", "dias_bp", "mean_bp")]
+_SHOWS = np.array([np.isin(NAMES, variables) for variables in SIGNS.values()]).T
+
+
+def signs_charted(windows: Windows, hours: int = FRESH_HOURS) -> NDArray[np.bool_]:
+    """[case, sign], within this many hours."""
+    charted: NDArray[np.bool_] = ~np.isnan(windows.values[:, -hours:]).all(axis=1) @ _SHOWS
+    return charted
 
 
 def reasons_to_decline(windows: Windows) -> list[Declined | None]:
+    ever, lately = signs_charted(windows, windows.values.shape[1]), signs_charted(windows)
     failed = {
         Declined.AGE_UNKNOWN: np.isnan(windows.age),
         Declined.UNDER_18: windows.age < ADULT_AGE,
-        Declined.TOO_LITTLE_DATA: _vitals(windows.values) < LEAST_VITALS,
-        Declined.STALE_VITALS: _vitals(windows.values[:, -FRESH_HOURS:]) < LEAST_VITALS,
+        Declined.TOO_LITTLE_DATA: ever.sum(axis=1) < LEAST_VITALS,
+        Declined.STALE_VITALS: lately.sum(axis=1) < LEAST_VITALS,
     }
     reasons = [*failed, None]
     first = np.argmax([*failed.values(), np.ones(len(windows), np.bool_)], axis=0)
     return [reasons[index] for index in first.tolist()]
-
-
-def _vitals(values: np.ndarray) -> np.ndarray:
-    """How many kinds of vital sign each window holds."""
-    seen = ~np.isnan(values).all(axis=1)
-    kinds: np.ndarray = seen[:, _SIGNS].sum(axis=1) + seen[:, _PRESSURES].any(axis=1)
-    return kinds

@@ -9,16 +9,20 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 from engine.errors import InputError
 from engine.evaluation.alerts import alerts_at, threshold_for
 from engine.evaluation.scored import Doubles, Scored, probability, score
+from engine.grid import Windows
 from engine.hours import EARLY_HOURS, Hours
 from engine.manifest import GRAPH_FILE, HORIZONS, Calibration, DataSet, Tiers, sealed
 from engine.model import Model
 from engine.progress import Progress, silently
 from engine.stays import StaySet
+from engine.sufficiency import SIGNS, signs_charted
+from engine.thinning import lacking
 
-HIGH_BUDGET = 0.16
+HIGH_BUDGET = 0.165
 MEDIUM_BUDGET = 0.35
 LEAST_STAYS = 10
 """Of each kind. It only rules out the absurd: a usable calibration takes a hundred or more."""
+_MOST_WINDOWS = 1500
 
 
 def calibrated(
@@ -42,6 +46,7 @@ def calibrated(
     label = after.hours.begun_within(HORIZONS[0])[after.assessed]
     changes = {
         "calibration": model.manifest.calibration.then(correction),
+        "missing_signs": _missing_signs(model, before.hours[before.assessed], correction.slope),
         "tiers": _tiers(after, high_budget, medium_budget),
         "usual_risk": round(float(risk.mean()), 5),
         "metrics": {
@@ -93,6 +98,18 @@ def _factor(logits: Doubles, step: Doubles, events: int, least: float) -> float:
         too_many = probability(logits + middle * step).sum() > events
         low, high = (low, middle) if too_many else (middle, high)
     return low
+
+
+def _missing_signs(model: Model, hours: Hours, slope: float) -> dict[str, float]:
+    """The mean squared move of the logit when a sign that was charted is taken away."""
+    moments = hours[:: len(hours) // _MOST_WINDOWS + 1].moments()
+    windows = Windows.of([stay.case(hour) for stay, hour in moments], model.manifest.window_hours)
+    whole, variances = model.predict(windows).logits[:, 0], dict(model.manifest.missing_signs)
+    for (sign, variables), charted in zip(SIGNS.items(), signs_charted(windows).T, strict=True):
+        if charted.any():
+            without = model.predict(lacking(windows[charted], variables)).logits[:, 0]
+            variances[sign] = round(float(np.mean((slope * (without - whole[charted])) ** 2)), 4)
+    return variances
 
 
 def _tiers(scored: Scored, high_budget: float, medium_budget: float) -> Tiers:

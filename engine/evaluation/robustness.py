@@ -50,11 +50,13 @@ def robustness(model: Model, scored: Scored, progress: Progress) -> dict[str, di
     for index in progress(range(len(names)), "Sparser charting"):
         sparse = score(model, scored.hours[rows], recharted=CHARTINGS[names[index]])
         kept = sparse.assessed
+        inside = np.abs(sparse.logits[:, 0] - scored.logits[rows, 0]) <= sparse.band_width / 2
         results[names[index]] = {
             "auroc": auroc(label[kept], sparse.risk[kept]),
             "auroc_as_charted": auroc(label[kept], scored.risk[rows][kept]),
             "also_declined": 1 - kept[~label].mean(),
             "band_width_ratio": _ratio(sparse.band_width[kept], full_width[kept]),
+            "band_coverage": _ratio(inside[kept & ~label], kept[kept & ~label]),
             "mean_risk_ratio": _ratio(sparse.risk[kept & ~label], scored.risk[rows][kept & ~label]),
         }
     return results

@@ -2,7 +2,7 @@
 
 Its means are driven by surprises alone: the gaps between results and what it had expected. A
 result that comes back as expected changes nothing, so the fact that a clinician ordered it cannot
-reach the risk. Only σ sees what was measured when.
+reach the risk. Time enters only as the weight of a variable's next surprise, and in σ.
 """
 
 from typing import NamedTuple
@@ -42,7 +42,7 @@ class Imputer(nn.Module):
         fades = torch.stack([fading(hours, memory) for memory in _MEMORY_HOURS])
         self.register_buffer("fades", fades, persistent=False)
         self.across = nn.Parameter(torch.zeros(variables, variables))
-        self.gain = nn.Parameter(torch.tensor([[1.0], [-2.0]]).repeat(1, variables))
+        self.gain = nn.Parameter(torch.tensor([[1.0], [-2.0], [0.0]]).repeat(1, variables))
         self.persistence = nn.Parameter(torch.zeros(variables))
         self.retention = nn.Parameter(torch.full((variables,), 4.0))
         self.pace = nn.Parameter(torch.linspace(-3, 1, _STATE))
@@ -60,7 +60,9 @@ class Imputer(nn.Module):
 
     def forward(self, z: Tensor, mask: Tensor) -> Track:
         # The longer a variable has gone unmeasured, the more a surprise says about its level.
-        gains = torch.sigmoid(self.gain[0] + self.gain[1] * torch.tanh(self.fades[2] @ mask / 3))
+        # What other variables imply has a fixed gain, or an earlier draw would show through it.
+        own = self.gain[0] + self.gain[1] * torch.tanh(self.fades[2] @ mask / 3)
+        gains = torch.sigmoid(self.gain[2] + mask * (own - self.gain[2]))
         persistence, pace = torch.sigmoid(self.persistence), torch.sigmoid(self.pace)
         retention = torch.sigmoid(self.retention)
         # Scaled down so that one learning rate suits these and the gates.

@@ -4,7 +4,7 @@ Clinicians draw blood when they are worried. The imputer hides the draw itself, 
 still tell a real result from a guess, since results scatter and guesses do not. So patients are
 given made-up results that scatter just as the imputer expects, and on average these must leave the
 risk where it was. Lactate, which every sepsis protocol orders, is held to more: a normal result
-must not raise the risk.
+must not raise anyone's risk.
 """
 
 from dataclasses import replace
@@ -76,7 +76,7 @@ class DrawEffect:
         first, second = (risk(view.evidence, view.now).logits[:, :, 0] for view in (before, after))
         moves: Tensor = second - first
         means = (self._sums / self._counts)[:, kinds]
-        means = means.where(kinds // _SPANS != _NORMAL_LACTATE, means.relu())
+        means = means.where(kinds // _SPANS != _NORMAL_LACTATE, moves.detach().relu())
         penalty = 2 * (moves * means).mean()
         self._sums.mul_(_MEMORY).index_add_(1, kinds, moves.detach())
         self._counts.mul_(_MEMORY).index_add_(0, kinds, torch.ones(len(kinds)))

@@ -20,7 +20,7 @@ class Recipe:
     """The teacher's share of the target; the rest is the label."""
     elsewhere: float = 0.4
     """The share of examples charted as at another hospital or on a ward."""
-    linearity: float = 0.0003
+    linearity: float = 0.0002
     """The weight of the adversarial loss."""
     neutrality: float = 0.5
     """The weight of the mean effect of a needless blood draw."""

@@ -11,7 +11,7 @@ from engine.training.summaries import SUMMARIES, Past, Summaries
 
 _KNOTS = (-1.5, -0.5, 0.5, 1.5)
 _SHARPNESS = 2.5
-_LEAST_SPREAD = 0.5
+_LEAST_SPREAD = 0.7
 """Keeps the bins of a summary that rarely moves wide enough to be nearly linear within ±2σ."""
 _WIDTHS = (32, 16)
 _DROPOUT = 0.2

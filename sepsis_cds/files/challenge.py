@@ -66,6 +66,10 @@ _PARAMETERS_2012 = _IN_BOTH | {
     "mg": "magnesium",
     "bilirubin": "bilirubin_total",
 }
+_OTHERS_2012 = frozenset(
+    {"", "recordid", "age", "gender", "height", "weight", "icutype", "albumin", "alp", "alt", "ast"}
+    | {"cholesterol", "mechvent", "pao2", "sao2", "tropi", "tropt", "troponini", "troponint"}
+)
 _CUFF = frozenset({"nisysabp", "nidiasabp", "nimap"})
 _SEXES: Mapping[float | None, Sex] = {0: "female", 1: "male"}
 _HOSPITALS = {"p0": "A", "p1": "B"}
@@ -190,8 +194,10 @@ def _read_2012(name: str, rows: list[_Row]) -> Stay:
         if variable := _PARAMETERS_2012.get(parameter):
             source = "cuff" if parameter in _CUFF else ""
             readings += _reading(variable, value, ADMITTED + elapsed, source)
-        else:
+        elif parameter in _OTHERS_2012:
             general.setdefault(parameter, value)
+        else:
+            raise ValueError(f"line {row[0]} has the unknown parameter {parameter[:20]!r}")
     return Stay(
         id=name,
         admitted=ADMITTED,

@@ -8,7 +8,10 @@ import pytest
 from engine.assessment import Tier
 from engine.evaluation.draws import Draws
 from engine.evaluation.shortcuts import shortcut_odds
+from engine.grid import Windows
 from engine.hours import Hours
+from engine.sufficiency import SIGNS
+from engine.thinning import lacking
 from tests.engine.patients import NORMAL_LABS, NORMAL_VITALS, SEPTIC_VITALS, charted, reading, stay
 
 NORMAL = charted(NORMAL_VITALS, range(24)) + charted(NORMAL_LABS, [2])
@@ -76,12 +79,23 @@ def test_charting_room_air_is_the_same_as_charting_no_oxygen(estimate):
     assert estimate(NORMAL + charted({"fio2": 50}, range(24))).risk > 1.5 * on_air.risk
 
 
-@pytest.mark.parametrize("absent", [*NORMAL_VITALS, "wbc", "bun"])
+@pytest.mark.parametrize("absent", [*SIGNS.values(), ("bun", "creatinine"), tuple(NORMAL_LABS)])
 def test_a_missing_device_or_unmapped_variable_widens_the_band(estimate, absent):
-    whole = charted(NORMAL_VITALS | NORMAL_LABS, range(24))
-    without = estimate([r for r in whole if r.variable != absent])
-    assert variance(without) > variance(estimate(whole))
-    assert absent in [guess.variable for guess in without.imputed]
+    without = estimate([r for r in NORMAL if r.variable not in absent])
+    assert variance(without) > variance(estimate(NORMAL))
+    assert {*absent} <= {guess.variable for guess in without.imputed}
+
+
+def test_losing_any_routine_variable_widens_real_patients_bands_on_average(model, real_stays):
+    windows = Windows.of([stay.case(stay.hours // 2) for stay in real_stays[::5]])
+
+    def mean_variance(absent):
+        said = model.predict(lacking(windows, absent))
+        return np.mean(said.propagated + said.epistemic)
+
+    whole = mean_variance(())
+    for absent in (*SIGNS.values(), ["wbc"], ["platelets"], ["bun"], ["creatinine"]):
+        assert mean_variance(absent) > whole
 
 
 def test_a_guess_follows_the_last_result_and_loosens_as_that_ages(estimate):

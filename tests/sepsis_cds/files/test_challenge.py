@@ -101,6 +101,11 @@ def test_a_2012_time_that_a_spreadsheet_turned_into_a_date_is_refused(read):
         read(TXT.replace("25:15", "1/1/1900 1:15"), "132539.txt")
 
 
+def test_a_misspelt_2012_parameter_is_refused_rather_than_lost(read):
+    with pytest.raises(InputError, match="line 10 has the unknown parameter 'sodium'"):
+        read(TXT.replace("Na,", "Sodium,"), "132539.txt")
+
+
 @given(st.integers(0, len(TXT)), st.text(max_size=4), st.booleans())
 def test_damage_anywhere_gives_a_stay_or_an_input_error(read, place, noise, old):
     text, name = (TXT, "1.txt") if old else (PSV, "1.psv")
