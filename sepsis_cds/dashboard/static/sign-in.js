@@ -1,11 +1,11 @@
 // Carries the PKCE verifier across the visit to the EHR. A frame that is denied storage still
-// keeps its name.
+// keeps its name, which is borrowed and then given back, since the EHR may address it by that.
 
 function keep(state, text) {
   try {
     sessionStorage.setItem(state, text);
   } catch {
-    window.name = `${state} ${text}`;
+    window.name = `${state} ${text} ${window.name}`;
   }
 }
 
@@ -15,9 +15,10 @@ function take(state) {
     sessionStorage.removeItem(state);
     return text;
   } catch {
-    const [named, text] = window.name.split(" ");
-    window.name = "";
-    return named === state ? text : null;
+    const [named, text, ...own] = window.name.split(" ");
+    if (named !== state) return null;
+    window.name = own.join(" ");
+    return text;
   }
 }
 

@@ -160,9 +160,10 @@ def test_two_frames_side_by_side_each_keep_their_own_patient(page, demo, storage
     for heading, name in zip(headings, names, strict=True):
         expect(heading).to_have_text(name)
     # The first frame must still know its own launch after the second has had one.
-    with page.frame("app").expect_navigation():
-        page.frame("app").evaluate("location.reload()")
+    with page.frames[1].expect_navigation():
+        page.frames[1].evaluate("location.reload()")
     expect(headings[0]).to_have_text(names[0])
+    assert page.frames[1].evaluate("name") == "app"
     assert page.context.cookies() == []
 
 
