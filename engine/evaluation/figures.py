@@ -1,6 +1,6 @@
 """Every figure of an evaluation, as plain data. The HTML report shows these and no others."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -16,11 +16,12 @@ from engine.evaluation.metrics import Doubles, Flags
 from engine.evaluation.robustness import robustness
 from engine.evaluation.scored import Scored, probability, score
 from engine.evaluation.shortcuts import shortcut_odds
+from engine.evaluation.whole_stays import whole_stays
 from engine.hours import EARLY_HOURS, Hours
 from engine.manifest import HORIZONS
 from engine.model import Model
 from engine.progress import Progress, silently
-from engine.stays import StaySet
+from engine.stays import Stay, StaySet
 from engine.variables import VARIABLES
 
 MODEL = "Model"
@@ -83,7 +84,11 @@ def evaluate(model: Model, data: StaySet, progress: Progress = silently) -> Figu
         "curves": {n: metrics.curves(label[judged], s[judged]) for n, s in contest.scores.items()},
         "alerts": dict(_alerts(model, contest)),
         "calibration": _calibration(contest),
-        "groups": {name: _group(model, contest, rows) for name, rows in _groups(hours)},
+        "whole_stays": whole_stays(scored, model.manifest.tiers),
+        "groups": {
+            name: _group(model, contest, members[hours.stay])
+            for name, members in groups_of(data.stays).items()
+        },
         "uncertainty": _uncertainty(model, contest),
         "robustness": robustness(model, scored, progress),
         "shortcuts": shortcut_odds(model, hours[judged]),
@@ -137,14 +142,15 @@ def _calibration(contest: _Contest) -> Figures:
     }
 
 
-def _groups(hours: Hours) -> Iterator[tuple[str, Flags]]:
-    age = np.array([stay.age or 0 for stay in hours.stays])
+def groups_of(stays: Sequence[Stay]) -> dict[str, Flags]:
+    """Which stays belong to each group that has any."""
+    age = np.array([stay.age or 0 for stay in stays])
     groups = {f"Age {name}": (low <= age) & (age < end) for name, (low, end) in _AGE_BANDS.items()}
-    sex = np.array([stay.sex or "sex unknown" for stay in hours.stays])
+    sex = np.array([stay.sex or "sex unknown" for stay in stays])
     groups |= {name.capitalize(): sex == name for name in np.unique(sex).tolist()}
-    site = np.array([stay.hospital for stay in hours.stays])
+    site = np.array([stay.hospital for stay in stays])
     groups |= {f"Hospital {name}": site == name for name in np.unique(site).tolist() if name}
-    return ((name, members[hours.stay]) for name, members in groups.items() if members.any())
+    return {name: members for name, members in groups.items() if members.any()}
 
 
 def _group(model: Model, contest: _Contest, members: Flags) -> Figures:

@@ -11,12 +11,16 @@ _NOT_AVAILABLE = "–"
 
 
 def as_html(figures: Figures) -> str:
+    return page("report.html", figures, plots=plots(figures))
+
+
+def page(template: str, figures: Figures, **more: object) -> str:
     pages = Environment(
         loader=PackageLoader("engine.evaluation", "."), autoescape=True, undefined=StrictUndefined
     )
     pages.filters |= {"number": number, "percent": percent, "interval": _interval}
-    return pages.get_template("report.html").render(
-        figures, plots=plots(figures), early=EARLY_HOURS, quiet=QUIET_HOURS
+    return pages.get_template(template).render(
+        figures, early=EARLY_HOURS, quiet=QUIET_HOURS, **more
     )
 
 
@@ -28,7 +32,7 @@ def percent(share: float | None) -> str:
     return _NOT_AVAILABLE if share is None else f"{share:.1%}"
 
 
-def _interval(interval: dict[str, float] | None) -> str:
+def _interval(interval: dict[str, float] | None, decimals: int = 3) -> str:
     if interval is None:
         return _NOT_AVAILABLE
-    return "{value:.3f} ({low:.3f} to {high:.3f})".format_map(interval)
+    return "{value:.{0}f} ({low:.{0}f} to {high:.{0}f})".format(decimals, **interval)

@@ -8,6 +8,7 @@ import typer
 
 from engine.errors import InputError
 from sepsis_cds.cli.audit import audit
+from sepsis_cds.cli.calibrate import calibrate
 from sepsis_cds.cli.check import check
 from sepsis_cds.cli.demo import demo
 from sepsis_cds.cli.evaluate import evaluate
@@ -32,6 +33,7 @@ app.command()(readings)
 app.command()(score)
 app.command()(train)
 app.command()(evaluate)
+app.command()(calibrate)
 app.add_typer(audit, name="audit")
 
 

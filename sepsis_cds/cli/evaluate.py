@@ -1,26 +1,31 @@
 """`sepsis-cds evaluate`: how well a model does on labelled stays."""
 
-import json
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from engine.errors import InputError
-from sepsis_cds.cli.labelled import labelled_set, steps
-from sepsis_cds.cli.reading_options import MappingCsv, Paths, Zone, reader_for
+from sepsis_cds.cli import labelled_options as options
+from sepsis_cds.cli.model_folder import as_json
+from sepsis_cds.cli.reading_options import MappingCsv, Zone
 from sepsis_cds.cli.terminal import err, out
 
 
 def evaluate(
-    paths: Paths,
+    paths: options.Paths = None,
     output: Annotated[
         Path,
         typer.Option("--output", "-o", metavar="FILE.html", help="FILE.json is written beside it."),
     ] = Path("evaluation.html"),
-    model: Annotated[
-        Path | None, typer.Option(metavar="FOLDER", help="A model to use in place of the shipped.")
-    ] = None,
+    model: options.ModelFolder = None,
+    onsets: options.Onsets = None,
+    config: options.Config = None,
+    database: options.Database = None,
+    since: options.Since = None,
+    until: options.Until = None,
+    unlisted: options.Unlisted = None,
+    date_order: options.DateOrder = None,
     mapping: MappingCsv = None,
     zone: Zone = None,
 ) -> None:
@@ -29,13 +34,19 @@ def evaluate(
     from engine.evaluation.figures import evaluate as figures_of
     from engine.evaluation.report import as_html
     from engine.model import Model
+    from sepsis_cds.cli.labelled import Sources, labelled, steps
 
     _check_output(output)
-    loaded = Model.load(model)
-    figures = figures_of(loaded, labelled_set(paths, reader_for(mapping, zone)), steps)
+    sources = Sources(
+        paths or (), onsets, config, database, since, until, unlisted, date_order, mapping, zone
+    )
+    loaded = Model.load(sources.model_folder(model))
+    cohort = sources.load([sources.paths])
+    figures = figures_of(loaded, labelled(cohort.sets), steps)
+    figures["notes"] = cohort.notes
     twin = output.with_suffix(".json")
     output.write_text(as_html(figures), "utf-8")
-    twin.write_text(json.dumps(figures, indent=1, allow_nan=False) + "\n", "utf-8")
+    twin.write_bytes(as_json(figures))
 
     err.print(f"Wrote {output} and {twin}.")
     auroc = figures["discrimination"][MODEL]["auroc"]

@@ -1,41 +1,180 @@
-"""Loading the stays that models are trained and judged on."""
+"""Loading the stays that models are trained and judged on. Commands import this when they run."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from datetime import UTC, tzinfo
+from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from engine.clock import utc_now
 from engine.errors import InputError
-from sepsis_cds.cli.reading_options import printable
+from engine.stays import Stay, StaySet
+from fhir_adapter.observations import ObservationReader
+from sepsis_cds.audit import access
+from sepsis_cds.audit.dates import period
+from sepsis_cds.cli.reading_options import printable, reader_for
 from sepsis_cds.cli.terminal import err, progress
+from sepsis_cds.files import Tally, labels, load_stays
+from sepsis_cds.files.cohort import Cohort, admitted_between, inpatient
+from sepsis_cds.files.onset_times import DateOrder
+from sepsis_cds.files.onsets import Onset, read_onsets
+from sepsis_cds.files.visits import Visit, read_visits
+from sepsis_cds.settings import Settings, load_settings
+from sepsis_cds.store import stays as stored
 
-if TYPE_CHECKING:
-    from engine.stays import StaySet
-    from fhir_adapter.observations import ObservationReader
+_STORED = "the service's records"
 
 
-def stay_set(paths: Sequence[Path], reader: "ObservationReader") -> "StaySet":
+@dataclass(frozen=True)
+class Sources:
+    """What was typed. An option overrides what the site's settings say."""
+
+    paths: Sequence[Path]
+    onsets: Path | None
+    config: Path | None
+    database: str | None
+    since: str | None
+    until: str | None
+    unlisted: labels.Unlisted | None
+    date_order: DateOrder | None
+    mapping: Path | None
+    zone: str | None
+
+    @cached_property
+    def settings(self) -> Settings | None:
+        return load_settings(self.config) if self.config else None
+
+    def model_folder(self, typed: Path | None) -> Path | None:
+        return typed or (self.settings.model if self.settings else None)
+
+    def reader(self) -> ObservationReader:
+        if ehr := self.settings and self.settings.ehr:
+            return reader_for(self.mapping or ehr.mapping_csv, self.zone or ehr.zone.key)
+        return reader_for(self.mapping, self.zone)
+
+    def load(self, groups: Sequence[Sequence[Path]]) -> Cohort:
+        """The database's stays, if wanted, then a set for each group of paths that has any."""
+        reader, url, tally = self.reader(), self._url(), Tally()
+        zone = reader.zone
+        if url and zone is None:
+            with access.examining(url) as db:
+                zone = access.site_zone(db)
+        # Read first, so that a slip in the list does not cost the wait for the stays.
+        onsets = read_onsets(self.onsets, zone, self.date_order) if self.onsets else None
+        found = [_from_database(url)] if url else []
+        found += [_from_files(paths, reader, tally) for paths in groups if paths]
+        sets = [data for data, _ in found]
+        _require_distinct(sets)
+        visits = {key: visit for _, own in found for key, visit in own.items()}
+        if onsets:
+            sets = self._labelled(sets, visits, onsets, zone or UTC, tally)
+        elif self.since or self.until or self.unlisted or self.date_order:
+            raise InputError("--from, --to, --unlisted and --date-order need --onsets; add it")
+
+        notes = tally.notes()
+        if refused := tally.refusals.total():
+            notes.append(f"values refused: {refused:,} (see `sepsis-cds readings`)")
+        for note in notes:
+            err.print(printable(f"note: {note}"))
+        sets = [replace(data, stays=list(map(labels.until_onset, data.stays))) for data in sets]
+        return Cohort(sets, visits, [note.partition(" (")[0] for note in notes])
+
+    def _url(self) -> str | None:
+        if self.database:
+            url = access.database_url(self.database)
+        elif self.paths:
+            return None
+        elif self.settings:
+            url = self.settings.database
+        else:
+            raise InputError("name the stays: give a PATH, --database URL or --config FILE")
+        if self.onsets is None:
+            raise InputError("the database does not say who had sepsis; add --onsets FILE.csv")
+        return url
+
+    def _labelled(
+        self,
+        sets: Sequence[StaySet],
+        visits: dict[str, Visit],
+        onsets: Sequence[Onset],
+        zone: tzinfo,
+        tally: Tally,
+    ) -> list[StaySet]:
+        own = [stay for data in sets for stay in data.stays if stay.id in visits]
+        classes = self.settings.ehr.encounter_classes if self.settings else ()
+        own = inpatient(own, visits, classes, tally)
+        if not own:
+            raise InputError("--onsets labels inpatient FHIR or stored stays, and there are none")
+        since, until = period(self.since, self.until, zone, utc_now())
+        try:
+            listed = labels.match(onsets, own, visits, tally)
+            # A set that the list never mentions, such as another hospital's, was not reviewed.
+            unseen = [data for data in sets if listed.keys().isdisjoint(s.id for s in data.stays)]
+            aside = {stay.id for data in unseen for stay in data.stays}
+            own = admitted_between([s for s in own if s.id not in aside], since, until, tally)
+            known = {s.id: s for s in labels.label(own, visits, listed, self.unlisted, tally)}
+        except InputError as error:
+            raise InputError(printable(f"{self.onsets}: {error}")) from None
+        known |= {
+            s.id: s for data in sets for s in data.stays if s.id in aside or s.id not in visits
+        }
+        return [replace(d, stays=[known[s.id] for s in d.stays if s.id in known]) for d in sets]
+
+
+def _from_files(
+    paths: Sequence[Path], reader: ObservationReader, tally: Tally
+) -> tuple[StaySet, dict[str, Visit]]:
     """Named after its files, without their folders: the name ends up in manifests and reports."""
-    from engine.stays import StaySet
-    from sepsis_cds.files import Tally, load_stays
-
     first, more = paths[0].resolve().name, len(paths) - 1
-    name, tally = printable(f"{first} and {more} more" if more else first), Tally()
+    name = printable(f"{first} and {more} more" if more else first)
     stays = list(progress(load_stays(paths, reader, tally), f"Reading {name}"))
-    for note in tally.notes():
-        err.print(printable(f"note: {name}: {note}"))
-    if refused := tally.refusals.total():
-        err.print(f"note: {name}: {refused:,} values refused; see `sepsis-cds readings`")
+    return StaySet(name, stays), read_visits(paths)
+
+
+def _from_database(url: str) -> tuple[StaySet, dict[str, Visit]]:
+    with access.examining(url) as db:
+        watched = stored.watched(db)
+        stays = [stored.stay_of(db, visit) for visit in progress(watched, "Reading the database")]
+        visits = {visit.encounter_id: Visit(stored.patient_of(db, visit)) for visit in watched}
+    if not stays:
+        raise InputError("the database holds no scored stay; let the service run in silent mode")
+    return StaySet(_STORED, stays), visits
+
+
+def _require_distinct(sets: Sequence[StaySet]) -> None:
+    owner: dict[str, StaySet] = {}
+    for data in sets:
+        for stay in data.stays:
+            if (first := owner.setdefault(stay.id, data)) is not data:
+                raise InputError(
+                    printable(f"the stay {stay.id} is in both {first.name} and {data.name}, ")
+                    + "which would count it twice or judge a model on what it saw. Keep them apart"
+                )
+
+
+def labelled(sets: Sequence[StaySet]) -> StaySet:
+    """As one set, in which every stay has a label."""
+    name = " and ".join(data.name for data in sets)
+    stays: list[Stay] = [stay for data in sets for stay in data.stays]
+    if unlabelled := [stay.id for stay in stays if stay.sepsis is None]:
+        raise InputError(
+            f"{len(unlabelled):,} stays of {name} have no sepsis label, such as "
+            f"{printable(unlabelled[0])}. Give --onsets with their septic encounters, "
+            "or .psv files with a SepsisLabel column."
+        )
+    if not stays:
+        raise InputError(f"every stay of {name} was left out; see the notes above")
     return StaySet(name, stays)
 
 
-def labelled_set(paths: Sequence[Path], reader: "ObservationReader") -> "StaySet":
-    data = stay_set(paths, reader)
-    if unlabelled := [stay.id for stay in data.stays if stay.sepsis is None]:
-        raise InputError(
-            f"{len(unlabelled):,} stays of {data.name} have no sepsis label, such as "
-            f"{printable(unlabelled[0])}. Give .psv files with a SepsisLabel column."
-        )
-    return data
+def held_out(cohort: Cohort) -> tuple[StaySet, list[str]]:
+    """The cohort's last set, without the patients of its others, and the notes for a report."""
+    data, shared = cohort.apart(labelled(cohort.sets[-1:]), cohort.sets[:-1])
+    if not shared:
+        return data, list(cohort.notes)
+    note = f"held-out stays left out because their patient is among the others: {shared:,}"
+    err.print(f"note: {note}")
+    return data, [*cohort.notes, note]
 
 
 def steps(job: range, description: str) -> Iterable[int]:

@@ -3,54 +3,85 @@
 import time
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from engine.errors import InputError
-from sepsis_cds.cli.labelled import labelled_set, stay_set, steps
-from sepsis_cds.cli.reading_options import MappingCsv, Paths, Zone, reader_for
+from sepsis_cds.cli import labelled_options as options
+from sepsis_cds.cli.model_folder import new_folder
+from sepsis_cds.cli.reading_options import MappingCsv, Zone
 from sepsis_cds.cli.terminal import err, out
 
+if TYPE_CHECKING:
+    from engine.stays import StaySet
+    from sepsis_cds.files.cohort import Cohort
+
 _TRAINING_NEEDS = ("torch", "onnx", "lightgbm")
+_HELD_OUT_ONE_IN = 5
 
 
 def train(
-    paths: Paths,
+    output: options.NewFolder,
+    paths: options.Paths = None,
     valid: Annotated[
-        Path, typer.Option(metavar="PATH", help="Other labelled stays, to set risks and tiers on.")
-    ],
-    output: Annotated[Path, typer.Option("--output", "-o", metavar="FOLDER", help="A new folder.")],
+        Path | None,
+        typer.Option(
+            metavar="PATH", help="Other stays, to set risks and tiers on. By default, a fifth."
+        ),
+    ] = None,
     seed: Annotated[int, typer.Option(min=0, max=10**9, help="Same seed, same model.")] = 0,
     effort: Annotated[
         float, typer.Option(min=0.001, max=10, help="Scales the steps; 0.1 gives a quick trial.")
     ] = 1.0,
     credit: Annotated[str, typer.Option(help="Who to credit for the data, in the manifest.")] = "",
+    onsets: options.Onsets = None,
+    config: options.Config = None,
+    database: options.Database = None,
+    since: options.Since = None,
+    until: options.Until = None,
+    unlisted: options.Unlisted = None,
+    date_order: options.DateOrder = None,
     mapping: MappingCsv = None,
     zone: Zone = None,
 ) -> None:
     """Train a model. Each PATH is a data set; those without sepsis labels train the imputer."""
     if absent := [name for name in _TRAINING_NEEDS if find_spec(name) is None]:
         raise InputError(f"training needs {', '.join(absent)}; pip install 'sepsis-cds[train]'")
+    from engine.evaluation.model_card import CARD_FILE, sepsis_card
     from engine.training.recipe import Recipe
     from engine.training.train import train as train_model
+    from sepsis_cds.cli.labelled import Sources, held_out, steps
 
-    # Made now, so that a folder that cannot be written costs no training.
-    output.mkdir(parents=True, exist_ok=True)
-    if any(output.iterdir()):
-        raise InputError(f"--output {output} is not empty; name a new folder")
-
-    started, reader = time.monotonic(), reader_for(mapping, zone)
-    held_out = labelled_set([valid], reader)
-    data = [stay_set([path], reader) for path in paths]
-    model = train_model(data, held_out, Recipe(seed=seed).scaled(effort), credit, steps)
-    model.save(output)
+    sources = Sources(
+        paths or (), onsets, config, database, since, until, unlisted, date_order, mapping, zone
+    )
+    started = time.monotonic()
+    with new_folder(output) as files:
+        cohort = sources.load([[path] for path in (*sources.paths, valid) if path])
+        data, aside = (cohort.sets[:-1], held_out(cohort)[0]) if valid else _split(cohort)
+        model = train_model(data, aside, Recipe(seed=seed).scaled(effort), credit, steps)
+        files |= model.files
+        files[CARD_FILE] = sepsis_card(model.manifest).encode()
 
     manifest, minutes = model.manifest, (time.monotonic() - started) / 60
     err.print(f"Wrote {output} in {minutes:.1f} minutes.")
-    out.print(f"Model {manifest.content_hash[:12]}, on {held_out.name}:")
+    out.print(f"Model {manifest.content_hash[:12]}, on {aside.name}:")
     out.print(f"  AUROC at 4 hours {manifest.metrics['auroc']:.3f}")
     out.print(
         f"  High tier from {manifest.tiers.high:.1%}: "
         f"catches {manifest.tiers.high_sensitivity:.0%}, PPV {manifest.tiers.high_ppv:.0%}"
     )
+
+
+def _split(cohort: "Cohort") -> tuple[list["StaySet"], "StaySet"]:
+    """Tiers are for the hospital that will use them, so its own stays set them if any can."""
+    from engine.stays import StaySet
+    from sepsis_cds.cli.labelled import labelled
+
+    with_labels = [data for data in cohort.sets if any(stay.sepsis for stay in data.stays)]
+    own = [data for data in with_labels if any(stay.id in cohort.visits for stay in data.stays)]
+    _, aside = cohort.split(labelled(own or with_labels or cohort.sets), _HELD_OUT_ONE_IN)
+    held = {stay.id for stay in aside.stays}
+    rest = [StaySet(d.name, [stay for stay in d.stays if stay.id not in held]) for d in cohort.sets]
+    return rest, StaySet(f"a fifth of {aside.name}", aside.stays)

@@ -1,0 +1,124 @@
+"""`sepsis-cds calibrate`: a model's probabilities and tiers, refitted to one hospital."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from engine.errors import InputError
+from sepsis_cds.cli import labelled_options as options
+from sepsis_cds.cli.model_folder import as_json, new_folder
+from sepsis_cds.cli.reading_options import MappingCsv, Zone
+from sepsis_cds.cli.terminal import err, out
+
+if TYPE_CHECKING:
+    from engine.manifest import Tiers
+
+_REPORT = "calibration.html"
+_HELD_OUT_ONE_IN = 3
+
+
+def calibrate(
+    output: options.NewFolder,
+    paths: options.Paths = None,
+    budget: Annotated[
+        str | None,
+        typer.Option(
+            metavar="PERCENT",
+            help="How many stays without sepsis may reach the high tier in their first 48 hours, "
+            "as in 10%. By default, as in the model.",
+        ),
+    ] = None,
+    medium_budget: Annotated[
+        str | None, typer.Option(metavar="PERCENT", help="The same for the medium tier or above.")
+    ] = None,
+    test: Annotated[
+        Path | None,
+        typer.Option(metavar="PATH", help="Stays to report on. By default, a third is held out."),
+    ] = None,
+    model: options.ModelFolder = None,
+    onsets: options.Onsets = None,
+    config: options.Config = None,
+    database: options.Database = None,
+    since: options.Since = None,
+    until: options.Until = None,
+    unlisted: options.Unlisted = None,
+    date_order: options.DateOrder = None,
+    mapping: MappingCsv = None,
+    zone: Zone = None,
+) -> None:
+    """Refit a model's probabilities and tiers to labelled stays, and report on held-out ones."""
+    from engine.evaluation import comparison
+    from engine.evaluation.calibration import calibrated
+    from engine.evaluation.model_card import CARD_FILE, sepsis_card
+    from engine.model import Model
+    from sepsis_cds.cli.labelled import Sources, held_out, labelled, steps
+
+    sources = Sources(
+        paths or (), onsets, config, database, since, until, unlisted, date_order, mapping, zone
+    )
+    before = Model.load(sources.model_folder(model))
+    high, medium = _budgets(budget, medium_budget, before.manifest.tiers)
+    with new_folder(output) as files:
+        cohort = sources.load([sources.paths, [test] if test else []])
+        if test:
+            fit, (tested, notes) = labelled(cohort.sets[:-1]), held_out(cohort)
+        else:
+            fit, tested = cohort.split(labelled(cohort.sets), _HELD_OUT_ONE_IN)
+            notes = list(cohort.notes)
+        comparison.require_enough(fit, tested)
+        after = calibrated(before, fit, high, medium, steps)
+        figures = comparison.before_and_after(before, after, fit, tested, steps) | {"notes": notes}
+        files |= after.files
+        files[CARD_FILE] = sepsis_card(after.manifest, figures).encode()
+        files[_REPORT] = comparison.as_html(figures).encode()
+        files["calibration.json"] = as_json(figures)
+
+    err.print(f"Wrote {output}; its report is {output / _REPORT}.")
+    _summarise(figures)
+    if not comparison.is_well_calibrated(figures):
+        low, top = comparison.WELL_CALIBRATED
+        err.print(f"warning: that is outside {low} to {top}; read the report before using it.")
+
+
+def _budgets(high: str | None, medium: str | None, tiers: "Tiers") -> tuple[float, float]:
+    shares = (
+        tiers.high_budget if high is None else _share(high),
+        tiers.medium_budget if medium is None else _share(medium),
+    )
+    if shares[0] >= shares[1]:
+        raise InputError(
+            f"the high tier's budget, {shares[0]:.1%}, is not below the medium tier's, "
+            f"{shares[1]:.1%}; lower --budget or raise --medium-budget"
+        )
+    return shares
+
+
+def _share(typed: str) -> float:
+    number, percent, rest = typed.strip().replace(",", ".").partition("%")
+    try:
+        share = float(number) / (100 if percent else 1)
+    except ValueError:
+        share = 0
+    if rest or not 0 < share < 1:
+        raise InputError(f"{typed!r} is not a budget; write a share of stays, as 10% or 0.1")
+    return share
+
+
+def _summarise(figures: dict[str, Any]) -> None:
+    tested = figures["tested_on"]
+    out.print(
+        f"Model {figures['after']['hash'][:12]}, on {tested['stays']:,} held-out stays "
+        f"({tested['septic']:,} septic):"
+    )
+    for side in ("before", "after"):
+        high = figures[side]["high"]
+        out.print(
+            f"  High tier {side}: from {high['threshold']:.1%}, catches {high['caught'] or 0:.0%}, "
+            f"warns of {high['false_alarms']:.1%} of the others"
+        )
+    for side in ("before", "after"):
+        ratio = "{value:.2f} ({low:.2f} to {high:.2f})".format_map(
+            figures[side]["calibration"]["4"]
+        )
+        out.print(f"  Observed over expected {side}: {ratio}")

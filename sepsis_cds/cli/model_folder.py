@@ -1,0 +1,31 @@
+"""Writing a model's folder. One that holds anything is never touched."""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+from engine.errors import InputError
+
+
+@contextmanager
+def new_folder(folder: Path) -> Iterator[dict[str, bytes]]:
+    """Gives a place for the files. A folder that cannot be written fails before the work."""
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise InputError(f"--output {folder} is not empty; name a new folder")
+    ours = not folder.exists()
+    folder.mkdir(parents=True, exist_ok=True)
+    files: dict[str, bytes] = {}
+    try:
+        yield files
+        for name, content in files.items():
+            # Another run may have been given the same folder meanwhile.
+            with (folder / name).open("xb") as file:
+                file.write(content)
+    finally:
+        if ours and not any(folder.iterdir()):
+            folder.rmdir()
+
+
+def as_json(figures: Mapping[str, object]) -> bytes:
+    return (json.dumps(figures, indent=1, allow_nan=False) + "\n").encode()

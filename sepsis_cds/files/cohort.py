@@ -1,0 +1,77 @@
+"""Labelled stays from files or the database, and how they are split so that no patient leaks."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
+from itertools import chain
+
+from engine.errors import InputError
+from engine.stays import Stay, StaySet
+from sepsis_cds.files.tally import Tally
+from sepsis_cds.files.visits import Visit
+
+# HL7's classes of encounter in which nobody has a bed.
+_OUTPATIENT = frozenset({"amb", "fld", "hh", "prenc", "vr"})
+
+
+@dataclass(frozen=True)
+class Cohort:
+    sets: Sequence[StaySet]
+    visits: Mapping[str, Visit]
+    """Of the hospital's own stays. A challenge's stay is a patient of its own."""
+    notes: Sequence[str]
+    """What was left out or assumed, without any id, so that a report can show it."""
+
+    def patient(self, stay: Stay) -> str:
+        return self.visits[stay.id].patient if stay.id in self.visits else stay.id
+
+    def split(self, data: StaySet, one_in: int) -> tuple[StaySet, StaySet]:
+        """Holds out every nth patient, among the septic and the others alike, in a fixed order."""
+        onsets: defaultdict[str, list[int]] = defaultdict(list)
+        for stay in data.stays:
+            onset = stay.sepsis.onset_hour if stay.sepsis else None
+            onsets[self.patient(stay)].append(-1 if onset is None else onset)
+        # Sorting by onset gives each part its share of the early and the late ones.
+        order = sorted(onsets, key=lambda p: (max(onsets[p]), hashlib.sha256(p.encode()).digest()))
+        held = set(order[one_in // 2 :: one_in])
+        kept = [stay for stay in data.stays if self.patient(stay) not in held]
+        aside = [stay for stay in data.stays if self.patient(stay) in held]
+        if not aside:
+            raise InputError(f"{data.name} has too few patients to hold any out; give more stays")
+        return replace(data, stays=kept), replace(data, stays=aside)
+
+    def apart(self, held_out: StaySet, others: Sequence[StaySet]) -> tuple[StaySet, int]:
+        """Without the patients that the others have too, and how many stays that cost."""
+        seen = {self.patient(stay) for stay in chain(*(data.stays for data in others))}
+        kept = [stay for stay in held_out.stays if self.patient(stay) not in seen]
+        if not kept:
+            raise InputError(f"every patient of {held_out.name} is among the others too")
+        return replace(held_out, stays=kept), len(held_out.stays) - len(kept)
+
+
+def inpatient(
+    stays: Sequence[Stay], visits: Mapping[str, Visit], classes: Collection[str], tally: Tally
+) -> list[Stay]:
+    """Those of the classes that the service watches or, without any, all but clinic visits."""
+    watched, kept = {code.casefold() for code in classes}, []
+    for stay in stays:
+        code = visits[stay.id].class_code.casefold()
+        if code and (code not in watched if watched else code in _OUTPATIENT):
+            tally.note("encounters left out for a class that is not monitored", stay.id)
+        else:
+            kept.append(stay)
+    return kept
+
+
+def admitted_between(
+    stays: Sequence[Stay], since: datetime | None, until: datetime | None, tally: Tally
+) -> list[Stay]:
+    kept = []
+    for stay in stays:
+        if (since and stay.admitted < since) or (until and stay.admitted >= until):
+            tally.note("stays left out for starting outside --from and --to", stay.id)
+        else:
+            kept.append(stay)
+    return kept

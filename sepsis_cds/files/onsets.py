@@ -1,0 +1,108 @@
+"""The sepsis coordinator's list of encounters and onset times, as Excel saves it."""
+
+import re
+from collections.abc import Collection, Mapping, Sequence
+from datetime import UTC, datetime, time, tzinfo
+from pathlib import Path
+from typing import NamedTuple
+
+from engine.errors import InputError
+from fhir_adapter.values import words
+from sepsis_cds.files.onset_times import DateOrder, onset_time, order_shown_by
+from sepsis_cds.files.sheet import Layout, read_table, refuse_rows
+
+_ENCOUNTER = {"encounter", "enc", "visit", "stay"}
+_NUMBER = {"csn", "fin"}
+_OF_AN_ID = {"id", "identifier", "number", "num", "no", "fhir", "pat", "patient"}
+_OF_A_TIME = {"sepsis", "severe", "3", "of", "and", "at", "local", "utc", "date", "time"}
+_OF_A_TIME |= {"datetime", "timestamp", "dt", "dttm", "onset", "zero", "t0"}
+_YES = {"yes", "y", "true", "1", "sepsis", "septic"}
+_NO = {"no", "n", "false", "0", "none", "no sepsis", "not septic"}
+_EMPTY = {"", "na", "n a", "nan", "nat", "null"}
+_MIDNIGHTS_BY_CHANCE = 3
+
+
+class Onset(NamedTuple):
+    row: int
+    encounter: str
+    at: datetime | None
+    """None where the row says that there was no sepsis."""
+
+
+def _column(heading: str) -> str:
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", heading)
+    named = set(words(spaced.partition("(")[0]))
+    if named & (_ENCOUNTER | _NUMBER) and named <= _ENCOUNTER | _NUMBER | _OF_AN_ID:
+        return "encounter number" if named & _NUMBER else "encounter"
+    if named in ({"sepsis"}, {"septic"}, {"sepsis", "3"}, {"has", "sepsis"}):
+        return "sepsis"
+    if named & {"onset", "zero", "t0", "sepsis"} and named <= _OF_A_TIME:
+        column = "onset date" if named & {"date", "time"} == {"date"} else "onset time"
+        return f"{column} in UTC" if "utc" in words(heading) else column
+    return ""
+
+
+def _is_header(columns: Collection[str]) -> bool:
+    return {"encounter", "onset"} <= {column.partition(" ")[0] for column in columns}
+
+
+_LAYOUT = Layout("list of onsets", "encounter and onset", _column, _is_header)
+
+
+def read_onsets(path: Path, zone: tzinfo | None, order: DateOrder | None = None) -> list[Onset]:
+    """One bad row refuses the file: skipping it would pass a septic stay off as one without."""
+    rows = [(number, cells) for number, cells in read_table(path, _LAYOUT) if any(cells.values())]
+    order = order or order_shown_by(_written_onset(cells) for _, cells in rows)
+    onsets, problems = [], []
+    for number, cells in rows:
+        try:
+            onsets.append(Onset(number, _encounter(cells), _onset(cells, zone, order)))
+        except InputError as error:
+            problems.append(f"row {number}: {error}")
+    refuse_rows(path, problems)
+    _require_times(path, [onset.at for onset in onsets if onset.at], zone)
+    return onsets
+
+
+def _encounter(cells: Mapping[str, str]) -> str:
+    name = cells.get("encounter") or cells.get("encounter number")
+    if not name:
+        raise InputError("the encounter is empty")
+    if re.fullmatch(r"\d([.,]\d+)?E\+\d+", name, re.IGNORECASE):
+        raise InputError(
+            f"Excel has rounded the encounter to {name}; format the column as Text and "
+            "fill it again"
+        )
+    return name.rpartition("Encounter/")[2]
+
+
+def _written_onset(cells: Mapping[str, str]) -> str:
+    """The date may have a column of its own."""
+    parts = (cells[column] for column in sorted(cells) if column.startswith("onset"))
+    return " ".join(part for part in parts if " ".join(words(part)) not in _EMPTY or "?" in part)
+
+
+def _onset(
+    cells: Mapping[str, str], zone: tzinfo | None, order: DateOrder | None
+) -> datetime | None:
+    written, verdict = _written_onset(cells), cells.get("sepsis", "")
+    said = " ".join(words(verdict))
+    if verdict and said not in _YES | _NO:
+        raise InputError(f"sepsis is {verdict[:30]!r}; write yes or no")
+    if not written or " ".join(words(written)) in _NO:
+        if said in _YES:
+            raise InputError("it has sepsis but no onset; add the date and time")
+        return None
+    if said in _NO:
+        raise InputError("it has an onset but no sepsis; clear one of the two")
+    return onset_time(written, UTC if any(c.endswith("UTC") for c in cells) else zone, order)
+
+
+def _require_times(path: Path, times: Sequence[datetime], zone: tzinfo | None) -> None:
+    if not times:
+        raise InputError(f"{path} has no onset in it; add a row for each septic encounter")
+    clocks = {moment.astimezone(zone or UTC).time() for moment in times}
+    if len(times) > _MIDNIGHTS_BY_CHANCE and clocks == {time()}:
+        raise InputError(
+            f"every onset in {path} is at midnight, so the times of day were lost; add them"
+        )
