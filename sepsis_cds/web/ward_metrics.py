@@ -70,6 +70,8 @@ class WardMetrics(Collector):
     def _work(self, db: Connection, now: datetime) -> Iterator[Metric]:
         census = db.scalar(select(duties.c.succeeded).where(duties.c.name == CENSUS))
         yield _age("census", "Of the last whole census.", now - (census or self._started))
+        failing = select(func.count()).where(duties.c.error.is_not(None), duties.c.name != CENSUS)
+        yield _gauge("audit_upkeep_failing", "Checkpoints or pruning.", db.scalar(failing) or 0)
         due = db.scalar(select(func.min(patients.c.poll_due)))
         yield _age("poll_backlog", "Of the poll longest overdue.", now - min(due or now, now))
         queued = db.scalar(select(func.min(outbox.c.queued)))

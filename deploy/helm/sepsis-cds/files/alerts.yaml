@@ -60,6 +60,11 @@ groups:
         labels: { severity: critical }
         annotations: { summary: A page or a write-back has waited over ten minutes. }
 
+      - alert: SepsisCdsAuditUpkeep
+        expr: max(sepsis_cds_audit_upkeep_failing) > 0
+        labels: { severity: warning }
+        annotations: { summary: "A checkpoint could not be written, or pruning found the trail unsound." }
+
       - alert: SepsisCdsRefusedReadings
         expr: >-
           sum(increase(sepsis_cds_refused_readings_total{reason!="unmapped_code"}[1h])) > 50
