@@ -1,5 +1,6 @@
 """The ONNX graph: one window in; logits, their Jacobian and the imputer's Gaussians out."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -57,7 +58,7 @@ def probe(hours: int, variables: int) -> Inputs:
     return Inputs(z, mask, np.array([45, 80], np.float32), np.array([0, 1], np.float32))
 
 
-def fingerprint(outputs: Outputs) -> NDArray[np.float64]:
+def fingerprint(outputs: Sequence[Floats]) -> NDArray[np.float64]:
     """One number for each output and case."""
     means = [np.abs(output).reshape(len(output), -1).mean(axis=1) for output in outputs]
     return np.concatenate(means).astype(np.float64)

@@ -1,40 +1,36 @@
 """A trained model: checked when loaded, then a pure function from cases to assessments."""
 
-import json
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from functools import lru_cache
-from pathlib import Path
-from types import MappingProxyType
-from typing import Self
 
 import numpy as np
 
 from engine.assessment import Assessment, Driver, Estimate, Forecast, Imputed, Tier
 from engine.chart import NAMES
 from engine.doubt import DECIMALS, Z95, band, sigmoid
-from engine.errors import InputError
 from engine.graph import Graph, Inputs, fingerprint, probe
 from engine.grid import Windows, visible
-from engine.manifest import GRAPH_FILE, MANIFEST_FILE, Manifest, content_hash, scales_of
+from engine.manifest import GRAPH_FILE, Manifest, scales_of
+from engine.packaging import SHIPPED_MODELS, Packaged, require_self_test
 from engine.prediction import Doubles, Prediction, given, tier_of
 from engine.stays import Case
 from engine.sufficiency import SIGNS, reasons_to_decline, signs_charted
 
-SHIPPED = Path(__file__).parent / "shipped" / "sepsis"
+SHIPPED = SHIPPED_MODELS / "sepsis"
 
 _BATCH = 128
-_SELF_TEST_TOLERANCE = 1e-3
 _LEAST_EFFECT = 0.01
-_REMEDY = "Restore the folder as `sepsis-cds train` wrote it."
 
 
-class Model:
+class Model(Packaged):
     """Safe to share between threads."""
 
+    outcome = "sepsis"
+
     def __init__(self, files: Mapping[str, bytes]) -> None:
-        self.manifest = _verified(files)
-        self.files = MappingProxyType({name: files[name] for name in (MANIFEST_FILE, GRAPH_FILE)})
+        super().__init__(files)
+        self.manifest = self._verified(Manifest)
         self.scales = scales_of(self.manifest.variables)
         self.graph = Graph(files[GRAPH_FILE])
         self._correlation = np.array(self.manifest.correlation)
@@ -42,30 +38,7 @@ class Model:
         self._correlation_given = lru_cache(maxsize=1024)(self._condition)
 
         answer = fingerprint(self.graph(probe(self.manifest.window_hours, len(self.scales.names))))
-        if not np.allclose(answer, self.manifest.self_test, rtol=0, atol=_SELF_TEST_TOLERANCE):
-            raise InputError(
-                "The model failed its self-test: it does not give here what it gave in training. "
-                "Install another version of onnxruntime, or train the model again."
-            )
-
-    @classmethod
-    def from_files(cls, files: Mapping[str, bytes]) -> Self:
-        return cls(files)
-
-    @classmethod
-    def load(cls, folder: Path | None = None) -> Self:
-        """The model in this folder, or the shipped one."""
-        folder = folder or SHIPPED
-        paths = [folder / name for name in (MANIFEST_FILE, GRAPH_FILE)]
-        try:
-            return cls({path.name: path.read_bytes() for path in paths if path.is_file()})
-        except InputError as error:
-            raise InputError(f"{folder}: {error}") from None
-
-    def save(self, folder: Path) -> None:
-        folder.mkdir(parents=True, exist_ok=True)
-        for name, content in self.files.items():
-            (folder / name).write_bytes(content)
+        require_self_test(answer, self.manifest.self_test)
 
     def assess(self, case: Case) -> Assessment:
         return self.assess_many([case])[0]
@@ -149,19 +122,3 @@ class Model:
             for (name, low, value, high), known in zip(found, prediction.measured[row], strict=True)
             if not known
         )
-
-
-def _verified(files: Mapping[str, bytes]) -> Manifest:
-    for name in (MANIFEST_FILE, GRAPH_FILE):
-        if name not in files:
-            raise InputError(f"There is no {name}. Name a folder that `sepsis-cds train` wrote.")
-    try:
-        content = json.loads(files[MANIFEST_FILE])
-        manifest = Manifest.model_validate(content)
-    except ValueError:
-        raise InputError(
-            f"{MANIFEST_FILE} is damaged, or from a newer version of sepsis-cds. {_REMEDY}"
-        ) from None
-    if manifest.content_hash != content_hash(content, files[GRAPH_FILE]):
-        raise InputError(f"The model's files do not match its content hash. {_REMEDY}")
-    return manifest

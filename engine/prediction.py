@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from engine.assessment import Declined, Tier
 from engine.doubt import DECIMALS, Doubt
-from engine.manifest import Tiers
 
 Doubles = NDArray[np.float64]
 
@@ -65,7 +65,16 @@ class Prediction:
         )
 
 
-def tier_of(risk: float, tiers: Tiers) -> Tier:
+class Cuts(Protocol):
+    """The lowest risk of each tier."""
+
+    @property
+    def medium(self) -> float: ...
+    @property
+    def high(self) -> float: ...
+
+
+def tier_of(risk: float, tiers: Cuts) -> Tier:
     rounded = round(risk, DECIMALS)
     if rounded >= tiers.high:
         return Tier.HIGH

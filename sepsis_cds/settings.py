@@ -64,6 +64,12 @@ class PagingSettings(Section, frozen=True):
     """A warning must have been absent this long before its return pages again."""
 
 
+class MortalitySettings(Section, frozen=True):
+    units: Annotated[tuple[str, ...], Field(min_length=1)]
+    """The adult intensive care units. The model knows no other kind."""
+    model: ConfigPath | None = None
+
+
 class ChangeSettings(Section, frozen=True):
     """Recorded with every change of model, thresholds, mapping or mode."""
 
@@ -94,6 +100,7 @@ class Settings(Section, frozen=True):
     alerts: AlertConfig = AlertConfig()
     app: AppSettings | None = None
     paging: PagingSettings | None = None
+    mortality: MortalitySettings | None = None
     change: ChangeSettings = ChangeSettings()
     server: ServerSettings = ServerSettings()
 
@@ -109,6 +116,11 @@ class Settings(Section, frozen=True):
 
     def mode_of(self, unit: str | None) -> Mode:
         return self.unit(unit).mode or self.mode
+
+    def has_mortality(self, unit: str | None) -> bool:
+        if self.mortality is None or unit is None or self.mode_of(unit) is Mode.OFF:
+            return False
+        return _folded(unit) in map(_folded, self.mortality.units)
 
     def without_secrets(self) -> dict[str, Any]:
         """What is kept for audit. Of the addresses, only the database's can hold a password."""

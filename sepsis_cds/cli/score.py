@@ -3,44 +3,49 @@
 import csv
 import os
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from tempfile import NamedTemporaryFile
-from typing import IO, Annotated
+from typing import IO, TYPE_CHECKING, Annotated
 
 import typer
 
 from engine.errors import InputError
 from fhir_adapter.spreadsheet import as_text
+from sepsis_cds.cli.outcome import Outcome, OutcomeOption
 from sepsis_cds.cli.reading_options import MappingCsv, Paths, Zone, printable, reader_for
 from sepsis_cds.cli.terminal import err, progress
+
+if TYPE_CHECKING:
+    from engine.stays import Stay
 
 
 def score(
     paths: Paths,
     output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE.csv", help="The table.")],
+    outcome: OutcomeOption = Outcome.SEPSIS,
     model: Annotated[
         Path | None, typer.Option(metavar="FOLDER", help="A model to use in place of the shipped.")
     ] = None,
     mapping: MappingCsv = None,
     zone: Zone = None,
 ) -> None:
-    """Score every hour of every stay in files."""
-    from engine.model import Model
-    from engine.scoring import COLUMNS, hourly_rows
+    """Score every hour of every stay in files or, for mortality, hour 47."""
     from sepsis_cds.files import Tally, load_stays
 
     _check_output(output, [*paths, *filter(None, [mapping])])
-    reader, loaded, tally = reader_for(mapping, zone), Model.load(model), Tally()
+    reader, tally = reader_for(mapping, zone), Tally()
+    columns, rows_of = _scorer(outcome, model)
     stays = 0
     tiers: Counter[str] = Counter()
     with _replacing(output) as file:
-        table = csv.DictWriter(file, COLUMNS, lineterminator="\n")
+        table = csv.DictWriter(file, columns, lineterminator="\n")
         table.writeheader()
         for stay in progress(load_stays(paths, reader, tally), "Scoring"):
             stays += 1
-            for row in hourly_rows(loaded, stay):
+            for row in rows_of(stay):
                 tiers[row["tier"]] += 1
                 table.writerow(row | {"stay": as_text(row["stay"])})
 
@@ -50,6 +55,19 @@ def score(
         remedy = "give --zone" if "no_zone" in tally.refusals else "see `sepsis-cds readings`"
         err.print(f"note: values refused: {_counts(tally.refusals)}; {remedy}")
     err.print(f"Wrote {output}. Stays: {stays:,}. Hours: {tiers.total():,} ({_counts(tiers)}).")
+
+
+def _scorer(
+    outcome: Outcome, folder: Path | None
+) -> tuple[Sequence[str], Callable[["Stay"], Iterator[dict[str, str]]]]:
+    from engine import scoring
+    from engine.model import Model
+    from engine.mortality import scoring as mortality
+    from engine.mortality.model import MortalityModel
+
+    if outcome is Outcome.MORTALITY:
+        return mortality.COLUMNS, partial(mortality.stay_rows, MortalityModel.load(folder))
+    return scoring.COLUMNS, partial(scoring.hourly_rows, Model.load(folder))
 
 
 def _counts(counts: Counter[str]) -> str:
