@@ -37,6 +37,8 @@ class Finding:
     """Each variable's last value at the moment of assessment."""
     flags: tuple[RedFlag, ...]
     gap: Gap | None
+    measure_more: bool = False
+    """The risk is middling and unsure. It marks the ward list, and never causes a card."""
 
     @property
     def tier(self) -> Tier:

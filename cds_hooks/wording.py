@@ -3,18 +3,27 @@
 import re
 from datetime import datetime, timedelta
 
+from cds_hooks.finding import Finding
 from cds_hooks.order_plan import OrderPlan
 from cds_hooks.situation import Site, Situation, Snooze, Topic
 from engine.assessment import Estimate, Tier
 from engine.doubt import Band
 from engine.readings import Reading
 from engine.variables import VARIABLES
+from engine.watching import signs_to_retake
 from fhir_adapter.care import Medication
 
 _BEDSIDE = "**Assess at the bedside; do not delay treatment for these tests.**"
 _NOT_RULED_OUT = "This does not rule out sepsis."
 _VITALS = ("heart_rate", "resp_rate", "temperature", "spo2", "mean_bp")
 _KEY_LABS = ("lactate", "wbc", "creatinine", "platelets")
+_SIGNS = {
+    "heart_rate": "heart rate",
+    "resp_rate": "respiratory rate",
+    "temperature": "temperature",
+    "spo2": "SpO2",
+    "blood_pressure": "blood pressure",
+}
 _STALE_VITAL = timedelta(hours=4)
 _STALE_LAB = timedelta(hours=24)
 _MOST_DRIVERS = 4
@@ -58,6 +67,7 @@ def detail(topic: Topic, plan: OrderPlan | None, situation: Situation, site: Sit
         _risk(situation, site),
         _drivers(situation, site),
         _treatment(situation, site) if topic.interrupts else None,
+        _retake(situation, site),
         *(_orders(plan, situation, site) if plan else ()),
         _data(situation, site),
         _caveats(situation, site),
@@ -86,6 +96,18 @@ def snooze_detail(snooze: Snooze, situation: Situation, site: Site) -> str:
 
 def narrowing(share: float) -> str:
     return f"narrows the range by {share:.0%}"
+
+
+def vitals_to_retake(finding: Finding, site: Site) -> str:
+    """Empty unless old or missing vital signs are much of the doubt."""
+    estimate, at = finding.assessment.estimate, finding.assessment.at
+    signs = signs_to_retake(estimate.doubt, finding.latest, at, site.manifest) if estimate else ()
+    return ", ".join(_SIGNS[sign] for sign in signs)
+
+
+def _retake(situation: Situation, site: Site) -> str | None:
+    signs = vitals_to_retake(situation.finding, site)
+    return f"**Take again:** {signs}. Fresh vital signs would narrow the range." if signs else None
 
 
 def _flags(situation: Situation, site: Site) -> str | None:

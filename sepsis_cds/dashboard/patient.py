@@ -12,6 +12,7 @@ from sqlalchemy.exc import NoResultFound
 from cds_hooks.finding import Finding
 from cds_hooks.requests import Call, Hook
 from cds_hooks.situation import Situation, holding
+from cds_hooks.wording import vitals_to_retake
 from engine.assessment import Declined
 from engine.clock import HOUR
 from engine.readings import with_derived
@@ -96,6 +97,7 @@ def patient_page(visit: Visiting, key: Key, hours: _Hours = 48, order: _Orders =
         hours=hours,
         spans=_spans(patient, now),
         situation=situation,
+        retake=vitals_to_retake(finding, service.site),
         catalogue=service.site.catalogue.orders,
     )
 

@@ -54,6 +54,7 @@ class Latest(NamedTuple):
     low: float | None
     high: float | None
     flags: Sequence[str]
+    measure_more: bool
 
     @classmethod
     def of(cls, stored: Stored) -> Self:
@@ -71,6 +72,11 @@ class Status:
     flags: tuple[str, ...] = ()
     last_warning: tuple[Level, datetime] | None = None
     """What stood when assessments stopped, if that was a warning."""
+
+    @property
+    def measure_more(self) -> bool:
+        """A red flag already asks for more than that."""
+        return bool(self.score and self.score.measure_more and not self.flags)
 
 
 def status_of(visit: Visit, patient: PatientState, latest: Latest | None, now: datetime) -> Status:

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from datetime import datetime
 from functools import lru_cache
 from operator import attrgetter
@@ -17,6 +18,7 @@ from engine.model import Model
 from engine.orders import Order, rank_orders
 from engine.readings import Reading
 from engine.stays import Case
+from engine.watching import measure_more
 from sepsis_cds.settings import PollingSettings
 from sepsis_cds.store import readings
 from sepsis_cds.store.assessments import Inputs, Verdict
@@ -28,15 +30,24 @@ _RECALLED = 4096
 
 
 def known(db: Connection, inputs: Inputs, model: Model) -> list[Reading]:
-    since = inputs.at - model.manifest.window_hours * HOUR
-    values = readings.values(db, inputs.patient, inputs.revision, since, inputs.at)
-    return [reading for reading in values if reading.known <= inputs.at]
+    return known_at(db, inputs.patient, inputs.revision, inputs.at, model.manifest.window_hours)
+
+
+def known_at(
+    db: Connection, patient: int, revision: int, at: datetime, hours: int
+) -> list[Reading]:
+    values = readings.values(db, patient, revision, at - hours * HOUR, at)
+    return [reading for reading in values if reading.known <= at]
 
 
 def evaluate(inputs: Inputs, values: Sequence[Reading], model: Model, flags: RedFlags) -> Finding:
     chart = Chart.of(values)
     assessment = model.assess(Case(chart, inputs.at, inputs.age, inputs.sex))
-    return find(assessment, chart, flags, inputs.gap)
+    finding = find(assessment, chart, flags, inputs.gap)
+    estimate = finding.assessment.estimate
+    if estimate and measure_more(estimate.risk, estimate.doubt.epistemic, model.manifest):
+        return replace(finding, measure_more=True)
+    return finding
 
 
 def recaller(database: Database, model: Model, flags: RedFlags) -> Callable[[Inputs], Finding]:
@@ -57,7 +68,14 @@ def verdict(finding: Finding, orderable: Iterable[Order]) -> Verdict:
     ranked = rank_orders(estimate.doubt, orderable) if estimate else []
     orders = tuple(each.order.key for each in ranked)
     return Verdict(
-        finding.tier, finding.why_unknown, finding.risk, low, high, orders, finding.flag_keys
+        tier=finding.tier,
+        why_unknown=finding.why_unknown,
+        risk=finding.risk,
+        low=low,
+        high=high,
+        orders=orders,
+        flags=finding.flag_keys,
+        measure_more=finding.measure_more,
     )
 
 

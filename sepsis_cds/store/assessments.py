@@ -46,6 +46,7 @@ class Verdict:
     high: float | None
     orders: tuple[str, ...]
     flags: tuple[str, ...]
+    measure_more: bool
 
 
 @dataclass(frozen=True)

@@ -100,6 +100,7 @@ assessments = Table(
     Column("high", Double),
     Column("orders", _Json, nullable=False),
     Column("flags", _Json, nullable=False),
+    Column("measure_more", Boolean, nullable=False, default=False),
     UniqueConstraint("patient", "scheduled_hour"),
     Index(None, "patient", "at"),
 )

@@ -119,6 +119,7 @@ def upgrade() -> None:
         sa.Column("high", sa.Double()),
         sa.Column("orders", sa.JSON(), nullable=False),
         sa.Column("flags", sa.JSON(), nullable=False),
+        sa.Column("measure_more", sa.Boolean(), nullable=False),
         sa.ForeignKeyConstraint(["config"], ["artefacts.key"], name="fk_assessments_config"),
         sa.ForeignKeyConstraint(["model"], ["artefacts.key"], name="fk_assessments_model"),
         sa.ForeignKeyConstraint(["patient"], ["patients.key"], name="fk_assessments_patient"),

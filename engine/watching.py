@@ -1,0 +1,53 @@
+"""Whom to measure more often, and which vital signs to take again. Neither changes a risk."""
+
+from collections.abc import Mapping
+from datetime import datetime
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from engine.clock import HOUR
+from engine.doubt import DECIMALS, Doubt
+from engine.manifest import Manifest
+from engine.readings import Reading
+from engine.sufficiency import FRESH_HOURS, SIGNS
+
+LEAST_OF_USUAL = 0.5
+"""A middling risk is at least this many times the usual one, and below the high tier."""
+LEAST_EPISTEMIC = 0.08
+"""About a quarter of the middling hours have more. Of the model's uncertainties, this one picked
+those who gain most from more data; `sepsis-cds evaluate` repeats the comparison."""
+
+_STALE = 2 * HOUR
+_LEAST_TOGETHER = 0.2
+_LEAST_ALONE = 0.04
+"""Shares of the band's variance."""
+
+
+def is_middling(risk: ArrayLike, manifest: Manifest) -> NDArray[np.bool_]:
+    rounded = np.round(np.asarray(risk), DECIMALS)
+    return (rounded >= LEAST_OF_USUAL * manifest.usual_risk) & (rounded < manifest.tiers.high)
+
+
+def measure_more(risk: ArrayLike, epistemic: ArrayLike, manifest: Manifest) -> NDArray[np.bool_]:
+    unsure = np.round(np.asarray(epistemic), DECIMALS) >= LEAST_EPISTEMIC
+    marked: NDArray[np.bool_] = is_middling(risk, manifest) & unsure
+    return marked
+
+
+def signs_to_retake(
+    doubt: Doubt, latest: Mapping[str, Reading], at: datetime, manifest: Manifest
+) -> list[str]:
+    """Keys of `SIGNS`, the most useful first. None unless their age is much of the doubt."""
+    settled = {}
+    for sign, variables in SIGNS.items():
+        age = min((at - latest[name].time for name in variables if name in latest), default=None)
+        if age is None or age >= _STALE:
+            uncharted = age is None or age >= FRESH_HOURS * HOUR
+            unseen = manifest.missing_signs.get(sign, 0) if uncharted else 0
+            settled[sign] = round(doubt.removed_by(variables) + unseen, DECIMALS)
+    variance = doubt.propagated + doubt.epistemic
+    if sum(settled.values()) < _LEAST_TOGETHER * variance:
+        return []
+    useful = (sign for sign in settled if settled[sign] >= _LEAST_ALONE * variance)
+    return sorted(useful, key=lambda sign: -settled[sign])
