@@ -2,7 +2,6 @@
 
 import csv
 import difflib
-import io
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -15,13 +14,12 @@ from fhir_adapter.datatypes import LOINC
 from fhir_adapter.loinc import ENTRIES, NO_SYSTEM, PANELS, code_key, is_loinc_code
 from fhir_adapter.refusals import RefusedError
 from fhir_adapter.results import Refusal
-from fhir_adapter.spreadsheet import as_text, from_text
+from fhir_adapter.spreadsheet import Layout, as_text, read_table, refuse_rows
 from fhir_adapter.units import CONVERSIONS, recognise
 from fhir_adapter.values import parse_number, words
 
 IGNORE = "ignore"
 
-_LARGEST = 10 * 2**20
 _REQUIRED = ("system", "code", "variable")
 _COLUMNS = (*_REQUIRED, "unit", "factor")
 _HEADINGS = {name: name for name in _COLUMNS} | {
@@ -47,6 +45,12 @@ def _name(text: str) -> str:
 _TESTS = {_name(variable.label): name for name, variable in READABLE.items()} | {
     test: test for test in (*CONVERSIONS, IGNORE)
 }
+_LAYOUT = Layout(
+    "site mapping",
+    "system, code and variable",
+    column=lambda heading: _HEADINGS.get(_name(heading), ""),
+    is_header=lambda columns: set(_REQUIRED) <= set(columns),
+)
 
 
 def read_site_csv(path: Path) -> dict[str, SiteCode]:
@@ -62,9 +66,7 @@ def read_site_csv(path: Path) -> dict[str, SiteCode]:
             first_row.setdefault(key, number)
         except InputError as error:
             problems.append(f"row {number}: {error}")
-    if problems:
-        more = f" (and {len(problems) - 5} more rows)" if len(problems) > 5 else ""
-        raise InputError(f"{path}, {'. '.join(problems[:5])}{more}")
+    refuse_rows(path, problems)
     return site
 
 
@@ -87,44 +89,9 @@ def write_starter_csv(path: Path, refusals: Iterable[Refusal]) -> None:
 
 def _rows(path: Path) -> Iterator[tuple[int, dict[str, str]]]:
     """The rows that name a variable, with the numbers that a spreadsheet gives them."""
-    try:
-        if path.stat().st_size > _LARGEST:
-            raise InputError(f"{path} is larger than 10 MB, so it is not a site mapping")
-        content = path.read_text("utf-8-sig", errors="replace")
-        header, rows = _table(content, path)
-        for number, cells in rows:
-            row = dict(zip(header, (from_text(cell.strip()) for cell in cells), strict=False))
-            if any(cell.strip() for cell in cells[len(header) :]):
-                raise InputError(
-                    f"{path}, row {number}: more cells than headings; check its commas"
-                )
-            repeats_header = _name(row.get("variable", "")) == "variable"
-            if not repeats_header and any(map(row.get, ("variable", "unit", "factor"))):
-                yield number, dict.fromkeys(_COLUMNS, "") | row
-    except OSError as error:
-        raise InputError(f"cannot read the site mapping {path}: {error.strerror}") from None
-    except csv.Error as error:
-        raise InputError(f"{path} is not valid CSV ({error}); save it as CSV UTF-8") from None
-
-
-def _table(content: str, path: Path) -> tuple[list[str], Iterator[tuple[int, list[str]]]]:
-    """The header and the rows below it. The delimiter is the one that makes a header."""
-    lines = io.StringIO(content).readlines()
-    for index, line in enumerate(lines[:100]):
-        for delimiter in ",;\t|":
-            cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
-            header = [_HEADINGS.get(_name(cell), "") for cell in cells]
-            if not set(_REQUIRED) <= set(header):
-                continue
-            if twice := [name for name in _COLUMNS if header.count(name) > 1]:
-                raise InputError(f"{path}, row {index + 1}: two columns are {twice[0]!r}; keep one")
-            below = lines[index + 1 :]
-            rows = csv.reader(below, delimiter=delimiter, skipinitialspace=True, strict=True)
-            return header, enumerate(rows, index + 2)
-    raise InputError(
-        f"{path} has no header row with the columns system, code and variable; "
-        "add one, and save the file as CSV UTF-8"
-    )
+    for number, row in read_table(path, _LAYOUT):
+        if any(map(row.get, ("variable", "unit", "factor"))):
+            yield number, dict.fromkeys(_COLUMNS, "") | row
 
 
 def _read_row(cells: dict[str, str]) -> tuple[str, SiteCode]:

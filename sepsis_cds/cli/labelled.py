@@ -15,7 +15,7 @@ from sepsis_cds.audit.dates import period
 from sepsis_cds.cli.reading_options import printable, reader_for
 from sepsis_cds.cli.terminal import err, progress
 from sepsis_cds.files import Tally, labels, load_stays
-from sepsis_cds.files.cohort import Cohort, admitted_between, inpatient
+from sepsis_cds.files.cohort import Cohort, admitted_between, in_scope, inpatient
 from sepsis_cds.files.onset_times import DateOrder
 from sepsis_cds.files.onsets import Onset, read_onsets
 from sepsis_cds.files.visits import Visit, read_visits
@@ -112,6 +112,7 @@ class Sources:
             unseen = [data for data in sets if listed.keys().isdisjoint(s.id for s in data.stays)]
             aside = {stay.id for data in unseen for stay in data.stays}
             own = admitted_between([s for s in own if s.id not in aside], since, until, tally)
+            own = in_scope(own, tally)
             known = {s.id: s for s in labels.label(own, visits, listed, self.unlisted, tally)}
         except InputError as error:
             raise InputError(printable(f"{self.onsets}: {error}")) from None

@@ -9,6 +9,7 @@ from itertools import chain
 
 from engine.errors import InputError
 from engine.stays import Stay, StaySet
+from engine.sufficiency import ADULT_AGE
 from sepsis_cds.files.tally import Tally
 from sepsis_cds.files.visits import Visit
 
@@ -60,6 +61,19 @@ def inpatient(
         code = visits[stay.id].class_code.casefold()
         if code and (code not in watched if watched else code in _OUTPATIENT):
             tally.note("encounters left out for a class that is not monitored", stay.id)
+        else:
+            kept.append(stay)
+    return kept
+
+
+def in_scope(stays: Sequence[Stay], tally: Tally) -> list[Stay]:
+    """A stay that can never be scored would pass for one without a false alarm."""
+    kept = []
+    for stay in stays:
+        if stay.age is not None and stay.age < ADULT_AGE:
+            tally.note("children's stays left out", stay.id)
+        elif not (stay.chart.time >= stay.admitted.timestamp()).any():
+            tally.note("stays left out for having no values", stay.id)
         else:
             kept.append(stay)
     return kept

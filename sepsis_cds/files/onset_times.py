@@ -33,6 +33,10 @@ def order_shown_by(cells: Iterable[str]) -> DateOrder | None:
 
 def onset_time(cell: str, zone: tzinfo | None, order: DateOrder | None) -> datetime:
     text, typed = _respelt(cell), repr(cell[:_LONGEST])
+    if re.fullmatch(r"\d{5}([.,]\d+)?", text):
+        raise InputError(
+            f"{typed} is Excel's number for a date; format the column as a date and time"
+        )
     if numeric := _NUMERIC.match(text):
         text = _year_first(numeric, order, typed) + text[numeric.end() :]
     first, length = _span(text, zone or UTC, typed)

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from engine.errors import InputError
+from fhir_adapter.spreadsheet import Layout, read_table, refuse_rows
 from fhir_adapter.values import words
 from sepsis_cds.files.onset_times import DateOrder, onset_time, order_shown_by
-from sepsis_cds.files.sheet import Layout, read_table, refuse_rows
 
 _ENCOUNTER = {"encounter", "enc", "visit", "stay"}
 _NUMBER = {"csn", "fin"}

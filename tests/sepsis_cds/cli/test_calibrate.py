@@ -2,6 +2,7 @@ import json
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from zoneinfo import ZoneInfo
 
 import pytest
@@ -10,9 +11,11 @@ from engine.clock import HOUR
 from engine.errors import InputError
 from engine.model import Model
 from engine.variables import VARIABLES
+from sepsis_cds.cli.labelled import Sources
 from tests.engine.patients import ADMITTED, wandering
 from tests.fhir_adapter.samples import encounter, observation, patient
 from tests.sepsis_cds.harness import START, septic, well
+from tests.sepsis_cds.processes import site_file
 
 ZONE = "America/Chicago"
 ONSET_HOUR = 6
@@ -148,6 +151,18 @@ def test_evaluate_judges_what_the_service_stored_in_silent_mode(cli, hospital, t
     figures = json.loads((tmp_path / "report.json").read_text())
     assert [figures["data"][key] for key in ("stays", "septic", "hours")] == [20, 10, 40]
     assert figures["discrimination"]["Model"]["auroc"]["value"] == 1
+
+
+def test_the_sites_settings_give_the_zone_and_the_model_and_dates_narrow_the_stays(local, tmp_path):
+    path, _, onsets, *_ = export(tmp_path / "export", 2)
+    config = site_file(tmp_path, "https://ehr.invalid/fhir", more=f"model = '{local}'")
+    config.write_text(config.read_text().replace('"UTC"', f'"{ZONE}"'))
+    sources = Sources([path], onsets, config, *[None] * 7)
+
+    assert sources.model_folder(None) == local
+    (data,) = sources.load([[path]]).sets
+    assert [stay.sepsis.onset_hour for stay in data.stays] == [ONSET_HOUR, None]
+    assert replace(sources, since="2 March 2026").load([[path]]).sets[0].stays == []
 
 
 def test_train_holds_out_its_own_stays_to_set_tiers_on_and_writes_a_card(cli, tmp_path):

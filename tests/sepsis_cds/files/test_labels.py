@@ -6,10 +6,10 @@ from engine.clock import HOUR
 from engine.errors import InputError
 from engine.stays import SepsisLabel, StaySet
 from sepsis_cds.files import Tally, labels
-from sepsis_cds.files.cohort import Cohort, inpatient
+from sepsis_cds.files.cohort import Cohort, in_scope, inpatient
 from sepsis_cds.files.onsets import Onset
 from sepsis_cds.files.visits import Visit
-from tests.engine.patients import ADMITTED, stay
+from tests.engine.patients import ADMITTED, reading, stay
 
 BLANK = stay([])
 
@@ -89,6 +89,11 @@ def test_clinic_visits_and_unmonitored_classes_are_not_stays():
     visits = {s.id: Visit(s.id, class_code=s.id) for s in stays}
     assert [s.id for s in inpatient(stays, visits, (), Tally())] == ["IMP", "EMER"]
     assert [s.id for s in inpatient(stays, visits, ["imp"], Tally())] == ["IMP"]
+
+
+def test_children_and_empty_stays_do_not_dilute_the_rate_of_false_alarms():
+    adult = stay([reading("heart_rate", 80, 1)])
+    assert in_scope([adult, replace(adult, age=9), BLANK], Tally()) == [adult]
 
 
 def test_a_split_keeps_each_patient_on_one_side_and_shares_out_the_septic():

@@ -79,7 +79,7 @@ def test_a_row_may_say_that_there_was_no_sepsis(read):
         (HEADER + "e1,2026-03-14", "no time of day"),
         (HEADER + "e1,2026-11-01 01:30", "skipped or repeated"),
         (HEADER + "e1,yesterday 16:30", "not a date"),
-        (HEADER + "e1,46095.6875", "not a date"),
+        (HEADER + "e1,46095.6875", "format the column"),
         (HEADER + "e1,?", "not a date"),
         (HEADER + ",2026-03-14 16:30", "encounter is empty"),
         (HEADER + "1.23457E+11,2026-03-14 16:30", "Excel has rounded"),
