@@ -13,6 +13,7 @@ from cds_hooks.red_flags import RedFlags
 from cds_hooks.situation import Site
 from engine.clock import Clock, utc_now
 from engine.model import Model
+from engine.mortality.model import MortalityModel
 from fhir_adapter.ehr import Ehr
 from fhir_adapter.mapping import CodeMap
 from fhir_adapter.observations import ObservationReader
@@ -36,6 +37,7 @@ class Service:
     chain: Chain
     active: changes.Active
     model: Model
+    mortality: MortalityModel | None
     site: Site
     red_flags: RedFlags
     reader: ObservationReader
@@ -65,6 +67,7 @@ def open_service(
     chain = Chain(read_secret(settings.audit.key_file))
     paging_secret = read_secret(settings.paging.secret_file) if settings.paging else None
     model = Model.load(settings.model)
+    mortality = MortalityModel.load(settings.mortality.model) if settings.mortality else None
     site = load_site(settings, model)
     red_flags = RedFlags.load(settings.alerts.red_flags_file)
     with ExitStack() as stack:
@@ -74,7 +77,7 @@ def open_service(
         ehr = stack.enter_context(Ehr(settings.ehr, clock=clock, transport=transport, throttle=cap))
         http = stack.enter_context(http_client(settings.ehr, transport))
         with database.writing() as db:
-            active = changes.keep(db, settings, model, site, red_flags)
+            active = changes.keep(db, settings, model, mortality, site, red_flags)
             changes.record_change(db, chain, active, clock())
         yield Service(
             settings=settings,
@@ -83,6 +86,7 @@ def open_service(
             chain=chain,
             active=active,
             model=model,
+            mortality=mortality,
             site=site,
             red_flags=red_flags,
             reader=ObservationReader(site.codes, site.zone),

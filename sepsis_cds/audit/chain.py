@@ -17,6 +17,7 @@ from sepsis_cds.store.schema import audit_head, audit_records
 
 class Event(StrEnum):
     ASSESSMENT = "assessment"
+    MORTALITY = "mortality"
     HOOK = "hook"
     FEEDBACK = "feedback"
     SNOOZE = "snooze"

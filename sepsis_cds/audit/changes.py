@@ -11,6 +11,7 @@ from sqlalchemy import Connection, select, update
 from cds_hooks.red_flags import RedFlags
 from cds_hooks.situation import Site
 from engine.model import Model
+from engine.mortality.model import MortalityModel
 from sepsis_cds.audit.chain import Chain, Entry, Event
 from sepsis_cds.settings import Settings
 from sepsis_cds.store import artefacts
@@ -25,12 +26,20 @@ class Active:
     config: Artefact
 
 
-def keep(db: Connection, settings: Settings, model: Model, site: Site, flags: RedFlags) -> Active:
+def keep(
+    db: Connection,
+    settings: Settings,
+    model: Model,
+    mortality: MortalityModel | None,
+    site: Site,
+    flags: RedFlags,
+) -> Active:
     kept_model = artefacts.keep_model(db, model)
     mapping = artefacts.keep_json(db, "mapping", site.codes.as_json())
     config = {
         "software": version("sepsis-cds"),
         "model": kept_model.hash,
+        "mortality_model": artefacts.keep_model(db, mortality).hash if mortality else None,
         "thresholds": {"medium": model.manifest.tiers.medium, "high": model.manifest.tiers.high},
         "mapping": mapping.hash,
         "settings": settings.without_secrets(),

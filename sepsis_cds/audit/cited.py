@@ -75,6 +75,7 @@ class Citations:
         self._who: dict[int | None, _Who] = {}
         self._checks: dict[str, tuple[str, Callable[[Sealed], bool]]] = {
             Event.ASSESSMENT: ("the assessment, or its model or settings,", self._assessment),
+            Event.MORTALITY: ("the mortality model, or the settings,", self._mortality),
             Event.READINGS: ("a value, or the mapping that read it,", self._readings),
             Event.HOOK: ("the card", self._hook),
             Event.FEEDBACK: ("the response", self._feedback),
@@ -120,6 +121,9 @@ class Citations:
         del stored["scheduled_hour"]
         sealed = record.facts | {"at": record.moment("at").astimezone(UTC).isoformat()}
         return all(_same(sealed[name], value) for name, value in stored.items())
+
+    def _mortality(self, record: Sealed) -> bool:
+        return self._hashes >= {record.facts["model"], record.facts["config"]}
 
     def _readings(self, record: Sealed) -> bool:
         first, last = (datetime.fromtimestamp(each, UTC) for each in record.facts["span"])

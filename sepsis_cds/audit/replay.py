@@ -1,6 +1,6 @@
 """Making a past assessment again, from nothing but what the database kept."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -8,16 +8,17 @@ from sqlalchemy import Connection
 
 from cds_hooks.red_flags import RedFlags
 from engine.model import Model
+from engine.mortality.model import MortalityModel, Prognosis
 from engine.orders import Order
+from engine.readings import Reading
 from sepsis_cds.audit import trail
 from sepsis_cds.audit.chain import Event
 from sepsis_cds.audit.cited import sound_hash
 from sepsis_cds.audit.export import Selection, selected
 from sepsis_cds.audit.trail import Sealed, column
-from sepsis_cds.monitor import findings
+from sepsis_cds.monitor import findings, mortality
 from sepsis_cds.store import artefacts, assessments
 from sepsis_cds.store.assessments import Inputs, Verdict
-from sepsis_cds.store.schema import artefacts as artefact_rows
 
 TOLERANCE = 1e-5
 """ONNX Runtime's last digits vary with its version and the processor."""
@@ -27,7 +28,7 @@ TOLERANCE = 1e-5
 class Replayed:
     record: Sealed
     """The assessment as it was sealed."""
-    again: Verdict | None
+    again: Verdict | Prognosis | None
     values: int
     differences: tuple[str, ...]
 
@@ -45,7 +46,7 @@ def chosen(db: Connection, selection: Selection) -> Iterator[Sealed]:
     for record in selected(db, selection):
         if calls_only and record.kind == Event.HOOK and "assessment" in record.facts:
             yield record_of(db, record.facts["assessment"], record.patient)
-        elif record.kind == Event.ASSESSMENT:
+        elif record.kind in (Event.ASSESSMENT, Event.MORTALITY):
             yield record
 
 
@@ -61,10 +62,13 @@ class Replayer:
     def __init__(self, db: Connection) -> None:
         self._db = db
         self._model = lru_cache(maxsize=4)(self._load_model)
+        self._mortality = lru_cache(maxsize=4)(self._load_mortality)
         self._rules = lru_cache(maxsize=64)(self._load_rules)
 
     def replay(self, record: Sealed) -> Replayed:
         """It is compared with the sealed record, not with the row that could have been edited."""
+        if record.kind == Event.MORTALITY:
+            return self._replay_mortality(record)
         facts = record.facts
         inputs = assessments.get(self._db, facts["id"]).inputs
         model, rules = self._model(inputs.model), self._rules(inputs.config)
@@ -76,28 +80,40 @@ class Replayer:
         again = findings.verdict(finding, rules.orderable)
         same = {
             "the patient's age, sex or time": _same_inputs(inputs, record),
-            "the values used": findings.fingerprint(values) == facts["readings"],
-            "the risk": _close(again.risk, facts["risk"]),
-            "the range": _close(again.low, facts["low"]) and _close(again.high, facts["high"]),
-            "the tier": (again.tier, again.why_unknown) == (facts["tier"], facts["why_unknown"]),
+            **_same_risk(again, values, record),
             "the orders": list(again.orders) == facts["orders"],
             "the red flags": set(again.flags) == set(facts["flags"]),
+            "the mark to measure more often": again.measure_more == facts["measure_more"],
         }
-        return Replayed(
-            record, again, len(values), tuple(w for w, is_so in same.items() if not is_so)
-        )
+        return Replayed(record, again, len(values), _differing(same))
+
+    def _replay_mortality(self, record: Sealed) -> Replayed:
+        assert record.patient
+        facts, at = record.facts, record.moment("at")
+        if (model := self._mortality(facts["model"])) is None:
+            return Replayed(record, None, 0, ("the model kept for it",))
+        hours = model.manifest.window_hours
+        values = findings.known_at(self._db, record.patient, facts["revision"], at, hours)
+        again = mortality.evaluate(model, values, at, facts["age"], facts["sex"])
+        return Replayed(record, again, len(values), _differing(_same_risk(again, values, record)))
+
+    def _sound_key(self, digest: str) -> int | None:
+        key = artefacts.key_of(self._db, digest)
+        return key if key and sound_hash(self._db, key) else None
+
+    def _load_mortality(self, digest: str) -> MortalityModel | None:
+        key = self._sound_key(digest)
+        return artefacts.load_model(self._db, key, MortalityModel) if key else None
 
     def _load_model(self, key: int) -> Model | None:
-        return artefacts.load_model(self._db, key) if sound_hash(self._db, key) else None
+        return artefacts.load_model(self._db, key, Model) if sound_hash(self._db, key) else None
 
     def _load_rules(self, key: int) -> _Rules | None:
         """Values are stored as the mapping read them, so it need only be there and intact."""
         if not (digest := sound_hash(self._db, key)):
             return None
         config = artefacts.load_json(self._db, key)
-        named = artefact_rows.select().where(artefact_rows.c.hash == config["mapping"])
-        mapping = self._db.scalar(named.with_only_columns(artefact_rows.c.key))
-        if mapping is None or not sound_hash(self._db, mapping):
+        if self._sound_key(config["mapping"]) is None:
             return None
         kept = (config["catalogue"]["orders"][key] for key in config["orderable"])
         orderable = [Order(**{name: each[name] for name in Order.model_fields}) for each in kept]
@@ -108,6 +124,22 @@ def _same_inputs(inputs: Inputs, record: Sealed) -> bool:
     names = ("patient", "revision", "age", "sex", "gap")
     same = all(getattr(inputs, name) == record.facts[name] for name in names)
     return same and inputs.at == record.moment("at")
+
+
+def _same_risk(
+    again: Verdict | Prognosis, values: Sequence[Reading], record: Sealed
+) -> dict[str, bool]:
+    facts = record.facts
+    return {
+        "the values used": findings.fingerprint(values) == facts["readings"],
+        "the risk": _close(again.risk, facts["risk"]),
+        "the range": _close(again.low, facts["low"]) and _close(again.high, facts["high"]),
+        "the tier": (again.tier, again.why_unknown) == (facts["tier"], facts["why_unknown"]),
+    }
+
+
+def _differing(same: Mapping[str, bool]) -> tuple[str, ...]:
+    return tuple(what for what, is_so in same.items() if not is_so)
 
 
 def _close(again: float | None, then: float | None) -> bool:

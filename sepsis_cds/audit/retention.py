@@ -131,6 +131,8 @@ def _uncited(
         if record.kind == Event.ASSESSMENT:
             window = manifest(facts["model"]).window_hours * HOUR
             seen_from = min(seen_from, (record.moment("at") - window).timestamp())
+        elif record.kind == Event.MORTALITY:
+            seen_from = min(seen_from, record.moment("since").timestamp())
 
 
 def _still_holds(db: Connection, plan: _Plan) -> bool:

@@ -108,9 +108,10 @@ def replayed(result: Replayed, zone: tzinfo, with_scores: bool) -> str:
         text += f"the same, from {result.values} values."
     if not with_scores:
         return text
-    text += f" {wording.score(record.facts)}"
+    worded = wording.prognosis if record.kind == Event.MORTALITY else wording.score
+    text += f" {worded(record.facts)}"
     if result.differences and result.again:
-        text += f" Made again: {wording.score(vars(result.again))}"
+        text += f" Made again: {worded(vars(result.again))}"
     return text
 
 

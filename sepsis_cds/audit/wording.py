@@ -80,9 +80,20 @@ def score(facts: Mapping[str, Any]) -> str:
     if facts["risk"] is None:
         text = f"No risk could be given: {why_unknown(facts['why_unknown'])}."
     else:
-        band = f"{percent(facts['low'])} to {percent(facts['high'])}"
-        text = f"Risk was {facts['tier']}: {percent(facts['risk'])} (range {band})."
+        text = f"Risk was {facts['tier']}: {_with_range(facts)}."
+    if facts["measure_more"]:
+        text += " Marked to be measured more often."
     return f"{text} Red flag: {listed(facts['flags'])}." if facts["flags"] else text
+
+
+def prognosis(facts: Mapping[str, Any]) -> str:
+    if facts["risk"] is None:
+        return f"No risk of death in hospital could be given: {why_unknown(facts['why_unknown'])}."
+    return f"The risk of death in hospital was {_with_range(facts)}."
+
+
+def _with_range(facts: Mapping[str, Any]) -> str:
+    return f"{percent(facts['risk'])} (range {percent(facts['low'])} to {percent(facts['high'])})"
 
 
 def value(version: Version) -> str:
@@ -110,6 +121,11 @@ def _assessment(record: Sealed, zone: tzinfo) -> str:
     if record.facts["kind"] != "backfill":
         return text
     return f"{text} Filled in afterwards, at {when(record.at, zone)}, so it could not alert."
+
+
+def _mortality(record: Sealed, zone: tzinfo) -> str:
+    span = f"from {when(record.moment('since'), zone)} to {when(record.moment('at'), zone)}"
+    return f"{prognosis(record.facts)} Made once, of the values {span}. It never alerts."
 
 
 def _hook(record: Sealed, zone: tzinfo) -> str:
@@ -240,6 +256,7 @@ def _pruning(record: Sealed, zone: tzinfo) -> str:
 
 _DESCRIBERS: dict[str, Callable[[Sealed, tzinfo], str]] = {
     Event.ASSESSMENT: _assessment,
+    Event.MORTALITY: _mortality,
     Event.HOOK: _hook,
     Event.FEEDBACK: _feedback,
     Event.SNOOZE: _snooze,

@@ -3,7 +3,7 @@
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import Query, Response
 from sqlalchemy import Connection
@@ -23,10 +23,10 @@ from sepsis_cds.dashboard.charts import RiskAxis, RiskChart, RiskPoint, TimeAxis
 from sepsis_cds.dashboard.config import Role
 from sepsis_cds.dashboard.pages import PageError
 from sepsis_cds.dashboard.series import all_series
-from sepsis_cds.dashboard.status import Latest, status_of
+from sepsis_cds.dashboard.status import REASONS, Latest, status_of
 from sepsis_cds.dashboard.what_if import WhatIf, offers, protocol, what_if
 from sepsis_cds.hooks import responses
-from sepsis_cds.monitor import scoring
+from sepsis_cds.monitor import mortality, scoring
 from sepsis_cds.store import assessments, cards, patients, readings
 from sepsis_cds.store.assessments import Stored
 from sepsis_cds.store.patients import PatientState
@@ -72,6 +72,7 @@ def patient_page(visit: Visiting, key: Key, hours: _Hours = 48, order: _Orders =
         held = readings.values(db, patient.key, stored.inputs.revision, since, now)
         past = queries.past_cards(db, patient.key, since, silent_too=Role.VALIDATION in visit.roles)
         situation = _situation(visit, db, patient, finding, now)
+        prognosis = mortality.recorded(db, patient) if service.mortality else None
     values = with_derived(r for r in held if r.known <= now)
     axis = TimeAxis(min([outlook.start, *(r.time for r in values)]), now, width=88)
     adult = finding.assessment.declined not in (Declined.UNDER_18, Declined.AGE_UNKNOWN)
@@ -80,8 +81,10 @@ def patient_page(visit: Visiting, key: Key, hours: _Hours = 48, order: _Orders =
     # Left as it is on a refresh, which would otherwise ask the EHR every few seconds.
     problems = None if visit.refreshing else service.ehr.problems(patient.id, deadline)
 
-    marks = [(stored.id,), (stored.id, *suggested), (patient.key, hours)]
-    visit.record("patient", patient.key, marks, assessment=stored.id, orders=suggested)
+    cited = {"mortality": prognosis.seq} if prognosis else {}
+    marks = [(stored.id,), (stored.id, *suggested), (patient.key, hours), *cited.items()]
+    shown: dict[str, Any] = {"assessment": stored.id, "orders": suggested, **cited}
+    visit.record("patient", patient.key, marks, **shown)
     return visit.render(
         "patient.html",
         patient=patient,
@@ -97,6 +100,8 @@ def patient_page(visit: Visiting, key: Key, hours: _Hours = 48, order: _Orders =
         hours=hours,
         spans=_spans(patient, now),
         situation=situation,
+        prognosis=prognosis,
+        reasons=REASONS,
         retake=vitals_to_retake(finding, service.site),
         catalogue=service.site.catalogue.orders,
     )

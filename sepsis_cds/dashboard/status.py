@@ -17,7 +17,7 @@ from sepsis_cds.store.patients import PatientState
 OVERDUE = timedelta(minutes=70)
 """Every patient is assessed on the hour."""
 
-_REASONS: dict[str | None, str] = {why: why.explanation for why in (*Declined, *Gap)}
+REASONS: dict[str | None, str] = {why: why.explanation for why in (*Declined, *Gap)}
 _UNSHOWN = {
     Mode.OFF: "this unit is excluded from monitoring",
     Mode.SILENT: "scores are not shown on this unit while the model is being validated",
@@ -96,11 +96,11 @@ def status_of(visit: Visit, patient: PatientState, latest: Latest | None, now: d
         last = (warning, latest.at) if warning else None
         return Status(Level.UNMONITORED, why="the hourly assessment is overdue", last_warning=last)
     if latest.tier == Tier.UNKNOWN:
-        level, shown, reason = Level.UNMONITORED, None, _REASONS[latest.why_unknown]
+        level, shown, reason = Level.UNMONITORED, None, REASONS[latest.why_unknown]
     elif lapse := gap or latest.gap:
         # As on cards, partial data may warn but may not reassure.
         shown = latest if latest.tier == Tier.HIGH else None
-        level, reason = Level.UNMONITORED, _REASONS[lapse]
+        level, reason = Level.UNMONITORED, REASONS[lapse]
     else:
         level, shown, reason = Level(latest.tier), latest, None
     rules = visit.service.red_flags.root

@@ -11,7 +11,7 @@ from cds_hooks.finding import Finding
 from engine.clock import HOUR, start_of_hour
 from engine.readings import Reading
 from sepsis_cds.audit.chain import Entry, Event
-from sepsis_cds.monitor import findings, messages
+from sepsis_cds.monitor import findings, messages, mortality
 from sepsis_cds.service import Service
 from sepsis_cds.store import assessments, patients, readings
 from sepsis_cds.store.assessments import Inputs, Kind, Stored, Verdict
@@ -52,6 +52,7 @@ def score_hours(service: Service, key: int) -> None:
             if locked.encounter and locked.scored_through == patient.scored_through:
                 patients.change(db, key, scored_through=hours[-1], score_due=hours[-1] + HOUR)
                 _record(service, db, locked, made)
+        mortality.assess_if_due(service, locked)
 
 
 def _unscored(patient: PatientState, now: datetime) -> list[datetime]:

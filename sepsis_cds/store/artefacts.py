@@ -5,15 +5,19 @@ import io
 import json
 import zipfile
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from sqlalchemy import Connection, select
 
 from engine.model import Model
+from engine.mortality.model import MortalityModel
+from engine.packaging import Packaged
 from sepsis_cds.store.database import upsert
 from sepsis_cds.store.schema import artefacts
 
 Kind = Literal["model", "mapping", "config"]
+
+_Model = TypeVar("_Model", bound=Packaged)
 
 
 @dataclass(frozen=True)
@@ -22,7 +26,7 @@ class Artefact:
     hash: str
 
 
-def keep_model(db: Connection, model: Model) -> Artefact:
+def keep_model(db: Connection, model: Model | MortalityModel) -> Artefact:
     packed = io.BytesIO()
     with zipfile.ZipFile(packed, "w") as archive:
         for name, content in model.files.items():
@@ -30,9 +34,13 @@ def keep_model(db: Connection, model: Model) -> Artefact:
     return _keep(db, "model", model.manifest.content_hash, packed.getvalue())
 
 
-def load_model(db: Connection, key: int) -> Model:
+def load_model(db: Connection, key: int, kind: type[_Model]) -> _Model:
     with zipfile.ZipFile(io.BytesIO(_content(db, key))) as archive:
-        return Model.from_files({name: archive.read(name) for name in archive.namelist()})
+        return kind.from_files({name: archive.read(name) for name in archive.namelist()})
+
+
+def key_of(db: Connection, digest: str) -> int | None:
+    return db.scalar(select(artefacts.c.key).where(artefacts.c.hash == digest))
 
 
 def keep_json(db: Connection, kind: Kind, document: object) -> Artefact:
