@@ -6,6 +6,7 @@ tests:
     input_series:
       - { series: 'sepsis_cds_database_up{instance="a"}', values: 1x300 }
       - { series: 'sepsis_cds_census_age_seconds{instance="a"}', values: 60x100 60+60x200 }
+      - { series: 'sepsis_cds_duty_failing{instance="a",duty="census"}', values: 0x100 1x200 }
       - { series: 'sepsis_cds_patients{instance="a",unit="ICU",mode="live",tier="low"}', values: 9x300 }
       - { series: 'sepsis_cds_patients{instance="a",unit="ED",mode="live",tier="low"}', values: 9x300 }
       - { series: 'sepsis_cds_patients{instance="a",unit="West",mode="silent",tier="low"}', values: 9x300 }
@@ -25,6 +26,20 @@ tests:
         exp_alerts:
           - exp_labels: { severity: critical, unit: ED }
             exp_annotations: { summary: "No hook call from ED for 4 hours, so no card is seen there." }
+
+  - name: dead monitors are named as such, and not as an EHR outage
+    interval: 1m
+    input_series:
+      - { series: 'sepsis_cds_role{instance="a",role="api"}', values: 1x40 }
+      - { series: 'sepsis_cds_census_age_seconds{instance="a"}', values: 0+60x40 }
+      - { series: 'sepsis_cds_duty_failing{instance="a",duty="census"}', values: 0x40 }
+    alert_rule_test:
+      - { eval_time: 30m, alertname: SepsisCdsEhrOutage }
+      - eval_time: 30m
+        alertname: SepsisCdsRoleDown
+        exp_alerts:
+          - exp_labels: { severity: critical, role: monitor }
+            exp_annotations: { summary: No monitor replica is running. }
 
   - name: losing the database alerts
     interval: 1m

@@ -14,6 +14,7 @@ x-service: &service
   secrets: [database-password]
   volumes:
     - ${SITE:?set SITE to the folder that holds sepsis-cds.toml}:/etc/sepsis-cds:ro
+    - ${SITE}/data:/var/lib/sepsis-cds
   read_only: true
   tmpfs: [/tmp]
   cap_drop: [ALL]

@@ -34,6 +34,7 @@ class Metrics:
             registry=registry,
             buckets=_LATENCY_BUCKETS,
         )
+        self.role = gauge("role", "What this process does: api, monitor or both.", "role")
         self.last_hook = gauge("last_hook_timestamp_seconds", "A unit's last hook call.", "unit")
         self.cards = counter("cards", "Cards sent, or held back in silent mode.", "topic", "mode")
         self.polls = counter("polls", "Polls of one patient: ok, or how they failed.", "outcome")

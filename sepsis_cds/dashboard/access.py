@@ -20,6 +20,9 @@ from sepsis_cds.store.sessions import Session
 
 _HOMES = (Role.WARD, Role.OPERATIONS, Role.AUDIT)
 
+# Any caller can claim to be refreshing, so the claim counts only for pages that do.
+_REFRESHING_PAGES = ("ward", "patient", "operations")
+
 
 @dataclass(frozen=True)
 class Visit:
@@ -84,7 +87,7 @@ class Visit:
     ) -> None:
         """Commits before anything is served. A refresh counts only if it brings a new mark."""
         new = {f"{page} {mark}" for mark in (f"of {patient}", *marks)} - self.session.audited
-        if self.refreshing and outcome == "shown" and not new:
+        if self.refreshing and page in _REFRESHING_PAGES and outcome == "shown" and not new:
             return
         access = "sign_in" if self.session.patient is None else "launch"
         body = {"page": page, "outcome": outcome, "access": access, **body}

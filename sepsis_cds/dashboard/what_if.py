@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from cds_hooks.catalogue import SiteOrder
-from cds_hooks.order_plan import plan_orders
+from cds_hooks.order_plan import OrderPlan, plan_orders
 from cds_hooks.situation import Site, Situation
 from engine.assessment import Tier
 from engine.doubt import Band, Doubt
@@ -51,7 +51,7 @@ def offers(situation: Situation, site: Site) -> list[Offer]:
     finding, estimate = situation.finding, situation.finding.assessment.estimate
     if estimate is None:
         return []
-    plan = plan_orders(situation, site, with_protocol=False)
+    plan = _plan(situation, site)
     ranks = {each.order.key: rank for rank, each in enumerate(plan.ranked, 1)}
     found = []
     for order in (order for order in site.catalogue.orderable if order.yields):
@@ -71,8 +71,12 @@ def offers(situation: Situation, site: Site) -> list[Offer]:
 
 def protocol(situation: Situation, site: Site) -> tuple[SiteOrder, ...]:
     """What is still to be ordered of the sepsis protocol, if a warning stands."""
+    return _plan(situation, site).protocol
+
+
+def _plan(situation: Situation, site: Site) -> OrderPlan:
     warned = bool(situation.finding.flags) or situation.finding.tier is Tier.HIGH
-    return plan_orders(situation, site, with_protocol=warned).protocol
+    return plan_orders(situation, site, with_protocol=warned)
 
 
 def _narrows(doubt: Doubt, variables: Collection[str]) -> float:

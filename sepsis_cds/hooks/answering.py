@@ -84,8 +84,10 @@ def answer(
 
 
 def _earlier(db: Connection, stored: Stored) -> tuple[datetime, float] | None:
-    """Another model's risk would show a trend that the patient does not have."""
+    """Another model's risk, or data that is only ageing, would show a trend that is not there."""
     now = stored.inputs
+    if now.gap:
+        return None
     past = assessments.between(db, now.patient, now.at - (_TREND_HOURS + 1) * HOUR, now.at - HOUR)
     risks = (
         (each.inputs.at, each.verdict.risk)

@@ -155,7 +155,6 @@ def merge(service: Service, old: int, survivor: Patient) -> int:
             episodes = gone.episodes | kept.episodes
             patients.change(db, key, poll_due=now, sweep_due=None, polled=None, episodes=episodes)
             patients.change(db, old, merged_into=key)
-            cards.move_snoozes(db, old, key)
             body = {"event": "merged", "from": gone.id, "into": survivor.id}
             entries = [Entry(Event.MONITORING, body, each) for each in (old, key)]
         set_profile(service, db, kept, survivor)

@@ -86,6 +86,7 @@ def monitoring(service: Service) -> Iterator[None]:
             drain, "interval", [step], seconds=1, max_instances=workers, misfire_grace_time=None
         )
     scheduler.start()
+    service.metrics.role.labels("monitor").set(1)
     threading.Thread(target=_keep_ticking, args=(scheduler, stopping), daemon=True).start()
     try:
         yield

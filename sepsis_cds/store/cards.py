@@ -4,15 +4,16 @@ import hashlib
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from itertools import pairwise
+from typing import Any
 
-from sqlalchemy import Connection, bindparam, insert, select, update
+from sqlalchemy import Connection, Row, bindparam, insert, select, union_all
 
 from cds_hooks.cards import Card
 from cds_hooks.config import Mode, Override
 from cds_hooks.feedback import Feedback
 from cds_hooks.requests import Hook
 from cds_hooks.situation import ShownCard, Situation, Snooze, Standing, Topic
-from sepsis_cds.store import assessments
+from sepsis_cds.store import assessments, patients, schema
 from sepsis_cds.store.assessments import Stored
 from sepsis_cds.store.database import upsert
 from sepsis_cds.store.schema import cards, feedback, snoozes
@@ -42,9 +43,15 @@ _RECENT_CARDS = select(
     # Other cards show on every opening of the chart, so the policy has no use for their history.
     (cards.c.hook != Hook.PATIENT_VIEW) | (cards.c.topic == Topic.SNOOZED),
 )
+_WITH_MERGED = union_all(
+    *(
+        select(schema.patients.c.key).where(schema.patients.c[name] == bindparam("patient"))
+        for name in ("key", "merged_into")
+    )
+)
 _RECENT_SNOOZES = (
     select(snoozes)
-    .where(snoozes.c.patient == bindparam("patient"), snoozes.c.start > bindparam("since"))
+    .where(snoozes.c.patient.in_(_WITH_MERGED), snoozes.c.start > bindparam("since"))
     .order_by(snoozes.c.start, snoozes.c.id)
 )
 
@@ -113,14 +120,14 @@ def end_snoozes(db: Connection, patient: int, user_id: str, at: datetime) -> Non
     db.execute(insert(snoozes), values | {"patient": patient})
 
 
-def move_snoozes(db: Connection, patient: int, survivor: int) -> None:
-    db.execute(update(snoozes).where(snoozes.c.patient == patient).values(patient=survivor))
-
-
 def snoozes_of(db: Connection, patient: int, now: datetime) -> tuple[Snooze, ...]:
     """Those that have neither run out nor been undone, in whatever order feedback arrived."""
     running: list[Snooze] = []
-    for row in db.execute(_RECENT_SNOOZES, {"patient": patient, "since": now - _LONGEST_SNOOZE}):
+    for row in db.execute(
+        _RECENT_SNOOZES, {"patient": patient, "since": now - _LONGEST_SNOOZE}
+    ).all():
+        if row.patient != patient and not _carries_over(db, row, patient):
+            continue
         if row.reason == Override.RESUME:
             running.clear()
         elif now < row.until:
@@ -129,6 +136,13 @@ def snoozes_of(db: Connection, patient: int, now: datetime) -> tuple[Snooze, ...
                 Snooze(row.user_id, Override(row.reason), row.start, row.until, standing)
             )
     return tuple(_without_cleared_flags(db, patient, snooze, now) for snooze in running)
+
+
+def _carries_over(db: Connection, row: Row[Any], survivor: int) -> bool:
+    """A merged record has left, but its stay goes on, and so do that stay's snoozes."""
+    if row.reason == Override.RESUME:
+        return bool(row.user_id)
+    return bool(row.standing["encounter_id"] == patients.get(db, survivor).encounter_id)
 
 
 def _without_cleared_flags(db: Connection, patient: int, snooze: Snooze, now: datetime) -> Snooze:

@@ -41,6 +41,7 @@ def create_app(service: Service, *, hooks: bool = True, demo_notice: str | None 
     )
     app.include_router(operations_routes(service))
     if hooks:
+        service.metrics.role.labels("api").set(1)
         app.include_router(hook_routes(service, None if demo_notice else gate, demo_notice))
         add_app(app, service)
 

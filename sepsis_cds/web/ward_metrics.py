@@ -70,8 +70,12 @@ class WardMetrics(Collector):
     def _work(self, db: Connection, now: datetime) -> Iterator[Metric]:
         census = db.scalar(select(duties.c.succeeded).where(duties.c.name == CENSUS))
         yield _age("census", "Of the last whole census.", now - (census or self._started))
-        failing = select(func.count()).where(duties.c.error.is_not(None), duties.c.name != CENSUS)
-        yield _gauge("audit_upkeep_failing", "Checkpoints or pruning.", db.scalar(failing) or 0)
+        failing = GaugeMetricFamily(
+            f"{NAMESPACE}_duty_failing", "Its last try failed.", labels=["duty"]
+        )
+        for name, error in db.execute(select(duties.c.name, duties.c.error)):
+            failing.add_metric([name], error is not None)
+        yield failing
         due = db.scalar(select(func.min(patients.c.poll_due)))
         yield _age("poll_backlog", "Of the poll longest overdue.", now - min(due or now, now))
         queued = db.scalar(select(func.min(outbox.c.queued)))

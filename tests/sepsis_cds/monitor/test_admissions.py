@@ -3,6 +3,8 @@ from dataclasses import replace
 import pytest
 
 from engine.clock import HOUR
+from sepsis_cds.audit import access
+from sepsis_cds.audit.verify import verify
 from tests.sepsis_cds.harness import START, same_values, septic, well
 
 both_dialects = pytest.mark.parametrize("epic", [False, True])
@@ -75,3 +77,5 @@ def test_after_a_merge_by_link_alone_the_old_records_admission_and_results_count
     assert same_values(h.held("kept")) == same_values(h.ehr.truth("old"))
     assert (h.cards("kept"), h.audit("hook")[-1]["rule"], len(h.pages)) == ([], "snoozed", 1)
     assert movements(h).count("merged") == 2
+    with access.examining(database) as db:
+        assert verify(db, access.read_keys([h.folder / "audit.key"])).sentences() == []

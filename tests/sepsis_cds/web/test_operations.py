@@ -42,7 +42,7 @@ def test_an_ehr_outage_shows_in_the_metrics_and_leaves_the_replica_ready(hospita
     h.ehr.faults.outage = True
     seen = scrape(h.run(20))
     assert (seen["patients_failing",], seen["census_age_seconds",] > 1200) == (1, True)
-    assert seen["polls_total", "ok"] == 1
+    assert seen["polls_total", "ok"] == seen["duty_failing", "census"] == seen["role", "api"] == 1
     assert h.client.get("/readyz").status_code == 200
 
 

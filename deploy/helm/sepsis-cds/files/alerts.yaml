@@ -9,9 +9,15 @@ groups:
         labels: { severity: critical }
         annotations: { summary: No replica is running with its database. Nobody is monitored. }
 
+      - alert: SepsisCdsRoleDown
+        expr: absent(sepsis_cds_role{role="api"}) or absent(sepsis_cds_role{role="monitor"})
+        for: 2m
+        labels: { severity: critical }
+        annotations: { summary: "No {{ $labels.role }} replica is running." }
+
       - alert: SepsisCdsEhrOutage
         expr: >-
-          max(sepsis_cds_census_age_seconds) > 900
+          max(sepsis_cds_census_age_seconds) > 900 and max(sepsis_cds_duty_failing{duty="census"}) > 0
           or max(sepsis_cds_patients_failing) > 0.5 * max(sum by (instance) (sepsis_cds_patients))
         for: 5m
         labels: { severity: critical }
@@ -61,7 +67,7 @@ groups:
         annotations: { summary: A page or a write-back has waited over ten minutes. }
 
       - alert: SepsisCdsAuditUpkeep
-        expr: max(sepsis_cds_audit_upkeep_failing) > 0
+        expr: max(sepsis_cds_duty_failing{duty!="census"}) > 0
         labels: { severity: warning }
         annotations: { summary: "A checkpoint could not be written, or pruning found the trail unsound." }
 
