@@ -116,12 +116,12 @@ def as_html(figures: Figures) -> str:
 
 def _draw(axes: Axes, figures: Figures) -> None:
     top = 0.0
-    for side, colour in (("before", "C2"), ("after", "C0")):
+    for side, colour in (("before", "#e69f00"), ("after", "#0072b2")):
         deciles = figures[side]["deciles"]
         expected, observed = ([each[key] for each in deciles] for key in ("expected", "observed"))
         axes.plot(expected, observed, marker="o", color=colour, label=side.title())
         top = max(top, *expected, *observed)
-    axes.plot([0, top], [0, top], linestyle="--", color="C1", label="Perfect")
+    axes.plot([0, top], [0, top], linestyle="--", color="#999999", label="Perfect")
     axes.set(title="Each tenth of the hours", xlabel="Predicted risk", ylabel="Observed rate")
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_formatter(PercentFormatter(1))

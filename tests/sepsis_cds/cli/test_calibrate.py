@@ -9,6 +9,7 @@ import pytest
 
 from engine.clock import HOUR
 from engine.errors import InputError
+from engine.manifest import sealed
 from engine.model import Model
 from engine.variables import VARIABLES
 from sepsis_cds.cli.labelled import Sources
@@ -110,6 +111,16 @@ def test_the_service_does_not_start_on_a_model_that_was_edited(hospital, local, 
     manifest.write_text(manifest.read_text().replace('"high_budget": 0.1', '"high_budget": 0.2'))
     with pytest.raises(InputError, match="do not match its content hash"):
         hospital(model=manifest.parent)
+
+
+def test_the_service_does_not_start_on_a_model_that_fails_its_self_test(hospital, tmp_path):
+    model = Model.load()
+    answers = tuple(answer + 1 for answer in model.manifest.self_test)
+    manifest = model.manifest.model_copy(update={"self_test": answers})
+    for name, content in sealed(manifest, model.files["model.onnx"]).items():
+        (tmp_path / name).write_bytes(content)
+    with pytest.raises(InputError, match="failed its self-test"):
+        hospital(model=tmp_path)
 
 
 def test_calibrate_never_overwrites_a_model(cli, site, local):
