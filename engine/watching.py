@@ -6,6 +6,7 @@ from datetime import datetime
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from engine.assessment import Estimate
 from engine.clock import HOUR
 from engine.doubt import DECIMALS, Doubt
 from engine.manifest import Manifest
@@ -33,6 +34,10 @@ def measure_more(risk: ArrayLike, epistemic: ArrayLike, manifest: Manifest) -> N
     unsure = np.round(np.asarray(epistemic), DECIMALS) >= LEAST_EPISTEMIC
     marked: NDArray[np.bool_] = is_middling(risk, manifest) & unsure
     return marked
+
+
+def is_marked(estimate: Estimate, manifest: Manifest) -> bool:
+    return bool(measure_more(estimate.risk, estimate.doubt.epistemic, manifest))
 
 
 def signs_to_retake(

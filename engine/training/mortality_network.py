@@ -8,6 +8,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 _FILTERS = 50
+_SERIES_WEIGHT = 0.15
+"""Beside the summaries. At full weight, the convolutions learn the training stays by heart."""
 _HIDDEN = 24
 _KNOTS = (-1.5, -0.5, 0.5, 1.5)
 _SHARPNESS = 1.5
@@ -81,7 +83,8 @@ class Member(nn.Module):
     def forward(self, features: Features) -> tuple[Tensor, Tensor]:
         hidden = self.from_context(features.context)
         if self.from_series:
-            hidden = hidden + self.from_series(features.series)
+            weight = _SERIES_WEIGHT if self.from_summaries else 1
+            hidden = hidden + weight * self.from_series(features.series)
         if self.from_summaries:
             hidden = hidden + self.from_summaries(features.summaries - self.centre)
         both = torch.cat([hidden, functional.silu(hidden)], 1)

@@ -18,7 +18,7 @@ from engine.model import Model
 from engine.orders import Order, rank_orders
 from engine.readings import Reading
 from engine.stays import Case
-from engine.watching import measure_more
+from engine.watching import is_marked
 from sepsis_cds.settings import PollingSettings
 from sepsis_cds.store import readings
 from sepsis_cds.store.assessments import Inputs, Verdict
@@ -45,7 +45,7 @@ def evaluate(inputs: Inputs, values: Sequence[Reading], model: Model, flags: Red
     assessment = model.assess(Case(chart, inputs.at, inputs.age, inputs.sex))
     finding = find(assessment, chart, flags, inputs.gap)
     estimate = finding.assessment.estimate
-    if estimate and measure_more(estimate.risk, estimate.doubt.epistemic, model.manifest):
+    if estimate and is_marked(estimate, model.manifest):
         return replace(finding, measure_more=True)
     return finding
 

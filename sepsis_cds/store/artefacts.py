@@ -40,7 +40,8 @@ def load_model(db: Connection, key: int, kind: type[_Model]) -> _Model:
 
 
 def key_of(db: Connection, digest: str) -> int | None:
-    return db.scalar(select(artefacts.c.key).where(artefacts.c.hash == digest))
+    key: int | None = db.scalar(select(artefacts.c.key).where(artefacts.c.hash == digest))
+    return key
 
 
 def keep_json(db: Connection, kind: Kind, document: object) -> Artefact:
