@@ -16,6 +16,7 @@ from engine.evaluation.metrics import Doubles, Flags
 from engine.evaluation.robustness import robustness
 from engine.evaluation.scored import Scored, probability, score
 from engine.evaluation.shortcuts import shortcut_odds
+from engine.evaluation.watching import with_less_data
 from engine.evaluation.whole_stays import whole_stays
 from engine.hours import EARLY_HOURS, Hours
 from engine.manifest import HORIZONS
@@ -92,6 +93,7 @@ def evaluate(model: Model, data: StaySet, progress: Progress = silently) -> Figu
         "uncertainty": _uncertainty(model, contest),
         "robustness": robustness(model, scored, progress),
         "shortcuts": shortcut_odds(model, hours[judged]),
+        **with_less_data(model, hours, progress),
     }
 
 

@@ -9,6 +9,7 @@ from engine.evaluation.model_card import render
 from engine.evaluation.plots import picture
 from engine.evaluation.report import page
 from engine.mortality.manifest import MortalityManifest
+from engine.mortality.model import MortalityModel
 from engine.sufficiency import ADULT_AGE
 from engine.variables import VARIABLES
 
@@ -44,3 +45,7 @@ def mortality_card(manifest: MortalityManifest) -> str:
         on_physionet=all(data.name.startswith("physionet2012") for data in manifest.data),
         adult=ADULT_AGE,
     )
+
+
+if __name__ == "__main__":
+    print(mortality_card(MortalityModel.load().manifest), end="")

@@ -15,20 +15,17 @@ from engine.model import Model
 from engine.progress import Progress, silently
 from engine.watching import is_middling, measure_more
 
-MOST_QUIET_HOURS = 10_000
-
+_MOST_QUIET_HOURS = 20_000
 _MOST_UNSURE = 0.25
 _DRAWS = 200
 
 
-def with_less_data(
-    model: Model, hours: Hours, progress: Progress = silently, most_quiet: int = MOST_QUIET_HOURS
-) -> dict[str, Any]:
+def with_less_data(model: Model, hours: Hours, progress: Progress = silently) -> dict[str, Any]:
     """On every positive early hour and an even sample of the others."""
     positive = hours.begun_within(HORIZONS[1])
     quiet = np.flatnonzero(hours.early & ~positive)
     rows = np.union1d(
-        quiet[:: len(quiet) // most_quiet + 1], np.flatnonzero(hours.early & positive)
+        quiet[:: len(quiet) // _MOST_QUIET_HOURS + 1], np.flatnonzero(hours.early & positive)
     )
     label, sample = positive[rows], hours[rows]
 
@@ -70,7 +67,8 @@ def _against_chance(trial: Trial, stay: np.ndarray, group: Flags) -> dict[str, f
     chance, leads = [], []
     for _ in range(_DRAWS):
         rival = Ranking(trial.label, trial.risk(random.permutation(group)))
-        weight = random.multinomial(len(stays), np.full(len(stays), 1 / len(stays)))[owner]
+        copies = random.multinomial(len(stays), np.full(len(stays), 1 / len(stays)))
+        weight = copies.astype(np.float64)[owner]
         chance.append(rival.areas()[0])
         leads.append(after.areas(weight)[0] - rival.areas(weight)[0])
     low, high = np.nanquantile(leads, (0.025, 0.975)).tolist()

@@ -8,6 +8,7 @@ import typer
 from engine.errors import InputError
 from sepsis_cds.cli import labelled_options as options
 from sepsis_cds.cli.model_folder import as_json
+from sepsis_cds.cli.outcome import Outcome, OutcomeOption
 from sepsis_cds.cli.reading_options import MappingCsv, Zone
 from sepsis_cds.cli.terminal import err, out
 
@@ -19,6 +20,7 @@ def evaluate(
         typer.Option("--output", "-o", metavar="FILE.html", help="FILE.json is written beside it."),
     ] = Path("evaluation.html"),
     model: options.ModelFolder = None,
+    outcome: OutcomeOption = Outcome.SEPSIS,
     onsets: options.Onsets = None,
     config: options.Config = None,
     database: options.Database = None,
@@ -34,22 +36,27 @@ def evaluate(
     from engine.evaluation.figures import evaluate as figures_of
     from engine.evaluation.report import as_html
     from engine.model import Model
+    from sepsis_cds.cli import mortality
     from sepsis_cds.cli.labelled import Sources, labelled, steps
 
     _check_output(output)
     sources = Sources(
         paths or (), onsets, config, database, since, until, unlisted, date_order, mapping, zone
     )
-    loaded = Model.load(sources.model_folder(model))
-    cohort = sources.load([sources.paths])
-    figures = figures_of(loaded, labelled(cohort.sets), steps)
-    figures["notes"] = cohort.notes
+    if outcome is Outcome.MORTALITY:
+        figures, page = mortality.evaluate(sources, model)
+        auroc = figures["auroc"]
+    else:
+        loaded = Model.load(sources.model_folder(model))
+        cohort = sources.load([sources.paths])
+        figures = figures_of(loaded, labelled(cohort.sets), steps)
+        figures["notes"] = cohort.notes
+        page, auroc = as_html(figures), figures["discrimination"][MODEL]["auroc"]
     twin = output.with_suffix(".json")
-    output.write_text(as_html(figures), "utf-8")
+    output.write_text(page, "utf-8")
     twin.write_bytes(as_json(figures))
 
     err.print(f"Wrote {output} and {twin}.")
-    auroc = figures["discrimination"][MODEL]["auroc"]
     out.print("AUROC {value:.3f} ({low:.3f} to {high:.3f})".format_map(auroc))
 
 

@@ -10,11 +10,13 @@ import typer
 from engine.errors import InputError
 from sepsis_cds.cli import labelled_options as options
 from sepsis_cds.cli.model_folder import new_folder
+from sepsis_cds.cli.outcome import Outcome, OutcomeOption
 from sepsis_cds.cli.reading_options import MappingCsv, Zone
 from sepsis_cds.cli.terminal import err, out
 
 if TYPE_CHECKING:
     from engine.stays import StaySet
+    from sepsis_cds.cli.labelled import Sources
     from sepsis_cds.files.cohort import Cohort
 
 _TRAINING_NEEDS = ("torch", "onnx", "lightgbm")
@@ -35,6 +37,7 @@ def train(
         float, typer.Option(min=0.001, max=10, help="Scales the steps; 0.1 gives a quick trial.")
     ] = 1.0,
     credit: Annotated[str, typer.Option(help="Who to credit for the data, in the manifest.")] = "",
+    outcome: OutcomeOption = Outcome.SEPSIS,
     onsets: options.Onsets = None,
     config: options.Config = None,
     database: options.Database = None,
@@ -48,14 +51,28 @@ def train(
     """Train a model. Each PATH is a data set; those without sepsis labels train the imputer."""
     if absent := [name for name in _TRAINING_NEEDS if find_spec(name) is None]:
         raise InputError(f"training needs {', '.join(absent)}; pip install 'sepsis-cds[train]'")
-    from engine.evaluation.model_card import CARD_FILE, sepsis_card
-    from engine.training.recipe import Recipe
-    from engine.training.train import train as train_model
-    from sepsis_cds.cli.labelled import Sources, held_out, steps
+    from sepsis_cds.cli import mortality
+    from sepsis_cds.cli.labelled import Sources
 
     sources = Sources(
         paths or (), onsets, config, database, since, until, unlisted, date_order, mapping, zone
     )
+    if outcome is Outcome.SEPSIS:
+        _train_sepsis(sources, valid, output, seed, effort, credit)
+    elif valid:
+        raise InputError("--outcome mortality is cross-validated; leave out --valid")
+    else:
+        mortality.train(sources, output, seed, effort, credit)
+
+
+def _train_sepsis(
+    sources: "Sources", valid: Path | None, output: Path, seed: int, effort: float, credit: str
+) -> None:
+    from engine.evaluation.model_card import CARD_FILE, sepsis_card
+    from engine.training.recipe import Recipe
+    from engine.training.train import train as train_model
+    from sepsis_cds.cli.labelled import held_out, steps
+
     started = time.monotonic()
     with new_folder(output) as files:
         cohort = sources.load([[path] for path in (*sources.paths, valid) if path])
