@@ -137,7 +137,7 @@ def content_hash(manifest: Mapping[str, Any], graph: bytes) -> str:
     return hashlib.sha256(hashlib.sha256(graph).digest() + content.encode()).hexdigest()
 
 
-def sealed(manifest: Manifest, graph: bytes) -> dict[str, bytes]:
+def sealed(manifest: BaseModel, graph: bytes) -> dict[str, bytes]:
     """The files of a model folder."""
     content = manifest.model_dump(mode="json")
     content["content_hash"] = content_hash(content, graph)

@@ -58,7 +58,7 @@ def test_the_imputer_never_looks_ahead(network):
 def test_a_result_just_as_expected_narrows_sigma_and_leaves_the_risk_alone(network):
     z, mask, age, male = inputs(network, 3, 48)
     lab = network.scales.names.index("bilirubin_total")
-    mask[:, -3] = z[:, -3] = 0
+    mask[:, -3] = mask[:, :, network.scales.names.index("fio2")] = 0
     logits, *_, sigma = network(z, mask, age, male)
 
     z[:, -3, lab], mask[:, -3, lab] = network.imputer(z, mask).expected[:, -3, lab], 1
