@@ -2,7 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from datetime import datetime
 from enum import StrEnum
+
+from pydantic import BaseModel
 
 from cds_hooks.measured import latest
 from cds_hooks.red_flags import RedFlag, RedFlags
@@ -30,6 +33,14 @@ _EXPLANATIONS = {
 }
 
 
+class LastWarning(BaseModel, frozen=True):
+    """What stood when the data was last whole. Ageing data would let it fade unnoticed."""
+
+    flagged: bool
+    """A red flag, or else the high tier."""
+    at: datetime
+
+
 @dataclass(frozen=True)
 class Finding:
     assessment: Assessment
@@ -51,6 +62,11 @@ class Finding:
     @property
     def risk(self) -> float | None:
         return self.assessment.estimate.risk if self.assessment.estimate else None
+
+    @property
+    def warning(self) -> LastWarning | None:
+        warns = self.flags or self.tier is Tier.HIGH
+        return LastWarning(flagged=bool(self.flags), at=self.assessment.at) if warns else None
 
     @property
     def why_unknown(self) -> Declined | Gap | None:

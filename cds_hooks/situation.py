@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from cds_hooks.catalogue import Catalogue
 from cds_hooks.config import AlertConfig, Mode, Override
-from cds_hooks.finding import Finding
+from cds_hooks.finding import Finding, LastWarning
 from cds_hooks.requests import Call
 from engine.assessment import Tier
 from engine.manifest import Manifest
@@ -104,6 +104,7 @@ class Situation:
     """Whether the unit is of a kind that the model was validated on."""
     earlier: tuple[datetime, float] | None = None
     """The risk a few hours ago, for the trend."""
+    last_warning: LastWarning | None = None
     care: Care = field(default_factory=Care)
     unreadable: Mapping[str, datetime] = field(default_factory=dict)
     """The time of each variable's last refused value."""

@@ -63,7 +63,7 @@ def detail(topic: Topic, plan: OrderPlan | None, situation: Situation, site: Sit
     return _paragraphs(
         _BEDSIDE if topic.interrupts else None,
         situation.notice and f"**{situation.notice}**",
-        _flags(situation, site),
+        _flags(situation, site) or _last_warning(situation, site),
         _risk(situation, site),
         _drivers(situation, site),
         _treatment(situation, site) if topic.interrupts else None,
@@ -95,7 +95,7 @@ def snooze_detail(snooze: Snooze, situation: Situation, site: Site) -> str:
 
 
 def narrowing(share: float) -> str:
-    return f"narrows the range by {share:.0%}"
+    return f"should narrow the range by about {share:.0%}"
 
 
 def vitals_to_retake(finding: Finding, site: Site) -> str:
@@ -117,6 +117,16 @@ def _flags(situation: Situation, site: Site) -> str | None:
             f"{', '.join(_measured(r, situation, site) for r in flag.evidence)}."
             for flag in situation.finding.flags
         )
+    )
+
+
+def _last_warning(situation: Situation, site: Site) -> str | None:
+    last, finding = situation.last_warning, situation.finding
+    if not (last and finding.gap) or (finding.tier is Tier.HIGH and not last.flagged):
+        return None
+    what = "A red flag" if last.flagged else "A high risk"
+    return (
+        f"**{what} stood at {_when(last.at, situation, site)}, before results stopped arriving.**"
     )
 
 

@@ -148,9 +148,9 @@ class Citations:
             "silent": not facts["shown"],
             "summary": facts["card"]["summary"],
             "topic": facts["card"]["source"]["topic"]["code"],
-            **{name: facts[name] for name in ("assessment", "hook", "orders")},
+            **{name: facts[name] for name in ("assessment", "hook", "orders", "standing")},
         }
-        return row is not None and _holds(row, sealed) and row.standing["unit"] == facts["unit"]
+        return row is not None and _holds(row, sealed)
 
     def _feedback(self, record: Sealed) -> bool:
         if record.card is None:
@@ -165,7 +165,7 @@ class Citations:
             return True
         self._rows[snoozes][record.patient] += 1
         rows = self._db.execute(_SNOOZES, {"patient": record.patient}).all()
-        return any(_holds(row, sealed) for row in rows)
+        return any(_holds(row, sealed | {"standing": record.facts.get("standing")}) for row in rows)
 
     def _change(self, record: Sealed) -> bool:
         return self._hashes >= {record.facts[name] for name in ("model", "mapping", "config")}

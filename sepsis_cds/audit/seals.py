@@ -35,7 +35,13 @@ def of_identity(patient: PatientState, profile: Patient) -> list[Entry]:
 
 def identity(profile: Patient) -> dict[str, str | None]:
     born = profile.birth_date.isoformat() if profile.birth_date else None
-    return {"id": profile.id, "mrn": profile.mrn, "name": profile.name, "born": born}
+    return {
+        "id": profile.id,
+        "mrn": profile.mrn,
+        "name": profile.name,
+        "born": born,
+        "sex": profile.sex,
+    }
 
 
 def digest(rows: Iterable[Iterable[object]]) -> str:

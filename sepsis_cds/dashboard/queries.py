@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import Connection, Row, exists, func, select
+from sqlalchemy import Connection, Row, case, exists, func, select
 
 from cds_hooks.situation import Topic
 from sepsis_cds.dashboard.charts import RiskPoint
@@ -40,7 +40,9 @@ def risks(
     db: Connection, keys: Collection[int], since: datetime, *, hourly: bool
 ) -> dict[int, list[RiskPoint]]:
     a = assessments.c
-    query = select(a.patient, a.at, a.model, a.risk, a.low, a.high).where(a.patient.in_(keys))
+    # While results are not arriving, a falling risk shows only that the data is ageing.
+    numbers = (case((a.gap.is_(None), column)) for column in (a.risk, a.low, a.high))
+    query = select(a.patient, a.at, a.model, *numbers).where(a.patient.in_(keys))
     query = query.where((a.scheduled_hour if hourly else a.at) >= since)
     found = defaultdict(list)
     for key, *point in db.execute(query.order_by(a.at, a.id)):

@@ -71,7 +71,7 @@ class Status:
     """Why there is no risk, or why it may be out of date."""
     flags: tuple[str, ...] = ()
     last_warning: tuple[Level, datetime] | None = None
-    """What stood when assessments stopped, if that was a warning."""
+    """What stood when assessments or results stopped, if that was a graver warning than now."""
 
     @property
     def measure_more(self) -> bool:
@@ -92,9 +92,11 @@ def status_of(visit: Visit, patient: PatientState, latest: Latest | None, now: d
         return Status(Level.UNMONITORED, why="no assessment has been made yet")
 
     warning = Level.FLAG if latest.flags else Level.HIGH if latest.tier == Tier.HIGH else None
+    last = patient.last_warning if latest.gap else None
+    before = (Level.FLAG if last.flagged else Level.HIGH, last.at) if last else None
     if now - latest.at > OVERDUE:
-        last = (warning, latest.at) if warning else None
-        return Status(Level.UNMONITORED, why="the hourly assessment is overdue", last_warning=last)
+        stood = (warning, latest.at) if warning else before
+        return Status(Level.UNMONITORED, why="the hourly assessment is overdue", last_warning=stood)
     if latest.tier == Tier.UNKNOWN:
         level, shown, reason = Level.UNMONITORED, None, REASONS[latest.why_unknown]
     elif lapse := gap or latest.gap:
@@ -105,4 +107,5 @@ def status_of(visit: Visit, patient: PatientState, latest: Latest | None, now: d
         level, shown, reason = Level(latest.tier), latest, None
     rules = visit.service.red_flags.root
     flags = tuple(rules[key].label if key in rules else key for key in latest.flags)
-    return Status(warning or level, shown, reason, flags)
+    faded = before if before and warning not in (before[0], Level.FLAG) else None
+    return Status(warning or level, shown, reason, flags, faded)

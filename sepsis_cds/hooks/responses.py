@@ -51,5 +51,6 @@ def _snooze(
 ) -> Entry:
     until = start + getattr(service.settings.alerts.snooze_hours, reason) * HOUR
     cards.add_snooze(db, card.patient, Snooze(card.user_id, reason, start, until, card.standing))
-    body = {"reason": reason, "start": start, "until": until}
+    standing = card.standing.model_dump(mode="json")
+    body = {"reason": reason, "start": start, "until": until, "standing": standing}
     return Entry(Event.SNOOZE, body, card.patient, card.user_id, card.uuid)

@@ -85,6 +85,7 @@ def set_admission(
             sweep_due=None,
             refused=None,
             episodes=None,
+            last_warning=None,
         )
     elif patient.encounter is None:
         history = now - service.settings.polling.history_hours * HOUR

@@ -152,6 +152,7 @@ def _record(
         # One dated well ahead of now was made before a clock was set back.
         if latest is None or not stored.inputs.at < latest.inputs.at < now + _ON_TIME:
             latest = stored
-            patients.change(db, patient.key, latest_assessment=stored.id)
+            whole = {} if made.inputs.gap else {"last_warning": made.finding.warning}
+            patients.change(db, patient.key, latest_assessment=stored.id, **whole)
     service.chain.append(db, now, entries)
     return recorded

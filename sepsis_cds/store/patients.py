@@ -7,6 +7,7 @@ from typing import Any, Literal
 from pydantic import BaseModel
 from sqlalchemy import Connection, Row, bindparam, select, update
 
+from cds_hooks.finding import LastWarning
 from engine.stays import age_on
 from fhir_adapter.care import Care
 from fhir_adapter.patients import Encounter, Patient
@@ -41,6 +42,7 @@ class PatientState:
     latest_assessment: int | None
     episodes: dict[str, float]
     """When each warning that was paged was last seen, in seconds since the epoch."""
+    last_warning: LastWarning | None
 
     @property
     def unit(self) -> str | None:
@@ -135,6 +137,7 @@ def _state(row: Row[Any]) -> PatientState:
         "encounter": row.encounter and Encounter.model_validate(row.encounter),
         "care": Care.model_validate(row.care or {}),
         "refused": frozenset(row.refused or ()),
+        "last_warning": row.last_warning and LastWarning.model_validate(row.last_warning),
         "episodes": row.episodes or {},
     }
     return PatientState(**(row._asdict() | parsed))

@@ -51,6 +51,9 @@ patients = Table(
     Column("scored_through", Moment),
     Column("latest_assessment", BigInteger),
     Column("episodes", _Json),
+    Column("last_warning", _Json),
+    # Audit records cite the key, so a forgotten patient's must never go to someone else.
+    sqlite_autoincrement=True,
 )
 
 # Append-only. A row without a value says why the Observation gives none, or none any more.
@@ -103,6 +106,7 @@ assessments = Table(
     Column("measure_more", Boolean, nullable=False, default=False),
     UniqueConstraint("patient", "scheduled_hour"),
     Index(None, "patient", "at"),
+    sqlite_autoincrement=True,
 )
 
 # Cards that left or, in silent mode, would have. Their text is in the audit record.

@@ -60,7 +60,7 @@ def test_the_high_card_says_all_that_a_clinician_needs_in_the_sites_time():
         "Heart rate 121/min (11:45)",
         "Cefepime since 09:00; vasopressors unknown",
         "**Sepsis protocol** (not ranked by the model): Lactate, Blood cultures",
-        "1. Basic metabolic panel: narrows the range by",
+        "1. Basic metabolic panel: should narrow the range by",
         "Vital signs are 15 min old",
         "Stale: White cells (30 h)",
         "None in 48 h: Respiratory rate, SpO2, Lactate",

@@ -122,6 +122,14 @@ def test_a_refresh_is_audited_only_when_it_shows_something_new(site):
     assert (len(keys), assessment) == (2, made.latest("well").id)
 
 
+def test_an_audit_page_is_recorded_even_if_the_request_claims_to_be_a_refresh(site):
+    made = site(well())
+    auditor = Visitor(made, "audit")
+    for _ in range(2):
+        auditor.get("/app/audit", refresh=True)
+    assert [view["page"] for view in made.audit("view")].count("audit") >= 2
+
+
 def test_nothing_is_shown_if_its_view_cannot_be_recorded(site, monkeypatch):
     made = site(well())
     nurse = Visitor(made)

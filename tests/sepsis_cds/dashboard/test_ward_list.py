@@ -74,3 +74,14 @@ def test_a_long_list_is_paged_and_only_those_shown_are_audited(site, monkeypatch
 
 def test_an_empty_ward_says_so(site):
     assert "No patients are being monitored" in Visitor(site()).read("/app/ward")
+
+
+def test_a_red_flag_is_not_forgotten_as_an_outage_goes_on(site):
+    made = site(well(), septic(), shocked())
+    made.ehr.faults.outage = True
+    made.skip(hours=5).run()
+    assert "A red flag stood at 12:0" in made.cards("shocked")[0]["detail"]
+    made.ehr.faults.clear()
+    rows = Visitor(made).ward()
+    assert next(iter(rows)) == "shocked"
+    assert "Red flag when last assessed, at 12:0" in rows["shocked"]

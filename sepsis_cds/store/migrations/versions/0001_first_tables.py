@@ -63,9 +63,11 @@ def upgrade() -> None:
         sa.Column("scored_through", sa.BigInteger()),
         sa.Column("latest_assessment", sa.BigInteger()),
         sa.Column("episodes", sa.JSON()),
+        sa.Column("last_warning", sa.JSON()),
         sa.ForeignKeyConstraint(["merged_into"], ["patients.key"], name="fk_patients_merged_into"),
         sa.PrimaryKeyConstraint("key", name="pk_patients"),
         sa.UniqueConstraint("id", name="uq_patients_id"),
+        sqlite_autoincrement=True,
     )
     op.create_index("ix_patients_merged_into", "patients", ["merged_into"])
     op.create_index("ix_patients_mrn", "patients", ["mrn"])
@@ -127,6 +129,7 @@ def upgrade() -> None:
         sa.UniqueConstraint(
             "patient", "scheduled_hour", name="uq_assessments_patient_scheduled_hour"
         ),
+        sqlite_autoincrement=True,
     )
     op.create_index("ix_assessments_patient_at", "assessments", ["patient", "at"])
     op.create_table(
