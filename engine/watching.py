@@ -16,8 +16,8 @@ from engine.sufficiency import FRESH_HOURS, SIGNS
 LEAST_OF_USUAL = 0.5
 """A middling risk is at least this many times the usual one, and below the high tier."""
 LEAST_EPISTEMIC = 0.08
-"""About a quarter of the middling hours have more. Of the model's uncertainties, this one picked
-those who gain most from more data; `sepsis-cds evaluate` repeats the comparison."""
+"""It marks about a tenth of ICU hours. Of the model's uncertainties, this one did best on
+validation data. `sepsis-cds evaluate` compares it with the others, and with chance."""
 
 _STALE = 2 * HOUR
 _LEAST_TOGETHER = 0.2

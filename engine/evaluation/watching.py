@@ -55,7 +55,6 @@ def _watching(trial: Trial, stay: np.ndarray, manifest: Manifest) -> dict[str, A
         "by_kind": {kind: _against_chance(trial, stay, group) for kind, group in groups.items()},
         "marked": _against_chance(trial, stay, marked),
         "marked_as_charted": as_charted[~trial.label].mean(),
-        "epistemic_cut": float(half.variances["epistemic"][groups["epistemic"]].min()),
     }
 
 

@@ -113,10 +113,10 @@ def inputs_of(windows: Windows, scales: Scales) -> Inputs:
 
 def declined(windows: Windows, scales: Scales) -> list[Declined | None]:
     """Any adult with any value is scored: the model has learned from sparse records too."""
-    any_value: NDArray[np.bool_] = ~np.isnan(windows.latest()[:, scales.columns]).all(axis=1)
+    variables = np.isfinite(windows.latest()[:, scales.columns]).sum(axis=1)
     return [
         reason if reason in _NOT_ADULT else None if measured else Declined.TOO_LITTLE_DATA
-        for reason, measured in zip(reasons_to_decline(windows), any_value, strict=True)
+        for reason, measured in zip(reasons_to_decline(windows), variables, strict=True)
     ]
 
 
