@@ -7,7 +7,7 @@ from functools import partial
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
+from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from engine.evaluation.figures import MODEL, Figures
 
@@ -38,6 +38,7 @@ def _calibration(axes: Axes, figures: Figures) -> None:
     axes.plot([0, top], [0, top], linestyle="--", label="Perfect")
     axes.set(title="Calibration at 4 hours", xlabel="Predicted risk", ylabel="Observed rate")
     for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_locator(MaxNLocator(5))
         axis.set_major_formatter(PercentFormatter(1))
 
 

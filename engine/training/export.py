@@ -28,8 +28,8 @@ def to_onnx(
             network.eval(),
             example,
             graph,  # type: ignore[arg-type]
-            input_names=inputs,
-            output_names=outputs,
+            input_names=list(inputs),
+            output_names=list(outputs),
             dynamic_axes={name: {0: "case"} for name in (*inputs, *outputs)},
             opset_version=_OPSET,
             do_constant_folding=False,
