@@ -20,6 +20,7 @@ from multiprocessing import get_context
 from pathlib import Path
 from statistics import median, quantiles
 
+from cryptography.hazmat.primitives.asymmetric import rsa
 from sqlalchemy import func, insert, select, true, update
 
 from benchmarks import load
@@ -119,7 +120,10 @@ def main():
     for name, default in (("--beds", 2000), ("--days", 3), ("--hooks", 50)):
         parser.add_argument(name, type=int, default=default)
     options = parser.parse_args()
-    seconds, signer = options.beds * SECONDS_PER_BED, Signer()
+    seconds, signer = (
+        options.beds * SECONDS_PER_BED,
+        Signer(key=rsa.generate_private_key(65537, 2048)),
+    )
     ward = load.intensive_care(utc_now(), options.beds, past_hours=96)
     ehr = SimulatedEhr(ward, utc_now, epic=True)
     with (

@@ -8,10 +8,11 @@ from statistics import NormalDist
 
 from cds_hooks.cards import Card, make_card, make_snooze_card
 from cds_hooks.config import Mode, Override
-from cds_hooks.order_plan import OrderPlan, plan_orders
+from cds_hooks.order_plan import plan_orders
 from cds_hooks.requests import Hook
 from cds_hooks.situation import Site, Situation, Snooze, Topic, holding
 from engine.assessment import Tier
+from engine.doubt import Doubt
 
 
 class Rule(StrEnum):
@@ -97,21 +98,23 @@ def _merited(situation: Situation, site: Site) -> tuple[Rule, Card | None]:
             return Rule.NOT_MONITORED_ORDERING, None
         return Rule.NOT_MONITORED, make_card(Topic.NOT_MONITORED, None, situation, site)
 
-    plan = plan_orders(situation, site, with_protocol=False)
-    if _chance_of_high(plan, situation, site) >= site.alerts.info_chance:
-        return Rule.COULD_REACH_HIGH, make_card(Topic.UNCERTAIN, plan, situation, site)
+    estimate = finding.assessment.estimate
+    # Most patients could not get there with every test, and need no ranking to show it.
+    if estimate and _could_reach_high(estimate.doubt, estimate.doubt.propagated, site):
+        plan = plan_orders(situation, site, with_protocol=False)
+        removed = estimate.doubt.removed_by({n for each in plan.ranked for n in each.order.yields})
+        if _could_reach_high(estimate.doubt, removed, site):
+            return Rule.COULD_REACH_HIGH, make_card(Topic.UNCERTAIN, plan, situation, site)
     return Rule.BELOW_HIGH, None
 
 
-def _chance_of_high(plan: OrderPlan, situation: Situation, site: Site) -> float:
+def _could_reach_high(doubt: Doubt, removed: float, site: Site) -> bool:
     """Results move the logit by a Gaussian step whose variance is the variance they remove."""
-    estimate = situation.finding.assessment.estimate
-    if estimate is None or not plan.ranked:
-        return 0.0
-    variance = estimate.doubt.removed_by({n for each in plan.ranked for n in each.order.yields})
+    if removed <= 0:
+        return False
     high = site.manifest.tiers.high
-    step = NormalDist(estimate.doubt.logit, math.sqrt(variance))
-    return 1 - step.cdf(math.log(high / (1 - high)))
+    step = NormalDist(doubt.logit, math.sqrt(removed))
+    return 1 - step.cdf(math.log(high / (1 - high))) >= site.alerts.info_chance
 
 
 def _just_seen(topic: Topic, situation: Situation, site: Site) -> bool:

@@ -124,7 +124,7 @@ def _update(
     service: Service, call: Call, prefetch: Prefetch, patient: PatientState, time_left: _TimeLeft
 ) -> PatientState:
     now, polling = service.clock(), service.settings.polling
-    found = [r for r in prefetch.observations if not service.ehr.is_own_output(r)]
+    found = prefetch.observations
     behind = patient.encounter is None or findings.gap_at(patient, now, polling) is not None
     # A client that cannot reach its own database may send null, as if there were no results.
     complete = prefetch.complete and not (prefetch.blank and patient.revision)

@@ -10,6 +10,7 @@ from pydantic_core import to_json
 from sqlalchemy import Connection
 
 from fhir_adapter.client import Resource
+from fhir_adapter.datatypes import instant
 from fhir_adapter.observations import observation_id
 from fhir_adapter.results import Refusal, Result
 from sepsis_cds.audit import seals
@@ -38,10 +39,12 @@ class Batch:
     """Prefetch may have been read before what we hold."""
 
 
-def read_batch(service: Service, resources: list[Resource], held: Collection[int | None]) -> Batch:
+def read_batch(
+    service: Service, resources: list[Resource], held: Mapping[str, int | None]
+) -> Batch:
     """Overlaps and prefetch mostly repeat what is held, and hashing is cheaper than reading."""
     sent = [(observation_id(resource), _digest(resource), resource) for resource in resources]
-    new = {name: digest for name, digest, _ in sent if digest not in held}
+    new = {name: digest for name, digest, _ in sent if digest != held.get(name)}
     # All copies of an Observation are read together, so that the latest wins.
     return Batch(service.reader.read_all(r for name, _, r in sent if name in new), new)
 
@@ -49,9 +52,19 @@ def read_batch(service: Service, resources: list[Resource], held: Collection[int
 def read_unseen(
     service: Service, patient: PatientState, resources: list[Resource], since: datetime
 ) -> Batch:
+    """Prefetch cannot be limited by date, so most of a long stay's is too old to matter."""
     with service.database.reading() as db:
         held = readings.digests(db, patient, since)
-    return read_batch(service, resources, held)
+    oldest = window_start(service, patient, service.clock())
+
+    def matters(resource: Resource) -> bool:
+        if observation_id(resource) in held:
+            return True
+        time = instant(resource.get("effectiveDateTime"), service.site.zone)
+        return time is None or time > oldest
+
+    wanted = [r for r in resources if matters(r) and not service.ehr.is_own_output(r)]
+    return read_batch(service, wanted, held)
 
 
 def _digest(resource: Resource) -> int:

@@ -72,7 +72,7 @@ def _read(service: Service, key: int, began: datetime) -> None:
         since = max(since, patient.polled - service.settings.polling.overlap_hours * HOUR)
     found = _search(service, patient, former, since)
     if sweep and found.complete:
-        batch = read_batch(service, found.resources, held=())
+        batch = read_batch(service, found.resources, held={})
         results = batch.results + _missing(service, patient, batch.results, since)
         batch = Batch(results, batch.digests, whole_window=True)
     else:

@@ -110,11 +110,10 @@ def values(
     ]
 
 
-def digests(db: Connection, patient: PatientState, since: datetime) -> set[int | None]:
+def digests(db: Connection, patient: PatientState, since: datetime) -> dict[str, int | None]:
     """Those of each Observation's latest version."""
     bounds = {"patient": patient.key, "revision": patient.revision, "since": since}
-    latest: dict[str, int | None] = dict(db.execute(_DIGESTS, bounds).all())
-    return set(latest.values())
+    return dict(db.execute(_DIGESTS, bounds).all())
 
 
 def unreadable(db: Connection, patient: PatientState, since: datetime) -> dict[str, datetime]:
