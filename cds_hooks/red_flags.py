@@ -11,7 +11,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, RootModel, model_va
 from cds_hooks import tables
 from cds_hooks.config import Section
 from cds_hooks.measured import newest_first
-from engine.chart import Chart
+from engine.chart import NAMES, Chart
 from engine.readings import Reading
 
 
@@ -30,16 +30,22 @@ class Condition(Section, frozen=True):
 
     def evidence(self, chart: Chart, at: datetime) -> Reading | None:
         """The latest reading, if the condition holds."""
-        run = list(takewhile(self._met, newest_first(chart, self.variable, at)))
+        run = list(
+            takewhile(lambda r: self._meets(r.value), newest_first(chart, self.variable, at))
+        )
         if not run or at - run[0].time > timedelta(hours=self.within_hours):
             return None
         lasted = run[0].time - run[-1].time
         return run[0] if lasted >= timedelta(minutes=self.sustained_minutes) else None
 
-    def _met(self, reading: Reading) -> bool:
+    def is_ever_met(self, chart: Chart) -> bool:
+        values = chart.value[chart.variable == NAMES.index(self.variable)]
+        return any(map(self._meets, values.tolist()))
+
+    def _meets(self, value: float) -> bool:
         if self.below is not None:
-            return reading.value < self.below
-        return self.at_least is not None and reading.value >= self.at_least
+            return value < self.below
+        return self.at_least is not None and value >= self.at_least
 
 
 class FlagRule(Section, frozen=True):
@@ -59,6 +65,11 @@ class RedFlags(RootModel[dict[str, FlagRule]], frozen=True):
     @classmethod
     def load(cls, site_file: Path | None = None) -> Self:
         return tables.load(cls, tables.shipped("red_flags.toml"), site_file)
+
+    def possible_in(self, chart: Chart) -> Self:
+        """The few rules worth asking about at every hour of a recorded stay."""
+        rules = self.root.items()
+        return type(self)({k: r for k, r in rules if all(c.is_ever_met(chart) for c in r.when)})
 
     def raised(self, chart: Chart, at: datetime) -> tuple[RedFlag, ...]:
         flags = []

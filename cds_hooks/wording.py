@@ -5,8 +5,9 @@ from datetime import datetime, timedelta
 
 from cds_hooks.finding import Finding
 from cds_hooks.order_plan import OrderPlan
+from cds_hooks.red_flags import RedFlag
 from cds_hooks.situation import Site, Situation, Snooze, Topic
-from engine.assessment import Estimate, Tier
+from engine.assessment import Driver, Estimate, Tier
 from engine.doubt import Band
 from engine.readings import Reading
 from engine.variables import VARIABLES
@@ -48,8 +49,9 @@ def percent(probability: float) -> str:
 def summary(topic: Topic, situation: Situation, site: Site) -> str:
     finding = situation.finding
     if topic is Topic.RED_FLAG:
-        more = f" (+{len(finding.flags) - 1} more)" if len(finding.flags) > 1 else ""
-        return f"Red-flag rule: {finding.flags[0].label}{more}. Assess now."
+        first, *others = _distinct(finding.flags)
+        more = f" (+{len(others)} more)" if others else ""
+        return f"Red-flag rule: {first.label}{more}. Assess now."
     estimate = finding.assessment.estimate
     if estimate is None:
         return f"Sepsis risk is not being monitored: {_why_unknown(situation)}"
@@ -110,12 +112,17 @@ def _retake(situation: Situation, site: Site) -> str | None:
     return f"**Take again:** {signs}. Fresh vital signs would narrow the range." if signs else None
 
 
+def _distinct(flags: tuple[RedFlag, ...]) -> list[RedFlag]:
+    """A flag that only repeats part of another is left unsaid."""
+    return [f for f in flags if not any(set(f.evidence) < set(other.evidence) for other in flags)]
+
+
 def _flags(situation: Situation, site: Site) -> str | None:
     return _paragraphs(
         *(
             f"**Red flag (a fixed rule, not the model):** {escape(flag.label)}. "
             f"{', '.join(_measured(r, situation, site) for r in flag.evidence)}."
-            for flag in situation.finding.flags
+            for flag in _distinct(situation.finding.flags)
         )
     )
 
@@ -153,10 +160,17 @@ def _drivers(situation: Situation, site: Site) -> str | None:
     latest = situation.finding.latest
     parts = []
     for title, sign, most in (("Raising it", 1, _MOST_DRIVERS), ("Lowering it", -1, 2)):
-        chosen = [d.variable for d in drivers if sign * d.effect >= _LEAST_EFFECT][:most]
+        moving = (d for d in drivers if sign * d.effect >= _LEAST_EFFECT)
+        # The model may count a white count of 0.2 in a patient's favour; a card must not.
+        chosen = [d.variable for d in moving if sign > 0 or _is_normal(d)][:most]
         if values := [_measured(latest[name], situation, site) for name in chosen]:
             parts.append(f"**{title}:** {', '.join(values)}.")
     return " ".join(parts)
+
+
+def _is_normal(driver: Driver) -> bool:
+    normal = VARIABLES[driver.variable].normal
+    return normal is not None and normal[0] <= driver.value <= normal[1]
 
 
 def _treatment(situation: Situation, site: Site) -> str:

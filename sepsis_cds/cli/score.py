@@ -60,14 +60,25 @@ def score(
 def _scorer(
     outcome: Outcome, folder: Path | None
 ) -> tuple[Sequence[str], Callable[["Stay"], Iterator[dict[str, str]]]]:
+    from cds_hooks.red_flags import RedFlags
     from engine import scoring
+    from engine.assessment import Declined
     from engine.model import Model
     from engine.mortality import scoring as mortality
     from engine.mortality.model import MortalityModel
 
     if outcome is Outcome.MORTALITY:
         return mortality.COLUMNS, partial(mortality.stay_rows, MortalityModel.load(folder))
-    return scoring.COLUMNS, partial(scoring.hourly_rows, Model.load(folder))
+    model, rules = Model.load(folder), RedFlags.load()
+
+    def flagged_rows(stay: "Stay") -> Iterator[dict[str, str]]:
+        possible = rules.possible_in(stay.chart)
+        for hour, row in enumerate(scoring.hourly_rows(model, stay)):
+            child = row["declined"] == Declined.UNDER_18
+            flags = () if child else possible.raised(stay.chart, stay.case(hour).at)
+            yield row | {"red_flags": " ".join(flag.key for flag in flags)}
+
+    return (*scoring.COLUMNS, "red_flags"), flagged_rows
 
 
 def _counts(counts: Counter[str]) -> str:

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -7,7 +9,7 @@ from cds_hooks.catalogue import EPIC_PREFERENCE_LIST, Catalogue
 from cds_hooks.finding import Gap
 from cds_hooks.policy import decide
 from cds_hooks.wording import escape, percent
-from engine.assessment import Declined
+from engine.assessment import Declined, Driver
 from fhir_adapter.care import Care, Medication
 from tests.cds_hooks.situations import SHOCK, VITALS, ago, reading, site, situation
 
@@ -109,3 +111,19 @@ def test_a_course_that_has_ended_or_not_begun_is_not_called_under_way():
     planned = Medication(display="Vancomycin", started=ago(-5))
     detail = card(care=Care(antimicrobials=(ended, planned)))["detail"]
     assert "**Under way:** Vancomycin not yet given, due 17:00;" in detail
+
+
+def test_a_high_lactate_is_flagged_alone_but_not_twice_beside_shock():
+    alone = card(risk=0.001, readings=(*VITALS, reading("lactate", 9)))
+    assert alone["summary"] == "Red-flag rule: Lactate of 4 or more. Assess now."
+    assert card(readings=SHOCK)["detail"].count("**Red flag") == 1
+
+
+def test_an_abnormal_value_is_never_shown_as_lowering_the_risk():
+    readings = (*VITALS, reading("wbc", 0.2), reading("bun", 12))
+    asked = situation(readings=readings)
+    drivers = (Driver("wbc", 0.2, ago(1), -0.8), Driver("bun", 12, ago(1), -0.3))
+    made = asked.finding.assessment
+    made = replace(made, estimate=replace(made.estimate, drivers=drivers))
+    asked = replace(asked, finding=replace(asked.finding, assessment=made))
+    assert "**Lowering it:** BUN 12 mg/dL (11:45)." in decide(asked, site()).card.json["detail"]

@@ -18,7 +18,7 @@ def pressures(*values):
 
 
 def test_sustained_low_pressure_with_a_high_lactate_is_shock():
-    assert raised(*pressures(80, 62, 60), LACTATE) == ("shock",)
+    assert raised(*pressures(80, 62, 60), LACTATE) == ("shock", "high_lactate")
 
 
 @pytest.mark.parametrize(
@@ -34,18 +34,18 @@ def test_sustained_low_pressure_with_a_high_lactate_is_shock():
     ],
 )
 def test_a_blip_a_recovery_and_an_old_or_unissued_lactate_are_not(readings):
-    assert raised(*readings) == ()
+    assert "shock" not in raised(*readings)
 
 
 def test_a_cuff_without_a_mean_counts_but_yields_to_a_measured_mean():
     cuff = [reading(name, v, h) for h in (1, 2) for name, v in (("sys_bp", 80), ("dias_bp", 45))]
-    assert raised(*cuff, LACTATE) == ("shock",)
-    assert raised(*cuff, LACTATE, reading("mean_bp", 70, 1)._replace(known=NOW)) == ()
+    assert "shock" in raised(*cuff, LACTATE)
+    assert "shock" not in raised(*cuff, LACTATE, reading("mean_bp", 70, 1)._replace(known=NOW))
 
 
 def test_a_site_can_add_a_rule_and_disable_one(tmp_path):
     (tmp_path / "flags.toml").write_text(
-        "shock.enabled = false\n"
+        "shock.enabled = false\nhigh_lactate.enabled = false\n"
         '[lactate]\nlabel = "Lactate"\n'
         'when = [{variable = "lactate", at_least = 4, within_hours = 6}]'
     )

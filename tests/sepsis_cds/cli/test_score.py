@@ -132,3 +132,11 @@ def test_an_output_that_cannot_be_right_is_refused(cli, tmp_path, output, cause)
     (tmp_path / "a.psv").write_text(as_psv(measured()))
     ran = cli("score", tmp_path, "--output", tmp_path / output)
     assert (ran.code, cause in ran.err) == (1, True)
+
+
+def test_a_measured_emergency_is_flagged_whatever_the_tier(cli, tmp_path):
+    hours = [f"70|37|{lactate}|66|1" for lactate in ("NaN", 9, *["NaN"] * 6)]
+    (tmp_path / "p.psv").write_text("\n".join(["HR|Temp|Lactate|Age|Gender", *hours]))
+    assert cli("score", tmp_path / "p.psv", "--output", tmp_path / "rows.csv").code == 0
+    rows = csv.DictReader((tmp_path / "rows.csv").read_text().splitlines())
+    assert [row["red_flags"] for row in rows] == ["", *["high_lactate"] * 6, ""]
