@@ -3,12 +3,10 @@
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
 from engine.doubt import DECIMALS
+from engine.evaluation.metrics import Doubles, Flags
 from engine.hours import EARLY_HOURS, Hours
-
-Doubles = NDArray[np.float64]
 
 QUIET_HOURS = 8
 """An hour over the threshold is a new alert only if none of this many before it was."""
@@ -20,26 +18,27 @@ class Alerts:
 
     threshold: float
     caught: float | None
-    """The share of septic stays that reached the threshold by onset."""
+    """The share of septic stays that reached the threshold by the end of the hour of onset."""
     false_alarms: float | None
-    """The share of stays without sepsis that reached it."""
+    """The share of stays without sepsis that reached it, among those that were ever scored."""
     ppv: float | None
     median_lead_hours: float | None
     per_100_patient_days: float
 
 
-def threshold_for(hours: Hours, score: Doubles, budget: float) -> float:
-    """The lowest threshold that at most this share of the stays without sepsis reach."""
-    rows = hours.early & np.isinf(hours.to_onset)
+def threshold_for(hours: Hours, assessed: Flags, score: Doubles, budget: float) -> float:
+    """The lowest threshold that at most this share of the scored stays without sepsis reach."""
+    rows = _without_sepsis(hours, assessed)
     peaks = np.full(len(hours.stays), -np.inf)
     np.maximum.at(peaks, hours.stay[rows], score[rows].round(DECIMALS))
     ranked = np.sort(peaks[np.unique(hours.stay[rows])])[::-1]
     return round(float(ranked[int(budget * len(ranked))]) + 0.1**DECIMALS, DECIMALS)
 
 
-def alerts_at(hours: Hours, score: Doubles, threshold: float) -> Alerts:
+def alerts_at(hours: Hours, assessed: Flags, score: Doubles, threshold: float) -> Alerts:
+    """A septic stay that was never scored counts as missed."""
     septic = hours.clock + hours.to_onset <= EARLY_HOURS
-    watched = hours.early & (np.isinf(hours.to_onset) | (septic & (hours.to_onset >= 0)))
+    watched = _without_sepsis(hours, assessed) | (hours.early & septic & (hours.to_onset >= 0))
     over = watched & (score.round(DECIMALS) >= threshold)
     stay, hour = hours.stay[over], hours.hour[over]
     first = np.diff(stay, prepend=-1) != 0
@@ -55,6 +54,12 @@ def alerts_at(hours: Hours, score: Doubles, threshold: float) -> Alerts:
         median_lead_hours=float(np.median(leads)) if len(leads) else None,
         per_100_patient_days=float(100 * 24 * fresh.sum() / max(watched.sum(), 1)),
     )
+
+
+def _without_sepsis(hours: Hours, assessed: Flags) -> Flags:
+    """Their early hours. A stay that was never scored could not alarm, so it earns no budget."""
+    rows = hours.early & np.isinf(hours.to_onset)
+    return rows & np.isin(hours.stay, hours.stay[rows & assessed])
 
 
 def _share(part: int | np.integer, whole: int | np.integer) -> float | None:

@@ -22,6 +22,8 @@ HIGH_BUDGET = 0.165
 MEDIUM_BUDGET = 0.35
 LEAST_STAYS = 10
 """Of each kind. It only rules out the absurd: a usable calibration takes a hundred or more."""
+MOST_SHIFT = 4
+"""Sepsis this many times commoner or rarer than expected suggests that the stays were picked."""
 _MOST_WINDOWS = 1500
 
 
@@ -31,14 +33,21 @@ def calibrated(
     high_budget: float = HIGH_BUDGET,
     medium_budget: float = MEDIUM_BUDGET,
     progress: Progress = silently,
+    *,
+    any_rate: bool = True,
 ) -> Model:
-    """A budget is the share of stays without sepsis that may reach the tier in the early hours."""
+    """A budget is the share of stays without sepsis that may reach the tier in the early hours.
+
+    Without `any_rate`, stays whose rate of sepsis is far from what the model expects are refused.
+    """
     if not 0 < high_budget < medium_budget < 1:
         raise InputError("The alert budgets must be shares, the high tier's below the medium's.")
     hours = Hours.of(data.stays)
     require_both_outcomes(hours, data.name)
     before = score(model, hours[hours.early], progress)
     correction = _fitted(before)
+    if not any_rate:
+        _require_plausible_rate(before, data.name)
     after = replace(before, logits=correction.apply(before.logits))
 
     kept = [entry for entry in model.manifest.data if entry.role != "calibration"]
@@ -67,6 +76,23 @@ def require_both_outcomes(hours: Hours, name: str) -> None:
             f"{name} has {septic} stays with sepsis in the first {EARLY_HOURS} hours and {others} "
             f"without sepsis. Give at least {LEAST_STAYS} of each, and hundreds if you can."
         )
+
+
+def _require_plausible_rate(scored: Scored, name: str) -> None:
+    """Held-out stays cannot show this fault, since they were picked in the same way."""
+    ratio = scored.hours.begun_within(HORIZONS[0])[scored.assessed].sum() / scored.risk.sum()
+    if 1 / MOST_SHIFT <= ratio <= MOST_SHIFT:
+        return
+    cause = (
+        "Most likely the stays were picked for sepsis, or many without it are missing"
+        if ratio > 1
+        else "Most likely septic stays are missing, or the list of onsets covers only some stays"
+    )
+    raise InputError(
+        f"Observed over expected sepsis in {name} is {ratio:.2f}, outside {1 / MOST_SHIFT} to "
+        f"{MOST_SHIFT}. {cause}, which would make every risk wrong at the bedside. Give all the "
+        "stays of a period, or a random sample; if these are that, add --whole-cohort."
+    )
 
 
 def _fitted(scored: Scored) -> Calibration:
@@ -113,10 +139,10 @@ def _missing_signs(model: Model, hours: Hours, slope: float) -> dict[str, float]
 
 
 def _tiers(scored: Scored, high_budget: float, medium_budget: float) -> Tiers:
-    hours, risk = scored.hours, scored.risk
-    high = alerts_at(hours, risk, threshold_for(hours, risk, high_budget))
+    scores = scored.hours, scored.assessed, scored.risk
+    high = alerts_at(*scores, threshold_for(*scores, high_budget))
     return Tiers(
-        medium=threshold_for(hours, risk, medium_budget),
+        medium=threshold_for(*scores, medium_budget),
         high=high.threshold,
         medium_budget=medium_budget,
         high_budget=high_budget,

@@ -12,6 +12,7 @@ from engine.evaluation import metrics
 from engine.evaluation.alerts import alerts_at
 from engine.evaluation.calibration import require_both_outcomes
 from engine.evaluation.figures import Figures, groups_of
+from engine.evaluation.metrics import WELL_CALIBRATED
 from engine.evaluation.plots import picture
 from engine.evaluation.report import page
 from engine.evaluation.scored import Scored, score
@@ -25,7 +26,6 @@ from engine.stays import StaySet
 LEAST_SEPTIC = 30
 """To fit on. With fewer, chance alone often moves every risk by more than a fifth."""
 AMPLE_SEPTIC = 100
-WELL_CALIBRATED = (0.8, 1.25)
 
 
 def require_enough(fit: StaySet, test: StaySet) -> None:
@@ -72,26 +72,23 @@ def _size(data: StaySet) -> Figures:
 
 
 def _figures(manifest: Manifest, scored: Scored) -> Figures:
-    hours, risk, tiers = scored.hours, scored.risk, manifest.tiers
-    judged = scored.assessed & hours.early
+    hours, assessed, risk, tiers = scored.hours, scored.assessed, scored.risk, manifest.tiers
+    judged = assessed & hours.early
     expected, observed = risk[judged], hours.begun_within(HORIZONS[0])[judged]
     groups = {name: members[hours.stay] for name, members in groups_of(hours.stays).items()}
     return {
         "hash": manifest.content_hash,
         "budgets": {"high": tiers.high_budget, "medium": tiers.medium_budget},
         "calibration": {str(h): calibration_of(scored, judged, h) for h in HORIZONS},
-        "deciles": [
-            {"expected": expected[part].mean(), "observed": observed[part].mean()}
-            for part in metrics.by_quantile(expected, 10)
-        ],
-        "high": asdict(alerts_at(hours, risk, tiers.high)),
-        "medium": asdict(alerts_at(hours, risk, tiers.medium)),
+        "deciles": metrics.deciles(observed, expected),
+        "high": asdict(alerts_at(hours, assessed, risk, tiers.high)),
+        "medium": asdict(alerts_at(hours, assessed, risk, tiers.medium)),
         "whole_stays": whole_stays(scored, tiers),
         "groups": {
             name: {
                 "stays": len(np.unique(hours.stay[rows])),
                 "calibration": calibration_of(scored, rows & judged),
-                "high": asdict(alerts_at(hours[rows], risk[rows], tiers.high)),
+                "high": asdict(alerts_at(hours[rows], assessed[rows], risk[rows], tiers.high)),
             }
             for name, rows in groups.items()
         },
@@ -108,8 +105,6 @@ def as_html(figures: Figures) -> str:
         "comparison.html",
         figures,
         plot=picture(partial(_draw, figures=figures)),
-        well_calibrated=is_well_calibrated(figures),
-        limits=WELL_CALIBRATED,
         ample=AMPLE_SEPTIC,
     )
 

@@ -17,10 +17,11 @@ from engine.evaluation.robustness import robustness
 from engine.evaluation.scored import Scored, probability, score
 from engine.evaluation.shortcuts import shortcut_odds
 from engine.evaluation.watching import with_less_data
-from engine.evaluation.whole_stays import whole_stays
+from engine.evaluation.whole_stays import calibration_of, whole_stays
 from engine.hours import EARLY_HOURS, Hours
-from engine.manifest import HORIZONS
+from engine.manifest import HORIZONS, Manifest
 from engine.model import Model
+from engine.mortality.manifest import MortalityManifest
 from engine.progress import Progress, silently
 from engine.stays import Stay, StaySet
 from engine.variables import VARIABLES
@@ -72,7 +73,7 @@ def evaluate(model: Model, data: StaySet, progress: Progress = silently) -> Figu
             "Check that the stays have ages and vital signs; `sepsis-cds score` gives the reasons."
         )
     return {
-        "model": {"hash": model.manifest.content_hash, "credit": model.manifest.credit},
+        "model": provenance(model.manifest),
         "data": {
             "name": data.name,
             "stays": len(data.stays),
@@ -97,6 +98,12 @@ def evaluate(model: Model, data: StaySet, progress: Progress = silently) -> Figu
     }
 
 
+def provenance(manifest: Manifest | MortalityManifest) -> Figures:
+    """A manifest names no stay, so only the reader can tell whether the model has seen these."""
+    data = [{"name": each.name, "stays": each.stays} for each in manifest.data]
+    return {"hash": manifest.content_hash, "credit": manifest.credit, "data": data}
+
+
 def _discrimination(contest: _Contest, scores: Doubles) -> Figures:
     hours, rows, label = contest.hours, contest.judged, contest.label
     auroc, auprc = metrics.with_intervals(label[rows], scores[rows], hours.stay[rows])
@@ -111,17 +118,17 @@ def _discrimination(contest: _Contest, scores: Doubles) -> Figures:
 
 
 def _alerts(model: Model, contest: _Contest) -> Iterator[tuple[str, Figures]]:
-    hours, tiers = contest.hours, model.manifest.tiers
+    hours, assessed, tiers = contest.hours, contest.scored.assessed, model.manifest.tiers
     rules = {"High tier": (MODEL, tiers.high), "Medium tier or above": (MODEL, tiers.medium)}
     for name, baseline in BASELINES.items():
         rules[f"{name} ≥ {baseline.threshold:g}"] = (name, baseline.threshold)
     # At its customary threshold NEWS warns of most ICU patients, so it also gets the same budget.
-    strict = np.ceil(threshold_for(hours, contest.scores["NEWS"], tiers.high_budget))
+    strict = np.ceil(threshold_for(hours, assessed, contest.scores["NEWS"], tiers.high_budget))
     rules[f"NEWS ≥ {strict:g}"] = ("NEWS", float(strict))
     for rule, (name, threshold) in rules.items():
         scores = contest.scores[name]
         utility = metrics.utility(hours.to_onset, scores >= threshold)
-        yield rule, asdict(alerts_at(hours, scores, threshold)) | {"utility": utility}
+        yield rule, asdict(alerts_at(hours, assessed, scores, threshold)) | {"utility": utility}
 
 
 def _calibration(contest: _Contest) -> Figures:
@@ -130,6 +137,7 @@ def _calibration(contest: _Contest) -> Figures:
     labels = [contest.hours.begun_within(horizon)[rows] for horizon in HORIZONS]
     ever = contest.hours.begun_within(HORIZONS[0])[scored.assessed]
     return {
+        "overall": calibration_of(scored, rows),
         "observed_over_expected": {
             str(horizon): metrics.observed_over_expected(label, risk)
             for horizon, label, risk in zip(HORIZONS, labels, risks, strict=True)
@@ -137,10 +145,7 @@ def _calibration(contest: _Contest) -> Figures:
         "observed_over_expected_all_hours": metrics.observed_over_expected(
             ever, scored.risk[scored.assessed]
         ),
-        "deciles": [
-            {"expected": risks[0, part].mean(), "observed": labels[0][part].mean()}
-            for part in metrics.by_quantile(risks[0], 10)
-        ],
+        "deciles": metrics.deciles(labels[0], risks[0]),
     }
 
 
@@ -158,13 +163,14 @@ def groups_of(stays: Sequence[Stay]) -> dict[str, Flags]:
 def _group(model: Model, contest: _Contest, members: Flags) -> Figures:
     hours, risk, rows = contest.hours, contest.scores[MODEL], members & contest.judged
     auroc, _ = metrics.with_intervals(contest.label[rows], risk[rows], hours.stay[rows])
-    begun = hours.begun_within(HORIZONS[0])
+    begun, assessed = hours.begun_within(HORIZONS[0]), contest.scored.assessed
+    high = alerts_at(hours[members], assessed[members], risk[members], model.manifest.tiers.high)
     return {
         "stays": len(np.unique(hours.stay[members])),
         "auroc": auroc and asdict(auroc),
         "aurocs": contest.aurocs(rows),
         "observed_over_expected": metrics.observed_over_expected(begun[rows], risk[rows]),
-        "high_tier": asdict(alerts_at(hours[members], risk[members], model.manifest.tiers.high)),
+        "high_tier": asdict(high),
     }
 
 

@@ -8,6 +8,9 @@ from numpy.typing import NDArray
 Doubles = NDArray[np.float64]
 Flags = NDArray[np.bool_]
 
+WELL_CALIBRATED = (0.8, 1.25)
+"""The limits of observed over expected."""
+
 _RESAMPLES = 200
 
 
@@ -80,6 +83,22 @@ def observed_over_expected(label: Flags, risk: Doubles) -> float | None:
 def by_quantile(values: Doubles, groups: int) -> list[NDArray[np.intp]]:
     """Row indices in groups of equal size, lowest values first."""
     return [rows for rows in np.array_split(values.argsort(kind="stable"), groups) if len(rows)]
+
+
+def deciles(label: Flags, risk: Doubles) -> list[dict[str, float]]:
+    """The mean risk and the observed rate in each tenth of the rows, lowest risk first."""
+    return [
+        {"expected": risk[rows].mean(), "observed": label[rows].mean()}
+        for rows in by_quantile(risk, 10)
+    ]
+
+
+def verdict(ratio: float) -> str:
+    """What observed over expected says of the risks."""
+    low, high = WELL_CALIBRATED
+    if low <= ratio <= high:
+        return f"within {low} to {high}"
+    return f"outside {low} to {high}, so the risks are too {'high' if ratio < low else 'low'}"
 
 
 def utility(to_onset: Doubles, warned: Flags) -> float | None:

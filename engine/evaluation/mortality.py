@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from engine.evaluation import metrics
-from engine.evaluation.figures import groups_of
+from engine.evaluation.figures import groups_of, provenance
 from engine.evaluation.less_data import Said, at_each_share, less_data
 from engine.evaluation.metrics import Doubles, Flags
 from engine.evaluation.scored import probability
@@ -45,16 +45,13 @@ def evaluate(model: MortalityModel, data: StaySet, progress: Progress = silently
     auroc, auprc = metrics.with_intervals(died, full.risk, np.arange(len(died)))
     source = Source(name=data.name, stays=len(everyone), deaths=everyone.sum())
     return {
-        "model": {"hash": model.manifest.content_hash, "credit": model.manifest.credit},
+        "model": provenance(model.manifest),
         "data": source.model_dump() | {"declined": int((~scored).sum())},
         "seen_in_training": _seen(source, model),
         "auroc": auroc and asdict(auroc),
         "auprc": auprc and asdict(auprc),
         "observed_over_expected": metrics.observed_over_expected(died, full.risk),
-        "deciles": [
-            {"expected": full.risk[rows].mean(), "observed": died[rows].mean()}
-            for rows in metrics.by_quantile(full.risk, 10)
-        ],
+        "deciles": metrics.deciles(died, full.risk),
         "groups": {
             name: _group(died[members[scored]], full.risk[members[scored]])
             for name, members in groups_of(data.stays).items()

@@ -4,6 +4,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from engine.evaluation.alerts import QUIET_HOURS
 from engine.evaluation.figures import Figures
+from engine.evaluation.metrics import verdict
 from engine.evaluation.plots import plots
 from engine.hours import EARLY_HOURS
 
@@ -18,7 +19,12 @@ def page(template: str, figures: Figures, **more: object) -> str:
     pages = Environment(
         loader=PackageLoader("engine.evaluation", "."), autoescape=True, undefined=StrictUndefined
     )
-    pages.filters |= {"number": number, "percent": percent, "interval": _interval}
+    pages.filters |= {
+        "number": number,
+        "percent": percent,
+        "interval": interval,
+        "verdict": verdict,
+    }
     return pages.get_template(template).render(
         figures, early=EARLY_HOURS, quiet=QUIET_HOURS, **more
     )
@@ -32,7 +38,7 @@ def percent(share: float | None) -> str:
     return _NOT_AVAILABLE if share is None else f"{share:.1%}"
 
 
-def _interval(interval: dict[str, float] | None, decimals: int = 3) -> str:
-    if interval is None:
+def interval(bounds: dict[str, float] | None, decimals: int = 3) -> str:
+    if bounds is None:
         return _NOT_AVAILABLE
-    return "{value:.{0}f} ({low:.{0}f} to {high:.{0}f})".format(decimals, **interval)
+    return "{value:.{0}f} ({low:.{0}f} to {high:.{0}f})".format(decimals, **bounds)

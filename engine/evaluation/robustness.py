@@ -6,15 +6,13 @@ from typing import Any
 import numpy as np
 
 from engine.evaluation.metrics import auroc
-from engine.evaluation.scored import Recharting, Scored, score
+from engine.evaluation.scored import Recharting, Scored, sampled_rows, score
 from engine.grid import BEDSIDE
 from engine.manifest import HORIZONS
 from engine.model import Model
 from engine.progress import Progress
 from engine.thinning import lacking, thinned
 from engine.variables import VARIABLES
-
-_MOST_QUIET_HOURS = 20_000
 
 
 def _lacking(variables: Collection[str]) -> Recharting:
@@ -35,15 +33,9 @@ CHARTINGS: Mapping[str, Recharting] = {
 
 
 def robustness(model: Model, scored: Scored, progress: Progress) -> dict[str, dict[str, Any]]:
-    """On every positive early hour and an even sample of the others, which leaves AUROC as it is.
-
-    Each charting is compared with the full one on the hours that both could score.
-    """
+    """Each charting is compared with the full one on the sampled hours that both could score."""
     positive = scored.hours.begun_within(HORIZONS[1])
-    eligible = scored.assessed & scored.hours.early
-    quiet = np.flatnonzero(eligible & ~positive)
-    sampled = quiet[:: len(quiet) // _MOST_QUIET_HOURS + 1]
-    rows = np.union1d(sampled, np.flatnonzero(eligible & positive))
+    rows = sampled_rows(scored.assessed & scored.hours.early, positive)
     label, full_width = positive[rows], scored.band_width[rows]
 
     results, names = {}, list(CHARTINGS)

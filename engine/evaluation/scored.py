@@ -17,6 +17,7 @@ Recharting = Callable[[Windows, NDArray[np.intp]], Windows]
 """Changes windows, given the hour of the stay at which each ends."""
 
 _BATCH = 256
+_MOST_QUIET_HOURS = 20_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +45,13 @@ class Scored:
 def probability(logits: Doubles) -> Doubles:
     chance: Doubles = np.exp(-np.logaddexp(0, -logits))
     return chance
+
+
+def sampled_rows(eligible: NDArray[np.bool_], positive: NDArray[np.bool_]) -> NDArray[np.intp]:
+    """Every eligible positive row and an even sample of the others, which leaves AUROC as it is."""
+    quiet = np.flatnonzero(eligible & ~positive)
+    sample = quiet[:: len(quiet) // _MOST_QUIET_HOURS + 1]
+    return np.union1d(sample, np.flatnonzero(eligible & positive))
 
 
 def score(

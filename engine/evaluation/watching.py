@@ -7,7 +7,7 @@ import numpy as np
 
 from engine.evaluation.less_data import Said, Trial, at_each_share, less_data
 from engine.evaluation.metrics import Flags, Ranking
-from engine.evaluation.scored import score
+from engine.evaluation.scored import sampled_rows, score
 from engine.grid import Windows
 from engine.hours import Hours
 from engine.manifest import HORIZONS, Manifest
@@ -15,7 +15,6 @@ from engine.model import Model
 from engine.progress import Progress, silently
 from engine.watching import is_middling, measure_more
 
-_MOST_QUIET_HOURS = 20_000
 _MOST_UNSURE = 0.25
 _DRAWS = 200
 
@@ -23,10 +22,7 @@ _DRAWS = 200
 def with_less_data(model: Model, hours: Hours, progress: Progress = silently) -> dict[str, Any]:
     """On every positive early hour and an even sample of the others."""
     positive = hours.begun_within(HORIZONS[1])
-    quiet = np.flatnonzero(hours.early & ~positive)
-    rows = np.union1d(
-        quiet[:: len(quiet) // _MOST_QUIET_HOURS + 1], np.flatnonzero(hours.early & positive)
-    )
+    rows = sampled_rows(hours.early, positive)
     label, sample = positive[rows], hours[rows]
 
     def say(recharted: Callable[[Windows], Windows]) -> Said:

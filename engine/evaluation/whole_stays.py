@@ -26,8 +26,8 @@ def whole_stays(scored: Scored, tiers: Tiers) -> dict[str, Any]:
         "late_septic": len(np.unique(hours.stay[late & label])),
         "late_auroc": auroc and asdict(auroc),
         "late_calibration": calibration_of(scored, late),
-        "high": asdict(alerts_at(endless, risk, tiers.high)),
-        "medium": asdict(alerts_at(endless, risk, tiers.medium)),
+        "high": asdict(alerts_at(endless, scored.assessed, risk, tiers.high)),
+        "medium": asdict(alerts_at(endless, scored.assessed, risk, tiers.medium)),
     }
 
 

@@ -49,7 +49,7 @@ class Predicted:
 
 @dataclass(frozen=True)
 class Prognosis:
-    """Holds either numbers, or the reason for none and the tier `unknown`."""
+    """Holds numbers, or the reason for none. With that or a caution, the tier is `unknown`."""
 
     tier: Tier
     why_unknown: str | None = None
@@ -84,8 +84,8 @@ class MortalityModel(Packaged):
             return Prognosis(Tier.UNKNOWN, reason)
         logit, epistemic = float(said.logit[0]), float(said.epistemic[0])
         risk, aleatoric = sigmoid(logit), float(said.aleatoric[0])
-        tier = tier_of(risk, self.manifest)
         (caution,) = reasons_to_decline(windows)
+        tier = Tier.UNKNOWN if caution else tier_of(risk, self.manifest)
         return Prognosis(tier, None, risk, *band(logit, epistemic), epistemic, aleatoric, caution)
 
     def predict(self, windows: Windows) -> Predicted:

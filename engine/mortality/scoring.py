@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from engine.grid import WINDOW_HOURS
 from engine.mortality.model import MortalityModel, hour_of
 from engine.stays import Stay
 
@@ -11,6 +12,7 @@ COLUMNS = (
 )
 
 _NUMBERS = ("risk", "low", "high", "epistemic", "aleatoric")
+_SHORT_RECORD = "short_record"
 
 
 def stay_rows(model: MortalityModel, stay: Stay) -> Iterator[dict[str, str]]:
@@ -22,4 +24,5 @@ def stay_rows(model: MortalityModel, stay: Stay) -> Iterator[dict[str, str]]:
         yield row | {"declined": said.why_unknown}
     else:
         numbers = {name: f"{getattr(said, name):.7f}" for name in _NUMBERS}
-        yield row | numbers | {"caution": said.caution or ""}
+        short = _SHORT_RECORD if stay.hours < WINDOW_HOURS else ""
+        yield row | numbers | {"caution": said.caution or short}

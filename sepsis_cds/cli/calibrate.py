@@ -36,6 +36,14 @@ def calibrate(
         Path | None,
         typer.Option(metavar="PATH", help="Stays to report on. By default, a third is held out."),
     ] = None,
+    whole_cohort: Annotated[
+        bool,
+        typer.Option(
+            "--whole-cohort",
+            help="These are all the stays of a period, or a random sample: accept a rate of sepsis "
+            "far from what the model expects.",
+        ),
+    ] = False,
     model: options.ModelFolder = None,
     onsets: options.Onsets = None,
     config: options.Config = None,
@@ -50,6 +58,7 @@ def calibrate(
     """Refit a model's probabilities and tiers to labelled stays, and report on held-out ones."""
     from engine.evaluation import comparison
     from engine.evaluation.calibration import calibrated
+    from engine.evaluation.metrics import WELL_CALIBRATED
     from engine.evaluation.model_card import CARD_FILE, sepsis_card
     from engine.model import Model
     from sepsis_cds.cli.labelled import Sources, held_out, labelled, steps
@@ -67,7 +76,7 @@ def calibrate(
             fit, tested = cohort.split(labelled(cohort.sets), _HELD_OUT_ONE_IN)
             notes = list(cohort.notes)
         comparison.require_enough(fit, tested)
-        after = calibrated(before, fit, high, medium, steps)
+        after = calibrated(before, fit, high, medium, steps, any_rate=whole_cohort)
         figures = comparison.before_and_after(before, after, fit, tested, steps) | {"notes": notes}
         files |= after.files
         files[CARD_FILE] = sepsis_card(after.manifest, figures).encode()
@@ -77,7 +86,7 @@ def calibrate(
     err.print(f"Wrote {output}; its report is {output / _REPORT}.")
     _summarise(figures)
     if not comparison.is_well_calibrated(figures):
-        low, top = comparison.WELL_CALIBRATED
+        low, top = WELL_CALIBRATED
         err.print(f"warning: that is outside {low} to {top}; read the report before using it.")
 
 
@@ -106,6 +115,8 @@ def _share(typed: str) -> float:
 
 
 def _summarise(figures: dict[str, Any]) -> None:
+    from engine.evaluation.report import interval
+
     tested = figures["tested_on"]
     out.print(
         f"Model {figures['after']['hash'][:12]}, on {tested['stays']:,} held-out stays "
@@ -118,7 +129,5 @@ def _summarise(figures: dict[str, Any]) -> None:
             f"warns of {high['false_alarms']:.1%} of the others"
         )
     for side in ("before", "after"):
-        ratio = "{value:.2f} ({low:.2f} to {high:.2f})".format_map(
-            figures[side]["calibration"]["4"]
-        )
+        ratio = interval(figures[side]["calibration"]["4"], 2)
         out.print(f"  Observed over expected {side}: {ratio}")

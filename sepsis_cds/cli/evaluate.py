@@ -34,7 +34,8 @@ def evaluate(
     """Judge a model on labelled stays: one HTML report, and the same figures as JSON."""
     from engine.evaluation.figures import MODEL
     from engine.evaluation.figures import evaluate as figures_of
-    from engine.evaluation.report import as_html
+    from engine.evaluation.metrics import verdict
+    from engine.evaluation.report import as_html, interval
     from engine.model import Model
     from sepsis_cds.cli import mortality
     from sepsis_cds.cli.labelled import Sources, labelled, steps
@@ -45,19 +46,24 @@ def evaluate(
     )
     if outcome is Outcome.MORTALITY:
         figures, page = mortality.evaluate(sources, model)
-        auroc = figures["auroc"]
+        auroc, ratio = figures["auroc"], figures["observed_over_expected"]
+        calibration = f"{ratio:.2f}"
     else:
         loaded = Model.load(sources.model_folder(model))
         cohort = sources.load([sources.paths])
         figures = figures_of(loaded, labelled(cohort.sets), steps)
         figures["notes"] = cohort.notes
         page, auroc = as_html(figures), figures["discrimination"][MODEL]["auroc"]
+        overall = figures["calibration"]["overall"]
+        ratio, calibration = overall["value"], interval(overall, 2)
     twin = output.with_suffix(".json")
     output.write_text(page, "utf-8")
     twin.write_bytes(as_json(figures))
 
     err.print(f"Wrote {output} and {twin}.")
-    out.print("AUROC {value:.3f} ({low:.3f} to {high:.3f})".format_map(auroc))
+    out.print(f"AUROC {interval(auroc)}")
+    out.print(f"Observed over expected {calibration}")
+    out.print(f"That is {verdict(ratio)}.")
 
 
 def _check_output(output: Path) -> None:

@@ -6,7 +6,7 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 
 from engine.evaluation.alerts import alerts_at, threshold_for
 from engine.evaluation.baselines import BASELINES, latest_values
-from engine.evaluation.metrics import Ranking, utility, with_intervals
+from engine.evaluation.metrics import Ranking, deciles, utility, verdict, with_intervals
 from engine.hours import Hours
 from engine.stays import SepsisLabel
 from tests.engine.patients import NORMAL_VITALS, SEPTIC_VITALS, charted, stay
@@ -47,7 +47,7 @@ def test_utility_follows_the_challenges_definition():
 def test_alerts_count_stays_and_only_warnings_up_to_onset():
     hours, score = hours_of(20, 20, 60, None, None, None), np.zeros((6, 40))
     score[0, 15:] = score[1, 21:] = score[2] = score[3, [2, 4, 30]] = 1
-    alerts = alerts_at(hours, score.ravel(), 1)
+    alerts = alerts_at(hours, np.ones(len(hours), bool), score.ravel(), 1)
     assert (alerts.caught, alerts.false_alarms, alerts.ppv) == (1 / 2, 1 / 3, 1 / 2)
     assert alerts.median_lead_hours == 5
     assert alerts.per_100_patient_days == pytest.approx(100 * 3 / ((21 + 21 + 120) / 24))
@@ -56,9 +56,44 @@ def test_alerts_count_stays_and_only_warnings_up_to_onset():
 @given(st.lists(st.floats(0, 1), min_size=5, max_size=40), st.floats(0.01, 0.9))
 def test_a_threshold_spends_its_budget_and_no_more(peaks, budget):
     hours, score = hours_of(*[None] * len(peaks), length=1), np.array(peaks)
-    threshold = threshold_for(hours, score, budget)
-    assert alerts_at(hours, score, threshold).false_alarms <= budget + 1e-9
-    assert alerts_at(hours, score, threshold - 1.1e-5).false_alarms > budget
+    assessed = np.ones(len(hours), bool)
+    threshold = threshold_for(hours, assessed, score, budget)
+    assert alerts_at(hours, assessed, score, threshold).false_alarms <= budget + 1e-9
+    assert alerts_at(hours, assessed, score, threshold - 1.1e-5).false_alarms > budget
+
+
+def test_stays_never_scored_earn_no_budget_and_are_missed_if_septic():
+    hours = hours_of(*[None] * 20, 0, 0, length=1)
+    score = np.array([*np.arange(1, 11) / 100, *[0] * 10, 1, 0])
+    threshold = threshold_for(hours, score > 0, score, 0.1)
+    assert (score[:10] >= threshold).sum() == 1
+    alerts = alerts_at(hours, score > 0, score, threshold)
+    assert (alerts.false_alarms, alerts.caught) == (0.1, 0.5)
+
+
+def test_a_stay_first_scored_after_its_early_hours_is_left_out_of_the_false_alarms():
+    hours = hours_of(None, None, length=60)
+    assessed = (hours.stay == 0) | ~hours.early
+    assert alerts_at(hours, assessed, assessed * 1.0, 1).false_alarms == 1
+
+
+def test_by_onset_includes_the_hour_in_which_onset_fell_and_none_later():
+    hours = hours_of(5, 5)
+    score = (hours.hour >= 5 + hours.stay) * 1.0
+    alerts = alerts_at(hours, np.ones(len(hours), bool), score, 1)
+    assert (alerts.caught, alerts.median_lead_hours) == (0.5, 0)
+
+
+def test_deciles_run_from_the_lowest_risk_to_the_highest():
+    risk = np.arange(20)[::-1] / 20
+    first, *_, last = deciles(risk > 0.92, risk)
+    assert first == pytest.approx({"expected": 0.025, "observed": 0})
+    assert last == pytest.approx({"expected": 0.925, "observed": 0.5})
+
+
+@pytest.mark.parametrize(("ratio", "said"), [(0.5, "too high"), (1, "within"), (2, "too low")])
+def test_the_verdict_says_which_way_the_risks_are_wrong(ratio, said):
+    assert said in verdict(ratio)
 
 
 @pytest.mark.parametrize(

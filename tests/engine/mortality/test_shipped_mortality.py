@@ -63,9 +63,10 @@ def test_a_child_or_an_empty_record_gets_no_number(mortality, change, why):
     assert (said.tier, said.why_unknown, said.risk) == (Tier.UNKNOWN, why, None)
 
 
-def test_labs_alone_get_a_number_with_a_caution(mortality):
+def test_labs_alone_get_a_number_with_a_caution_and_no_tier(mortality):
     said = mortality.assess(two_days(vitals={}))
     assert (0 < said.risk < 1, said.caution) == (True, Declined.TOO_LITTLE_DATA)
+    assert said.tier is Tier.UNKNOWN
 
 
 def test_an_edited_model_or_one_of_the_other_outcome_is_refused(mortality, model):

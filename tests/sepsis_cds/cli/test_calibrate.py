@@ -65,7 +65,8 @@ def local(site, tmp_path_factory):
         "sys.meta_path.insert(0, NoTorch)\n"
         "from sepsis_cds.cli import main; main()"
     )
-    command = [sys.executable, "-c", script, "calibrate", *site, "--budget", "10%", "-o", folder]
+    options = ("--whole-cohort", "--budget", "10%", "-o", folder)
+    command = [sys.executable, "-c", script, "calibrate", *site, *options]
     ran = subprocess.run(command, capture_output=True, text=True, check=False)
     assert ran.returncode == 0, ran.stderr
     return folder
@@ -128,6 +129,13 @@ def test_calibrate_never_overwrites_a_model(cli, site, local):
     ran = cli("calibrate", *site, "-o", local)
     assert (ran.code, "not empty" in ran.err) == (1, True)
     assert {file: file.read_bytes() for file in local.iterdir()} == held
+
+
+def test_stays_picked_for_sepsis_are_refused_and_leave_no_folder(cli, site, tmp_path):
+    ran = cli("calibrate", *site, "-o", tmp_path / "model")
+    assert (ran.code, (tmp_path / "model").exists()) == (1, False)
+    assert "picked for sepsis" in ran.err
+    assert "--whole-cohort" in ran.err
 
 
 def test_too_few_septic_stays_are_refused_and_leave_no_folder(cli, tmp_path):

@@ -49,13 +49,22 @@ def score(cli, tmp_path):
     return run
 
 
-@pytest.mark.parametrize(("hours", "scored"), [(60, "47"), (30, "29")])
-def test_a_stay_has_one_row_and_the_same_from_either_format(score, hours, scored):
+@pytest.mark.parametrize(
+    ("hours", "scored", "caution"), [(60, "47", ""), (48, "47", ""), (30, "29", "short_record")]
+)
+def test_a_stay_has_one_row_and_the_same_from_either_format(score, hours, scored, caution):
     values = measured(0, hours, ill=True)
     (row,) = rows = score("s.txt", as_2012(values))
     assert (row["stay"], row["hour"], row["labs"], row["orders"]) == ("s", scored, "", "")
     assert 0 < float(row["low"]) < float(row["risk"]) < float(row["high"]) < 1
+    assert (row["caution"], row["tier"] == "unknown") == (caution, False)
     assert_same(rows, score("s.ndjson", as_fhir(values)))
+
+
+def test_labs_alone_keep_their_number_but_get_no_tier(score):
+    (row,) = score("s.txt", as_2012([{"WBC": 9, "Lactate": 1.5}] * 30))
+    assert (row["tier"], row["caution"], row["declined"]) == ("unknown", "too_little_data", "")
+    assert 0 < float(row["risk"]) < 1
 
 
 def test_a_child_has_a_row_without_numbers(score):
@@ -81,6 +90,7 @@ def test_a_trained_model_is_judged_by_the_papers_experiments(cli, tmp_path):
     assert [s["share"] for s in figures["less_data"]["shares"]] == [1, 0.9, 0.7, 0.5, 0.3, 0.1]
     assert [len(row) for row in figures["less_data"]["gains"]["aleatoric"]] == [4] * 4
     assert "evaluation: &lt;b&gt;" in report.read_text()
+    assert "a (60 stays)." in report.read_text()
 
     assert "flatters" in cli("evaluate", seen, *MORTALITY, "--model", folder, "-o", report).err
 

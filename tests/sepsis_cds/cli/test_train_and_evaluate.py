@@ -74,7 +74,14 @@ def test_evaluate_writes_one_self_contained_page_and_the_same_figures_as_json(cl
     assert (figures["data"]["stays"], figures["data"]["septic"]) == (45, 15)
     auroc = figures["discrimination"]["Model"]["auroc"]
     assert 0.5 < auroc["low"] < auroc["value"] < auroc["high"]
-    assert ran.out.strip().removeprefix("AUROC ") in page
+    ranking, calibration, said = ran.out.splitlines()
+    assert ranking.removeprefix("AUROC ") in page
+    ratio = calibration.removeprefix("Observed over expected ")
+    verdict = "outside 0.8 to 1.25, so the risks are too low"
+    assert said == f"That is {verdict}."
+    headline = page.partition('<p class="summary">')[2].partition("</p>")[0]
+    assert all(words in headline for words in (ratio, verdict, "hour of onset", "are left out"))
+    assert "physionet2019-valid (3,255 stays)" in page
     assert [address[:5] for address in re.findall(r'(?:src|href)="(.*?)"', page)] == ["data:"] * 5
     assert "<b>valid" not in page
 
