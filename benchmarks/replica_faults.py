@@ -112,7 +112,8 @@ def main():
         ports = [free_port() for _ in range(3)]
         replicas = [start(port) for port in ports]
         calls = load.plan_calls([p.id for p in ward], CALLS_PER_SECOND, HOURS * 60, sign)
-        time.sleep(max(began - time.time(), 0))
+        assert time.time() < began, "the machine is too busy: the replicas started late"
+        time.sleep(began - time.time())
         answers = callers.submit(load.make_calls, calls, ports)
 
         wait_for(13, 0)
