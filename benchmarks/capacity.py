@@ -91,17 +91,22 @@ def usage(process):
     return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK"), int(peak) // 1024
 
 
-def cycle(database, ehr, ward, seconds):
-    """Returns once every patient has been polled and scored, with the assessments made."""
+def begin_cycle(database, ehr, ward, seconds):
     began = utc_now()
     for patient in ward:
         for name, value in patient.body.measure(load.VITALS, began).items():
             ehr.add(patient.id, name, value, began)
     with database.writing() as db:
+        first = utc_now() + len(ward) / 1000 * HOUR / 3600
         for number, patient in enumerate(ward):
-            due = began + number / len(ward) * seconds * HOUR / 3600
+            due = first + number / len(ward) * seconds * HOUR / 3600
             one = update(patients).where(patients.c.id == patient.id)
             db.execute(one.values(poll_due=due, sweep_due=began + HOUR))
+    return began
+
+
+def await_cycle(database, began, seconds):
+    """Returns once every patient has been polled, with the assessments made and the time taken."""
     waiting = select(func.count()).select_from(patients).where(patients.c.polled < began)
     time.sleep(seconds)
     for _ in range(1200):
@@ -138,24 +143,25 @@ def main():
         with database.writing() as db:
             db.execute(update(patients).values(poll_due=utc_now() + HOUR / 12, polled=utc_now()))
         ids = [patient.id for patient in ward]
-        calls = load.plan_calls(
-            ids,
-            options.hooks,
-            seconds,
-            lambda audience, after: signer.token(audience, utc_now(), exp=int(time.time()) + 3000),
-            {each: prefetch(ehr, each) for each in ids[:PATIENTS_WITH_PREFETCH]},
-        )
+
+        def sign(audience, _after):
+            return signer.token(audience, utc_now(), exp=int(time.time()) + 3000)
+
+        prefetches = {each: prefetch(ehr, each) for each in ids[:PATIENTS_WITH_PREFETCH]}
+        warm_up = load.plan_calls(ids, options.hooks, 3, sign, prefetches)
+        calls = load.plan_calls(ids, options.hooks, seconds, sign, prefetches)
         gc.freeze()
-        callers.submit(load.make_calls, [], []).result()
         serve, port = ("sepsis_cds", "serve", "--config", config, "--role"), free_port()
         with (
             load.process(port, *serve, "api") as api,
             load.process(free_port(), *serve, "monitor") as monitor,
         ):
+            # Untimed, while connections are opened and the first cards load their libraries.
+            callers.submit(load.make_calls, warm_up, [port]).result()
+            began = begin_cycle(database, ehr, ward, seconds)
             before = [usage(each)[0] for each in (monitor, api)]
-            print("measuring", flush=True)
             answers = callers.submit(load.make_calls, calls, [port])
-            made, took = cycle(database, ehr, ward, seconds)
+            made, took = await_cycle(database, began, seconds)
             after = [usage(monitor)]
             answers = answers.result()
             after.append(usage(api))

@@ -106,12 +106,12 @@ class Settings(Section, frozen=True):
 
     @model_validator(mode="after")
     def _units_differ(self) -> Self:
-        if len({_folded(name) for name in self.units}) < len(self.units):
+        if len({folded(name) for name in self.units}) < len(self.units):
             raise ValueError("two units differ only in letter case or spacing")
         return self
 
     def unit(self, name: str | None) -> UnitSettings:
-        named = (unit for key, unit in self.units.items() if _folded(key) == _folded(name or ""))
+        named = (unit for key, unit in self.units.items() if folded(key) == folded(name or ""))
         return next(named, UnitSettings())
 
     def mode_of(self, unit: str | None) -> Mode:
@@ -120,14 +120,14 @@ class Settings(Section, frozen=True):
     def has_mortality(self, unit: str | None) -> bool:
         if self.mortality is None or unit is None or self.mode_of(unit) is Mode.OFF:
             return False
-        return _folded(unit) in map(_folded, self.mortality.units)
+        return folded(unit) in map(folded, self.mortality.units)
 
     def without_secrets(self) -> dict[str, Any]:
         """What is kept for audit. Of the addresses, only the database's can hold a password."""
         return self.model_dump(mode="json", exclude={"database", "server"})
 
 
-def _folded(name: str) -> str:
+def folded(name: str) -> str:
     return " ".join(name.casefold().split())
 
 

@@ -38,10 +38,9 @@ def examining(url: str) -> Iterator[Connection]:
     name = file or engine.url
     try:
         with engine.connect() as db:
-            if file:
-                db.exec_driver_sql("BEGIN")
-            else:
-                db.execution_options(isolation_level="REPEATABLE READ", postgresql_readonly=True)
+            db.exec_driver_sql(
+                "BEGIN" if file else "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
+            )
             _require_our_tables(db, str(name))
             yield db
     except DBAPIError as error:

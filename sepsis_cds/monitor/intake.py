@@ -46,7 +46,8 @@ def read_batch(
     sent = [(observation_id(resource), _digest(resource), resource) for resource in resources]
     new = {name: digest for name, digest, _ in sent if digest != held.get(name)}
     # All copies of an Observation are read together, so that the latest wins.
-    return Batch(service.reader.read_all(r for name, _, r in sent if name in new), new)
+    unread = (r for name, _, r in sent if name in new and not service.ehr.is_own_output(r))
+    return Batch(service.reader.read_all(unread), new)
 
 
 def read_unseen(
@@ -63,8 +64,7 @@ def read_unseen(
         time = instant(resource.get("effectiveDateTime"), service.site.zone)
         return time is None or time > oldest
 
-    wanted = [r for r in resources if matters(r) and not service.ehr.is_own_output(r)]
-    return read_batch(service, wanted, held)
+    return read_batch(service, list(filter(matters, resources)), held)
 
 
 def _digest(resource: Resource) -> int:

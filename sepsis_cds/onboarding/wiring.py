@@ -16,7 +16,7 @@ from fhir_adapter.results import Result
 from fhir_adapter.searches import observation_searches, run_search
 from sepsis_cds.onboarding import arrivals, connection
 from sepsis_cds.onboarding.steps import Step, Verdict, failure
-from sepsis_cds.settings import Settings
+from sepsis_cds.settings import Settings, folded
 
 _CONTEXT = {
     "Lab orders": "ServiceRequest",
@@ -176,11 +176,12 @@ class Wiring:
 
 def unit_modes(settings: Settings, seen: set[str | None]) -> Iterator[Step]:
     """A unit whose name does not match silently gets the site's mode in place of its own."""
-    matched = [settings.unit(name) for name in seen]
-    unmatched = [key for key, unit in settings.units.items() if not any(unit is m for m in matched)]
+    named = [*settings.units, *(settings.mortality.units if settings.mortality else ())]
+    known = {folded(name) for name in seen if name}
+    unmatched = [name for name in named if folded(name) not in known]
     if unmatched:
         finding = f"No patient seen is on {_listed(unmatched)}."
-        remedy = f"Check the spelling in [units], or raise --sample. Seen: {_listed(seen)}."
+        remedy = f"Check its spelling in the settings, or raise --sample. Seen: {_listed(seen)}."
         yield Step("Units", Verdict.WARNING, finding, remedy)
     if settings.units and None in seen:
         remedy = (

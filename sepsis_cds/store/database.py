@@ -2,24 +2,27 @@
 
 import sqlite3
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from importlib.resources import files
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from alembic import command
 from alembic.config import Config
 from alembic.util import CommandError
 from sqlalchemy import URL, Connection, Engine, Table, create_engine, event, func, make_url, select
 from sqlalchemy.dialects import postgresql, sqlite
-from sqlalchemy.exc import ArgumentError, DBAPIError
+from sqlalchemy.exc import ArgumentError, DBAPIError, InvalidatePoolError
+from sqlalchemy.pool import ConnectionPoolEntry
 
 from engine.errors import InputError
 
 _MIGRATION_LOCK = 0x5E9515
 # A replica that freezes while it holds the audit chain's lock must not stop the others.
-_NO_IDLING = "SET LOCAL idle_in_transaction_session_timeout = '15s'"
+_BEGIN = "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '15s'"
+_TRUSTED_SECONDS = 1
 
 
 class Database:
@@ -51,6 +54,7 @@ class Database:
 
     @contextmanager
     def reading(self) -> Iterator[Connection]:
+        """No transaction: each statement sees what is committed when it runs."""
         with self.engine.connect() as db:
             yield db
 
@@ -58,7 +62,7 @@ class Database:
     def writing(self) -> Iterator[Connection]:
         """Commits on leaving the block, and rolls back on an exception."""
         with self._writer, self.engine.begin() as db:
-            db.exec_driver_sql("BEGIN IMMEDIATE" if self._sqlite else _NO_IDLING)
+            db.exec_driver_sql("BEGIN IMMEDIATE" if self._sqlite else _BEGIN)
             yield db
 
     def close(self) -> None:
@@ -90,19 +94,34 @@ def parse_url(text: str) -> URL:
 
 def _engine(text: str) -> Engine:
     url = parse_url(text)
-    if url.get_backend_name() == "sqlite":
-        return _sqlite_engine(url)
+    return _sqlite_engine(url) if url.get_backend_name() == "sqlite" else _postgres_engine(url)
+
+
+def _postgres_engine(url: URL) -> Engine:
+    """Round trips are most of what a hook costs, so none is spent on a BEGIN or ping unneeded."""
     try:
-        return create_engine(
+        engine = create_engine(
             url.set(drivername="postgresql+psycopg"),
             hide_parameters=True,
-            pool_pre_ping=True,
-            pool_size=10,
-            max_overflow=20,
-            connect_args={"connect_timeout": 5, "tcp_user_timeout": 20_000},
+            pool_size=20,
+            max_overflow=10,
+            pool_use_lifo=True,
+            connect_args={"autocommit": True, "connect_timeout": 5, "tcp_user_timeout": 20_000},
         )
     except ImportError:
         raise InputError("PostgreSQL needs its driver: install the `postgres` extra") from None
+
+    @event.listens_for(engine, "checkout")
+    def ping_if_idle(connection: Any, entry: ConnectionPoolEntry, _proxy: object) -> None:
+        now = time.monotonic()
+        last, entry.info["used"] = entry.info.get("used", now), now
+        if now - last > _TRUSTED_SECONDS:
+            try:
+                connection.execute("SELECT 1")
+            except engine.dialect.loaded_dbapi.Error as error:
+                raise InvalidatePoolError from error
+
+    return engine
 
 
 def _sqlite_engine(url: URL) -> Engine:

@@ -3,6 +3,7 @@
 import gc
 import signal
 import socket
+import sys
 
 import uvicorn
 from starlette.types import ASGIApp
@@ -48,4 +49,6 @@ def run(server: uvicorn.Server, listener: socket.socket) -> None:
     # Full collections over all that was imported would pause every thread for 100 ms.
     gc.freeze()
     gc.set_threshold(50_000)
+    # A call needs the interpreter back after each query, and would wait 5 ms every time.
+    sys.setswitchinterval(0.001)
     server.run([listener])

@@ -19,6 +19,9 @@ from tests.simulation import SHOCK, served
 WRITE_BACK = ("# [ehr.write_back]", f'[ehr.write_back]\nkind = "flowsheet"\nrow = "{SCORE_ROW}"')
 
 
+MISSPELT_UNIT = ("[audit]", '[units."Medicl ICU"]\nmode = "off"\n[audit]')
+
+
 class Site:
     def __init__(self, cli, folder):
         self.cli, self.config = cli, folder / "sepsis-cds.toml"
@@ -159,3 +162,8 @@ def test_settings_that_are_not_filled_in_send_nothing(site):
     ran = site.check()
     assert (ran.code, list(site.epic.server.requests)) == (1, [])
     assert "ehr.auth.client_id" in ran.out
+
+
+def test_a_misspelt_unit_is_named(site):
+    site.edit(*MISSPELT_UNIT)
+    assert "No patient seen is on Medicl ICU" in site.check().out
