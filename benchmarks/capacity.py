@@ -1,9 +1,9 @@
 """One routine poll-and-score cycle on PostgreSQL, under hook load. Linux only.
 
-    python -m benchmarks.capacity [--beds 2000] [--days 3] [--hooks 50]
+    python -m benchmarks.capacity [--beds 2000] [--days 3] [--hooks 50] [--apis 2]
 
 A monitor process polls the simulated Epic, 2,000 beds in five minutes. Every patient has a new
-set of vital signs, so each poll stores and scores. An API process answers the hooks meanwhile.
+set of vital signs, so each poll stores and scores. API processes answer the hooks meanwhile.
 The last 48 hours are stored by polling; the days before them are copies made in SQL.
 """
 
@@ -16,6 +16,7 @@ import tempfile
 import time
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
 from multiprocessing import get_context
 from pathlib import Path
 from statistics import median, quantiles
@@ -122,7 +123,7 @@ def await_cycle(database, began, seconds):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    for name, default in (("--beds", 2000), ("--days", 3), ("--hooks", 50)):
+    for name, default in (("--beds", 2000), ("--days", 3), ("--hooks", 50), ("--apis", 2)):
         parser.add_argument(name, type=int, default=default)
     options = parser.parse_args()
     seconds, signer = (
@@ -151,25 +152,27 @@ def main():
         warm_up = load.plan_calls(ids, options.hooks, 3, sign, prefetches)
         calls = load.plan_calls(ids, options.hooks, seconds, sign, prefetches)
         gc.freeze()
-        serve, port = ("sepsis_cds", "serve", "--config", config, "--role"), free_port()
-        with (
-            load.process(port, *serve, "api") as api,
-            load.process(free_port(), *serve, "monitor") as monitor,
-        ):
+        serve = ("sepsis_cds", "serve", "--config", config, "--role")
+        roles = ["monitor", *["api"] * options.apis]
+        _, *ports = everyone = [free_port() for _ in roles]
+        with ExitStack() as stack:
+            running = [
+                stack.enter_context(load.process(port, *serve, role))
+                for port, role in zip(everyone, roles, strict=True)
+            ]
             # Untimed, while connections are opened and the first cards load their libraries.
-            callers.submit(load.make_calls, warm_up, [port]).result()
+            callers.submit(load.make_calls, warm_up, ports).result()
             began = begin_cycle(database, ehr, ward, seconds)
-            before = [usage(each)[0] for each in (monitor, api)]
-            answers = callers.submit(load.make_calls, calls, [port])
+            before = [usage(each)[0] for each in running]
+            answers = callers.submit(load.make_calls, calls, ports)
             made, took = await_cycle(database, began, seconds)
-            after = [usage(monitor)]
             answers = answers.result()
-            after.append(usage(api))
+            after = list(map(usage, running))
 
     print(
         f"{options.beds} beds, {options.days} days, {stored} readings: {made} scores, {took:.0f} s"
     )
-    for name, start, (cpu, memory) in zip(("monitor", "api"), before, after, strict=True):
+    for name, start, (cpu, memory) in zip(roles, before, after, strict=True):
         print(f"{name:8} {cpu - start:5.1f} CPU-seconds, {memory} MB")
     if answers:
         ms = [1000 * answer.seconds for answer in answers]

@@ -61,7 +61,8 @@ def test_retention_forgets_a_patient_who_left_long_ago_and_keeps_what_is_still_c
     assert [count(h, table) for table in (schema.cards, schema.assessments)] == [1, 1]
     options = ("--database", database)
     assert cli("audit", "replay", "--card", card["uuid"], *options).code == 0
-    assert "under the retention setting" in cli("audit", "timeline", "MRN-shocked", *options).out
+    timeline = cli("audit", "timeline", "MRN-shocked", *options).out
+    assert "under the retention setting" in " ".join(timeline.split())
     assert cli("audit", "export", "--format", "ndjson", *options).code == 0
 
     h.skip(days=31).run()
