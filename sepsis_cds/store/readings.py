@@ -35,7 +35,7 @@ _END_OF_TIME = datetime(9999, 1, 1, tzinfo=UTC)
 _MOST_NAMED = 200
 
 
-def _window(*names: str) -> Select[Any]:
+def _window(*names: str) -> Select[*tuple[Any, ...]]:
     return (
         select(*(readings.c[name] for name in names))
         .where(
@@ -113,7 +113,7 @@ def values(
 def digests(db: Connection, patient: PatientState, since: datetime) -> dict[str, int | None]:
     """Those of each Observation's latest version."""
     bounds = {"patient": patient.key, "revision": patient.revision, "since": since}
-    return dict(db.execute(_DIGESTS, bounds).all())
+    return {row[0]: row[1] for row in db.execute(_DIGESTS, bounds).all()}
 
 
 def unreadable(db: Connection, patient: PatientState, since: datetime) -> dict[str, datetime]:
