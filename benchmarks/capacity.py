@@ -1,6 +1,6 @@
 """One routine poll-and-score cycle on PostgreSQL, under hook load. Linux only.
 
-    python -m benchmarks.capacity [--beds 2000] [--days 3] [--hooks 50] [--apis 2]
+    python -m benchmarks.capacity [--beds 2000] [--days 3] [--hooks 50] [--apis 1]
 
 A monitor process polls the simulated Epic, 2,000 beds in five minutes. Every patient has a new
 set of vital signs, so each poll stores and scores. API processes answer the hooks meanwhile.
@@ -123,7 +123,7 @@ def await_cycle(database, began, seconds):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    for name, default in (("--beds", 2000), ("--days", 3), ("--hooks", 50), ("--apis", 2)):
+    for name, default in (("--beds", 2000), ("--days", 3), ("--hooks", 50), ("--apis", 1)):
         parser.add_argument(name, type=int, default=default)
     options = parser.parse_args()
     seconds, signer = (
