@@ -4,9 +4,9 @@ import random
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from datetime import UTC, date, datetime, timedelta
+from datetime import date, datetime, timedelta
 
-from engine.clock import HOUR
+from engine.clock import HOUR, start_of_hour
 from engine.orders import ORDERS
 from engine.readings import Reading, with_derived
 from engine.stays import Sex, Stay
@@ -148,7 +148,7 @@ def synthetic_ward(
     now: datetime, size: int = 20, seed: int = 0, future_hours: int = 120
 ) -> list[SimulatedPatient]:
     """A larger ward starts with the patients of a smaller one, and repeats their stories."""
-    origin = _whole_hour(now)
+    origin = start_of_hour(now)
     beds: Counter[str] = Counter()
     patients = []
     for number in range(size):
@@ -223,7 +223,7 @@ def replayed_ward(stays: Iterable[Stay], now: datetime) -> list[SimulatedPatient
     for number, stay in enumerate(stays, start=1):
         onset = stay.sepsis.onset_hour if stay.sepsis else None
         elapsed = max(1, stay.hours // 2 if onset is None else min(onset - 1, stay.hours))
-        admitted = _whole_hour(now) - elapsed * HOUR
+        admitted = start_of_hour(now) - elapsed * HOUR
         shift = admitted - stay.admitted
         days_old = None if stay.age is None else timedelta(days=round(stay.age * 365.25))
         patients.append(
@@ -260,7 +260,3 @@ def _as_charted(readings: list[Reading]) -> list[Reading]:
         for r in readings
         if r.derived and r.variable != "urine_output" and r not in again
     ]
-
-
-def _whole_hour(time: datetime) -> datetime:
-    return time.astimezone(UTC).replace(minute=0, second=0, microsecond=0)
