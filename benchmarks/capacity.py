@@ -39,6 +39,8 @@ from tests.sepsis_cds.processes import free_port
 from tests.simulation import served
 
 SECONDS_PER_BED = 300 / 2000
+REQUESTS_PER_SECOND = 100
+"""Twice what the polls need. Keeping to a cap costs round trips to the database."""
 PREFETCHED, PATIENTS_WITH_PREFETCH = 500, 200
 MICROSECONDS_PER_HOUR = 3600 * 10**6
 
@@ -139,7 +141,7 @@ def main():
         ProcessPoolExecutor(1, get_context("spawn")) as callers,
     ):
         url = postgres.new_database()
-        config = load.settings_file(Path(folder), ehr, base, url, signer)
+        config = load.settings_file(Path(folder), ehr, base, url, signer, REQUESTS_PER_SECOND)
         stored, database = fill(config, ehr, options.days), Database(url)
         with database.writing() as db:
             db.execute(update(patients).values(poll_due=utc_now() + HOUR / 12, polled=utc_now()))

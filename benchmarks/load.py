@@ -40,11 +40,11 @@ def intensive_care(now, beds, past_hours, future_hours=0):
     ]
 
 
-def settings_file(folder, ehr, base, database, signer):
+def settings_file(folder, ehr, base, database, signer, requests_per_second):
     """For the simulated EHR in whichever mode it is."""
     config = ehr.config(base, folder)
     more = f'database = "{database}"\npolling.history_hours = 0'
-    path = site_file(folder, base, URL, signer, more)
+    path = site_file(folder, base, URL, signer, more, requests_per_second)
     if config.vendor == "epic":
         auth = config.auth
         epic = (

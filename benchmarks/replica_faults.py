@@ -97,7 +97,8 @@ def main():
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         postgres = stack.enter_context(postgres_server(durable=True))
         url = postgres.new_database()
-        config = load.settings_file(folder, ehr, stack.enter_context(served(ehr)), url, signer)
+        base = stack.enter_context(served(ehr))
+        config = load.settings_file(folder, ehr, base, url, signer, requests_per_second=20 * SPEED)
         callers = stack.enter_context(ProcessPoolExecutor(1, get_context("spawn")))
         callers.submit(load.make_calls, [], []).result()
 

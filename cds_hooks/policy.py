@@ -12,7 +12,8 @@ from cds_hooks.order_plan import plan_orders
 from cds_hooks.requests import Hook
 from cds_hooks.situation import Site, Situation, Snooze, Topic, holding
 from engine.assessment import Tier
-from engine.doubt import Doubt
+from engine.doubt import Z95, logit
+from engine.prediction import tier_of
 
 
 class Rule(StrEnum):
@@ -82,6 +83,16 @@ def decide(situation: Situation, site: Site) -> Decision:
     return Decision(rule, card, None, silent, next(filter(None, breaks), None))
 
 
+def is_out_of_reach(risk: float, band_top: float, site: Site) -> bool:
+    """True only if no results could lift this risk to the high tier: they settle part of the band.
+
+    Without a red flag the decision is then BELOW_HIGH, whatever else the situation holds.
+    """
+    variance = ((logit(band_top) - logit(risk)) / Z95) ** 2
+    below = tier_of(risk, site.manifest.tiers) is not Tier.HIGH
+    return below and not _could_reach_high(logit(risk), variance, site)
+
+
 def _merited(situation: Situation, site: Site) -> tuple[Rule, Card | None]:
     """The card that the patient's state calls for, before anyone's past responses count."""
     finding = situation.finding
@@ -100,21 +111,20 @@ def _merited(situation: Situation, site: Site) -> tuple[Rule, Card | None]:
 
     estimate = finding.assessment.estimate
     # Most patients could not get there with every test, and need no ranking to show it.
-    if estimate and _could_reach_high(estimate.doubt, estimate.doubt.propagated, site):
+    if estimate and _could_reach_high(estimate.doubt.logit, estimate.doubt.propagated, site):
         plan = plan_orders(situation, site, with_protocol=False)
         removed = estimate.doubt.removed_by({n for each in plan.ranked for n in each.order.yields})
-        if _could_reach_high(estimate.doubt, removed, site):
+        if _could_reach_high(estimate.doubt.logit, removed, site):
             return Rule.COULD_REACH_HIGH, make_card(Topic.UNCERTAIN, plan, situation, site)
     return Rule.BELOW_HIGH, None
 
 
-def _could_reach_high(doubt: Doubt, removed: float, site: Site) -> bool:
+def _could_reach_high(log_odds: float, removed: float, site: Site) -> bool:
     """Results move the logit by a Gaussian step whose variance is the variance they remove."""
     if removed <= 0:
         return False
-    high = site.manifest.tiers.high
-    step = NormalDist(doubt.logit, math.sqrt(removed))
-    return 1 - step.cdf(math.log(high / (1 - high))) >= site.alerts.info_chance
+    step = NormalDist(log_odds, math.sqrt(removed))
+    return 1 - step.cdf(logit(site.manifest.tiers.high)) >= site.alerts.info_chance
 
 
 def _just_seen(topic: Topic, situation: Situation, site: Site) -> bool:

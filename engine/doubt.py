@@ -30,6 +30,10 @@ def sigmoid(logit: float) -> float:
     return 1 / (1 + math.exp(-logit))
 
 
+def logit(probability: float) -> float:
+    return math.log(probability / (1 - probability))
+
+
 @dataclass(frozen=True, eq=False)
 class Doubt:
     """Variances are those of the 4-hour logit."""

@@ -82,6 +82,8 @@ def tag_digest(tag: bytes) -> str:
 SEAL_BYTES = 32
 
 _HEAD = select(audit_head.c.seq, audit_head.c.mac).with_for_update()
+_MOVE_HEAD = update(audit_head)
+_ADD = insert(audit_records)
 
 
 class Chain:
@@ -108,8 +110,8 @@ class Chain:
             )
             mac = seal(self._key, mac, record)
             rows.append(vars(record) | {"mac": mac})
-        db.execute(insert(audit_records), rows)
-        db.execute(update(audit_head), {"seq": seq, "mac": mac + head_tag(self._key, mac)})
+        db.execute(_ADD, rows)
+        db.execute(_MOVE_HEAD, {"seq": seq, "mac": mac + head_tag(self._key, mac)})
 
 
 def _plain(value: object) -> str:

@@ -5,17 +5,15 @@ Downtime is recorded once it is over. Any other gap is the absence of a score th
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from datetime import datetime, timedelta
+from datetime import datetime
 
 from sepsis_cds.audit.chain import Event
 from sepsis_cds.audit.trail import Sealed
+from sepsis_cds.store.assessments import OVERDUE
 
 SCORED = "scored"
 NO_SCORE = "no_score"
 DOWN = "down"
-
-# The hour, and the ten minutes by which its score may be late.
-_SCORE_STANDS = timedelta(minutes=70)
 
 
 @dataclass(frozen=True)
@@ -55,7 +53,7 @@ class Coverage:
             self._open[patient] = replace(ended, start=at, unit=facts["unit"])
         elif event in ("hourly", "update") and facts["encounter_id"] and patient not in self._left:
             state = facts["why_unknown"] or SCORED
-            self._open[patient] = Span(patient, at, at + _SCORE_STANDS, state, facts["unit"])
+            self._open[patient] = Span(patient, at, at + OVERDUE, state, facts["unit"])
         else:
             return []
         return list(_until(ended, at)) if ended else []

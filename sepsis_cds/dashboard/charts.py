@@ -3,19 +3,18 @@
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from datetime import datetime, timedelta, tzinfo
+from datetime import datetime, tzinfo
 from typing import NamedTuple, Self
 
 from engine.assessment import Forecast
 from engine.clock import HOUR
 from engine.manifest import Tiers
+from sepsis_cds.store.assessments import OVERDUE
 
 _LEAST_RISK = 0.0001
 _RISK_TICKS = (0.0001, 0.0003, 0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0)
 _TICK_HOURS = (1, 2, 3, 6, 12, 24, 48, 96, 168)
 _MOST_TICKS = 6
-_LONGEST_STEP = timedelta(minutes=70)
-
 
 _Scored = tuple[datetime, float, float, float]
 
@@ -97,7 +96,7 @@ def _runs(points: Iterable[RiskPoint]) -> list[list[_Scored]]:
         if point.risk is None or point.low is None or point.high is None:
             last = None
             continue
-        if last is None or last.model != point.model or point.at - last.at > _LONGEST_STEP:
+        if last is None or last.model != point.model or point.at - last.at > OVERDUE:
             runs.append([])
         runs[-1].append((point.at, point.risk, point.low, point.high))
         last = point

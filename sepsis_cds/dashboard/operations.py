@@ -14,11 +14,12 @@ from fhir_adapter.client import EhrError
 from sepsis_cds.dashboard import queries
 from sepsis_cds.dashboard.access import Visiting
 from sepsis_cds.dashboard.config import Role
-from sepsis_cds.dashboard.status import OVERDUE, Latest
+from sepsis_cds.dashboard.status import Latest
 from sepsis_cds.monitor.admissions import CENSUS
 from sepsis_cds.monitor.findings import gap_at
 from sepsis_cds.settings import Settings
 from sepsis_cds.store import patients, refusals
+from sepsis_cds.store.assessments import OVERDUE
 from sepsis_cds.store.patients import PatientState
 
 _COVERAGE_SPAN = 24 * HOUR

@@ -11,7 +11,7 @@ from sqlalchemy.exc import NoResultFound
 
 from cds_hooks.finding import Finding
 from cds_hooks.requests import Call, Hook
-from cds_hooks.situation import Situation, holding
+from cds_hooks.situation import holding
 from cds_hooks.wording import vitals_to_retake
 from engine.assessment import Declined
 from engine.clock import HOUR
@@ -26,6 +26,7 @@ from sepsis_cds.dashboard.series import all_series
 from sepsis_cds.dashboard.status import REASONS, Latest, status_of
 from sepsis_cds.dashboard.what_if import WhatIf, offers, protocol, what_if
 from sepsis_cds.hooks import responses
+from sepsis_cds.hooks.situations import situation_of
 from sepsis_cds.monitor import mortality, scoring
 from sepsis_cds.store import assessments, cards, patients, readings
 from sepsis_cds.store.assessments import Stored
@@ -33,7 +34,6 @@ from sepsis_cds.store.patients import PatientState
 
 _SPANS = {48: "48 hours", 168: "7 days", 720: "30 days"}
 _SHORTEST_SPAN = 3 * HOUR
-_UNREADABLE_SPAN = 12 * HOUR
 
 _Hours = Annotated[int, Query(ge=min(_SPANS), le=max(_SPANS))]
 _Orders = Annotated[tuple[str, ...], Query(max_length=100)]
@@ -64,14 +64,16 @@ def patient_page(visit: Visiting, key: Key, hours: _Hours = 48, order: _Orders =
         status = status_of(visit, patient, None, service.clock())
         return visit.render("unscored.html", patient=patient, status=status)
 
-    stored, finding = scoring.current(service, patient)
+    stored, finding = scoring.standing(service, patient)
+    finding = finding or service.recall(stored.inputs)
+    call = Call(Hook.PATIENT_VIEW, visit.session.user_id, patient.id)
     now, estimate = service.clock(), finding.assessment.estimate
     with service.database.reading() as db:
         outlook = _outlook(visit, db, patient, stored, finding, hours, order)
         since = min(outlook.start, stored.inputs.at - service.window)
         held = readings.values(db, patient.key, stored.inputs.revision, since, now)
         past = queries.past_cards(db, patient.key, since, silent_too=Role.VALIDATION in visit.roles)
-        situation = _situation(visit, db, patient, finding, now)
+        situation = situation_of(service, db, call, patient, stored, finding)
         prognosis = mortality.recorded(db, patient) if service.mortality else None
     values = with_derived(r for r in held if r.known <= now)
     axis = TimeAxis(min([outlook.start, *(r.time for r in values)]), now, width=88)
@@ -148,25 +150,6 @@ def resume_alerts(visit: Visiting, key: Key) -> Response:
 def _is_scored(visit: Visit, patient: PatientState) -> bool:
     mode = visit.service.settings.mode_of(patient.unit)
     return patient.encounter is not None and visit.sees_scores(mode)
-
-
-def _situation(
-    visit: Visit, db: Connection, patient: PatientState, finding: Finding, now: datetime
-) -> Situation:
-    """As the alert policy would see it, so that the page and the cards agree."""
-    settings = visit.service.settings
-    return Situation(
-        now=now,
-        call=Call(Hook.PATIENT_VIEW, visit.session.user_id, patient.id),
-        finding=finding,
-        mode=settings.mode_of(patient.unit),
-        unit=patient.unit,
-        encounter_id=patient.encounter_id,
-        validated_unit=settings.unit(patient.unit).validated,
-        care=patient.care,
-        snoozes=cards.snoozes_of(db, patient.key, now),
-        unreadable=readings.unreadable(db, patient, now - _UNREADABLE_SPAN),
-    )
 
 
 def _outlook(

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import datetime
 from enum import StrEnum
 from typing import NamedTuple, Self
 
@@ -11,11 +11,8 @@ from cds_hooks.finding import Gap
 from engine.assessment import Declined, Tier
 from sepsis_cds.dashboard.access import Visit
 from sepsis_cds.monitor.findings import gap_at
-from sepsis_cds.store.assessments import Stored
+from sepsis_cds.store.assessments import OVERDUE, Stored
 from sepsis_cds.store.patients import PatientState
-
-OVERDUE = timedelta(minutes=70)
-"""Every patient is assessed on the hour."""
 
 REASONS: dict[str | None, str] = {why: why.explanation for why in (*Declined, *Gap)}
 _UNSHOWN = {

@@ -150,7 +150,10 @@ def _update(
         return patient
     with service.database.writing() as db:
         patient = patients.lock(db, patient.key)
-        take_in(service, db, patient, replace(batch, second_hand=True))
+        sealing = take_in(service, db, patient, replace(batch, second_hand=True))
         if behind and not (just_failed and not complete):
-            note_read(service, db, patient, now, None if complete else Gap.INCOMPLETE)
-        return patients.get(db, patient.key)
+            error = None if complete else Gap.INCOMPLETE
+            return note_read(service, db, patient, now, error, sealing)
+        patient = patients.get(db, patient.key)
+        service.chain.append(db, service.clock(), sealing)
+        return patient

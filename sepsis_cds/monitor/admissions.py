@@ -25,7 +25,7 @@ _log = structlog.get_logger()
 def take_census(service: Service) -> None:
     """Nobody leaves by being absent from it: their own poll must confirm the discharge."""
     now = service.clock()
-    with service.database.writing() as db:
+    with service.database.writing_one() as db:
         if not duties.claim(db, CENSUS, now, now + service.settings.polling.interval):
             return
     try:

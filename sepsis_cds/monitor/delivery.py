@@ -25,7 +25,7 @@ _log = structlog.get_logger()
 def deliver_next(service: Service, channel: Channel) -> bool:
     """False when nothing is due."""
     now = service.clock()
-    with service.database.writing() as db:
+    with service.database.writing_one() as db:
         message = outbox.claim(db, channel, now, now + _LEASE)
         if message is None:
             return False

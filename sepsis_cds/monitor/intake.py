@@ -14,6 +14,7 @@ from fhir_adapter.datatypes import instant
 from fhir_adapter.observations import observation_id
 from fhir_adapter.results import Refusal, Result
 from sepsis_cds.audit import seals
+from sepsis_cds.audit.chain import Entry
 from sepsis_cds.service import Service
 from sepsis_cds.store import patients, readings, refusals
 from sepsis_cds.store.patients import PatientState
@@ -72,13 +73,19 @@ def _digest(resource: Resource) -> int:
     return int.from_bytes(hashlib.sha256(content).digest()[:8], signed=True)
 
 
-def take_in(service: Service, db: Connection, patient: PatientState, batch: Batch) -> None:
-    """The patient must be locked. An Observation that is not among the results is left alone."""
+def take_in(service: Service, db: Connection, patient: PatientState, batch: Batch) -> list[Entry]:
+    """The patient must be locked, and the entries audited before the commit.
+
+    An Observation that is not among the results is left alone.
+    """
     if not (batch.results or batch.whole_window):
-        return
+        return []
     now = service.clock()
     since = window_start(service, patient, now)
-    own = own_results(batch.results, {patient.id, *patients.former_ids(db, patient)})
+    ids = {patient.id}
+    if any(result.patient_id != patient.id for result in batch.results):
+        ids |= patients.former_ids(db, patient)
+    own = own_results(batch.results, ids)
     held = readings.versions(db, patient.key, patient.revision, since, of=[r.id for r in own])
     new = new_versions(own, held, since, now, batch.second_hand)
     readings.append(db, patient, new, batch.digests, service.active.mapping.key)
@@ -97,7 +104,7 @@ def take_in(service: Service, db: Connection, patient: PatientState, batch: Batc
     marks = set(met) if batch.whole_window else patient.refused.union(met)
     if marks != patient.refused:
         patients.change(db, patient.key, refused=sorted(marks))
-    service.chain.append(db, now, seals.of_readings(patient, new, service.active.mapping.hash))
+    return seals.of_readings(patient, new, service.active.mapping.hash)
 
 
 def own_results(results: Iterable[Result], patient_ids: Collection[str]) -> list[Result]:

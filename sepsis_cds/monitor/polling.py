@@ -1,6 +1,7 @@
 """One patient's poll. There is no cursor to trust: EHRs date results in the past."""
 
 import random
+from collections.abc import Sequence
 from datetime import datetime, timedelta
 from functools import lru_cache
 
@@ -24,48 +25,63 @@ _VANISHED = Refusal("vanished", "the EHR no longer has it")
 _log = structlog.get_logger()
 
 
-def poll(service: Service, key: int) -> None:
-    began = service.clock()
+def poll(service: Service, patient: PatientState) -> None:
+    began, revision = service.clock(), patient.revision
     try:
-        _read(service, key, began)
+        patient = _read(service, patient, began)
     except EhrError as error:
         _log.warning("poll_failed", kind=error.kind, remedy=error.remedy)
-        _note_failure(service, key, began, error.kind)
+        patient = _note_failure(service, patient.key, began, error.kind)
     except Exception:
         _log.exception("poll_failed", kind="internal")
-        _note_failure(service, key, began, "internal")
-    scoring.score_hours(service, key)
-    scoring.reassess(service, key)
+        patient = _note_failure(service, patient.key, began, "internal")
+    patient = scoring.score_hours(service, patient)
+    if not _is_watched(service, patient):
+        return
+    if patient.revision == revision:
+        scoring.standing(service, patient)
+    else:
+        scoring.assess_now(service, patient.key)
 
 
 def note_read(
-    service: Service, db: Connection, patient: PatientState, began: datetime, error: str | None
-) -> None:
-    """The patient must be locked. The start and end of each gap in monitoring are audited."""
+    service: Service,
+    db: Connection,
+    patient: PatientState,
+    began: datetime,
+    error: str | None,
+    sealing: Sequence[Entry] = (),
+    **learned: object,
+) -> PatientState:
+    """Comes last in a transaction that has the patient locked, and audits `sealing` with it."""
     service.metrics.polls.labels(error or "ok").inc()
-    polled = patient.polled if error else began
-    patients.change(db, patient.key, poll_tried=began, polled=polled, poll_error=error)
+    entries = list(sealing)
     if error != patient.poll_error:
         body = {"event": "poll_failed" if error else "poll_recovered", "error": error}
-        service.chain.append(db, service.clock(), [Entry(Event.MONITORING, body, patient.key)])
+        entries.append(Entry(Event.MONITORING, body, patient.key))
+    polled = patient.polled if error else began
+    patient = patients.changed(
+        db, patient.key, poll_tried=began, polled=polled, poll_error=error, **learned
+    )
+    service.chain.append(db, service.clock(), entries)
+    return patient
 
 
-def _note_failure(service: Service, key: int, began: datetime, error: str) -> None:
+def _note_failure(service: Service, key: int, began: datetime, error: str) -> PatientState:
     with service.database.writing() as db:
-        note_read(service, db, patients.lock(db, key), began, error)
+        return note_read(service, db, patients.lock(db, key), began, error)
 
 
-def _read(service: Service, key: int, began: datetime) -> None:
+def _read(service: Service, patient: PatientState, began: datetime) -> PatientState:
     with service.database.reading() as db:
-        patient = patients.get(db, key)
         former = patients.former_ids(db, patient)
     sweep = patient.sweep_due is None or patient.sweep_due <= began
     # A failure may be how a merge first shows.
     if sweep or patient.poll_error or _has_moved(service, patient, former):
         patient = _locate(service, patient, former)
         former.update(patient.profile.replaces if patient.profile else ())
-    if patient.encounter is None or service.settings.mode_of(patient.unit) is Mode.OFF:
-        return
+    if not _is_watched(service, patient):
+        return patient
 
     since = window_start(service, patient, began)
     if patient.polled and not sweep:
@@ -80,13 +96,15 @@ def _read(service: Service, key: int, began: datetime) -> None:
     care = service.ehr.care(patient.id)
 
     with service.database.writing() as db:
-        patient = patients.lock(db, key)
-        take_in(service, db, patient, batch)
-        if care != patient.care:
-            patients.change(db, key, care=care)
-        if batch.whole_window:
-            patients.change(db, key, sweep_due=_next_sweep(service, patient, began))
-        note_read(service, db, patient, began, None if found.complete else Gap.INCOMPLETE)
+        patient = patients.lock(db, patient.key)
+        sealing = take_in(service, db, patient, batch)
+        swept = {"sweep_due": _next_sweep(service, patient, began)} if batch.whole_window else {}
+        error = None if found.complete else Gap.INCOMPLETE
+        return note_read(service, db, patient, began, error, sealing, care=care, **swept)
+
+
+def _is_watched(service: Service, patient: PatientState) -> bool:
+    return patient.encounter is not None and service.settings.mode_of(patient.unit) is not Mode.OFF
 
 
 def _has_moved(service: Service, patient: PatientState, former: set[str]) -> bool:

@@ -23,21 +23,21 @@ _log = structlog.get_logger()
 def poll_next(service: Service) -> bool:
     """False when nobody is due."""
     now = service.clock()
-    with service.database.writing() as db:
-        key = patients.claim(db, "poll_due", now, now + service.settings.polling.interval)
-    if key is not None:
-        polling.poll(service, key)
-    return key is not None
+    with service.database.writing_one() as db:
+        patient = patients.claim_poll(db, now, now + service.settings.polling.interval)
+    if patient:
+        polling.poll(service, patient)
+    return patient is not None
 
 
 def score_next(service: Service) -> bool:
     """Apart from polling, so that a slow EHR cannot hold up the hour."""
     now = service.clock()
-    with service.database.writing() as db:
-        key = patients.claim(db, "score_due", now, now + _SCORE_LEASE)
-    if key is not None:
-        scoring.score_hours(service, key)
-    return key is not None
+    with service.database.writing_one() as db:
+        patient = patients.claim_score(db, now, now + _SCORE_LEASE)
+    if patient:
+        scoring.score_hours(service, patient)
+    return patient is not None
 
 
 def _page_next(service: Service) -> bool:

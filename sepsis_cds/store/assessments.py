@@ -1,16 +1,22 @@
 """Stored assessments: what each was made from, and what it said."""
 
 from dataclasses import dataclass, fields
-from datetime import datetime
+from datetime import datetime, timedelta
 from enum import StrEnum
 from typing import Any
 
-from sqlalchemy import Connection, Row, bindparam, insert, select
+from sqlalchemy import Connection, Row, bindparam, exists, insert, select
 
 from cds_hooks.finding import Gap
 from engine.assessment import Tier
+from engine.clock import HOUR
 from engine.stays import Sex
-from sepsis_cds.store.schema import assessments
+from sepsis_cds.store.schema import assessments, readings
+
+ON_TIME = timedelta(minutes=10)
+"""An hour scored later than this counts as filled in."""
+OVERDUE = HOUR + ON_TIME
+"""An assessment older than this no longer stands."""
 
 
 class Kind(StrEnum):
@@ -57,6 +63,7 @@ class Stored:
     verdict: Verdict
 
 
+_ADD = insert(assessments).returning(assessments.c.id)
 _BY_ID = select(assessments).where(assessments.c.id == bindparam("id"))
 _BETWEEN = (
     select(assessments)
@@ -66,17 +73,48 @@ _BETWEEN = (
     )
     .order_by(assessments.c.at, assessments.c.id)
 )
+_FIRST_RISK = (
+    _BETWEEN.with_only_columns(assessments.c.at, assessments.c.risk)
+    .where(assessments.c.risk.is_not(None), assessments.c.model == bindparam("model"))
+    .limit(1)
+)
+
+# Bounds the search; a result issued later still than this counts from the next hour.
+_LONGEST_WAIT = timedelta(hours=25)
+_WITH_NEWS = _BY_ID.add_columns(
+    exists()
+    .where(
+        readings.c.patient == assessments.c.patient,
+        readings.c.time.between(bindparam("since"), bindparam("now")),
+        (readings.c.time > assessments.c.at)
+        | ((readings.c.issued > assessments.c.at) & (readings.c.learned > assessments.c.at)),
+    )
+    .label("news")
+)
 
 
 def add(db: Connection, kind: Kind, inputs: Inputs, verdict: Verdict) -> Stored:
     hour = None if kind is Kind.UPDATE else inputs.at
     values = vars(inputs) | vars(verdict) | {"kind": kind, "scheduled_hour": hour}
-    new_id = db.execute(insert(assessments).returning(assessments.c.id), values).scalar_one()
-    return Stored(new_id, kind, inputs, verdict)
+    return Stored(db.execute(_ADD, values).scalar_one(), kind, inputs, verdict)
 
 
 def get(db: Connection, assessment: int) -> Stored:
     return from_row(db.execute(_BY_ID, {"id": assessment}).one())
+
+
+def with_news(db: Connection, assessment: int, now: datetime) -> tuple[Stored, bool]:
+    """And whether any stored value's time, or its issue, has come since it was made."""
+    row = db.execute(_WITH_NEWS, {"id": assessment, "since": now - _LONGEST_WAIT, "now": now}).one()
+    return from_row(row), row.news
+
+
+def first_risk(
+    db: Connection, patient: int, model: int, since: datetime, until: datetime
+) -> tuple[datetime, float] | None:
+    which = {"patient": patient, "model": model, "since": since, "until": until}
+    row = db.execute(_FIRST_RISK, which).first()
+    return (row.at, row.risk) if row else None
 
 
 def between(db: Connection, patient: int, since: datetime, until: datetime) -> list[Stored]:

@@ -65,6 +65,12 @@ class Database:
             db.exec_driver_sql("BEGIN IMMEDIATE" if self._sqlite else _BEGIN)
             yield db
 
+    @contextmanager
+    def writing_one(self) -> Iterator[Connection]:
+        """For a single statement, which commits itself: one round trip in place of three."""
+        with self._writer, self.engine.connect() as db:
+            yield db
+
     def close(self) -> None:
         self.engine.dispose()
 

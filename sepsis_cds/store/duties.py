@@ -2,8 +2,9 @@
 
 from datetime import datetime, timedelta
 
-from sqlalchemy import Column, ColumnElement, Connection, select, update
+from sqlalchemy import Column, ColumnElement, Connection, bindparam, case, literal, update
 
+from sepsis_cds.store.columns import MICROSECOND, Moment
 from sepsis_cds.store.database import upsert
 from sepsis_cds.store.schema import duties
 
@@ -11,28 +12,34 @@ _SKEW = timedelta(minutes=1)
 _FURTHEST_BOOKING = timedelta(minutes=2)
 
 
-def is_due(due: Column[datetime], now: datetime, furthest: datetime) -> ColumnElement[bool]:
+def is_due(due: Column[datetime]) -> ColumnElement[bool]:
     """A time beyond the furthest that work is ever put off to means that a clock was set back."""
-    return (due <= now) | (due > furthest + _SKEW)
+    return (due <= bindparam("now")) | (due > bindparam("too_far"))
+
+
+def lease(now: datetime, until: datetime) -> dict[str, datetime]:
+    """The parameters of a statement that takes what `is_due`, and puts it off."""
+    return {"now": now, "until": until, "too_far": until + _SKEW}
 
 
 def claim(db: Connection, name: str, now: datetime, until: datetime) -> bool:
     taken = upsert(db, duties).values(name=name, due=until)
     taken = taken.on_conflict_do_update(
-        index_elements=[duties.c.name], set_={"due": until}, where=is_due(duties.c.due, now, until)
+        index_elements=[duties.c.name], set_={"due": until}, where=is_due(duties.c.due)
     )
-    return db.scalar(taken.returning(duties.c.name)) is not None
+    return db.scalar(taken.returning(duties.c.name), lease(now, until)) is not None
 
 
 def book(db: Connection, name: str, now: datetime, span: timedelta) -> datetime:
     """Takes the next free stretch of a shared timeline, and returns its start."""
-    db.execute(upsert(db, duties).values(name=name, due=now).on_conflict_do_nothing())
-    free = select(duties.c.due).where(duties.c.name == name).with_for_update()
-    booked: datetime = db.execute(free).scalar_one()
+    due = duties.c.due
     # A clock that was set back must not stop all requests until it has caught up.
-    start = booked if now < booked < now + _FURTHEST_BOOKING else now
-    db.execute(update(duties).where(duties.c.name == name).values(due=start + span))
-    return start
+    booked = due.between(now, now + _FURTHEST_BOOKING)
+    end = case((booked, due + literal(span // MICROSECOND)), else_=literal(now + span, Moment))
+    taken = upsert(db, duties).values(name=name, due=now + span)
+    taken = taken.on_conflict_do_update(index_elements=[duties.c.name], set_={"due": end})
+    until: datetime = db.execute(taken.returning(due)).scalar_one()
+    return until - span
 
 
 def finish(db: Connection, name: str, now: datetime, error: str | None = None) -> None:

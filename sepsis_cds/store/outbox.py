@@ -5,7 +5,7 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Any
 
-from sqlalchemy import Connection, delete, insert, select, update
+from sqlalchemy import Connection, bindparam, delete, insert, select, update
 
 from sepsis_cds.store.schema import outbox
 
@@ -26,19 +26,30 @@ class Message:
     attempts: int = 0
 
 
+_LONGEST_DUE = (
+    select(outbox.c.id)
+    .where(outbox.c.kind == bindparam("channel"), outbox.c.due <= bindparam("now"))
+    .order_by(outbox.c.due)
+    .limit(1)
+    .with_for_update(skip_locked=True)
+    .correlate(None)
+)
+_CLAIM = (
+    update(outbox)
+    .where(outbox.c.id == _LONGEST_DUE.scalar_subquery())
+    .values(due=bindparam("until"))
+    .returning(*(outbox.c[field.name] for field in fields(Message)))
+)
+
+
 def add(db: Connection, message: Message) -> None:
     db.execute(insert(outbox), vars(message) | {"due": message.queued})
 
 
 def claim(db: Connection, kind: Channel, now: datetime, until: datetime) -> Message | None:
     """As with polls, putting off the due time is the lease."""
-    columns = (outbox.c[field.name] for field in fields(Message))
-    due = select(*columns).where(outbox.c.kind == kind, outbox.c.due <= now).order_by(outbox.c.due)
-    row = db.execute(due.limit(1).with_for_update(skip_locked=True)).one_or_none()
-    if row is None:
-        return None
-    db.execute(update(outbox).where(outbox.c.id == row.id).values(due=until))
-    return replace(Message(*row), kind=kind)
+    row = db.execute(_CLAIM, {"channel": kind, "now": now, "until": until}).one_or_none()
+    return replace(Message(*row), kind=kind) if row else None
 
 
 def retry(db: Connection, message: Message, at: datetime) -> None:

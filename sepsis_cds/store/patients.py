@@ -2,17 +2,17 @@
 
 from dataclasses import dataclass, fields
 from datetime import datetime
-from typing import Any, Literal
+from typing import Any
 
 from pydantic import BaseModel
-from sqlalchemy import Connection, Row, bindparam, select, update
+from sqlalchemy import Column, ColumnElement, Connection, Executable, Row, bindparam, select, update
 
 from cds_hooks.finding import LastWarning
 from engine.stays import age_on
 from fhir_adapter.care import Care
 from fhir_adapter.patients import Encounter, Patient
 from sepsis_cds.store.database import upsert
-from sepsis_cds.store.duties import is_due
+from sepsis_cds.store.duties import is_due, lease
 from sepsis_cds.store.schema import patients
 
 
@@ -62,8 +62,21 @@ class PatientState:
 _STATE = select(*(patients.c[field.name] for field in fields(PatientState)))
 _BY_KEY = _STATE.where(patients.c.key == bindparam("key"))
 _LOCKED = _BY_KEY.with_for_update(key_share=True)
+_MERGED_INTO = select(patients.c.id).where(patients.c.merged_into == bindparam("key"))
 _BY_ID = _STATE.where(patients.c.id == bindparam("id"))
 _CHANGE = update(patients).where(patients.c.key == bindparam("which"))
+_CHANGED = _CHANGE.returning(*_STATE.selected_columns)
+
+
+def _claim(due: Column[datetime], ready: ColumnElement[bool]) -> Executable:
+    longest_due = select(patients.c.key).where(ready).order_by(due).limit(1).correlate(None)
+    free = longest_due.with_for_update(skip_locked=True, key_share=True).scalar_subquery()
+    put_off = update(patients).where(patients.c.key == free).values({due: bindparam("until")})
+    return put_off.returning(*_STATE.selected_columns)
+
+
+_CLAIM_POLL = _claim(patients.c.poll_due, is_due(patients.c.poll_due))
+_CLAIM_SCORE = _claim(patients.c.score_due, patients.c.score_due <= bindparam("now"))
 
 
 def get(db: Connection, key: int) -> PatientState:
@@ -89,7 +102,7 @@ def survivor(db: Connection, patient: PatientState) -> PatientState:
 
 def former_ids(db: Connection, patient: PatientState) -> set[str]:
     """The ids of records that were merged into this one."""
-    merged = db.scalars(select(patients.c.id).where(patients.c.merged_into == patient.key))
+    merged = db.scalars(_MERGED_INTO, {"key": patient.key})
     return {*merged, *(patient.profile.replaces if patient.profile else ())}
 
 
@@ -107,28 +120,34 @@ def tracked(db: Connection) -> list[PatientState]:
 
 
 def change(db: Connection, key: int, **values: Any) -> None:
-    plain = {
-        name: value.model_dump(mode="json") if isinstance(value, BaseModel) else value
-        for name, value in values.items()
-    }
-    db.execute(_CHANGE, plain | {"which": key})
+    db.execute(_CHANGE, _plain(values) | {"which": key})
+
+
+def changed(db: Connection, key: int, **values: Any) -> PatientState:
+    """`change`, for a caller who needs the state that results."""
+    return _state(db.execute(_CHANGED, _plain(values) | {"which": key}).one())
 
 
 def poll_by(db: Connection, key: int, moment: datetime) -> None:
     db.execute(_CHANGE.where(patients.c.poll_due > moment), {"which": key, "poll_due": moment})
 
 
-def claim(
-    db: Connection, work: Literal["poll_due", "score_due"], now: datetime, until: datetime
-) -> int | None:
+def claim_poll(db: Connection, now: datetime, until: datetime) -> PatientState | None:
     """Putting off the due time is the lease: what a dead replica held simply falls due again."""
-    due = patients.c[work]
-    ready = is_due(due, now, until) if work == "poll_due" else due <= now
-    longest_due = select(patients.c.key).where(ready).order_by(due).limit(1)
-    key: int | None = db.scalar(longest_due.with_for_update(skip_locked=True, key_share=True))
-    if key is not None:
-        change(db, key, **{work: until})
-    return key
+    row = db.execute(_CLAIM_POLL, lease(now, until)).one_or_none()
+    return _state(row) if row else None
+
+
+def claim_score(db: Connection, now: datetime, until: datetime) -> PatientState | None:
+    row = db.execute(_CLAIM_SCORE, {"now": now, "until": until}).one_or_none()
+    return _state(row) if row else None
+
+
+def _plain(values: dict[str, Any]) -> dict[str, Any]:
+    return {
+        name: value.model_dump(mode="json") if isinstance(value, BaseModel) else value
+        for name, value in values.items()
+    }
 
 
 def _state(row: Row[Any]) -> PatientState:

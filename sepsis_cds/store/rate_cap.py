@@ -8,7 +8,7 @@ from engine.clock import Clock, utc_now
 from sepsis_cds.store import duties
 from sepsis_cds.store.database import Database
 
-# Slots are booked a few at a time, so that not every request costs a transaction.
+# Slots are booked a few at a time, so that not every request costs a round trip.
 _BLOCK_SECONDS = 0.1
 _LARGEST_BLOCK = 100
 _SLOT_KEEPS = timedelta(seconds=1)
@@ -29,7 +29,7 @@ class SharedRateCap:
         with self._lock:
             now = self._clock()
             if not self._slots or now - self._slots[0] > _SLOT_KEEPS:
-                with self._database.writing() as db:
+                with self._database.writing_one() as db:
                     start = duties.book(db, "ehr_requests", now, self._block * self._gap)
                 self._slots = deque(start + i * self._gap for i in range(self._block))
             return max((self._slots.popleft() - now).total_seconds(), 0)

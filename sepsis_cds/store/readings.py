@@ -1,7 +1,7 @@
 """Readings as append-only versions, so that what was known at any past revision can be had."""
 
 from collections.abc import Collection, Mapping
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, Select, bindparam, insert, select
@@ -65,20 +65,6 @@ _UNREADABLE = (
 )
 _REFUSED = _window("observation").where(readings.c.void_reason.in_(_UNREADABLE))
 
-# Bounds the search; a result issued later still than this counts from the next hour.
-_LONGEST_WAIT = timedelta(hours=24)
-_BECAME_KNOWN = (
-    select(readings.c.id)
-    .where(
-        readings.c.patient == bindparam("patient"),
-        readings.c.time > bindparam("since"),
-        readings.c.time <= bindparam("until"),
-        (readings.c.time > bindparam("after"))
-        | ((readings.c.issued > bindparam("after")) & (readings.c.learned > bindparam("after"))),
-    )
-    .limit(1)
-)
-
 
 def versions(
     db: Connection,
@@ -123,12 +109,6 @@ def unreadable(db: Connection, patient: PatientState, since: datetime) -> dict[s
     held = versions(db, patient.key, patient.revision, since, of=refused) if refused else {}
     in_order = sorted(held.values(), key=lambda version: version.time)
     return {v.variable: v.time for v in in_order if v.void_reason in _UNREADABLE}
-
-
-def became_known(db: Connection, patient: int, after: datetime, until: datetime) -> bool:
-    """Whether any stored value's time, or its issue, falls in this span."""
-    bounds = {"patient": patient, "after": after, "until": until, "since": after - _LONGEST_WAIT}
-    return db.scalar(_BECAME_KNOWN, bounds) is not None
 
 
 def append(

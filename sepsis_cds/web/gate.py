@@ -53,5 +53,5 @@ class Gate:
             self._refused -= counted
 
     def _first_use(self, issuer: str, token_id: str, expires: datetime) -> bool:
-        with self._service.database.writing() as db:
+        with self._service.database.writing_one() as db:
             return tokens.first_use(db, issuer, token_id, expires)

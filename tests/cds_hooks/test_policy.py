@@ -1,10 +1,12 @@
 from dataclasses import replace
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from cds_hooks.config import Mode, Override
 from cds_hooks.finding import Gap
-from cds_hooks.policy import Rule, decide
+from cds_hooks.policy import Rule, decide, is_out_of_reach
 from cds_hooks.requests import Hook
 from cds_hooks.situation import ShownCard, Snooze, Topic
 from engine.assessment import Declined
@@ -29,6 +31,21 @@ def test_a_high_risk_warns_on_every_hook(hook):
 def test_a_risk_that_no_result_could_lift_to_high_is_silent():
     decision = decide(situation(0.03, doubt=0.1), site())
     assert (decision.rule, decision.card) == (Rule.BELOW_HIGH, None)
+
+
+@given(risk=st.floats(1e-4, 0.2), doubt=st.floats(0, 4), chance=st.floats(0.001, 1))
+def test_a_risk_out_of_reach_by_its_band_alone_is_one_that_the_policy_is_silent_on(
+    risk, doubt, chance
+):
+    here, patient = site(info_chance=chance), situation(risk, doubt=doubt)
+    top = patient.finding.assessment.estimate.band.high
+    assert not is_out_of_reach(risk, top, here) or decide(patient, here).rule is Rule.BELOW_HIGH
+
+
+def test_only_a_band_well_below_the_high_tier_is_out_of_reach():
+    assert is_out_of_reach(0.005, 0.02, site())
+    assert not is_out_of_reach(0.02, 0.1, site())
+    assert not is_out_of_reach(0.05, 0.051, site(info_chance=1))
 
 
 def test_a_risk_that_results_could_lift_to_high_gets_an_info_card_with_those_orders():

@@ -13,7 +13,7 @@ from sepsis_cds.secret_files import write_secret
 from tests.issuer import ISS
 
 
-def site_file(folder, ehr_url, public_url="https://cds.example", signer=None, more=""):
+def site_file(folder, ehr_url, public_url="https://cds.example", signer=None, more="", rate=10_000):
     """The settings of a live site whose EHR needs no token."""
     write_secret(folder / "audit.key")
     if signer:
@@ -22,7 +22,7 @@ def site_file(folder, ehr_url, public_url="https://cds.example", signer=None, mo
     (folder / "site.toml").write_text(
         f'mode = "live"\npublic_url = "{public_url}"\naudit.key_file = "audit.key"\n'
         f'ehr.base_url = "{ehr_url}"\nehr.zone = "UTC"\nehr.auth.kind = "none"\n'
-        f"ehr.requests_per_second = 10000\n{more}\n"
+        f"ehr.requests_per_second = {rate}\n{more}\n"
     )
     return folder / "site.toml"
 

@@ -152,9 +152,9 @@ def test_no_card_leaves_if_its_record_cannot_be_committed(hospital):
 
 
 def test_an_internal_failure_is_never_an_empty_200(hospital, monkeypatch):
-    h = hospital(well()).run()
+    h = hospital(septic()).run()
     monkeypatch.setattr(answering, "decide", None)
-    assert h.call("well").status_code == 500
+    assert h.call("septic").status_code == 500
 
 
 @pytest.mark.parametrize("change", ["correct", "retract"])

@@ -108,5 +108,5 @@ def test_what_was_known_before_a_poll_cannot_overtake_it(hospital):
     before = h.run().state("well")
     h.ehr.add("well", "lactate", 9.0, START)
     h.run(5).ehr.faults.outage = True
-    stored, _ = scoring.current(h.run(5).service, replace(before, latest_assessment=None))
+    stored, _ = scoring.standing(h.run(5).service, replace(before, latest_assessment=None))
     assert (stored.inputs.revision, stored.verdict.tier) == (h.state("well").revision, "unknown")
