@@ -19,7 +19,7 @@ from sqlalchemy import func, select, text
 
 from engine.clock import HOUR
 from sepsis_cds import logs
-from sepsis_cds.demo.ward import replayed_ward
+from sepsis_cds.demo.replay import replayed_ward
 from sepsis_cds.files import load_stays
 from sepsis_cds.store import schema
 from tests.postgres import postgres_server

@@ -31,6 +31,8 @@ _EXPLANATIONS = {
     Gap.INCOMPLETE: "the EHR returned only part of this patient's results",
     Gap.STALE_FEED: "results have not been read from the EHR lately",
 }
+WHY_UNKNOWN: Mapping[str | None, str] = {why: why.explanation for why in (*Declined, *Gap)}
+"""The explanation of each word that is stored for an assessment without a risk."""
 
 
 class LastWarning(BaseModel, frozen=True):

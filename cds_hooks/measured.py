@@ -1,11 +1,12 @@
 """Looking back through a chart from one moment."""
 
 from collections.abc import Iterator
-from datetime import UTC, datetime
+from datetime import datetime
 
 import numpy as np
 
 from engine.chart import NAMES, Chart
+from engine.clock import from_seconds
 from engine.readings import Reading
 
 
@@ -32,6 +33,6 @@ def _known(chart: Chart, at: datetime) -> np.ndarray:
 
 
 def _reading(chart: Chart, row: int) -> Reading:
-    time, known = (datetime.fromtimestamp(column[row], UTC) for column in (chart.time, chart.known))
+    time, known = (from_seconds(column[row]) for column in (chart.time, chart.known))
     name, value = NAMES[chart.variable[row]], float(chart.value[row])
     return Reading(name, value, time, known, derived=bool(chart.derived[row]))

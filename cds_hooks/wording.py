@@ -1,7 +1,7 @@
 """What cards say. The first lines must be enough to act on."""
 
 import re
-from datetime import datetime, timedelta
+from datetime import datetime, timedelta, tzinfo
 
 from cds_hooks.finding import Finding
 from cds_hooks.order_plan import OrderPlan
@@ -44,6 +44,16 @@ def percent(probability: float) -> str:
     if probability < 0.0005:
         return "under 0.1%"
     return f"{probability:.1%}" if probability < 0.0995 else f"{probability:.0%}"
+
+
+def when(moment: datetime, now: datetime, zone: tzinfo) -> str:
+    local = moment.astimezone(zone)
+    today = local.date() == now.astimezone(zone).date()
+    return f"{local:%H:%M}" if today else f"{local:%b} {local.day} {local:%H:%M}"
+
+
+def sentence(text: str) -> str:
+    return text[:1].upper() + text[1:]
 
 
 def summary(topic: Topic, situation: Situation, site: Site) -> str:
@@ -277,9 +287,7 @@ def _range(band: Band) -> str:
 
 
 def _when(moment: datetime, situation: Situation, site: Site) -> str:
-    local = moment.astimezone(site.zone)
-    today = local.date() == situation.now.astimezone(site.zone).date()
-    return f"{local:%H:%M}" if today else f"{local:%b} {local.day} {local:%H:%M}"
+    return when(moment, situation.now, site.zone)
 
 
 def _age(span: timedelta) -> str:

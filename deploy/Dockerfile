@@ -2,6 +2,7 @@
 FROM python:3.11-slim AS build
 COPY . /source
 RUN python -m venv /opt/sepsis-cds && /opt/sepsis-cds/bin/pip install --no-cache-dir "/source[postgres]"
+RUN /opt/sepsis-cds/bin/pip uninstall --yes pip setuptools
 
 FROM python:3.11-slim
 COPY --from=build /opt/sepsis-cds /opt/sepsis-cds

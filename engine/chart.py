@@ -2,13 +2,14 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import datetime
 from functools import cache
 from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from engine.clock import from_seconds
 from engine.readings import Reading, with_derived
 from engine.variables import VARIABLES
 
@@ -43,12 +44,10 @@ class Chart:
     def readings(self) -> list[Reading]:
         columns = (self.variable, self.value, self.time, self.known, self.derived)
         return [
-            Reading(NAMES[variable], value, _moment(time), _moment(known), derived=derived)
+            Reading(
+                NAMES[variable], value, from_seconds(time), from_seconds(known), derived=derived
+            )
             for variable, value, time, known, derived in zip(
                 *(column.tolist() for column in columns), strict=True
             )
         ]
-
-
-def _moment(seconds: float) -> datetime:
-    return datetime.fromtimestamp(seconds, UTC)

@@ -12,5 +12,9 @@ def utc_now() -> datetime:
     return datetime.now(UTC)
 
 
+def from_seconds(since_epoch: float) -> datetime:
+    return datetime.fromtimestamp(since_epoch, UTC)
+
+
 def start_of_hour(moment: datetime) -> datetime:
     return moment.astimezone(UTC).replace(minute=0, second=0, microsecond=0)

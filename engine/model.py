@@ -1,19 +1,20 @@
 """A trained model: checked when loaded, then a pure function from cases to assessments."""
 
 from collections.abc import Mapping, Sequence
-from datetime import UTC, datetime
 from functools import lru_cache
 
 import numpy as np
 
+from engine.arrays import Doubles
 from engine.assessment import Assessment, Driver, Estimate, Forecast, Imputed, Tier
 from engine.chart import NAMES
+from engine.clock import from_seconds
 from engine.doubt import DECIMALS, Z95, band, sigmoid
 from engine.graph import Graph, Inputs, fingerprint, probe
 from engine.grid import Windows, visible
 from engine.manifest import GRAPH_FILE, Manifest, scales_of
 from engine.packaging import SHIPPED_MODELS, Packaged, require_self_test
-from engine.prediction import Doubles, Prediction, given, tier_of
+from engine.prediction import Prediction, given, tier_of
 from engine.stays import Case
 from engine.sufficiency import SIGNS, reasons_to_decline, signs_charted
 
@@ -107,7 +108,7 @@ class Model(Packaged):
             strict=True,
         )
         drivers = [
-            Driver(name, float(chart.value[i]), datetime.fromtimestamp(chart.time[i], UTC), effect)
+            Driver(name, float(chart.value[i]), from_seconds(chart.time[i]), effect)
             for name, i, effect in found
             if i >= 0 and abs(effect) >= _LEAST_EFFECT
         ]

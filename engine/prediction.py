@@ -7,10 +7,9 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from engine.arrays import Doubles
 from engine.assessment import Declined, Tier
 from engine.doubt import DECIMALS, Doubt
-
-Doubles = NDArray[np.float64]
 
 
 @dataclass(frozen=True, eq=False)

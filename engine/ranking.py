@@ -9,10 +9,8 @@ from collections.abc import Collection, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from engine.arrays import Doubles, Indices
 from engine.doubt import DECIMALS
-
-Doubles = NDArray[np.float64]
-Indices = NDArray[np.intp]
 
 _JITTER = 1e-10
 """Keeps Σₛₛ invertible where a variable is already known and so has no variance."""

@@ -2,13 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import date, datetime
+from datetime import date, datetime, timedelta
 from typing import Literal
 
 from engine.chart import Chart
 from engine.clock import HOUR
 
 Sex = Literal["female", "male"]
+
+LOOK_BACK = timedelta(days=7)
+"""How far before admission a stay's chart begins. It must cover any model's window."""
 
 
 def age_on(day: date, birth: date) -> float:

@@ -23,9 +23,12 @@ class Variable(BaseModel, frozen=True, extra="forbid"):
 
     def show(self, value: float) -> str:
         """The value as a clinician writes it, such as `38.9 °C`."""
+        return self.with_unit(f"{value:.{self.decimals}f}")
+
+    def with_unit(self, number: str) -> str:
         unit = self.unit if self.shown_unit is None else self.shown_unit
         gap = "" if unit[:1] in ("", "%", "/") else " "
-        return f"{value:.{self.decimals}f}{gap}{unit}"
+        return f"{number}{gap}{unit}"
 
 
 _TABLE = tomllib.loads(files("engine").joinpath("variables.toml").read_text("utf-8"))

@@ -6,6 +6,7 @@ from datetime import UTC, datetime, tzinfo
 from typing import Any
 
 LOINC = "http://loinc.org"
+HL7 = "http://terminology.hl7.org/CodeSystem"
 
 _TIMED = re.compile(
     r"(?:1[89]|2\d)\d\d-\d\d-\d\d[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?(?:Z|[+-]\d\d(?::?\d\d)?)?",

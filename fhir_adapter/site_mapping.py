@@ -2,7 +2,6 @@
 
 import csv
 import difflib
-import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -14,7 +13,7 @@ from fhir_adapter.datatypes import LOINC
 from fhir_adapter.loinc import ENTRIES, NO_SYSTEM, PANELS, code_key, is_loinc_code
 from fhir_adapter.refusals import RefusedError
 from fhir_adapter.results import Refusal
-from fhir_adapter.spreadsheet import Layout, as_text, read_table, refuse_rows
+from fhir_adapter.spreadsheet import Layout, as_text, is_rounded, read_table, refuse_rows
 from fhir_adapter.units import CONVERSIONS, recognise
 from fhir_adapter.values import parse_number, words
 
@@ -125,7 +124,7 @@ def _key(system: str, code: str) -> str:
     retype = "format the column as Text and type the code again"
     if key.startswith(f"{LOINC}|") and not is_loinc_code(code):
         raise InputError(f"{code!r} is not a LOINC code; if Excel made a date of it, {retype}")
-    if re.fullmatch(r"\d([.,]\d+)?E\+\d+", code, re.IGNORECASE):
+    if is_rounded(code):
         raise InputError(f"Excel has rounded the code to {code}; {retype}")
     return key
 

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -29,6 +30,11 @@ def as_text(cell: str) -> str:
 def from_text(cell: str) -> str:
     """Undoes `as_text`."""
     return cell[1:] if as_text(cell[1:]) == cell else cell
+
+
+def is_rounded(cell: str) -> bool:
+    """Whether Excel has made a long id into a number such as 1.23E+11."""
+    return bool(re.fullmatch(r"\d([.,]\d+)?E\+\d+", cell, re.IGNORECASE))
 
 
 def read_table(path: Path, layout: Layout) -> Iterator[tuple[int, dict[str, str]]]:

@@ -9,7 +9,7 @@ from engine.clock import HOUR
 from engine.doubt import Band
 from fhir_adapter.client import FhirClient, Resource, search_time
 from fhir_adapter.config import FlowsheetWriteBack, WriteBack
-from fhir_adapter.datatypes import child, codes, instant, objects
+from fhir_adapter.datatypes import HL7, child, codes, instant, objects
 from fhir_adapter.pacing import Deadline
 from fhir_adapter.wire import retrying
 
@@ -19,7 +19,6 @@ RED_FLAG = "Red flag"
 _HORIZON = 4 * HOUR
 _MODEL_SYSTEM = "urn:sepsis-cds:model"
 _URI = "urn:ietf:rfc:3986"
-_HL7 = "http://terminology.hl7.org/CodeSystem"
 _LIKELIHOOD = {Tier.LOW: "low", Tier.MEDIUM: "moderate", Tier.HIGH: "high"}
 
 
@@ -97,7 +96,7 @@ def risk_assessment(filing: Filing) -> Resource:
         likelihood = _LIKELIHOOD[filing.tier]
         prediction |= {
             "probabilityDecimal": filing.percent,
-            "qualitativeRisk": _concept(f"{_HL7}/risk-probability", likelihood, filing.tier.value),
+            "qualitativeRisk": _concept(f"{HL7}/risk-probability", likelihood, filing.tier.value),
             "whenPeriod": {"end": search_time(filing.at + _HORIZON)},
         }
     fields = {"occurrenceDateTime": search_time(filing.at), "prediction": [prediction]}
@@ -106,7 +105,7 @@ def risk_assessment(filing: Filing) -> Resource:
 
 def flowsheet_observation(filing: Filing, target: FlowsheetWriteBack) -> Resource:
     fields: Resource = {
-        "category": [_concept(f"{_HL7}/observation-category", "vital-signs", "Vital Signs")],
+        "category": [_concept(f"{HL7}/observation-category", "vital-signs", "Vital Signs")],
         "code": _concept(target.system, target.row, "Sepsis risk"),
         "effectiveDateTime": search_time(filing.at),
         "note": [{"text": filing.remark}],

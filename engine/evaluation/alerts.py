@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from engine.arrays import Doubles, Flags
 from engine.doubt import DECIMALS
-from engine.evaluation.metrics import Doubles, Flags
 from engine.hours import EARLY_HOURS, Hours
 
 QUIET_HOURS = 8

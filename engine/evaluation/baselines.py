@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from engine.arrays import Doubles
 from engine.grid import COLUMN, batches
 from engine.hours import Hours
 
-Doubles = NDArray[np.float64]
 Latest = Mapping[str, Doubles]
 
 

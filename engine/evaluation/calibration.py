@@ -3,12 +3,13 @@
 from dataclasses import replace
 
 import numpy as np
-from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import average_precision_score, roc_auc_score
 
+from engine.arrays import Doubles
 from engine.errors import InputError
 from engine.evaluation.alerts import alerts_at, threshold_for
-from engine.evaluation.scored import Doubles, Scored, probability, score
+from engine.evaluation.line import fitted_line
+from engine.evaluation.metrics import Ranking
+from engine.evaluation.scored import Scored, probability, score
 from engine.grid import Windows
 from engine.hours import EARLY_HOURS, Hours
 from engine.manifest import GRAPH_FILE, HORIZONS, Calibration, DataSet, Tiers, sealed
@@ -53,14 +54,15 @@ def calibrated(
     kept = [entry for entry in model.manifest.data if entry.role != "calibration"]
     risk = after.risk[after.assessed]
     label = after.hours.begun_within(HORIZONS[0])[after.assessed]
+    auroc, auprc = Ranking(label, risk).areas()
     changes = {
         "calibration": model.manifest.calibration.then(correction),
         "missing_signs": _missing_signs(model, before.hours[before.assessed], correction.slope),
         "tiers": _tiers(after, high_budget, medium_budget),
         "usual_risk": round(float(risk.mean()), 5),
         "metrics": {
-            "auroc": round(float(roc_auc_score(label, risk)), 4),
-            "auprc": round(float(average_precision_score(label, risk)), 4),
+            "auroc": round(auroc, 4),
+            "auprc": round(auprc, 4),
             "declined": round(1 - float(after.assessed.mean()), 4),
         },
         "data": (*kept, DataSet.of(data, "calibration")),
@@ -101,7 +103,7 @@ def _fitted(scored: Scored) -> Calibration:
     labels = np.column_stack([hours.begun_within(horizon) for horizon in HORIZONS])
     slope = 0.0
     if labels[:, 0].any() and not labels[:, 0].all():
-        slope = float(LogisticRegression(C=100).fit(logits[:, :1], labels[:, 0]).coef_[0, 0])
+        slope = fitted_line(logits[:, 0], labels[:, 0]).slope
     if slope <= 0:
         raise InputError(
             "The model does not rank these stays' septic hours above their others, so it cannot "

@@ -11,7 +11,7 @@ from engine.errors import InputError
 from engine.evaluation import metrics
 from engine.evaluation.alerts import alerts_at
 from engine.evaluation.calibration import require_both_outcomes
-from engine.evaluation.figures import Figures, groups_of
+from engine.evaluation.figures import Figures, groups_of, require_both_scored
 from engine.evaluation.metrics import WELL_CALIBRATED
 from engine.evaluation.plots import picture
 from engine.evaluation.report import page
@@ -45,17 +45,13 @@ def before_and_after(
     old, new = (score(model, hours, progress) for model in (before, after))
     judged = new.assessed & hours.early
     label = hours.begun_within(HORIZONS[0])[judged]
+    require_both_scored(label, test.name)
     auroc, _ = metrics.with_intervals(label, new.risk[judged], hours.stay[judged])
-    if auroc is None:
-        raise InputError(
-            f"The model declined all septic hours of {test.name}, or all others. "
-            "Check that the stays have ages and vital signs; `sepsis-cds score` gives the reasons."
-        )
     return {
         "fitted_on": _size(fit),
         "tested_on": _size(test),
         "declined": 1 - float(new.assessed[hours.early].mean()),
-        "auroc": asdict(auroc),
+        "auroc": auroc and asdict(auroc),
         "before": _figures(before.manifest, old),
         "after": _figures(after.manifest, new),
     }

@@ -9,12 +9,13 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
+from engine.arrays import Doubles, Indices
 from engine.doubt import Z95
 from engine.grid import BEDSIDE, Windows
 from engine.hours import Hours
 from engine.model import Model
-from engine.prediction import Doubles, Prediction
-from engine.ranking import Indices, greedy_singly
+from engine.prediction import Prediction
+from engine.ranking import greedy_singly
 from engine.sufficiency import reasons_to_decline
 
 LEAST_LABS = 6

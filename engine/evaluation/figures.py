@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from engine.arrays import Doubles, Flags
 from engine.errors import InputError
 from engine.evaluation import metrics
 from engine.evaluation.alerts import alerts_at, threshold_for
 from engine.evaluation.baselines import BASELINES, latest_values
 from engine.evaluation.calibration import require_both_outcomes
 from engine.evaluation.draws import Draws
-from engine.evaluation.metrics import Doubles, Flags
 from engine.evaluation.robustness import robustness
 from engine.evaluation.scored import Scored, probability, score
 from engine.evaluation.shortcuts import shortcut_odds
@@ -67,11 +67,7 @@ def evaluate(model: Model, data: StaySet, progress: Progress = silently) -> Figu
     baselines = {name: baseline.score(latest) for name, baseline in BASELINES.items()}
     contest = _Contest(scored, {MODEL: scored.risk} | baselines)
     judged, label = contest.judged, contest.label
-    if len(np.unique(label[judged])) < 2:
-        raise InputError(
-            f"The model declined all septic hours of {data.name}, or all others. "
-            "Check that the stays have ages and vital signs; `sepsis-cds score` gives the reasons."
-        )
+    require_both_scored(label[judged], data.name)
     return {
         "model": provenance(model.manifest),
         "data": {
@@ -96,6 +92,14 @@ def evaluate(model: Model, data: StaySet, progress: Progress = silently) -> Figu
         "shortcuts": shortcut_odds(model, hours[judged]),
         **with_less_data(model, hours, progress),
     }
+
+
+def require_both_scored(label: Flags, name: str) -> None:
+    if label.all() or not label.any():
+        raise InputError(
+            f"The model declined all septic hours of {name}, or all others. "
+            "Check that the stays have ages and vital signs; `sepsis-cds score` gives the reasons."
+        )
 
 
 def provenance(manifest: Manifest | MortalityManifest) -> Figures:

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from engine.evaluation.metrics import Doubles, Flags, auroc, by_quantile
+from engine.arrays import Doubles, Flags
+from engine.evaluation.metrics import auroc, by_quantile
 from engine.grid import Windows
 from engine.progress import Progress
 

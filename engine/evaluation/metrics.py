@@ -5,8 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-Doubles = NDArray[np.float64]
-Flags = NDArray[np.bool_]
+from engine.arrays import Doubles, Flags
 
 WELL_CALIBRATED = (0.8, 1.25)
 """The limits of observed over expected."""

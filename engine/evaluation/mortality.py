@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from engine.arrays import Doubles, Flags
 from engine.evaluation import metrics
 from engine.evaluation.figures import groups_of, provenance
 from engine.evaluation.less_data import Said, at_each_share, less_data
-from engine.evaluation.metrics import Doubles, Flags
 from engine.evaluation.scored import probability
 from engine.grid import Windows
 from engine.mortality.labels import deaths, require_both_outcomes

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from engine.arrays import Doubles
 from engine.doubt import Z95
 from engine.grid import Windows
 from engine.hours import Hours
 from engine.model import Model
 from engine.progress import Progress, silently
 
-Doubles = NDArray[np.float64]
 Recharting = Callable[[Windows, NDArray[np.intp]], Windows]
 """Changes windows, given the hour of the stay at which each ends."""
 

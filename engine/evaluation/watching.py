@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from engine.arrays import Flags
 from engine.evaluation.less_data import Said, Trial, at_each_share, less_data
-from engine.evaluation.metrics import Flags, Ranking
+from engine.evaluation.metrics import Ranking
 from engine.evaluation.scored import sampled_rows, score
 from engine.grid import Windows
 from engine.hours import Hours

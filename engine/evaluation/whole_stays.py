@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from engine.arrays import Flags
 from engine.evaluation import metrics
 from engine.evaluation.alerts import alerts_at
 from engine.evaluation.scored import Scored, probability
@@ -32,7 +33,7 @@ def whole_stays(scored: Scored, tiers: Tiers) -> dict[str, Any]:
 
 
 def calibration_of(
-    scored: Scored, rows: metrics.Flags, horizon: int = HORIZONS[0]
+    scored: Scored, rows: Flags, horizon: int = HORIZONS[0]
 ) -> dict[str, float] | None:
     """Observed over expected, with a 95% interval from resampling stays."""
     if not rows.any():

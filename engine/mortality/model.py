@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from engine.arrays import Doubles
 from engine.assessment import Declined, Tier
 from engine.doubt import band, sigmoid
 from engine.graph import Floats, Inputs, fingerprint, probe, session
@@ -14,7 +15,7 @@ from engine.grid import WINDOW_HOURS, Windows
 from engine.manifest import GRAPH_FILE, scales_of
 from engine.mortality.manifest import MortalityManifest
 from engine.packaging import Packaged, require_self_test
-from engine.prediction import Doubles, tier_of
+from engine.prediction import tier_of
 from engine.scales import Scales
 from engine.stays import Case, Stay
 from engine.sufficiency import reasons_to_decline

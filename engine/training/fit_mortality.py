@@ -7,12 +7,13 @@ from typing import Self
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from sklearn.linear_model import LogisticRegression
 from torch import Tensor
 from torch.nn import functional
 
+from engine.arrays import Doubles, Flags
 from engine.errors import InputError
-from engine.evaluation.metrics import Doubles, Flags, Ranking
+from engine.evaluation.line import fitted_line
+from engine.evaluation.metrics import Ranking
 from engine.graph import Inputs, fingerprint, probe
 from engine.grid import WINDOW_HOURS, Windows
 from engine.manifest import Reach, VariableFacts, scales_of, sealed
@@ -93,8 +94,8 @@ def train_mortality(
     course = _Course(_features(windows, scales), thinned, torch.tensor(died, dtype=torch.float32))
     ensemble, held_out = _cross_validated(course, _folds(died, recipe, random), recipe, progress)
 
-    line = LogisticRegression(C=100).fit(held_out[:, None], died)
-    if line.coef_[0, 0] <= 0:
+    line = fitted_line(held_out, died)
+    if line.slope <= 0:
         raise InputError(
             "The model did not learn to rank deaths above survivors. "
             "Check the outcomes, or give more stays or more --effort."
@@ -106,8 +107,8 @@ def train_mortality(
     manifest = MortalityManifest(
         window_hours=WINDOW_HOURS,
         usual_risk=round(float(died.mean()), 5),
-        slope=line.coef_[0, 0],
-        intercept=line.intercept_[0],
+        slope=line.slope,
+        intercept=line.intercept,
         metrics={"auroc": round(auroc, 4), "auprc": round(auprc, 4)},
         data=tuple(
             Source(name=source.name, stays=len(label), deaths=label.sum())

@@ -4,17 +4,17 @@ import csv
 import io
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from datetime import UTC, datetime, tzinfo
+from datetime import UTC, tzinfo
 from functools import lru_cache, partial
 
-from sqlalchemy import ColumnElement, Connection, select
+from sqlalchemy import Connection, select
 
 from fhir_adapter.spreadsheet import as_text
 from sepsis_cds.audit import fhir, trail, wording
 from sepsis_cds.audit.chain import Event
-from sepsis_cds.audit.recommendation import records_of, seen_by
-from sepsis_cds.audit.trail import Sealed, column
+from sepsis_cds.audit.recommendation import seen_by
+from sepsis_cds.audit.selection import Selection, selected
+from sepsis_cds.audit.trail import Sealed
 from sepsis_cds.store import assessments, patients
 from sepsis_cds.store.columns import storable
 from sepsis_cds.store.schema import cards
@@ -30,37 +30,6 @@ _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}"
 _CONVERTED = re.compile(rf"(?=.*\d)([\W\de]|[ap]m|{_MONTH})+|\s*(true|false)\s*", re.IGNORECASE)
 _LONGEST_CONVERTED = 40
 _LONGEST_CELL = 32_000
-
-
-@dataclass(frozen=True)
-class Selection:
-    """Records that meet all that is given."""
-
-    patient: int | None = None
-    """A key. Records merged with theirs are included."""
-    user_id: str | None = None
-    card: str | None = None
-    since: datetime | None = None
-    until: datetime | None = None
-    cards_only: bool = False
-    """Only cards, and what followed from them."""
-
-
-def selected(db: Connection, selection: Selection) -> Iterator[Sealed]:
-    conditions: list[ColumnElement[bool]] = trail.between(selection.since, selection.until)
-    keys = set(trail.family(db, selection.patient)) if selection.patient else set()
-    if keys:
-        conditions.append(column.patient.in_(keys) | trail.general(Event.VIEW))
-    if selection.user_id:
-        user = storable(selection.user_id).strip()
-        conditions.append((column.user_id == user) | (column.user_id == f"Practitioner/{user}"))
-    if selection.card:
-        conditions.append(column.seq.in_([r.seq for r in records_of(db, selection.card)]))
-    if selection.cards_only:
-        conditions.append(column.card.is_not(None))
-    for record in trail.records(db, column.kind != trail.STUB, *conditions):
-        if not keys or record.patient or not keys.isdisjoint(record.facts.get("patients", ())):
-            yield record
 
 
 def csv_lines(db: Connection, selection: Selection, zone: tzinfo) -> Iterator[str]:

@@ -8,6 +8,7 @@ from typing import Any
 from fhir.resources.R4B.auditevent import AuditEvent
 from fhir.resources.R4B.provenance import Provenance
 
+from fhir_adapter.datatypes import HL7
 from sepsis_cds.audit import wording
 from sepsis_cds.audit.chain import Event
 from sepsis_cds.audit.trail import Sealed
@@ -17,7 +18,6 @@ from sepsis_cds.store.readings import Version
 _Json = dict[str, Any]
 
 _OURS = "urn:sepsis-cds"
-_HL7 = "http://terminology.hl7.org/CodeSystem"
 _DICOM = "http://dicom.nema.org/resources/ontology/DCM"
 _SERVICE = {"display": "sepsis-cds"}
 _USER = re.compile(r"(Practitioner|PractitionerRole|Patient|RelatedPerson)/[A-Za-z0-9.-]+")
@@ -143,7 +143,7 @@ def _identified(kind: str, value: str) -> _Json:
 
 
 def _coding(system: str, code: str, display: str) -> _Json:
-    return {"system": f"{_HL7}/{system}", "code": code, "display": display}
+    return {"system": f"{HL7}/{system}", "code": code, "display": display}
 
 
 def _text(text: str) -> str:

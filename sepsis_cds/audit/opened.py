@@ -14,11 +14,10 @@ from engine.errors import InputError
 from sepsis_cds.audit import access, checkpoints
 from sepsis_cds.audit.checkpoints import Checkpoint
 from sepsis_cds.audit.cited import UNREADABLE
-from sepsis_cds.audit.dates import period
-from sepsis_cds.audit.export import Selection
 from sepsis_cds.audit.recommendation import records_of
-from sepsis_cds.audit.timeline import patients_by_mrn
+from sepsis_cds.audit.selection import Selection, patients_by_mrn
 from sepsis_cds.audit.trail import column
+from sepsis_cds.dates import period
 from sepsis_cds.demo.site import lasting_key_file
 from sepsis_cds.settings import Settings
 from sepsis_cds.store import patients

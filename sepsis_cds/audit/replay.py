@@ -14,7 +14,7 @@ from engine.readings import Reading
 from sepsis_cds.audit import trail
 from sepsis_cds.audit.chain import Event
 from sepsis_cds.audit.cited import sound_hash
-from sepsis_cds.audit.export import Selection, selected
+from sepsis_cds.audit.selection import Selection, selected
 from sepsis_cds.audit.trail import Sealed, column
 from sepsis_cds.monitor import findings, mortality
 from sepsis_cds.store import artefacts, assessments

@@ -10,9 +10,9 @@ from sqlalchemy import Connection
 
 from sepsis_cds.audit import trail, wording
 from sepsis_cds.audit.chain import Event
-from sepsis_cds.audit.export import Selection
 from sepsis_cds.audit.recommendation import Recommendation
 from sepsis_cds.audit.replay import Replayed
+from sepsis_cds.audit.selection import Selection
 from sepsis_cds.audit.timeline import VALUES, timeline
 from sepsis_cds.audit.verify import Outcome
 from sepsis_cds.audit.wording import when

@@ -1,6 +1,5 @@
 """One patient's story: what we knew, when we knew it, and why a card did or did not leave."""
 
-import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta, tzinfo
@@ -8,7 +7,7 @@ from heapq import merge
 from itertools import groupby
 from math import inf
 
-from sqlalchemy import Connection, func, select
+from sqlalchemy import Connection, select
 
 from cds_hooks.config import Override
 from engine.clock import HOUR
@@ -17,11 +16,9 @@ from sepsis_cds.audit.chain import Event
 from sepsis_cds.audit.cited import snooze_row
 from sepsis_cds.audit.coverage import NO_SCORE, Coverage
 from sepsis_cds.audit.trail import Sealed, column
+from sepsis_cds.settings import folded
 from sepsis_cds.store import patients
-from sepsis_cds.store.columns import storable
-from sepsis_cds.store.patients import PatientState
 from sepsis_cds.store.readings import Version
-from sepsis_cds.store.schema import patients as patient_rows
 from sepsis_cds.store.schema import readings
 
 GAP, VALUES, REFUSED = "gap", "values", "refused"
@@ -40,18 +37,6 @@ class Line:
     user_id: str | None = None
     card: str | None = None
     assessment: int | None = None
-
-
-def patients_by_mrn(db: Connection, mrn: str) -> list[PatientState]:
-    """Whoever has this number, or else once had it. Merged records give their survivor."""
-    mrn = storable(mrn).strip()
-    same = func.lower(patient_rows.c.mrn) == func.lower(mrn)
-    keys = list(db.scalars(select(patient_rows.c.key).where(same)))
-    if not keys:
-        named = column.body.contains(f'"mrn":{json.dumps(mrn)}', autoescape=True)
-        keys = list(db.scalars(select(column.patient).where(column.kind == Event.IDENTITY, named)))
-    survivors = (patients.survivor(db, patients.get(db, key)) for key in keys)
-    return list({patient.key: patient for patient in survivors}.values())
 
 
 def timeline(
@@ -127,8 +112,7 @@ def _why_no_score(db: Connection, at: datetime, unit: str | None) -> str:
     if change is None:
         return ""
     settings = trail.config(db, change.facts["config"])["settings"]
-    folded = (unit or "").casefold().split()
-    own = (u["mode"] for name, u in settings["units"].items() if name.casefold().split() == folded)
+    own = (u["mode"] for name, u in settings["units"].items() if folded(name) == folded(unit or ""))
     off = (next(own, None) or settings["mode"]) == "off"
     return ", because the unit was excluded from monitoring" if off else ""
 

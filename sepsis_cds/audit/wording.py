@@ -6,16 +6,14 @@ from datetime import datetime, tzinfo
 from typing import Any
 
 from cds_hooks.config import Override
-from cds_hooks.finding import Gap
+from cds_hooks.finding import WHY_UNKNOWN
 from cds_hooks.policy import Rule
 from cds_hooks.wording import percent
-from engine.assessment import Declined
 from engine.variables import READABLE
 from sepsis_cds.audit.chain import Event
 from sepsis_cds.audit.trail import Sealed
 from sepsis_cds.store.readings import Version
 
-_EXPLANATIONS: dict[str, str] = {each: each.explanation for each in (*Gap, *Declined)}
 _RULES: dict[str, str] = {rule: rule.explanation for rule in Rule}
 _RULES["no_data"] = "the call brought too little data, and failed"
 _ACTIONS = {
@@ -60,7 +58,7 @@ def describe(record: Sealed, zone: tzinfo) -> str:
 
 
 def why_unknown(word: str) -> str:
-    return _EXPLANATIONS.get(word) or spaced(word)
+    return WHY_UNKNOWN.get(word) or spaced(word)
 
 
 def why_decided(facts: Mapping[str, Any]) -> str:
@@ -102,9 +100,8 @@ def value(version: Version) -> str:
     label = variable.label if variable else spaced(version.variable)
     if version.value is None:
         return label
-    unit = variable and (variable.unit if variable.shown_unit is None else variable.shown_unit)
-    gap = "" if (unit or "")[:1] in ("", "%", "/") else " "
-    return f"{label} {version.value:g}{gap}{unit or ''}"
+    number = f"{version.value:g}"
+    return f"{label} {variable.with_unit(number) if variable else number}"
 
 
 def why_void(version: Version, held: bool) -> str:

@@ -1,6 +1,5 @@
 """`sepsis-cds audit`."""
 
-import os
 import sys
 from collections.abc import Iterable
 from enum import StrEnum
@@ -11,34 +10,26 @@ import typer
 
 from engine.clock import utc_now
 from engine.errors import InputError
-from sepsis_cds.cli.options import DEFAULT_CONFIG
-from sepsis_cds.cli.terminal import err, progress
+from sepsis_cds.cli.audit_options import (
+    Card,
+    Checkpoints,
+    Config,
+    Database,
+    Mrn,
+    Since,
+    Until,
+    User,
+    Where,
+    text_option,
+)
+from sepsis_cds.cli.options import grouped
+from sepsis_cds.cli.terminal import err, printable, progress
 
 if TYPE_CHECKING:
-    from sepsis_cds.audit.export import Selection
     from sepsis_cds.audit.opened import Source
+    from sepsis_cds.audit.selection import Selection
 
 audit = typer.Typer(no_args_is_help=True, help="Check, read and export the audit trail.")
-
-
-def _text(metavar: str, help: str, *names: str) -> typer.models.OptionInfo:
-    option: typer.models.OptionInfo = typer.Option(*names, metavar=metavar, help=help)
-    return option
-
-
-Config = Annotated[Path | None, _text("FILE", "The site's settings: its database, keys and zone.")]
-Database = Annotated[str | None, _text("URL", "A database, or the path of an SQLite backup.")]
-KeyFiles = Annotated[list[Path] | None, _text("FILE", "A key that sealed records. Repeatable.")]
-Checkpoints = Annotated[list[Path] | None, _text("FILE", "A file or log with checkpoints in it.")]
-Mrn = Annotated[str | None, _text("NUMBER", "A medical record number.", "--mrn", "--patient")]
-User = Annotated[str | None, _text("ID", "A user, as in Practitioner/123.")]
-Card = Annotated[str | None, _text("UUID", "One card.")]
-Since = Annotated[
-    str | None, _text("DATE", "As 2026-03-14 or '14 March 2026 4pm'.", "--from", "--since")
-]
-Until = Annotated[
-    str | None, _text("DATE", "The last day or minute to include.", "--to", "--until")
-]
 
 
 class Format(StrEnum):
@@ -47,17 +38,17 @@ class Format(StrEnum):
 
 
 @audit.command()
+@grouped
 def verify(
-    config: Config = None,
-    database: Database = None,
-    key_file: KeyFiles = None,
     checkpoints: Checkpoints = None,
+    *,
+    where: Where,
 ) -> None:
     """Check that no record, and nothing that a record cites, was edited, removed or reordered."""
     from sepsis_cds.audit import telling
     from sepsis_cds.audit.verify import verify as verified
 
-    source = _source(config, database, key_file)
+    source = where.source()
     kept = source.read_checkpoints(checkpoints or ())
     with source.open() as db:
         if not source.keys:
@@ -70,22 +61,22 @@ def verify(
 
 
 @audit.command()
+@grouped
 def timeline(
     number: Annotated[str | None, typer.Argument(metavar="MRN", show_default=False)] = None,
     mrn: Mrn = None,
     since: Since = None,
     until: Until = None,
     values: Annotated[bool, typer.Option(help="Say when each value reached us.")] = True,
-    config: Config = None,
-    database: Database = None,
-    key_file: KeyFiles = None,
+    *,
+    where: Where,
 ) -> None:
     """Tell one patient's story: each score, gap and call, and why a card did or did not leave."""
     from sepsis_cds.audit import telling
 
     if not (number or mrn):
         raise InputError("name the patient, as in `sepsis-cds audit timeline 0012345`")
-    source = _source(config, database, key_file)
+    source = where.source()
     with source.open() as db:
         chosen = source.select(db, number or mrn, since=since, until=until)
         story = list(telling.story(db, chosen, source.zone_of(db), values))
@@ -94,17 +85,17 @@ def timeline(
 
 
 @audit.command()
+@grouped
 def card(
     uuid: Annotated[str, typer.Argument(help="As the timeline and the exports give it.")],
-    config: Config = None,
-    database: Database = None,
-    key_file: KeyFiles = None,
+    *,
+    where: Where,
 ) -> None:
     """Show one card exactly as it was sent, with the values, model and settings behind it."""
     from sepsis_cds.audit import telling
     from sepsis_cds.audit.recommendation import recommendation
 
-    source = _source(config, database, key_file)
+    source = where.source()
     with source.open() as db:
         chosen, found = source.select(db, card=uuid), recommendation(db, uuid)
         assert found
@@ -114,6 +105,7 @@ def card(
 
 
 @audit.command()
+@grouped
 def replay(
     mrn: Mrn = None,
     card: Card = None,
@@ -121,15 +113,14 @@ def replay(
     since: Since = None,
     until: Until = None,
     cards_only: Annotated[bool, typer.Option("--cards-only", help="Those behind cards.")] = False,
-    config: Config = None,
-    database: Database = None,
-    key_file: KeyFiles = None,
+    *,
+    where: Where,
 ) -> None:
     """Make past assessments again from what was known then, and say whether they match."""
     from sepsis_cds.audit import telling
     from sepsis_cds.audit.replay import Replayer, chosen
 
-    source = _source(config, database, key_file)
+    source = where.source()
     with source.open() as db:
         selection = source.select(db, mrn, user, card, since, until, cards_only)
         if selection.patient:
@@ -146,8 +137,9 @@ def replay(
 
 
 @audit.command()
+@grouped
 def export(
-    output: Annotated[Path | None, _text("FILE", "A new .csv or .ndjson file.")] = None,
+    output: Annotated[Path | None, text_option("FILE", "A new .csv or .ndjson file.")] = None,
     format: Annotated[Format | None, typer.Option(help="Else by the file's name, or CSV.")] = None,
     mrn: Mrn = None,
     user: User = None,
@@ -155,9 +147,8 @@ def export(
     since: Since = None,
     until: Until = None,
     cards_only: Annotated[bool, typer.Option("--cards-only", help="And responses.")] = False,
-    config: Config = None,
-    database: Database = None,
-    key_file: KeyFiles = None,
+    *,
+    where: Where,
 ) -> None:
     """Write records as CSV for Excel, or as FHIR AuditEvent and Provenance NDJSON."""
     from sepsis_cds.audit.export import csv_lines, ndjson_lines
@@ -167,7 +158,7 @@ def export(
         raise InputError(f"end the name of {output} in .csv or .ndjson, or give --format")
     lines = csv_lines if (format or suffix) == Format.CSV else ndjson_lines
     _require_new(output)
-    source = _source(config, database, key_file)
+    source = where.source()
     with source.open() as db:
         chosen = source.select(db, mrn, user, card, since, until, cards_only)
         _record(source, "export", chosen)
@@ -176,14 +167,16 @@ def export(
 
 
 @audit.command()
+@grouped
 def report(
-    output: Annotated[Path, _text("FILE.html", "Where to write it.")] = Path("audit-report.html"),
+    output: Annotated[Path, text_option("FILE.html", "Where to write it.")] = Path(
+        "audit-report.html"
+    ),
     since: Since = None,
     until: Until = None,
-    config: Config = None,
-    database: Database = None,
-    key_file: KeyFiles = None,
     checkpoints: Checkpoints = None,
+    *,
+    where: Where,
 ) -> None:
     """Write the committee's report: alerts, responses, time unmonitored, drift and fairness."""
     from sepsis_cds.audit.report.figures import figures
@@ -192,7 +185,7 @@ def report(
 
     if output.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"end the name of {output} in .html")
-    source = _source(config, database, key_file)
+    source = where.source()
     kept = source.read_checkpoints(checkpoints or ())
     with source.open() as db:
         period = source.select(db, since=since, until=until)
@@ -206,14 +199,16 @@ def report(
 
 @audit.command()
 def checkpoint(
-    output: Annotated[Path | None, _text("FILE", "Append it here too. Else the config's.")] = None,
+    output: Annotated[
+        Path | None, text_option("FILE", "Append it here too. Else the config's.")
+    ] = None,
     config: Config = None,
     database: Database = None,
 ) -> None:
     """Print the trail's last seal. Kept elsewhere, it proves that nothing up to it is ever cut."""
     from sepsis_cds.audit import checkpoints
 
-    source = _source(config, database, None)
+    source = Where(config, database).source()
     with source.open() as db:
         taken = checkpoints.take(db, utc_now())
     if taken is None:
@@ -237,17 +232,6 @@ def new_key(file: Annotated[Path, typer.Argument(help="It must not exist yet.")]
             "Never delete an old key: the records that it sealed cannot be checked without it.",
         ]
     )
-
-
-def _source(config: Path | None, database: str | None, keys: list[Path] | None) -> "Source":
-    from sepsis_cds.audit.opened import source
-    from sepsis_cds.settings import load_settings
-
-    usual = Path(os.environ.get("SEPSIS_CDS_CONFIG") or DEFAULT_CONFIG)
-    if config is None and database is None and not usual.is_file():
-        raise InputError(f"there is no {usual}; give --config FILE or --database URL")
-    settings = load_settings(config or usual) if config or database is None else None
-    return source(settings, database, keys or ())
 
 
 def _record(source: "Source", command: str, selection: "Selection") -> None:
@@ -279,7 +263,5 @@ def _write(output: Path | None, lines: Iterable[str]) -> int:
 
 
 def _say(lines: Iterable[str]) -> None:
-    from sepsis_cds.cli.reading_options import printable
-
     for line in lines:
         typer.echo(printable(line))

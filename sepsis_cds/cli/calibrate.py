@@ -8,7 +8,7 @@ import typer
 from engine.errors import InputError
 from sepsis_cds.cli import labelled_options as options
 from sepsis_cds.cli.model_folder import as_json, new_folder
-from sepsis_cds.cli.reading_options import MappingCsv, Zone
+from sepsis_cds.cli.options import grouped
 from sepsis_cds.cli.terminal import err, out
 
 if TYPE_CHECKING:
@@ -18,9 +18,10 @@ _REPORT = "calibration.html"
 _HELD_OUT_ONE_IN = 3
 
 
+@grouped
 def calibrate(
     output: options.NewFolder,
-    paths: options.Paths = None,
+    sources: options.Sources,
     budget: Annotated[
         str | None,
         typer.Option(
@@ -45,15 +46,6 @@ def calibrate(
         ),
     ] = False,
     model: options.ModelFolder = None,
-    onsets: options.Onsets = None,
-    config: options.Config = None,
-    database: options.Database = None,
-    since: options.Since = None,
-    until: options.Until = None,
-    unlisted: options.Unlisted = None,
-    date_order: options.DateOrder = None,
-    mapping: MappingCsv = None,
-    zone: Zone = None,
 ) -> None:
     """Refit a model's probabilities and tiers to labelled stays, and report on held-out ones."""
     from engine.evaluation import comparison
@@ -61,15 +53,13 @@ def calibrate(
     from engine.evaluation.metrics import WELL_CALIBRATED
     from engine.evaluation.model_card import CARD_FILE, sepsis_card
     from engine.model import Model
-    from sepsis_cds.cli.labelled import Sources, held_out, labelled, steps
+    from sepsis_cds.cli.labelled import Loader, held_out, labelled, steps
 
-    sources = Sources(
-        paths or (), onsets, config, database, since, until, unlisted, date_order, mapping, zone
-    )
-    before = Model.load(sources.model_folder(model))
+    loader = Loader(sources)
+    before = Model.load(loader.model_folder(model))
     high, medium = _budgets(budget, medium_budget, before.manifest.tiers)
     with new_folder(output) as files:
-        cohort = sources.load([sources.paths, [test] if test else []])
+        cohort = loader.load([loader.paths, [test] if test else []])
         if test:
             fit, (tested, notes) = labelled(cohort.sets[:-1]), held_out(cohort)
         else:

@@ -14,8 +14,7 @@ from engine.clock import HOUR
 from engine.errors import InputError
 from fhir_adapter.results import Result
 from sepsis_cds.cli.options import DEFAULT_CONFIG, Config
-from sepsis_cds.cli.reading_options import printable
-from sepsis_cds.cli.terminal import out, progress
+from sepsis_cds.cli.terminal import out, printable, progress
 from sepsis_cds.onboarding import arrivals
 from sepsis_cds.onboarding.steps import Step, Verdict
 

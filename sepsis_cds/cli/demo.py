@@ -26,8 +26,9 @@ def demo(
     """Run the whole service against a simulated EHR. Callers need no token."""
     from sepsis_cds import logs
     from sepsis_cds.demo import tour
+    from sepsis_cds.demo.replay import replayed_ward
     from sepsis_cds.demo.running import open_demo
-    from sepsis_cds.demo.ward import replayed_ward, synthetic_ward
+    from sepsis_cds.demo.ward import synthetic_ward
     from sepsis_cds.files import Tally, load_stays
     from sepsis_cds.monitor import admissions, schedule
     from sepsis_cds.web.app import create_app

@@ -8,28 +8,20 @@ import typer
 from engine.errors import InputError
 from sepsis_cds.cli import labelled_options as options
 from sepsis_cds.cli.model_folder import as_json
+from sepsis_cds.cli.options import grouped
 from sepsis_cds.cli.outcome import Outcome, OutcomeOption
-from sepsis_cds.cli.reading_options import MappingCsv, Zone
 from sepsis_cds.cli.terminal import err, out
 
 
+@grouped
 def evaluate(
-    paths: options.Paths = None,
+    sources: options.Sources,
     output: Annotated[
         Path,
         typer.Option("--output", "-o", metavar="FILE.html", help="FILE.json is written beside it."),
     ] = Path("evaluation.html"),
     model: options.ModelFolder = None,
     outcome: OutcomeOption = Outcome.SEPSIS,
-    onsets: options.Onsets = None,
-    config: options.Config = None,
-    database: options.Database = None,
-    since: options.Since = None,
-    until: options.Until = None,
-    unlisted: options.Unlisted = None,
-    date_order: options.DateOrder = None,
-    mapping: MappingCsv = None,
-    zone: Zone = None,
 ) -> None:
     """Judge a model on labelled stays: one HTML report, and the same figures as JSON."""
     from engine.evaluation.figures import MODEL
@@ -38,19 +30,17 @@ def evaluate(
     from engine.evaluation.report import as_html, interval
     from engine.model import Model
     from sepsis_cds.cli import mortality
-    from sepsis_cds.cli.labelled import Sources, labelled, steps
+    from sepsis_cds.cli.labelled import Loader, labelled, steps
 
     _check_output(output)
-    sources = Sources(
-        paths or (), onsets, config, database, since, until, unlisted, date_order, mapping, zone
-    )
+    loader = Loader(sources)
     if outcome is Outcome.MORTALITY:
-        figures, page = mortality.evaluate(sources, model)
+        figures, page = mortality.evaluate(loader, model)
         auroc, ratio = figures["auroc"], figures["observed_over_expected"]
         calibration = f"{ratio:.2f}"
     else:
-        loaded = Model.load(sources.model_folder(model))
-        cohort = sources.load([sources.paths])
+        loaded = Model.load(loader.model_folder(model))
+        cohort = loader.load([loader.paths])
         figures = figures_of(loaded, labelled(cohort.sets), steps)
         figures["notes"] = cohort.notes
         page, auroc = as_html(figures), figures["discrimination"][MODEL]["auroc"]

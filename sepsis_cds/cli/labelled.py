@@ -1,9 +1,8 @@
 """Loading the stays that models are trained and judged on. Commands import this when they run."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import UTC, tzinfo
-from functools import cached_property
 from pathlib import Path
 
 from engine.clock import utc_now
@@ -11,56 +10,44 @@ from engine.errors import InputError
 from engine.stays import Stay, StaySet
 from fhir_adapter.observations import ObservationReader
 from sepsis_cds.audit import access
-from sepsis_cds.audit.dates import period
-from sepsis_cds.cli.reading_options import printable, reader_for
-from sepsis_cds.cli.terminal import err, progress
+from sepsis_cds.cli.labelled_options import Sources
+from sepsis_cds.cli.reading_options import reader_for
+from sepsis_cds.cli.terminal import err, printable, progress
+from sepsis_cds.dates import period
 from sepsis_cds.files import Tally, labels, load_stays
 from sepsis_cds.files.cohort import Cohort, admitted_between, in_scope, inpatient
-from sepsis_cds.files.onset_times import DateOrder
 from sepsis_cds.files.onsets import Onset, read_onsets
 from sepsis_cds.files.visits import Visit, read_visits
-from sepsis_cds.settings import Settings, load_settings
+from sepsis_cds.settings import load_settings
 from sepsis_cds.store import stays as stored
 
 _STORED = "the service's records"
 
 
-@dataclass(frozen=True)
-class Sources:
-    """What was typed. An option overrides what the site's settings say."""
+class Loader:
+    def __init__(self, typed: Sources) -> None:
+        self.typed = typed
+        self.paths = typed.paths or []
+        self.settings = load_settings(typed.config) if typed.config else None
 
-    paths: Sequence[Path]
-    onsets: Path | None
-    config: Path | None
-    database: str | None
-    since: str | None
-    until: str | None
-    unlisted: labels.Unlisted | None
-    date_order: DateOrder | None
-    mapping: Path | None
-    zone: str | None
-
-    @cached_property
-    def settings(self) -> Settings | None:
-        return load_settings(self.config) if self.config else None
-
-    def model_folder(self, typed: Path | None) -> Path | None:
-        return typed or (self.settings.model if self.settings else None)
+    def model_folder(self, named: Path | None) -> Path | None:
+        return named or (self.settings.model if self.settings else None)
 
     def reader(self) -> ObservationReader:
+        mapping, zone = self.typed.mapping, self.typed.zone
         if ehr := self.settings and self.settings.ehr:
-            return reader_for(self.mapping or ehr.mapping_csv, self.zone or ehr.zone.key)
-        return reader_for(self.mapping, self.zone)
+            return reader_for(mapping or ehr.mapping_csv, zone or ehr.zone.key)
+        return reader_for(mapping, zone)
 
     def load(self, groups: Sequence[Sequence[Path]]) -> Cohort:
         """The database's stays, if wanted, then a set for each group of paths that has any."""
-        reader, url, tally = self.reader(), self._url(), Tally()
+        typed, reader, url, tally = self.typed, self.reader(), self._url(), Tally()
         zone = reader.zone
         if url and zone is None:
             with access.examining(url) as db:
                 zone = access.site_zone(db)
         # Read first, so that a slip in the list does not cost the wait for the stays.
-        onsets = read_onsets(self.onsets, zone, self.date_order) if self.onsets else None
+        onsets = read_onsets(typed.onsets, zone, typed.date_order) if typed.onsets else None
         found = [_from_database(url)] if url else []
         found += [_from_files(paths, reader, tally) for paths in groups if paths]
         sets = [data for data, _ in found]
@@ -68,7 +55,7 @@ class Sources:
         visits = {key: visit for _, own in found for key, visit in own.items()}
         if onsets:
             sets = self._labelled(sets, visits, onsets, zone or UTC, tally)
-        elif self.since or self.until or self.unlisted or self.date_order:
+        elif typed.since or typed.until or typed.unlisted or typed.date_order:
             raise InputError("--from, --to, --unlisted and --date-order need --onsets; add it")
 
         notes = tally.notes()
@@ -80,15 +67,15 @@ class Sources:
         return Cohort(sets, visits, [note.partition(" (")[0] for note in notes])
 
     def _url(self) -> str | None:
-        if self.database:
-            url = access.database_url(self.database)
+        if self.typed.database:
+            url = access.database_url(self.typed.database)
         elif self.paths:
             return None
         elif self.settings:
             url = self.settings.database
         else:
             raise InputError("name the stays: give a PATH, --database URL or --config FILE")
-        if self.onsets is None:
+        if self.typed.onsets is None:
             raise InputError("the database does not say who had sepsis; add --onsets FILE.csv")
         return url
 
@@ -105,7 +92,7 @@ class Sources:
         own = inpatient(own, visits, classes, tally)
         if not own:
             raise InputError("--onsets labels inpatient FHIR or stored stays, and there are none")
-        since, until = period(self.since, self.until, zone, utc_now())
+        since, until = period(self.typed.since, self.typed.until, zone, utc_now())
         try:
             listed = labels.match(onsets, own, visits, tally)
             # A set that the list never mentions, such as another hospital's, was not reviewed.
@@ -113,9 +100,9 @@ class Sources:
             aside = {stay.id for data in unseen for stay in data.stays}
             own = admitted_between([s for s in own if s.id not in aside], since, until, tally)
             own = in_scope(own, tally)
-            known = {s.id: s for s in labels.label(own, visits, listed, self.unlisted, tally)}
+            known = {s.id: s for s in labels.label(own, visits, listed, self.typed.unlisted, tally)}
         except InputError as error:
-            raise InputError(printable(f"{self.onsets}: {error}")) from None
+            raise InputError(printable(f"{self.typed.onsets}: {error}")) from None
         known |= {
             s.id: s for data in sets for s in data.stays if s.id in aside or s.id not in visits
         }

@@ -36,8 +36,3 @@ def reader_for(mapping: Path | None, zone: str | None) -> "ObservationReader":
     except (ZoneInfoNotFoundError, ValueError, OSError):
         raise InputError(f"{zone!r} is not a time zone; give one like America/Chicago") from None
     return ObservationReader(CodeMap.load(mapping), site_zone)
-
-
-def printable(text: str) -> str:
-    """Text from a file, unable to steer the terminal."""
-    return "".join(character if character.isprintable() else "?" for character in text)

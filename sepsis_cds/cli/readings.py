@@ -13,8 +13,8 @@ import typer
 from rich.table import Column, Table
 
 from engine.variables import READABLE, VARIABLES
-from sepsis_cds.cli.reading_options import MappingCsv, Paths, Zone, printable, reader_for
-from sepsis_cds.cli.terminal import err, out, progress
+from sepsis_cds.cli.reading_options import MappingCsv, Paths, Zone, reader_for
+from sepsis_cds.cli.terminal import err, out, printable, progress
 
 if TYPE_CHECKING:
     from fhir_adapter.results import Refusal

@@ -15,8 +15,8 @@ import typer
 from engine.errors import InputError
 from fhir_adapter.spreadsheet import as_text
 from sepsis_cds.cli.outcome import Outcome, OutcomeOption
-from sepsis_cds.cli.reading_options import MappingCsv, Paths, Zone, printable, reader_for
-from sepsis_cds.cli.terminal import err, progress
+from sepsis_cds.cli.reading_options import MappingCsv, Paths, Zone, reader_for
+from sepsis_cds.cli.terminal import err, printable, progress
 
 if TYPE_CHECKING:
     from engine.stays import Stay

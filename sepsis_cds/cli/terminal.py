@@ -17,3 +17,8 @@ def progress(items: Iterable[T], description: str, total: int | None = None) -> 
     return track(
         items, description, total=total, console=err, transient=True, disable=not err.is_terminal
     )
+
+
+def printable(text: str) -> str:
+    """Text from a file, unable to steer the terminal."""
+    return "".join(character if character.isprintable() else "?" for character in text)

@@ -10,22 +10,23 @@ import typer
 from engine.errors import InputError
 from sepsis_cds.cli import labelled_options as options
 from sepsis_cds.cli.model_folder import new_folder
+from sepsis_cds.cli.options import grouped
 from sepsis_cds.cli.outcome import Outcome, OutcomeOption
-from sepsis_cds.cli.reading_options import MappingCsv, Zone
 from sepsis_cds.cli.terminal import err, out
 
 if TYPE_CHECKING:
     from engine.stays import StaySet
-    from sepsis_cds.cli.labelled import Sources
+    from sepsis_cds.cli.labelled import Loader
     from sepsis_cds.files.cohort import Cohort
 
 _TRAINING_NEEDS = ("torch", "onnx", "lightgbm")
 _HELD_OUT_ONE_IN = 5
 
 
+@grouped
 def train(
     output: options.NewFolder,
-    paths: options.Paths = None,
+    sources: options.Sources,
     valid: Annotated[
         Path | None,
         typer.Option(
@@ -38,35 +39,24 @@ def train(
     ] = 1.0,
     credit: Annotated[str, typer.Option(help="Who to credit for the data, in the manifest.")] = "",
     outcome: OutcomeOption = Outcome.SEPSIS,
-    onsets: options.Onsets = None,
-    config: options.Config = None,
-    database: options.Database = None,
-    since: options.Since = None,
-    until: options.Until = None,
-    unlisted: options.Unlisted = None,
-    date_order: options.DateOrder = None,
-    mapping: MappingCsv = None,
-    zone: Zone = None,
 ) -> None:
     """Train a model. Each PATH is a data set; those without sepsis labels train the imputer."""
     if absent := [name for name in _TRAINING_NEEDS if find_spec(name) is None]:
         raise InputError(f"training needs {', '.join(absent)}; install the `train` extra")
     from sepsis_cds.cli import mortality
-    from sepsis_cds.cli.labelled import Sources
+    from sepsis_cds.cli.labelled import Loader
 
-    sources = Sources(
-        paths or (), onsets, config, database, since, until, unlisted, date_order, mapping, zone
-    )
+    loader = Loader(sources)
     if outcome is Outcome.SEPSIS:
-        _train_sepsis(sources, valid, output, seed, effort, credit)
+        _train_sepsis(loader, valid, output, seed, effort, credit)
     elif valid:
         raise InputError("--outcome mortality is cross-validated; leave out --valid")
     else:
-        mortality.train(sources, output, seed, effort, credit)
+        mortality.train(loader, output, seed, effort, credit)
 
 
 def _train_sepsis(
-    sources: "Sources", valid: Path | None, output: Path, seed: int, effort: float, credit: str
+    loader: "Loader", valid: Path | None, output: Path, seed: int, effort: float, credit: str
 ) -> None:
     from engine.evaluation.model_card import CARD_FILE, sepsis_card
     from engine.training.recipe import Recipe
@@ -75,7 +65,7 @@ def _train_sepsis(
 
     started = time.monotonic()
     with new_folder(output) as files:
-        cohort = sources.load([[path] for path in (*sources.paths, valid) if path])
+        cohort = loader.load([[path] for path in (*loader.paths, valid) if path])
         data, aside = (cohort.sets[:-1], held_out(cohort)[0]) if valid else _split(cohort)
         model = train_model(data, aside, Recipe(seed=seed).scaled(effort), credit, steps)
         files |= model.files

@@ -10,9 +10,10 @@ from pydantic import BaseModel, Field
 from sqlalchemy.exc import NoResultFound
 
 from sepsis_cds.audit.chain import Event
-from sepsis_cds.audit.export import Selection, csv_lines, ndjson_lines
+from sepsis_cds.audit.export import csv_lines, ndjson_lines
 from sepsis_cds.audit.recommendation import recommendation, records_of
-from sepsis_cds.audit.timeline import GAP, patients_by_mrn, timeline
+from sepsis_cds.audit.selection import Selection, patients_by_mrn
+from sepsis_cds.audit.timeline import GAP, timeline
 from sepsis_cds.dashboard import queries
 from sepsis_cds.dashboard.access import Key, Visit, Visiting
 from sepsis_cds.dashboard.config import Role

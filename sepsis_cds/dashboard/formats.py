@@ -15,12 +15,6 @@ def card_text(markdown: str) -> Markup:
     return Markup(_MARKDOWN.render(markdown))
 
 
-def when(moment: datetime, now: datetime, zone: tzinfo) -> str:
-    local = moment.astimezone(zone)
-    today = local.date() == now.astimezone(zone).date()
-    return f"{local:%H:%M}" if today else f"{local:%b} {local.day}, {local:%H:%M}"
-
-
 def stamp(moment: datetime, zone: tzinfo) -> str:
     return f"{moment.astimezone(zone):%Y-%m-%d %H:%M:%S}"
 
@@ -43,7 +37,3 @@ def age_and_sex(profile: Patient | None, today: date) -> str:
         years = today.year - born.year - ((today.month, today.day) < (born.month, born.day))
         age = f"{years} y" if years > 0 else "Under 1 y"
     return f"{age}, {profile.sex}" if profile and profile.sex else age
-
-
-def sentence(text: str) -> str:
-    return text[:1].upper() + text[1:]

@@ -18,7 +18,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from sqlalchemy.exc import SQLAlchemyError
 from starlette.types import Message
 
-from cds_hooks.wording import percent
+from cds_hooks.wording import percent, sentence, when
 from engine.variables import READABLE
 from sepsis_cds.dashboard import formats
 from sepsis_cds.dashboard.config import AppSettings
@@ -44,7 +44,7 @@ _TEMPLATES.filters |= {
     "share": "{:.0%}".format,
     "count": "{:,}".format,
     "span": formats.span,
-    "sentence": formats.sentence,
+    "sentence": sentence,
     "card_text": formats.card_text,
 }
 _TEMPLATES.globals["variables"] = READABLE
@@ -83,7 +83,7 @@ class Pages:
             "home_url": self.service.settings.public_url + PREFIX,
             "now": now,
             "zone": zone,
-            "when": partial(formats.when, now=now, zone=zone),
+            "when": partial(when, now=now, zone=zone),
             "ago": partial(formats.ago, now=now),
             "age_and_sex": partial(formats.age_and_sex, today=now.astimezone(zone).date()),
             "stamp": partial(formats.stamp, zone=zone),

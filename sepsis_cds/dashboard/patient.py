@@ -9,7 +9,7 @@ from fastapi import Query, Response
 from sqlalchemy import Connection
 from sqlalchemy.exc import NoResultFound
 
-from cds_hooks.finding import Finding
+from cds_hooks.finding import WHY_UNKNOWN, Finding
 from cds_hooks.requests import Call, Hook
 from cds_hooks.situation import holding
 from cds_hooks.wording import vitals_to_retake
@@ -23,12 +23,12 @@ from sepsis_cds.dashboard.charts import RiskAxis, RiskChart, RiskPoint, TimeAxis
 from sepsis_cds.dashboard.config import Role
 from sepsis_cds.dashboard.pages import PageError
 from sepsis_cds.dashboard.series import all_series
-from sepsis_cds.dashboard.status import REASONS, Latest, status_of
+from sepsis_cds.dashboard.status import Latest, status_of
 from sepsis_cds.dashboard.what_if import WhatIf, offers, protocol, what_if
 from sepsis_cds.hooks import responses
 from sepsis_cds.hooks.situations import situation_of
 from sepsis_cds.monitor import mortality, scoring
-from sepsis_cds.store import assessments, cards, patients, readings
+from sepsis_cds.store import assessments, patients, readings, snoozes
 from sepsis_cds.store.assessments import Stored
 from sepsis_cds.store.patients import PatientState
 
@@ -103,7 +103,7 @@ def patient_page(visit: Visiting, key: Key, hours: _Hours = 48, order: _Orders =
         spans=_spans(patient, now),
         situation=situation,
         prognosis=prognosis,
-        reasons=REASONS,
+        reasons=WHY_UNKNOWN,
         retake=vitals_to_retake(finding, service.site),
         catalogue=service.site.catalogue.orders,
     )
@@ -141,7 +141,7 @@ def resume_alerts(visit: Visiting, key: Key) -> Response:
     now = service.clock()
     with service.database.writing() as db:
         patients.lock(db, patient.key)
-        if cards.snoozes_of(db, patient.key, now):
+        if snoozes.running(db, patient.key, now):
             entry = responses.resume(db, patient.key, visit.session.user_id, now)
             service.chain.append(db, now, [entry])
     return Response(status_code=204)

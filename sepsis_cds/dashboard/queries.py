@@ -9,11 +9,12 @@ from typing import Any
 from sqlalchemy import Connection, Row, case, exists, func, select
 
 from cds_hooks.situation import Topic
+from engine.sufficiency import SIGNS
 from sepsis_cds.dashboard.charts import RiskPoint
 from sepsis_cds.dashboard.status import Latest
 from sepsis_cds.store.schema import assessments, cards, duties, feedback, outbox, patients, readings
 
-_VITALS = ("heart_rate", "resp_rate", "temperature", "spo2", "sys_bp", "mean_bp")
+_VITALS = [variable for variables in SIGNS.values() for variable in variables]
 _MOST_CARDS = 20
 
 

@@ -7,14 +7,13 @@ from enum import StrEnum
 from typing import NamedTuple, Self
 
 from cds_hooks.config import Mode
-from cds_hooks.finding import Gap
-from engine.assessment import Declined, Tier
+from cds_hooks.finding import WHY_UNKNOWN
+from engine.assessment import Tier
 from sepsis_cds.dashboard.access import Visit
 from sepsis_cds.monitor.findings import gap_at
 from sepsis_cds.store.assessments import OVERDUE, Stored
 from sepsis_cds.store.patients import PatientState
 
-REASONS: dict[str | None, str] = {why: why.explanation for why in (*Declined, *Gap)}
 _UNSHOWN = {
     Mode.OFF: "this unit is excluded from monitoring",
     Mode.SILENT: "scores are not shown on this unit while the model is being validated",
@@ -95,11 +94,11 @@ def status_of(visit: Visit, patient: PatientState, latest: Latest | None, now: d
         stood = (warning, latest.at) if warning else before
         return Status(Level.UNMONITORED, why="the hourly assessment is overdue", last_warning=stood)
     if latest.tier == Tier.UNKNOWN:
-        level, shown, reason = Level.UNMONITORED, None, REASONS[latest.why_unknown]
+        level, shown, reason = Level.UNMONITORED, None, WHY_UNKNOWN[latest.why_unknown]
     elif lapse := gap or latest.gap:
         # As on cards, partial data may warn but may not reassure.
         shown = latest if latest.tier == Tier.HIGH else None
-        level, reason = Level.UNMONITORED, REASONS[lapse]
+        level, reason = Level.UNMONITORED, WHY_UNKNOWN[lapse]
     else:
         level, shown, reason = Level(latest.tier), latest, None
     rules = visit.service.red_flags.root

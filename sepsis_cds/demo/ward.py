@@ -1,15 +1,15 @@
-"""The patients of the simulated EHR: invented ones, or recorded stays moved to today."""
+"""The patients of the simulated EHR, and a ward of invented ones."""
 
 import random
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta
 
 from engine.clock import HOUR, start_of_hour
 from engine.orders import ORDERS
-from engine.readings import Reading, with_derived
-from engine.stays import Sex, Stay
+from engine.readings import Reading
+from engine.stays import Sex
 from sepsis_cds.demo.physiology import Body, Curve
 
 ICU, WARD, EMERGENCY = "Medical ICU", "4 West", "Emergency"
@@ -215,48 +215,3 @@ def _nursing(script: _Script, hour: int, severity: float) -> tuple[str, ...]:
         return ()
     oxygen = ("fio2",) if severity > 0.3 else ()
     return ("urine_output", *(("gcs", *oxygen) if hour % 2 == 0 else ()))
-
-
-def replayed_ward(stays: Iterable[Stay], now: datetime) -> list[SimulatedPatient]:
-    """Now falls an hour before onset in a septic stay, and halfway through any other."""
-    patients = []
-    for number, stay in enumerate(stays, start=1):
-        onset = stay.sepsis.onset_hour if stay.sepsis else None
-        elapsed = max(1, stay.hours // 2 if onset is None else min(onset - 1, stay.hours))
-        admitted = start_of_hour(now) - elapsed * HOUR
-        shift = admitted - stay.admitted
-        days_old = None if stay.age is None else timedelta(days=round(stay.age * 365.25))
-        patients.append(
-            SimulatedPatient(
-                id=f"replay-{number:02}",
-                name=f"Stay {stay.id} (replayed)",
-                mrn=stay.id,
-                birth_date=None if days_old is None else admitted.date() - days_old,
-                sex=stay.sex,
-                unit=ICU,
-                bed=f"Bed {number}",
-                admitted=admitted,
-                readings=[
-                    reading._replace(time=reading.time + shift, known=reading.known + shift)
-                    for reading in _as_charted(stay.chart.readings())
-                ],
-                story="mid-stay" if onset is None else f"sepsis begins in {onset - elapsed} h",
-            )
-        )
-    return patients
-
-
-def _as_charted(readings: list[Reading]) -> list[Reading]:
-    """Derived values are left for the service to derive again, wherever their parts survive."""
-    charted = [
-        r._replace(variable="urine_hourly", derived=False) if r.derived else r
-        for r in readings
-        if not r.derived or r.variable == "urine_output"
-    ]
-    apart = (r._replace(source=str(number)) for number, r in enumerate(charted))
-    again = {r._replace(source="") for r in with_derived(apart) if r.derived}
-    return charted + [
-        r._replace(derived=False)
-        for r in readings
-        if r.derived and r.variable != "urine_output" and r not in again
-    ]

@@ -4,22 +4,20 @@ import math
 from array import array
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 
 import numpy as np
 from numpy.typing import NDArray
 
 from engine.chart import Chart
-from engine.clock import HOUR
+from engine.clock import HOUR, from_seconds
 from engine.readings import Reading
-from engine.stays import Stay, age_on
+from engine.stays import LOOK_BACK, Stay, age_on
 from engine.variables import READABLE
 from fhir_adapter.patients import Encounter, Patient
 from sepsis_cds.files.export import NEVER_HAPPENED, Export
 from sepsis_cds.files.tally import Tally
 
-LOOK_BACK = timedelta(days=7)
-"""How far before admission a stay's chart begins. It must cover any model's window."""
 LONGEST_STAY_HOURS = 366 * 24
 
 _NAMES = tuple(READABLE)
@@ -106,7 +104,9 @@ def _stays(
             age=age_on(start.date(), birth) if birth else None,
             sex=patient.sex if patient else None,
             chart=Chart.of(
-                Reading(_NAMES[int(variable)], value, _moment(at), _moment(known), str(source))
+                Reading(
+                    _NAMES[int(variable)], value, from_seconds(at), from_seconds(known), str(source)
+                )
                 for variable, value, at, known, source, _ in table[inside].tolist()
             ),
         )
@@ -129,12 +129,12 @@ def _span(
             tally.note("Encounters skipped for having no start and no values", visit.id)
             return None
         tally.note("Encounters with no start, scored from their first value", visit.id)
-        start = _moment(time[own].min())
+        start = from_seconds(time[own].min())
     if end is None:
         tally.note("Encounters with no end, scored up to their last value", visit.id)
         later = (e.start for e in visits if e.start and e.start > start and e.part_of != visit.id)
         before_next = time < min((moment.timestamp() for moment in later), default=math.inf)
-        end = _moment(time[own | before_next].max(initial=start.timestamp()))
+        end = from_seconds(time[own | before_next].max(initial=start.timestamp()))
     if end < start:
         tally.note("Encounters skipped for ending before they start", visit.id)
         return None
@@ -142,7 +142,3 @@ def _span(
     if hours > LONGEST_STAY_HOURS:
         tally.note("Encounters of over a year, scored for the first year only", visit.id)
     return start, min(hours, LONGEST_STAY_HOURS)
-
-
-def _moment(seconds: float) -> datetime:
-    return datetime.fromtimestamp(seconds, UTC)

@@ -7,7 +7,7 @@ from typing import Literal
 
 from engine.clock import HOUR
 from engine.errors import InputError
-from sepsis_cds.audit.dates import period
+from sepsis_cds.dates import period
 
 _NUMERIC = re.compile(r"(\d\d?)[/.\- ](\d\d?)[/.\- ](\d{4}|\d\d)(?![\d:])")
 _RESPELLINGS = (

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from engine.errors import InputError
-from fhir_adapter.spreadsheet import Layout, read_table, refuse_rows
+from fhir_adapter.spreadsheet import Layout, is_rounded, read_table, refuse_rows
 from fhir_adapter.values import words
 from sepsis_cds.files.onset_times import DateOrder, onset_time, order_shown_by
 
@@ -68,7 +68,7 @@ def _encounter(cells: Mapping[str, str]) -> str:
     name = cells.get("encounter") or cells.get("encounter number")
     if not name:
         raise InputError("the encounter is empty")
-    if re.fullmatch(r"\d([.,]\d+)?E\+\d+", name, re.IGNORECASE):
+    if is_rounded(name):
         raise InputError(
             f"Excel has rounded the encounter to {name}; format the column as Text and "
             "fill it again"

@@ -10,7 +10,7 @@ from cds_hooks.situation import Snooze, Topic
 from engine.clock import HOUR
 from sepsis_cds.audit.chain import Entry, Event
 from sepsis_cds.service import Service
-from sepsis_cds.store import cards, patients
+from sepsis_cds.store import cards, patients, snoozes
 from sepsis_cds.store.cards import StoredCard
 
 
@@ -42,7 +42,7 @@ def take_feedback(service: Service, item: Feedback, caller: str | None) -> None:
 
 def resume(db: Connection, patient: int, user_id: str, at: datetime) -> Entry:
     """Ends the patient's snoozes. The caller appends the entry in the same transaction."""
-    cards.end_snoozes(db, patient, user_id, at)
+    snoozes.end_all(db, patient, user_id, at)
     return Entry(Event.SNOOZE, {"reason": Override.RESUME, "start": at}, patient, user_id)
 
 
@@ -50,7 +50,7 @@ def _snooze(
     service: Service, db: Connection, card: StoredCard, reason: Override, start: datetime
 ) -> Entry:
     until = start + getattr(service.settings.alerts.snooze_hours, reason) * HOUR
-    cards.add_snooze(db, card.patient, Snooze(card.user_id, reason, start, until, card.standing))
+    snoozes.add(db, card.patient, Snooze(card.user_id, reason, start, until, card.standing))
     standing = card.standing.model_dump(mode="json")
     body = {"reason": reason, "start": start, "until": until, "standing": standing}
     return Entry(Event.SNOOZE, body, card.patient, card.user_id, card.uuid)

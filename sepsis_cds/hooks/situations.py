@@ -10,7 +10,7 @@ from cds_hooks.situation import Situation
 from engine.clock import HOUR
 from sepsis_cds.dashboard.links import card_link
 from sepsis_cds.service import Service
-from sepsis_cds.store import assessments, cards, readings
+from sepsis_cds.store import assessments, cards, readings, snoozes
 from sepsis_cds.store.assessments import Stored
 from sepsis_cds.store.patients import PatientState
 
@@ -43,7 +43,7 @@ def situation_of(
         care=patient.care,
         unreadable=readings.unreadable(db, patient, now - _UNREADABLE),
         shown=cards.shown_to(db, patient.key, call.user_id, mode, now),
-        snoozes=cards.snoozes_of(db, patient.key, now),
+        snoozes=snoozes.running(db, patient.key, now),
         link=card_link(settings, patient.id),
         notice=notice,
     )

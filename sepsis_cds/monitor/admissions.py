@@ -14,7 +14,7 @@ from sepsis_cds.audit import seals
 from sepsis_cds.audit.chain import Entry, Event
 from sepsis_cds.monitor import messages
 from sepsis_cds.service import Service
-from sepsis_cds.store import cards, duties, patients
+from sepsis_cds.store import duties, patients, snoozes
 from sepsis_cds.store.patients import PatientState
 
 CENSUS = "census"
@@ -104,7 +104,7 @@ def set_admission(
     if event := _movement(patient.encounter, encounter):
         if encounter is None:
             # Even comfort care is a decision about one stay.
-            cards.end_snoozes(db, patient.key, "", now)
+            snoozes.end_all(db, patient.key, "", now)
         closing = messages.queue_closing(service, db, patient, encounter)
         where = encounter or patient.encounter
         body = {

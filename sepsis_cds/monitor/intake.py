@@ -1,8 +1,7 @@
 """The one way that Observations enter the store, from a poll or from prefetch."""
 
 import hashlib
-from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from datetime import datetime
 
@@ -15,12 +14,11 @@ from fhir_adapter.observations import observation_id
 from fhir_adapter.results import Refusal, Result
 from sepsis_cds.audit import seals
 from sepsis_cds.audit.chain import Entry
+from sepsis_cds.monitor.versions import new_versions
 from sepsis_cds.service import Service
 from sepsis_cds.store import patients, readings, refusals
 from sepsis_cds.store.patients import PatientState
-from sepsis_cds.store.readings import Version, Versions
 
-_WITHDRAWN = ("retracted", "vanished")
 _OTHER_PATIENT = Refusal("other_patient", "its subject is not this patient")
 
 
@@ -115,66 +113,6 @@ def own_results(results: Iterable[Result], patient_ids: Collection[str]) -> list
         else replace(result, values=(), refusals=(_OTHER_PATIENT,))
         for result in results
     ]
-
-
-def new_versions(
-    results: Iterable[Result], held: Versions, since: datetime, now: datetime, second_hand: bool
-) -> list[Version]:
-    by_observation: defaultdict[str, dict[str, Version]] = defaultdict(dict)
-    for version in held.values():
-        by_observation[version.observation][version.variable] = version
-    return [
-        version
-        for result in results
-        if not _is_outdated(result, by_observation[result.id].values(), second_hand)
-        for version in _changes(result, by_observation[result.id], since, now)
-    ]
-
-
-def _is_outdated(result: Result, held: Collection[Version], second_hand: bool) -> bool:
-    """A cached page or a slow prefetch must not undo a correction or a retraction."""
-    updates = [v.updated for v in held if v.updated]
-    if result.updated and updates:
-        return result.updated < max(updates)
-    return second_hand and any(
-        v.void_reason in _WITHDRAWN or (v.issued and result.issued and result.issued < v.issued)
-        for v in held
-    )
-
-
-def _changes(
-    result: Result, held: dict[str, Version], since: datetime, now: datetime
-) -> Iterator[Version]:
-    said = _versions(result, now) if result.time and result.time > since else {}
-    for variable, old in held.items():
-        new = said.get(variable)
-        # Windows select by time, so the old time needs a version of its own that ends the value.
-        if old.value is not None and (new is None or new.time != old.time):
-            reason = next((r.reason for r in result.refusals), "corrected")
-            yield Version(
-                result.id, variable, None, old.time, None, result.updated, now, void_reason=reason
-            )
-    for variable, new in said.items():
-        last = held.get(variable)
-        if last is None or new != last._replace(learned=now, updated=new.updated):
-            yield new
-
-
-def _versions(result: Result, now: datetime) -> dict[str, Version]:
-    """A refused value is kept too, so that an auditor can see why it did not count."""
-    assert result.time
-    times = (result.time, result.issued, result.updated, now)
-    refused = {
-        r.variable: Version(result.id, r.variable, None, *times, r.code, None, r.unit, r.reason)
-        for r in result.refusals
-        if r.variable
-    }
-    return refused | {
-        v.variable: Version(
-            result.id, v.variable, v.value, *times, v.code, v.sent_value, v.sent_unit
-        )
-        for v in result.values
-    }
 
 
 def _mark(result: Result, refusal: Refusal) -> str:

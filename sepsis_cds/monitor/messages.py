@@ -14,7 +14,7 @@ from fhir_adapter.patients import Encounter
 from fhir_adapter.write_back import Filing
 from sepsis_cds.audit.chain import Entry, Event
 from sepsis_cds.service import Service
-from sepsis_cds.store import cards, outbox, patients
+from sepsis_cds.store import outbox, patients, snoozes
 from sepsis_cds.store.assessments import Kind, Stored
 from sepsis_cds.store.outbox import Channel, Message
 from sepsis_cds.store.patients import PatientState
@@ -101,7 +101,7 @@ def _page(
     ended = (now - paging.episode_hours * HOUR).timestamp()
     running = {name: seen for name, seen in patient.episodes.items() if seen > ended}
     standing = standing_of(finding, patient.unit, patient.encounter_id)
-    snoozed = holding(cards.snoozes_of(db, patient.key, now), standing, now)
+    snoozed = holding(snoozes.running(db, patient.key, now), standing, now)
     new = set() if snoozed else names - running.keys()
     seen = dict.fromkeys(new | (names & running.keys()), now.timestamp())
     patients.change(db, patient.key, episodes=running | seen)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
+from cds_hooks.wording import sentence
 from fhir_adapter.errors import EhrError
 
 
@@ -23,5 +24,4 @@ class Step:
 
 
 def failure(name: str, error: EhrError, verdict: Verdict = Verdict.FAILED) -> Step:
-    cause = str(error)
-    return Step(name, verdict, f"{cause[0].upper()}{cause[1:]}.", error.remedy)
+    return Step(name, verdict, f"{sentence(str(error))}.", error.remedy)

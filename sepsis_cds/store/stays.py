@@ -11,8 +11,7 @@ from sqlalchemy import Connection, select
 from engine.chart import Chart
 from engine.clock import HOUR
 from engine.readings import Reading
-from engine.stays import Stay
-from sepsis_cds.files.join import LOOK_BACK
+from engine.stays import LOOK_BACK, Stay
 from sepsis_cds.store import patients
 from sepsis_cds.store.schema import assessments, readings
 

@@ -15,7 +15,8 @@ from sepsis_cds.service import Service
 from sepsis_cds.web.errors import handle_errors
 from sepsis_cds.web.gate import Gate
 from sepsis_cds.web.hooks import hook_routes
-from sepsis_cds.web.operations import HookTimer, operations_routes
+from sepsis_cds.web.middleware import Guard, HookTimer
+from sepsis_cds.web.operations import operations_routes
 
 
 def create_app(service: Service, *, hooks: bool = True, demo_notice: str | None = None) -> FastAPI:
@@ -51,6 +52,7 @@ def create_app(service: Service, *, hooks: bool = True, demo_notice: str | None 
         return dict(service.ehr.jwks())
 
     handle_errors(app)
+    app.add_middleware(Guard)
     app.add_middleware(HookTimer, histogram=service.metrics.hook_seconds, hooks=Hook)
     # Added last, so that it is outermost and errors carry its headers too.
     app.add_middleware(

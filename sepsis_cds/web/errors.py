@@ -1,15 +1,12 @@
 """Every failure answers with an OperationOutcome, and never with an empty 200."""
 
 from collections.abc import Mapping
-from uuid import uuid4
 
 import structlog
 from fastapi import FastAPI, Request
 from fastapi.responses import JSONResponse
 from sqlalchemy.exc import SQLAlchemyError
-from starlette.datastructures import MutableHeaders
 from starlette.exceptions import HTTPException
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from cds_hooks.requests import BadRequestError
 from cds_hooks.trust import RefusedError
@@ -51,36 +48,3 @@ def handle_errors(app: FastAPI) -> None:
     async def no_database(_request: Request, error: SQLAlchemyError) -> JSONResponse:
         _log.error("database_failed", exc_info=error)
         return failure(503, "the audit record could not be stored, so no advice is given")
-
-    app.add_middleware(_Guard)
-
-
-class _Guard:
-    """Names each request in the log, keeps replies out of caches, and catches what is left."""
-
-    def __init__(self, app: ASGIApp) -> None:
-        self._app = app
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http":
-            await self._app(scope, receive, send)
-            return
-        request_id, started = uuid4().hex, False
-
-        async def reply(message: Message) -> None:
-            nonlocal started
-            if message["type"] == "http.response.start":
-                started = True
-                headers = MutableHeaders(scope=message)
-                headers["X-Request-Id"] = request_id
-                headers.setdefault("Cache-Control", "no-store")
-            await send(message)
-
-        with structlog.contextvars.bound_contextvars(request_id=request_id):
-            try:
-                await self._app(scope, receive, reply)
-            except Exception:
-                _log.exception("request_failed")
-                if started:
-                    raise
-                await failure(500, "the service failed; no advice is given")(scope, receive, reply)

@@ -5,6 +5,7 @@ from functools import partial
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from cds_hooks.wording import sentence
 from engine.clock import HOUR
 from engine.evaluation.report import number, percent
 from sepsis_cds.audit import wording
@@ -32,8 +33,8 @@ def as_html(figures: Figures, integrity: Outcome | None, now: datetime) -> str:
         "n": lambda value, decimals=0: number(value, decimals),
         "of": lambda part, whole: percent(part / whole if whole else None),
         "when": partial(wording.when, zone=figures.zone),
-        "state": lambda state: _sentence(_STATES.get(state) or wording.why_unknown(state)),
-        "rule": lambda rule: _sentence(wording.why_decided({"rule": rule})),
+        "state": lambda state: sentence(_STATES.get(state) or wording.why_unknown(state)),
+        "rule": lambda rule: sentence(wording.why_decided({"rule": rule})),
         "changed": wording.what_changed,
     }
     return pages.get_template("report.html").render(
@@ -46,7 +47,3 @@ def as_html(figures: Figures, integrity: Outcome | None, now: datetime) -> str:
         drift=drift,
         scored=SCORED,
     )
-
-
-def _sentence(text: str) -> str:
-    return text[0].upper() + text[1:]

@@ -8,7 +8,7 @@ from functools import cache
 from engine.readings import Reading
 from engine.variables import READABLE
 from fhir_adapter.config import EPIC_FLOWSHEET
-from fhir_adapter.datatypes import LOINC
+from fhir_adapter.datatypes import HL7, LOINC
 from fhir_adapter.mapping import CodeMap
 from sepsis_cds.demo.ehr.records import Admission, Entry, Record, Resource
 from sepsis_cds.demo.ward import EMERGENCY
@@ -19,8 +19,7 @@ EPIC_CLASSES = {"IMP": "9001", "EMER": "9002", "AMB": "13"}
 """Each Epic site has its own."""
 ADMITTED_CLASSES = (EPIC_CLASSES["IMP"], EPIC_CLASSES["EMER"])
 
-_HL7 = "http://terminology.hl7.org/CodeSystem"
-_TEST_DATA = {"security": [{"system": f"{_HL7}/v3-ActReason", "code": "HTEST"}]}
+_TEST_DATA = {"security": [{"system": f"{HL7}/v3-ActReason", "code": "HTEST"}]}
 _CLASS_NAMES = {"IMP": "Inpatient", "EMER": "Emergency", "AMB": "Support OP Encounter"}
 _PRESSURE = "blood_pressure"
 # Epic's ids run past FHIR's limit of 64 characters.
@@ -65,7 +64,7 @@ class Dialect:
     def patient(self, record: Record) -> Resource:
         patient = record.patient
         links = [("replaced-by", record.replaced_by), *(("replaces", r) for r in record.replaces)]
-        mrn = {"type": _concept(f"{_HL7}/v2-0203", "MR"), "system": MRN_SYSTEM}
+        mrn = {"type": _concept(f"{HL7}/v2-0203", "MR"), "system": MRN_SYSTEM}
         resource = {
             "resourceType": "Patient",
             "id": patient.id,
@@ -117,8 +116,8 @@ class Dialect:
         return [
             self._about(record, "Condition", f"problem-{record.number}-{number}")
             | {
-                "clinicalStatus": _concept(f"{_HL7}/condition-clinical", "active"),
-                "category": [_concept(f"{_HL7}/condition-category", "problem-list-item")],
+                "clinicalStatus": _concept(f"{HL7}/condition-clinical", "active"),
+                "category": [_concept(f"{HL7}/condition-category", "problem-list-item")],
                 "code": {"text": name},
             }
             for number, name in enumerate(record.patient.problems)
@@ -134,7 +133,7 @@ class Dialect:
         return {"resourceType": resource_type, "id": self._id(plain_id), "subject": subject(record)}
 
     def _encounter(self, record: Record, number: int | str, class_code: str) -> Resource:
-        coding = {"system": f"{_HL7}/v3-ActCode", "code": class_code}
+        coding = {"system": f"{HL7}/v3-ActCode", "code": class_code}
         if self.epic:
             coding = {"system": f"{EPIC_OID}.10.696784.13260", "code": EPIC_CLASSES[class_code]}
         return {
@@ -154,7 +153,7 @@ class Dialect:
             "location": [
                 {
                     "location": {"display": name},
-                    "physicalType": _concept(f"{_HL7}/location-physical-type", kind),
+                    "physicalType": _concept(f"{HL7}/location-physical-type", kind),
                     "period": _period(since, until),
                 }
                 for (unit, bed, since), until in zip(admission.places, left, strict=True)
@@ -183,7 +182,7 @@ def _kind(variable: str, epic: bool) -> Resource:
         row = {"system": EPIC_FLOWSHEET, "code": f"t{loinc}"}
         codings[1:1] = [row, {"system": LOINC, "code": "8716-3"}]
     return {
-        "category": [_concept(f"{_HL7}/observation-category", category)],
+        "category": [_concept(f"{HL7}/observation-category", category)],
         "code": {"coding": codings, "text": label},
     }
 

@@ -9,7 +9,8 @@ import fhirkit
 import pytest
 
 from sepsis_cds.audit.chain import Entry, Event
-from sepsis_cds.audit.export import Selection, csv_lines, ndjson_lines
+from sepsis_cds.audit.export import csv_lines, ndjson_lines
+from sepsis_cds.audit.selection import Selection
 from tests.medplum import installed
 from tests.sepsis_cds.audit.scenes import COMMENT, shocked
 from tests.sepsis_cds.harness import well

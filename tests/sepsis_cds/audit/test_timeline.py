@@ -5,7 +5,8 @@ import pytest
 
 from cds_hooks.policy import Rule
 from sepsis_cds.audit.chain import Entry, Event
-from sepsis_cds.audit.timeline import patients_by_mrn, timeline
+from sepsis_cds.audit.selection import patients_by_mrn
+from sepsis_cds.audit.timeline import timeline
 from sepsis_cds.store import patients
 from tests.sepsis_cds.audit.scenes import shocked
 from tests.sepsis_cds.harness import well

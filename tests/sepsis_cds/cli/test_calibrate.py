@@ -12,7 +12,8 @@ from engine.errors import InputError
 from engine.manifest import sealed
 from engine.model import Model
 from engine.variables import VARIABLES
-from sepsis_cds.cli.labelled import Sources
+from sepsis_cds.cli.labelled import Loader
+from sepsis_cds.cli.labelled_options import Sources
 from tests.engine.patients import ADMITTED, wandering
 from tests.fhir_adapter.samples import encounter, observation, patient
 from tests.sepsis_cds.harness import START, septic, well
@@ -176,7 +177,7 @@ def test_the_sites_settings_give_the_zone_and_the_model_and_dates_narrow_the_sta
     path, _, onsets, *_ = export(tmp_path / "export", 2)
     config = site_file(tmp_path, "https://ehr.invalid/fhir", more=f"model = '{local}'")
     config.write_text(config.read_text().replace('"UTC"', f'"{ZONE}"'))
-    sources = Sources([path], onsets, config, *[None] * 7)
+    sources = Loader(Sources([path], onsets, config))
 
     assert sources.model_folder(None) == local
     (data,) = sources.load([[path]]).sets

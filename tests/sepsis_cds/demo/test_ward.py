@@ -15,7 +15,8 @@ from engine.stays import Case, SepsisLabel, Stay, age_on
 from engine.variables import VARIABLES
 from fhir_adapter.ehr import Ehr
 from sepsis_cds.demo.ehr import SimulatedEhr
-from sepsis_cds.demo.ward import replayed_ward, synthetic_ward
+from sepsis_cds.demo.replay import replayed_ward
+from sepsis_cds.demo.ward import synthetic_ward
 from sepsis_cds.files import load_stays
 from tests.simulation import BASE, NOW, readings_in
 from tests.support import shared

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from engine.errors import InputError
-from sepsis_cds.audit.dates import period
+from sepsis_cds.dates import period
 
 CHICAGO = ZoneInfo("America/Chicago")
 NOW = datetime(2026, 3, 16, 2, tzinfo=UTC)

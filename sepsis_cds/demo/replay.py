@@ -1,0 +1,54 @@
+"""Recorded stays, moved to today as patients of the simulated EHR."""
+
+from collections.abc import Iterable
+from datetime import datetime, timedelta
+
+from engine.clock import HOUR, start_of_hour
+from engine.readings import Reading, with_derived
+from engine.stays import Stay
+from sepsis_cds.demo.ward import ICU, SimulatedPatient
+
+
+def replayed_ward(stays: Iterable[Stay], now: datetime) -> list[SimulatedPatient]:
+    """Now falls an hour before onset in a septic stay, and halfway through any other."""
+    patients = []
+    for number, stay in enumerate(stays, start=1):
+        onset = stay.sepsis.onset_hour if stay.sepsis else None
+        elapsed = max(1, stay.hours // 2 if onset is None else min(onset - 1, stay.hours))
+        admitted = start_of_hour(now) - elapsed * HOUR
+        shift = admitted - stay.admitted
+        days_old = None if stay.age is None else timedelta(days=round(stay.age * 365.25))
+        patients.append(
+            SimulatedPatient(
+                id=f"replay-{number:02}",
+                name=f"Stay {stay.id} (replayed)",
+                mrn=stay.id,
+                birth_date=None if days_old is None else admitted.date() - days_old,
+                sex=stay.sex,
+                unit=ICU,
+                bed=f"Bed {number}",
+                admitted=admitted,
+                readings=[
+                    reading._replace(time=reading.time + shift, known=reading.known + shift)
+                    for reading in _as_charted(stay.chart.readings())
+                ],
+                story="mid-stay" if onset is None else f"sepsis begins in {onset - elapsed} h",
+            )
+        )
+    return patients
+
+
+def _as_charted(readings: list[Reading]) -> list[Reading]:
+    """Derived values are left for the service to derive again, wherever their parts survive."""
+    charted = [
+        r._replace(variable="urine_hourly", derived=False) if r.derived else r
+        for r in readings
+        if not r.derived or r.variable == "urine_output"
+    ]
+    apart = (r._replace(source=str(number)) for number, r in enumerate(charted))
+    again = {r._replace(source="") for r in with_derived(apart) if r.derived}
+    return charted + [
+        r._replace(derived=False)
+        for r in readings
+        if r.derived and r.variable != "urine_output" and r not in again
+    ]
