@@ -55,7 +55,10 @@ def fill(config, ehr, days):
                 db, readings, "time", range(48, 24 * days, 24), readings.c.time > now - 24 * HOUR
             )
             copy_back(db, assessments, "at", range(1, 24 * days), true())
-            db.exec_driver_sql("ANALYZE")
+        with service.database.reading() as db:
+            # Or PostgreSQL would tidy up after this bulk load in the middle of the cycle.
+            db.exec_driver_sql("VACUUM ANALYZE")
+            db.exec_driver_sql("CHECKPOINT")
             return db.scalar(select(func.count()).select_from(readings))
 
 
@@ -110,11 +113,12 @@ def begin_cycle(database, ehr, ward, seconds):
 
 def await_cycle(database, began, seconds):
     """Returns once every patient has been polled, with the assessments made and the time taken."""
-    waiting = select(func.count()).select_from(patients).where(patients.c.polled < began)
     time.sleep(seconds)
     for _ in range(1200):
         with database.reading() as db:
-            if not db.scalar(waiting):
+            behind = (patients.c.polled < began) | (patients.c.score_due <= utc_now())
+            if not db.scalar(select(func.count()).select_from(patients).where(behind)):
+                time.sleep(1)
                 made = (
                     select(func.count()).select_from(assessments).where(assessments.c.at >= began)
                 )

@@ -15,6 +15,7 @@ ALGORITHMS = ("RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES
 LEEWAY_SECONDS = 60
 LONGEST_LIFE_SECONDS = 3600
 _LONGEST_TOKEN = 8192
+_SIGNATURES = jwt.PyJWS()
 
 FirstUse = Callable[[str, str, datetime], bool]
 """Records an issuer's token id until a time, and says whether it was new."""
@@ -82,7 +83,7 @@ def _check_signature(token: str, header: dict[str, Any], keys: KeySet) -> None:
         raise RefusedError("unknown_key")
     try:
         # The bare key, since Epic's key sets name no algorithm and PyJWT would assume RS256.
-        jwt.PyJWS().decode(token, key.key, algorithms=[header["alg"]])
+        _SIGNATURES.decode(token, key.key, algorithms=[header["alg"]])
     except (jwt.PyJWTError, TypeError, ValueError):
         raise RefusedError("bad_signature") from None
 

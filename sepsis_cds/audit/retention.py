@@ -49,8 +49,7 @@ def prune(database: Database, chain: Chain, keys: Keys, before: datetime, now: d
     if plan is None:
         return False
     with database.writing() as db:
-        for key in sorted({record.patient for record in plan.doomed if record.patient}):
-            patients.lock(db, key)
+        patients.lock_all(db, {record.patient for record in plan.doomed if record.patient})
         if _still_holds(db, plan):
             _carry_out(db, plan)
             body = {"through": plan.through, "kept": plan.kept, "before": before}

@@ -49,6 +49,7 @@ def demo(
         admissions.take_census(service)
         for _ in progress(running.ward, "Polling the ward"):
             schedule.poll_next(service)
+            schedule.score_next(service)
         rows = tour.ward_rows(running)
         out.print(tour.ward_table(rows, "Replayed stays" if stays else "Synthetic ward"))
         out.print(tour.steps(running, rows), soft_wrap=True)

@@ -27,7 +27,8 @@ from sepsis_cds.dashboard.status import Latest, status_of
 from sepsis_cds.dashboard.what_if import WhatIf, offers, protocol, what_if
 from sepsis_cds.hooks import responses
 from sepsis_cds.hooks.situations import situation_of
-from sepsis_cds.monitor import mortality, scoring
+from sepsis_cds.monitor import mortality
+from sepsis_cds.monitor.standing import standing
 from sepsis_cds.store import assessments, patients, readings, snoozes
 from sepsis_cds.store.assessments import Stored
 from sepsis_cds.store.patients import PatientState
@@ -64,7 +65,7 @@ def patient_page(visit: Visiting, key: Key, hours: _Hours = 48, order: _Orders =
         status = status_of(visit, patient, None, service.clock())
         return visit.render("unscored.html", patient=patient, status=status)
 
-    stored, finding = scoring.standing(service, patient)
+    stored, finding = standing(service, patient)
     finding = finding or service.recall(stored.inputs)
     call = Call(Hook.PATIENT_VIEW, visit.session.user_id, patient.id)
     now, estimate = service.clock(), finding.assessment.estimate

@@ -12,7 +12,7 @@ from cds_hooks.situation import Site, Standing
 from sepsis_cds.audit.chain import Entry, Event
 from sepsis_cds.hooks.gathering import NoDataError, gather
 from sepsis_cds.hooks.situations import situation_of
-from sepsis_cds.monitor import scoring
+from sepsis_cds.monitor.standing import standing
 from sepsis_cds.service import Service
 from sepsis_cds.store import cards, patients
 from sepsis_cds.store.assessments import Verdict
@@ -41,24 +41,24 @@ def answer(
             service.chain.append(db, service.clock(), [entry])
         return []
 
-    stored, finding = scoring.standing(service, patient)
+    stored, finding = standing(service, patient)
     # Most calls are about such a patient, and need neither the model nor anyone's past responses.
     quiet = _is_quiet(stored.verdict, service.site)
     finding = None if quiet else finding or service.recall(stored.inputs)
     with service.database.writing() as db:
-        now, decision, standing = service.clock(), Decision(Rule.BELOW_HIGH), None
+        now, decision, stood = service.clock(), Decision(Rule.BELOW_HIGH), None
         if finding:
             # Two clicks at once must each see the other's card.
             patients.lock(db, patient.key)
             situation = situation_of(service, db, call, patient, stored, finding, notice)
             now, decision = situation.now, decide(situation, service.site)
             if decision.card:
-                standing = situation.standing
+                stood = situation.standing
                 cards.add(db, decision.card, situation, stored)
         if call.hook is Hook.ORDER_SIGN and call.drafted:
             # Once signed they are no longer drafts, and only a poll can say that they are active.
             patients.poll_by(db, patient.key, now + _SIGNING_TAKES)
-        outcome = _outcome(decision, standing) | place | {"assessment": stored.id}
+        outcome = _outcome(decision, stood) | place | {"assessment": stored.id}
         entry = _entry(service, call, caller, patient.key, outcome, decision.card)
         service.chain.append(db, now, [entry])
     if decision.card:
@@ -72,12 +72,12 @@ def _is_quiet(said: Verdict, site: Site) -> bool:
     return is_out_of_reach(said.risk, said.high, site)
 
 
-def _outcome(decision: Decision, standing: Standing | None) -> dict[str, object]:
+def _outcome(decision: Decision, stood: Standing | None) -> dict[str, object]:
     return {
         "rule": decision.rule,
         "shown": decision.leaving is not None,
         "card": decision.card and decision.card.json,
-        "standing": standing and standing.model_dump(mode="json"),
+        "standing": stood and stood.model_dump(mode="json"),
         "orders": decision.card and decision.card.orders,
         "suppressed": decision.suppressed and decision.suppressed.json["summary"],
         "snooze_broken_by": decision.snooze_broken_by,

@@ -148,7 +148,7 @@ def merge(service: Service, old: int, survivor: Patient) -> int:
     now = service.clock()
     with service.database.writing() as db:
         key = patients.ensure(db, survivor.id)
-        locked = {each: patients.lock(db, each) for each in sorted((old, key))}
+        locked = patients.lock_all(db, (old, key))
         gone, kept = locked[old], locked[key]
         patients.change(db, key, poll_due=kept.poll_due or now)
         entries = []

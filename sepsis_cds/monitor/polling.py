@@ -14,7 +14,7 @@ from engine.clock import HOUR
 from fhir_adapter.client import EhrError, Found
 from fhir_adapter.results import Refusal, Result
 from sepsis_cds.audit.chain import Entry, Event
-from sepsis_cds.monitor import admissions, scoring
+from sepsis_cds.monitor import admissions
 from sepsis_cds.monitor.intake import Batch, read_batch, read_unseen, take_in, window_start
 from sepsis_cds.service import Service
 from sepsis_cds.store import patients, readings
@@ -26,22 +26,15 @@ _log = structlog.get_logger()
 
 
 def poll(service: Service, patient: PatientState) -> None:
-    began, revision = service.clock(), patient.revision
+    began = service.clock()
     try:
-        patient = _read(service, patient, began)
+        _read(service, patient, began)
     except EhrError as error:
         _log.warning("poll_failed", kind=error.kind, remedy=error.remedy)
-        patient = _note_failure(service, patient.key, began, error.kind)
+        _note_failure(service, patient.key, began, error.kind)
     except Exception:
         _log.exception("poll_failed", kind="internal")
-        patient = _note_failure(service, patient.key, began, "internal")
-    patient = scoring.score_hours(service, patient)
-    if not _is_watched(service, patient):
-        return
-    if patient.revision == revision:
-        scoring.standing(service, patient)
-    else:
-        scoring.assess_now(service, patient.key)
+        _note_failure(service, patient.key, began, "internal")
 
 
 def note_read(
@@ -59,20 +52,26 @@ def note_read(
     if error != patient.poll_error:
         body = {"event": "poll_failed" if error else "poll_recovered", "error": error}
         entries.append(Entry(Event.MONITORING, body, patient.key))
-    polled = patient.polled if error else began
+    now = service.clock()
     patient = patients.changed(
-        db, patient.key, poll_tried=began, polled=polled, poll_error=error, **learned
+        db,
+        patient.key,
+        poll_tried=began,
+        polled=patient.polled if error else began,
+        poll_error=error,
+        score_due=now if patient.encounter else None,
+        **learned,
     )
-    service.chain.append(db, service.clock(), entries)
+    service.chain.append(db, now, entries)
     return patient
 
 
-def _note_failure(service: Service, key: int, began: datetime, error: str) -> PatientState:
+def _note_failure(service: Service, key: int, began: datetime, error: str) -> None:
     with service.database.writing() as db:
-        return note_read(service, db, patients.lock(db, key), began, error)
+        note_read(service, db, patients.lock(db, key), began, error)
 
 
-def _read(service: Service, patient: PatientState, began: datetime) -> PatientState:
+def _read(service: Service, patient: PatientState, began: datetime) -> None:
     with service.database.reading() as db:
         former = patients.former_ids(db, patient)
     sweep = patient.sweep_due is None or patient.sweep_due <= began
@@ -80,8 +79,8 @@ def _read(service: Service, patient: PatientState, began: datetime) -> PatientSt
     if sweep or patient.poll_error or _has_moved(service, patient, former):
         patient = _locate(service, patient, former)
         former.update(patient.profile.replaces if patient.profile else ())
-    if not _is_watched(service, patient):
-        return patient
+    if patient.encounter is None or service.settings.mode_of(patient.unit) is Mode.OFF:
+        return
 
     since = window_start(service, patient, began)
     if patient.polled and not sweep:
@@ -100,11 +99,7 @@ def _read(service: Service, patient: PatientState, began: datetime) -> PatientSt
         sealing = take_in(service, db, patient, batch)
         swept = {"sweep_due": _next_sweep(service, patient, began)} if batch.whole_window else {}
         error = None if found.complete else Gap.INCOMPLETE
-        return note_read(service, db, patient, began, error, sealing, care=care, **swept)
-
-
-def _is_watched(service: Service, patient: PatientState) -> bool:
-    return patient.encounter is not None and service.settings.mode_of(patient.unit) is not Mode.OFF
+        note_read(service, db, patient, began, error, sealing, care=care, **swept)
 
 
 def _has_moved(service: Service, patient: PatientState, former: set[str]) -> bool:

@@ -15,8 +15,6 @@ from sepsis_cds.service import Service
 from sepsis_cds.store import patients
 from sepsis_cds.store.outbox import Channel
 
-_SCORE_LEASE = timedelta(minutes=1)
-
 _log = structlog.get_logger()
 
 
@@ -32,12 +30,11 @@ def poll_next(service: Service) -> bool:
 
 def score_next(service: Service) -> bool:
     """Apart from polling, so that a slow EHR cannot hold up the hour."""
-    now = service.clock()
     with service.database.writing_one() as db:
-        patient = patients.claim_score(db, now, now + _SCORE_LEASE)
-    if patient:
-        scoring.score_hours(service, patient)
-    return patient is not None
+        due = patients.claim_scores(db, service.clock(), scoring.TOGETHER)
+    scoring.score(service, due)
+    # Stragglers wait for the next second, and so for company.
+    return len(due) == scoring.TOGETHER
 
 
 def _page_next(service: Service) -> bool:

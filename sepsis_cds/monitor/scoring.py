@@ -1,153 +1,126 @@
-"""When a patient is assessed: on the hour, and at once when something has changed."""
+"""Scoring those who are due: each whole hour exactly once, then whatever has changed since.
 
-from dataclasses import dataclass, replace
+Patients go through each step together. One at a time, the model would be out of the processor's
+cache at every turn, and each would need a transaction.
+"""
+
+from collections import deque
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from datetime import datetime
 
+import structlog
 from sqlalchemy import Connection
+from sqlalchemy.exc import OperationalError
 
 from cds_hooks.config import Mode
-from cds_hooks.finding import Finding
 from engine.clock import HOUR, start_of_hour
-from sepsis_cds.audit.chain import Entry, Event
-from sepsis_cds.monitor import findings, messages, mortality
+from engine.readings import Reading
+from sepsis_cds.monitor import findings, mortality
+from sepsis_cds.monitor.recording import make, record
+from sepsis_cds.monitor.standing import inputs_at, latest_of
 from sepsis_cds.service import Service
-from sepsis_cds.store import assessments, patients
-from sepsis_cds.store.assessments import ON_TIME, OVERDUE, Inputs, Kind, Stored, Verdict
+from sepsis_cds.store import patients
+from sepsis_cds.store.assessments import ON_TIME, Inputs, Kind, Stored
 from sepsis_cds.store.patients import PatientState
 
-_HOURS_PER_TRANSACTION = 24
+TOGETHER = 24
+"""About this many assessments share a transaction, for which their patients' hooks may wait."""
+
+_log = structlog.get_logger()
 
 
 @dataclass(frozen=True)
-class _Made:
-    kind: Kind
-    inputs: Inputs
-    finding: Finding
-    verdict: Verdict
-    fingerprint: str
+class _Plan:
+    patient: PatientState
+    latest: Stored | None
+    wanted: list[tuple[Kind, Inputs, list[Reading]]]
+    through: datetime | None
+    """The last whole hour that it settles, if any."""
 
 
-def score_hours(service: Service, patient: PatientState) -> PatientState:
-    """Every whole hour that is still unscored, exactly once."""
-    while hours := _unscored(patient, now := service.clock()):
-        off = service.settings.mode_of(patient.unit) is Mode.OFF
+def score(service: Service, due: Sequence[PatientState]) -> None:
+    try:
+        _score(service, deque(due))
+    except OperationalError:
+        raise
+    except Exception:
+        if len(due) == 1:
+            _log.exception("scoring_failed")
+            return
+        # One patient's fault must not keep the others unscored.
+        for patient in due:
+            score(service, [patient])
+
+
+def _score(service: Service, waiting: deque[PatientState]) -> None:
+    while waiting:
         with service.database.reading() as db:
-            made = [
-                _make(service, db, _kind_of(hour, now), _inputs(service, patient, hour))
-                for hour in ([] if off else hours)
-            ]
-        with service.database.writing() as db:
-            scored_through, patient = patient.scored_through, patients.lock(db, patient.key)
-            if patient.encounter and patient.scored_through == scored_through:
-                latest = patient.latest_assessment
-                before = assessments.get(db, latest) if latest else None
-                done = {"scored_through": hours[-1], "score_due": hours[-1] + HOUR}
-                patient, _ = _record(service, db, patient, before, made, **done)
-        mortality.assess_if_due(service, patient)
-    return patient
+            plans = list(_plans(service, db, waiting))
+        if plans:
+            for patient in _carry_out(service, plans):
+                mortality.assess_if_due(service, patient)
+                waiting.append(patient)
+
+
+def _plans(service: Service, db: Connection, waiting: deque[PatientState]) -> Iterator[_Plan]:
+    room = TOGETHER
+    while waiting and room > 0:
+        if plan := _plan(service, db, waiting.popleft()):
+            room -= len(plan.wanted)
+            yield plan
+
+
+def _plan(service: Service, db: Connection, patient: PatientState) -> _Plan | None:
+    # Before the first poll, an assessment could only say that nothing has been read.
+    if patient.encounter is None or patient.poll_tried is None:
+        return None
+    now = service.clock()
+    hours = list(_unscored(patient.scored_through, patient.poll_tried, now))[:TOGETHER]
+    if service.settings.mode_of(patient.unit) is Mode.OFF:
+        return _Plan(patient, None, [], hours[-1]) if hours else None
+
+    present = inputs_at(service, patient, now)
+    latest, stands = latest_of(db, patient, present)
+    # After downtime, an update waits for the poll too.
+    unread = now - patient.poll_tried > service.settings.polling.stale_after
+    if hours:
+        wanted = [(_kind_of(hour, now), inputs_at(service, patient, hour)) for hour in hours]
+    elif stands or unread:
+        return None
+    else:
+        wanted = [(Kind.UPDATE, present)]
+    read = [(kind, inputs, findings.known(db, inputs, service.model)) for kind, inputs in wanted]
+    return _Plan(patient, latest, read, hours[-1] if hours else None)
+
+
+def _unscored(through: datetime | None, tried: datetime, now: datetime) -> Iterator[datetime]:
+    hour = through and through + HOUR
+    # After downtime, missed hours wait for a poll to bring the readings that belong to them.
+    while hour and hour <= start_of_hour(now) and (now - hour <= ON_TIME or tried >= hour):
+        yield hour
+        hour += HOUR
 
 
 def _kind_of(hour: datetime, now: datetime) -> Kind:
     return Kind.HOURLY if now - hour <= ON_TIME else Kind.BACKFILL
 
 
-def _unscored(patient: PatientState, now: datetime) -> list[datetime]:
-    if patient.encounter is None or patient.scored_through is None:
-        return []
-    hours: list[datetime] = []
-    hour = patient.scored_through + HOUR
-    while hour <= start_of_hour(now) and len(hours) < _HOURS_PER_TRANSACTION:
-        # After downtime, missed hours wait for a poll to bring the readings that belong to them.
-        if patient.poll_tried is None or (now - hour > ON_TIME and patient.poll_tried < hour):
-            break
-        hours.append(hour)
-        hour += HOUR
-    return hours
-
-
-def standing(service: Service, patient: PatientState) -> tuple[Stored, Finding | None]:
-    """The assessment that stands now, with its finding if it had to be made anew."""
-    with service.database.reading() as db:
-        latest, stands = _latest(db, patient, _inputs(service, patient, service.clock()))
-    return (latest, None) if latest and stands else assess_now(service, patient.key)
-
-
-def assess_now(service: Service, key: int) -> tuple[Stored, Finding | None]:
-    """Under the patient's lock, so that what was known before a poll cannot overtake it."""
+def _carry_out(service: Service, plans: list[_Plan]) -> list[PatientState]:
+    """Returns those who may need more: their hours came first, or they changed meanwhile."""
+    made = [[make(service, *each) for each in plan.wanted] for plan in plans]
+    unfinished, entries = [], []
     with service.database.writing() as db:
-        patient = patients.lock(db, key)
-        inputs = _inputs(service, patient, service.clock())
-        latest, stands = _latest(db, patient, inputs)
-        if latest and stands:
-            return latest, None
-        made = _make(service, db, Kind.UPDATE, inputs)
-        _, (stored,) = _record(service, db, patient, latest, [made])
-    return stored, made.finding
-
-
-def _latest(db: Connection, patient: PatientState, now: Inputs) -> tuple[Stored | None, bool]:
-    """The latest assessment, and whether it still stands."""
-    if patient.latest_assessment is None:
-        return None, False
-    # A reading can be stored before its own time comes, or just after the hour struck.
-    latest, news = assessments.with_news(db, patient.latest_assessment, now.at)
-    return latest, (
-        not news
-        and latest.kind is not Kind.BACKFILL
-        and replace(latest.inputs, at=now.at) == now
-        and -ON_TIME < now.at - latest.inputs.at <= OVERDUE
-    )
-
-
-def _inputs(service: Service, patient: PatientState, at: datetime) -> Inputs:
-    return Inputs(
-        patient=patient.key,
-        at=at,
-        revision=patient.revision,
-        model=service.active.model.key,
-        config=service.active.config.key,
-        age=patient.age(at),
-        sex=patient.profile.sex if patient.profile else None,
-        encounter_id=patient.encounter_id,
-        unit=patient.unit,
-        gap=findings.gap_at(patient, at, service.settings.polling),
-    )
-
-
-def _make(service: Service, db: Connection, kind: Kind, inputs: Inputs) -> _Made:
-    values = findings.known(db, inputs, service.model)
-    finding = findings.evaluate(inputs, values, service.model, service.red_flags)
-    verdict = findings.verdict(finding, service.site.catalogue.orderable)
-    return _Made(kind, inputs, finding, verdict, findings.fingerprint(values))
-
-
-def _record(
-    service: Service,
-    db: Connection,
-    patient: PatientState,
-    latest: Stored | None,
-    batch: list[_Made],
-    **changes: object,
-) -> tuple[PatientState, list[Stored]]:
-    """The assessments, what they set off, and their audit records, in one transaction."""
-    now = service.clock()
-    recorded, entries = [], []
-    for made in batch:
-        stored = assessments.add(db, made.kind, made.inputs, made.verdict)
-        recorded.append(stored)
-        body = {"id": stored.id, "kind": made.kind, **vars(made.inputs), **vars(made.verdict)}
-        hashes = {"model": service.active.model.hash, "config": service.active.config.hash}
-        sealed = body | hashes | {"readings": made.fingerprint}
-        entries.append(Entry(Event.ASSESSMENT, sealed, patient.key))
-        if made.kind is not Kind.BACKFILL:
-            entries += messages.queue(service, db, patient, stored, made.finding, latest)
-        # One dated well ahead of now was made before a clock was set back.
-        if latest is None or not stored.inputs.at < latest.inputs.at < now + ON_TIME:
-            latest = stored
-            changes["latest_assessment"] = stored.id
-            if not made.inputs.gap:
-                changes["last_warning"] = made.finding.warning
-    if changes:
-        patient = patients.changed(db, patient.key, **changes)
-    service.chain.append(db, now, entries)
-    return patient, recorded
+        locked = patients.lock_all(db, [plan.patient.key for plan in plans])
+        for plan, batch in zip(plans, made, strict=True):
+            patient = locked[plan.patient.key]
+            if patient != plan.patient:
+                unfinished.append(patient)
+                continue
+            through = {"scored_through": plan.through} if plan.through else {}
+            recorded = record(service, db, patient, plan.latest, batch, **through)
+            entries += recorded.entries
+            if through:
+                unfinished.append(recorded.patient)
+        service.chain.append(db, service.clock(), entries)
+    return unfinished

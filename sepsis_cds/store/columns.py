@@ -1,6 +1,7 @@
 """Column types that behave the same on SQLite and PostgreSQL."""
 
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 
 from sqlalchemy import BigInteger, Dialect, Integer, Text, TypeDecorator
 
@@ -21,7 +22,13 @@ class Moment(TypeDecorator[datetime]):
         return None if value is None else (value - _EPOCH) // MICROSECOND
 
     def process_result_value(self, value: int | None, dialect: Dialect) -> datetime | None:
-        return None if value is None else _EPOCH + value * MICROSECOND
+        return None if value is None else _moment(value)
+
+
+@lru_cache(maxsize=1024)
+def _moment(microseconds: int) -> datetime:
+    """Cached, since the readings of a window share a few dozen moments."""
+    return _EPOCH + microseconds * MICROSECOND
 
 
 class Words(TypeDecorator[str]):

@@ -1,5 +1,6 @@
 """Each patient's present state, and the leases by which replicas share the work."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, fields
 from datetime import datetime
 from typing import Any
@@ -8,6 +9,7 @@ from pydantic import BaseModel
 from sqlalchemy import Column, ColumnElement, Connection, Executable, Row, bindparam, select, update
 
 from cds_hooks.finding import LastWarning
+from engine.clock import HOUR, start_of_hour
 from engine.stays import age_on
 from fhir_adapter.care import Care
 from fhir_adapter.patients import Encounter, Patient
@@ -62,6 +64,11 @@ class PatientState:
 _STATE = select(*(patients.c[field.name] for field in fields(PatientState)))
 _BY_KEY = _STATE.where(patients.c.key == bindparam("key"))
 _LOCKED = _BY_KEY.with_for_update(key_share=True)
+_ALL_LOCKED = (
+    _STATE.where(patients.c.key.in_(bindparam("keys", expanding=True)))
+    .order_by(patients.c.key)
+    .with_for_update(key_share=True)
+)
 _MERGED_INTO = select(patients.c.id).where(patients.c.merged_into == bindparam("key"))
 _BY_ID = _STATE.where(patients.c.id == bindparam("id"))
 _CHANGE = update(patients).where(patients.c.key == bindparam("which"))
@@ -69,14 +76,16 @@ _CHANGED = _CHANGE.returning(*_STATE.selected_columns)
 
 
 def _claim(due: Column[datetime], ready: ColumnElement[bool]) -> Executable:
-    longest_due = select(patients.c.key).where(ready).order_by(due).limit(1).correlate(None)
-    free = longest_due.with_for_update(skip_locked=True, key_share=True).scalar_subquery()
-    put_off = update(patients).where(patients.c.key == free).values({due: bindparam("until")})
+    longest_due = select(patients.c.key).where(ready).order_by(due).limit(bindparam("most"))
+    # As a table of its own, or PostgreSQL might run it for each row and take more than asked.
+    free = longest_due.with_for_update(skip_locked=True, key_share=True).cte("free")
+    taken = patients.c.key.in_(select(free.prefix_with("MATERIALIZED", dialect="postgresql")))
+    put_off = update(patients).where(taken).values({due: bindparam("until")})
     return put_off.returning(*_STATE.selected_columns)
 
 
 _CLAIM_POLL = _claim(patients.c.poll_due, is_due(patients.c.poll_due))
-_CLAIM_SCORE = _claim(patients.c.score_due, patients.c.score_due <= bindparam("now"))
+_CLAIM_SCORES = _claim(patients.c.score_due, patients.c.score_due <= bindparam("now"))
 
 
 def get(db: Connection, key: int) -> PatientState:
@@ -86,6 +95,11 @@ def get(db: Connection, key: int) -> PatientState:
 def lock(db: Connection, key: int) -> PatientState:
     """Comes first in a transaction, before the audit chain's lock."""
     return _state(db.execute(_LOCKED, {"key": key}).one())
+
+
+def lock_all(db: Connection, keys: Collection[int]) -> dict[int, PatientState]:
+    """In order of key, so that two transactions cannot wait for each other."""
+    return {row.key: _state(row) for row in db.execute(_ALL_LOCKED, {"keys": list(keys)})}
 
 
 def find(db: Connection, patient_id: str) -> PatientState | None:
@@ -134,13 +148,14 @@ def poll_by(db: Connection, key: int, moment: datetime) -> None:
 
 def claim_poll(db: Connection, now: datetime, until: datetime) -> PatientState | None:
     """Putting off the due time is the lease: what a dead replica held simply falls due again."""
-    row = db.execute(_CLAIM_POLL, lease(now, until)).one_or_none()
+    row = db.execute(_CLAIM_POLL, lease(now, until) | {"most": 1}).one_or_none()
     return _state(row) if row else None
 
 
-def claim_score(db: Connection, now: datetime, until: datetime) -> PatientState | None:
-    row = db.execute(_CLAIM_SCORE, {"now": now, "until": until}).one_or_none()
-    return _state(row) if row else None
+def claim_scores(db: Connection, now: datetime, most: int) -> list[PatientState]:
+    """They are next due on the hour, or after their next poll, which also makes up for a crash."""
+    which = {"now": now, "until": start_of_hour(now) + HOUR, "most": most}
+    return [_state(row) for row in db.execute(_CLAIM_SCORES, which)]
 
 
 def _plain(values: dict[str, Any]) -> dict[str, Any]:

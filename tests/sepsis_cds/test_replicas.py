@@ -66,4 +66,4 @@ def test_the_request_cap_is_for_all_replicas_together(replicas):
     waits = sorted(
         wait for each in together(lambda cap: [cap() for _ in range(10)], caps) for wait in each
     )
-    assert waits == pytest.approx([number / 20 for number in range(30)])
+    assert waits == pytest.approx([number // 2 / 10 for number in range(30)])

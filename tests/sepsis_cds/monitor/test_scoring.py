@@ -5,7 +5,9 @@ from datetime import date, timedelta
 import pytest
 
 from engine.clock import HOUR
-from sepsis_cds.monitor import schedule, scoring
+from sepsis_cds.monitor import findings, schedule, scoring
+from sepsis_cds.monitor.standing import standing
+from sepsis_cds.store import patients
 from tests.sepsis_cds.harness import START, patient, septic, well
 
 
@@ -108,5 +110,39 @@ def test_what_was_known_before_a_poll_cannot_overtake_it(hospital):
     before = h.run().state("well")
     h.ehr.add("well", "lactate", 9.0, START)
     h.run(5).ehr.faults.outage = True
-    stored, _ = scoring.standing(h.run(5).service, replace(before, latest_assessment=None))
+    stored, _ = standing(h.run(5).service, replace(before, latest_assessment=None))
     assert (stored.inputs.revision, stored.verdict.tier) == (h.state("well").revision, "unknown")
+
+
+def test_one_patient_who_cannot_be_scored_holds_up_no_other(hospital, monkeypatch):
+    h = hospital(well("a"), well("b"), well("c")).run()
+    faulty, evaluate = h.state("b").key, findings.evaluate
+
+    def failing(inputs, *rest):
+        assert inputs.patient != faulty
+        return evaluate(inputs, *rest)
+
+    monkeypatch.setattr(findings, "evaluate", failing)
+    h.run(60)
+    assert [("13:00", "hourly") in timeline(h, name) for name in "abc"] == [True, False, True]
+
+
+def test_an_hour_that_a_dead_replica_had_claimed_is_scored_after_the_next_poll(hospital, database):
+    h = hospital(well("a"), well("b"), well("c"), database=database).run(55).skip(minutes=3)
+    with h.service.database.writing_one() as db:
+        assert len(patients.claim_scores(db, h.clock(), most=2)) == 2
+    assert sum(("13:00", "hourly") in timeline(h.run(), name) for name in "abc") == 1
+    h.run(5)
+    assert [timeline(h, name).count(("13:00", "hourly")) for name in "abc"] == [1, 1, 1]
+
+
+def test_a_patient_who_changed_since_being_claimed_is_scored_as_they_now_are(hospital):
+    h = hospital(well()).run()
+    h.ehr.add("well", "lactate", 1.5, START)
+    schedule.poll_next(h.skip(minutes=5).service)
+    claimed = h.state("well")
+    h.ehr.add("well", "lactate", 9.0, h.clock())
+    schedule.poll_next(h.skip(minutes=5).service)
+    scoring.score(h.service, [claimed])
+    assert h.latest("well").verdict.flags == ("high_lactate",)
+    assert claimed.revision not in [each.inputs.revision for each in h.assessments("well")]
