@@ -1,5 +1,6 @@
 """A site on loopback for the capacity and fault runs: its ward, its processes and its callers."""
 
+import gc
 import json
 import random
 import subprocess
@@ -102,6 +103,7 @@ def plan_calls(patient_ids, per_second, seconds, sign, prefetches=None):
 
 def make_calls(calls, ports):
     """Round the ports in turn, as a load balancer would. Run it in a process of its own."""
+    gc.disable()  # Its pauses would be counted against the service.
     began = time.perf_counter()
 
     def call(planned, port):

@@ -121,6 +121,13 @@ def retrying(
     when: Callable[[EhrError], bool] = lambda error: error.transient,
 ) -> T:
     """Only for actions that are safe to repeat."""
+    try:
+        return action()
+    except EhrError as error:
+        if not when(error):
+            raise
+        first = error
+    # Setting up retries costs a tenth of a request, so it waits for the first failure.
     for attempt in stamina.retry_context(
         on=lambda error: isinstance(error, EhrError) and when(error),
         attempts=_ATTEMPTS,
@@ -128,6 +135,8 @@ def retrying(
         wait_jitter=0.4,
     ):
         with attempt:
+            if attempt.num == 1:
+                raise first
             result = action()
     return result
 

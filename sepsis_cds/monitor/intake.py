@@ -1,11 +1,11 @@
 """The one way that Observations enter the store, from a poll or from prefetch."""
 
 import hashlib
+import marshal
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from datetime import datetime
 
-from pydantic_core import to_json
 from sqlalchemy import Connection
 
 from fhir_adapter.client import Resource
@@ -19,6 +19,8 @@ from sepsis_cds.service import Service
 from sepsis_cds.store import patients, readings, refusals
 from sepsis_cds.store.patients import PatientState
 
+_WITHOUT_REFERENCES = 2
+"""The last version of marshal in which equal values always give equal bytes."""
 _OTHER_PATIENT = Refusal("other_patient", "its subject is not this patient")
 
 
@@ -67,7 +69,8 @@ def read_unseen(
 
 
 def _digest(resource: Resource) -> int:
-    content = to_json(resource)
+    # Unlike UTF-8 JSON, this takes a note that was cut short in the middle of a character.
+    content = marshal.dumps(resource, _WITHOUT_REFERENCES)
     return int.from_bytes(hashlib.sha256(content).digest()[:8], signed=True)
 
 

@@ -4,11 +4,14 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
+from typing import NamedTuple
 
 import structlog
 from apscheduler.executors.pool import ThreadPoolExecutor
 from apscheduler.schedulers.background import BackgroundScheduler
+from apscheduler.triggers.interval import IntervalTrigger
 
+from engine.clock import from_seconds
 from sepsis_cds.audit.upkeep import upkeep
 from sepsis_cds.monitor import admissions, delivery, polling, scoring
 from sepsis_cds.service import Service
@@ -16,6 +19,13 @@ from sepsis_cds.store import patients
 from sepsis_cds.store.outbox import Channel
 
 _log = structlog.get_logger()
+
+
+class _Job(NamedTuple):
+    step: Callable[[Service], bool | None]
+    """True while more is due."""
+    workers: int
+    offset: float
 
 
 def poll_next(service: Service) -> bool:
@@ -67,20 +77,25 @@ def monitoring(service: Service) -> Iterator[None]:
             _log.exception("job_failed")
 
     threads = service.settings.polling.threads
-    jobs: list[tuple[Callable[[Service], bool | None], int]] = [
-        (upkeep, 1),
-        (admissions.take_census, 1),
-        (poll_next, threads),
-        (score_next, 1),
-        (_page_next, 2),
-        (_file_next, threads),
+    # Each starts later in the second than the one that gives it work.
+    jobs = [
+        _Job(upkeep, workers=1, offset=0),
+        _Job(admissions.take_census, workers=1, offset=0),
+        _Job(poll_next, workers=threads, offset=0),
+        _Job(score_next, workers=1, offset=0.6),
+        _Job(_page_next, workers=2, offset=0.9),
+        _Job(_file_next, workers=threads, offset=0.9),
     ]
-    pool = ThreadPoolExecutor(sum(workers for _, workers in jobs))
+    pool = ThreadPoolExecutor(sum(job.workers for job in jobs))
     scheduler = BackgroundScheduler(executors={"default": pool}, timezone=UTC)
-    for step, workers in jobs:
+    for job in jobs:
         # Each tick adds a worker while work remains, so one slow patient holds up only one.
         scheduler.add_job(
-            drain, "interval", [step], seconds=1, max_instances=workers, misfire_grace_time=None
+            drain,
+            IntervalTrigger(seconds=1, start_date=from_seconds(job.offset), timezone=UTC),
+            [job.step],
+            max_instances=job.workers,
+            misfire_grace_time=None,
         )
     scheduler.start()
     service.metrics.role.labels("monitor").set(1)

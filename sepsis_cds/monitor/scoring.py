@@ -1,7 +1,8 @@
 """Scoring those who are due: each whole hour exactly once, then whatever has changed since.
 
 Patients go through each step together. One at a time, the model would be out of the processor's
-cache at every turn, and each would need a transaction.
+cache at every turn, and each would need a transaction. The model still runs on each alone, since
+its last digits vary with the size of a batch and a replay must give the same.
 """
 
 from collections import deque

@@ -3,11 +3,11 @@
 import sqlite3
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from importlib.resources import files
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from alembic import command
 from alembic.config import Config
@@ -23,6 +23,14 @@ _MIGRATION_LOCK = 0x5E9515
 # A replica that freezes while it holds the audit chain's lock must not stop the others.
 _BEGIN = "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '15s'"
 _TRUSTED_SECONDS = 1
+
+Upsert = postgresql.Insert | sqlite.Insert
+"""An INSERT that can say ON CONFLICT."""
+_INSERTS: dict[str, Callable[[Table], Upsert]] = {
+    "postgresql": postgresql.insert,
+    "sqlite": sqlite.insert,
+}
+_Built = TypeVar("_Built")
 
 
 class Database:
@@ -82,9 +90,14 @@ def migrations(db: Connection) -> Config:
     return config
 
 
-def upsert(db: Connection, table: Table) -> postgresql.Insert | sqlite.Insert:
-    """An INSERT that can say ON CONFLICT."""
-    return sqlite.insert(table) if db.dialect.name == "sqlite" else postgresql.insert(table)
+def upsert(db: Connection, table: Table) -> Upsert:
+    return _INSERTS[db.dialect.name](table)
+
+
+def prebuilt(table: Table, build: Callable[[Upsert], _Built]) -> Callable[[Connection], _Built]:
+    """An upsert that runs so often that building it would cost more than running it."""
+    built = {name: build(insert(table)) for name, insert in _INSERTS.items()}
+    return lambda db: built[db.dialect.name]
 
 
 def parse_url(text: str) -> URL:

@@ -39,6 +39,8 @@ def create_app(service: Service, *, hooks: bool = True, demo_notice: str | None 
         docs_url=None,
         redoc_url=None,
         redirect_slashes=False,
+        # A cluster's OpenTelemetry agent would export addresses and the text of exceptions.
+        telemetry={"tracing": False, "logs": False},
     )
     app.include_router(operations_routes(service))
     if hooks:

@@ -94,7 +94,7 @@ class Harness:
             return httpx.Response(self.pager_status)
         reply = self.ehr.transport().handle_request(request)
         return (
-            httpx.Response(200, json=self.alter(reply.json()))
+            httpx.Response(200, content=json.dumps(self.alter(reply.json())))
             if self.alter and reply.is_success
             else reply
         )

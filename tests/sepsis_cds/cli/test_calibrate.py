@@ -177,12 +177,12 @@ def test_the_sites_settings_give_the_zone_and_the_model_and_dates_narrow_the_sta
     path, _, onsets, *_ = export(tmp_path / "export", 2)
     config = site_file(tmp_path, "https://ehr.invalid/fhir", more=f"model = '{local}'")
     config.write_text(config.read_text().replace('"UTC"', f'"{ZONE}"'))
-    sources = Loader(Sources([path], onsets, config))
+    sources = Sources([path], onsets, config)
 
-    assert sources.model_folder(None) == local
-    (data,) = sources.load([[path]]).sets
+    assert Loader(sources).model_folder(None) == local
+    (data,) = Loader(sources).load([[path]]).sets
     assert [stay.sepsis.onset_hour for stay in data.stays] == [ONSET_HOUR, None]
-    assert replace(sources, since="2 March 2026").load([[path]]).sets[0].stays == []
+    assert Loader(replace(sources, since="2 March 2026")).load([[path]]).sets[0].stays == []
 
 
 def test_train_holds_out_its_own_stays_to_set_tiers_on_and_writes_a_card(cli, tmp_path):

@@ -166,3 +166,15 @@ def test_after_every_kind_of_fault_and_a_restart_mid_poll_the_store_is_the_truth
         assert h.clock() - hours[-1] < HOUR
     delivered = [r for r in h.audit("write_back") if r["outcome"] == "delivered"]
     assert len(h.ehr.written) == len(delivered) > 0
+
+
+def test_a_note_cut_short_in_the_middle_of_a_character_costs_no_value(hospital):
+    def with_notes(body):
+        for entry in body.get("entry", ()):
+            entry["resource"]["note"] = [{"text": "Comfortable \ud83d"}]
+        return body
+
+    h = hospital(well())
+    h.alter = with_notes
+    assert h.run().state("well").poll_error is None
+    assert same_values(h.held("well")) == same_values(h.ehr.truth("well"))
