@@ -97,6 +97,11 @@ def usage(process):
     return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK"), int(peak) // 1024
 
 
+def stolen():
+    """The CPU seconds that a virtual machine's host has withheld. They stall hooks too."""
+    return int(Path("/proc/stat").read_text().split()[8]) / os.sysconf("SC_CLK_TCK")
+
+
 def begin_cycle(database, ehr, ward, seconds):
     began = utc_now()
     for patient in ward:
@@ -169,15 +174,16 @@ def main():
             # Untimed, while connections are opened and the first cards load their libraries.
             callers.submit(load.make_calls, warm_up, ports).result()
             began = begin_cycle(database, ehr, ward, seconds)
-            before = [usage(each)[0] for each in running]
+            before, withheld = [usage(each)[0] for each in running], stolen()
             answers = callers.submit(load.make_calls, calls, ports)
             made, took = await_cycle(database, began, seconds)
             answers = answers.result()
-            after = list(map(usage, running))
+            after, withheld = list(map(usage, running)), stolen() - withheld
 
     print(
         f"{options.beds} beds, {options.days} days, {stored} readings: {made} scores, {took:.0f} s"
     )
+    print(f"the host withheld {withheld:.1f} CPU-seconds")
     for name, start, (cpu, memory) in zip(roles, before, after, strict=True):
         print(f"{name:8} {cpu - start:5.1f} CPU-seconds, {memory} MB")
     if answers:
