@@ -44,6 +44,11 @@ class Hours:
     def early(self) -> NDArray[np.bool_]:
         return self.clock <= EARLY_HOURS
 
+    @property
+    def septic_early(self) -> NDArray[np.bool_]:
+        """Every row of a stay whose onset falls in its early hours."""
+        return self.clock + self.to_onset <= EARLY_HOURS
+
     def begun_within(self, hours: int) -> NDArray[np.bool_]:
         """The label: sepsis has begun by this many hours later."""
         return self.to_onset <= hours

@@ -121,6 +121,7 @@ def retrying(
     when: Callable[[EhrError], bool] = lambda error: error.transient,
 ) -> T:
     """Only for actions that are safe to repeat."""
+    seconds = deadline.left()
     try:
         return action()
     except EhrError as error:
@@ -131,7 +132,7 @@ def retrying(
     for attempt in stamina.retry_context(
         on=lambda error: isinstance(error, EhrError) and when(error),
         attempts=_ATTEMPTS,
-        timeout=deadline.left(),
+        timeout=seconds,
         wait_jitter=0.4,
     ):
         with attempt:

@@ -6,7 +6,7 @@ import numpy as np
 
 from engine.arrays import Doubles, Flags
 from engine.doubt import DECIMALS
-from engine.hours import EARLY_HOURS, Hours
+from engine.hours import Hours
 
 QUIET_HOURS = 8
 """An hour over the threshold is a new alert only if none of this many before it was."""
@@ -37,7 +37,7 @@ def threshold_for(hours: Hours, assessed: Flags, score: Doubles, budget: float) 
 
 def alerts_at(hours: Hours, assessed: Flags, score: Doubles, threshold: float) -> Alerts:
     """A septic stay that was never scored counts as missed."""
-    septic = hours.clock + hours.to_onset <= EARLY_HOURS
+    septic = hours.septic_early
     watched = _without_sepsis(hours, assessed) | (hours.early & septic & (hours.to_onset >= 0))
     over = watched & (score.round(DECIMALS) >= threshold)
     stay, hour = hours.stay[over], hours.hour[over]

@@ -11,7 +11,7 @@ from engine.errors import InputError
 from engine.evaluation import metrics
 from engine.evaluation.alerts import alerts_at
 from engine.evaluation.calibration import require_both_outcomes
-from engine.evaluation.figures import Figures, groups_of, require_both_scored
+from engine.evaluation.figures import Figures, groups_of, provenance, require_both_scored
 from engine.evaluation.metrics import WELL_CALIBRATED
 from engine.evaluation.plots import picture
 from engine.evaluation.report import page
@@ -48,6 +48,7 @@ def before_and_after(
     require_both_scored(label, test.name)
     auroc, _ = metrics.with_intervals(label, new.risk[judged], hours.stay[judged])
     return {
+        "model": provenance(before.manifest),
         "fitted_on": _size(fit),
         "tested_on": _size(test),
         "declined": 1 - float(new.assessed[hours.early].mean()),
@@ -63,7 +64,7 @@ def _size(data: StaySet) -> Figures:
         "name": data.name,
         "stays": len(data.stays),
         "septic": len(np.unique(hours.stay[np.isfinite(hours.to_onset)])),
-        "early_septic": len(np.unique(hours.stay[hours.early & hours.begun_within(HORIZONS[0])])),
+        "early_septic": len(np.unique(hours.stay[hours.early & hours.septic_early])),
     }
 
 

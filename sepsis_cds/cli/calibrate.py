@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from engine.errors import InputError
+from engine.hours import EARLY_HOURS
 from sepsis_cds.cli import labelled_options as options
 from sepsis_cds.cli.model_folder import as_json, new_folder
 from sepsis_cds.cli.options import grouped
@@ -110,7 +111,7 @@ def _summarise(figures: dict[str, Any]) -> None:
     tested = figures["tested_on"]
     out.print(
         f"Model {figures['after']['hash'][:12]}, on {tested['stays']:,} held-out stays "
-        f"({tested['septic']:,} septic):"
+        f"in their first {EARLY_HOURS} hours ({tested['early_septic']:,} septic by then):"
     )
     for side in ("before", "after"):
         high = figures[side]["high"]

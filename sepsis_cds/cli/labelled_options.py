@@ -28,7 +28,7 @@ class Sources:
     paths: Annotated[
         list[Path] | None,
         typer.Argument(
-            metavar="[PATH]...",
+            metavar="PATH",
             show_default=False,
             help="A FHIR bulk export, PhysioNet challenge files, or folders of them.",
         ),

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 Paths = Annotated[
     list[Path],
     typer.Argument(
-        metavar="PATH...",
+        metavar="PATH",
         help="FHIR JSON or NDJSON (gzipped too), PhysioNet challenge files, or folders of them.",
     ),
 ]

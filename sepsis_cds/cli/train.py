@@ -42,7 +42,7 @@ def train(
 ) -> None:
     """Train a model. Each PATH is a data set; those without sepsis labels train the imputer."""
     if absent := [name for name in _TRAINING_NEEDS if find_spec(name) is None]:
-        raise InputError(f"training needs {', '.join(absent)}; install the `train` extra")
+        raise InputError(f"training needs {', '.join(absent)}; run pip install '.[train]'")
     from sepsis_cds.cli import mortality
     from sepsis_cds.cli.labelled import Loader
 

@@ -4,18 +4,21 @@ from collections.abc import Mapping
 from datetime import timedelta
 from typing import Any
 
+from sqlalchemy import Connection
+
 from cds_hooks.cards import Card
 from cds_hooks.config import Mode
 from cds_hooks.policy import Decision, Rule, decide, is_out_of_reach
 from cds_hooks.requests import Call, Hook
-from cds_hooks.situation import Site, Standing
+from cds_hooks.situation import Site, Situation
 from sepsis_cds.audit.chain import Entry, Event
 from sepsis_cds.hooks.gathering import NoDataError, gather
 from sepsis_cds.hooks.situations import situation_of
 from sepsis_cds.monitor.standing import standing
 from sepsis_cds.service import Service
 from sepsis_cds.store import cards, patients
-from sepsis_cds.store.assessments import Verdict
+from sepsis_cds.store.assessments import Stored, Verdict
+from sepsis_cds.store.patients import PatientState
 
 _SIGNING_TAKES = timedelta(seconds=20)
 
@@ -32,35 +35,31 @@ def answer(
             service.chain.append(db, service.clock(), [entry])
         raise
     mode = service.settings.mode_of(patient.unit)
-    place = {"mode": mode, "unit": patient.unit}
     service.metrics.last_hook.labels(patient.unit or "").set(service.clock().timestamp())
     if not assessable:
         rule = Rule.UNIT_OFF if mode is Mode.OFF else Rule.NOT_ADMITTED
-        entry = _entry(service, call, caller, patient.key, {"rule": rule, **place})
+        outcome = {"rule": rule, "mode": mode, "unit": patient.unit}
+        entry = _entry(service, call, caller, patient.key, outcome)
         with service.database.writing() as db:
             service.chain.append(db, service.clock(), [entry])
         return []
 
-    stored, finding = standing(service, patient)
-    # Most calls are about such a patient, and need neither the model nor anyone's past responses.
-    quiet = _is_quiet(stored.verdict, service.site)
-    finding = None if quiet else finding or service.recall(stored.inputs)
+    stored, made = standing(service, patient)
+    if _is_quiet(stored.verdict, service.site):
+        # Most calls end here, with no need of the model or of anyone's past responses.
+        with service.database.writing() as db:
+            _conclude(service, db, call, caller, patient, stored, Decision(Rule.BELOW_HIGH))
+        return []
+
+    finding = made or service.recall(stored.inputs)
     with service.database.writing() as db:
-        now, decision, stood = service.clock(), Decision(Rule.BELOW_HIGH), None
-        if finding:
-            # Two clicks at once must each see the other's card.
-            patients.lock(db, patient.key)
-            situation = situation_of(service, db, call, patient, stored, finding, notice)
-            now, decision = situation.now, decide(situation, service.site)
-            if decision.card:
-                stood = situation.standing
-                cards.add(db, decision.card, situation, stored)
-        if call.hook is Hook.ORDER_SIGN and call.drafted:
-            # Once signed they are no longer drafts, and only a poll can say that they are active.
-            patients.poll_by(db, patient.key, now + _SIGNING_TAKES)
-        outcome = _outcome(decision, stood) | place | {"assessment": stored.id}
-        entry = _entry(service, call, caller, patient.key, outcome, decision.card)
-        service.chain.append(db, now, [entry])
+        # Two clicks at once must each see the other's card.
+        patients.lock(db, patient.key)
+        situation = situation_of(service, db, call, patient, stored, finding, notice)
+        decision = decide(situation, service.site)
+        if decision.card:
+            cards.add(db, decision.card, situation, stored)
+        _conclude(service, db, call, caller, patient, stored, decision, situation)
     if decision.card:
         service.metrics.cards.labels(decision.card.topic, mode).inc()
     return [decision.leaving.json] if decision.leaving else []
@@ -72,16 +71,33 @@ def _is_quiet(said: Verdict, site: Site) -> bool:
     return is_out_of_reach(said.risk, said.high, site)
 
 
-def _outcome(decision: Decision, stood: Standing | None) -> dict[str, object]:
-    return {
+def _conclude(
+    service: Service,
+    db: Connection,
+    call: Call,
+    caller: str | None,
+    patient: PatientState,
+    stored: Stored,
+    decision: Decision,
+    situation: Situation | None = None,
+) -> None:
+    now, card = situation.now if situation else service.clock(), decision.card
+    if call.hook is Hook.ORDER_SIGN and call.drafted:
+        # Once signed they are no longer drafts, and only a poll can say that they are active.
+        patients.poll_by(db, patient.key, now + _SIGNING_TAKES)
+    outcome = {
         "rule": decision.rule,
+        "mode": service.settings.mode_of(patient.unit),
+        "unit": patient.unit,
+        "assessment": stored.id,
         "shown": decision.leaving is not None,
-        "card": decision.card and decision.card.json,
-        "standing": stood and stood.model_dump(mode="json"),
-        "orders": decision.card and decision.card.orders,
+        "card": card and card.json,
+        "standing": card and situation and situation.standing.model_dump(mode="json"),
+        "orders": card and card.orders,
         "suppressed": decision.suppressed and decision.suppressed.json["summary"],
         "snooze_broken_by": decision.snooze_broken_by,
     }
+    service.chain.append(db, now, [_entry(service, call, caller, patient.key, outcome, card)])
 
 
 def _entry(

@@ -27,8 +27,9 @@ def deliver_next(service: Service, channel: Channel) -> bool:
     now = service.clock()
     with service.database.writing_one() as db:
         message = outbox.claim(db, channel, now, now + _LEASE)
-        if message is None:
-            return False
+    if message is None:
+        return False
+    with service.database.reading() as db:
         unit = patients.get(db, message.patient).unit
 
     configured = (

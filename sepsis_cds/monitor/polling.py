@@ -53,13 +53,15 @@ def note_read(
         body = {"event": "poll_failed" if error else "poll_recovered", "error": error}
         entries.append(Entry(Event.MONITORING, body, patient.key))
     now = service.clock()
+    # New values go ahead of those who are only due on the hour.
+    score_due = now - HOUR if sealing else now
     patient = patients.changed(
         db,
         patient.key,
         poll_tried=began,
         polled=patient.polled if error else began,
         poll_error=error,
-        score_due=now if patient.encounter else None,
+        score_due=score_due if patient.encounter else None,
         **learned,
     )
     service.chain.append(db, now, entries)

@@ -11,12 +11,14 @@ from apscheduler.executors.pool import ThreadPoolExecutor
 from apscheduler.schedulers.background import BackgroundScheduler
 from apscheduler.triggers.interval import IntervalTrigger
 
-from engine.clock import from_seconds
+from engine.clock import HOUR, from_seconds, start_of_hour
 from sepsis_cds.audit.upkeep import upkeep
 from sepsis_cds.monitor import admissions, delivery, polling, scoring
 from sepsis_cds.service import Service
 from sepsis_cds.store import patients
 from sepsis_cds.store.outbox import Channel
+
+_SCORE_LEASE = timedelta(minutes=1)
 
 _log = structlog.get_logger()
 
@@ -40,9 +42,15 @@ def poll_next(service: Service) -> bool:
 
 def score_next(service: Service) -> bool:
     """Apart from polling, so that a slow EHR cannot hold up the hour."""
+    now = service.clock()
+    leased = now + _SCORE_LEASE
     with service.database.writing_one() as db:
-        due = patients.claim_scores(db, service.clock(), scoring.TOGETHER)
-    scoring.score(service, due)
+        due = patients.claim_scores(db, now, leased, scoring.TOGETHER)
+    if due:
+        scoring.score(service, due)
+        with service.database.writing_one() as db:
+            keys = [patient.key for patient in due]
+            patients.release_scores(db, keys, leased, until=start_of_hour(now) + HOUR)
     # Stragglers wait for the next second, and so for company.
     return len(due) == scoring.TOGETHER
 

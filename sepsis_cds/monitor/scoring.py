@@ -60,8 +60,11 @@ def _score(service: Service, waiting: deque[PatientState]) -> None:
             plans = list(_plans(service, db, waiting))
         if plans:
             for patient in _carry_out(service, plans):
-                mortality.assess_if_due(service, patient)
                 waiting.append(patient)
+                try:
+                    mortality.assess_if_due(service, patient)
+                except Exception:
+                    _log.exception("mortality_failed")
 
 
 def _plans(service: Service, db: Connection, waiting: deque[PatientState]) -> Iterator[_Plan]:
@@ -83,11 +86,9 @@ def _plan(service: Service, db: Connection, patient: PatientState) -> _Plan | No
 
     present = inputs_at(service, patient, now)
     latest, stands = latest_of(db, patient, present)
-    # After downtime, an update waits for the poll too.
-    unread = now - patient.poll_tried > service.settings.polling.stale_after
     if hours:
         wanted = [(_kind_of(hour, now), inputs_at(service, patient, hour)) for hour in hours]
-    elif stands or unread:
+    elif stands or _awaits_poll(patient, latest, now):
         return None
     else:
         wanted = [(Kind.UPDATE, present)]
@@ -101,6 +102,12 @@ def _unscored(through: datetime | None, tried: datetime, now: datetime) -> Itera
     while hour and hour <= start_of_hour(now) and (now - hour <= ON_TIME or tried >= hour):
         yield hour
         hour += HOUR
+
+
+def _awaits_poll(patient: PatientState, latest: Stored | None, now: datetime) -> bool:
+    """With missed hours waiting and no new values, an update could only say that all is stale."""
+    missed = patient.scored_through is not None and patient.scored_through < start_of_hour(now)
+    return missed and latest is not None and latest.inputs.revision == patient.revision
 
 
 def _kind_of(hour: datetime, now: datetime) -> Kind:

@@ -128,7 +128,7 @@ def _postgres_engine(url: URL) -> Engine:
             connect_args={"autocommit": True, "connect_timeout": 5, "tcp_user_timeout": 20_000},
         )
     except ImportError:
-        raise InputError("PostgreSQL needs its driver: install the `postgres` extra") from None
+        raise InputError("PostgreSQL needs its driver: run pip install '.[postgres]'") from None
 
     @event.listens_for(engine, "checkout")
     def ping_if_idle(connection: Any, entry: ConnectionPoolEntry, _proxy: object) -> None:

@@ -6,10 +6,9 @@ from datetime import datetime
 from typing import Any
 
 from pydantic import BaseModel
-from sqlalchemy import Column, ColumnElement, Connection, Executable, Row, bindparam, select, update
+from sqlalchemy import Column, ColumnElement, Connection, Row, Update, bindparam, select, update
 
 from cds_hooks.finding import LastWarning
-from engine.clock import HOUR, start_of_hour
 from engine.stays import age_on
 from fhir_adapter.care import Care
 from fhir_adapter.patients import Encounter, Patient
@@ -61,31 +60,31 @@ class PatientState:
         return age_on((admitted or now).date(), self.profile.birth_date)
 
 
-_STATE = select(*(patients.c[field.name] for field in fields(PatientState)))
+_COLUMNS = [patients.c[field.name] for field in fields(PatientState)]
+_STATE = select(*_COLUMNS)
 _BY_KEY = _STATE.where(patients.c.key == bindparam("key"))
 _LOCKED = _BY_KEY.with_for_update(key_share=True)
-_ALL_LOCKED = (
-    _STATE.where(patients.c.key.in_(bindparam("keys", expanding=True)))
-    .order_by(patients.c.key)
-    .with_for_update(key_share=True)
-)
+_AMONG = patients.c.key.in_(bindparam("keys", expanding=True))
+_ALL_LOCKED = _STATE.where(_AMONG).order_by(patients.c.key).with_for_update(key_share=True)
 _MERGED_INTO = select(patients.c.id).where(patients.c.merged_into == bindparam("key"))
 _BY_ID = _STATE.where(patients.c.id == bindparam("id"))
 _CHANGE = update(patients).where(patients.c.key == bindparam("which"))
-_CHANGED = _CHANGE.returning(*_STATE.selected_columns)
+_CHANGED = _CHANGE.returning(*_COLUMNS)
 
 
-def _claim(due: Column[datetime], ready: ColumnElement[bool]) -> Executable:
-    longest_due = select(patients.c.key).where(ready).order_by(due).limit(bindparam("most"))
+def _put_off(due: Column[datetime], *which: ColumnElement[bool]) -> Update:
+    """Those due longest, but for any whom another transaction has locked."""
+    longest_due = select(patients.c.key).where(*which).order_by(due).limit(bindparam("most"))
     # As a table of its own, or PostgreSQL might run it for each row and take more than asked.
     free = longest_due.with_for_update(skip_locked=True, key_share=True).cte("free")
     taken = patients.c.key.in_(select(free.prefix_with("MATERIALIZED", dialect="postgresql")))
-    put_off = update(patients).where(taken).values({due: bindparam("until")})
-    return put_off.returning(*_STATE.selected_columns)
+    return update(patients).where(taken).values({due: bindparam("until")})
 
 
-_CLAIM_POLL = _claim(patients.c.poll_due, is_due(patients.c.poll_due))
-_CLAIM_SCORES = _claim(patients.c.score_due, patients.c.score_due <= bindparam("now"))
+_CLAIM_POLL = _put_off(patients.c.poll_due, is_due(patients.c.poll_due)).returning(*_COLUMNS)
+_score_due = patients.c.score_due
+_CLAIM_SCORES = _put_off(_score_due, _score_due <= bindparam("now")).returning(*_COLUMNS)
+_RELEASE_SCORES = _put_off(_score_due, _AMONG, _score_due == bindparam("leased"))
 
 
 def get(db: Connection, key: int) -> PatientState:
@@ -152,10 +151,14 @@ def claim_poll(db: Connection, now: datetime, until: datetime) -> PatientState |
     return _state(row) if row else None
 
 
-def claim_scores(db: Connection, now: datetime, most: int) -> list[PatientState]:
-    """They are next due on the hour, or after their next poll, which also makes up for a crash."""
-    which = {"now": now, "until": start_of_hour(now) + HOUR, "most": most}
-    return [_state(row) for row in db.execute(_CLAIM_SCORES, which)]
+def claim_scores(db: Connection, now: datetime, until: datetime, most: int) -> list[PatientState]:
+    rows = db.execute(_CLAIM_SCORES, {"now": now, "until": until, "most": most})
+    return [_state(row) for row in rows]
+
+
+def release_scores(db: Connection, keys: list[int], leased: datetime, until: datetime) -> None:
+    """Whoever a poll has made due meanwhile stays due, and whoever is locked keeps the lease."""
+    db.execute(_RELEASE_SCORES, {"keys": keys, "leased": leased, "until": until, "most": len(keys)})
 
 
 def _plain(values: dict[str, Any]) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from datetime import date, timedelta
 import pytest
 
 from engine.clock import HOUR
-from sepsis_cds.monitor import findings, schedule, scoring
+from sepsis_cds.monitor import findings, polling, schedule, scoring
 from sepsis_cds.monitor.standing import standing
 from sepsis_cds.store import patients
 from tests.sepsis_cds.harness import START, patient, septic, well
@@ -127,13 +127,58 @@ def test_one_patient_who_cannot_be_scored_holds_up_no_other(hospital, monkeypatc
     assert [("13:00", "hourly") in timeline(h, name) for name in "abc"] == [True, False, True]
 
 
-def test_an_hour_that_a_dead_replica_had_claimed_is_scored_after_the_next_poll(hospital, database):
+def test_an_hour_that_a_dead_replica_had_claimed_is_scored_a_minute_later(hospital, database):
     h = hospital(well("a"), well("b"), well("c"), database=database).run(55).skip(minutes=3)
     with h.service.database.writing_one() as db:
-        assert len(patients.claim_scores(db, h.clock(), most=2)) == 2
+        assert len(patients.claim_scores(db, h.clock(), h.clock() + HOUR / 60, most=2)) == 2
     assert sum(("13:00", "hourly") in timeline(h.run(), name) for name in "abc") == 1
-    h.run(5)
+    h.skip(minutes=1).run()
     assert [timeline(h, name).count(("13:00", "hourly")) for name in "abc"] == [1, 1, 1]
+
+
+def test_a_poll_that_ends_while_its_patient_is_being_scored_is_scored_next(
+    hospital, database, monkeypatch
+):
+    h = hospital(well(), database=database).run()
+    schedule.poll_next(h.skip(minutes=5).service)
+    score = scoring.score
+
+    def overtaken(service, due):
+        score(service, due)
+        h.ehr.add("well", "lactate", 9.0, START)
+        polling.poll(service, h.state("well"))
+
+    with monkeypatch.context() as patch:
+        patch.setattr(scoring, "score", overtaken)
+        schedule.score_next(h.service)
+    assert h.run().latest("well").verdict.flags == ("high_lactate",)
+
+
+@pytest.mark.parametrize("minutes", [16, 70])
+def test_what_a_very_slow_poll_brings_is_scored_as_soon_as_it_ends(hospital, monkeypatch, minutes):
+    h = hospital(well()).run()
+    h.ehr.add("well", "lactate", 9.0, START)
+    care = h.service.ehr.care
+    monkeypatch.setattr(h.service.ehr, "care", lambda who: h.skip(minutes=minutes) and care(who))
+    schedule.poll_next(h.skip(minutes=5).service)
+    schedule.score_next(h.service)
+    assert h.latest("well").verdict.flags == ("high_lactate",)
+
+
+def test_new_values_are_scored_ahead_of_those_who_are_only_due_on_the_hour(hospital, monkeypatch):
+    h = hospital(well("a"), well("b"), well("c")).run(55).skip(minutes=3, seconds=1)
+    h.ehr.add("c", "lactate", 9.0, START)
+    polling.poll(h.service, h.state("c"))
+    monkeypatch.setattr(scoring, "TOGETHER", 1)
+    schedule.score_next(h.service)
+    assert [("13:00", "hourly") in timeline(h, name) for name in "abc"] == [False, False, True]
+
+
+def test_a_fault_in_the_mortality_model_holds_up_no_sepsis_warning(hospital, monkeypatch):
+    h = hospital(well()).run(55).skip(minutes=5)
+    monkeypatch.setattr(scoring.mortality, "assess_if_due", None)
+    h.ehr.add("well", "lactate", 9.0, h.clock())
+    assert h.run().latest("well").verdict.flags == ("high_lactate",)
 
 
 def test_a_patient_who_changed_since_being_claimed_is_scored_as_they_now_are(hospital):
