@@ -9,6 +9,7 @@ import httpx
 import jwt
 import structlog
 
+from cds_hooks.config import Issuer
 from engine.clock import Clock
 
 _REFRESH_EVERY = timedelta(hours=1)
@@ -40,6 +41,12 @@ class KeySet:
                 self._refreshing.release()
         return self._keys.get(key_id)
 
+    def count(self) -> int:
+        """How many keys the issuer publishes."""
+        with self._refreshing:
+            self._refresh()
+        return len(self._keys)
+
     def _older(self, moment: datetime | None, age: timedelta) -> bool:
         return moment is None or self._clock() - moment >= age
 
@@ -55,6 +62,11 @@ class KeySet:
             return
         self._keys = {key.key_id: key for key in keys if key.public_key_use in (None, "sig")}
         self._read_at = self._tried_at
+
+
+def keys_of(issuer: Issuer, http: httpx.Client, clock: Clock) -> KeySet:
+    read = issuer.jwks_file.read_bytes if issuer.jwks_file else download(http, str(issuer.jwks_url))
+    return KeySet(issuer.iss, read, clock)
 
 
 def download(http: httpx.Client, url: str) -> Callable[[], bytes]:

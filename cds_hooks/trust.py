@@ -8,7 +8,7 @@ import httpx
 import jwt
 
 from cds_hooks.config import Issuer, TrustConfig
-from cds_hooks.keys import KeySet, download
+from cds_hooks.keys import KeySet, keys_of
 from engine.clock import Clock
 
 ALGORITHMS = ("RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512")
@@ -33,7 +33,7 @@ class Verifier:
     def __init__(
         self, config: TrustConfig, http: httpx.Client, first_use: FirstUse, clock: Clock
     ) -> None:
-        self._issuers = {i.iss: (i, _key_set(i, http, clock)) for i in config.issuers}
+        self._issuers = {i.iss: (i, keys_of(i, http, clock)) for i in config.issuers}
         self._first_use = first_use
         self._clock = clock
 
@@ -59,11 +59,6 @@ class Verifier:
         if not self._first_use(iss, jti, expires):
             raise RefusedError("replayed")
         return iss
-
-
-def _key_set(issuer: Issuer, http: httpx.Client, clock: Clock) -> KeySet:
-    read = issuer.jwks_file.read_bytes if issuer.jwks_file else download(http, str(issuer.jwks_url))
-    return KeySet(issuer.iss, read, clock)
 
 
 def _bearer(authorization: str | None) -> str:

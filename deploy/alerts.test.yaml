@@ -15,6 +15,7 @@ tests:
     alert_rule_test:
       - { eval_time: 100m, alertname: SepsisCdsEhrOutage }
       - { eval_time: 130m, alertname: SepsisCdsDown }
+      - { eval_time: 130m, alertname: SepsisCdsNobodyScored }
       - eval_time: 130m
         alertname: SepsisCdsEhrOutage
         exp_alerts:
@@ -40,6 +41,18 @@ tests:
         exp_alerts:
           - exp_labels: { severity: critical, role: monitor }
             exp_annotations: { summary: No monitor replica is running. }
+
+  - name: a healthy service that watches nobody alerts
+    interval: 1m
+    input_series:
+      - { series: 'sepsis_cds_database_up{instance="a"}', values: 1x40 }
+      - { series: 'sepsis_cds_patients{instance="a",unit="",mode="live",tier="unknown"}', values: 9x10 }
+    alert_rule_test:
+      - eval_time: 35m
+        alertname: SepsisCdsNobodyScored
+        exp_alerts:
+          - exp_labels: { severity: critical }
+            exp_annotations: { summary: No patient has a risk. }
 
   - name: losing the database alerts
     interval: 1m

@@ -69,8 +69,8 @@ def read_site_csv(path: Path) -> dict[str, SiteCode]:
     return site
 
 
-def write_starter_csv(path: Path, refusals: Iterable[Refusal]) -> None:
-    """The codes that a mapping could mend, most frequent first. It never replaces a file."""
+def write_starter_csv(path: Path, refusals: Iterable[Refusal]) -> int:
+    """The codes that a mapping could mend, most frequent first. Returns how many."""
     mendable = [r for r in refusals if r.reason in _MENDABLE and r.code and r.code not in PANELS]
     counts = Counter((r.code, r.unit, r.reason) for r in mendable)
     displays = {r.code: r.display for r in mendable if r.display}
@@ -84,6 +84,7 @@ def write_starter_csv(path: Path, refusals: Iterable[Refusal]) -> None:
                 writer.writerow((*map(as_text, cells), count))
     except FileExistsError:
         raise InputError(f"{path} exists and may hold a mapping; name a new file") from None
+    return len(counts)
 
 
 def _rows(path: Path) -> Iterator[tuple[int, dict[str, str]]]:

@@ -143,8 +143,14 @@ class _Environment(BaseSettings):
 def load_settings(path: Path) -> Settings:
     if not path.is_file():
         raise InputError(f"there is no {path}; write one with `sepsis-cds init`, or use --config")
-    settings, environment = tables.load(Settings, {}, path), _Environment()
-    url = parse_url(environment.database or settings.database)
-    if file := environment.database_password_file:
+    settings = tables.load(Settings, {}, path)
+    database = with_password(_Environment().database or settings.database)
+    return settings.model_copy(update={"database": database})
+
+
+def with_password(database: str) -> str:
+    """From the environment's file, if there is one."""
+    url = parse_url(database)
+    if (file := _Environment().database_password_file) and url.get_backend_name() != "sqlite":
         url = url.set(password=file.read_text("utf-8").strip())
-    return settings.model_copy(update={"database": url.render_as_string(hide_password=False)})
+    return url.render_as_string(hide_password=False)

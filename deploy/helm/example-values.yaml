@@ -1,7 +1,7 @@
 image:
   repository: registry.hospital.example/sepsis-cds
 secretName: sepsis-cds
-database: postgresql://sepsis@db.hospital.example/sepsis?sslmode=require
+database: postgresql://sepsis@db.hospital.example/sepsis?sslmode=verify-full&sslrootcert=/etc/sepsis-cds/db-ca.pem
 ingress:
   host: sepsis.hospital.example
   tlsSecretName: sepsis-cds-tls

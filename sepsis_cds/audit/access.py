@@ -18,7 +18,8 @@ from engine.errors import InputError
 from sepsis_cds.audit import trail
 from sepsis_cds.audit.chain import Chain, Entry, Event, key_id
 from sepsis_cds.secret_files import read_secret
-from sepsis_cds.store.database import Database, migrations
+from sepsis_cds.settings import with_password
+from sepsis_cds.store.database import Database, migrations, parse_url
 
 
 def read_keys(paths: Iterable[Path]) -> dict[str, bytes]:
@@ -27,7 +28,9 @@ def read_keys(paths: Iterable[Path]) -> dict[str, bytes]:
 
 def database_url(typed: str) -> str:
     """A path alone means an SQLite file."""
-    return typed if "://" in typed else f"sqlite:///{typed}"
+    if "://" not in typed:
+        return f"sqlite:///{typed}"
+    return typed if parse_url(typed).password else with_password(typed)
 
 
 @contextmanager

@@ -22,6 +22,7 @@ from sepsis_cds.demo.site import lasting_key_file
 from sepsis_cds.settings import Settings
 from sepsis_cds.store import patients
 from sepsis_cds.store.columns import storable
+from sepsis_cds.store.database import parse_url
 from sepsis_cds.store.patients import PatientState
 
 
@@ -31,6 +32,11 @@ class Source:
     keys: dict[str, bytes]
     checkpoint_file: Path | None = None
     zone: ZoneInfo | None = None
+
+    @property
+    def name(self) -> str:
+        """Without a password. The environment can name another database than the settings do."""
+        return str(parse_url(self.url))
 
     @contextmanager
     def open(self) -> Iterator[Connection]:
@@ -62,10 +68,10 @@ class Source:
         if any(typed is not None and not typed.strip() for typed in (mrn, user, card)):
             raise InputError("a patient, user or card is blank; give one, or leave the option out")
         dates = period(since, until, self.zone_of(db), utc_now())
-        patient = _patient_named(db, mrn).key if mrn else None
+        patient = _patient_named(db, mrn, self.name).key if mrn else None
         if card:
             if not (records := records_of(db, card)):
-                raise InputError("no card has that id; copy it from `audit timeline` or an export")
+                raise InputError(f"no card in {self.name} has that id; `audit timeline` lists them")
             patient = patient or records[0].patient
         return Selection(patient, user, card, *dates, cards_only)
 
@@ -112,7 +118,7 @@ def _demo_key(url: str) -> dict[str, bytes]:
     return keys if first in keys else {}
 
 
-def _patient_named(db: Connection, typed: str) -> PatientState:
+def _patient_named(db: Connection, typed: str, database: str) -> PatientState:
     """By medical record number or, for a patient without one, by FHIR id."""
     typed = storable(typed).strip()
     found = patients_by_mrn(db, typed) or patients_by_mrn(db, typed.removeprefix("MRN "))
@@ -124,6 +130,6 @@ def _patient_named(db: Connection, typed: str) -> PatientState:
     if patient := patients.find(db, typed.removeprefix("Patient/")):
         return patients.survivor(db, patient)
     raise InputError(
-        "no patient has that medical record number; check it, leading zeros included. "
-        "A patient who was never on the census nor in a call has no records"
+        f"no patient has that medical record number in {database}; check it, leading zeros "
+        "included. A patient who was never on the census nor in a call has no records"
     )

@@ -56,8 +56,10 @@ def verify(
         outcome = verified(db, source.keys, kept, progress)
         if outcome.problems:
             _say(telling.failure(outcome))
-            raise typer.Exit(1)
-        _say(telling.success(outcome, source.zone_of(db)))
+        else:
+            _say(telling.success(outcome, source.zone_of(db)))
+    _say([f"The database was {source.name}"])
+    raise typer.Exit(bool(outcome.problems))
 
 
 @audit.command()

@@ -1,5 +1,6 @@
 """`sepsis-cds check`"""
 
+import logging
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -39,12 +40,12 @@ def check(
         typer.Option(metavar="FILE", help="Write the unmapped codes as a mapping to fill in."),
     ] = None,
 ) -> None:
-    """Test the wiring to the EHR, and show which variables arrive. Writes to no chart."""
-    import stamina
-
+    """Test the EHR, files, database and trusted keys, and show which variables arrive."""
     from fhir_adapter.ehr import Ehr
     from fhir_adapter.mapping import CodeMap, write_starter_csv
     from fhir_adapter.observations import ObservationReader
+    from sepsis_cds import logs
+    from sepsis_cds.onboarding.readiness import readiness
     from sepsis_cds.onboarding.wiring import Wiring, unit_modes
     from sepsis_cds.settings import load_settings
 
@@ -52,19 +53,21 @@ def check(
     settings = site.ehr
     reader = ObservationReader(CodeMap.load(settings.mapping_csv), settings.zone)
     # The report says what failed; a log line for each retry would only bury it.
-    stamina.instrumentation.set_on_retry_hooks([])
+    logs.configure(logging.ERROR)
     with Ehr(settings) as ehr:
         wiring = Wiring(ehr, reader, ehr.clock() - hours * HOUR if hours else None)
         steps = list(progress(wiring.walk(patient or [], sample), "Checking"))
     if wiring.units:
         steps += unit_modes(site, wiring.units)
+    steps += readiness(site)
 
     if wiring.results:
         _print_arrivals(wiring.results)
     _print_steps(steps)
     if starter_csv and wiring.results:
-        write_starter_csv(starter_csv, arrivals.refusals(wiring.results))
-        out.print(f"Wrote {starter_csv}. Fill in its variable column, then set mapping_csv.")
+        rows = write_starter_csv(starter_csv, arrivals.refusals(wiring.results))
+        advice = "Fill in its variable column, then set mapping_csv."
+        out.print(f"Wrote {starter_csv}. {advice if rows else 'Nothing needs mapping.'}")
     elif starter_csv:
         out.print(f"No Observations were read, so {starter_csv} was not written.")
     if failed := [step.name for step in steps if step.verdict is Verdict.FAILED]:

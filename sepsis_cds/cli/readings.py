@@ -62,8 +62,9 @@ def readings(
     for note in tally.notes():
         err.print(printable(f"note: {note}"))
     if starter:
-        write_starter_csv(starter, refusals.elements())
-        err.print(f"Wrote {starter}. Fill in its variable column and pass it as --mapping.")
+        rows = write_starter_csv(starter, refusals.elements())
+        advice = "Fill in its variable column and pass it as --mapping."
+        err.print(f"Wrote {starter}. {advice if rows else 'Nothing needs mapping.'}")
 
 
 def _value_line(read: "Read") -> dict[str, object]:

@@ -27,6 +27,7 @@ def serve(
     """Run the service."""
     from sepsis_cds import logs
     from sepsis_cds.monitor.schedule import monitoring
+    from sepsis_cds.onboarding.readiness import blanks, require_files
     from sepsis_cds.service import open_service
     from sepsis_cds.settings import load_settings
     from sepsis_cds.web.app import create_app
@@ -38,6 +39,10 @@ def serve(
             f"{config} trusts no caller, so every hook would be refused; add [[trust.issuers]], "
             "or only poll and score with --role monitor"
         )
+    needed = (n for n in blanks(settings) if role is not Role.MONITOR or not n.startswith("trust."))
+    if unfilled := ", ".join(needed):
+        raise InputError(f"{config} is not filled in: {unfilled}; `sepsis-cds check` helps")
+    require_files(settings)
     logs.configure()
     with (
         listen(host or settings.server.host, port or settings.server.port) as listener,

@@ -72,6 +72,8 @@ def steps(demo: Demo, rows: list[Row]) -> str:
         "Or open this in a browser, and allow it to reach your local network. It is the public "
         "CDS Hooks sandbox, and the card appears under Patient View:\n\n"
         f"{SANDBOX}/?{urlencode(sandbox)}\n\n"
-        "Open this address for the ward list. Its Mock chart takes orders and shows the cards.\n\n"
+        f"The simulated EHR can be read without a token at {sandbox['fhirServiceUrl']}\n\n"
+        f"Open {settings.public_url} for the ward list. Its Mock chart takes orders and shows the "
+        "cards.\n\n"
         f"Serving at {settings.public_url} until Ctrl-C."
     )

@@ -1,6 +1,7 @@
 import pytest
 
 from engine.errors import InputError
+from sepsis_cds.audit.access import database_url
 from sepsis_cds.settings import load_settings
 
 LEAST = """\
@@ -51,3 +52,11 @@ def test_the_database_may_come_from_the_environment_and_is_kept_out_of_the_audit
 def test_a_mistake_is_named(load, text, named):
     with pytest.raises(InputError, match=named):
         load(text)
+
+
+def test_a_database_named_on_the_command_line_gets_the_password_file_too(tmp_path, monkeypatch):
+    (tmp_path / "password").write_text("s3cret\n")
+    monkeypatch.setenv("SEPSIS_CDS_DATABASE_PASSWORD_FILE", str(tmp_path / "password"))
+    assert database_url("postgresql://a@db/restored") == "postgresql://a:s3cret@db/restored"
+    assert database_url("postgresql://a:own@db/restored") == "postgresql://a:own@db/restored"
+    assert database_url("sqlite:///backup.db") == "sqlite:///backup.db"

@@ -37,6 +37,9 @@ class Site:
         self.edit('lists = ["REPLACE-ME"]', f'lists = ["{WARD_LIST}"]')
         self.edit('classes = ["REPLACE-ME"]', "classes = [9001, 9002]")
         self.edit("# requests_per_second = 20", "requests_per_second = 1000")
+        self.edit(
+            "/api/epic/2019/Security/Open/PublicKeys/530013/530013", "/api/FHIR/R4/oauth2/keys"
+        )
 
     def edit(self, old, new):
         text = self.config.read_text()
@@ -157,13 +160,43 @@ def test_withheld_context_and_one_restricted_chart_are_only_warnings(site):
     assert "For 1 of 2 patients" in ran.out
 
 
-def test_settings_that_are_not_filled_in_send_nothing(site):
+def test_a_blank_client_id_is_never_sent(site):
     site.edit(CLIENT_ID, "REPLACE-ME")
     ran = site.check()
-    assert (ran.code, list(site.epic.server.requests)) == (1, [])
+    assert ran.code == 1
+    assert [r for r in site.epic.server.requests if not r.endswith("/keys")] == []
     assert "ehr.auth.client_id" in ran.out
 
 
 def test_a_misspelt_unit_is_named(site):
     site.edit(*MISSPELT_UNIT)
     assert "No patient seen is on Medicl ICU" in site.check().out
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "code", "said"),
+    [
+        ("/oauth2/keys", "/metadata", 0, "Trust warning No key could be read"),
+        ("[9001, 9002]", '[9001, "REPLACE-ME"]', 0, "Still REPLACE-ME: ehr.encounter_classes"),
+        ('"audit.key"', '"lost.key"', 1, "Files FAILED audit.key_file names"),
+        ('"audit.key"', '"audit.key"\n[alerts]\norders_file = "jwks.json"', 1, "Files FAILED"),
+        ('# database = "sqlite:///', 'database = "sqlite:///lost/', 1, "Database FAILED"),
+    ],
+)
+def test_what_would_stop_serve_or_its_hooks_is_named_too(site, old, new, code, said):
+    site.edit(old, new)
+    ran = site.check()
+    assert (ran.code, said in ran.out) == (code, True), ran.out
+
+
+def test_the_database_is_tried_without_being_changed_or_its_password_shown(
+    site, postgres, monkeypatch
+):
+    url = postgres.new_database().replace("@", ":hunter2@")
+    monkeypatch.setenv("SEPSIS_CDS_DATABASE", url)
+    sound = site.check()
+    monkeypatch.setenv("SEPSIS_CDS_DATABASE", f"{url}_absent")
+    absent = site.check()
+    assert ("Database ok" in sound.out, "Database FAILED" in absent.out) == (True, True)
+    assert "hunter2" not in sound.out + absent.out
+    assert "not a sepsis-cds database" in site.cli("audit", "verify", "--database", url).err

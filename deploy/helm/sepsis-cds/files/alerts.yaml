@@ -23,6 +23,13 @@ groups:
         labels: { severity: critical }
         annotations: { summary: "The census, or most patients' results, cannot be read." }
 
+      - alert: SepsisCdsNobodyScored
+        # Wrong encounter classes or an empty list make no poll fail.
+        expr: max(sepsis_cds_database_up) == 1 unless on () sepsis_cds_patients{tier!="unknown"}
+        for: 30m
+        labels: { severity: critical }
+        annotations: { summary: No patient has a risk. }
+
       - alert: SepsisCdsPatientsFailing
         expr: max(sepsis_cds_patients_failing) > 0
         for: 1h
