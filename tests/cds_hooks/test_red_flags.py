@@ -34,13 +34,14 @@ def test_sustained_low_pressure_with_a_high_lactate_is_shock():
     ],
 )
 def test_a_blip_a_recovery_and_an_old_or_unissued_lactate_are_not(readings):
-    assert "shock" not in raised(*readings)
+    assert raised(*readings) in ((), ("high_lactate",))
 
 
 def test_a_cuff_without_a_mean_counts_but_yields_to_a_measured_mean():
     cuff = [reading(name, v, h) for h in (1, 2) for name, v in (("sys_bp", 80), ("dias_bp", 45))]
-    assert "shock" in raised(*cuff, LACTATE)
-    assert "shock" not in raised(*cuff, LACTATE, reading("mean_bp", 70, 1)._replace(known=NOW))
+    assert raised(*cuff, LACTATE) == ("shock", "high_lactate")
+    measured = reading("mean_bp", 70, 1)._replace(known=NOW)
+    assert raised(*cuff, LACTATE, measured) == ("high_lactate",)
 
 
 def test_a_site_can_add_a_rule_and_disable_one(tmp_path):

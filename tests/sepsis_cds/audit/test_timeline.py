@@ -125,4 +125,5 @@ def test_a_card_is_shown_as_sent_with_the_values_known_then(cli, morning):
     assert "overridden; Not sepsis" in text
     values = text.partition("The 15 values that it saw:\n")[2]
     assert (len(values.splitlines()), "Lactate" in values) == (15, False)
-    assert "has that id" in cli("audit", "card", "x", *morning.options).err
+    refused = " ".join(cli("audit", "card", "x", *morning.options).err.split())
+    assert ("no card in sqlite:" in refused, "has that id" in refused) == (True, True)

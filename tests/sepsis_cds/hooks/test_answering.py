@@ -151,10 +151,11 @@ def test_no_card_leaves_if_its_record_cannot_be_committed(hospital):
     assert (reply.status_code // 100, "cards" in reply.json(), h.audit("hook")) == (5, False, [])
 
 
-def test_an_internal_failure_is_never_an_empty_200(hospital, monkeypatch):
-    h = hospital(septic()).run()
-    monkeypatch.setattr(answering, "decide", None)
-    assert h.call("septic").status_code == 500
+@pytest.mark.parametrize(("who", "broken"), [("septic", "decide"), ("well", "is_out_of_reach")])
+def test_an_internal_failure_is_never_an_empty_200(hospital, monkeypatch, who, broken):
+    h = hospital(septic(), well()).run()
+    monkeypatch.setattr(answering, broken, None)
+    assert h.call(who).status_code == 500
 
 
 @pytest.mark.parametrize("change", ["correct", "retract"])
