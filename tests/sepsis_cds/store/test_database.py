@@ -1,6 +1,8 @@
 import os
+import sqlite3
 import subprocess
 import sys
+import threading
 
 import pytest
 from alembic.autogenerate import compare_metadata
@@ -32,6 +34,14 @@ def test_replicas_that_start_at_once_migrate_once(database):
     assert [replica.wait() for replica in replicas] == [0, 0]
     with Database.open(database).reading() as db:
         assert db.exec_driver_sql("SELECT count(*) FROM audit_head").scalar() == 1
+
+
+def test_a_new_sqlite_file_that_another_process_is_setting_up_is_waited_for(tmp_path):
+    other = sqlite3.connect(tmp_path / "a.db", check_same_thread=False)
+    other.execute("BEGIN IMMEDIATE")
+    threading.Timer(0.2, other.close).start()
+    with Database.open(f"sqlite:///{tmp_path}/a.db").reading() as db:
+        assert db.exec_driver_sql("PRAGMA journal_mode").scalar() == "wal"
 
 
 def test_a_database_from_a_newer_release_is_left_alone(database):
