@@ -137,10 +137,8 @@ def main():
     for name, default in (("--beds", 2000), ("--days", 3), ("--hooks", 50), ("--apis", 1)):
         parser.add_argument(name, type=int, default=default)
     options = parser.parse_args()
-    seconds, signer = (
-        options.beds * SECONDS_PER_BED,
-        Signer(key=rsa.generate_private_key(65537, 2048)),
-    )
+    seconds = options.beds * SECONDS_PER_BED
+    signer = Signer(key=rsa.generate_private_key(65537, 2048))
     ward = load.intensive_care(utc_now(), options.beds, past_hours=96)
     ehr = SimulatedEhr(ward, utc_now, epic=True)
     with (

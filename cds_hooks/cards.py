@@ -12,11 +12,11 @@ from cds_hooks.catalogue import EPIC_PREFERENCE_LIST, SiteOrder
 from cds_hooks.config import Override
 from cds_hooks.order_plan import OrderPlan
 from cds_hooks.situation import Site, Situation, Snooze, Topic
-from fhir_adapter.datatypes import LOINC
+from fhir_adapter.datatypes import HL7, LOINC
 
 TOPIC_SYSTEM = "urn:sepsis-cds:topic"
 OVERRIDE_SYSTEM = "urn:sepsis-cds:override-reason"
-_ORDER_CATEGORY = "http://terminology.hl7.org/CodeSystem/medicationrequest-category"
+_ORDER_CATEGORY = f"{HL7}/medicationrequest-category"
 
 _INDICATORS = {Topic.RED_FLAG: "critical", Topic.HIGH_RISK: "warning"}
 _SNOOZING = tuple(reason for reason in Override if reason is not Override.RESUME)

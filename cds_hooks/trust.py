@@ -1,7 +1,7 @@
 """Whether a call really comes from the hospital's EHR."""
 
 from collections.abc import Callable, Collection
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Any
 
 import httpx
@@ -9,7 +9,7 @@ import jwt
 
 from cds_hooks.config import Issuer, TrustConfig
 from cds_hooks.keys import KeySet, keys_of
-from engine.clock import Clock
+from engine.clock import Clock, from_seconds
 
 ALGORITHMS = ("RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512")
 LEEWAY_SECONDS = 60
@@ -108,4 +108,4 @@ def _check_times(claims: dict[str, Any], now: float) -> datetime:
         raise RefusedError("not_yet_valid")
     if exp > now + LONGEST_LIFE_SECONDS + LEEWAY_SECONDS:
         raise RefusedError("lives_too_long")
-    return datetime.fromtimestamp(exp + LEEWAY_SECONDS, UTC)
+    return from_seconds(exp + LEEWAY_SECONDS)

@@ -7,13 +7,13 @@ from typing import Any
 from pydantic import BaseModel
 
 from engine.stays import Sex
-from fhir_adapter.datatypes import child, codes, objects, reference_id, text, written_time
+from fhir_adapter.datatypes import HL7, child, codes, objects, reference_id, text, written_time
 
 _SEXES: dict[str | None, Sex] = {"female": "female", "male": "male"}
 _PRESENT = frozenset({"arrived", "triaged", "in-progress", "onleave"})
 _EMERGENCY = "EMER"
 _LONG_AGO = datetime.min.replace(tzinfo=UTC)
-_RECORD_NUMBER = "http://terminology.hl7.org/CodeSystem/v2-0203|MR"
+_RECORD_NUMBER = f"{HL7}/v2-0203|MR"
 
 
 class Patient(BaseModel, frozen=True):

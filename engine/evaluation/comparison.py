@@ -12,7 +12,6 @@ from engine.evaluation import metrics
 from engine.evaluation.alerts import alerts_at
 from engine.evaluation.calibration import require_both_outcomes
 from engine.evaluation.figures import Figures, groups_of, provenance, require_both_scored
-from engine.evaluation.metrics import WELL_CALIBRATED
 from engine.evaluation.plots import picture
 from engine.evaluation.report import page
 from engine.evaluation.scored import Scored, score
@@ -90,11 +89,6 @@ def _figures(manifest: Manifest, scored: Scored) -> Figures:
             for name, rows in groups.items()
         },
     }
-
-
-def is_well_calibrated(figures: Figures) -> bool:
-    ratio: float = figures["after"]["calibration"][str(HORIZONS[0])]["value"]
-    return WELL_CALIBRATED[0] <= ratio <= WELL_CALIBRATED[1]
 
 
 def as_html(figures: Figures) -> str:

@@ -92,10 +92,14 @@ def deciles(label: Flags, risk: Doubles) -> list[dict[str, float]]:
     ]
 
 
+def is_well_calibrated(ratio: float) -> bool:
+    return WELL_CALIBRATED[0] <= ratio <= WELL_CALIBRATED[1]
+
+
 def verdict(ratio: float) -> str:
     """What observed over expected says of the risks."""
     low, high = WELL_CALIBRATED
-    if low <= ratio <= high:
+    if is_well_calibrated(ratio):
         return f"within {low} to {high}"
     return f"outside {low} to {high}, so the risks are too {'high' if ratio < low else 'low'}"
 

@@ -6,12 +6,13 @@ import json
 import zipfile
 from collections import Counter
 from collections.abc import Callable, Iterator
-from datetime import UTC, datetime
+from datetime import UTC
 from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, Row, Table, bindparam, func, select
 
 from cds_hooks.config import Override
+from engine.clock import from_seconds
 from engine.manifest import GRAPH_FILE, MANIFEST_FILE, content_hash
 from fhir_adapter.patients import Patient
 from sepsis_cds.audit import seals
@@ -126,7 +127,7 @@ class Citations:
         return self._hashes >= {record.facts["model"], record.facts["config"]}
 
     def _readings(self, record: Sealed) -> bool:
-        first, last = (datetime.fromtimestamp(each, UTC) for each in record.facts["span"])
+        first, last = (from_seconds(each) for each in record.facts["span"])
         which = {"patient": record.patient, "revision": record.facts["revision"]}
         rows = self._db.execute(_BATCH, which | {"first": first, "last": last}).all()
         self._rows[readings][record.patient] += len(rows)

@@ -6,13 +6,13 @@ its seal if the next one stays. A PRUNING record then says how far this went and
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import datetime
 from functools import cache, partial
 from itertools import takewhile
 
 from sqlalchemy import Connection, delete, exists, select, update
 
-from engine.clock import HOUR
+from engine.clock import HOUR, from_seconds
 from engine.manifest import Manifest
 from sepsis_cds.audit import trail
 from sepsis_cds.audit.chain import Chain, Entry, Event
@@ -158,7 +158,7 @@ def _delete_rows(db: Connection, record: Sealed) -> None:
     facts = record.facts
     if record.kind == Event.READINGS:
         row = schema.readings.c
-        first, last = (datetime.fromtimestamp(edge, UTC) for edge in facts["span"])
+        first, last = (from_seconds(edge) for edge in facts["span"])
         batch = (row.revision == facts["revision"]) & row.time.between(first, last)
         db.execute(delete(schema.readings).where(row.patient == record.patient, batch))
     elif record.kind == Event.ASSESSMENT:

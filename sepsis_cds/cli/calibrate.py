@@ -51,7 +51,6 @@ def calibrate(
     """Refit a model's probabilities and tiers to labelled stays, and report on held-out ones."""
     from engine.evaluation import comparison
     from engine.evaluation.calibration import calibrated
-    from engine.evaluation.metrics import WELL_CALIBRATED
     from engine.evaluation.model_card import CARD_FILE, sepsis_card
     from engine.model import Model
     from sepsis_cds.cli.labelled import Loader, held_out, labelled, steps
@@ -76,9 +75,6 @@ def calibrate(
 
     err.print(f"Wrote {output}; its report is {output / _REPORT}.")
     _summarise(figures)
-    if not comparison.is_well_calibrated(figures):
-        low, top = WELL_CALIBRATED
-        err.print(f"warning: that is outside {low} to {top}; read the report before using it.")
 
 
 def _budgets(high: str | None, medium: str | None, tiers: "Tiers") -> tuple[float, float]:
@@ -106,6 +102,7 @@ def _share(typed: str) -> float:
 
 
 def _summarise(figures: dict[str, Any]) -> None:
+    from engine.evaluation.metrics import WELL_CALIBRATED, is_well_calibrated
     from engine.evaluation.report import interval
 
     tested = figures["tested_on"]
@@ -122,3 +119,6 @@ def _summarise(figures: dict[str, Any]) -> None:
     for side in ("before", "after"):
         ratio = interval(figures[side]["calibration"]["4"], 2)
         out.print(f"  Observed over expected {side}: {ratio}")
+    if not is_well_calibrated(figures["after"]["calibration"]["4"]["value"]):
+        low, top = WELL_CALIBRATED
+        err.print(f"warning: that is outside {low} to {top}; read the report before using it.")

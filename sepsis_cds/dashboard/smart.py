@@ -7,7 +7,7 @@ be finished only where it began, on any replica, and a stranger who starts one s
 import hashlib
 import secrets
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Any, NamedTuple
 from urllib.parse import quote_plus
 
@@ -18,7 +18,7 @@ from pydantic import BaseModel, Field, ValidationError
 
 from cds_hooks.keys import KeySet, download
 from cds_hooks.trust import ALGORITHMS, LEEWAY_SECONDS
-from engine.clock import HOUR
+from engine.clock import HOUR, from_seconds
 from fhir_adapter.datatypes import reference_id
 from sepsis_cds.dashboard.config import STAFF, AppSettings
 from sepsis_cds.dashboard.links import redirect_url
@@ -221,7 +221,7 @@ class Smart:
     def _expiry(self, claims: dict[str, Any]) -> datetime:
         try:
             begins = max(claims["iat"], claims.get("nbf", 0)) - LEEWAY_SECONDS
-            expires = datetime.fromtimestamp(claims["exp"] + LEEWAY_SECONDS, UTC)
+            expires = from_seconds(claims["exp"] + LEEWAY_SECONDS)
         except (TypeError, ValueError, OverflowError):
             raise SignInError("bad_token") from None
         if not begins <= self._service.clock().timestamp() < expires.timestamp():
