@@ -55,8 +55,8 @@ def septic(name="septic", **rest):
 
 
 class Harness:
-    def __init__(self, folder, ward, *, epic=False, ehr=(), paging=False, **settings):
-        self.folder, self.clock, self.signer = folder, FakeClock(START), Signer()
+    def __init__(self, folder, ward, *, epic=False, ehr=(), paging=False, now=START, **settings):
+        self.folder, self.clock, self.signer = folder, FakeClock(now), Signer()
         self.ehr = SimulatedEhr(ward, self.clock, epic)
         self.requests, self.pages, self.pager_status = [], [], 200
         self.alter = None
