@@ -14,12 +14,13 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-from engine.clock import HOUR
 from sepsis_cds import logs
-from sepsis_cds.audit import seals
-from sepsis_cds.audit.chain import Entry, Event
 from sepsis_cds.store import assessments, patients, readings
-from sepsis_cds.store.readings import Version
+from sepsis_cds.store.readings import ReadingVersion
+from sepsis_cds.trail import seals
+from sepsis_cds.trail.chain import Entry
+from sepsis_cds.trail.events import AssessmentMade
+from sepsis_engine.clock import HOUR
 from tests.sepsis_cds.harness import START, Harness, well
 
 SIZES, HOURS = (100_000, 1_000_000), 100
@@ -30,13 +31,16 @@ def add_stay(h, db, name, like, sealed):
     patient = patients.get(db, patients.ensure(db, name))
     for hour in range(HOURS):
         at, patient = START + hour * HOUR, replace(patient, revision=hour)
-        new = [Version(f"{name}-{hour}-{n}", "spo2", 90.0 + n, at, at, None, at) for n in range(8)]
-        readings.append(db, patient, new, {}, service.active.mapping.key)
+        new = [
+            ReadingVersion(f"{name}-{hour}-{n}", "spo2", 90.0 + n, at, at, None, at)
+            for n in range(8)
+        ]
+        readings.append(db, patient, new, {}, service.scorer.active.mapping.key)
         inputs = replace(like.inputs, patient=patient.key, at=at)
-        stored = assessments.add(db, like.kind, inputs, like.verdict)
+        stored = assessments.add(db, like.kind, inputs, like.result)
         body = sealed | {"id": stored.id, "patient": patient.key, "at": at}
-        entries += seals.of_readings(patient, new, service.active.mapping.hash)
-        entries.append(Entry(Event.ASSESSMENT, body, patient.key))
+        entries += seals.of_readings(patient, new, service.scorer.active.mapping.hash)
+        entries.append(Entry(AssessmentMade(**body), patient.key))
     service.chain.append(db, START, entries)
 
 

@@ -25,13 +25,13 @@ from cryptography.hazmat.primitives.asymmetric import rsa
 from sqlalchemy import func, insert, select, true, update
 
 from benchmarks import load
-from engine.clock import HOUR, utc_now
+from sepsis_cds.config.settings import load_settings
 from sepsis_cds.demo.ehr import SimulatedEhr
 from sepsis_cds.monitor.schedule import run_once
 from sepsis_cds.service import open_service
-from sepsis_cds.settings import load_settings
 from sepsis_cds.store.database import Database
 from sepsis_cds.store.schema import assessments, patients, readings
+from sepsis_engine.clock import HOUR, utc_now
 from tests.issuer import Signer
 from tests.postgres import postgres_server
 from tests.sepsis_cds.harness import last_admission
@@ -49,7 +49,7 @@ def fill(config, ehr, days):
     # Nobody falls due again while the ward is being read for the first time.
     now = utc_now()
     with open_service(load_settings(config), lambda: now, ehr.transport()) as service:
-        run_once(service)
+        run_once(service.jobs)
         with service.database.writing() as db:
             copy_back(
                 db, readings, "time", range(48, 24 * days, 24), readings.c.time > now - 24 * HOUR

@@ -14,16 +14,16 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from engine.chart import Chart
-from engine.clock import HOUR
-from engine.graph import session
-from engine.grid import Windows
-from engine.model import Model
-from engine.orders import rank_orders
-from engine.stays import Case, Stay
-from engine.training.export import network_of, to_onnx
-from engine.training.risk import Evidence, RiskNetwork
 from sepsis_cds.files import load_stays
+from sepsis_engine.chart import Chart
+from sepsis_engine.clock import HOUR
+from sepsis_engine.graph import session
+from sepsis_engine.grid import Windows
+from sepsis_engine.model import Model
+from sepsis_engine.orders import rank_orders
+from sepsis_engine.stays import Case, Stay
+from sepsis_engine.training.export import network_of, to_onnx
+from sepsis_engine.training.risk import Evidence, RiskNetwork
 
 PATIENTS = 2000
 SAMPLES = 100
@@ -115,7 +115,7 @@ def throughput(model: Model, stays: list[Stay]) -> None:
         cases = [replace(case, chart=Chart.of(readings)) for case, readings in patients[:count]]
         for assessment in model.assess_many(cases):
             if assessment.estimate:
-                rank_orders(assessment.estimate.doubt)
+                rank_orders(assessment.estimate.uncertainty)
 
     seconds = race(3, few=lambda: assess(PATIENTS // 10), all=lambda: assess(PATIENTS))
     print(f"{PATIENTS:,} patients from readings, with orders ranked: {seconds['all']:.2f} s")

@@ -21,9 +21,9 @@ import httpx
 from fastapi import FastAPI, Request
 from fhir.resources.R4B.bundle import Bundle
 
-from engine.clock import HOUR, utc_now
 from sepsis_cds.demo.ehr import SimulatedEhr
 from sepsis_cds.demo.ward import synthetic_ward
+from sepsis_engine.clock import HOUR, utc_now
 from tests.issuer import Signer
 from tests.sepsis_cds.harness import last_admission
 from tests.sepsis_cds.processes import free_port, site_file

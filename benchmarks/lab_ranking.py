@@ -12,18 +12,18 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from engine.evaluation.draws import Draws
-from engine.evaluation.metrics import auroc
-from engine.grid import BEDSIDE, WINDOW_HOURS, Windows
-from engine.hours import EARLY_HOURS, Hours
-from engine.model import Model
-from engine.prediction import Prediction
-from engine.ranking import greedy_singly
-from engine.stays import Stay
-from engine.training.export import network_of
-from engine.training.network import Network
-from engine.training.risk import Evidence
 from sepsis_cds.files import load_stays
+from sepsis_engine.evaluation.draws import Draws
+from sepsis_engine.evaluation.metrics import auroc
+from sepsis_engine.grid import BEDSIDE, WINDOW_HOURS, Windows
+from sepsis_engine.hours import EARLY_HOURS, Hours
+from sepsis_engine.model import Model
+from sepsis_engine.prediction import Prediction
+from sepsis_engine.ranking import greedy_singly
+from sepsis_engine.stays import Stay
+from sepsis_engine.training.export import network_of
+from sepsis_engine.training.network import Network
+from sepsis_engine.training.risk import Evidence
 
 SENSING_RATES = (0.02, 0.04, 0.06, 0.08)
 SAMPLES_PER_LAB = 16

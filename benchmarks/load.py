@@ -14,10 +14,10 @@ from typing import NamedTuple
 from uuid import uuid4
 
 from cds_hooks.requests import Hook
-from engine.clock import HOUR, start_of_hour
-from engine.orders import ORDERS
-from engine.readings import Reading
 from sepsis_cds.demo.ward import ICU, synthetic_ward
+from sepsis_engine.clock import HOUR, start_of_hour
+from sepsis_engine.orders import ORDERS
+from sepsis_engine.readings import Reading
 from tests.sepsis_cds.processes import site_file, until_answering
 
 URL = "https://cds.example"

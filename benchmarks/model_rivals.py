@@ -13,27 +13,27 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from engine.evaluation.calibration import calibrated
-from engine.evaluation.draws import Draws
-from engine.evaluation.metrics import auroc, observed_over_expected, with_intervals
-from engine.evaluation.scored import score
-from engine.evaluation.shortcuts import shortcut_odds
-from engine.grid import WINDOW_HOURS, Windows, batches
-from engine.hours import Hours
-from engine.model import Model
-from engine.progress import silently
-from engine.stays import Stay, StaySet
-from engine.training.examples import sample, view_of
-from engine.training.export import network_of
-from engine.training.fit_imputer import fit_imputer
-from engine.training.fit_risk import fit_risk, prepare
-from engine.training.network import Network
-from engine.training.optimising import minimise
-from engine.training.recipe import Recipe
-from engine.training.teachers import features_of, fit_trees
-from engine.training.train import exported, seeded
-from engine.training.variables import describe_variables
 from sepsis_cds.files import load_stays
+from sepsis_engine.evaluation.calibration import calibrated
+from sepsis_engine.evaluation.draws import Draws
+from sepsis_engine.evaluation.metrics import auroc, observed_over_expected, with_intervals
+from sepsis_engine.evaluation.scored import score
+from sepsis_engine.evaluation.shortcuts import shortcut_odds
+from sepsis_engine.grid import WINDOW_HOURS, Windows, batches
+from sepsis_engine.hours import Hours
+from sepsis_engine.model import Model
+from sepsis_engine.progress import silently
+from sepsis_engine.stays import Stay, StaySet
+from sepsis_engine.training.examples import sample, view_of
+from sepsis_engine.training.export import network_of
+from sepsis_engine.training.fit_imputer import fit_imputer
+from sepsis_engine.training.fit_risk import fit_risk, prepare
+from sepsis_engine.training.network import Network
+from sepsis_engine.training.optimising import minimise
+from sepsis_engine.training.recipe import Recipe
+from sepsis_engine.training.teachers import features_of, fit_trees
+from sepsis_engine.training.train import exported, seeded
+from sepsis_engine.training.variables import describe_variables
 
 LSTM_STEPS = 800
 SMALL = replace(Recipe(members=4, quiet_hours=0.1).scaled(0.5), trees=300, decay=0.3)
@@ -41,7 +41,7 @@ ABLATIONS = {
     "as shipped": {},
     "no adversarial training": {"linearity": 0},
     "30 times the adversarial weight": {"linearity": 30 * SMALL.linearity},
-    "no adversary, no needless draws": {"linearity": 0, "neutrality": 0},
+    "no adversary, no synthetic draws": {"linearity": 0, "neutrality": 0},
 }
 
 
@@ -117,11 +117,11 @@ def from_hospital_a(train: list[Stay], valid: list[Stay], test: list[Stay]) -> N
     correlation = fit_imputer(
         start.imputer, train, start.scales, SMALL.imputer_steps, random, silently
     )
-    course = prepare(start, correlation, Hours.of(train), SMALL, random, silently)
+    training_set = prepare(start, correlation, Hours.of(train), SMALL, random, silently)
     for name, changes in ABLATIONS.items():
         network, recipe = deepcopy(start), replace(SMALL, **changes)
         seeded(0)
-        fit_risk(network.risk, course, recipe, silently)
+        fit_risk(network.risk, training_set, recipe, silently)
         model = calibrated(exported(network, variables, correlation, recipe), StaySet("A", valid))
         print(f"Trained on A, {name}")
         judge(model, test)

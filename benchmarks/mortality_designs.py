@@ -9,12 +9,12 @@ from pathlib import Path
 
 import numpy as np
 
-from engine.evaluation.scored import probability
-from engine.grid import COLUMN, Windows
-from engine.mortality.model import MortalityModel, stay_windows
-from engine.stays import StaySet
-from engine.training.fit_mortality import MortalityRecipe, train_mortality
 from sepsis_cds.files import load_stays
+from sepsis_engine.evaluation.scored import probability
+from sepsis_engine.grid import COLUMN, Windows
+from sepsis_engine.mortality.model import MortalityModel, stay_windows
+from sepsis_engine.stays import StaySet
+from sepsis_engine.training.fit_mortality import MortalityRecipe, train_mortality
 
 ONCE = MortalityRecipe(repeats=1, twins=1)
 DESIGNS = {

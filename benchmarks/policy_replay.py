@@ -15,16 +15,16 @@ from statistics import median
 
 from cds_hooks.catalogue import Catalogue
 from cds_hooks.config import AlertConfig, Mode, Override
-from cds_hooks.finding import find
+from cds_hooks.context import AlertContext, Site, Snooze, Topic
 from cds_hooks.policy import decide
-from cds_hooks.red_flags import RedFlags
 from cds_hooks.requests import Call, Hook
-from cds_hooks.situation import Site, Situation, Snooze, Topic
-from engine.assessment import Tier
-from engine.clock import HOUR
-from engine.model import Model
 from fhir_adapter.mapping import CodeMap
 from sepsis_cds.files import load_stays
+from sepsis_engine.assessment import Tier
+from sepsis_engine.clock import HOUR
+from sepsis_engine.finding import find
+from sepsis_engine.model import Model
+from sepsis_engine.red_flags import RedFlags
 
 HOURS = 48
 
@@ -38,11 +38,11 @@ def replay(stay, model, site, flags):
         now = assessment.at
         finding = find(assessment, stay.chart, flags)
         call = Call(Hook.PATIENT_VIEW, "clinician", stay.id)
-        situation = Situation(now, call, finding, Mode.LIVE, snoozes=snoozes)
-        card = decide(situation, site).leaving
+        context = AlertContext(now, call, finding, Mode.LIVE, snoozes=snoozes)
+        card = decide(context, site).shown
         if card and card.topic is not Topic.NOT_MONITORED:
             until = now + site.alerts.snooze_hours.not_sepsis * HOUR
-            snoozes += (Snooze("clinician", Override.NOT_SEPSIS, now, until, situation.standing),)
+            snoozes += (Snooze("clinician", Override.NOT_SEPSIS, now, until, context.snapshot),)
         yield finding, card
 
 

@@ -21,18 +21,19 @@ from pathlib import Path
 from sqlalchemy import select
 
 from benchmarks import load
-from engine.clock import HOUR
 from sepsis_cds import logs
-from sepsis_cds.audit import access
 from sepsis_cds.audit.verify import verify
+from sepsis_cds.config.settings import load_settings
 from sepsis_cds.demo.ehr import SimulatedEhr
 from sepsis_cds.monitor.schedule import monitoring
 from sepsis_cds.service import open_service
-from sepsis_cds.settings import load_settings
 from sepsis_cds.store import patients, readings
+from sepsis_cds.store.read_only import examining
 from sepsis_cds.store.schema import assessments, audit_records
+from sepsis_cds.trail.chain import read_keys
 from sepsis_cds.web.app import create_app
 from sepsis_cds.web.server import listen, run, web_server
+from sepsis_engine.clock import HOUR
 from tests.issuer import Signer
 from tests.postgres import postgres_server
 from tests.sepsis_cds.harness import same_values
@@ -52,18 +53,18 @@ def replica(config, began, port):
     """`serve`, but for the clock."""
     settings = load_settings(config)
     logs.configure()
-    with open_service(settings, fast_clock(began)) as service, monitoring(service):
+    with open_service(settings, fast_clock(began)) as service, monitoring(service.jobs):
         run(web_server(create_app(service), settings.server), listen("127.0.0.1", port))
 
 
 def reckon(url, folder, ehr, answers):
     hours = [ORIGIN.replace(minute=0) + hour * HOUR for hour in range(1, HOURS + 1)]
     since = ORIGIN - 6 * HOUR
-    with access.examining(url) as db:
+    with examining(url) as db:
         rows = db.execute(select(assessments).where(assessments.c.kind != "update")).all()
         bodies = db.scalars(select(audit_records.c.body).where(audit_records.c.kind == "hook"))
         recorded = {card["uuid"]: card for body in bodies if (card := json.loads(body).get("card"))}
-        outcome = verify(db, access.read_keys([folder / "audit.key"]))
+        outcome = verify(db, read_keys([folder / "audit.key"]))
         tracked = patients.tracked(db)
         differing = sum(
             same_values(readings.values(db, p.key, p.revision, since))

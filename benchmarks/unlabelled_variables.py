@@ -8,16 +8,18 @@ from pathlib import Path
 
 import numpy as np
 
-from engine.evaluation.scored import probability
-from engine.grid import batches
-from engine.hours import EARLY_HOURS
-from engine.manifest import Reach
-from engine.model import Model
-from engine.thinning import lacking
 from sepsis_cds.files import load_stays
+from sepsis_engine.evaluation.scored import probability
+from sepsis_engine.grid import batches
+from sepsis_engine.hours import EARLY_HOURS
+from sepsis_engine.manifest import VariableRole
+from sepsis_engine.model import Model
+from sepsis_engine.thinning import lacking
 
 model = Model.load()
-extra = [name for name, facts in model.manifest.variables.items() if facts.reach is Reach.IMPUTER]
+extra = [
+    name for name, facts in model.manifest.variables.items() if facts.reach is VariableRole.IMPUTER
+]
 for path in map(Path, sys.argv[1:]):
     moments = [(s, h) for s in load_stays([path]) for h in range(3, min(s.hours, EARLY_HOURS), 6)]
     pairs = []

@@ -12,7 +12,6 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 from sqlalchemy import func, insert, literal, select
 
-from engine.clock import HOUR
 from sepsis_cds.demo.ehr.sign_in import USER
 from sepsis_cds.demo.running import open_demo
 from sepsis_cds.demo.ward import synthetic_ward
@@ -21,6 +20,7 @@ from sepsis_cds.store import sessions
 from sepsis_cds.store.schema import assessments, patients, readings
 from sepsis_cds.web.app import create_app
 from sepsis_cds.web.server import run, web_server
+from sepsis_engine.clock import HOUR
 
 REQUESTS = 40
 
@@ -43,7 +43,7 @@ def multiply(db, size):
 def main(size="2000", database=None):
     with open_demo(0, database, synthetic_ward) as demo:
         service = demo.service
-        run_once(service)
+        run_once(service.jobs)
         with service.database.writing() as db:
             multiply(db, int(size))
             now = service.clock()

@@ -10,8 +10,8 @@ from fhir.resources.R4B.servicerequest import ServiceRequest
 from cds_hooks import wording
 from cds_hooks.catalogue import EPIC_PREFERENCE_LIST, SiteOrder
 from cds_hooks.config import Override
+from cds_hooks.context import AlertContext, Site, Snooze, Topic
 from cds_hooks.order_plan import OrderPlan
-from cds_hooks.situation import Site, Situation, Snooze, Topic
 from fhir_adapter.datatypes import HL7, LOINC
 
 TOPIC_SYSTEM = "urn:sepsis-cds:topic"
@@ -32,7 +32,7 @@ class Card:
     json: dict[str, Any]
 
 
-def make_card(topic: Topic, plan: OrderPlan | None, situation: Situation, site: Site) -> Card:
+def make_card(topic: Topic, plan: OrderPlan | None, context: AlertContext, site: Site) -> Card:
     offers = []
     if plan:
         offers += [(order, f"Sepsis protocol: {order.label}") for order in plan.protocol]
@@ -40,14 +40,14 @@ def make_card(topic: Topic, plan: OrderPlan | None, situation: Situation, site: 
             (each.order, f"{each.order.label}: {wording.narrowing(each.narrows)}")
             for each in plan.ranked
         ]
-    summary = wording.summary(topic, situation, site)
-    return _card(topic, summary, wording.detail(topic, plan, situation, site), offers, situation)
+    summary = wording.summary(topic, context, site)
+    return _card(topic, summary, wording.detail(topic, plan, context, site), offers, context)
 
 
-def make_snooze_card(snooze: Snooze, situation: Situation, site: Site) -> Card:
-    summary = wording.snooze_summary(snooze, situation, site)
-    detail = wording.snooze_detail(snooze, situation, site)
-    return _card(Topic.SNOOZED, summary, detail, [], situation)
+def make_snooze_card(snooze: Snooze, context: AlertContext, site: Site) -> Card:
+    summary = wording.snooze_summary(snooze, context, site)
+    detail = wording.snooze_detail(snooze, context, site)
+    return _card(Topic.SNOOZED, summary, detail, [], context)
 
 
 def _card(
@@ -55,10 +55,10 @@ def _card(
     summary: str,
     detail: str,
     offers: list[tuple[SiteOrder, str]],
-    situation: Situation,
+    context: AlertContext,
 ) -> Card:
-    uuid = uuid5(situation.call.id, topic)
-    suggestions = [_suggestion(uuid, order, text, situation) for order, text in offers]
+    uuid = uuid5(context.call.id, topic)
+    suggestions = [_suggestion(uuid, order, text, context) for order, text in offers]
     fields = {
         "uuid": str(uuid),
         "summary": summary,
@@ -71,22 +71,22 @@ def _card(
             {"system": OVERRIDE_SYSTEM, "code": reason.value, "display": reason.display}
             for reason in _OVERRIDES.get(topic, _SNOOZING)
         ],
-        "links": [dict(situation.link)] if situation.link else None,
+        "links": [dict(context.link)] if context.link else None,
     }
     orders = {s["uuid"]: order.key for s, (order, _) in zip(suggestions, offers, strict=True)}
     # The protocol bans null and empty fields.
     return Card(str(uuid), topic, orders, {name: value for name, value in fields.items() if value})
 
 
-def _suggestion(card: UUID, order: SiteOrder, text: str, situation: Situation) -> dict[str, Any]:
+def _suggestion(card: UUID, order: SiteOrder, text: str, context: AlertContext) -> dict[str, Any]:
     # Epic shows the action's description and ignores the label. Nothing is pre-ticked.
-    action = {"type": "create", "description": text, "resource": _draft(order, situation)}
+    action = {"type": "create", "description": text, "resource": _draft(order, context)}
     return {"label": text, "uuid": str(uuid5(card, order.key)), "actions": [action]}
 
 
-def _draft(order: SiteOrder, situation: Situation) -> dict[str, Any]:
-    subject = {"subject": {"reference": f"Patient/{situation.call.patient_id}"}}
-    encounter = situation.call.encounter_id or situation.encounter_id
+def _draft(order: SiteOrder, context: AlertContext) -> dict[str, Any]:
+    subject = {"subject": {"reference": f"Patient/{context.call.patient_id}"}}
+    encounter = context.call.encounter_id or context.encounter_id
     during = {"encounter": {"reference": f"Encounter/{encounter}"}} if encounter else {}
     return _template(order) | subject | during
 

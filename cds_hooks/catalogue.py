@@ -6,11 +6,12 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Field, PositiveFloat, field_validator, model_validator
 
-from cds_hooks import tables
-from cds_hooks.config import Section
-from engine.orders import ORDERS, Order
 from fhir_adapter.datatypes import LOINC
 from fhir_adapter.loinc import code_key
+from sepsis_engine import tables
+from sepsis_engine.orders import ORDERS, Order
+from sepsis_engine.tables import Section
+from sepsis_engine.variables import VariableName
 
 EPIC_PREFERENCE_LIST = "urn:com.epic.cdshooks.action.code.system.preference-list-item"
 
@@ -22,8 +23,8 @@ _Loinc = Annotated[str, Field(pattern=r"^\d+-\d$")]
 
 class SiteOrder(Order, frozen=True):
     loinc: _Loinc
-    yields: tuple[tables.VariableName, ...]
-    marks: tuple[tables.VariableName, ...] = ()
+    yields: tuple[VariableName, ...]
+    marks: tuple[VariableName, ...] = ()
     protocol: bool = False
     repeat_above: float | None = None
     repeat_hours: PositiveFloat = 2
@@ -46,7 +47,7 @@ class Panel(Section, frozen=True):
     loinc: tuple[_Loinc, ...] = ()
     codes: tuple[_Code, ...] = ()
     includes: tuple[str, ...] = ()
-    yields: tuple[tables.VariableName, ...] = ()
+    yields: tuple[VariableName, ...] = ()
 
     def is_named_by(self, codes: Collection[str]) -> bool:
         own = [*(f"{LOINC}|{code}" for code in self.loinc), *self.codes]
@@ -61,7 +62,7 @@ class Catalogue(Section, frozen=True):
     def load(cls, site_file: Path | None = None) -> Self:
         engines = {"orders": {key: order.model_dump() for key, order in ORDERS.items()}}
         return tables.load(
-            cls, tables.amended(engines, tables.shipped("catalogue.toml")), site_file
+            cls, tables.amended(engines, tables.shipped("cds_hooks", "catalogue.toml")), site_file
         )
 
     @field_validator("orders", mode="before")

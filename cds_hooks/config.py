@@ -4,15 +4,12 @@ from enum import StrEnum
 from typing import Annotated, Self
 from urllib.parse import urlsplit
 
-from pydantic import BaseModel, Field, NonNegativeFloat, PositiveFloat, model_validator
+from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
 
 from fhir_adapter.config import ConfigPath, SecureUrl
+from sepsis_engine.tables import Section
 
 SANDBOX = "https://sandbox.cds-hooks.org"
-
-
-class Section(BaseModel, frozen=True, extra="forbid"):
-    """A misspelt setting is an error, never a silent default."""
 
 
 class Mode(StrEnum):
@@ -84,7 +81,7 @@ class AlertConfig(Section, frozen=True):
     min_narrowing: Annotated[float, Field(ge=0, lt=1)] = 0.01
     """The share of the band's width that an order must remove to be suggested."""
     snooze_hours: SnoozeHours = SnoozeHours()
-    override_codes: dict[str, Override] = {}
+    override_codes: dict[str, Override] = Field(default_factory=dict)
     """The EHR's own override codes, such as Epic's reason categories."""
     red_flags_file: ConfigPath | None = None
     orders_file: ConfigPath | None = None

@@ -28,7 +28,7 @@ def discovery() -> dict[str, object]:
                 "hook": hook.value,
                 "title": f"Sepsis risk {_WHEN[hook]}",
                 "description": "Warns of a high sepsis risk or a red flag, and suggests the lab "
-                "orders that would settle the most doubt. Silent otherwise.",
+                "orders that would settle the most uncertainty. Silent otherwise.",
                 "prefetch": PREFETCH,
                 "usageRequirements": "For admitted adults. Prefetch is optional.",
             }

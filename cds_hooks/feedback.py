@@ -7,30 +7,30 @@ from typing import Any, Literal
 from pydantic import AliasChoices, AwareDatetime, Field, SkipValidation, ValidationError
 
 from cds_hooks.config import AlertConfig, Override
-from cds_hooks.requests import Line, Wire, parse
-from cds_hooks.tables import describe
+from cds_hooks.requests import OneLine, RequestModel, parse
+from sepsis_engine.tables import describe
 
 MAX_ITEMS = 1000
 _EPIC = "com.epic.cdshooks.feedback.overrideReason."
 
 
-class _Coding(Wire, frozen=True):
-    code: Line | None = None
+class _Coding(RequestModel, frozen=True):
+    code: OneLine | None = None
     display: str | None = None
 
 
-class _Override(Wire, frozen=True):
+class _Override(RequestModel, frozen=True):
     reason: _Coding | None = None
     user_comment: str | None = None
     extension: dict[str, Any] | None = None
 
 
-class _Suggestion(Wire, frozen=True):
-    id: Line
+class _Suggestion(RequestModel, frozen=True):
+    id: OneLine
 
 
-class _Item(Wire, frozen=True):
-    card: Line
+class _Item(RequestModel, frozen=True):
+    card: OneLine
     outcome: Literal["accepted", "overridden"]
     outcome_timestamp: AwareDatetime = Field(
         gt=datetime(1970, 1, 2, tzinfo=UTC), lt=datetime(3000, 1, 1, tzinfo=UTC)
@@ -41,7 +41,7 @@ class _Item(Wire, frozen=True):
     )
 
 
-class FeedbackRequest(Wire, frozen=True):
+class FeedbackRequest(RequestModel, frozen=True):
     feedback: list[SkipValidation[_Item]] = Field(max_length=MAX_ITEMS)
     """Validated one by one, so that a faulty item loses no other."""
 

@@ -8,12 +8,12 @@ from statistics import NormalDist
 
 from cds_hooks.cards import Card, make_card, make_snooze_card
 from cds_hooks.config import Mode, Override
+from cds_hooks.context import AlertContext, Site, Snooze, Topic, active_snooze
 from cds_hooks.order_plan import plan_orders
 from cds_hooks.requests import Hook
-from cds_hooks.situation import Site, Situation, Snooze, Topic, holding
-from engine.assessment import Tier
-from engine.doubt import Z95, logit
-from engine.prediction import tier_of
+from sepsis_engine.assessment import Tier
+from sepsis_engine.prediction import tier_of
+from sepsis_engine.uncertainty import Z95, logit
 
 
 class Rule(StrEnum):
@@ -53,69 +53,73 @@ _EXPLANATIONS = {
 class Decision:
     rule: Rule
     card: Card | None = None
-    """The card that leaves, or in silent mode the one that would have."""
+    """The card to show, or in silent mode the one that would have been shown."""
     suppressed: Card | None = None
     """The card that a snooze or a repeat kept back."""
     silent: bool = False
     snooze_broken_by: str | None = None
 
     @property
-    def leaving(self) -> Card | None:
+    def shown(self) -> Card | None:
         return None if self.silent else self.card
 
 
-def decide(situation: Situation, site: Site) -> Decision:
+def decide(context: AlertContext, site: Site) -> Decision:
     """At most one card: a second would only teach clinicians to dismiss both."""
-    if situation.mode is Mode.OFF:
+    if context.mode is Mode.OFF:
         return Decision(Rule.UNIT_OFF)
-    silent = situation.mode is Mode.SILENT
-    rule, card = _merited(situation, site)
+    silent = context.mode is Mode.SILENT
+    rule, card = _card_called_for(context, site)
     if card is None:
         return Decision(rule, silent=silent)
 
-    snooze = holding(situation.snoozes, situation.standing, situation.now)
+    snooze = active_snooze(context.snoozes, context.snapshot, context.now)
     # Dismissing a warning is no reason to hide that monitoring has since stopped.
     if snooze and (rule is not Rule.NOT_MONITORED or snooze.reason is Override.COMFORT_CARE):
-        return Decision(Rule.SNOOZED, _word_of(snooze, card, situation, site), card, silent)
-    if _just_seen(card.topic, situation, site):
+        return Decision(Rule.SNOOZED, _snooze_notice(snooze, card, context, site), card, silent)
+    if _just_seen(card.topic, context, site):
         return Decision(Rule.ALREADY_SEEN, None, card, silent)
-    breaks = (s.broken_by(situation.standing) for s in situation.snoozes if situation.now < s.until)
+    breaks = (s.broken_by(context.snapshot) for s in context.snoozes if context.now < s.until)
     return Decision(rule, card, None, silent, next(filter(None, breaks), None))
 
 
 def is_out_of_reach(risk: float, band_top: float, site: Site) -> bool:
     """True only if no results could lift this risk to the high tier: they settle part of the band.
 
-    Without a red flag the decision is then BELOW_HIGH, whatever else the situation holds.
+    Without a red flag the decision is then BELOW_HIGH, whatever else the context holds.
     """
     variance = ((logit(band_top) - logit(risk)) / Z95) ** 2
     below = tier_of(risk, site.manifest.tiers) is not Tier.HIGH
     return below and not _could_reach_high(logit(risk), variance, site)
 
 
-def _merited(situation: Situation, site: Site) -> tuple[Rule, Card | None]:
+def _card_called_for(context: AlertContext, site: Site) -> tuple[Rule, Card | None]:
     """The card that the patient's state calls for, before anyone's past responses count."""
-    finding = situation.finding
-    if finding.flags or finding.tier is Tier.HIGH:
-        plan = plan_orders(situation, site, with_protocol=True)
+    finding = context.finding
+    if finding.warning:
+        plan = plan_orders(context, site)
         if finding.flags:
-            return Rule.RED_FLAG, make_card(Topic.RED_FLAG, plan, situation, site)
-        return Rule.HIGH_RISK, make_card(Topic.HIGH_RISK, plan, situation, site)
+            return Rule.RED_FLAG, make_card(Topic.RED_FLAG, plan, context, site)
+        return Rule.HIGH_RISK, make_card(Topic.HIGH_RISK, plan, context, site)
 
     if finding.tier is Tier.UNKNOWN:
-        if not situation.admitted:
+        if not context.admitted:
             return Rule.NOT_ADMITTED, None
-        if situation.call.hook is not Hook.PATIENT_VIEW:
+        if context.call.hook is not Hook.PATIENT_VIEW:
             return Rule.NOT_MONITORED_ORDERING, None
-        return Rule.NOT_MONITORED, make_card(Topic.NOT_MONITORED, None, situation, site)
+        return Rule.NOT_MONITORED, make_card(Topic.NOT_MONITORED, None, context, site)
 
     estimate = finding.assessment.estimate
     # Most patients could not get there with every test, and need no ranking to show it.
-    if estimate and _could_reach_high(estimate.doubt.logit, estimate.doubt.propagated, site):
-        plan = plan_orders(situation, site, with_protocol=False)
-        removed = estimate.doubt.removed_by({n for each in plan.ranked for n in each.order.yields})
-        if _could_reach_high(estimate.doubt.logit, removed, site):
-            return Rule.COULD_REACH_HIGH, make_card(Topic.UNCERTAIN, plan, situation, site)
+    if estimate and _could_reach_high(
+        estimate.uncertainty.logit, estimate.uncertainty.propagated, site
+    ):
+        plan = plan_orders(context, site)
+        removed = estimate.uncertainty.removed_by(
+            {n for each in plan.ranked for n in each.order.yields}
+        )
+        if _could_reach_high(estimate.uncertainty.logit, removed, site):
+            return Rule.COULD_REACH_HIGH, make_card(Topic.UNCERTAIN, plan, context, site)
     return Rule.BELOW_HIGH, None
 
 
@@ -127,26 +131,26 @@ def _could_reach_high(log_odds: float, removed: float, site: Site) -> bool:
     return 1 - step.cdf(logit(site.manifest.tiers.high)) >= site.alerts.info_chance
 
 
-def _just_seen(topic: Topic, situation: Situation, site: Site) -> bool:
-    if situation.call.hook is Hook.PATIENT_VIEW:
+def _just_seen(topic: Topic, context: AlertContext, site: Site) -> bool:
+    if context.call.hook is Hook.PATIENT_VIEW:
         return False
-    since = situation.now - timedelta(minutes=site.alerts.repeat_minutes)
+    since = context.now - timedelta(minutes=site.alerts.repeat_minutes)
     return any(
         card.at > since
         and card.hook != Hook.PATIENT_VIEW
-        and (card.user_id, card.topic) == (situation.call.user_id, topic)
-        and not situation.standing.change_since(card.standing)
-        for card in situation.shown
+        and (card.user_id, card.topic) == (context.call.user_id, topic)
+        and not context.snapshot.change_since(card.snapshot)
+        for card in context.shown
     )
 
 
-def _word_of(snooze: Snooze, hidden: Card, situation: Situation, site: Site) -> Card | None:
+def _snooze_notice(snooze: Snooze, hidden: Card, context: AlertContext, site: Site) -> Card | None:
     """Each colleague is told once who silenced a warning, and can undo it."""
-    user = situation.call.user_id
+    user = context.call.user_id
     told = user == snooze.user_id or any(
         (card.user_id, card.topic) == (user, Topic.SNOOZED) and card.at >= snooze.start
-        for card in situation.shown
+        for card in context.shown
     )
-    if told or not hidden.topic.interrupts or situation.call.hook is not Hook.PATIENT_VIEW:
+    if told or not hidden.topic.interrupts or context.call.hook is not Hook.PATIENT_VIEW:
         return None
-    return make_snooze_card(snooze, situation, site)
+    return make_snooze_card(snooze, context, site)

@@ -10,8 +10,8 @@ from pydantic import BaseModel, BeforeValidator, Field, ValidationError
 from pydantic.alias_generators import to_camel
 from pydantic_core import from_json
 
-from cds_hooks.tables import describe
 from fhir_adapter.datatypes import codes, reference_id, resources
+from sepsis_engine.tables import describe
 
 MAX_BODY_BYTES = 8 * 1024 * 1024
 _EPIC_EXTENSION = "com.epic.cdshooks.request."
@@ -28,12 +28,12 @@ class BadRequestError(Exception):
     """The message is for the caller, and quotes none of the body."""
 
 
-class Wire(BaseModel, frozen=True, alias_generator=to_camel):
+class RequestModel(BaseModel, frozen=True, alias_generator=to_camel):
     """Unknown fields are ignored, as the protocol asks."""
 
 
-Body = TypeVar("Body", bound=Wire)
-Line = Annotated[str, Field(min_length=1, max_length=1000, pattern=r"^[^\x00-\x1f]+$")]
+Body = TypeVar("Body", bound=RequestModel)
+OneLine = Annotated[str, Field(min_length=1, max_length=1000, pattern=r"^[^\x00-\x1f]+$")]
 
 
 def _bare_id(kind: str) -> BeforeValidator:
@@ -49,16 +49,16 @@ def _bare_id(kind: str) -> BeforeValidator:
 _Id = Annotated[str, Field(max_length=255, pattern=r"^\.*[A-Za-z0-9_-][A-Za-z0-9._-]*$")]
 
 
-class _Context(Wire, frozen=True):
-    user_id: Line
+class _Context(RequestModel, frozen=True):
+    user_id: OneLine
     patient_id: Annotated[_Id, _bare_id("Patient")]
     encounter_id: Annotated[_Id | None, _bare_id("Encounter")] = None
     draft_orders: dict[str, Any] | None = None
 
 
-class HookRequest(Wire, frozen=True):
+class HookRequest(RequestModel, frozen=True):
     hook: Hook
-    hook_instance: Line
+    hook_instance: OneLine
     context: _Context
     fhir_server: str | None = None
     prefetch: dict[str, Any] | None = None

@@ -9,7 +9,7 @@ import jwt
 
 from cds_hooks.config import Issuer, TrustConfig
 from cds_hooks.keys import KeySet, keys_of
-from engine.clock import Clock, from_seconds
+from sepsis_engine.clock import Clock, from_seconds
 
 ALGORITHMS = ("RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512")
 LEEWAY_SECONDS = 60
@@ -21,7 +21,7 @@ FirstUse = Callable[[str, str, datetime], bool]
 """Records an issuer's token id until a time, and says whether it was new."""
 
 
-class RefusedError(Exception):
+class RefusedCallerError(Exception):
     """`reason` is one of a fixed set of words, so it can be logged and counted."""
 
     def __init__(self, reason: str) -> None:
@@ -44,56 +44,56 @@ class Verifier:
             header = jwt.get_unverified_header(token)
             claims = jwt.decode(token, options={"verify_signature": False})
         except (jwt.PyJWTError, RecursionError):
-            raise RefusedError("malformed") from None
+            raise RefusedCallerError("malformed") from None
         iss = claims.get("iss")
         if not isinstance(iss, str) or iss not in self._issuers:
-            raise RefusedError("unknown_issuer")
+            raise RefusedCallerError("unknown_issuer")
         issuer, keys = self._issuers[iss]
 
         _check_signature(token, header, keys)
         _check_addressee(claims, issuer, audiences)
-        expires = _check_times(claims, self._clock().timestamp())
+        expires = check_lifetime(claims, self._clock().timestamp(), LONGEST_LIFE_SECONDS)
         jti = claims.get("jti")
         if not isinstance(jti, str) or not jti:
-            raise RefusedError("no_token_id")
+            raise RefusedCallerError("no_token_id")
         if not self._first_use(iss, jti, expires):
-            raise RefusedError("replayed")
+            raise RefusedCallerError("replayed")
         return iss
 
 
 def _bearer(authorization: str | None) -> str:
     scheme, _, token = (authorization or "").partition(" ")
     if scheme.lower() != "bearer" or not token.strip():
-        raise RefusedError("no_token")
+        raise RefusedCallerError("no_token")
     if len(token) > _LONGEST_TOKEN:
-        raise RefusedError("malformed")
+        raise RefusedCallerError("malformed")
     return token.strip()
 
 
 def _check_signature(token: str, header: dict[str, Any], keys: KeySet) -> None:
     if header.get("alg") not in ALGORITHMS:
-        raise RefusedError("banned_algorithm")
+        raise RefusedCallerError("banned_algorithm")
     key = keys.get(header["kid"]) if "kid" in header else None
     if key is None:
-        raise RefusedError("unknown_key")
+        raise RefusedCallerError("unknown_key")
     try:
         # The bare key, since Epic's key sets name no algorithm and PyJWT would assume RS256.
         _SIGNATURES.decode(token, key.key, algorithms=[header["alg"]])
     except (jwt.PyJWTError, TypeError, ValueError):
-        raise RefusedError("bad_signature") from None
+        raise RefusedCallerError("bad_signature") from None
 
 
 def _check_addressee(claims: dict[str, Any], issuer: Issuer, audiences: Collection[str]) -> None:
     aud = claims.get("aud")
     named = aud if isinstance(aud, list) else [aud]
     if not any(audience in named for audience in audiences):
-        raise RefusedError("wrong_audience")
+        raise RefusedCallerError("wrong_audience")
     if issuer.sub is not None and claims.get("sub") != issuer.sub:
-        raise RefusedError("wrong_subject")
+        raise RefusedCallerError("wrong_subject")
 
 
-def _check_times(claims: dict[str, Any], now: float) -> datetime:
-    """The moment until which the token's id must be remembered."""
+def check_lifetime(claims: dict[str, Any], now: float, longest: float) -> datetime:
+    """Returns the moment until which the token's id must be remembered."""
     exp, iat = claims.get("exp"), claims.get("iat")
     nbf = claims.get("nbf", iat)
     if not (
@@ -101,11 +101,11 @@ def _check_times(claims: dict[str, Any], now: float) -> datetime:
         and isinstance(iat, int | float)
         and isinstance(nbf, int | float)
     ):
-        raise RefusedError("no_lifetime")
+        raise RefusedCallerError("no_lifetime")
     if not exp > now - LEEWAY_SECONDS:
-        raise RefusedError("expired")
+        raise RefusedCallerError("expired")
     if not (iat <= now + LEEWAY_SECONDS and nbf <= now + LEEWAY_SECONDS):
-        raise RefusedError("not_yet_valid")
-    if exp > now + LONGEST_LIFE_SECONDS + LEEWAY_SECONDS:
-        raise RefusedError("lives_too_long")
+        raise RefusedCallerError("not_yet_valid")
+    if exp > now + longest + LEEWAY_SECONDS:
+        raise RefusedCallerError("lives_too_long")
     return from_seconds(exp + LEEWAY_SECONDS)

@@ -3,16 +3,16 @@
 import re
 from datetime import datetime, timedelta, tzinfo
 
-from cds_hooks.finding import Finding
+from cds_hooks.context import AlertContext, Site, Snooze, Topic
 from cds_hooks.order_plan import OrderPlan
-from cds_hooks.red_flags import RedFlag
-from cds_hooks.situation import Site, Situation, Snooze, Topic
-from engine.assessment import Driver, Estimate, Tier
-from engine.doubt import Band
-from engine.readings import Reading
-from engine.variables import VARIABLES
-from engine.watching import signs_to_retake
 from fhir_adapter.care import Medication
+from sepsis_engine.assessment import Estimate, Tier
+from sepsis_engine.finding import Finding
+from sepsis_engine.measure_more import signs_to_retake
+from sepsis_engine.readings import Reading
+from sepsis_engine.red_flags import RedFlag
+from sepsis_engine.uncertainty import Band
+from sepsis_engine.variables import VARIABLES
 
 _BEDSIDE = "**Assess at the bedside; do not delay treatment for these tests.**"
 _NOT_RULED_OUT = "This does not rule out sepsis."
@@ -56,53 +56,53 @@ def sentence(text: str) -> str:
     return text[:1].upper() + text[1:]
 
 
-def summary(topic: Topic, situation: Situation, site: Site) -> str:
-    finding = situation.finding
+def summary(topic: Topic, context: AlertContext, site: Site) -> str:
+    finding = context.finding
     if topic is Topic.RED_FLAG:
         first, *others = _distinct(finding.flags)
         more = f" (+{len(others)} more)" if others else ""
         return f"Red-flag rule: {first.label}{more}. Assess now."
     estimate = finding.assessment.estimate
     if estimate is None:
-        return f"Sepsis risk is not being monitored: {_why_unknown(situation)}"
+        return f"Sepsis risk is not being monitored: {_why_unknown(context)}"
     risk = f"{percent(estimate.risk)} within 4 h (range {_range(estimate.band)})"
     if topic is Topic.HIGH_RISK:
         return f"High sepsis risk: {risk}, {_against_usual(estimate, site)}. Assess at the bedside."
     return f"Sepsis risk is uncertain: {risk}. Lab results could show it to be high."
 
 
-def detail(topic: Topic, plan: OrderPlan | None, situation: Situation, site: Site) -> str:
+def detail(topic: Topic, plan: OrderPlan | None, context: AlertContext, site: Site) -> str:
     return _paragraphs(
         _BEDSIDE if topic.interrupts else None,
-        situation.notice and f"**{situation.notice}**",
-        _flags(situation, site) or _last_warning(situation, site),
-        _risk(situation, site),
-        _drivers(situation, site),
-        _treatment(situation, site) if topic.interrupts else None,
-        _retake(situation, site),
-        *(_orders(plan, situation, site) if plan else ()),
-        _data(situation, site),
-        _caveats(situation, site),
+        context.notice and f"**{context.notice}**",
+        _flags(context, site) or _last_warning(context, site),
+        _risk(context, site),
+        _drivers(context, site),
+        _treatment(context, site) if topic.interrupts else None,
+        _retake(context, site),
+        *(_orders(plan, context, site) if plan else ()),
+        _data(context, site),
+        _caveats(context, site),
     )
 
 
-def overview(situation: Situation, site: Site) -> str:
+def overview(context: AlertContext, site: Site) -> str:
     """For a patient who merits no card."""
-    return detail(Topic.UNCERTAIN, None, situation, site)
+    return detail(Topic.UNCERTAIN, None, context, site)
 
 
-def snooze_summary(snooze: Snooze, situation: Situation, site: Site) -> str:
-    until = _when(snooze.until, situation, site)
+def snooze_summary(snooze: Snooze, context: AlertContext, site: Site) -> str:
+    until = _when(snooze.until, context, site)
     return f"A sepsis warning is snoozed until {until}: {snooze.reason.display.lower()}"
 
 
-def snooze_detail(snooze: Snooze, situation: Situation, site: Site) -> str:
+def snooze_detail(snooze: Snooze, context: AlertContext, site: Site) -> str:
     return _paragraphs(
-        situation.notice and f"**{situation.notice}**",
-        f"Snoozed at {_when(snooze.start, situation, site)} by {escape(snooze.user_id)}. "
+        context.notice and f"**{context.notice}**",
+        f"Snoozed at {_when(snooze.start, context, site)} by {escape(snooze.user_id)}. "
         "Choose “Resume sepsis alerts” to undo it.",
-        _flags(situation, site),
-        _risk(situation, site),
+        _flags(context, site),
+        _risk(context, site),
     )
 
 
@@ -111,14 +111,16 @@ def narrowing(share: float) -> str:
 
 
 def vitals_to_retake(finding: Finding, site: Site) -> str:
-    """Empty unless old or missing vital signs are much of the doubt."""
+    """Empty unless old or missing vital signs are much of the uncertainty."""
     estimate, at = finding.assessment.estimate, finding.assessment.at
-    signs = signs_to_retake(estimate.doubt, finding.latest, at, site.manifest) if estimate else ()
+    signs = (
+        signs_to_retake(estimate.uncertainty, finding.latest, at, site.manifest) if estimate else ()
+    )
     return ", ".join(_SIGNS[sign] for sign in signs)
 
 
-def _retake(situation: Situation, site: Site) -> str | None:
-    signs = vitals_to_retake(situation.finding, site)
+def _retake(context: AlertContext, site: Site) -> str | None:
+    signs = vitals_to_retake(context.finding, site)
     return f"**Take again:** {signs}. Fresh vital signs would narrow the range." if signs else None
 
 
@@ -127,88 +129,86 @@ def _distinct(flags: tuple[RedFlag, ...]) -> list[RedFlag]:
     return [f for f in flags if not any(set(f.evidence) < set(other.evidence) for other in flags)]
 
 
-def _flags(situation: Situation, site: Site) -> str | None:
+def _flags(context: AlertContext, site: Site) -> str | None:
     return _paragraphs(
         *(
             f"**Red flag (a fixed rule, not the model):** {escape(flag.label)}. "
-            f"{', '.join(_measured(r, situation, site) for r in flag.evidence)}."
-            for flag in _distinct(situation.finding.flags)
+            f"{', '.join(_measured(r, context, site) for r in flag.evidence)}."
+            for flag in _distinct(context.finding.flags)
         )
     )
 
 
-def _last_warning(situation: Situation, site: Site) -> str | None:
-    last, finding = situation.last_warning, situation.finding
+def _last_warning(context: AlertContext, site: Site) -> str | None:
+    last, finding = context.last_warning, context.finding
     if not (last and finding.gap) or (finding.tier is Tier.HIGH and not last.flagged):
         return None
     what = "A red flag" if last.flagged else "A high risk"
-    return (
-        f"**{what} stood at {_when(last.at, situation, site)}, before results stopped arriving.**"
-    )
+    return f"**{what} was found at {_when(last.at, context, site)}, before results stopped.**"
 
 
-def _risk(situation: Situation, site: Site) -> str:
-    finding = situation.finding
+def _risk(context: AlertContext, site: Site) -> str:
+    finding = context.finding
     estimate = finding.assessment.estimate
     if estimate is None:
-        return f"**No risk is given:** {_why_unknown(situation)}. {_NOT_RULED_OUT}"
+        return f"**No risk is given:** {_why_unknown(context)}. {_NOT_RULED_OUT}"
     line = (
         f"**Sepsis risk is {finding.tier}:** {percent(estimate.risk)} within 4 hours "
         f"(95% range {_range(estimate.band)}), {_against_usual(estimate, site)}."
     )
-    if situation.earlier:
-        then, before = situation.earlier
+    if context.earlier:
+        then, before = context.earlier
         ratio = estimate.risk / before
         way = "Up" if ratio >= _LEAST_TREND else "Down" if ratio <= 1 / _LEAST_TREND else "Steady"
-        line += f" {way} from {percent(before)} at {_when(then, situation, site)}."
+        line += f" {way} from {percent(before)} at {_when(then, context, site)}."
     return line if finding.tier is Tier.HIGH else f"{line} {_NOT_RULED_OUT}"
 
 
-def _drivers(situation: Situation, site: Site) -> str | None:
-    estimate = situation.finding.assessment.estimate
+def _drivers(context: AlertContext, site: Site) -> str | None:
+    estimate = context.finding.assessment.estimate
     drivers = estimate.drivers if estimate else ()
-    latest = situation.finding.latest
+    latest = context.finding.latest
     parts = []
     for title, sign, most in (("Raising it", 1, _MOST_DRIVERS), ("Lowering it", -1, 2)):
         moving = (d for d in drivers if sign * d.effect >= _LEAST_EFFECT)
         # The model may count a white count of 0.2 in a patient's favour; a card must not.
-        chosen = [d.variable for d in moving if sign > 0 or _is_normal(d)][:most]
-        if values := [_measured(latest[name], situation, site) for name in chosen]:
+        chosen = [d.variable for d in moving if sign > 0 or _is_normal(latest[d.variable])][:most]
+        if values := [_measured(latest[name], context, site) for name in chosen]:
             parts.append(f"**{title}:** {', '.join(values)}.")
     return " ".join(parts)
 
 
-def _is_normal(driver: Driver) -> bool:
-    normal = VARIABLES[driver.variable].normal
-    return normal is not None and normal[0] <= driver.value <= normal[1]
+def _is_normal(reading: Reading) -> bool:
+    normal = VARIABLES[reading.variable].normal
+    return normal is not None and normal[0] <= reading.value <= normal[1]
 
 
-def _treatment(situation: Situation, site: Site) -> str:
+def _treatment(context: AlertContext, site: Site) -> str:
     def named(medication: Medication) -> str:
         name, start = escape(medication.display), medication.started
         if start is None:
             return name
-        state = "since" if start <= situation.now else "not yet given, due"
-        return f"{name} {state} {_when(start, situation, site)}"
+        state = "since" if start <= context.now else "not yet given, due"
+        return f"{name} {state} {_when(start, context, site)}"
 
     def listed(kind: str, medications: tuple[Medication, ...] | None) -> str:
         if medications is None:
             return f"{kind} unknown"
-        names = [named(m) for m in medications if m.ends is None or m.ends > situation.now]
+        names = [named(m) for m in medications if m.ends is None or m.ends > context.now]
         return ", ".join(names) or f"no {kind} found"
 
-    care = situation.care
+    care = context.care
     antimicrobials = listed("antimicrobials", care.antimicrobials)
     return f"**Under way:** {antimicrobials}; {listed('vasopressors', care.vasopressors)}."
 
 
-def _orders(plan: OrderPlan, situation: Situation, site: Site) -> list[str]:
+def _orders(plan: OrderPlan, context: AlertContext, site: Site) -> list[str]:
     parts = []
     if plan.protocol:
         names = ", ".join(escape(order.label) for order in plan.protocol)
         parts.append(f"**Sepsis protocol** (not ranked by the model): {names}.")
     if plan.ranked:
-        parts.append("**Tests that would settle the most doubt:**")
+        parts.append("**Tests that would narrow the range most:**")
         parts.append(
             "\n".join(
                 f"{place}. {escape(each.order.label)}: {narrowing(each.narrows)}"
@@ -217,18 +217,18 @@ def _orders(plan: OrderPlan, situation: Situation, site: Site) -> list[str]:
         )
     if plan.overdue:
         names = ", ".join(
-            f"{escape(order.display)} (due {_when(order.due, situation, site)})"
+            f"{escape(order.display)} (due {_when(order.due, context, site)})"
             for order in plan.overdue
             if order.due
         )
         parts.append(f"**Ordered but overdue:** {names}.")
-    if situation.care.lab_orders is None and (plan.protocol or plan.ranked):
+    if context.care.lab_orders is None and (plan.protocol or plan.ranked):
         parts.append("Active lab orders could not be read; check for duplicates.")
     return parts
 
 
-def _data(situation: Situation, site: Site) -> str:
-    finding, now = situation.finding, situation.now
+def _data(context: AlertContext, site: Site) -> str:
+    finding, now = context.finding, context.now
     latest = finding.latest
     vitals = [latest[name].time for name in _VITALS if name in latest]
     said = [f"Vital signs are {_age(now - max(vitals))} old."] if vitals else []
@@ -243,37 +243,37 @@ def _data(situation: Situation, site: Site) -> str:
     if missing := [VARIABLES[n].label for n in (*_VITALS, *_KEY_LABS) if n not in latest]:
         said.append(f"None in {site.manifest.window_hours} h: {', '.join(missing)}.")
     if unreadable := [
-        f"{VARIABLES[name].label} ({_when(time, situation, site)})"
-        for name, time in situation.newer_unreadable.items()
+        f"{VARIABLES[name].label} ({_when(time, context, site)})"
+        for name, time in context.newer_unreadable.items()
     ]:
         said.append(f"**Newer but unreadable, so look in the chart:** {', '.join(unreadable)}.")
     if finding.gap and finding.gap is not finding.why_unknown:
         said.append(f"Newer results may be missing: {finding.gap.explanation}.")
-    assessed = _when(finding.assessment.at, situation, site)
+    assessed = _when(finding.assessment.at, context, site)
     return f"**Data** as of {assessed}: {' '.join(said)}"
 
 
-def _caveats(situation: Situation, site: Site) -> str | None:
-    finding, tiers = situation.finding, site.manifest.tiers
+def _caveats(context: AlertContext, site: Site) -> str | None:
+    finding, tiers = context.finding, site.manifest.tiers
     said = []
     if finding.tier is Tier.HIGH:
         said.append(
             f"In validation, {tiers.high_ppv:.0%} of patients with this warning proved to have "
             f"sepsis, and it came in time for {tiers.high_sensitivity:.0%} of those who did."
         )
-    if finding.assessment.estimate and not situation.validated_unit:
+    if finding.assessment.estimate and not context.validated_unit:
         said.append("The model has not been validated on this kind of unit.")
     return f"_{' '.join(said)}_" if said else None
 
 
-def _why_unknown(situation: Situation) -> str:
-    why = situation.finding.why_unknown
+def _why_unknown(context: AlertContext) -> str:
+    why = context.finding.why_unknown
     return why.explanation if why else "it has not been assessed"
 
 
-def _measured(reading: Reading, situation: Situation, site: Site) -> str:
+def _measured(reading: Reading, context: AlertContext, site: Site) -> str:
     variable = VARIABLES[reading.variable]
-    when = _when(reading.time, situation, site)
+    when = _when(reading.time, context, site)
     return f"{variable.label} {variable.show(reading.value)} ({when})"
 
 
@@ -286,8 +286,8 @@ def _range(band: Band) -> str:
     return f"{percent(band.low)} to {percent(band.high)}"
 
 
-def _when(moment: datetime, situation: Situation, site: Site) -> str:
-    return when(moment, situation.now, site.zone)
+def _when(moment: datetime, context: AlertContext, site: Site) -> str:
+    return when(moment, context.now, site.zone)
 
 
 def _age(span: timedelta) -> str:

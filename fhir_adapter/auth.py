@@ -8,14 +8,14 @@ from datetime import datetime, timedelta
 from pathlib import Path
 from urllib.parse import urlencode
 
-from engine.clock import Clock
-from engine.errors import InputError
 from fhir_adapter.config import EhrConfig, SmartAuth
 from fhir_adapter.datatypes import text
 from fhir_adapter.errors import EhrError
+from fhir_adapter.http import EhrHttp
 from fhir_adapter.keys import SigningKey
 from fhir_adapter.pacing import Deadline
-from fhir_adapter.wire import Wire
+from sepsis_engine.clock import Clock
+from sepsis_engine.errors import InputError
 
 _READS = (
     "Patient",
@@ -45,9 +45,9 @@ class Token:
 class Credentials:
     """Keeps one token for all threads, and replaces it when it nears its end or is refused."""
 
-    def __init__(self, config: EhrConfig, wire: Wire, clock: Clock) -> None:
+    def __init__(self, config: EhrConfig, http: EhrHttp, clock: Clock) -> None:
         self._config = config
-        self._wire = wire
+        self._http = http
         self._clock = clock
         self._lock = threading.Lock()
         self._token: Token | None = None
@@ -92,7 +92,7 @@ class Credentials:
         }
         if scopes := needed_scopes(self._config) if auth.scopes is None else auth.scopes:
             form["scope"] = " ".join(scopes)
-        reply = self._wire.send("POST", auth.token_url, deadline, _FORM, urlencode(form).encode())
+        reply = self._http.send("POST", auth.token_url, deadline, _FORM, urlencode(form).encode())
         if reply.status in (400, 401, 403, 404, 405):
             raise EhrError("token_refused", reply.status)
         body = reply.body or {}
@@ -135,9 +135,10 @@ def needed_scopes(config: EhrConfig) -> tuple[str, ...]:
 
 def _read_token(path: Path) -> str:
     try:
-        token = path.read_text("utf-8-sig", errors="replace").strip()
-    except OSError as error:
-        raise InputError(f"cannot read the token file {path}: {error.strerror}.") from error
+        token = path.read_text("utf-8-sig").strip()
+    except (OSError, UnicodeDecodeError) as error:
+        cause = error.strerror if isinstance(error, OSError) else "save it as UTF-8 text"
+        raise InputError(f"cannot read the token file {path}: {cause}.") from None
     if not _TOKEN.fullmatch(token):
         raise InputError(f"{path} must hold the token alone, on one line of UTF-8 text.")
     return token

@@ -14,10 +14,10 @@ from fhir_adapter.auth import Credentials
 from fhir_adapter.config import EhrConfig
 from fhir_adapter.datatypes import objects, reference_id, text
 from fhir_adapter.errors import EhrError
+from fhir_adapter.http import EhrHttp, Reply, retrying
 from fhir_adapter.notices import Notice, read_notices
 from fhir_adapter.pacing import Deadline
 from fhir_adapter.patients import read_patient
-from fhir_adapter.wire import Reply, Wire, retrying
 
 __all__ = ["EhrError", "FhirClient", "Found", "Query", "Resource", "search_time"]
 
@@ -83,20 +83,20 @@ class _Pages:
 
 
 class FhirClient:
-    def __init__(self, config: EhrConfig, wire: Wire, credentials: Credentials) -> None:
+    def __init__(self, config: EhrConfig, http: EhrHttp, credentials: Credentials) -> None:
         self._base = config.base_url
         self._base_url = httpx.URL(config.base_url)
         self._epic = config.vendor == "epic"
         # Epic's largest page is undocumented, so it chooses its own.
         self._count = [] if self._epic else [("_count", _PAGE_SIZE)]
-        self._wire = wire
+        self._http = http
         self._credentials = credentials
 
     def capabilities(self, deadline: Deadline) -> Resource:
         """Asked without a token, so that it tells a wrong address from wrong credentials."""
         url, headers = f"{self._base}/metadata", {"Accept": _JSON}
         return retrying(
-            lambda: _expect(self._wire.send("GET", url, deadline, headers), "CapabilityStatement"),
+            lambda: _expect(self._http.send("GET", url, deadline, headers), "CapabilityStatement"),
             deadline,
         )
 
@@ -202,7 +202,7 @@ class FhirClient:
         for _ in range(2):
             if token := self._credentials.token(deadline, refused=token):
                 sent["Authorization"] = f"Bearer {token.value}"
-            reply = self._wire.send(method, url, deadline, sent, content)
+            reply = self._http.send(method, url, deadline, sent, content)
             if reply.status != 401 or token is None:
                 break
         return reply

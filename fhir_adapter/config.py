@@ -123,7 +123,9 @@ class FlowsheetWriteBack(_Table, frozen=True):
 
 Auth = Annotated[SmartAuth | BearerAuth | NoAuth, Field(discriminator="kind")]
 Census = Annotated[EncounterCensus | ListCensus | GroupCensus, Field(discriminator="kind")]
-WriteBack = Annotated[RiskAssessmentWriteBack | FlowsheetWriteBack, Field(discriminator="kind")]
+WriteBackTarget = Annotated[
+    RiskAssessmentWriteBack | FlowsheetWriteBack, Field(discriminator="kind")
+]
 
 
 class EhrConfig(_Table, frozen=True):
@@ -132,7 +134,7 @@ class EhrConfig(_Table, frozen=True):
     zone: ZoneInfo
     auth: Auth
     census: Census = EncounterCensus()
-    write_back: WriteBack | None = None
+    write_back: WriteBackTarget | None = None
 
     encounter_classes: Annotated[tuple[Text, ...], Field(min_length=1)] = (
         "IMP",

@@ -5,7 +5,6 @@ from typing import Any, Self
 
 import httpx
 
-from engine.clock import Clock, utc_now
 from fhir_adapter.auth import Credentials
 from fhir_adapter.care import Care
 from fhir_adapter.care_searches import CareReader
@@ -13,13 +12,14 @@ from fhir_adapter.census import admissions, read_census, search_encounters
 from fhir_adapter.client import EhrError, FhirClient, Found, Resource
 from fhir_adapter.config import EhrConfig
 from fhir_adapter.datatypes import text
+from fhir_adapter.http import EhrHttp
 from fhir_adapter.keys import key_set
 from fhir_adapter.medications import DrugClasses
 from fhir_adapter.pacing import Deadline, RateCap, Throttle
 from fhir_adapter.patients import Encounter, Patient, read_patient
 from fhir_adapter.searches import observation_searches, run_search
-from fhir_adapter.wire import Wire
-from fhir_adapter.write_back import Filing, file_once, is_own_output
+from fhir_adapter.write_back import WriteBack, is_own_output, write_once
+from sepsis_engine.clock import Clock, utc_now
 
 __all__ = ["Ehr", "EhrError", "Found"]
 
@@ -42,9 +42,11 @@ class Ehr:
     ) -> None:
         self.config = config
         self.clock = clock
-        self.wire = Wire(config, clock, throttle or RateCap(config.requests_per_second), transport)
-        self.credentials = Credentials(config, self.wire, clock)
-        self.client = FhirClient(config, self.wire, self.credentials)
+        self.http = EhrHttp(
+            config, clock, throttle or RateCap(config.requests_per_second), transport
+        )
+        self.credentials = Credentials(config, self.http, clock)
+        self.client = FhirClient(config, self.http, self.credentials)
         self.orders = CareReader(self.client, config, DrugClasses.load(config.medications_toml))
 
     def __enter__(self) -> Self:
@@ -54,7 +56,7 @@ class Ehr:
         self.close()
 
     def close(self) -> None:
-        self.wire.close()
+        self.http.close()
 
     def census(self) -> dict[str, Encounter | None]:
         """Patient ids, each with the admission if the census names it. Never a part of it."""
@@ -110,10 +112,10 @@ class Ehr:
         """Never raises."""
         return self.orders.problems(patient_id, self.deadline(timeout))
 
-    def write_back(self, filing: Filing) -> None:
+    def write_back(self, score: WriteBack) -> None:
         """Safe to repeat. Does nothing unless write-back is configured."""
         if self.config.write_back:
-            file_once(self.client, self.config.write_back, filing, self.deadline())
+            write_once(self.client, self.config.write_back, score, self.deadline())
 
     def is_own_output(self, resource: object) -> bool:
         return is_own_output(resource, self.config.write_back)

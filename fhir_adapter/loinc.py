@@ -22,7 +22,7 @@ _LOINC_NAMES = {
 }
 
 
-class Entry(NamedTuple):
+class LoincCode(NamedTuple):
     test: str
     use: str
     """One of the headings that `codes.toml` explains."""
@@ -30,7 +30,7 @@ class Entry(NamedTuple):
 
 
 ENTRIES = {
-    f"{LOINC}|{code}": Entry(test, use, name)
+    f"{LOINC}|{code}": LoincCode(test, use, name)
     for test, uses in CODES["tests"].items()
     for use, names in uses.items()
     for code, name in names.items()

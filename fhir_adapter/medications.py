@@ -1,19 +1,15 @@
 """Telling antimicrobials and vasopressors from other medications."""
 
 import re
-import tomllib
 from collections.abc import Collection
-from importlib.resources import files
 from pathlib import Path
 from typing import Self
 
-from pydantic import BaseModel, ValidationError
-
-from engine.errors import InputError
 from fhir_adapter.config import Code, Text
+from sepsis_engine import tables
 
 
-class DrugClass(BaseModel, frozen=True, extra="forbid"):
+class DrugClass(tables.Section, frozen=True):
     names: tuple[Text, ...] = ()
     codes: tuple[Code, ...] = ()
     unless: tuple[Text, ...] = ()
@@ -30,28 +26,15 @@ class DrugClass(BaseModel, frozen=True, extra="forbid"):
         return listed and not _mentions(f"{name} {route}", self.unless)
 
 
-class DrugClasses(BaseModel, frozen=True, extra="forbid"):
+class DrugClasses(tables.Section, frozen=True):
     antimicrobials: DrugClass = DrugClass()
     vasopressors: DrugClass = DrugClass()
 
     @classmethod
     def load(cls, site_toml: Path | None = None) -> Self:
-        shipped = files("fhir_adapter").joinpath("medications.toml").read_text("utf-8")
-        ours = cls.model_validate(tomllib.loads(shipped))
-        if site_toml is None:
-            return ours
-        try:
-            theirs = cls.model_validate(tomllib.loads(site_toml.read_text("utf-8-sig")))
-        except OSError as error:
-            raise InputError(f"cannot read {site_toml}: {error.strerror}.") from error
-        except ValidationError as error:
-            first = error.errors()[0]
-            raise InputError(
-                f"{site_toml}: {'.'.join(map(str, first['loc']))}: {first['msg']}. Give lists of"
-                " names, codes or unless under [antimicrobials] or [vasopressors]."
-            ) from error
-        except (ValueError, RecursionError) as error:
-            raise InputError(f"{site_toml} is not TOML saved as UTF-8: {error}.") from error
+        """A site's file adds to the shipped lists."""
+        ours = cls.model_validate(tables.shipped("fhir_adapter", "medications.toml"))
+        theirs = tables.load(cls, {}, site_toml)
         return cls(
             antimicrobials=ours.antimicrobials + theirs.antimicrobials,
             vasopressors=ours.vasopressors + theirs.vasopressors,

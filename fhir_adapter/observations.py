@@ -7,18 +7,18 @@ from typing import Any
 
 from pydantic_core import PydanticSerializationError, to_json
 
-from engine.variables import READABLE
 from fhir_adapter.datatypes import child, codes, instant, objects, reference_id, text
 from fhir_adapter.elements import wordings
 from fhir_adapter.mapping import CodeMap
 from fhir_adapter.measurements import Matched, measurements, refusal
-from fhir_adapter.refusals import Reason, RefusedError
+from fhir_adapter.refusals import Reason, RefusedValueError
 from fhir_adapter.results import Refusal, Result, Value
 from fhir_adapter.specimens import check_specimen, specimen_of, specimen_type
 from fhir_adapter.times import clinical_time
 from fhir_adapter.units import convert
 from fhir_adapter.values import read_value
-from fhir_adapter.versions import STAGES, Version, latest
+from fhir_adapter.versions import STAGES, ObservationVersion, latest
+from sepsis_engine.variables import READABLE
 
 _SHIFT = timedelta(hours=8)
 _ABOUT_AN_HOUR = timedelta(minutes=75)
@@ -50,14 +50,16 @@ class ObservationReader:
             self.read_version(r, specimens) for r in given if r.get("resourceType") == "Observation"
         )
 
-    def read_version(self, observation: dict[str, Any], specimens: Mapping[str, str]) -> Version:
+    def read_version(
+        self, observation: dict[str, Any], specimens: Mapping[str, str]
+    ) -> ObservationVersion:
         """One copy of an Observation. `specimens` has the types of Specimens, by id."""
         status = _status(observation.get("status"))
         patient_id = reference_id(observation.get("subject"), "Patient")
         objection = _objection(observation, status, patient_id)
         try:
             time, period = clinical_time(observation, self.zone)
-        except RefusedError as refused:
+        except RefusedValueError as refused:
             time, period = None, timedelta(0)
             objection = objection or (refused.reason, refused.detail)
 
@@ -71,7 +73,7 @@ class ObservationReader:
                 try:
                     _check_setting(part, observation, period, specimens)
                     values.append(_value(part))
-                except RefusedError as refused:
+                except RefusedValueError as refused:
                     refusals.append(_refused(part, refused.reason, refused.detail))
         if objection and status in _RETRACTED:
             refusals = [r._replace(reason=objection[0], detail=objection[1]) for r in refusals]
@@ -91,7 +93,7 @@ class ObservationReader:
             updated=instant(child(meta, "lastUpdated"), self.zone) if meta else None,
         )
         number = _version_number(child(meta, "versionId")) if meta else None
-        return Version(result, number, STAGES.get(status, 0))
+        return ObservationVersion(result, number, STAGES.get(status, 0))
 
 
 def observation_id(observation: dict[str, Any]) -> str:
@@ -144,11 +146,13 @@ def _check_setting(
     """Refuses a value that has the right code but was not measured as its variable means."""
     measurement, match = part
     if measurement.get("modifierExtension"):
-        raise RefusedError("unknown_modifier", "a modifier extension may change what it means")
+        raise RefusedValueError("unknown_modifier", "a modifier extension may change what it means")
     if period >= (_ABOUT_AN_HOUR if match.variable == "urine_hourly" else _SHIFT):
-        raise RefusedError("long_period", f"it sums up a period of {period}")
+        raise RefusedValueError("long_period", f"it sums up a period of {period}")
     if match.needs == "if_vital_sign" and not _is_vital_sign(observation):
-        raise RefusedError("different_test", "outside vital signs, this is a blood-gas saturation")
+        raise RefusedValueError(
+            "different_test", "outside vital signs, this is a blood-gas saturation"
+        )
     if not READABLE[match.variable].bedside:
         name = " ".join(wordings(measurement["code"]))
         check_specimen(match, specimen_of(observation, specimens), name)
@@ -165,9 +169,11 @@ def _value(part: Matched) -> Value:
     value = convert(match.tests[0], number, code, display, match.site_unit)
     for other in match.tests[1:]:
         if convert(other, number, code, display, match.site_unit) != value:
-            raise RefusedError("conflicting_codes", "it is coded as both urea and urea nitrogen")
+            raise RefusedValueError(
+                "conflicting_codes", "it is coded as both urea and urea nitrogen"
+            )
     if not value.is_integer() and match.variable.startswith("gcs"):
-        raise RefusedError("implausible", f"a score of {value:g} is not a whole number")
+        raise RefusedValueError("implausible", f"a score of {value:g} is not a whole number")
     return Value(match.variable, value, match.code, written, code or display)
 
 

@@ -6,8 +6,8 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from engine.stays import Sex
 from fhir_adapter.datatypes import HL7, child, codes, objects, reference_id, text, written_time
+from sepsis_engine.stays import Sex
 
 _SEXES: dict[str | None, Sex] = {"female": "female", "male": "male"}
 _PRESENT = frozenset({"arrived", "triaged", "in-progress", "onleave"})

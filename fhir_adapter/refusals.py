@@ -32,7 +32,7 @@ Reason = Literal[
 REASONS: tuple[Reason, ...] = get_args(Reason)
 
 
-class RefusedError(Exception):
+class RefusedValueError(Exception):
     """Ends the reading of one value. It never leaves the reader, which returns a Refusal."""
 
     def __init__(self, reason: Reason, detail: str) -> None:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import NamedTuple
 
-from engine.readings import Reading
+from sepsis_engine.readings import Reading
 
 
 class Value(NamedTuple):

@@ -7,15 +7,15 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from engine.errors import InputError
-from engine.variables import READABLE
 from fhir_adapter.datatypes import LOINC
 from fhir_adapter.loinc import ENTRIES, NO_SYSTEM, PANELS, code_key, is_loinc_code
-from fhir_adapter.refusals import RefusedError
+from fhir_adapter.refusals import RefusedValueError
 from fhir_adapter.results import Refusal
 from fhir_adapter.spreadsheet import Layout, as_text, is_rounded, read_table, refuse_rows
 from fhir_adapter.units import CONVERSIONS, recognise
 from fhir_adapter.values import parse_number, words
+from sepsis_engine.errors import InputError
+from sepsis_engine.variables import READABLE
 
 IGNORE = "ignore"
 
@@ -95,8 +95,6 @@ def _rows(path: Path) -> Iterator[tuple[int, dict[str, str]]]:
 
 
 def _read_row(cells: dict[str, str]) -> tuple[str, SiteCode]:
-    if any("\ufffd" in cells[column] for column in _COLUMNS):
-        raise InputError("a character is unreadable; save the file as CSV UTF-8")
     if not cells["variable"]:
         raise InputError("it has a unit but no variable; name the variable")
     test = _TESTS.get(_name(cells["variable"]))
@@ -147,7 +145,7 @@ def _with_unit(test: str, unit: str, written_factor: str) -> SiteCode:
         raise InputError("a factor cannot convert a temperature; use Cel, [degF] or K")
     try:
         factor = parse_number(written_factor)
-    except RefusedError as refused:
+    except RefusedValueError as refused:
         raise InputError(f"{refused.detail}; write the factor like 0.105") from None
     if factor <= 0:
         raise InputError("the factor must be above zero")

@@ -7,7 +7,7 @@ from typing import Any
 
 from fhir_adapter.datatypes import child, objects, reference_id, text
 from fhir_adapter.mapping import Match
-from fhir_adapter.refusals import RefusedError
+from fhir_adapter.refusals import RefusedValueError
 from fhir_adapter.tables import WORDING
 from fhir_adapter.values import words
 
@@ -45,6 +45,8 @@ def check_specimen(match: Match, specimen: str, test_name: str) -> None:
     if match.variable in _WORDS["arterial_only"] and not match.any_vessel:
         wrong |= said & _WORDS["not_arterial"]
     if wrong:
-        raise RefusedError("wrong_specimen", f"the specimen or the test's name says {min(wrong)!r}")
+        raise RefusedValueError(
+            "wrong_specimen", f"the specimen or the test's name says {min(wrong)!r}"
+        )
     if match.needs == "if_arterial" and not said & _WORDS["arterial"]:
-        raise RefusedError("different_test", "nothing says that the blood is arterial")
+        raise RefusedValueError("different_test", "nothing says that the blood is arterial")

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from engine.errors import InputError
+from sepsis_engine.errors import InputError
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 _LARGEST = 10 * 2**20
@@ -42,7 +42,7 @@ def read_table(path: Path, layout: Layout) -> Iterator[tuple[int, dict[str, str]
     try:
         if path.stat().st_size > _LARGEST:
             raise InputError(f"{path} is larger than 10 MB, so it is not a {layout.name}")
-        header, rows = _table(path.read_text("utf-8-sig", errors="replace"), path, layout)
+        header, rows = _table(path.read_text("utf-8-sig"), path, layout)
         for number, cells in rows:
             if any(cell.strip() for cell in cells[len(header) :]):
                 raise InputError(
@@ -53,6 +53,8 @@ def read_table(path: Path, layout: Layout) -> Iterator[tuple[int, dict[str, str]
                 yield number, {name: from_text(cell.strip()) for name, cell in named if name}
     except OSError as error:
         raise InputError(f"cannot read the {layout.name} {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text; save it as CSV UTF-8") from None
     except csv.Error as error:
         raise InputError(f"{path} is not valid CSV ({error}); save it as CSV UTF-8") from None
 

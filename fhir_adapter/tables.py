@@ -1,17 +1,10 @@
 """The TOML tables that say how values are read."""
 
-import tomllib
-from importlib.resources import files
-from typing import Any
+from sepsis_engine.tables import shipped
 
-
-def _load(name: str) -> dict[str, Any]:
-    return tomllib.loads(files("fhir_adapter").joinpath(name).read_text("utf-8"))
-
-
-CODES = _load("codes.toml")
-UNITS = _load("units.toml")
-WORDING = _load("wording.toml")
+CODES = shipped("fhir_adapter", "codes.toml")
+UNITS = shipped("fhir_adapter", "units.toml")
+WORDING = shipped("fhir_adapter", "wording.toml")
 
 
 def variable_of(test: str) -> str:

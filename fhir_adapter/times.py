@@ -4,7 +4,7 @@ from datetime import datetime, timedelta, tzinfo
 from typing import Any
 
 from fhir_adapter.datatypes import child, instant, written_time
-from fhir_adapter.refusals import RefusedError
+from fhir_adapter.refusals import RefusedValueError
 
 _INSTANT = timedelta(0)
 
@@ -18,7 +18,7 @@ def clinical_time(observation: dict[str, Any], zone: tzinfo | None) -> tuple[dat
     # A start that cannot be read may hide a whole day's total.
     length = time - _moment(start or end, zone)
     if length < _INSTANT:
-        raise RefusedError("ambiguous_time", "the period ends before it starts")
+        raise RefusedValueError("ambiguous_time", "the period ends before it starts")
     return time, length
 
 
@@ -26,9 +26,9 @@ def _moment(written: object, zone: tzinfo | None) -> datetime:
     if moment := instant(written, zone):
         return moment
     if not isinstance(written, str):
-        raise RefusedError("no_time", "there is no effective time")
+        raise RefusedValueError("no_time", "there is no effective time")
     if written_time(written) is None:
-        raise RefusedError("no_time", f"{written[:40]!r} is not a date with a time of day")
+        raise RefusedValueError("no_time", f"{written[:40]!r} is not a date with a time of day")
     if zone is None:
-        raise RefusedError("no_zone", f"{written} has no offset, and no time zone is set")
-    raise RefusedError("ambiguous_time", f"the clocks of {zone} skipped or repeated {written}")
+        raise RefusedValueError("no_zone", f"{written} has no offset, and no time zone is set")
+    raise RefusedValueError("ambiguous_time", f"the clocks of {zone} skipped or repeated {written}")

@@ -6,9 +6,9 @@ import unicodedata
 from functools import lru_cache
 from typing import NamedTuple
 
-from engine.variables import READABLE
-from fhir_adapter.refusals import RefusedError
+from fhir_adapter.refusals import RefusedValueError
 from fhir_adapter.tables import UNITS, variable_of
+from sepsis_engine.variables import READABLE
 
 _UCUM_SYSTEMS = ("unitsofmeasure.org", "2.16.840.1.113883.6.8")
 _SUPERSCRIPTS = re.compile("[⁰¹²³⁴⁵⁶⁷⁸⁹]+")
@@ -98,11 +98,13 @@ def convert(test: str, number: float, code: str, display: str, site: SiteUnit | 
     if len(plausible) == 1:
         return plausible[0]
     if plausible:
-        raise RefusedError("no_unit", f"{number:g} has no unit, and is plausible in more than one")
+        raise RefusedValueError(
+            "no_unit", f"{number:g} has no unit, and is plausible in more than one"
+        )
     sent = f"{number:g} {code or display or (site.unit if site else '')}".strip()
     if any(math.isnan(conversion.apply(number)) for conversion in conversions):
-        raise RefusedError("implausible", f"{sent} is more likely mislabelled than true")
-    raise RefusedError("implausible", f"{sent} is outside {low:g} to {high:g} {variable.unit}")
+        raise RefusedValueError("implausible", f"{sent} is more likely mislabelled than true")
+    raise RefusedValueError("implausible", f"{sent} is outside {low:g} to {high:g} {variable.unit}")
 
 
 @lru_cache(maxsize=4096)
@@ -113,7 +115,9 @@ def _conversions(
     sent = code or display or (site.unit if site else "")
     if not sent:
         if test not in UNITS["unitless"]:
-            raise RefusedError("no_unit", "no unit was sent; a site mapping can give a default")
+            raise RefusedValueError(
+                "no_unit", "no unit was sent; a site mapping can give a default"
+            )
         return tuple(
             accepted[each]
             if isinstance(each, str)
@@ -128,8 +132,12 @@ def _conversions(
 
     conversion = conversion_of(sent)
     if conversion is None:
-        raise RefusedError("unknown_unit", f"unit {sent!r} is not one of {', '.join(accepted)}")
+        raise RefusedValueError(
+            "unknown_unit", f"unit {sent!r} is not one of {', '.join(accepted)}"
+        )
     shown = conversion_of(display) if display else conversion
     if shown != conversion and (shown or recognise(test, display) or _is_rate(test, display)):
-        raise RefusedError("conflicting_units", f"unit code {code!r} is displayed as {display!r}")
+        raise RefusedValueError(
+            "conflicting_units", f"unit code {code!r} is displayed as {display!r}"
+        )
     return (conversion,)

@@ -5,7 +5,7 @@ import sys
 from typing import NamedTuple
 
 from fhir_adapter.elements import Concept, Measurement, Quantity, wordings
-from fhir_adapter.refusals import RefusedError
+from fhir_adapter.refusals import RefusedValueError
 from fhir_adapter.tables import WORDING
 from fhir_adapter.units import is_ucum
 
@@ -49,7 +49,7 @@ _UNTESTABLE = frozenset(WORDING["untestable"]["words"])
 
 def read_value(measurement: Measurement, variable: str) -> Sent:
     if measurement.get("dataAbsentReason"):
-        raise RefusedError("no_value", "the value is marked as absent")
+        raise RefusedValueError("no_value", "the value is marked as absent")
     quantity = measurement.get("valueQuantity")
     if quantity and quantity.get("value") is not None:
         return _from_quantity(quantity)
@@ -57,21 +57,21 @@ def read_value(measurement: Measurement, variable: str) -> Sent:
         return Sent(_number(integer), str(integer))
     answer = measurement.get("valueCodeableConcept") or {"text": measurement.get("valueString")}
     if not answer.get("coding") and not (answer.get("text") or "").strip():
-        raise RefusedError("no_value", "there is no quantity, integer, text or coded value")
+        raise RefusedValueError("no_value", "there is no quantity, integer, text or coded value")
     said = wordings(answer) or [""]
     if max(map(len, said)) > _LONGEST_TEXT:
-        raise RefusedError("not_a_number", "the value is a long text")
+        raise RefusedValueError("not_a_number", "the value is a long text")
     return _from_answer(answer, variable) if variable in _POINTS else _from_text(said[0].strip())
 
 
 def parse_number(text: str) -> float:
     """A number written with a decimal point, or with a comma that can only be one."""
     if _THOUSANDS_OR_DECIMALS.fullmatch(text):
-        raise RefusedError(
+        raise RefusedValueError(
             "ambiguous_number", f"the comma in {text} may mark thousands or decimals"
         )
     if len(text) > _LONGEST_TEXT or not _SCIENTIFIC.fullmatch(text):
-        raise RefusedError("not_a_number", f"{text[:_LONGEST_TEXT]!r} is not a number")
+        raise RefusedValueError("not_a_number", f"{text[:_LONGEST_TEXT]!r} is not a number")
     return float(text.replace(",", "."))
 
 
@@ -81,13 +81,13 @@ def _number(sent: object) -> float:
     # The comparison is false for NaN, infinity and integers too large for a float.
     if (type(sent) is float or type(sent) is int) and abs(sent) <= sys.float_info.max:
         return float(sent)
-    raise RefusedError("not_a_number", "the value is not a finite number")
+    raise RefusedValueError("not_a_number", "the value is not a finite number")
 
 
 def _from_quantity(quantity: Quantity) -> Sent:
     comparator, value = quantity.get("comparator") or "", quantity["value"]
     if comparator not in _COMPARATORS:
-        raise RefusedError("not_a_number", f"the comparator {comparator!r} gives no bound")
+        raise RefusedValueError("not_a_number", f"the comparator {comparator!r} gives no bound")
     code, display = (quantity.get("code") or "").strip(), (quantity.get("unit") or "").strip()
     if code and not is_ucum(system := quantity.get("system")):
         # Another system's code is only a hint: its "1" is not UCUM's.
@@ -97,7 +97,7 @@ def _from_quantity(quantity: Quantity) -> Sent:
 
 def _from_text(text: str) -> Sent:
     if not (match := _AMOUNT.fullmatch(_REMARK.sub("", " ".join(text.split())))):
-        raise RefusedError("not_a_number", f"{text!r} is not a number")
+        raise RefusedValueError("not_a_number", f"{text!r} is not a number")
     return Sent(parse_number(match[1]), match.string[: match.end(1)], unit_display=match[2])
 
 
@@ -110,13 +110,17 @@ def _from_answer(answer: Concept, part: str) -> Sent:
     for wording in said:
         tokens = words(re.sub(r"(?<=\d)\.0+\b", "", wording))
         if _UNTESTABLE.intersection(tokens):
-            raise RefusedError("no_value", f"{wording!r} says that this part could not be tested")
+            raise RefusedValueError(
+                "no_value", f"{wording!r} says that this part could not be tested"
+            )
         if not wording.lstrip().startswith(("<", ">", "≤", "≥", "-")):
             points |= _points_in(tokens, scale, part)
     if len(points) > 1:
-        raise RefusedError("conflicting_values", f"the answer {' / '.join(said)!r} is two scores")
+        raise RefusedValueError(
+            "conflicting_values", f"the answer {' / '.join(said)!r} is two scores"
+        )
     if not points:
-        raise RefusedError("not_a_number", f"{' / '.join(said)!r} is not a known answer")
+        raise RefusedValueError("not_a_number", f"{' / '.join(said)!r} is not a known answer")
     return Sent(float(points.pop()), said[0])
 
 

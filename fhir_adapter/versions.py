@@ -21,20 +21,20 @@ STAGES = {
 """Each status, by how late it comes in a result's life."""
 
 
-class Version(NamedTuple):
+class ObservationVersion(NamedTuple):
     result: Result
     number: int | None
     """`meta.versionId`, where that is a number."""
     stage: int
 
 
-def latest(versions: Iterable[Version]) -> list[Result]:
+def latest(versions: Iterable[ObservationVersion]) -> list[Result]:
     """One Result for each Observation, in order of first appearance.
 
     An id that two patients share, with no `meta` to say that the result was moved, is two
     Observations: files made one for each patient often number theirs from 1.
     """
-    by_id: defaultdict[str, list[Version]] = defaultdict(list)
+    by_id: defaultdict[str, list[ObservationVersion]] = defaultdict(list)
     for version in versions:
         by_id[version.result.id].append(version)
     results = []
@@ -43,7 +43,7 @@ def latest(versions: Iterable[Version]) -> list[Result]:
     return results
 
 
-def _newest(copies: list[Version]) -> list[Result]:
+def _newest(copies: list[ObservationVersion]) -> list[Result]:
     copies = _last(_last(copies, lambda v: v.result.updated), lambda v: v.number)
     patients = sorted({v.result.patient_id for v in copies if v.result.patient_id})
     if len(patients) < 2:
@@ -51,7 +51,7 @@ def _newest(copies: list[Version]) -> list[Result]:
     return [_settle([v for v in copies if v.result.patient_id in (p, None)]) for p in patients]
 
 
-def _settle(copies: list[Version]) -> Result:
+def _settle(copies: list[ObservationVersion]) -> Result:
     copies = _last(_last(copies, lambda v: v.stage), lambda v: v.result.issued)
     result = min((v.result for v in copies), key=lambda r: (r.patient_id is None, repr(r)))
     said = {frozenset((r.variable, r.value, r.time) for r in v.result.readings()) for v in copies}
@@ -63,7 +63,9 @@ def _settle(copies: list[Version]) -> Result:
     return replace(result, values=(), refusals=refusals)
 
 
-def _last(copies: list[Version], mark: Callable[[Version], Any]) -> list[Version]:
+def _last(
+    copies: list[ObservationVersion], mark: Callable[[ObservationVersion], Any]
+) -> list[ObservationVersion]:
     """Drops those with a lower mark than another's. A copy without the mark may be the latest."""
     highest = max((mark(v) for v in copies if mark(v) is not None), default=None)
     return [v for v in copies if mark(v) in (highest, None)]

@@ -1,17 +1,17 @@
-"""Filing a score in the chart, once, as a RiskAssessment or a flowsheet Observation."""
+"""Writing a score to the chart, once, as a RiskAssessment or a flowsheet Observation."""
 
 import json
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from engine.assessment import Tier
-from engine.clock import HOUR
-from engine.doubt import Band
 from fhir_adapter.client import FhirClient, Resource, search_time
-from fhir_adapter.config import FlowsheetWriteBack, WriteBack
+from fhir_adapter.config import FlowsheetWriteBack, WriteBackTarget
 from fhir_adapter.datatypes import HL7, child, codes, instant, objects
+from fhir_adapter.http import retrying
 from fhir_adapter.pacing import Deadline
-from fhir_adapter.wire import retrying
+from sepsis_engine.assessment import Tier
+from sepsis_engine.clock import HOUR
+from sepsis_engine.uncertainty import Band
 
 NOT_ASSESSED = "Not assessed"
 RED_FLAG = "Red flag"
@@ -23,9 +23,9 @@ _LIKELIHOOD = {Tier.LOW: "low", Tier.MEDIUM: "moderate", Tier.HIGH: "high"}
 
 
 @dataclass(frozen=True)
-class Filing:
+class WriteBack:
     id: str
-    """A UUID that stays the same however often this filing is tried."""
+    """A UUID that stays the same however often this write-back is tried."""
     patient_id: str
     encounter_id: str | None
     at: datetime
@@ -64,21 +64,23 @@ class Filing:
         return f"{flags}Risk of sepsis within 4 hours: {self.percent}%{band}, {self.tier} tier."
 
 
-def file_once(client: FhirClient, target: WriteBack, filing: Filing, deadline: Deadline) -> None:
+def write_once(
+    client: FhirClient, target: WriteBackTarget, score: WriteBack, deadline: Deadline
+) -> None:
     """Every attempt looks before it writes, since the last may have arrived unacknowledged."""
 
     def attempt() -> None:
         if target.kind == "flowsheet":
-            if not _in_flowsheet(client, target, filing, deadline):
-                client.create(flowsheet_observation(filing, target), deadline)
-        elif not _among_assessments(client, filing, deadline):
+            if not _in_flowsheet(client, target, score, deadline):
+                client.create(flowsheet_observation(score, target), deadline)
+        elif not _among_assessments(client, score, deadline):
             # The condition also covers two replicas that both looked and found nothing.
-            client.create(risk_assessment(filing), deadline, f"identifier={_token(filing)}")
+            client.create(risk_assessment(score), deadline, f"identifier={_token(score)}")
 
     retrying(attempt, deadline)
 
 
-def is_own_output(resource: object, target: WriteBack | None) -> bool:
+def is_own_output(resource: object, target: WriteBackTarget | None) -> bool:
     if any(code.startswith(f"{_MODEL_SYSTEM}|") for code in codes(child(resource, "method"))):
         return True
     # Epic keeps the value and the row, and nothing else that would mark it as ours.
@@ -87,45 +89,45 @@ def is_own_output(resource: object, target: WriteBack | None) -> bool:
     return f"{target.system}|{target.row}" in codes(child(resource, "code"))
 
 
-def risk_assessment(filing: Filing) -> Resource:
+def risk_assessment(score: WriteBack) -> Resource:
     sepsis = _concept("http://snomed.info/sct", "91302008", "Sepsis")
-    prediction: Resource = {"outcome": sepsis, "rationale": filing.remark}
-    if filing.percent is None:
-        prediction["qualitativeRisk"] = {"text": filing.words}
+    prediction: Resource = {"outcome": sepsis, "rationale": score.remark}
+    if score.percent is None:
+        prediction["qualitativeRisk"] = {"text": score.words}
     else:
-        likelihood = _LIKELIHOOD[filing.tier]
+        likelihood = _LIKELIHOOD[score.tier]
         prediction |= {
-            "probabilityDecimal": filing.percent,
-            "qualitativeRisk": _concept(f"{HL7}/risk-probability", likelihood, filing.tier.value),
-            "whenPeriod": {"end": search_time(filing.at + _HORIZON)},
+            "probabilityDecimal": score.percent,
+            "qualitativeRisk": _concept(f"{HL7}/risk-probability", likelihood, score.tier.value),
+            "whenPeriod": {"end": search_time(score.at + _HORIZON)},
         }
-    fields = {"occurrenceDateTime": search_time(filing.at), "prediction": [prediction]}
-    return _validated("RiskAssessment", _common(filing) | fields)
+    fields = {"occurrenceDateTime": search_time(score.at), "prediction": [prediction]}
+    return _validated("RiskAssessment", _common(score) | fields)
 
 
-def flowsheet_observation(filing: Filing, target: FlowsheetWriteBack) -> Resource:
+def flowsheet_observation(score: WriteBack, target: FlowsheetWriteBack) -> Resource:
     fields: Resource = {
         "category": [_concept(f"{HL7}/observation-category", "vital-signs", "Vital Signs")],
         "code": _concept(target.system, target.row, "Sepsis risk"),
-        "effectiveDateTime": search_time(filing.at),
-        "note": [{"text": filing.remark}],
+        "effectiveDateTime": search_time(score.at),
+        "note": [{"text": score.remark}],
     }
-    if filing.percent is None:
-        fields["valueString"] = filing.words
+    if score.percent is None:
+        fields["valueString"] = score.words
     else:
         unit = {"unit": "%", "system": "http://unitsofmeasure.org", "code": "%"}
-        fields["valueQuantity"] = {"value": filing.percent, **unit}
-    return _validated("Observation", _common(filing) | fields)
+        fields["valueQuantity"] = {"value": score.percent, **unit}
+    return _validated("Observation", _common(score) | fields)
 
 
-def _common(filing: Filing) -> Resource:
+def _common(score: WriteBack) -> Resource:
     # The EHR's ids appear only inside references, where FHIR's 64-character limit does not apply.
-    encounter = {"reference": f"Encounter/{filing.encounter_id}"} if filing.encounter_id else None
+    encounter = {"reference": f"Encounter/{score.encounter_id}"} if score.encounter_id else None
     return {
-        "identifier": [{"system": _URI, "value": f"urn:uuid:{filing.id}"}],
+        "identifier": [{"system": _URI, "value": f"urn:uuid:{score.id}"}],
         "status": "final",
-        "method": _concept(_MODEL_SYSTEM, filing.model, "sepsis-cds"),
-        "subject": {"reference": f"Patient/{filing.patient_id}"},
+        "method": _concept(_MODEL_SYSTEM, score.model, "sepsis-cds"),
+        "subject": {"reference": f"Patient/{score.patient_id}"},
         "encounter": encounter,
     }
 
@@ -143,34 +145,34 @@ def _validated(resource_type: str, fields: Resource) -> Resource:
     return resource
 
 
-def _token(filing: Filing) -> str:
-    return f"{_URI}|urn:uuid:{filing.id}"
+def _token(score: WriteBack) -> str:
+    return f"{_URI}|urn:uuid:{score.id}"
 
 
-def _among_assessments(client: FhirClient, filing: Filing, deadline: Deadline) -> bool:
-    query = [("identifier", _token(filing))]
-    found = client.search_chart("RiskAssessment", filing.patient_id, query, deadline)
+def _among_assessments(client: FhirClient, score: WriteBack, deadline: Deadline) -> bool:
+    query = [("identifier", _token(score))]
+    found = client.search_chart("RiskAssessment", score.patient_id, query, deadline)
     return any(
-        identifier.get("value") == f"urn:uuid:{filing.id}"
+        identifier.get("value") == f"urn:uuid:{score.id}"
         for assessment in found.whole()
         for identifier in objects(assessment.get("identifier"))
     )
 
 
 def _in_flowsheet(
-    client: FhirClient, target: FlowsheetWriteBack, filing: Filing, deadline: Deadline
+    client: FhirClient, target: FlowsheetWriteBack, score: WriteBack, deadline: Deadline
 ) -> bool:
     """A row holds one value for each moment, and may keep only that moment's minute."""
-    second = filing.at.replace(microsecond=0)
+    second = score.at.replace(microsecond=0)
     minute = second.replace(second=0)
     query = [
         ("category", "vital-signs"),
         ("date", f"ge{search_time(minute)}"),
         ("date", f"le{search_time(minute + timedelta(minutes=1))}"),
     ]
-    for filed in client.search_chart("Observation", filing.patient_id, query, deadline).whole():
+    for filed in client.search_chart("Observation", score.patient_id, query, deadline).whole():
         time = instant(filed.get("effectiveDateTime"), None)
-        same = time == second or (time == minute and _percent_in(filed) == filing.percent)
+        same = time == second or (time == minute and _percent_in(filed) == score.percent)
         if same and is_own_output(filed, target):
             return True
     return False

@@ -1,22 +1,33 @@
-"""Dates as people type them, in the site's time zone."""
+"""Dates as people type them and spreadsheets show them. Whatever is ambiguous is refused."""
 
 import re
-from datetime import UTC, date, datetime, time, timedelta, tzinfo
+from collections.abc import Iterable
+from datetime import UTC, date, datetime, timedelta, timezone, tzinfo
+from typing import Literal
 
-from engine.errors import InputError
+from dateutil import parser
 
-_MONTHS = (
-    *("january", "february", "march", "april", "may", "june", "july"),
-    *("august", "september", "october", "november", "december"),
-)
-_CLOCK = re.compile(
-    r"(?:t|,?\s+(?:at\s+)?)(?=\d+\s?[:ap])(?P<hour>\d{1,2})(?::(?P<minute>\d\d)(?::(?P<second>\d\d))?)?"
-    r"\s?(?:(?P<half>[ap])\.?m\.?)?\s?(?P<offset>z|utc|[+-]\d\d:?\d\d)?$"
-)
-_DAYS_AGO = {"today": 0, "yesterday": 1}
+from sepsis_engine.errors import InputError
+
+DateOrder = Literal["month-first", "day-first"]
+
+_NUMERIC = re.compile(r"(\d\d?)[/.\- ](\d\d?)[/.\- ](\d{4}|\d\d)(?![\d:])")
+_WEEKDAY = re.compile(r"^(MON|TUE|WED|THU|FRI|SAT|SUN)[A-Z]*\.?,? ")
+# dateutil reads UTC+2 as POSIX does, two hours behind.
+_NAMED_OFFSET = re.compile(r"(UTC|GMT|Z) ?[+-]")
+_DAYS_AGO = {"TODAY": 0, "YESTERDAY": 1}
 _YEARS = range(1970, 2200)
 _LONGEST = 60
-_DAY = timedelta(days=1)
+_DAY, _MINUTE = timedelta(days=1), timedelta(minutes=1)
+_FILLERS = (datetime(2000, 1, 1, 0, 0, 0), datetime(2004, 3, 3, 1, 1, 1))  # noqa: DTZ001
+
+
+class _ThisCentury(parser.parserinfo):
+    def convertyear(self, year: int, century_specified: bool = False) -> int:
+        return year if century_specified or year > 99 else 2000 + year
+
+
+_PARSER = parser.parser(_ThisCentury())
 
 
 def period(
@@ -30,69 +41,100 @@ def period(
     return start, end
 
 
+def order_shown_by(cells: Iterable[str]) -> DateOrder | None:
+    """What dates such as 03/14/2026 prove, if they all agree."""
+    pairs = [(int(m[1]), int(m[2])) for cell in cells if (m := _NUMERIC.match(_tidy(cell)))]
+    shown: set[DateOrder] = {"day-first" for first, second in pairs if first > 12 >= second}
+    shown |= {"month-first" for first, second in pairs if second > 12 >= first}
+    return shown.pop() if len(shown) == 1 else None
+
+
+def onset_time(cell: str, zone: tzinfo | None, order: DateOrder | None) -> datetime:
+    """A spreadsheet's cell that must mean one moment."""
+    text, typed = _tidy(cell), repr(cell[:_LONGEST])
+    if re.fullmatch(r"\d{5}([.,]\d+)?", text):
+        raise InputError(
+            f"{typed} is Excel's number for a date; format the column as a date and time"
+        )
+    if order is None and _both_orders(text):
+        raise InputError(
+            f"{typed} is ambiguous: the day or the month could come first; "
+            "say which with --date-order month-first or day-first"
+        )
+    if order and order_shown_by([text]) not in (order, None):
+        raise InputError(f"{typed} is not a {order} date; mend it, or --date-order")
+    if not (parsed := _parse(text, order)):
+        raise InputError(f"{typed} is not a date and time; write it as 2026-03-14 16:30")
+    moment, length = parsed
+    if length == _DAY:
+        raise InputError(f"{typed} has no time of day; add it, as in 2026-03-14 16:30")
+    if not (moment.tzinfo or zone):
+        raise InputError(f"{typed} has no offset; give the site's, as in --zone America/Chicago")
+    first, last = _in_utc(moment, zone)
+    if first != last:
+        raise InputError(
+            f"the clocks of {zone} skipped or repeated {typed}; add its offset, such as -05:00"
+        )
+    return first
+
+
 def _bounds(typed: str, zone: tzinfo, now: datetime) -> tuple[datetime, datetime]:
-    text = " ".join(typed[:_LONGEST].casefold().split())
-    clock = _CLOCK.search(text)
-    try:
-        day = _day(text[: clock.start()] if clock else text, typed, now.astimezone(zone).date())
-        if clock is None:
-            first, last = (datetime.combine(d, time(), zone) for d in (day, day + _DAY))
-            return first.astimezone(UTC), last.astimezone(UTC)
-        moment = _moment(day, clock, zone)
-    except ValueError:
+    today = now.astimezone(zone).date()
+    text = re.sub("|".join(_DAYS_AGO), lambda m: f"{today - _DAYS_AGO[m[0]] * _DAY}", _tidy(typed))
+    if not (parsed := _parse(text, None)):
         raise InputError(
             f"{typed[:_LONGEST]!r} is not a date; write it as 2026-03-14, 14 March 2026 "
             "or 2026-03-14 16:30"
-        ) from None
-    # Where the clocks repeat or skip an hour, the period takes in both of its meanings.
-    first, last = sorted(moment.replace(fold=fold).astimezone(UTC) for fold in (0, 1))
-    return first, last + timedelta(seconds=1 if clock["second"] else 60)
-
-
-def _moment(day: date, clock: re.Match[str], zone: tzinfo) -> datetime:
-    hour, minute, second = (int(clock[part] or 0) for part in ("hour", "minute", "second"))
-    if clock["half"]:
-        if not 1 <= hour <= 12:
-            raise ValueError
-        hour = hour % 12 + (12 if clock["half"] == "p" else 0)
-    moment = datetime.combine(day, time(hour, minute, second), zone)
-    if offset := clock["offset"]:
-        return moment.replace(
-            tzinfo=UTC if offset.isalpha() else datetime.strptime(offset, "%z").tzinfo
         )
-    return moment
-
-
-def _day(text: str, typed: str, today: date) -> date:
-    if text in _DAYS_AGO:
-        return today - _DAYS_AGO[text] * _DAY
-    if re.fullmatch(r"\d{8}", text):
-        text = f"{text[:4]}-{text[4:6]}-{text[6:]}"
-    parts = re.findall(r"\d+|[^\W\d]+", re.sub(r"(?<=\d)(st|nd|rd|th)\b|\bof\b", "", text))
-    first, second, third = parts
-    if first.isdigit() and len(first) == 4:
-        return _date(first, second, third)
-    if len(third) != 4:
+    moment, length = parsed
+    if str(moment.year) not in text:
         raise InputError(f"write the year of {typed!r} in full, as in 2026-03-14")
-    if not first.isdigit() or (second.isdigit() and int(second) > 12):
-        return _date(third, first, second)
-    day_first = _date(third, second, first)
-    if not second.isdigit() or day_first.day > 12 or day_first.day == day_first.month:
-        return day_first
-    month_first = _date(third, first, second)
-    raise InputError(
-        f"{typed!r} could be {_spelt(day_first)} or {_spelt(month_first)}; "
-        f"write {day_first} or {month_first}"
+    if _both_orders(text):
+        days = (date(moment.year, moment.day, moment.month), moment.date())
+        spelt = " or ".join(f"{day.day} {day:%B}" for day in days)
+        raise InputError(f"{typed!r} could be {spelt}; write {days[0]} or {days[1]}")
+    # Where the clocks repeat or skip an hour, the period takes in both of its meanings.
+    first, last = _in_utc(moment, zone)
+    return first, _in_utc(moment + _DAY, zone)[0] if length == _DAY else last + length
+
+
+def _tidy(typed: str) -> str:
+    text = _WEEKDAY.sub("", " ".join(typed[: _LONGEST + 1].upper().split()))
+    return re.sub(r"([AP])\.M\.?", r"\1M", text)
+
+
+def _both_orders(text: str) -> bool:
+    found = _NUMERIC.match(text)
+    return bool(
+        found and 12 >= max(int(found[1]), int(found[2])) > min(int(found[1]), int(found[2]))
     )
 
 
-def _date(year: str, month: str, day: str) -> date:
-    if not month.isdigit():
-        (month,) = (str(n) for n, name in enumerate(_MONTHS, 1) if name.startswith(month))
-    if int(year) not in _YEARS or max(len(month), len(day)) > 2:
-        raise ValueError
-    return date(int(year), int(month), int(day))
+def _parse(text: str, order: DateOrder | None) -> tuple[datetime, timedelta] | None:
+    """The moment and how long it lasts. What the text leaves out differs between the fillers."""
+    day_first = order == "day-first" and bool(_NUMERIC.match(text))
+    try:
+        one, other = (
+            _PARSER.parse(text, default=filler, dayfirst=day_first, tzinfos=_offset_only)
+            for filler in _FILLERS
+        )
+    except (ValueError, ArithmeticError):
+        return None
+    whole = one.date() == other.date() and one.year in _YEARS and len(text) <= _LONGEST
+    if not whole or _NAMED_OFFSET.search(text):
+        return None
+    if one.hour != other.hour:
+        return one, _DAY
+    return one.replace(microsecond=0), _MINUTE if one.second != other.second else _MINUTE / 60
 
 
-def _spelt(day: date) -> str:
-    return f"{day.day} {_MONTHS[day.month - 1].title()}"
+def _offset_only(name: str | None, seconds: int | None) -> tzinfo | None:
+    if seconds is None and name:
+        raise ValueError("a name such as CST stands for several zones")
+    return None if seconds is None else timezone(timedelta(seconds=seconds))
+
+
+def _in_utc(moment: datetime, zone: tzinfo | None) -> list[datetime]:
+    """Its earliest and latest meaning."""
+    placed = moment if moment.tzinfo else moment.replace(tzinfo=zone)
+    return sorted(placed.replace(fold=fold).astimezone(UTC) for fold in (0, 1))

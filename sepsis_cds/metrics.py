@@ -5,14 +5,13 @@ from collections.abc import Iterable
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
-from engine.manifest import Manifest
+from sepsis_engine.manifest import Manifest
 
 NAMESPACE = "sepsis_cds"
 
 _LATENCY_BUCKETS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5)
 _DRIFT_MEMORY = 5000
 _DRIFT_LEAST = 100
-_DRIFT_CLIP = 5
 
 
 class Metrics:
@@ -55,11 +54,10 @@ class Metrics:
             moved = set()
             for name, value in values:
                 facts = self._variables.get(name)
-                if facts and facts.sd and facts.mean is not None:
-                    z = max(-_DRIFT_CLIP, min((value - facts.mean) / facts.sd, _DRIFT_CLIP))
+                if facts and facts.sd:
                     count, mean = self._means.get(name, (0, 0.0))
                     count = min(count + 1, _DRIFT_MEMORY)
-                    self._means[name] = (count, mean + (z - mean) / count)
+                    self._means[name] = (count, mean + (facts.drift(value) - mean) / count)
                     moved.add(name)
             for name in moved:
                 count, mean = self._means[name]

@@ -1,63 +1,73 @@
-"""The running service's parts, wired together once."""
+"""Wires the service's parts together, once. Only the web app and the commands see all of it."""
 
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
-from datetime import timedelta
+from functools import partial
 
 import httpx
 
-from cds_hooks.catalogue import Catalogue
-from cds_hooks.finding import Finding
-from cds_hooks.red_flags import RedFlags
-from cds_hooks.situation import Site
-from engine.clock import Clock, utc_now
-from engine.model import Model
-from engine.mortality.model import MortalityModel
+from cds_hooks.context import Site
 from fhir_adapter.ehr import Ehr
-from fhir_adapter.mapping import CodeMap
+from fhir_adapter.http import http_client
 from fhir_adapter.observations import ObservationReader
-from fhir_adapter.wire import http_client
-from sepsis_cds.audit import changes
-from sepsis_cds.audit.chain import Chain
+from sepsis_cds.audit.upkeep import Upkeep
+from sepsis_cds.config.secret_files import read_secret
+from sepsis_cds.config.settings import Settings, load_site
+from sepsis_cds.hooks.answering import Answerer
+from sepsis_cds.hooks.gathering import Gatherer
+from sepsis_cds.ingest.admissions import Admissions
+from sepsis_cds.ingest.observations import ObservationStore
+from sepsis_cds.ingest.recording import Recorder
 from sepsis_cds.metrics import Metrics
-from sepsis_cds.monitor import findings
-from sepsis_cds.secret_files import read_secret
-from sepsis_cds.settings import Settings
-from sepsis_cds.store.assessments import Inputs
+from sepsis_cds.monitor.census import CensusJob
+from sepsis_cds.monitor.delivery import Delivery
+from sepsis_cds.monitor.mortality import MortalityJob
+from sepsis_cds.monitor.polling import Poller
+from sepsis_cds.monitor.schedule import Job
+from sepsis_cds.monitor.scoring import ScoringJob
+from sepsis_cds.scoring.scorer import Scorer
 from sepsis_cds.store.database import Database
+from sepsis_cds.store.outbox import Channel
 from sepsis_cds.store.rate_cap import SharedRateCap
+from sepsis_cds.trail import changes
+from sepsis_cds.trail.chain import Chain
+from sepsis_engine.clock import HOUR, Clock, utc_now
+from sepsis_engine.model import Model
+from sepsis_engine.mortality.model import MortalityModel
 
 
 @dataclass(frozen=True)
 class Service:
     settings: Settings
-    clock: Clock
+    site: Site
     database: Database
     chain: Chain
-    active: changes.Active
-    model: Model
-    mortality: MortalityModel | None
-    site: Site
-    red_flags: RedFlags
-    reader: ObservationReader
+    clock: Clock
+    metrics: Metrics
     ehr: Ehr
     http: httpx.Client
     """For the configured addresses that are not the EHR's: key sets and the pager."""
-    paging_secret: bytes | None
-    metrics: Metrics
-    recall: Callable[[Inputs], Finding]
-    """The finding behind a stored assessment of the active model and settings."""
+    scorer: Scorer
+    recorder: Recorder
+    answerer: Answerer
+    upkeep: Upkeep
+    census: CensusJob
+    poller: Poller
+    scoring: ScoringJob
+    delivery: Delivery
 
     @property
-    def window(self) -> timedelta:
-        return timedelta(hours=self.model.manifest.window_hours)
-
-
-def load_site(settings: Settings, model: Model) -> Site:
-    catalogue = Catalogue.load(settings.alerts.orders_file)
-    codes = CodeMap.load(settings.ehr.mapping_csv)
-    return Site(settings.alerts, catalogue, codes, model.manifest, settings.ehr.zone)
+    def jobs(self) -> list[Job]:
+        threads = self.settings.polling.threads
+        return [
+            Job(self.upkeep.run),
+            Job(self.census.run),
+            Job(self.poller.poll_next, threads),
+            Job(self.scoring.score_next, offset=0.6),
+            Job(partial(self.delivery.deliver_next, Channel.PAGE), workers=2, offset=0.9),
+            Job(partial(self.delivery.deliver_next, Channel.WRITE_BACK), threads, offset=0.9),
+        ]
 
 
 @contextmanager
@@ -68,31 +78,34 @@ def open_service(
     paging_secret = read_secret(settings.paging.secret_file) if settings.paging else None
     model = Model.load(settings.model)
     mortality = MortalityModel.load(settings.mortality.model) if settings.mortality else None
-    site = load_site(settings, model)
-    red_flags = RedFlags.load(settings.alerts.red_flags_file)
+    site, metrics = load_site(settings, model.manifest), Metrics(model.manifest)
     with ExitStack() as stack:
-        database = Database.open(settings.database)
-        stack.callback(database.close)
+        database = stack.enter_context(closing(Database.open(settings.database)))
         cap = SharedRateCap(database, settings.ehr.requests_per_second)
         ehr = stack.enter_context(Ehr(settings.ehr, clock=clock, transport=transport, throttle=cap))
         http = stack.enter_context(http_client(settings.ehr, transport))
         with database.writing() as db:
-            active = changes.keep(db, settings, model, mortality, site, red_flags)
+            active = changes.keep(db, settings, model, mortality, site)
             changes.record_change(db, chain, active, clock())
+
+        base = (settings, database, chain, clock)
+        reader, window = (
+            ObservationReader(site.codes, site.zone),
+            model.manifest.window_hours * HOUR,
+        )
+        observations = ObservationStore(
+            database, chain, clock, metrics, reader, active.mapping, window, ehr.is_own_output
+        )
+        scorer = Scorer(database, model, site, active, settings.polling)
+        recorder, admissions = Recorder(*base, scorer), Admissions(*base, active)
+        gatherer = Gatherer(*base, ehr, admissions, observations)
+        mortality_job = MortalityJob(*base, mortality, active) if mortality else None
         yield Service(
-            settings=settings,
-            clock=clock,
-            database=database,
-            chain=chain,
-            active=active,
-            model=model,
-            mortality=mortality,
-            site=site,
-            red_flags=red_flags,
-            reader=ObservationReader(site.codes, site.zone),
-            ehr=ehr,
-            http=http,
-            paging_secret=paging_secret,
-            metrics=Metrics(model.manifest),
-            recall=findings.recaller(database, model, red_flags),
+            *(settings, site, database, chain, clock, metrics, ehr, http, scorer, recorder),
+            answerer=Answerer(*base, site, metrics, gatherer, recorder),
+            upkeep=Upkeep(*base),
+            census=CensusJob(settings.polling.interval, database, clock, ehr, admissions),
+            poller=Poller(settings, database, clock, ehr, admissions, observations),
+            scoring=ScoringJob(*base, scorer, recorder, mortality_job),
+            delivery=Delivery(*base, ehr, http, paging_secret),
         )

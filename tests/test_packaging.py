@@ -7,7 +7,7 @@ import pytest
 from hatchling.builders.wheel import WheelBuilder
 
 ROOT = Path(__file__).parents[1]
-PACKAGES = {"engine", "fhir_adapter", "cds_hooks", "sepsis_cds"}
+PACKAGES = [ROOT / p for p in ("engine/sepsis_engine", "fhir_adapter", "cds_hooks", "sepsis_cds")]
 
 
 @pytest.fixture(scope="module")
@@ -21,23 +21,25 @@ def packed(tmp_path_factory):
 
 def test_the_wheel_holds_the_four_packages_whole_and_nothing_else(packed):
     on_disk = {
-        path.relative_to(ROOT).as_posix()
+        path.relative_to(package.parent).as_posix()
         for package in PACKAGES
-        for path in (ROOT / package).rglob("*")
+        for path in package.rglob("*")
         if path.is_file() and "__pycache__" not in path.parts
     }
     assert {name for name in packed if ".dist-info/" not in name} == on_disk
 
 
 def test_the_shipped_sepsis_model_is_under_5_mb(packed):
-    sizes = [size for name, size in packed.items() if name.startswith("engine/shipped/sepsis/")]
+    sizes = [
+        size for name, size in packed.items() if name.startswith("sepsis_engine/shipped/sepsis/")
+    ]
     assert 0 < sum(sizes) < 5_000_000
 
 
 def test_serving_imports_nothing_that_only_training_needs():
     script = (
         "import sys, sepsis_cds.cli, sepsis_cds.web.app, sepsis_cds.demo.tour;"
-        "import sepsis_cds.monitor.schedule, engine.model; engine.model.Model.load();"
+        "import sepsis_cds.monitor.schedule, sepsis_engine.model; sepsis_engine.model.Model.load();"
         "print(sorted({'torch', 'onnx', 'lightgbm', 'sklearn'} & sys.modules.keys()))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[]\n"

@@ -1,1 +1,1 @@
-"""The audit trail."""
+"""Examining and keeping the audit trail: verify, replay, timeline, export, report, retention."""

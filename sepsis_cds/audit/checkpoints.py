@@ -12,11 +12,11 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection
 
-from engine.errors import InputError
-from sepsis_cds.audit import trail
+from sepsis_cds.store import audit_records
+from sepsis_engine.errors import InputError
 
 _MARK = "sepsis-cds-checkpoint:"
-_WORD = re.compile(rf"{_MARK}(?:(\d{{8}}T\d{{6}}Z):(\d{{1,18}}):([0-9a-f]{{64}}))?")
+_WORD = re.compile(rf"{_MARK}(?:(\d{{8}}T\d{{6}}Z):(\d{{1,18}}):([0-9a-f]{{64}}))?".encode())
 
 
 class Checkpoint(NamedTuple):
@@ -29,7 +29,7 @@ class Checkpoint(NamedTuple):
 
 
 def take(db: Connection, now: datetime) -> Checkpoint | None:
-    last = trail.newest(db)
+    last = audit_records.last(db)
     return Checkpoint(now, last.seq, last.mac.hex()) if last else None
 
 
@@ -51,11 +51,12 @@ def read(path: Path) -> list[Checkpoint]:
 
 
 def _in_file(path: Path) -> Iterator[Checkpoint]:
-    with path.open(encoding="utf-8", errors="replace") as lines:
+    """A checkpoint is ASCII, so the rest of the log or e-mail around it is never decoded."""
+    with path.open("rb") as lines:
         for number, line in enumerate(lines, 1):
             for at, seq, seal in _WORD.findall(line):
                 try:
-                    yield Checkpoint(datetime.fromisoformat(at), int(seq), seal)
+                    yield Checkpoint(datetime.fromisoformat(at.decode()), int(seq), seal.decode())
                 except ValueError:
                     raise InputError(
                         f"the checkpoint on line {number} of {path} is damaged or cut short; "

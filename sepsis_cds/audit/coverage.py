@@ -1,4 +1,4 @@
-"""For how much of each stay a score stood, worked out from the records alone.
+"""For how much of each stay there was a current score, worked out from the records alone.
 
 Downtime is recorded once it is over. Any other gap is the absence of a score that was due.
 """
@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from datetime import datetime
 
-from sepsis_cds.audit.chain import Event
-from sepsis_cds.audit.trail import Sealed
 from sepsis_cds.store.assessments import OVERDUE
+from sepsis_cds.trail.events import AssessmentMade, DowntimeEnded, Event, PatientMoved
+from sepsis_cds.trail.records import Sealed
 
 SCORED = "scored"
 NO_SCORE = "no_score"
@@ -22,7 +22,7 @@ class Span:
     start: datetime
     end: datetime
     state: str
-    """SCORED, NO_SCORE, DOWN, or why the assessment that stood gave no risk."""
+    """SCORED, NO_SCORE, DOWN, or why the current assessment gave no risk."""
     unit: str | None
 
 
@@ -33,46 +33,43 @@ class Coverage:
         self._open: dict[int, Span] = {}
         self._left: set[int] = set()
 
-    def feed(self, record: Sealed) -> list[Span]:
+    def feed(self, record: Sealed[Event]) -> list[Span]:
         """The spans that this record ends."""
-        patient = record.patient
-        if record.kind not in (Event.ASSESSMENT, Event.MONITORING):
-            return []
-        if patient is None:
-            return list(self._downtime(record.moment("since"), record.at))
-        facts, at = record.facts, record.at
-        event = facts.get("event") or facts["kind"]
+        patient, at = record.patient or 0, record.at
         ended = self._open.get(patient)
-        if event == "left":
-            self._left.add(patient)
-            self._open.pop(patient, None)
-        elif event == "admitted":
-            self._left.discard(patient)
-            self._open[patient] = Span(patient, at, at, NO_SCORE, facts["unit"])
-        elif event == "transferred" and ended:
-            self._open[patient] = replace(ended, start=at, unit=facts["unit"])
-        elif event in ("hourly", "update") and facts["encounter_id"] and patient not in self._left:
-            state = facts["why_unknown"] or SCORED
-            self._open[patient] = Span(patient, at, at + OVERDUE, state, facts["unit"])
-        else:
-            return []
+        match record.event:
+            case DowntimeEnded(since=since):
+                return list(self._downtime(since, at))
+            case PatientMoved(event="left"):
+                self._left.add(patient)
+                self._open.pop(patient, None)
+            case PatientMoved(event="admitted", unit=unit):
+                self._left.discard(patient)
+                self._open[patient] = Span(patient, at, at, NO_SCORE, unit)
+            case PatientMoved(unit=unit) if ended:
+                self._open[patient] = replace(ended, start=at, unit=unit)
+            case AssessmentMade() as made if made.is_live and patient not in self._left:
+                state = made.why_unknown or SCORED
+                self._open[patient] = Span(patient, at, at + OVERDUE, state, made.unit)
+            case _:
+                return []
         return list(_until(ended, at)) if ended else []
 
     def _downtime(self, since: datetime, until: datetime) -> Iterator[Span]:
         """A score that is still recent counts for nothing while no new value could change it."""
-        for patient, standing in self._open.items():
-            if standing.start <= since:
-                yield from _until(standing, since)
-                yield replace(standing, start=since, end=until, state=DOWN)
-                self._open[patient] = replace(standing, start=until)
+        for patient, span in self._open.items():
+            if span.start <= since:
+                yield from _until(span, since)
+                yield replace(span, start=since, end=until, state=DOWN)
+                self._open[patient] = replace(span, start=until)
 
     def finish(self, end: datetime) -> list[Span]:
-        return [span for each in self._open.values() for span in _until(each, end)]
+        return [part for span in self._open.values() for part in _until(span, end)]
 
 
-def _until(standing: Span, end: datetime) -> Iterator[Span]:
-    lapsed = max(standing.start, min(standing.end, end))
-    if standing.start < lapsed:
-        yield replace(standing, end=lapsed)
+def _until(span: Span, end: datetime) -> Iterator[Span]:
+    lapsed = max(span.start, min(span.end, end))
+    if span.start < lapsed:
+        yield replace(span, end=lapsed)
     if lapsed < end:
-        yield replace(standing, start=lapsed, end=end, state=NO_SCORE)
+        yield replace(span, start=lapsed, end=end, state=NO_SCORE)

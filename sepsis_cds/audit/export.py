@@ -7,18 +7,16 @@ from collections.abc import Iterable, Iterator
 from datetime import UTC, tzinfo
 from functools import lru_cache, partial
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection
 
 from fhir_adapter.spreadsheet import as_text
-from sepsis_cds.audit import fhir, trail, wording
-from sepsis_cds.audit.chain import Event
+from sepsis_cds.audit import fhir, wording
 from sepsis_cds.audit.recommendation import seen_by
-from sepsis_cds.audit.selection import Selection, selected
-from sepsis_cds.audit.trail import Sealed
-from sepsis_cds.store import assessments, patients
+from sepsis_cds.audit.selection import Selection, patients_listed, selected
+from sepsis_cds.store import artefacts, assessments, cards, patients
 from sepsis_cds.store.columns import storable
-from sepsis_cds.store.schema import cards
-from sepsis_cds.store.schema import patients as patient_rows
+from sepsis_cds.trail.events import Event, FeedbackReceived, HookAnswered, ReadingsStored
+from sepsis_cds.trail.records import Sealed
 
 COLUMNS = (
     *("Date", "Time zone", "Event", "Patient", "User", "Location", "Intervention"),
@@ -37,9 +35,9 @@ def csv_lines(db: Connection, selection: Selection, zone: tzinfo) -> Iterator[st
     state = lru_cache(maxsize=4096)(partial(patients.get, db))
     yield "\ufeff" + _csv_line(COLUMNS)
     for record in selected(db, selection):
-        if record.kind == Event.READINGS:
+        if record.kind == ReadingsStored.KIND:
             continue
-        facts, local = record.facts, record.at.astimezone(zone)
+        local = record.at.astimezone(zone)
         patient = state(record.patient) if record.patient else None
         mrn = patient and patient.profile and patient.profile.mrn
         texts = (
@@ -47,7 +45,7 @@ def csv_lines(db: Connection, selection: Selection, zone: tzinfo) -> Iterator[st
             # The prefix stops Excel from dropping leading zeros.
             patient and (f"MRN {mrn}" if mrn else f"Patient/{patient.id}"),
             record.user_id,
-            facts.get("unit"),
+            getattr(record.event, "unit", None),
             *_response(db, record),
             wording.describe(record, zone),
             record.card,
@@ -56,17 +54,17 @@ def csv_lines(db: Connection, selection: Selection, zone: tzinfo) -> Iterator[st
         yield _csv_line((*stamp, *(_cell(text or "") for text in texts), str(record.seq)))
 
 
-def _response(db: Connection, record: Sealed) -> tuple[str | None, ...]:
+def _response(db: Connection, record: Sealed[Event]) -> tuple[str | None, ...]:
     """The intervention, the action taken, the feedback and the comment."""
-    facts = record.facts
-    if record.kind == Event.HOOK:
-        if card := facts.get("card"):
-            return card["summary"], "shown" if facts["shown"] else "not shown: silent mode", "", ""
-        return facts.get("suppressed"), "held back" if facts.get("suppressed") else "", "", ""
-    if record.kind == Event.FEEDBACK:
-        summary = db.scalar(select(cards.c.summary).where(cards.c.uuid == record.card))
-        orders = f": {wording.listed(facts['orders'])}" if facts.get("orders") else ""
-        return summary, facts["outcome"] + orders, facts.get("reason"), facts["comment"]
+    match record.event:
+        case HookAnswered(card=dict(card), shown=shown):
+            return card["summary"], "shown" if shown else "not shown: silent mode", "", ""
+        case HookAnswered(suppressed=str(summary)):
+            return summary, "held back", "", ""
+        case FeedbackReceived() as sent:
+            answered = cards.find(db, record.card) if record.card else None
+            orders = f": {wording.listed(sent.orders)}" if sent.orders else ""
+            return answered and answered.summary, sent.outcome + orders, sent.reason, sent.comment
     return "", "", "", ""
 
 
@@ -87,15 +85,14 @@ def _csv_line(cells: Iterable[str]) -> str:
 
 def ndjson_lines(db: Connection, selection: Selection, zone: tzinfo = UTC) -> Iterator[str]:
     """An AuditEvent for each record, and after each card's a Provenance with its Observations."""
-    manifest = lru_cache(partial(trail.manifest, db))
+    manifest = lru_cache(partial(artefacts.load_manifest, db))
     for record in selected(db, selection):
-        keys = [record.patient] if record.patient else record.facts.get("patients", ())
+        keys = [record.patient] if record.patient else patients_listed(record)
         if selection.patient and not record.patient:
-            keys = [key for key in trail.family(db, selection.patient) if key in keys]
+            keys = [key for key in patients.family(db, selection.patient) if key in keys]
         # A ward view can outlast a patient whom retention has forgotten.
-        ids = db.scalars(select(patient_rows.c.id).where(patient_rows.c.key.in_(keys))).all()
+        ids = patients.ids_of(db, keys)
         yield fhir.audit_event(record, ids, zone).model_dump_json() + "\n"
-        if record.kind == Event.HOOK and record.card:
-            inputs = assessments.get(db, record.facts["assessment"]).inputs
-            used = seen_by(db, inputs, manifest(record.facts["model"]))
-            yield fhir.provenance(record, ids[0], used, zone).model_dump_json() + "\n"
+        if isinstance(call := record.event, HookAnswered) and call.card and call.assessment:
+            used = seen_by(db, assessments.get(db, call.assessment).inputs, manifest(call.model))
+            yield fhir.provenance(call, record.at, ids[0], used, zone).model_dump_json() + "\n"

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from datetime import tzinfo
+from datetime import datetime, tzinfo
 from typing import Any
 
 from fhir.resources.R4B.auditevent import AuditEvent
@@ -10,10 +10,25 @@ from fhir.resources.R4B.provenance import Provenance
 
 from fhir_adapter.datatypes import HL7
 from sepsis_cds.audit import wording
-from sepsis_cds.audit.chain import Event
-from sepsis_cds.audit.trail import Sealed
 from sepsis_cds.store.columns import storable
-from sepsis_cds.store.readings import Version
+from sepsis_cds.store.readings import ReadingVersion
+from sepsis_cds.trail.events import (
+    CallersRefused,
+    DataViewed,
+    DowntimeEnded,
+    Event,
+    FeedbackReceived,
+    HookAnswered,
+    KeyHandedOver,
+    MessageUpdated,
+    PatientIdentified,
+    PollChanged,
+    ReadingsStored,
+    SettingsChanged,
+    TrailPruned,
+    WriteBackUpdated,
+)
+from sepsis_cds.trail.records import Sealed
 
 _Json = dict[str, Any]
 
@@ -27,22 +42,22 @@ _PATIENT_RECORD = ("110110", "Patient Record")
 _APPLICATION = ("110100", "Application Activity")
 _SECURITY = ("110113", "Security Alert")
 _TYPES: dict[str, tuple[str, str]] = {
-    Event.CHANGE: _SECURITY,
-    Event.HANDOVER: _SECURITY,
-    Event.REFUSED_CALLERS: _SECURITY,
+    SettingsChanged.KIND: _SECURITY,
+    KeyHandedOver.KIND: _SECURITY,
+    CallersRefused.KIND: _SECURITY,
 }
 _ACTIONS: dict[str, str] = {
-    Event.VIEW: "R",
-    Event.READINGS: "R",
-    Event.IDENTITY: "R",
-    Event.FEEDBACK: "C",
-    Event.WRITE_BACK: "C",
-    Event.CHANGE: "U",
-    Event.PRUNING: "D",
+    DataViewed.KIND: "R",
+    ReadingsStored.KIND: "R",
+    PatientIdentified.KIND: "R",
+    FeedbackReceived.KIND: "C",
+    WriteBackUpdated.KIND: "C",
+    SettingsChanged.KIND: "U",
+    TrailPruned.KIND: "D",
 }
 
 
-def audit_event(record: Sealed, patient_ids: Sequence[str], zone: tzinfo) -> AuditEvent:
+def audit_event(record: Sealed[Event], patient_ids: Sequence[str], zone: tzinfo) -> AuditEvent:
     """Its last entity holds the sealed content whole."""
     code, display = _TYPES.get(record.kind) or (_PATIENT_RECORD if patient_ids else _APPLICATION)
     user = [{"who": _user(record.user_id), "requestor": True}] if record.user_id else []
@@ -71,7 +86,7 @@ def audit_event(record: Sealed, patient_ids: Sequence[str], zone: tzinfo) -> Aud
             "subtype": [{"system": f"{_OURS}:audit-event", "code": record.kind}],
             "action": _ACTIONS.get(record.kind, "E"),
             "recorded": record.at,
-            "outcome": "4" if _failed(record) else "0",
+            "outcome": "4" if _failed(record.event) else "0",
             "outcomeDesc": _text(wording.describe(record, zone)),
             "agent": [*user, {"who": _SERVICE, "requestor": not user}],
             "source": {"observer": _SERVICE},
@@ -80,10 +95,11 @@ def audit_event(record: Sealed, patient_ids: Sequence[str], zone: tzinfo) -> Aud
     )
 
 
-def provenance(hook: Sealed, patient_id: str, used: Sequence[Version], zone: tzinfo) -> Provenance:
+def provenance(
+    call: HookAnswered, at: datetime, patient_id: str, used: Sequence[ReadingVersion], zone: tzinfo
+) -> Provenance:
     """A card is no FHIR resource, so it is named by its uuid."""
-    assert hook.card
-    facts = hook.facts
+    assert call.card
     values: dict[str, list[str]] = {}
     for version in used:
         taken = f"{wording.value(version)} at {wording.when(version.time, zone)}"
@@ -92,20 +108,20 @@ def provenance(hook: Sealed, patient_id: str, used: Sequence[Version], zone: tzi
         {"reference": f"Observation/{observation}", "display": "; ".join(taken)}
         for observation, taken in values.items()
     ]
-    sources += [_identified(name, facts[name]) for name in ("model", "config")]
+    sources += [_identified("model", call.model), _identified("config", call.config)]
     sources.append({"reference": f"Patient/{patient_id}"})
     return Provenance.model_validate(
         {
-            "id": hook.card,
-            "target": [_card(hook.card) | {"display": _text(facts["card"]["summary"])}],
-            "recorded": hook.at,
-            "reason": [{"text": wording.why_decided(facts)}],
+            "id": call.card["uuid"],
+            "target": [_card(call.card["uuid"]) | {"display": _text(call.card["summary"])}],
+            "recorded": at,
+            "reason": [{"text": wording.why_decided(call.rule)}],
             "agent": [
                 {
                     "type": {
                         "coding": [_coding("provenance-participant-type", "author", "Author")]
                     },
-                    "who": _SERVICE | _identified("model", facts["model"]),
+                    "who": _SERVICE | _identified("model", call.model),
                 }
             ],
             "entity": [{"role": "source", "what": what} for what in sources],
@@ -113,21 +129,20 @@ def provenance(hook: Sealed, patient_id: str, used: Sequence[Version], zone: tzi
     )
 
 
-def _id(record: Sealed) -> str:
+def _id(record: Sealed[Event]) -> str:
     """The seal tells apart records of the same number from different databases."""
     return f"{record.seq}-{record.mac.hex()[:16]}"
 
 
-def _failed(record: Sealed) -> bool:
-    facts = record.facts
-    return bool(
-        record.kind == Event.REFUSED_CALLERS
-        or facts.get("error")
-        or facts.get("unknown_card")
-        or facts.get("rule") == "no_data"
-        or facts.get("event") == "down"
-        or facts.get("outcome") in ("refused", "abandoned")
-    )
+def _failed(event: Event) -> bool:
+    match event:
+        case MessageUpdated() | PollChanged() if event.error:
+            return True
+        case MessageUpdated(outcome="abandoned") | DataViewed(outcome="refused"):
+            return True
+        case FeedbackReceived(unknown_card=True) | HookAnswered(rule="no_data"):
+            return True
+    return isinstance(event, CallersRefused | DowntimeEnded)
 
 
 def _user(user_id: str) -> _Json:

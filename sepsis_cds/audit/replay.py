@@ -2,139 +2,120 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
+from operator import attrgetter
+from typing import cast
 
 from sqlalchemy import Connection
 
-from cds_hooks.red_flags import RedFlags
-from engine.model import Model
-from engine.mortality.model import MortalityModel, Prognosis
-from engine.orders import Order
-from engine.readings import Reading
-from sepsis_cds.audit import trail
-from sepsis_cds.audit.chain import Event
-from sepsis_cds.audit.cited import sound_hash
 from sepsis_cds.audit.selection import Selection, selected
-from sepsis_cds.audit.trail import Sealed, column
-from sepsis_cds.monitor import findings, mortality
+from sepsis_cds.scoring import findings
 from sepsis_cds.store import artefacts, assessments
-from sepsis_cds.store.assessments import Inputs, Verdict
+from sepsis_cds.store.assessments import AssessmentResult
+from sepsis_cds.store.audit_records import about, containing
+from sepsis_cds.trail import records
+from sepsis_cds.trail.events import AssessmentMade, HookAnswered, MortalityAssessed
+from sepsis_cds.trail.records import Sealed
+from sepsis_engine.model import Model
+from sepsis_engine.mortality.model import MortalityModel, Prognosis
+from sepsis_engine.orders import Order
+from sepsis_engine.readings import Reading
+from sepsis_engine.red_flags import RedFlags
 
 TOLERANCE = 1e-5
 """ONNX Runtime's last digits vary with its version and the processor."""
 
 
+Replayable = Sealed[AssessmentMade] | Sealed[MortalityAssessed]
+
+
 @dataclass(frozen=True)
 class Replayed:
-    record: Sealed
+    record: Replayable
     """The assessment as it was sealed."""
-    again: Verdict | Prognosis | None
+    again: AssessmentResult | Prognosis | None
     values: int
     differences: tuple[str, ...]
 
 
-@dataclass(frozen=True)
-class _Rules:
-    hash: str
-    flags: RedFlags
-    orderable: list[Order]
-
-
-def chosen(db: Connection, selection: Selection) -> Iterator[Sealed]:
+def chosen(db: Connection, selection: Selection) -> Iterator[Replayable]:
     """The assessments selected, and those behind the calls selected."""
     calls_only = selection.card or selection.user_id or selection.cards_only
     for record in selected(db, selection):
-        if calls_only and record.kind == Event.HOOK and "assessment" in record.facts:
-            yield record_of(db, record.facts["assessment"], record.patient)
-        elif record.kind in (Event.ASSESSMENT, Event.MORTALITY):
-            yield record
+        if calls_only and isinstance(call := record.event, HookAnswered) and call.assessment:
+            yield record_of(db, call.assessment, record.patient)
+        elif isinstance(record.event, AssessmentMade | MortalityAssessed):
+            yield cast(Replayable, record)
 
 
-def record_of(db: Connection, assessment: int, patient: int | None) -> Sealed:
-    own = (column.patient == patient) & (column.kind == Event.ASSESSMENT)
-    record = trail.newest(db, own, column.body.startswith(f'{{"id":{assessment},'))
-    if record is None:
-        raise LookupError(assessment)
-    return record
+def record_of(db: Connection, assessment: int, patient: int | None) -> Sealed[AssessmentMade]:
+    starting = containing(f'{{"id":{assessment},')
+    if record := records.newest(AssessmentMade, db, about([patient]), starting):
+        return record
+    raise LookupError(assessment)
 
 
 class Replayer:
     def __init__(self, db: Connection) -> None:
         self._db = db
-        self._model = lru_cache(maxsize=4)(self._load_model)
-        self._mortality = lru_cache(maxsize=4)(self._load_mortality)
+        self._intact = artefacts.intact(db)
+        self._model = lru_cache(maxsize=4)(partial(artefacts.load_model, db, kind=Model))
+        self._mortality = lru_cache(maxsize=4)(
+            partial(artefacts.load_model, db, kind=MortalityModel)
+        )
         self._rules = lru_cache(maxsize=64)(self._load_rules)
 
-    def replay(self, record: Sealed) -> Replayed:
+    def replay(self, record: Replayable) -> Replayed:
         """It is compared with the sealed record, not with the row that could have been edited."""
-        if record.kind == Event.MORTALITY:
-            return self._replay_mortality(record)
-        facts = record.facts
-        inputs = assessments.get(self._db, facts["id"]).inputs
-        model, rules = self._model(inputs.model), self._rules(inputs.config)
-        kept = (model and model.manifest.content_hash, rules and rules.hash)
-        if not (model and rules) or kept != (facts["model"], facts["config"]):
+        if isinstance(made := record.event, MortalityAssessed):
+            return self._replay_mortality(record, made)
+        inputs = assessments.get(self._db, made.id).inputs
+        kept = (self._intact.get(inputs.model), self._intact.get(inputs.config))
+        if kept != (made.model, made.config) or not (rules := self._rules(made.config)):
             return Replayed(record, None, 0, ("the model, mapping or settings kept for it",))
+        model, (flags, orderable) = self._model(made.model), rules
         values = findings.known(self._db, inputs, model)
-        finding = findings.evaluate(inputs, values, model, rules.flags)
-        again = findings.verdict(finding, rules.orderable)
+        again = findings.result_of(findings.evaluate(inputs, values, model, flags), orderable)
+        facts = attrgetter("patient", "revision", "age", "sex", "gap", "at")
         same = {
-            "the patient's age, sex or time": _same_inputs(inputs, record),
-            **_same_risk(again, values, record),
-            "the orders": list(again.orders) == facts["orders"],
-            "the red flags": set(again.flags) == set(facts["flags"]),
-            "the mark to measure more often": again.measure_more == facts["measure_more"],
+            "the patient's age, sex or time": facts(inputs) == facts(made),
+            **_same_risk(again, values, made),
+            "the orders": again.orders == made.orders,
+            "the red flags": set(again.flags) == set(made.flags),
+            "the mark to measure more often": again.measure_more == made.measure_more,
         }
         return Replayed(record, again, len(values), _differing(same))
 
-    def _replay_mortality(self, record: Sealed) -> Replayed:
+    def _replay_mortality(self, record: Replayable, made: MortalityAssessed) -> Replayed:
         assert record.patient
-        facts, at = record.facts, record.moment("at")
-        if (model := self._mortality(facts["model"])) is None:
+        if made.model not in self._intact.values():
             return Replayed(record, None, 0, ("the model kept for it",))
+        model = self._mortality(made.model)
         hours = model.manifest.window_hours
-        values = findings.known_at(self._db, record.patient, facts["revision"], at, hours)
-        again = mortality.evaluate(model, values, at, facts["age"], facts["sex"])
-        return Replayed(record, again, len(values), _differing(_same_risk(again, values, record)))
+        values = findings.known_at(self._db, record.patient, made.revision, made.at, hours)
+        again = findings.prognosis(model, values, made.at, made.age, made.sex)
+        return Replayed(record, again, len(values), _differing(_same_risk(again, values, made)))
 
-    def _sound_key(self, digest: str) -> int | None:
-        key = artefacts.key_of(self._db, digest)
-        return key if key and sound_hash(self._db, key) else None
-
-    def _load_mortality(self, digest: str) -> MortalityModel | None:
-        key = self._sound_key(digest)
-        return artefacts.load_model(self._db, key, MortalityModel) if key else None
-
-    def _load_model(self, key: int) -> Model | None:
-        return artefacts.load_model(self._db, key, Model) if sound_hash(self._db, key) else None
-
-    def _load_rules(self, key: int) -> _Rules | None:
+    def _load_rules(self, digest: str) -> tuple[RedFlags, list[Order]] | None:
         """Values are stored as the mapping read them, so it need only be there and intact."""
-        if not (digest := sound_hash(self._db, key)):
-            return None
-        config = artefacts.load_json(self._db, key)
-        if self._sound_key(config["mapping"]) is None:
+        config = artefacts.load_json(self._db, digest)
+        if config["mapping"] not in self._intact.values():
             return None
         kept = (config["catalogue"]["orders"][key] for key in config["orderable"])
         orderable = [Order(**{name: each[name] for name in Order.model_fields}) for each in kept]
-        return _Rules(digest, RedFlags.model_validate(config["red_flags"]), orderable)
-
-
-def _same_inputs(inputs: Inputs, record: Sealed) -> bool:
-    names = ("patient", "revision", "age", "sex", "gap")
-    same = all(getattr(inputs, name) == record.facts[name] for name in names)
-    return same and inputs.at == record.moment("at")
+        return RedFlags.model_validate(config["red_flags"]), orderable
 
 
 def _same_risk(
-    again: Verdict | Prognosis, values: Sequence[Reading], record: Sealed
+    again: AssessmentResult | Prognosis,
+    values: Sequence[Reading],
+    then: AssessmentMade | MortalityAssessed,
 ) -> dict[str, bool]:
-    facts = record.facts
     return {
-        "the values used": findings.fingerprint(values) == facts["readings"],
-        "the risk": _close(again.risk, facts["risk"]),
-        "the range": _close(again.low, facts["low"]) and _close(again.high, facts["high"]),
-        "the tier": (again.tier, again.why_unknown) == (facts["tier"], facts["why_unknown"]),
+        "the values used": findings.fingerprint(values) == then.readings,
+        "the risk": _close(again.risk, then.risk),
+        "the range": _close(again.low, then.low) and _close(again.high, then.high),
+        "the tier": (again.tier, again.why_unknown) == (then.tier, then.why_unknown),
     }
 
 

@@ -1,7 +1,7 @@
 """Pruning the oldest records, so that what is left still verifies and replays.
 
 An old record stays for as long as a newer one cites it. A record that goes leaves a stub with
-its seal if the next one stays. A PRUNING record then says how far this went and how many stayed.
+its seal if the next one stays. A pruning record then says how far this went and how many stayed.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -10,18 +10,41 @@ from datetime import datetime
 from functools import cache, partial
 from itertools import takewhile
 
-from sqlalchemy import Connection, delete, exists, select, update
+from sqlalchemy import Connection
 
-from engine.clock import HOUR, from_seconds
-from engine.manifest import Manifest
-from sepsis_cds.audit import trail
-from sepsis_cds.audit.chain import Chain, Entry, Event
 from sepsis_cds.audit.cited import snooze_row
-from sepsis_cds.audit.trail import STUB, Sealed, column
-from sepsis_cds.audit.verify import Keys, is_sound, seal_before
-from sepsis_cds.store import patients, schema
+from sepsis_cds.audit.verify import Keys, is_sound
+from sepsis_cds.store import (
+    artefacts,
+    assessments,
+    audit_records,
+    cards,
+    outbox,
+    patients,
+    readings,
+    snoozes,
+)
+from sepsis_cds.store.audit_records import about, after
 from sepsis_cds.store.database import Database
-from sepsis_cds.store.schema import audit_records
+from sepsis_cds.trail import records
+from sepsis_cds.trail.chain import Chain, Entry
+from sepsis_cds.trail.events import (
+    AssessmentMade,
+    DataViewed,
+    Event,
+    FeedbackReceived,
+    HookAnswered,
+    MessageUpdated,
+    MortalityAssessed,
+    PatientIdentified,
+    ReadingsStored,
+    RecordsMerged,
+    SettingsChanged,
+    TrailPruned,
+)
+from sepsis_cds.trail.records import Sealed
+from sepsis_engine.clock import HOUR
+from sepsis_engine.manifest import Manifest
 
 # Small, because hooks wait while a step is written.
 _STEP = 500
@@ -32,12 +55,12 @@ class UnsoundError(Exception):
 
 
 @dataclass(frozen=True)
-class _Plan:
-    after: Sealed | None
-    """The PRUNING record that this one follows."""
+class _PruningPlan:
+    after: Sealed[TrailPruned] | None
+    """The pruning record that this one follows."""
     through: int
     kept: int
-    doomed: list[Sealed]
+    doomed: list[Sealed[Event]]
     forgotten: list[int]
     """Patients of whom nothing is left."""
 
@@ -52,17 +75,19 @@ def prune(database: Database, chain: Chain, keys: Keys, before: datetime, now: d
         patients.lock_all(db, {record.patient for record in plan.doomed if record.patient})
         if _still_holds(db, plan):
             _carry_out(db, plan)
-            body = {"through": plan.through, "kept": plan.kept, "before": before}
-            chain.append(db, now, [Entry(Event.PRUNING, body | {"deleted": len(plan.doomed)})])
+            pruned = TrailPruned(
+                through=plan.through, kept=plan.kept, before=before, deleted=len(plan.doomed)
+            )
+            chain.append(db, now, [Entry(pruned)])
     return True
 
 
-def _plan(db: Connection, keys: Keys, before: datetime) -> _Plan | None:
-    last = trail.last_pruning(db)
+def _plan(db: Connection, keys: Keys, before: datetime) -> _PruningPlan | None:
+    last = records.last_pruning(db)
     if last:
         _require_sound(db, keys, [last])
-    through, kept = (last.facts["through"], last.facts["kept"]) if last else (0, 0)
-    step = trail.records(db, column.seq > through, column.seq <= through + _STEP)
+    through, kept = (last.event.through, last.event.kept) if last else (0, 0)
+    step = records.read(db, after(through), ~after(through + _STEP))
     old = list(takewhile(lambda record: record.at < before, step))
     if not old:
         return None
@@ -72,11 +97,11 @@ def _plan(db: Connection, keys: Keys, before: datetime) -> _Plan | None:
 
     through = old[-1].seq
     # Changes hold no patient data, and say who approved the models that newer records use.
-    doomed = [r for r in old if r.patient is None and r.kind != Event.CHANGE]
+    doomed = [r for r in old if r.patient is None and r.kind != SettingsChanged.KIND]
     forgotten: list[int] = []
-    manifest = cache(partial(trail.manifest, db))
-    for keys_of_one in {tuple(trail.family(db, key)) for key in {r.patient for r in old} if key}:
-        own = list(trail.records(db, column.patient.in_(keys_of_one)))
+    manifest = cache(partial(artefacts.load_manifest, db))
+    for keys_of_one in {tuple(patients.family(db, key)) for key in {r.patient for r in old} if key}:
+        own = list(records.read(db, about(keys_of_one)))
         uncited = list(_uncited(db, keys_of_one, own, through, manifest))
         rest = {record.seq for record in own} - {record.seq for record in uncited}
         only_names = all(_names_patient(r) and r.seq <= through for r in own if r.seq in rest)
@@ -85,93 +110,74 @@ def _plan(db: Connection, keys: Keys, before: datetime) -> _Plan | None:
             forgotten += keys_of_one
         doomed += uncited
     _require_sound(db, keys, [record for record in doomed if record.seq < old[0].seq])
-    return _Plan(last, through, kept + len(old) - len(doomed), doomed, forgotten)
+    return _PruningPlan(last, through, kept + len(old) - len(doomed), doomed, forgotten)
 
 
-def _require_sound(db: Connection, keys: Keys, records: Sequence[Sealed]) -> None:
-    for record in records:
-        if not is_sound(keys, seal_before(db, record.seq), record):
+def _require_sound(db: Connection, keys: Keys, sealed: Sequence[Sealed[Event]]) -> None:
+    for record in sealed:
+        if not is_sound(keys, audit_records.seal_before(db, record.seq), record):
             raise UnsoundError(record.seq)
 
 
-def _names_patient(record: Sealed) -> bool:
-    return record.kind == Event.IDENTITY or record.facts.get("event") == "merged"
+def _names_patient(record: Sealed[Event]) -> bool:
+    return isinstance(record.event, PatientIdentified | RecordsMerged)
 
 
 def _uncited(
     db: Connection,
     keys: Sequence[int],
-    own: Sequence[Sealed],
+    own: Sequence[Sealed[Event]],
     through: int,
     manifest: Callable[[str], Manifest],
-) -> Iterator[Sealed]:
+) -> Iterator[Sealed[Event]]:
     """Newest first, since a record cites only what came before it."""
     states = [patients.get(db, key) for key in keys]
-    assessments = {state.latest_assessment for state in states if state.poll_due}
-    queued = select(schema.outbox.c.assessment).where(schema.outbox.c.patient.in_(keys))
-    assessments.update(db.scalars(queued))
-    cards: set[str | None] = set()
+    cited = {state.latest_assessment for state in states if state.poll_due}
+    cited |= outbox.assessments_cited(db, keys)
+    cited_cards: set[str | None] = set()
     seen_from = float("inf")
-
     for record in reversed(own):
-        facts = record.facts
+        event = record.event
         stays = (
             record.seq > through
             or _names_patient(record)
-            or (record.card is not None and record.card in cards)
-            or (record.kind == Event.ASSESSMENT and facts["id"] in assessments)
-            or (record.kind == Event.READINGS and facts["span"][1] > seen_from)
+            or (record.card is not None and record.card in cited_cards)
+            or (isinstance(event, AssessmentMade) and event.id in cited)
+            or (isinstance(event, ReadingsStored) and event.span[1] > seen_from)
         )
         if not stays:
             yield record
             continue
-        cards.add(record.card)
-        assessments.add(facts.get("assessment"))
-        if record.kind == Event.ASSESSMENT:
-            window = manifest(facts["model"]).window_hours * HOUR
-            seen_from = min(seen_from, (record.moment("at") - window).timestamp())
-        elif record.kind == Event.MORTALITY:
-            seen_from = min(seen_from, record.moment("since").timestamp())
+        cited_cards.add(record.card)
+        match event:
+            case HookAnswered() | MessageUpdated() | DataViewed():
+                cited.add(event.assessment)
+            case AssessmentMade(at=at, model=model):
+                seen_from = min(seen_from, (at - manifest(model).window_hours * HOUR).timestamp())
+            case MortalityAssessed(since=since):
+                seen_from = min(seen_from, since.timestamp())
 
 
-def _still_holds(db: Connection, plan: _Plan) -> bool:
+def _still_holds(db: Connection, plan: _PruningPlan) -> bool:
     """Another replica may have pruned, or a forgotten patient come back, since the plan."""
-    db.execute(select(schema.audit_head.c.seq).with_for_update())
-    last = trail.last_pruning(db)
-    returned = trail.newest(db, column.patient.in_(plan.forgotten), column.seq > plan.through)
-    return last == plan.after and returned is None
+    audit_records.head(db, lock=True)
+    returned = audit_records.last(db, about(plan.forgotten), after(plan.through))
+    return records.last_pruning(db) == plan.after and returned is None
 
 
-def _carry_out(db: Connection, plan: _Plan) -> None:
+def _carry_out(db: Connection, plan: _PruningPlan) -> None:
     for record in sorted(plan.doomed, key=lambda record: -record.seq):
-        _delete_rows(db, record)
-        blank = {"kind": STUB, "patient": None, "user_id": None, "card": None, "body": ""}
-        db.execute(update(audit_records).where(column.seq == record.seq), blank)
-    db.execute(delete(schema.patients).where(schema.patients.c.key.in_(plan.forgotten)))
-    following = audit_records.alias()
-    needed = exists().where(following.c.seq == column.seq + 1, following.c.kind != STUB)
-    stubs = column.patient.is_(None) & (column.kind == STUB) & (column.seq < plan.through)
-    db.execute(delete(audit_records).where(stubs, ~needed))
-
-
-def _delete_rows(db: Connection, record: Sealed) -> None:
-    facts = record.facts
-    if record.kind == Event.READINGS:
-        row = schema.readings.c
-        first, last = (from_seconds(edge) for edge in facts["span"])
-        batch = (row.revision == facts["revision"]) & row.time.between(first, last)
-        db.execute(delete(schema.readings).where(row.patient == record.patient, batch))
-    elif record.kind == Event.ASSESSMENT:
-        row = schema.patients.c
-        latest = (row.key == record.patient) & (row.latest_assessment == facts["id"])
-        db.execute(update(schema.patients).where(latest).values(latest_assessment=None))
-        db.execute(delete(schema.assessments).where(schema.assessments.c.id == facts["id"]))
-    elif record.kind == Event.HOOK and record.card:
-        db.execute(delete(schema.cards).where(schema.cards.c.uuid == record.card))
-    elif record.kind == Event.FEEDBACK and record.card:
-        db.execute(delete(schema.feedback).where(schema.feedback.c.card == record.card))
-    elif snooze := snooze_row(record):
-        row = schema.snoozes.c
-        same = select(row.id).filter_by(patient=record.patient, **snooze)
-        one = same.order_by(row.id).limit(1).scalar_subquery()
-        db.execute(delete(schema.snoozes).where(row.id == one))
+        patient = record.patient or 0
+        match record.event:
+            case ReadingsStored(revision=revision, span=span):
+                readings.delete_revision(db, patient, revision, span)
+            case AssessmentMade(id=assessment):
+                assessments.delete(db, patient, assessment)
+            case HookAnswered() if record.card:
+                cards.delete(db, record.card)
+            case FeedbackReceived() if record.card:
+                cards.delete_responses(db, record.card)
+            case _ if snooze := snooze_row(record):
+                snoozes.delete(db, snoozes.matching(db, patient, snooze)[:1])
+    patients.forget(db, plan.forgotten)
+    audit_records.blank(db, [record.seq for record in plan.doomed], plan.through)

@@ -1,15 +1,17 @@
 """The trail's periodic work: noticing downtime, checkpoints and retention."""
 
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 import structlog
-from sqlalchemy import select
 
 from sepsis_cds.audit import checkpoints, retention
-from sepsis_cds.audit.access import read_keys
-from sepsis_cds.audit.chain import Entry, Event
-from sepsis_cds.service import Service
-from sepsis_cds.store import duties, schema
+from sepsis_cds.config.settings import Settings
+from sepsis_cds.store import leases
+from sepsis_cds.store.database import Database
+from sepsis_cds.trail.chain import Chain, Entry, read_keys
+from sepsis_cds.trail.events import DowntimeEnded
+from sepsis_engine.clock import Clock
 
 HEARTBEAT, CHECKPOINT, RETENTION = "heartbeat", "checkpoint", "retention"
 
@@ -20,57 +22,57 @@ _MOST_PRUNING_STEPS = 10
 _log = structlog.get_logger()
 
 
-def upkeep(service: Service) -> None:
-    """Called every second, by any number of replicas."""
-    now, audit = service.clock(), service.settings.audit
-    with service.database.writing() as db:
-        if not duties.claim(db, HEARTBEAT, now, now + _BEAT):
-            return
-        last = db.scalar(select(schema.duties.c.succeeded).where(schema.duties.c.name == HEARTBEAT))
-        duties.finish(db, HEARTBEAT, now)
-        checkpoint_due = duties.claim(db, CHECKPOINT, now, now + audit.checkpoint_minutes * _BEAT)
-        pruning_due = audit.retention_days and duties.claim(db, RETENTION, now, now + _PRUNE_EVERY)
-        # A shorter pause costs no patient a poll.
-        if last and now - last > service.settings.polling.interval + _BEAT:
-            down = Entry(Event.MONITORING, {"event": "down", "since": last})
-            service.chain.append(db, now, [down])
-    if checkpoint_due:
-        _checkpoint(service, now)
-    if audit.retention_days and pruning_due:
-        _prune(service, now - timedelta(days=audit.retention_days), now)
+@dataclass(frozen=True)
+class Upkeep:
+    settings: Settings
+    database: Database
+    chain: Chain
+    clock: Clock
 
+    def run(self) -> None:
+        """Called every second, by any number of replicas."""
+        now, audit = self.clock(), self.settings.audit
+        with self.database.writing() as db:
+            if not leases.claim(db, HEARTBEAT, now, now + _BEAT):
+                return
+            last = leases.last_success(db, HEARTBEAT)
+            leases.finish(db, HEARTBEAT, now)
+            checkpoint = leases.claim(db, CHECKPOINT, now, now + audit.checkpoint_minutes * _BEAT)
+            prune = audit.retention_days and leases.claim(db, RETENTION, now, now + _PRUNE_EVERY)
+            # A shorter pause costs no patient a poll.
+            if last and now - last > self.settings.polling.interval + _BEAT:
+                self.chain.append(db, now, [Entry(DowntimeEnded(event="down", since=last))])
+        if checkpoint:
+            self._checkpoint(now)
+        if audit.retention_days and prune:
+            self._prune(now - timedelta(days=audit.retention_days), now)
 
-def _checkpoint(service: Service, now: datetime) -> None:
-    with service.database.reading() as db:
-        checkpoint = checkpoints.take(db, now)
-    assert checkpoint
-    _log.info("audit_checkpoint", checkpoint=str(checkpoint))
-    error = None
-    try:
-        if path := service.settings.audit.checkpoint_file:
-            checkpoints.append(path, checkpoint)
-    except OSError as failure:
-        error = "unwritable"
-        _log.error("checkpoint_failed", kind=error, cause=failure.strerror)
-    with service.database.writing() as db:
-        duties.finish(db, CHECKPOINT, now, error)
+    def _checkpoint(self, now: datetime) -> None:
+        with self.database.reading() as db:
+            checkpoint = checkpoints.take(db, now)
+        assert checkpoint
+        _log.info("audit_checkpoint", checkpoint=str(checkpoint))
+        error = None
+        try:
+            if path := self.settings.audit.checkpoint_file:
+                checkpoints.append(path, checkpoint)
+        except OSError as failure:
+            error = "unwritable"
+            _log.error("checkpoint_failed", kind=error, cause=failure.strerror)
+        with self.database.writing() as db:
+            leases.finish(db, CHECKPOINT, now, error)
 
-
-def _prune(service: Service, before: datetime, now: datetime) -> None:
-    audit = service.settings.audit
-    error, more = None, False
-    try:
-        keys = read_keys([audit.key_file, *audit.old_key_files])
-        steps = range(_MOST_PRUNING_STEPS)
-        more = all(
-            retention.prune(service.database, service.chain, keys, before, now) for _ in steps
-        )
-    except retention.UnsoundError as unsound:
-        error = "unsound"
-        _log.error("pruning_refused", record=unsound.args[0], remedy="Run `audit verify`.")
-    with service.database.writing() as db:
-        duties.finish(db, RETENTION, now, error)
-        if more:
-            # The rest waits for the next beat, so that a backlog is not taken for downtime.
-            again = schema.duties.update().where(schema.duties.c.name == RETENTION)
-            db.execute(again.values(due=now))
+    def _prune(self, before: datetime, now: datetime) -> None:
+        error, more = None, False
+        try:
+            keys = read_keys([self.settings.audit.key_file, *self.settings.audit.old_key_files])
+            steps = range(_MOST_PRUNING_STEPS)
+            more = all(retention.prune(self.database, self.chain, keys, before, now) for _ in steps)
+        except retention.UnsoundError as unsound:
+            error = "unsound"
+            _log.error("pruning_refused", record=unsound.args[0], remedy="Run `audit verify`.")
+        with self.database.writing() as db:
+            leases.finish(db, RETENTION, now, error)
+            if more:
+                # The rest waits for the next beat, so that a backlog is not taken for downtime.
+                leases.make_due(db, RETENTION, now)

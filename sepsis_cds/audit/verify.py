@@ -1,21 +1,24 @@
 """Checking the whole trail, a page at a time."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from itertools import islice
 from typing import Any
 
-from sqlalchemy import BigInteger, Connection, func, select, type_coerce
+from sqlalchemy import Connection
 
-from engine.progress import Progress, silently
-from sepsis_cds.audit import trail
-from sepsis_cds.audit.chain import SEAL_BYTES, Event, head_tag, seal, tag_digest
 from sepsis_cds.audit.checkpoints import Checkpoint
-from sepsis_cds.audit.cited import UNREADABLE, Citations, Problem
-from sepsis_cds.audit.trail import PAGE, STUB, Sealed, column
-from sepsis_cds.store.columns import Moment
-from sepsis_cds.store.schema import audit_head, audit_records
+from sepsis_cds.audit.cited import Citations, Problem
+from sepsis_cds.store import audit_records
+from sepsis_cds.store.audit_records import PAGE, STUB
+from sepsis_cds.store.columns import UNREADABLE, Moment
+from sepsis_cds.trail import records
+from sepsis_cds.trail.chain import SEAL_BYTES, head_tag, seal, tag_digest
+from sepsis_cds.trail.events import Event, KeyHandedOver
+from sepsis_cds.trail.records import Sealed
+from sepsis_engine.progress import Progress, silently
 
 Keys = Mapping[str, bytes]
 """By key id."""
@@ -24,7 +27,7 @@ _MOST_PROBLEMS = 20
 
 
 @dataclass
-class Outcome:
+class Verification:
     records: int = 0
     first: datetime | None = None
     last: datetime | None = None
@@ -54,18 +57,17 @@ def verify(
     keys: Keys,
     checkpoints: Iterable[Checkpoint] = (),
     progress: Progress = silently,
-) -> Outcome:
+) -> Verification:
     """`db` must be one snapshot, begun after the checkpoints were read."""
     walk = _Walk(db, keys, checkpoints)
-    total = db.execute(select(func.count()).select_from(audit_records)).scalar_one()
-    pages = _pages(db)
-    for _ in progress(range(0, total, PAGE), "Checking the trail"):
-        for row in next(pages):
+    rows = audit_records.rows(db, raw_times=True)
+    for _ in progress(range(0, audit_records.count(db), PAGE), "Checking the trail"):
+        for row in islice(rows, PAGE):
             walk.step(row)
     return walk.finish()
 
 
-def is_sound(keys: Keys, previous: bytes, record: Sealed) -> bool:
+def is_sound(keys: Keys, previous: bytes, record: Sealed[Event]) -> bool:
     """False, too, if its key is not among these."""
     try:
         return seal(keys[record.key_id], previous, record) == record.mac
@@ -73,23 +75,10 @@ def is_sound(keys: Keys, previous: bytes, record: Sealed) -> bool:
         return False
 
 
-def seal_before(db: Connection, seq: int) -> bytes:
-    return db.scalar(select(column.mac).where(column.seq == seq - 1)) or b""
-
-
-def _pages(db: Connection) -> Iterator[Sequence[Sequence[Any]]]:
-    """Times come as they are stored, so that one spoilt row does not hide the rest of its page."""
-    columns = (type_coerce(c, BigInteger) if c is column.at else c for c in column)
-    first = query = select(*columns).order_by(column.seq).limit(PAGE)
-    while page := db.execute(query).all():
-        yield page
-        query = first.where(column.seq > page[-1].seq)
-
-
 class _Walk:
     def __init__(self, db: Connection, keys: Keys, checkpoints: Iterable[Checkpoint]) -> None:
         self._db, self._keys = db, keys
-        self._outcome = Outcome()
+        self._outcome = Verification()
         self._citations = Citations(db)
         self._checkpoints: defaultdict[int, set[Checkpoint]] = defaultdict(set)
         for checkpoint in checkpoints:
@@ -103,14 +92,14 @@ class _Walk:
     def _last_pruning(self) -> int | None:
         """Only a sound record may excuse missing ones. If its key is lacking, that is reported."""
         try:
-            pruning = trail.last_pruning(self._db)
+            pruning = records.last_pruning(self._db)
             if pruning is None:
                 return None
-            previous = seal_before(self._db, pruning.seq)
+            previous = audit_records.seal_before(self._db, pruning.seq)
             if pruning.key_id in self._keys and not is_sound(self._keys, previous, pruning):
                 return None
-            self._outcome.pruned_before = pruning.moment("before")
-            self._through, self._kept = int(pruning.facts["through"]), int(pruning.facts["kept"])
+            self._outcome.pruned_before = pruning.event.before
+            self._through, self._kept = pruning.event.through, pruning.event.kept
         except UNREADABLE:
             return None
         return pruning.seq
@@ -121,7 +110,7 @@ class _Walk:
             at = Moment().process_result_value(stored_at, self._db.dialect)
         except UNREADABLE:
             at = None
-        record = Sealed(seq, at, *rest)  # type: ignore[arg-type]
+        record: Sealed[Event] = Sealed(seq, at, *rest)  # type: ignore[arg-type]
         if seq < 1:
             self._outcome.add(Problem(seq, "was inserted"))
             return
@@ -144,7 +133,7 @@ class _Walk:
         more = f", as was everything up to record {last}" if last > first else ""
         self._outcome.add(Problem(first, f"was removed{more}"))
 
-    def _check(self, record: Sealed) -> None:
+    def _check(self, record: Sealed[Event]) -> None:
         outcome = self._outcome
         if record.key_id not in self._keys:
             self._unknown_key(record)
@@ -155,12 +144,12 @@ class _Walk:
             outcome.first, outcome.last = outcome.first or record.at, record.at
             began = outcome.keys.get(record.key_id, (record.seq,))[0]
             outcome.keys[record.key_id] = (began, record.seq)
-            if record.kind == Event.HANDOVER:
-                self._handover(record)
+            if isinstance(record.event, KeyHandedOver):
+                self._handover(record.seq, record.event)
             if problem := self._citations.check(record):
                 outcome.add(problem)
 
-    def _unknown_key(self, record: Sealed) -> None:
+    def _unknown_key(self, record: Sealed[Event]) -> None:
         if record.key_id not in self._unknown_keys:
             self._unknown_keys.add(record.key_id)
             text = (
@@ -169,7 +158,7 @@ class _Walk:
             )
             self._outcome.add(Problem(record.seq, text))
 
-    def _edited(self, record: Sealed) -> None:
+    def _edited(self, record: Sealed[Event]) -> None:
         """A record that would be sound in the place of an earlier unsound one was moved."""
         problems, text = self._outcome.problems, "was edited"
         for seq, (previous, mac) in self._unsound.items():
@@ -184,17 +173,17 @@ class _Walk:
             self._unsound[record.seq] = (self._mac, record.mac)
         self._outcome.add(Problem(record.seq, text))
 
-    def _handover(self, record: Sealed) -> None:
-        if (tag := self._tag()) and record.facts["head"] != tag_digest(tag):
+    def _handover(self, seq: int, handover: KeyHandedOver) -> None:
+        if (tag := self._tag()) and handover.head != tag_digest(tag):
             text = "found the end of the trail rewritten: records that stood here were removed"
-            self._outcome.add(Problem(record.seq, text))
+            self._outcome.add(Problem(seq, text))
 
     def _tag(self) -> bytes | None:
         """What the head held after the last record, if that can be known."""
         key = self._keys.get(self._key_id)
         return head_tag(key, self._mac) if key and self._seq not in self._unsound else None
 
-    def _confirm(self, record: Sealed) -> None:
+    def _confirm(self, record: Sealed[Event]) -> None:
         for checkpoint in self._checkpoints.pop(record.seq, ()):
             if bytes.fromhex(checkpoint.seal) == record.mac:
                 self._outcome.checkpoints += 1
@@ -203,7 +192,7 @@ class _Walk:
                 text = f"is not the one that the checkpoint of {_day(checkpoint)} saw"
                 self._outcome.add(Problem(record.seq, f"{text}: the trail was cut and continued"))
 
-    def finish(self) -> Outcome:
+    def finish(self) -> Verification:
         outcome = self._outcome
         self._check_end()
         if self._pruning and self._kept_found != self._kept:
@@ -219,7 +208,7 @@ class _Walk:
 
     def _check_end(self) -> None:
         beyond = [min(seen) for seq, seen in self._checkpoints.items() if seq > self._seq]
-        head = self._db.execute(select(audit_head.c.seq, audit_head.c.mac)).first()
+        head = audit_records.head(self._db)
         if beyond:
             last = max(beyond, key=lambda checkpoint: checkpoint.seq)
             text = f"the checkpoint of {_day(last)} saw record {last.seq}"

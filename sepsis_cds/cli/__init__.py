@@ -6,7 +6,6 @@ from typing import Annotated
 
 import typer
 
-from engine.errors import InputError
 from sepsis_cds.cli.audit import audit
 from sepsis_cds.cli.calibrate import calibrate
 from sepsis_cds.cli.check import check
@@ -20,6 +19,7 @@ from sepsis_cds.cli.setup_sheet import setup_sheet
 from sepsis_cds.cli.terminal import err
 from sepsis_cds.cli.train import train
 from sepsis_cds.cli.trial import try_
+from sepsis_engine.errors import InputError
 
 # Tracebacks must not print local variables: they hold patient data.
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)

@@ -8,26 +8,26 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from engine.clock import utc_now
-from engine.errors import InputError
-from sepsis_cds.cli.audit_options import (
+from sepsis_cds.cli.options import (
     Card,
     Checkpoints,
-    Config,
     Database,
     Mrn,
+    OptionalConfig,
     Since,
+    TrailOptions,
     Until,
     User,
-    Where,
+    grouped,
     text_option,
 )
-from sepsis_cds.cli.options import grouped
 from sepsis_cds.cli.terminal import err, printable, progress
+from sepsis_engine.clock import utc_now
+from sepsis_engine.errors import InputError
 
 if TYPE_CHECKING:
-    from sepsis_cds.audit.opened import Source
     from sepsis_cds.audit.selection import Selection
+    from sepsis_cds.audit.source import AuditSource
 
 audit = typer.Typer(no_args_is_help=True, help="Check, read and export the audit trail.")
 
@@ -42,22 +42,22 @@ class Format(StrEnum):
 def verify(
     checkpoints: Checkpoints = None,
     *,
-    where: Where,
+    trail: TrailOptions,
 ) -> None:
     """Check that no record, and nothing that a record cites, was edited, removed or reordered."""
-    from sepsis_cds.audit import telling
+    from sepsis_cds.audit import printing
     from sepsis_cds.audit.verify import verify as verified
 
-    source = where.source()
+    source = trail.source()
     kept = source.read_checkpoints(checkpoints or ())
     with source.open() as db:
         if not source.keys:
             raise InputError("no audit key could be read; name it with --key-file, or in --config")
         outcome = verified(db, source.keys, kept, progress)
         if outcome.problems:
-            _say(telling.failure(outcome))
+            _say(printing.broken(outcome))
         else:
-            _say(telling.success(outcome, source.zone_of(db)))
+            _say(printing.intact(outcome, source.zone_of(db)))
     _say([f"The database was {source.name}"])
     raise typer.Exit(bool(outcome.problems))
 
@@ -69,19 +69,19 @@ def timeline(
     mrn: Mrn = None,
     since: Since = None,
     until: Until = None,
-    values: Annotated[bool, typer.Option(help="Say when each value reached us.")] = True,
+    values: Annotated[bool, typer.Option(help="Include when each value arrived.")] = True,
     *,
-    where: Where,
+    trail: TrailOptions,
 ) -> None:
-    """Tell one patient's story: each score, gap and call, and why a card did or did not leave."""
-    from sepsis_cds.audit import telling
+    """List one patient's scores, gaps and cards, with the reason each card was or was not shown."""
+    from sepsis_cds.audit import printing
 
     if not (number or mrn):
         raise InputError("name the patient, as in `sepsis-cds audit timeline 0012345`")
-    source = where.source()
+    source = trail.source()
     with source.open() as db:
         chosen = source.select(db, number or mrn, since=since, until=until)
-        story = list(telling.story(db, chosen, source.zone_of(db), values))
+        story = list(printing.patient_timeline(db, chosen, source.zone_of(db), values))
     _record(source, "timeline", chosen)
     _say(story)
 
@@ -91,17 +91,17 @@ def timeline(
 def card(
     uuid: Annotated[str, typer.Argument(help="As the timeline and the exports give it.")],
     *,
-    where: Where,
+    trail: TrailOptions,
 ) -> None:
     """Show one card exactly as it was sent, with the values, model and settings behind it."""
-    from sepsis_cds.audit import telling
+    from sepsis_cds.audit import printing
     from sepsis_cds.audit.recommendation import recommendation
 
-    source = where.source()
+    source = trail.source()
     with source.open() as db:
         chosen, found = source.select(db, card=uuid), recommendation(db, uuid)
         assert found
-        told = list(telling.card(found, source.zone_of(db)))
+        told = list(printing.card(found, source.zone_of(db)))
     _record(source, "card", chosen)
     _say(told)
 
@@ -114,15 +114,17 @@ def replay(
     user: User = None,
     since: Since = None,
     until: Until = None,
-    cards_only: Annotated[bool, typer.Option("--cards-only", help="Those behind cards.")] = False,
+    cards_only: Annotated[
+        bool, typer.Option("--cards-only", help="Only assessments that led to a card.")
+    ] = False,
     *,
-    where: Where,
+    trail: TrailOptions,
 ) -> None:
-    """Make past assessments again from what was known then, and say whether they match."""
-    from sepsis_cds.audit import telling
+    """Recompute past assessments from the values known then, and check that they match."""
+    from sepsis_cds.audit import printing
     from sepsis_cds.audit.replay import Replayer, chosen
 
-    source = where.source()
+    source = trail.source()
     with source.open() as db:
         selection = source.select(db, mrn, user, card, since, until, cards_only)
         if selection.patient:
@@ -131,7 +133,7 @@ def replay(
         for replayed in progress(map(replayer.replay, chosen(db, selection)), "Replaying"):
             count, differing = count + 1, differing + bool(replayed.differences)
             if selection.patient or replayed.differences:
-                _say([telling.replayed(replayed, zone, with_scores=bool(selection.patient))])
+                _say([printing.replayed(replayed, zone, with_scores=bool(selection.patient))])
     if not count:
         raise InputError("no assessment was made for that selection; widen it")
     _say([f"Replayed {count:,}: {count - differing:,} the same, {differing:,} different."])
@@ -142,15 +144,19 @@ def replay(
 @grouped
 def export(
     output: Annotated[Path | None, text_option("FILE", "A new .csv or .ndjson file.")] = None,
-    format: Annotated[Format | None, typer.Option(help="Else by the file's name, or CSV.")] = None,
+    format: Annotated[
+        Format | None, typer.Option(help="Default: from the file's name, or CSV.")
+    ] = None,
     mrn: Mrn = None,
     user: User = None,
     card: Card = None,
     since: Since = None,
     until: Until = None,
-    cards_only: Annotated[bool, typer.Option("--cards-only", help="And responses.")] = False,
+    cards_only: Annotated[
+        bool, typer.Option("--cards-only", help="Only cards and the responses to them.")
+    ] = False,
     *,
-    where: Where,
+    trail: TrailOptions,
 ) -> None:
     """Write records as CSV for Excel, or as FHIR AuditEvent and Provenance NDJSON."""
     from sepsis_cds.audit.export import csv_lines, ndjson_lines
@@ -160,7 +166,7 @@ def export(
         raise InputError(f"end the name of {output} in .csv or .ndjson, or give --format")
     lines = csv_lines if (format or suffix) == Format.CSV else ndjson_lines
     _require_new(output)
-    source = where.source()
+    source = trail.source()
     with source.open() as db:
         chosen = source.select(db, mrn, user, card, since, until, cards_only)
         _record(source, "export", chosen)
@@ -178,7 +184,7 @@ def report(
     until: Until = None,
     checkpoints: Checkpoints = None,
     *,
-    where: Where,
+    trail: TrailOptions,
 ) -> None:
     """Write the committee's report: alerts, responses, time unmonitored, drift and fairness."""
     from sepsis_cds.audit.report.figures import figures
@@ -187,7 +193,7 @@ def report(
 
     if output.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"end the name of {output} in .html")
-    source = where.source()
+    source = trail.source()
     kept = source.read_checkpoints(checkpoints or ())
     with source.open() as db:
         period = source.select(db, since=since, until=until)
@@ -202,15 +208,15 @@ def report(
 @audit.command()
 def checkpoint(
     output: Annotated[
-        Path | None, text_option("FILE", "Append it here too. Else the config's.")
+        Path | None, text_option("FILE", "Also append it here. Default: audit.checkpoint_file.")
     ] = None,
-    config: Config = None,
+    config: OptionalConfig = None,
     database: Database = None,
 ) -> None:
-    """Print the trail's last seal. Kept elsewhere, it proves that nothing up to it is ever cut."""
+    """Print a checkpoint. Stored elsewhere, it later proves that no record up to now was cut."""
     from sepsis_cds.audit import checkpoints
 
-    source = Where(config, database).source()
+    source = TrailOptions(config, database).source()
     with source.open() as db:
         taken = checkpoints.take(db, utc_now())
     if taken is None:
@@ -223,7 +229,7 @@ def checkpoint(
 @audit.command()
 def new_key(file: Annotated[Path, typer.Argument(help="It must not exist yet.")]) -> None:
     """Make a key to take over from the present one, and say how to start using it."""
-    from sepsis_cds.secret_files import write_secret
+    from sepsis_cds.config.secret_files import write_secret
 
     _require_new(file)
     write_secret(file)
@@ -236,12 +242,13 @@ def new_key(file: Annotated[Path, typer.Argument(help="It must not exist yet.")]
     )
 
 
-def _record(source: "Source", command: str, selection: "Selection") -> None:
-    from sepsis_cds.audit.access import record_view
+def _record(source: "AuditSource", command: str, selection: "Selection") -> None:
+
+    from sepsis_cds.trail.events import DataViewed
 
     page = "export" if command == "export" else "audit"
-    view = {"page": page, "command": command, "selection": vars(selection)}
-    if why := record_view(source.url, source.keys, utc_now(), view, selection.patient):
+    view = DataViewed(page=page, command=command, selection=vars(selection), outcome="shown")
+    if why := source.record_view(view, selection.patient, utc_now()):
         err.print(f"warning: this view of patient data is NOT recorded in the trail: {why}.")
 
 

@@ -5,15 +5,15 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from engine.errors import InputError
-from engine.hours import EARLY_HOURS
-from sepsis_cds.cli import labelled_options as options
+from sepsis_cds.cli import options
 from sepsis_cds.cli.model_folder import as_json, new_folder
 from sepsis_cds.cli.options import grouped
 from sepsis_cds.cli.terminal import err, out
+from sepsis_engine.errors import InputError
+from sepsis_engine.hours import EARLY_HOURS
 
 if TYPE_CHECKING:
-    from engine.manifest import Tiers
+    from sepsis_engine.manifest import Tiers
 
 _REPORT = "calibration.html"
 _HELD_OUT_ONE_IN = 3
@@ -22,7 +22,7 @@ _HELD_OUT_ONE_IN = 3
 @grouped
 def calibrate(
     output: options.NewFolder,
-    sources: options.Sources,
+    sources: options.StayOptions,
     budget: Annotated[
         str | None,
         typer.Option(
@@ -49,11 +49,11 @@ def calibrate(
     model: options.ModelFolder = None,
 ) -> None:
     """Refit a model's probabilities and tiers to labelled stays, and report on held-out ones."""
-    from engine.evaluation import comparison
-    from engine.evaluation.calibration import calibrated
-    from engine.evaluation.model_card import CARD_FILE, sepsis_card
-    from engine.model import Model
     from sepsis_cds.cli.labelled import Loader, held_out, labelled, steps
+    from sepsis_engine.evaluation import comparison
+    from sepsis_engine.evaluation.calibration import calibrated
+    from sepsis_engine.evaluation.model_card import CARD_FILE, sepsis_card
+    from sepsis_engine.model import Model
 
     loader = Loader(sources)
     before = Model.load(loader.model_folder(model))
@@ -102,8 +102,8 @@ def _share(typed: str) -> float:
 
 
 def _summarise(figures: dict[str, Any]) -> None:
-    from engine.evaluation.metrics import WELL_CALIBRATED, is_well_calibrated
-    from engine.evaluation.report import interval
+    from sepsis_engine.evaluation.metrics import WELL_CALIBRATED, is_well_calibrated
+    from sepsis_engine.evaluation.report import interval
 
     tested = figures["tested_on"]
     out.print(

@@ -11,16 +11,16 @@ from rich import box
 from rich.table import Column, Table
 from rich.text import Text
 
-from engine.clock import HOUR
-from engine.errors import InputError
 from fhir_adapter.results import Result
 from sepsis_cds.cli.options import DEFAULT_CONFIG, Config
 from sepsis_cds.cli.terminal import out, printable, progress
 from sepsis_cds.onboarding import arrivals
-from sepsis_cds.onboarding.steps import Step, Verdict
+from sepsis_cds.onboarding.steps import Step, StepResult
+from sepsis_engine.clock import HOUR
+from sepsis_engine.errors import InputError
 
 _MOST_FREQUENT = 10
-_COLOURS = {Verdict.OK: "green", Verdict.WARNING: "yellow", Verdict.FAILED: "bold red"}
+_COLOURS = {StepResult.OK: "green", StepResult.WARNING: "yellow", StepResult.FAILED: "bold red"}
 
 
 def check(
@@ -45,9 +45,9 @@ def check(
     from fhir_adapter.mapping import CodeMap, write_starter_csv
     from fhir_adapter.observations import ObservationReader
     from sepsis_cds import logs
+    from sepsis_cds.config.settings import load_settings
     from sepsis_cds.onboarding.readiness import readiness
     from sepsis_cds.onboarding.wiring import Wiring, unit_modes
-    from sepsis_cds.settings import load_settings
 
     site = load_settings(config)
     settings = site.ehr
@@ -70,7 +70,7 @@ def check(
         out.print(f"Wrote {starter_csv}. {advice if rows else 'Nothing needs mapping.'}")
     elif starter_csv:
         out.print(f"No Observations were read, so {starter_csv} was not written.")
-    if failed := [step.name for step in steps if step.verdict is Verdict.FAILED]:
+    if failed := [step.name for step in steps if step.result is StepResult.FAILED]:
         raise InputError(f"failed: {', '.join(failed)}; the table gives the remedy for each")
 
 
@@ -80,7 +80,7 @@ def _print_steps(steps: Iterable[Step]) -> None:
         finding = Text(_lines(step.finding))
         if step.remedy:
             finding.append(f"\nRemedy: {_lines(step.remedy)}", "bold")
-        table.add_row(step.name, Text(step.verdict, _COLOURS[step.verdict]), finding)
+        table.add_row(step.name, Text(step.result, _COLOURS[step.result]), finding)
     out.print(table)
 
 

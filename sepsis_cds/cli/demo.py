@@ -30,7 +30,7 @@ def demo(
     from sepsis_cds.demo.running import open_demo
     from sepsis_cds.demo.ward import synthetic_ward
     from sepsis_cds.files import Tally, load_stays
-    from sepsis_cds.monitor import admissions, schedule
+    from sepsis_cds.monitor import schedule
     from sepsis_cds.web.app import create_app
     from sepsis_cds.web.server import run, web_server
 
@@ -46,13 +46,13 @@ def demo(
 
     with open_demo(port, database, make_ward) as running:
         service = running.service
-        admissions.take_census(service)
+        service.census.run()
         for _ in progress(running.ward, "Polling the ward"):
-            schedule.poll_next(service)
-            schedule.score_next(service)
+            service.poller.poll_next()
+            service.scoring.score_next()
         rows = tour.ward_rows(running)
         out.print(tour.ward_table(rows, "Replayed stays" if stays else "Synthetic ward"))
         out.print(tour.steps(running, rows), soft_wrap=True)
         app = create_app(service, demo_notice=notice)
-        with schedule.monitoring(service):
+        with schedule.monitoring(service.jobs):
             run(web_server(app, service.settings.server), running.listener)

@@ -5,17 +5,16 @@ from typing import Annotated
 
 import typer
 
-from engine.errors import InputError
-from sepsis_cds.cli import labelled_options as options
+from sepsis_cds.cli import options
 from sepsis_cds.cli.model_folder import as_json
-from sepsis_cds.cli.options import grouped
-from sepsis_cds.cli.outcome import Outcome, OutcomeOption
+from sepsis_cds.cli.options import Outcome, OutcomeOption, grouped
 from sepsis_cds.cli.terminal import err, out
+from sepsis_engine.errors import InputError
 
 
 @grouped
 def evaluate(
-    sources: options.Sources,
+    sources: options.StayOptions,
     output: Annotated[
         Path,
         typer.Option("--output", "-o", metavar="FILE.html", help="FILE.json is written beside it."),
@@ -24,13 +23,13 @@ def evaluate(
     outcome: OutcomeOption = Outcome.SEPSIS,
 ) -> None:
     """Judge a model on labelled stays: one HTML report, and the same figures as JSON."""
-    from engine.evaluation.figures import MODEL
-    from engine.evaluation.figures import evaluate as figures_of
-    from engine.evaluation.metrics import verdict
-    from engine.evaluation.report import as_html, interval
-    from engine.model import Model
     from sepsis_cds.cli import mortality
     from sepsis_cds.cli.labelled import Loader, labelled, steps
+    from sepsis_engine.evaluation.figures import MODEL
+    from sepsis_engine.evaluation.figures import evaluate as figures_of
+    from sepsis_engine.evaluation.metrics import verdict
+    from sepsis_engine.evaluation.report import as_html, interval
+    from sepsis_engine.model import Model
 
     _check_output(output)
     loader = Loader(sources)

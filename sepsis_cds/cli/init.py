@@ -4,11 +4,11 @@ from typing import Annotated
 
 import typer
 
-from engine.errors import InputError
 from fhir_adapter.config import Vendor
 from fhir_adapter.keys import Algorithm, SigningKey
 from sepsis_cds.cli.options import DEFAULT_CONFIG, Config
 from sepsis_cds.cli.terminal import out
+from sepsis_engine.errors import InputError
 
 
 def init(
@@ -35,8 +35,8 @@ def init(
     """Write a site's commented settings, its keys and a jwks.json to host. Replaces nothing."""
     from tzlocal import get_localzone_name
 
+    from sepsis_cds.config.settings import load_settings
     from sepsis_cds.onboarding import starter
-    from sepsis_cds.settings import load_settings
 
     if print_jwks:
         auth = load_settings(config).ehr.auth
@@ -47,7 +47,7 @@ def init(
         return
 
     zone = zone or get_localzone_name() or "UTC"
-    site = starter.Site(ehr, zone, base_url, token_url, client_id, public_url)
+    site = starter.NewSite(ehr, zone, base_url, token_url, client_id, public_url)
     starter.write_site(config, site, algorithm)
     public_keys = config.parent / starter.PUBLIC_KEYS
     out.print(

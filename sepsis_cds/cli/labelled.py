@@ -5,27 +5,27 @@ from dataclasses import replace
 from datetime import UTC, tzinfo
 from pathlib import Path
 
-from engine.clock import utc_now
-from engine.errors import InputError
-from engine.stays import Stay, StaySet
 from fhir_adapter.observations import ObservationReader
-from sepsis_cds.audit import access
-from sepsis_cds.cli.labelled_options import Sources
-from sepsis_cds.cli.reading_options import reader_for
+from sepsis_cds.cli.options import StayOptions, reader_for
 from sepsis_cds.cli.terminal import err, printable, progress
+from sepsis_cds.config.settings import load_settings, typed_database_url
 from sepsis_cds.dates import period
 from sepsis_cds.files import Tally, labels, load_stays
 from sepsis_cds.files.cohort import Cohort, admitted_between, in_scope, inpatient
+from sepsis_cds.files.encounters import EncounterFacts, read_encounters
 from sepsis_cds.files.onsets import Onset, read_onsets
-from sepsis_cds.files.visits import Visit, read_visits
-from sepsis_cds.settings import load_settings
 from sepsis_cds.store import stays as stored
+from sepsis_cds.store.read_only import examining
+from sepsis_cds.trail.records import site_zone
+from sepsis_engine.clock import utc_now
+from sepsis_engine.errors import InputError
+from sepsis_engine.stays import Stay, StaySet
 
 _STORED = "the service's records"
 
 
 class Loader:
-    def __init__(self, typed: Sources) -> None:
+    def __init__(self, typed: StayOptions) -> None:
         self.typed = typed
         self.paths = typed.paths or []
         self.settings = load_settings(typed.config) if typed.config else None
@@ -44,17 +44,17 @@ class Loader:
         typed, reader, url, tally = self.typed, self.reader(), self._url(), Tally()
         zone = reader.zone
         if url and zone is None:
-            with access.examining(url) as db:
-                zone = access.site_zone(db)
+            with examining(url) as db:
+                zone = site_zone(db)
         # Read first, so that a slip in the list does not cost the wait for the stays.
         onsets = read_onsets(typed.onsets, zone, typed.date_order) if typed.onsets else None
         found = [_from_database(url)] if url else []
         found += [_from_files(paths, reader, tally) for paths in groups if paths]
         sets = [data for data, _ in found]
         _require_distinct(sets)
-        visits = {key: visit for _, own in found for key, visit in own.items()}
+        encounters = {key: visit for _, own in found for key, visit in own.items()}
         if onsets:
-            sets = self._labelled(sets, visits, onsets, zone or UTC, tally)
+            sets = self._labelled(sets, encounters, onsets, zone or UTC, tally)
         elif typed.since or typed.until or typed.unlisted or typed.date_order:
             raise InputError("--from, --to, --unlisted and --date-order need --onsets; add it")
 
@@ -64,11 +64,11 @@ class Loader:
         for note in notes:
             err.print(printable(f"note: {note}"))
         sets = [replace(data, stays=list(map(labels.until_onset, data.stays))) for data in sets]
-        return Cohort(sets, visits, [note.partition(" (")[0] for note in notes])
+        return Cohort(sets, encounters, [note.partition(" (")[0] for note in notes])
 
     def _url(self) -> str | None:
         if self.typed.database:
-            url = access.database_url(self.typed.database)
+            url = typed_database_url(self.typed.database)
         elif self.paths:
             return None
         elif self.settings:
@@ -82,51 +82,55 @@ class Loader:
     def _labelled(
         self,
         sets: Sequence[StaySet],
-        visits: dict[str, Visit],
+        encounters: dict[str, EncounterFacts],
         onsets: Sequence[Onset],
         zone: tzinfo,
         tally: Tally,
     ) -> list[StaySet]:
-        own = [stay for data in sets for stay in data.stays if stay.id in visits]
+        own = [stay for data in sets for stay in data.stays if stay.id in encounters]
         classes = self.settings.ehr.encounter_classes if self.settings else ()
-        own = inpatient(own, visits, classes, tally)
+        own = inpatient(own, encounters, classes, tally)
         if not own:
             raise InputError("--onsets labels inpatient FHIR or stored stays, and there are none")
         since, until = period(self.typed.since, self.typed.until, zone, utc_now())
         try:
-            listed = labels.match(onsets, own, visits, tally)
+            listed = labels.match(onsets, own, encounters, tally)
             # A set that the list never mentions, such as another hospital's, was not reviewed.
             unseen = [data for data in sets if listed.keys().isdisjoint(s.id for s in data.stays)]
             aside = {stay.id for data in unseen for stay in data.stays}
             own = admitted_between([s for s in own if s.id not in aside], since, until, tally)
             own = in_scope(own, tally)
-            known = {s.id: s for s in labels.label(own, visits, listed, self.typed.unlisted, tally)}
+            known = {
+                s.id: s for s in labels.label(own, encounters, listed, self.typed.unlisted, tally)
+            }
         except InputError as error:
             raise InputError(printable(f"{self.typed.onsets}: {error}")) from None
         known |= {
-            s.id: s for data in sets for s in data.stays if s.id in aside or s.id not in visits
+            s.id: s for data in sets for s in data.stays if s.id in aside or s.id not in encounters
         }
         return [replace(d, stays=[known[s.id] for s in d.stays if s.id in known]) for d in sets]
 
 
 def _from_files(
     paths: Sequence[Path], reader: ObservationReader, tally: Tally
-) -> tuple[StaySet, dict[str, Visit]]:
+) -> tuple[StaySet, dict[str, EncounterFacts]]:
     """Named after its files, without their folders: the name ends up in manifests and reports."""
     first, more = paths[0].resolve().name, len(paths) - 1
     name = printable(f"{first} and {more} more" if more else first)
     stays = list(progress(load_stays(paths, reader, tally), f"Reading {name}"))
-    return StaySet(name, stays), read_visits(paths)
+    return StaySet(name, stays), read_encounters(paths)
 
 
-def _from_database(url: str) -> tuple[StaySet, dict[str, Visit]]:
-    with access.examining(url) as db:
+def _from_database(url: str) -> tuple[StaySet, dict[str, EncounterFacts]]:
+    with examining(url) as db:
         watched = stored.watched(db)
         stays = [stored.stay_of(db, visit) for visit in progress(watched, "Reading the database")]
-        visits = {visit.encounter_id: Visit(stored.patient_of(db, visit)) for visit in watched}
+        encounters = {
+            visit.encounter_id: EncounterFacts(stored.patient_of(db, visit)) for visit in watched
+        }
     if not stays:
         raise InputError("the database holds no scored stay; let the service run in silent mode")
-    return StaySet(_STORED, stays), visits
+    return StaySet(_STORED, stays), encounters
 
 
 def _require_distinct(sets: Sequence[StaySet]) -> None:

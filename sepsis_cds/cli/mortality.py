@@ -2,19 +2,19 @@
 
 from pathlib import Path
 
-from engine.errors import InputError
-from engine.evaluation import mortality
-from engine.evaluation.figures import Figures
-from engine.evaluation.model_card import CARD_FILE
-from engine.evaluation.mortality_report import as_html, mortality_card
-from engine.mortality.model import MortalityModel
 from sepsis_cds.cli.labelled import Loader, steps
 from sepsis_cds.cli.model_folder import new_folder
 from sepsis_cds.cli.terminal import err, out
+from sepsis_engine.errors import InputError
+from sepsis_engine.evaluation import mortality
+from sepsis_engine.evaluation.figures import Figures
+from sepsis_engine.evaluation.model_card import CARD_FILE
+from sepsis_engine.evaluation.mortality_report import as_html, mortality_card
+from sepsis_engine.mortality.model import MortalityModel
 
 
 def train(loader: Loader, output: Path, seed: int, effort: float, credit: str) -> None:
-    from engine.training.fit_mortality import MortalityRecipe, train_mortality
+    from sepsis_engine.training.fit_mortality import MortalityRecipe, train_mortality
 
     with new_folder(output) as files:
         data = _files_only(loader).load([[path] for path in loader.paths]).sets

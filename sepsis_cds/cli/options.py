@@ -1,13 +1,22 @@
 """Options that several commands share."""
 
+import os
 from collections.abc import Callable
-from dataclasses import fields, is_dataclass
+from dataclasses import dataclass, fields, is_dataclass
+from enum import StrEnum
 from functools import wraps
 from inspect import Parameter, Signature, signature
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 import typer
+
+from sepsis_engine.errors import InputError
+
+if TYPE_CHECKING:
+    from fhir_adapter.observations import ObservationReader
+    from sepsis_cds.audit.source import AuditSource
 
 DEFAULT_CONFIG = Path("sepsis-cds.toml")
 
@@ -40,3 +49,135 @@ def grouped(command: Callable[..., None]) -> Callable[..., None]:
     run.__signature__ = Signature(flat)  # type: ignore[attr-defined]
     run.__annotations__ = {parameter.name: parameter.annotation for parameter in flat}
     return run
+
+
+class Outcome(StrEnum):
+    SEPSIS = "sepsis"
+    MORTALITY = "mortality"
+
+
+OutcomeOption = Annotated[
+    Outcome,
+    typer.Option(
+        case_sensitive=False, help="Mortality is death in hospital, from the first 48 ICU hours."
+    ),
+]
+
+
+Paths = Annotated[
+    list[Path],
+    typer.Argument(
+        metavar="PATH",
+        help="FHIR JSON or NDJSON (gzipped too), PhysioNet challenge files, or folders of them.",
+    ),
+]
+MappingCsv = Annotated[
+    Path | None, typer.Option(metavar="FILE.csv", help="The site's local codes and default units.")
+]
+Zone = Annotated[
+    str | None,
+    typer.Option(metavar="NAME", help="Time zone of times with no offset, as America/Chicago."),
+]
+
+
+def reader_for(mapping: Path | None, zone: str | None) -> "ObservationReader":
+    from fhir_adapter.mapping import CodeMap
+    from fhir_adapter.observations import ObservationReader
+
+    try:
+        site_zone = None if zone is None else ZoneInfo(zone)
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        raise InputError(f"{zone!r} is not a time zone; give one like America/Chicago") from None
+    return ObservationReader(CodeMap.load(mapping), site_zone)
+
+
+_OWN_STAYS = "A hospital's own stays"
+
+ModelFolder = Annotated[
+    Path | None,
+    typer.Option(metavar="FOLDER", help="A model to use in place of the configured or shipped."),
+]
+NewFolder = Annotated[Path, typer.Option("--output", "-o", metavar="FOLDER", help="A new folder.")]
+
+
+def _own(help: str, metavar: str | None = None, *names: str) -> Any:
+    return typer.Option(*names, metavar=metavar, help=help, rich_help_panel=_OWN_STAYS)
+
+
+@dataclass(frozen=True)
+class StayOptions:
+    """What was typed. An option overrides what the site's settings say."""
+
+    paths: Annotated[
+        list[Path] | None,
+        typer.Argument(
+            metavar="PATH",
+            show_default=False,
+            help="A FHIR bulk export, PhysioNet challenge files, or folders of them.",
+        ),
+    ] = None
+    onsets: Annotated[
+        Path | None,
+        _own("Encounter and onset time of each septic stay. Any other had no sepsis.", "FILE.csv"),
+    ] = None
+    config: Annotated[
+        Path | None,
+        _own(
+            "The site's settings: its zone, mapping, model and, without a PATH, database.", "FILE"
+        ),
+    ] = None
+    database: Annotated[str | None, _own("The service's database, or a backup.", "URL")] = None
+    since: Annotated[str | None, _own("First day of admission.", "DATE", "--from")] = None
+    until: Annotated[str | None, _own("Last day of admission.", "DATE", "--to")] = None
+    unlisted: Annotated[
+        Literal["no-sepsis", "left-out"] | None, _own("What a stay is if the onsets omit it.")
+    ] = None
+    date_order: Annotated[
+        Literal["month-first", "day-first"] | None,
+        _own("How the onsets write a date such as 03/04/2026."),
+    ] = None
+    mapping: MappingCsv = None
+    zone: Zone = None
+
+
+def text_option(metavar: str, help: str, *names: str) -> Any:
+    return typer.Option(*names, metavar=metavar, help=help)
+
+
+OptionalConfig = Annotated[
+    Path | None, text_option("FILE", "The site's settings: its database, keys and zone.")
+]
+Database = Annotated[str | None, text_option("URL", "A database, or the path of an SQLite backup.")]
+KeyFiles = Annotated[
+    list[Path] | None, text_option("FILE", "A key that sealed records. Repeatable.")
+]
+Checkpoints = Annotated[
+    list[Path] | None, text_option("FILE", "A file or log with checkpoints in it.")
+]
+Mrn = Annotated[str | None, text_option("NUMBER", "A medical record number.", "--mrn", "--patient")]
+User = Annotated[str | None, text_option("ID", "A user, as in Practitioner/123.")]
+Card = Annotated[str | None, text_option("UUID", "One card.")]
+Since = Annotated[
+    str | None, text_option("DATE", "As 2026-03-14 or '14 March 2026 4pm'.", "--from", "--since")
+]
+Until = Annotated[
+    str | None, text_option("DATE", "The last day or minute to include.", "--to", "--until")
+]
+
+
+@dataclass(frozen=True)
+class TrailOptions:
+    config: OptionalConfig = None
+    database: Database = None
+    key_file: KeyFiles = None
+
+    def source(self) -> "AuditSource":
+        from sepsis_cds.audit.source import source
+        from sepsis_cds.config.settings import load_settings
+
+        config = self.config
+        if config is None and self.database is None:
+            config = Path(os.environ.get("SEPSIS_CDS_CONFIG") or DEFAULT_CONFIG)
+            if not config.is_file():
+                raise InputError(f"there is no {config}; give --config FILE or --database URL")
+        return source(load_settings(config) if config else None, self.database, self.key_file or ())

@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from rich.table import Column, Table
 
-from engine.variables import READABLE, VARIABLES
-from sepsis_cds.cli.reading_options import MappingCsv, Paths, Zone, reader_for
+from sepsis_cds.cli.options import MappingCsv, Paths, Zone, reader_for
 from sepsis_cds.cli.terminal import err, out, printable, progress
+from sepsis_engine.variables import READABLE, VARIABLES
 
 if TYPE_CHECKING:
     from fhir_adapter.results import Refusal

@@ -12,14 +12,13 @@ from typing import IO, TYPE_CHECKING, Annotated
 
 import typer
 
-from engine.errors import InputError
 from fhir_adapter.spreadsheet import as_text
-from sepsis_cds.cli.outcome import Outcome, OutcomeOption
-from sepsis_cds.cli.reading_options import MappingCsv, Paths, Zone, reader_for
+from sepsis_cds.cli.options import MappingCsv, Outcome, OutcomeOption, Paths, Zone, reader_for
 from sepsis_cds.cli.terminal import err, printable, progress
+from sepsis_engine.errors import InputError
 
 if TYPE_CHECKING:
-    from engine.stays import Stay
+    from sepsis_engine.stays import Stay
 
 
 def score(
@@ -60,12 +59,12 @@ def score(
 def _scorer(
     outcome: Outcome, folder: Path | None
 ) -> tuple[Sequence[str], Callable[["Stay"], Iterator[dict[str, str]]]]:
-    from cds_hooks.red_flags import RedFlags
-    from engine import scoring
-    from engine.assessment import Declined
-    from engine.model import Model
-    from engine.mortality import scoring as mortality
-    from engine.mortality.model import MortalityModel
+    from sepsis_engine import scoring
+    from sepsis_engine.assessment import Declined
+    from sepsis_engine.model import Model
+    from sepsis_engine.mortality import scoring as mortality
+    from sepsis_engine.mortality.model import MortalityModel
+    from sepsis_engine.red_flags import RedFlags
 
     if outcome is Outcome.MORTALITY:
         return mortality.COLUMNS, partial(mortality.stay_rows, MortalityModel.load(folder))

@@ -7,17 +7,16 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from engine.errors import InputError
-from sepsis_cds.cli import labelled_options as options
+from sepsis_cds.cli import options
 from sepsis_cds.cli.model_folder import new_folder
-from sepsis_cds.cli.options import grouped
-from sepsis_cds.cli.outcome import Outcome, OutcomeOption
+from sepsis_cds.cli.options import Outcome, OutcomeOption, grouped
 from sepsis_cds.cli.terminal import err, out
+from sepsis_engine.errors import InputError
 
 if TYPE_CHECKING:
-    from engine.stays import StaySet
     from sepsis_cds.cli.labelled import Loader
     from sepsis_cds.files.cohort import Cohort
+    from sepsis_engine.stays import StaySet
 
 _TRAINING_NEEDS = ("torch", "onnx", "lightgbm")
 _HELD_OUT_ONE_IN = 5
@@ -26,7 +25,7 @@ _HELD_OUT_ONE_IN = 5
 @grouped
 def train(
     output: options.NewFolder,
-    sources: options.Sources,
+    sources: options.StayOptions,
     valid: Annotated[
         Path | None,
         typer.Option(
@@ -58,10 +57,10 @@ def train(
 def _train_sepsis(
     loader: "Loader", valid: Path | None, output: Path, seed: int, effort: float, credit: str
 ) -> None:
-    from engine.evaluation.model_card import CARD_FILE, sepsis_card
-    from engine.training.recipe import Recipe
-    from engine.training.train import train as train_model
     from sepsis_cds.cli.labelled import held_out, steps
+    from sepsis_engine.evaluation.model_card import CARD_FILE, sepsis_card
+    from sepsis_engine.training.recipe import Recipe
+    from sepsis_engine.training.train import train as train_model
 
     started = time.monotonic()
     with new_folder(output) as files:
@@ -83,11 +82,11 @@ def _train_sepsis(
 
 def _split(cohort: "Cohort") -> tuple[list["StaySet"], "StaySet"]:
     """Tiers are for the hospital that will use them, so its own stays set them if any can."""
-    from engine.stays import StaySet
     from sepsis_cds.cli.labelled import labelled
+    from sepsis_engine.stays import StaySet
 
     with_labels = [data for data in cohort.sets if any(stay.sepsis for stay in data.stays)]
-    own = [data for data in with_labels if any(stay.id in cohort.visits for stay in data.stays)]
+    own = [data for data in with_labels if any(stay.id in cohort.encounters for stay in data.stays)]
     _, aside = cohort.split(labelled(own or with_labels or cohort.sets), _HELD_OUT_ONE_IN)
     held = {stay.id for stay in aside.stays}
     rest = [StaySet(d.name, [stay for stay in d.stays if stay.id not in held]) for d in cohort.sets]

@@ -8,12 +8,12 @@ from rich.markdown import Markdown
 from rich.panel import Panel
 from rich.text import Text
 
-from engine.errors import InputError
 from sepsis_cds.cli.options import DEFAULT_CONFIG, Config
 from sepsis_cds.cli.terminal import err, out
+from sepsis_engine.errors import InputError
 
 if TYPE_CHECKING:
-    from sepsis_cds.trial import AsOf
+    from sepsis_cds.onboarding.trial import AsOf
 
 
 def try_(
@@ -26,19 +26,18 @@ def try_(
 ) -> None:
     """Show one patient's card, or why there is none. Nothing is stored or sent."""
     from cds_hooks import wording
-    from engine.model import Model
     from fhir_adapter.ehr import Ehr, EhrError
-    from sepsis_cds.service import load_site
-    from sepsis_cds.settings import load_settings
-    from sepsis_cds.trial import try_patient
+    from sepsis_cds.config.settings import load_settings, load_site
+    from sepsis_cds.onboarding.trial import try_patient
+    from sepsis_engine.model import Model
 
     settings = load_settings(config)
     moment = _moment(as_of, settings.ehr.zone)
     model = Model.load(settings.model)
-    site = load_site(settings, model)
+    site = load_site(settings, model.manifest)
     try:
         with Ehr(settings.ehr) as ehr:
-            situation, decision = try_patient(settings, ehr, model, site, patient, moment)
+            context, decision = try_patient(settings, ehr, model, site, patient, moment)
     except EhrError as error:
         raise InputError(f"{error}. {error.remedy}") from None
 
@@ -49,10 +48,10 @@ def try_(
         out.print(Text(card.json["summary"], style="bold"))
         out.print(Panel(Markdown(card.json["detail"]), title=card.json["indicator"]))
     else:
-        out.print(Panel(Markdown(wording.overview(situation, site))))
+        out.print(Panel(Markdown(wording.overview(context, site))))
     if card is None:
         (err if json else out).print(f"No card: {decision.rule.explanation}.")
-    if situation.finding.risk is None and as_of is None:
+    if context.finding.risk is None and as_of is None:
         err.print("For a sandbox patient, whose data is old, add --as-of latest.")
 
 

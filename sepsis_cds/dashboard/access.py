@@ -3,20 +3,20 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Annotated, NoReturn
+from typing import Annotated, Any, Literal, NoReturn
 
 from fastapi import Depends, Path, Request
 from fastapi.responses import HTMLResponse
 from sqlalchemy.exc import NoResultFound
 
 from cds_hooks.config import Mode
-from sepsis_cds.audit.chain import Entry, Event
-from sepsis_cds.dashboard.config import Role
+from sepsis_cds.config.app import Role
 from sepsis_cds.dashboard.pages import PageError, Pages
-from sepsis_cds.service import Service
 from sepsis_cds.store import patients, sessions
 from sepsis_cds.store.patients import PatientState
 from sepsis_cds.store.sessions import Session
+from sepsis_cds.trail.chain import Entry
+from sepsis_cds.trail.events import DataViewed
 
 _HOMES = (Role.WARD, Role.OPERATIONS, Role.AUDIT)
 
@@ -25,16 +25,12 @@ _REFRESHING_PAGES = ("ward", "patient", "operations")
 
 
 @dataclass(frozen=True)
-class Visit:
+class Viewer:
     pages: Pages
     secret: str
     session: Session
     refreshing: bool
     """The page is asking again by itself."""
-
-    @property
-    def service(self) -> Service:
-        return self.pages.service
 
     @cached_property
     def roles(self) -> frozenset[Role]:
@@ -58,7 +54,7 @@ class Visit:
     def patient(self, key: int) -> PatientState:
         """The launched patient, or for the ward role anyone on the ward list."""
         launched = self.session.patient
-        with self.service.database.reading() as db:
+        with self.pages.database.reading() as db:
             try:
                 patient = patients.survivor(db, patients.get(db, key))
             except NoResultFound:
@@ -81,25 +77,25 @@ class Visit:
         patient: int | None = None,
         marks: Collection[object] = (),
         *,
-        outcome: str = "shown",
+        outcome: Literal["shown", "refused"] = "shown",
         card: str | None = None,
-        **body: object,
+        **details: Any,
     ) -> None:
-        """Commits before anything is served. A refresh counts only if it brings a new mark."""
+        """Audits the view before it is served. A refresh counts only if it brings a new mark."""
         new = {f"{page} {mark}" for mark in (f"of {patient}", *marks)} - self.session.audited
         if self.refreshing and page in _REFRESHING_PAGES and outcome == "shown" and not new:
             return
-        access = "sign_in" if self.session.patient is None else "launch"
-        body = {"page": page, "outcome": outcome, "access": access, **body}
-        with self.service.database.writing() as db:
+        access: Any = "sign_in" if self.session.patient is None else "launch"
+        viewed = DataViewed(page=page, outcome=outcome, access=access, **details)
+        with self.pages.database.writing() as db:
             if new and outcome == "shown":
                 audited = {"audited": self.session.audited | new}
                 sessions.save(db, self.secret, self.session.model_copy(update=audited))
-            entry = Entry(Event.VIEW, body, patient, self.session.user_id, card)
-            self.service.chain.append(db, self.service.clock(), [entry])
+            entry = Entry(viewed, patient, self.session.user_id, card)
+            self.pages.chain.append(db, self.pages.clock(), [entry])
 
     def render(self, template: str, /, **context: object) -> HTMLResponse:
-        return self.pages.render(template, visit=self, **context)
+        return self.pages.render(template, viewer=self, **context)
 
     def _refuse(self, page: str, role: Role, patient: int | None = None) -> NoReturn:
         self.record(page, patient, outcome="refused")
@@ -109,18 +105,18 @@ class Visit:
         raise PageError(403, "You may not open this page", text)
 
 
-def _visit(request: Request) -> Visit:
+def _viewer(request: Request) -> Viewer:
     pages: Pages = request.app.state.pages
     secret = request.headers.get("Authorization", "").removeprefix("Bearer ")
-    with pages.service.database.reading() as db:
-        session = sessions.find(db, secret, pages.service.clock())
+    with pages.database.reading() as db:
+        session = sessions.find(db, secret, pages.clock())
     if session is None:
         text = "Sign in again, or reopen this page from the patient's chart."
         raise PageError(401, "Your session has ended", text)
-    request.state.visit = visit = Visit(pages, secret, session, "X-Refresh" in request.headers)
-    return visit
+    request.state.viewer = viewer = Viewer(pages, secret, session, "X-Refresh" in request.headers)
+    return viewer
 
 
-Visiting = Annotated[Visit, Depends(_visit)]
+Viewing = Annotated[Viewer, Depends(_viewer)]
 Key = Annotated[int, Path(ge=1, lt=2**31)]
 """A patient's key in the store. Unlike a FHIR id or an MRN, it may appear in an address."""

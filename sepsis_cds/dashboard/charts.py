@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from datetime import datetime, tzinfo
 from typing import NamedTuple, Self
 
-from engine.assessment import Forecast
-from engine.clock import HOUR
-from engine.manifest import Tiers
 from sepsis_cds.store.assessments import OVERDUE
+from sepsis_cds.store.overview import RiskPoint
+from sepsis_engine.assessment import Forecast
+from sepsis_engine.clock import HOUR
+from sepsis_engine.manifest import Tiers
 
 _LEAST_RISK = 0.0001
 _RISK_TICKS = (0.0001, 0.0003, 0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0)
@@ -17,14 +18,6 @@ _TICK_HOURS = (1, 2, 3, 6, 12, 24, 48, 96, 168)
 _MOST_TICKS = 6
 
 _Scored = tuple[datetime, float, float, float]
-
-
-class RiskPoint(NamedTuple):
-    at: datetime
-    model: int
-    risk: float | None
-    low: float | None
-    high: float | None
 
 
 class Tick(NamedTuple):

@@ -7,20 +7,19 @@ from datetime import datetime, timedelta
 from fastapi import Response
 
 from cds_hooks.config import Mode
-from engine.assessment import Tier
-from engine.clock import HOUR
-from engine.variables import READABLE
 from fhir_adapter.client import EhrError
-from sepsis_cds.dashboard import queries
-from sepsis_cds.dashboard.access import Visiting
-from sepsis_cds.dashboard.config import Role
-from sepsis_cds.dashboard.status import Latest
-from sepsis_cds.monitor.admissions import CENSUS
-from sepsis_cds.monitor.findings import gap_at
-from sepsis_cds.settings import Settings
-from sepsis_cds.store import patients, refusals
+from sepsis_cds.config.app import Role
+from sepsis_cds.config.settings import Settings
+from sepsis_cds.dashboard.access import Viewing
+from sepsis_cds.scoring.findings import gap_at
+from sepsis_cds.store import leases, outbox, overview, patients, refusals
 from sepsis_cds.store.assessments import OVERDUE
+from sepsis_cds.store.leases import CENSUS
+from sepsis_cds.store.overview import LatestAssessment
 from sepsis_cds.store.patients import PatientState
+from sepsis_engine.assessment import Tier
+from sepsis_engine.clock import HOUR
+from sepsis_engine.variables import READABLE
 
 _COVERAGE_SPAN = 24 * HOUR
 _REFUSAL_SPAN = timedelta(days=7)
@@ -40,16 +39,17 @@ class UnitHealth:
     """None if someone has never been read."""
 
 
-def operations(visit: Visiting) -> Response:
-    visit.require(Role.OPERATIONS, "operations")
-    service = visit.service
-    settings, now = service.settings, service.clock()
-    with service.database.reading() as db:
-        watched = [p for p in patients.tracked(db) if visit.pages.mode_of(p.unit) is not Mode.OFF]
-        latest = queries.latest_assessments(db)
-        measured = queries.measured(db, [p.key for p in watched], now - _COVERAGE_SPAN)
+def operations(viewer: Viewing) -> Response:
+    viewer.require(Role.OPERATIONS, "operations")
+    pages = viewer.pages
+    settings, now = pages.settings, pages.clock()
+    with pages.database.reading() as db:
+        watched = [p for p in patients.tracked(db) if viewer.pages.mode_of(p.unit) is not Mode.OFF]
+        latest = overview.latest_assessments(db)
+        measured = overview.measured(db, [p.key for p in watched], now - _COVERAGE_SPAN)
         refused = refusals.since(db, now - _REFUSAL_SPAN)
-        census, waiting = queries.duty(db, CENSUS), queries.waiting(db)
+        census, census_error = leases.last_success(db, CENSUS), leases.errors(db).get(CENSUS)
+        waiting = outbox.waiting(db)
     by_unit = defaultdict(list)
     for patient in sorted(watched, key=lambda patient: patient.unit or ""):
         by_unit[patient.unit].append(patient)
@@ -58,14 +58,14 @@ def operations(visit: Visiting) -> Response:
         (f"Polls of {count:,} patient{'s' * (count > 1)}", *_fault(kind))
         for kind, count in errors.most_common()
     ]
-    if census and census.error:
-        faults.insert(0, ("Census", *_fault(census.error)))
+    if census_error:
+        faults.insert(0, ("Census", *_fault(census_error)))
 
-    visit.record("operations")
-    return visit.render(
+    viewer.record("operations")
+    return viewer.render(
         "operations.html",
         units=[_health(unit, each, latest, settings, now) for unit, each in by_unit.items()],
-        census=census.succeeded if census else None,
+        census=census,
         stale_after=settings.polling.stale_after,
         faults=faults,
         waiting=waiting,
@@ -77,14 +77,14 @@ def operations(visit: Visiting) -> Response:
         unmapped=[each for each in refused if each[0].reason == "unmapped_code"],
         refused=[each for each in refused if each[0].reason != "unmapped_code"],
         most=_MOST_REFUSALS,
-        active=service.active,
+        active=pages.active,
     )
 
 
 def _health(
     name: str | None,
     members: list[PatientState],
-    latest: dict[int, Latest],
+    latest: dict[int, LatestAssessment],
     settings: Settings,
     now: datetime,
 ) -> UnitHealth:

@@ -16,15 +16,20 @@ from fastapi.responses import HTMLResponse
 from fastapi.routing import APIRoute
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from sqlalchemy.exc import SQLAlchemyError
-from starlette.types import Message
+from starlette.middleware.body_limit import RequestBodyLimitMiddleware
+from starlette.types import Receive, Scope, Send
 
+from cds_hooks.context import Site
 from cds_hooks.wording import percent, sentence, when
-from engine.variables import READABLE
+from sepsis_cds.config.app import AppSettings
+from sepsis_cds.config.settings import APP_PATH, Settings
 from sepsis_cds.dashboard import formats
-from sepsis_cds.dashboard.config import AppSettings
-from sepsis_cds.dashboard.links import PREFIX
 from sepsis_cds.dashboard.smart import SignInError, origin
-from sepsis_cds.service import Service
+from sepsis_cds.store.artefacts import Active
+from sepsis_cds.store.database import Database
+from sepsis_cds.trail.chain import Chain
+from sepsis_engine.clock import Clock
+from sepsis_engine.variables import READABLE
 
 _LARGEST_BODY = 32 * 1024
 _POLICY = (
@@ -61,13 +66,22 @@ class PageError(Exception):
 
 
 class Pages:
-    def __init__(self, service: Service, app: AppSettings) -> None:
-        self.service = service
-        self.app = app
-        self.base = urlsplit(service.settings.public_url).path + PREFIX
+    def __init__(
+        self,
+        settings: Settings,
+        app: AppSettings,
+        database: Database,
+        chain: Chain,
+        clock: Clock,
+        site: Site,
+        active: Active,
+    ) -> None:
+        self.settings, self.app, self.site, self.active = settings, app, site, active
+        self.database, self.chain, self.clock = database, chain, clock
+        self.base = urlsplit(settings.public_url).path + APP_PATH
         # A list asks this for each of thousands of patients.
-        self.mode_of = lru_cache(maxsize=1024)(service.settings.mode_of)
-        framers = (origin(service.settings.ehr.base_url), *app.frame_ancestors)
+        self.mode_of = lru_cache(maxsize=1024)(settings.mode_of)
+        framers = (origin(settings.ehr.base_url), *app.frame_ancestors)
         self._headers = {
             "Content-Security-Policy": _POLICY + " ".join(framers),
             "Cache-Control": "no-store",
@@ -76,19 +90,19 @@ class Pages:
         }
 
     def render(self, template: str, status: int = 200, /, **context: object) -> HTMLResponse:
-        now, zone = self.service.clock(), self.service.site.zone
+        now, zone = self.clock(), self.site.zone
         shared = {
             "app": self.app,
             "base": self.base,
-            "home_url": self.service.settings.public_url + PREFIX,
+            "home_url": self.settings.app_url,
             "now": now,
             "zone": zone,
             "when": partial(when, now=now, zone=zone),
             "ago": partial(formats.ago, now=now),
             "age_and_sex": partial(formats.age_and_sex, today=now.astimezone(zone).date()),
             "stamp": partial(formats.stamp, zone=zone),
-            "manifest": self.service.model.manifest,
-            "visit": None,
+            "manifest": self.site.manifest,
+            "viewer": None,
         }
         return HTMLResponse(_TEMPLATES.get_template(template).render(shared | context), status)
 
@@ -96,10 +110,14 @@ class Pages:
         pages = self
 
         class Route(APIRoute):
+            async def handle(self, scope: Scope, receive: Receive, send: Send) -> None:
+                limited = RequestBodyLimitMiddleware(super().handle, _LARGEST_BODY)
+                await limited(scope, receive, send)
+
             def get_route_handler(self) -> _Handler:
                 return partial(pages._serve, super().get_route_handler(), signed_in)
 
-        return APIRouter(prefix=PREFIX, route_class=Route, include_in_schema=False)
+        return APIRouter(prefix=APP_PATH, route_class=Route, include_in_schema=False)
 
     async def _serve(self, handler: _Handler, signed_in: bool, request: Request) -> Response:
         by_browser = request.method == "GET" and "Authorization" not in request.headers
@@ -110,15 +128,15 @@ class Pages:
                 response = await _explained(handler, request)
         except PageError as error:
             template = "shell.html" if by_browser else "problem.html"
-            visit = getattr(request.state, "visit", None)
-            response = self.render(template, error.status, problem=error, visit=visit)
+            viewer = getattr(request.state, "viewer", None)
+            response = self.render(template, error.status, problem=error, viewer=viewer)
         response.headers.update(self._headers)
         return response
 
 
 async def _explained(handler: _Handler, request: Request) -> Response:
     try:
-        return await handler(await _bounded(request))
+        return await handler(request)
     except RequestValidationError as error:
         fields = ", ".join(dict.fromkeys(str(each["loc"][-1]) for each in error.errors()))
         raise PageError(400, "That request is not valid", f"Check: {fields}.") from None
@@ -129,16 +147,3 @@ async def _explained(handler: _Handler, request: Request) -> Response:
         _log.error("database_failed", exc_info=error)
         text = "The view could not be recorded in the audit trail, so nothing is shown."
         raise PageError(503, "The database is not answering", text) from None
-
-
-async def _bounded(request: Request) -> Request:
-    body = b""
-    async for chunk in request.stream():
-        body += chunk
-        if len(body) > _LARGEST_BODY:
-            raise PageError(413, "Too large", "The request is larger than any that this app makes.")
-
-    async def again() -> Message:
-        return {"type": "http.request", "body": body}
-
-    return Request(request.scope, again)

@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from engine.assessment import Imputed
-from engine.readings import Reading
-from engine.variables import VARIABLES, Variable
 from sepsis_cds.dashboard.charts import Tick, TimeAxis, path
+from sepsis_engine.assessment import Imputed
+from sepsis_engine.readings import Reading
+from sepsis_engine.variables import VARIABLES, Variable
 
 # Beyond this many, dots would only thicken the line.
 _MOST_DOTS = 80

@@ -17,15 +17,15 @@ from jwt.utils import base64url_encode
 from pydantic import BaseModel, Field, ValidationError
 
 from cds_hooks.keys import KeySet, download
-from cds_hooks.trust import ALGORITHMS, LEEWAY_SECONDS
-from engine.clock import HOUR, from_seconds
+from cds_hooks.trust import ALGORITHMS, RefusedCallerError, check_lifetime
 from fhir_adapter.datatypes import reference_id
-from sepsis_cds.dashboard.config import STAFF, AppSettings
-from sepsis_cds.dashboard.links import redirect_url
-from sepsis_cds.secret_files import read_secret
-from sepsis_cds.service import Service
+from sepsis_cds.config.app import STAFF, AppSettings
+from sepsis_cds.config.secret_files import read_secret
+from sepsis_cds.config.settings import Settings
+from sepsis_engine.clock import HOUR, Clock
 
 _TIMEOUT_SECONDS = 10
+_LONGEST_LIFE_SECONDS = 366 * 24 * 3600
 # PyJWT would judge these by the real clock.
 _OWN_CLOCK: Any = {"verify_exp": False, "verify_nbf": False, "verify_iat": False}
 
@@ -93,10 +93,9 @@ class _Server(NamedTuple):
 
 
 class Smart:
-    def __init__(self, service: Service, app: AppSettings) -> None:
-        self._service = service
-        self._app = app
-        self._base_url = service.settings.ehr.base_url
+    def __init__(self, settings: Settings, app: AppSettings, http: httpx.Client, clock: Clock):
+        self._app, self._http, self._clock = app, http, clock
+        self._base_url, self._redirect_url = settings.ehr.base_url, f"{settings.app_url}/callback"
         file = app.client_secret_file
         self._secret = read_secret(file).decode() if file else None
         self._known: _Server | None = None
@@ -113,7 +112,7 @@ class Smart:
         query = {
             "response_type": "code",
             "client_id": self._app.client_id,
-            "redirect_uri": redirect_url(self._service.settings),
+            "redirect_uri": self._redirect_url,
             "aud": audience,
             "scope": "launch openid fhirUser" if launch else "openid fhirUser",
             "state": state,
@@ -147,20 +146,20 @@ class Smart:
         )
 
     def _server(self) -> _Server:
-        now = self._service.clock()
+        now = self._clock()
         if self._known is None or now - self._known.read_at > HOUR:
             configuration = self._discover()
             keys_url = self._app.jwks_url or configuration.jwks_uri
             if keys_url is None:
                 raise SignInError("no_keys")
-            read = download(self._service.http, keys_url)
-            keys = KeySet(self._app.issuer, read, self._service.clock)
+            read = download(self._http, keys_url)
+            keys = KeySet(self._app.issuer, read, self._clock)
             self._known = _Server(configuration, keys, now)
         return self._known
 
     def _discover(self) -> _Configuration:
         try:
-            reply = self._service.http.get(
+            reply = self._http.get(
                 f"{self._base_url}/.well-known/smart-configuration",
                 headers={"Accept": "application/json", "Epic-Client-ID": self._app.client_id},
                 timeout=_TIMEOUT_SECONDS,
@@ -180,11 +179,11 @@ class Smart:
             "grant_type": "authorization_code",
             "code": code,
             "code_verifier": verifier,
-            "redirect_uri": redirect_url(self._service.settings),
+            "redirect_uri": self._redirect_url,
         }
         client_id, secret = self._app.client_id, self._secret
         try:
-            reply = self._service.http.post(
+            reply = self._http.post(
                 endpoint,
                 data=form if secret else form | {"client_id": client_id},
                 auth=(quote_plus(client_id), quote_plus(secret)) if secret else httpx.Auth(),
@@ -220,13 +219,9 @@ class Smart:
 
     def _expiry(self, claims: dict[str, Any]) -> datetime:
         try:
-            begins = max(claims["iat"], claims.get("nbf", 0)) - LEEWAY_SECONDS
-            expires = from_seconds(claims["exp"] + LEEWAY_SECONDS)
-        except (TypeError, ValueError, OverflowError):
-            raise SignInError("bad_token") from None
-        if not begins <= self._service.clock().timestamp() < expires.timestamp():
-            raise SignInError("expired")
-        return expires
+            return check_lifetime(claims, self._clock().timestamp(), _LONGEST_LIFE_SECONDS)
+        except RefusedCallerError as error:
+            raise SignInError("bad_token" if error.reason == "no_lifetime" else "expired") from None
 
 
 def origin(url: str) -> str:

@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 from datetime import datetime, timedelta
 
-from engine.clock import HOUR, start_of_hour
-from engine.readings import Reading, with_derived
-from engine.stays import Stay
 from sepsis_cds.demo.ward import ICU, SimulatedPatient
+from sepsis_engine.clock import HOUR, start_of_hour
+from sepsis_engine.readings import Reading, with_derived
+from sepsis_engine.stays import Stay
 
 
 def replayed_ward(stays: Iterable[Stay], now: datetime) -> list[SimulatedPatient]:

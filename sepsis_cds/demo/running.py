@@ -14,16 +14,17 @@ from starlette.middleware.trustedhost import TrustedHostMiddleware
 from starlette.routing import Mount, Router
 from starlette.types import ASGIApp
 
-from engine.clock import utc_now
 from fhir_adapter.config import EhrConfig
+from sepsis_cds.config.secret_files import demo_key_file
+from sepsis_cds.config.settings import ServerSettings
 from sepsis_cds.demo import site
 from sepsis_cds.demo.chart import CHART_PATH, chart_app
 from sepsis_cds.demo.ehr import SimulatedEhr
 from sepsis_cds.demo.ehr.dialect import ADMITTED_CLASSES
 from sepsis_cds.demo.ward import SimulatedPatient
 from sepsis_cds.service import Service, open_service
-from sepsis_cds.settings import ServerSettings
 from sepsis_cds.web.server import listen, web_server
+from sepsis_engine.clock import utc_now
 
 _LOOPBACK = "127.0.0.1"
 
@@ -45,7 +46,7 @@ def open_demo(
         listener = stack.enter_context(listen(_LOOPBACK, port))
         ehr_listener = stack.enter_context(listen(_LOOPBACK, 0))
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="sepsis-cds-")))
-        key_file = site.ensure_key(site.lasting_key_file() if database else folder / "audit.key")
+        key_file = site.ensure_key(demo_key_file() if database else folder / "audit.key")
         database = database or f"sqlite:///{folder / 'demo.db'}"
 
         ward = make_ward(site.ward_start(database, key_file, utc_now()))

@@ -9,14 +9,14 @@ from rich.table import Table
 
 from cds_hooks.config import SANDBOX
 from cds_hooks.wording import percent
-from engine.assessment import Tier
 from sepsis_cds.demo.ehr.sign_in import USER
 from sepsis_cds.demo.running import Demo
 from sepsis_cds.demo.ward import SimulatedPatient
 from sepsis_cds.store import assessments, patients
-from sepsis_cds.store.assessments import Verdict
+from sepsis_cds.store.assessments import AssessmentResult
+from sepsis_engine.assessment import Tier
 
-Row = tuple[SimulatedPatient, Verdict]
+Row = tuple[SimulatedPatient, AssessmentResult]
 
 _COLOURS = {Tier.HIGH: "red", Tier.MEDIUM: "yellow", Tier.UNKNOWN: "dim"}
 
@@ -26,7 +26,7 @@ def ward_rows(demo: Demo) -> list[Row]:
     simulated = {patient.id: patient for patient in demo.ward}
     with demo.service.database.reading() as db:
         rows = [
-            (simulated[patient.id], assessments.get(db, patient.latest_assessment).verdict)
+            (simulated[patient.id], assessments.get(db, patient.latest_assessment).result)
             for patient in patients.tracked(db)
             if patient.latest_assessment and patient.id in simulated
         ]
@@ -39,21 +39,21 @@ def ward_table(rows: list[Row], title: str) -> Table:
         table.add_column(heading, no_wrap=True)
     table.add_column("Next order")
     table.add_column("Story")
-    for patient, verdict in rows:
-        risk = (verdict.why_unknown or "").replace("_", " ")
-        if verdict.risk and verdict.low and verdict.high:
-            risk = f"{percent(verdict.risk)} ({verdict.low:.1%}-{verdict.high:.1%})"
-        tier = "red flag" if verdict.flags else verdict.tier
-        colour = "bold red" if verdict.flags else _COLOURS.get(verdict.tier)
+    for patient, result in rows:
+        risk = (result.why_unknown or "").replace("_", " ")
+        if result.risk and result.low and result.high:
+            risk = f"{percent(result.risk)} ({result.low:.1%}-{result.high:.1%})"
+        tier = "red flag" if result.flags else result.tier
+        colour = "bold red" if result.flags else _COLOURS.get(result.tier)
         table.add_row(
-            patient.id, tier, risk, " ".join(verdict.orders[:1]), patient.story, style=colour
+            patient.id, tier, risk, " ".join(result.orders[:1]), patient.story, style=colour
         )
     return table
 
 
 def steps(demo: Demo, rows: list[Row]) -> str:
     settings = demo.service.settings
-    high = (p for p, verdict in rows if verdict.tier is Tier.HIGH and not verdict.flags)
+    high = (p for p, result in rows if result.tier is Tier.HIGH and not result.flags)
     patient = next(high, rows[0][0] if rows else demo.ward[0])
     call = {
         "hook": "patient-view",

@@ -3,8 +3,6 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from engine.errors import InputError
-from engine.stays import Stay
 from fhir_adapter.mapping import CodeMap
 from fhir_adapter.observations import ObservationReader
 from sepsis_cds.files.export import Export
@@ -12,6 +10,8 @@ from sepsis_cds.files.join import join_stays
 from sepsis_cds.files.outcomes import challenge_stays
 from sepsis_cds.files.paths import find_files
 from sepsis_cds.files.tally import Tally
+from sepsis_engine.errors import InputError
+from sepsis_engine.stays import Stay
 
 __all__ = ["Tally", "load_stays"]
 

@@ -8,12 +8,12 @@ from datetime import UTC, datetime, timedelta
 from itertools import pairwise
 from pathlib import Path
 
-from engine.chart import Chart
-from engine.clock import HOUR
-from engine.errors import InputError
-from engine.readings import Reading
-from engine.stays import SepsisLabel, Sex, Stay
-from engine.variables import VARIABLES
+from sepsis_engine.chart import Chart
+from sepsis_engine.clock import HOUR
+from sepsis_engine.errors import InputError
+from sepsis_engine.readings import Reading
+from sepsis_engine.stays import SepsisLabel, Sex, Stay
+from sepsis_engine.variables import VARIABLES
 
 ADMITTED = datetime(2020, 1, 1, tzinfo=UTC)
 """The files hold no dates, so every stay starts here."""

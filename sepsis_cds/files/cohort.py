@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from itertools import chain
 
-from engine.errors import InputError
-from engine.stays import Stay, StaySet
-from engine.sufficiency import ADULT_AGE
+from sepsis_cds.files.encounters import EncounterFacts
 from sepsis_cds.files.tally import Tally
-from sepsis_cds.files.visits import Visit
+from sepsis_engine.errors import InputError
+from sepsis_engine.stays import Stay, StaySet
+from sepsis_engine.sufficiency import ADULT_AGE
 
 # HL7's classes of encounter in which nobody has a bed.
 _OUTPATIENT = frozenset({"amb", "fld", "hh", "prenc", "vr"})
@@ -20,13 +20,13 @@ _OUTPATIENT = frozenset({"amb", "fld", "hh", "prenc", "vr"})
 @dataclass(frozen=True)
 class Cohort:
     sets: Sequence[StaySet]
-    visits: Mapping[str, Visit]
+    encounters: Mapping[str, EncounterFacts]
     """Of the hospital's own stays. A challenge's stay is a patient of its own."""
     notes: Sequence[str]
     """What was left out or assumed, without any id, so that a report can show it."""
 
     def patient(self, stay: Stay) -> str:
-        return self.visits[stay.id].patient if stay.id in self.visits else stay.id
+        return self.encounters[stay.id].patient if stay.id in self.encounters else stay.id
 
     def split(self, data: StaySet, one_in: int) -> tuple[StaySet, StaySet]:
         """Holds out every nth patient, among the septic and the others alike, in a fixed order."""
@@ -53,12 +53,15 @@ class Cohort:
 
 
 def inpatient(
-    stays: Sequence[Stay], visits: Mapping[str, Visit], classes: Collection[str], tally: Tally
+    stays: Sequence[Stay],
+    encounters: Mapping[str, EncounterFacts],
+    classes: Collection[str],
+    tally: Tally,
 ) -> list[Stay]:
     """Those of the classes that the service watches or, without any, all but clinic visits."""
     watched, kept = {code.casefold() for code in classes}, []
     for stay in stays:
-        code = visits[stay.id].class_code.casefold()
+        code = encounters[stay.id].class_code.casefold()
         if code and (code not in watched if watched else code in _OUTPATIENT):
             tally.note("encounters left out for a class that is not monitored", stay.id)
         else:

@@ -10,15 +10,15 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from engine.errors import InputError
 from fhir_adapter.datatypes import child, instant, written_time
 from fhir_adapter.observations import ObservationReader, observation_id
 from fhir_adapter.patients import Encounter, Patient, read_encounter, read_patient
 from fhir_adapter.results import Result
 from fhir_adapter.specimens import specimen_type
-from fhir_adapter.versions import Version, latest
+from fhir_adapter.versions import ObservationVersion, latest
 from sepsis_cds.files.documents import read_resources
 from sepsis_cds.files.tally import Tally
+from sepsis_engine.errors import InputError
 
 T = TypeVar("T", bound=Patient | Encounter)
 
@@ -87,7 +87,7 @@ class Export:
         """The latest version of each Observation. Only those that repeat are held back."""
         hashes, counts = np.unique(self._id_hashes, return_counts=True)
         repeated = set(hashes[counts > 1].tolist())
-        held: dict[Version, None] = {}
+        held: dict[ObservationVersion, None] = {}
         given = 0
         for file in self._observation_files:
             for resource in read_resources(file, []):

@@ -6,12 +6,12 @@ from dataclasses import replace
 from datetime import datetime
 from typing import Literal
 
-from engine.clock import HOUR
-from engine.errors import InputError
-from engine.stays import SepsisLabel, Stay
+from sepsis_cds.files.encounters import EncounterFacts
 from sepsis_cds.files.onsets import Onset
 from sepsis_cds.files.tally import Tally
-from sepsis_cds.files.visits import Visit
+from sepsis_engine.clock import HOUR
+from sepsis_engine.errors import InputError
+from sepsis_engine.stays import SepsisLabel, Stay
 
 HOURS_AFTER_ONSET = 3
 """As in the 2019 challenge. Later hours are treatment: counting them would flatter any model."""
@@ -32,18 +32,21 @@ def until_onset(stay: Stay) -> Stay:
 
 
 def match(
-    onsets: Sequence[Onset], stays: Sequence[Stay], visits: Mapping[str, Visit], tally: Tally
+    onsets: Sequence[Onset],
+    stays: Sequence[Stay],
+    encounters: Mapping[str, EncounterFacts],
+    tally: Tally,
 ) -> dict[str, Onset]:
     """Each listed stay's row, by its id. Of several episodes, the first counts."""
     by_number = defaultdict(list)
     for stay in stays:
-        for number in {_plain(name) for name in (stay.id, *visits[stay.id].numbers)}:
+        for number in {_plain(name) for name in (stay.id, *encounters[stay.id].numbers)}:
             by_number[number].append(stay.id)
     ids, listed, strays = {stay.id for stay in stays}, dict[str, Onset](), []
     for onset in onsets:
         name = onset.encounter
         found = [name] if name in ids else by_number.get(_plain(name), [])
-        if len({visits[each].patient for each in found}) > 1:
+        if len({encounters[each].patient for each in found}) > 1:
             raise InputError(
                 f"row {onset.row}: {name} is the number of several patients' encounters; "
                 "give the Encounter's FHIR id"
@@ -95,7 +98,7 @@ def _report_strays(
 
 def label(
     stays: Sequence[Stay],
-    visits: Mapping[str, Visit],
+    encounters: Mapping[str, EncounterFacts],
     listed: Mapping[str, Onset],
     unlisted: Unlisted | None,
     tally: Tally,
@@ -105,9 +108,9 @@ def label(
     onsets, by_patient = defaultdict(list), defaultdict(list)
     for stay_id, onset in listed.items():
         if onset.at:
-            onsets[visits[stay_id].patient].append(onset.at)
+            onsets[encounters[stay_id].patient].append(onset.at)
     for stay in stays:
-        patient = visits[stay.id].patient
+        patient = encounters[stay.id].patient
         if found := _label(stay, listed.get(stay.id), onsets[patient], unlisted, tally):
             by_patient[patient].append(replace(stay, sepsis=found))
     kept = [stay for own in by_patient.values() for stay in _apart(own, tally)]

@@ -5,14 +5,14 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from engine.errors import InputError
-from engine.readings import Reading, with_derived
 from fhir_adapter.observations import ObservationReader
 from fhir_adapter.results import Refusal, Value
 from sepsis_cds.files.challenge import read_challenge
 from sepsis_cds.files.export import Export
 from sepsis_cds.files.paths import find_files
 from sepsis_cds.files.tally import Tally
+from sepsis_engine.errors import InputError
+from sepsis_engine.readings import Reading, with_derived
 
 
 class Read(NamedTuple):

@@ -6,10 +6,10 @@ from datetime import UTC, datetime, time, tzinfo
 from pathlib import Path
 from typing import NamedTuple
 
-from engine.errors import InputError
 from fhir_adapter.spreadsheet import Layout, is_rounded, read_table, refuse_rows
 from fhir_adapter.values import words
-from sepsis_cds.files.onset_times import DateOrder, onset_time, order_shown_by
+from sepsis_cds.dates import DateOrder, onset_time, order_shown_by
+from sepsis_engine.errors import InputError
 
 _ENCOUNTER = {"encounter", "enc", "visit", "stay"}
 _NUMBER = {"csn", "fin"}

@@ -6,9 +6,9 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
-from engine.errors import InputError
-from engine.stays import Stay
 from sepsis_cds.files.challenge import read_challenge
+from sepsis_engine.errors import InputError
+from sepsis_engine.stays import Stay
 
 
 def challenge_stays(files: Iterable[Path]) -> Iterator[Stay]:
@@ -34,10 +34,10 @@ def _deaths_near(folder: Path) -> dict[str, bool]:
 
 
 def _outcomes(file: Path) -> Iterator[tuple[int, str, bool]]:
-    lines = file.read_text("utf-8-sig", errors="replace").lower().splitlines()
-    rows = csv.DictReader(lines, restval="", skipinitialspace=True)
     remedy = "restore the challenge's own file, or move this one away"
     try:
+        lines = file.read_text("utf-8-sig").lower().splitlines()
+        rows = csv.DictReader(lines, restval="", skipinitialspace=True)
         if not {"recordid", "in-hospital_death"} <= set(rows.fieldnames or ()):
             raise InputError(f"{file} lacks RecordID or In-hospital_death; {remedy}")
         for row in rows:
@@ -46,5 +46,5 @@ def _outcomes(file: Path) -> Iterator[tuple[int, str, bool]]:
                 yield rows.line_num, record, died == "1"
             elif died not in ("", "-1"):
                 raise InputError(f"{file}, line {rows.line_num}: death is not 0 or 1; {remedy}")
-    except csv.Error as error:
+    except (csv.Error, UnicodeDecodeError) as error:
         raise InputError(f"{file} is not valid CSV ({error}); {remedy}") from None

@@ -1,12 +1,13 @@
 """Which files a list of paths stands for, and the format of each."""
 
 import filecmp
+from codecs import BOM_UTF8
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from engine.errors import InputError
 from sepsis_cds.files.tally import Tally
+from sepsis_engine.errors import InputError
 
 _FHIR = (".json", ".ndjson", ".jsonl")
 _PACKED = (".zip", ".tar", ".tgz", ".xz", ".bz2", ".7z", ".tar.gz", ".psv.gz", ".txt.gz")
@@ -70,6 +71,6 @@ def _is_stay(text_file: Path, named: bool) -> bool:
     """A damaged stay must reach its reader and be reported, so a record number is enough."""
     if text_file.stem.isdigit():
         return True
-    with text_file.open(encoding="utf-8-sig", errors="replace") as file:
-        start = file.readline(200).lstrip().lower()
-    return not start.startswith("{") and (named or "parameter" in start)
+    with text_file.open("rb") as file:
+        start = file.readline(200).removeprefix(BOM_UTF8).lstrip().lower()
+    return not start.startswith(b"{") and (named or b"parameter" in start)

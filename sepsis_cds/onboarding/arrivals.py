@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from datetime import datetime
 from itertools import groupby
 
-from engine.readings import with_derived
-from engine.variables import VARIABLES
 from fhir_adapter.results import Refusal, Result
-from sepsis_cds.onboarding.steps import Step, Verdict
+from sepsis_cds.onboarding.steps import Step, StepResult
+from sepsis_engine.readings import with_derived
+from sepsis_engine.variables import VARIABLES
 
 _ESSENTIAL = ("heart_rate", "resp_rate", "temperature", "spo2", "sys_bp")
 _UNIT_REASONS = ("no_unit", "unknown_unit", "conflicting_units")
@@ -57,20 +57,20 @@ def other_refusals(results: Sequence[Result]) -> Counter[tuple[str, ...]]:
     return Counter((r.variable or "", r.reason) for r in others)
 
 
-def verdict(results: Sequence[Result]) -> Step:
+def variables_step(results: Sequence[Result]) -> Step:
     if not results:
         remedy = "For test patients with old data, add --hours 0 to read whole charts."
-        return Step("Variables", Verdict.WARNING, "No Observations were found.", remedy)
+        return Step("Variables", StepResult.WARNING, "No Observations were found.", remedy)
     present = {arrival.variable for arrival in arrivals(results) if arrival.readings}
     finding = f"{len(present)} of {len(VARIABLES)} arrive."
     remedy = "Write a mapping with --starter-csv FILE, fill it in, and set mapping_csv."
     if missing := [name for name in _ESSENTIAL if name not in present]:
-        level = Verdict.FAILED if len(missing) == len(_ESSENTIAL) else Verdict.WARNING
+        level = StepResult.FAILED if len(missing) == len(_ESSENTIAL) else StepResult.WARNING
         return Step("Variables", level, f"{finding} Missing: {', '.join(missing)}.", remedy)
     if lost := refused_units(results).total():
         finding += f" Values refused for their unit: {lost}."
-        return Step("Variables", Verdict.WARNING, finding, remedy)
-    return Step("Variables", Verdict.OK, finding)
+        return Step("Variables", StepResult.WARNING, finding, remedy)
+    return Step("Variables", StepResult.OK, finding)
 
 
 def _because(results: Sequence[Result], reasons: Collection[str]) -> list[Refusal]:

@@ -9,7 +9,7 @@ from fhir_adapter.config import EhrConfig
 from fhir_adapter.datatypes import child, objects, text
 from fhir_adapter.ehr import Ehr
 from sepsis_cds.onboarding.starter import BLANK
-from sepsis_cds.onboarding.steps import Step, Verdict, failure
+from sepsis_cds.onboarding.steps import Step, StepResult, failure
 
 
 def blanks(config: EhrConfig) -> Iterator[Step]:
@@ -19,7 +19,7 @@ def blanks(config: EhrConfig) -> Iterator[Step]:
         settings |= {"ehr.auth.token_url": auth.token_url, "ehr.auth.client_id": auth.client_id}
     if names := [name for name, value in settings.items() if BLANK in value]:
         finding = f"Still {BLANK}: {', '.join(names)}."
-        yield Step("Settings", Verdict.FAILED, finding, "Fill them in.")
+        yield Step("Settings", StepResult.FAILED, finding, "Fill them in.")
 
 
 def server(capabilities: Resource, config: EhrConfig) -> Step:
@@ -27,22 +27,22 @@ def server(capabilities: Resource, config: EhrConfig) -> Step:
     version = text(capabilities.get("fhirVersion")) or "of no stated version"
     finding = f"{software} speaks FHIR {version}."
     if not version.startswith("4."):
-        return Step("Server", Verdict.FAILED, finding, "Set base_url to the R4 base.")
+        return Step("Server", StepResult.FAILED, finding, "Set base_url to the R4 base.")
     if "epic" in software.lower().split() and config.vendor != "epic":
-        return Step("Server", Verdict.WARNING, finding, 'Set vendor = "epic".')
-    return Step("Server", Verdict.OK, finding)
+        return Step("Server", StepResult.WARNING, finding, 'Set vendor = "epic".')
+    return Step("Server", StepResult.OK, finding)
 
 
 def clock(ehr: Ehr) -> Step:
-    skew = ehr.wire.skew
+    skew = ehr.http.skew
     if skew is None:
         remedy = "Make sure that both hosts use NTP."
-        return Step("Clock", Verdict.WARNING, "The EHR does not state its time.", remedy)
+        return Step("Clock", StepResult.WARNING, "The EHR does not state its time.", remedy)
     finding = f"{abs(skew.total_seconds()):.0f} s from the EHR's."
     if abs(skew) < SKEW_ALLOWED:
-        return Step("Clock", Verdict.OK, finding)
+        return Step("Clock", StepResult.OK, finding)
     remedy = "Synchronise this host with NTP: tokens get refused and readings are misdated."
-    return Step("Clock", Verdict.FAILED, finding, remedy)
+    return Step("Clock", StepResult.FAILED, finding, remedy)
 
 
 def token(ehr: Ehr) -> Step:
@@ -52,37 +52,41 @@ def token(ehr: Ehr) -> Step:
         return failure("Token", error)
     if ehr.config.auth.kind == "smart":
         key = ehr.credentials.keys[0]
-        return Step("Token", Verdict.OK, f"Issued for {key.algorithm} key {key.public_jwk['kid']}.")
+        return Step(
+            "Token", StepResult.OK, f"Issued for {key.algorithm} key {key.public_jwk['kid']}."
+        )
     findings = {"bearer": "Read from its file.", "none": "None is configured."}
-    return Step("Token", Verdict.OK, findings[ehr.config.auth.kind])
+    return Step("Token", StepResult.OK, findings[ehr.config.auth.kind])
 
 
 def write_back(ehr: Ehr, capabilities: Resource, patient_id: str | None) -> Step:
     """From what the EHR declares and grants. A trial write would stay in someone's chart."""
     name, target = "Write-back", ehr.config.write_back
     if target is None:
-        return Step(name, Verdict.OK, "Off.")
+        return Step(name, StepResult.OK, "Off.")
     kind = target.resource_type
     if _declares_create(capabilities, kind) is False:
         remedy = "Enable it on the server, or choose another write_back.kind."
-        return Step(name, Verdict.FAILED, f"The EHR does not offer to create {kind}.", remedy)
+        return Step(name, StepResult.FAILED, f"The EHR does not offer to create {kind}.", remedy)
     try:
         granted = ehr.credentials.token(ehr.deadline())
         if patient_id and target.kind == "risk-assessment":
-            # Every filing searches first, to avoid a duplicate.
+            # Every write-back searches first, to avoid a duplicate.
             ehr.client.search_chart(kind, patient_id, [], ehr.deadline())
     except EhrError as error:
         return failure(name, error)
     if not granted or not granted.scopes:
         finding = f"The EHR does not say whether this client may create {kind}."
-        return Step(name, Verdict.WARNING, finding, "Watch the first filing on a test patient.")
+        return Step(
+            name, StepResult.WARNING, finding, "Watch the first write-back on a test patient."
+        )
     writes = re.compile(
         rf"(system/)?({kind}|\*)\.(write|create|\*|cr?u?d?s?)(\?.*)?", re.IGNORECASE
     )
     if not any(map(writes.fullmatch, granted.scopes)):
         remedy = f"Grant the client {kind}.Create, which is the scope system/{kind}.write."
-        return Step(name, Verdict.FAILED, f"The token does not allow creating {kind}.", remedy)
-    return Step(name, Verdict.OK, f"The token allows creating {kind}. Nothing was written.")
+        return Step(name, StepResult.FAILED, f"The token does not allow creating {kind}.", remedy)
+    return Step(name, StepResult.OK, f"The token allows creating {kind}. Nothing was written.")
 
 
 def _declares_create(capabilities: Resource, resource_type: str) -> bool | None:

@@ -4,21 +4,18 @@ from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 
-from sqlalchemy import select
 from sqlalchemy.exc import DBAPIError
 
 from cds_hooks.keys import keys_of
-from cds_hooks.red_flags import RedFlags
-from engine.clock import utc_now
-from engine.errors import InputError
-from engine.model import Model
-from fhir_adapter.wire import http_client
+from fhir_adapter.http import http_client
+from sepsis_cds.config.secret_files import read_secret
+from sepsis_cds.config.settings import Settings, load_site, parse_url
 from sepsis_cds.onboarding.starter import BLANK
-from sepsis_cds.onboarding.steps import Step, Verdict
-from sepsis_cds.secret_files import read_secret
-from sepsis_cds.service import load_site
-from sepsis_cds.settings import Settings
-from sepsis_cds.store.database import Database, parse_url
+from sepsis_cds.onboarding.steps import Step, StepResult
+from sepsis_cds.store.database import Database
+from sepsis_engine.clock import utc_now
+from sepsis_engine.errors import InputError
+from sepsis_engine.model import Model
 
 # The service makes the first, and can run without the second.
 _MAY_BE_ABSENT = ("audit.checkpoint_file", "audit.old_key_files")
@@ -40,7 +37,9 @@ def readiness(settings: Settings) -> Iterator[Step]:
     """Blanks and trust only warn, since `try` on a sandbox needs neither."""
     if names := blanks(settings):
         finding = f"Still {BLANK}: {', '.join(names)}."
-        yield Step("Settings", Verdict.WARNING, finding, "Fill them in, or `serve` will not start.")
+        yield Step(
+            "Settings", StepResult.WARNING, finding, "Fill them in, or `serve` will not start."
+        )
     yield _files(settings)
     yield _database(settings.database)
     yield from _trust(settings)
@@ -63,12 +62,13 @@ def _files(settings: Settings) -> Step:
         read_secret(settings.audit.key_file)
         if settings.paging:
             read_secret(settings.paging.secret_file)
-        RedFlags.load(settings.alerts.red_flags_file)
         model = Model.load(settings.model)
-        load_site(settings, model)
+        load_site(settings, model.manifest)
     except (InputError, OSError) as error:
-        return Step("Files", Verdict.FAILED, f"{error}.", "Mend the file, or the setting.")
-    return Step("Files", Verdict.OK, f"Keys, tables and model {model.manifest.content_hash[:12]}.")
+        return Step("Files", StepResult.FAILED, f"{error}.", "Mend the file, or the setting.")
+    return Step(
+        "Files", StepResult.OK, f"Keys, tables and model {model.manifest.content_hash[:12]}."
+    )
 
 
 def _database(text: str) -> Step:
@@ -77,28 +77,32 @@ def _database(text: str) -> Step:
     remedy = "Check database, SEPSIS_CDS_DATABASE and SEPSIS_CDS_DATABASE_PASSWORD_FILE."
     if url.get_backend_name() == "sqlite":
         if Path(url.database or "").parent.is_dir():
-            return Step("Database", Verdict.OK, f"{url}")
-        return Step("Database", Verdict.FAILED, f"The folder of {url} does not exist.", remedy)
+            return Step("Database", StepResult.OK, f"{url}")
+        return Step("Database", StepResult.FAILED, f"The folder of {url} does not exist.", remedy)
     try:
         with closing(Database(text)) as database, database.reading() as db:
-            db.execute(select(1))
+            db.exec_driver_sql("SELECT 1")
     except DBAPIError as error:
-        return Step("Database", Verdict.FAILED, f"{url}: {str(error.orig).splitlines()[0]}", remedy)
+        return Step(
+            "Database", StepResult.FAILED, f"{url}: {str(error.orig).splitlines()[0]}", remedy
+        )
     except InputError as error:
-        return Step("Database", Verdict.FAILED, f"{error}.")
-    return Step("Database", Verdict.OK, f"{url}")
+        return Step("Database", StepResult.FAILED, f"{error}.")
+    return Step("Database", StepResult.OK, f"{url}")
 
 
 def _trust(settings: Settings) -> Iterator[Step]:
     remedy = "Every hook call would be refused. Check [[trust.issuers]]."
     if not settings.trust.issuers:
-        yield Step("Trust", Verdict.WARNING, "No caller is trusted.", remedy)
+        yield Step("Trust", StepResult.WARNING, "No caller is trusted.", remedy)
     with http_client(settings.ehr) as http:
         for issuer in settings.trust.issuers:
             if BLANK in (issuer.jwks_url or ""):
                 continue
             if count := keys_of(issuer, http, utc_now).count():
-                yield Step("Trust", Verdict.OK, f"Keys of {issuer.iss}: {count}.")
+                yield Step("Trust", StepResult.OK, f"Keys of {issuer.iss}: {count}.")
             else:
                 source = issuer.jwks_url or issuer.jwks_file
-                yield Step("Trust", Verdict.WARNING, f"No key could be read from {source}.", remedy)
+                yield Step(
+                    "Trust", StepResult.WARNING, f"No key could be read from {source}.", remedy
+                )

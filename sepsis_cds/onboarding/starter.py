@@ -9,12 +9,12 @@ from pathlib import Path
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from pydantic import ValidationError
 
-from cds_hooks.tables import describe
-from engine.errors import InputError
 from fhir_adapter.config import Vendor
 from fhir_adapter.keys import Algorithm, SigningKey, key_set
-from sepsis_cds.secret_files import new_secret
-from sepsis_cds.settings import Settings
+from sepsis_cds.config.secret_files import new_secret
+from sepsis_cds.config.settings import Settings
+from sepsis_engine.errors import InputError
+from sepsis_engine.tables import describe
 
 BLANK = "REPLACE-ME"
 """Stands for what only the site knows. As a host it ends in .invalid, which resolves nowhere."""
@@ -26,7 +26,7 @@ _EPIC_HOOK_KEYS = "/api/epic/2019/Security/Open/PublicKeys/530013/530013"
 
 
 @dataclass(frozen=True)
-class Site:
+class NewSite:
     vendor: Vendor
     zone: str
     base_url: str | None = None
@@ -35,7 +35,7 @@ class Site:
     public_url: str | None = None
 
 
-def write_site(config: Path, site: Site, algorithm: Algorithm) -> None:
+def write_site(config: Path, site: NewSite, algorithm: Algorithm) -> None:
     """Writes all four files, or none."""
     folder, settings = config.parent, settings_text(site)
     if config.name in (EHR_KEY, AUDIT_KEY, PUBLIC_KEYS):
@@ -66,7 +66,7 @@ def key_set_text(keys: list[SigningKey]) -> str:
     return json.dumps(key_set(keys), indent=2) + "\n"
 
 
-def settings_text(site: Site) -> str:
+def settings_text(site: NewSite) -> str:
     base_url = (site.base_url or f"https://{BLANK}.invalid/fhir").strip().rstrip("/")
     token_url, hook_keys_url = f"https://{BLANK}.invalid/token", f"https://{BLANK}.invalid/keys"
     if site.vendor == "epic" and base_url.endswith(_EPIC_BASE):

@@ -7,7 +7,7 @@ from cds_hooks.wording import sentence
 from fhir_adapter.errors import EhrError
 
 
-class Verdict(StrEnum):
+class StepResult(StrEnum):
     OK = "ok"
     WARNING = "warning"
     FAILED = "FAILED"
@@ -18,10 +18,10 @@ class Step:
     """Names no patient, so the report can go in a ticket."""
 
     name: str
-    verdict: Verdict
+    result: StepResult
     finding: str
     remedy: str = ""
 
 
-def failure(name: str, error: EhrError, verdict: Verdict = Verdict.FAILED) -> Step:
-    return Step(name, verdict, f"{sentence(str(error))}.", error.remedy)
+def failure(name: str, error: EhrError, result: StepResult = StepResult.FAILED) -> Step:
+    return Step(name, result, f"{sentence(str(error))}.", error.remedy)

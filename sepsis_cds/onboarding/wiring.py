@@ -14,9 +14,9 @@ from fhir_adapter.pacing import Deadline
 from fhir_adapter.patients import read_patient
 from fhir_adapter.results import Result
 from fhir_adapter.searches import observation_searches, run_search
+from sepsis_cds.config.settings import Settings, folded
 from sepsis_cds.onboarding import arrivals, connection
-from sepsis_cds.onboarding.steps import Step, Verdict, failure
-from sepsis_cds.settings import Settings, folded
+from sepsis_cds.onboarding.steps import Step, StepResult, failure
 
 _CONTEXT = {
     "Lab orders": "ServiceRequest",
@@ -50,12 +50,12 @@ class Wiring:
         except EhrError as error:
             # Some gateways want a token even for this.
             guarded = error.kind in ("unauthorized", "forbidden")
-            yield failure("Server", error, Verdict.WARNING if guarded else Verdict.FAILED)
+            yield failure("Server", error, StepResult.WARNING if guarded else StepResult.FAILED)
             if not guarded:
                 return
         yield connection.clock(ehr)
         yield (token := connection.token(ehr))
-        if token.verdict is Verdict.FAILED:
+        if token.result is StepResult.FAILED:
             return
         yield self._census(sample)
         self._patients = list(dict.fromkeys(patients)) or self._patients
@@ -71,13 +71,13 @@ class Wiring:
             step, remedy = failure("Census", error), error.remedy
             if error.kind == "rejected" and self._ehr.config.census.kind == "encounters":
                 remedy = "This EHR searches Encounters only by patient: use a List or a Group."
-            return Step(step.name, step.verdict, step.finding, f"{remedy} {advice}")
+            return Step(step.name, step.result, step.finding, f"{remedy} {advice}")
         self.units.update(encounter.unit for encounter in census.values() if encounter)
         if not (everyone := sorted(census)):
             remedy = f"Check [ehr.census] and encounter_classes. {advice}"
-            return Step("Census", Verdict.FAILED, "Nobody is on it.", remedy)
+            return Step("Census", StepResult.FAILED, "Nobody is on it.", remedy)
         self._patients = everyone[:: max(1, len(everyone) // sample)][:sample]
-        return Step("Census", Verdict.OK, f"Patients on it: {len(everyone)}.")
+        return Step("Census", StepResult.OK, f"Patients on it: {len(everyone)}.")
 
     def _charts(self, on_census: bool) -> Iterator[Step]:
         ehr = self._ehr
@@ -92,7 +92,7 @@ class Wiring:
             "Encounters", partial(search_encounters, ehr.client, ehr.config)
         )
         yield step
-        if step.verdict is not Verdict.FAILED:
+        if step.result is not StepResult.FAILED:
             yield self._admissions(encounters, on_census)
             self.units.update(
                 e.unit for e in admissions(encounters, ehr.config, ehr.clock()).values()
@@ -105,18 +105,21 @@ class Wiring:
             observations += (resource for resource in found if not ehr.is_own_output(resource))
             yield step
         self.results = self._reader.read_all(observations)
-        yield arrivals.verdict(self.results)
+        yield arrivals.variables_step(self.results)
         for name, resource_type in _CONTEXT.items():
-            yield self._each(name, partial(ehr.orders.search, resource_type), Verdict.WARNING)[0]
+            yield self._each(name, partial(ehr.orders.search, resource_type), StepResult.WARNING)[0]
         if self._notices:
-            yield Step("Notices", Verdict.OK, "\n".join(dict.fromkeys(self._notices)))
+            yield Step("Notices", StepResult.OK, "\n".join(dict.fromkeys(self._notices)))
 
     def _patient(self, patient_id: str, deadline: Deadline) -> Found:
         survivor = self._ehr.patient(patient_id).id
         return Found([self._ehr.client.read("Patient", survivor, deadline)])
 
     def _each(
-        self, name: str, ask: Callable[[str, Deadline], Found], at_worst: Verdict = Verdict.FAILED
+        self,
+        name: str,
+        ask: Callable[[str, Deadline], Found],
+        at_worst: StepResult = StepResult.FAILED,
     ) -> tuple[Step, list[Resource]]:
         """Asks for every patient in the sample. One restricted chart is no fault of the wiring."""
         answers, errors = [], []
@@ -137,14 +140,14 @@ class Wiring:
         self._notices += notices
         if errors:
             finding += f" For {len(errors)} of {len(self._patients)} patients, {errors[0]}."
-            return Step(name, Verdict.WARNING, finding, errors[0].remedy), resources
-        return Step(name, Verdict.OK, finding), resources
+            return Step(name, StepResult.WARNING, finding, errors[0].remedy), resources
+        return Step(name, StepResult.OK, finding), resources
 
     def _demographics(self, resources: list[Resource]) -> Iterator[Step]:
         patients = [p for r in resources if (p := read_patient(r, self._ehr.config.mrn_system))]
         if ageless := sum(patient.birth_date is None for patient in patients):
             finding = f"Missing for {ageless} of {len(patients)} patients, who get no score."
-            yield Step("Birth dates", Verdict.WARNING, finding, "Let the client see birthDate.")
+            yield Step("Birth dates", StepResult.WARNING, finding, "Let the client see birthDate.")
         if not any(patient.mrn for patient in patients):
             systems = (
                 _labelled(identifier.get("system"), child(identifier, "type", "text"))
@@ -152,7 +155,7 @@ class Wiring:
                 for identifier in objects(resource.get("identifier"))
             )
             remedy = f"Set mrn_system. The identifier systems are: {_listed(systems)}."
-            yield Step("Record numbers", Verdict.WARNING, "None was recognised.", remedy)
+            yield Step("Record numbers", StepResult.WARNING, "None was recognised.", remedy)
 
     def _admissions(self, encounters: list[Resource], on_census: bool) -> Step:
         current = admissions(encounters, self._ehr.config, self._ehr.clock())
@@ -160,7 +163,7 @@ class Wiring:
         if current:
             finding += f" Units: {_listed(admission.unit for admission in current.values())}."
         if len(current) == len(self._patients):
-            return Step("Admissions", Verdict.OK, finding)
+            return Step("Admissions", StepResult.OK, finding)
         classes = (
             _labelled(child(encounter, "class", "code"), child(encounter, "class", "display"))
             for encounter in encounters
@@ -170,8 +173,8 @@ class Wiring:
             "Only admitted patients are scored. Put the inpatient and emergency codes in"
             f" encounter_classes. Open encounters have: {_listed(classes)}."
         )
-        verdict = Verdict.FAILED if on_census and not current else Verdict.WARNING
-        return Step("Admissions", verdict, finding, remedy)
+        result = StepResult.FAILED if on_census and not current else StepResult.WARNING
+        return Step("Admissions", result, finding, remedy)
 
 
 def unit_modes(settings: Settings, seen: set[str | None]) -> Iterator[Step]:
@@ -182,12 +185,12 @@ def unit_modes(settings: Settings, seen: set[str | None]) -> Iterator[Step]:
     if unmatched:
         finding = f"No patient seen is on {_listed(unmatched)}."
         remedy = f"Check its spelling in the settings, or raise --sample. Seen: {_listed(seen)}."
-        yield Step("Units", Verdict.WARNING, finding, remedy)
+        yield Step("Units", StepResult.WARNING, finding, remedy)
     if settings.units and None in seen:
         remedy = (
             f"They get the site's mode, {settings.mode}. Let the client see Encounter.location."
         )
-        yield Step("Units", Verdict.WARNING, "Some admissions name no unit.", remedy)
+        yield Step("Units", StepResult.WARNING, "Some admissions name no unit.", remedy)
 
 
 def _labelled(code: object, label: object) -> str | None:

@@ -7,19 +7,19 @@ from typing import Any
 
 from sqlalchemy import Connection, Row, bindparam, exists, insert, select
 
-from cds_hooks.finding import Gap
-from engine.assessment import Tier
-from engine.clock import HOUR
-from engine.stays import Sex
-from sepsis_cds.store.schema import assessments, readings
+from sepsis_cds.store.schema import assessments, patients, readings
+from sepsis_engine.assessment import Tier
+from sepsis_engine.clock import HOUR
+from sepsis_engine.finding import Gap
+from sepsis_engine.stays import Sex
 
 ON_TIME = timedelta(minutes=10)
 """An hour scored later than this counts as filled in."""
 OVERDUE = HOUR + ON_TIME
-"""An assessment older than this no longer stands."""
+"""An assessment older than this is no longer current."""
 
 
-class Kind(StrEnum):
+class AssessmentKind(StrEnum):
     HOURLY = "hourly"
     UPDATE = "update"
     """Made between hours, because something changed."""
@@ -28,7 +28,7 @@ class Kind(StrEnum):
 
 
 @dataclass(frozen=True)
-class Inputs:
+class AssessmentInputs:
     """Enough to make the same assessment again."""
 
     patient: int
@@ -44,7 +44,7 @@ class Inputs:
 
 
 @dataclass(frozen=True)
-class Verdict:
+class AssessmentResult:
     tier: Tier
     why_unknown: str | None
     risk: float | None
@@ -56,11 +56,11 @@ class Verdict:
 
 
 @dataclass(frozen=True)
-class Stored:
+class StoredAssessment:
     id: int
-    kind: Kind
-    inputs: Inputs
-    verdict: Verdict
+    kind: AssessmentKind
+    inputs: AssessmentInputs
+    result: AssessmentResult
 
 
 _ADD = insert(assessments).returning(assessments.c.id)
@@ -93,20 +93,22 @@ _WITH_NEWS = _BY_ID.add_columns(
 )
 
 
-def add(db: Connection, kind: Kind, inputs: Inputs, verdict: Verdict) -> Stored:
-    hour = None if kind is Kind.UPDATE else inputs.at
-    values = vars(inputs) | vars(verdict) | {"kind": kind, "scheduled_hour": hour}
-    return Stored(db.execute(_ADD, values).scalar_one(), kind, inputs, verdict)
+def add(
+    db: Connection, kind: AssessmentKind, inputs: AssessmentInputs, result: AssessmentResult
+) -> StoredAssessment:
+    hour = None if kind is AssessmentKind.UPDATE else inputs.at
+    values = vars(inputs) | vars(result) | {"kind": kind, "scheduled_hour": hour}
+    return StoredAssessment(db.execute(_ADD, values).scalar_one(), kind, inputs, result)
 
 
-def get(db: Connection, assessment: int) -> Stored:
-    return from_row(db.execute(_BY_ID, {"id": assessment}).one())
+def get(db: Connection, assessment: int) -> StoredAssessment:
+    return _from_row(db.execute(_BY_ID, {"id": assessment}).one())
 
 
-def with_news(db: Connection, assessment: int, now: datetime) -> tuple[Stored, bool]:
+def with_news(db: Connection, assessment: int, now: datetime) -> tuple[StoredAssessment, bool]:
     """And whether any stored value's time, or its issue, has come since it was made."""
     row = db.execute(_WITH_NEWS, {"id": assessment, "since": now - _LONGEST_WAIT, "now": now}).one()
-    return from_row(row), row.news
+    return _from_row(row), row.news
 
 
 def first_risk(
@@ -117,21 +119,29 @@ def first_risk(
     return (row.at, row.risk) if row else None
 
 
-def between(db: Connection, patient: int, since: datetime, until: datetime) -> list[Stored]:
+def between(
+    db: Connection, patient: int, since: datetime, until: datetime
+) -> list[StoredAssessment]:
     rows = db.execute(_BETWEEN, {"patient": patient, "since": since, "until": until})
-    return [from_row(row) for row in rows]
+    return [_from_row(row) for row in rows]
 
 
-def from_row(row: Row[Any]) -> Stored:
+def delete(db: Connection, patient: int, assessment: int) -> None:
+    latest = (patients.c.key == patient) & (patients.c.latest_assessment == assessment)
+    db.execute(patients.update().where(latest).values(latest_assessment=None))
+    db.execute(assessments.delete().where(assessments.c.id == assessment))
+
+
+def _from_row(row: Row[Any]) -> StoredAssessment:
     values: dict[str, Any] = row._asdict() | {
         "gap": row.gap and Gap(row.gap),
         "tier": Tier(row.tier),
         "orders": tuple(row.orders),
         "flags": tuple(row.flags),
     }
-    return Stored(
+    return StoredAssessment(
         row.id,
-        Kind(row.kind),
-        Inputs(**{field.name: values[field.name] for field in fields(Inputs)}),
-        Verdict(**{field.name: values[field.name] for field in fields(Verdict)}),
+        AssessmentKind(row.kind),
+        AssessmentInputs(**{field.name: values[field.name] for field in fields(AssessmentInputs)}),
+        AssessmentResult(**{field.name: values[field.name] for field in fields(AssessmentResult)}),
     )

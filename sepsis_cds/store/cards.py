@@ -1,35 +1,55 @@
 """Cards that were made, and the responses to them."""
 
 import hashlib
-from dataclasses import dataclass
+from collections.abc import Iterator
 from datetime import datetime
+from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, bindparam, insert, select
+from sqlalchemy import Connection, Select, bindparam, insert, select
 
 from cds_hooks.cards import Card
 from cds_hooks.config import Mode
+from cds_hooks.context import AlertContext, RiskSnapshot, ShownCard, Topic
 from cds_hooks.feedback import Feedback
 from cds_hooks.requests import Hook
-from cds_hooks.situation import ShownCard, Situation, Standing, Topic
-from sepsis_cds.store.assessments import Stored
+from sepsis_cds.store.assessments import StoredAssessment
 from sepsis_cds.store.database import upsert
 from sepsis_cds.store.schema import cards, feedback
 from sepsis_cds.store.snoozes import LONGEST
 
 
-@dataclass(frozen=True)
-class StoredCard:
+class StoredCard(NamedTuple):
     uuid: str
     patient: int
+    assessment: int
     at: datetime
+    hook: str
     user_id: str
     topic: Topic
-    standing: Standing
+    silent: bool
+    summary: str
+    snapshot: RiskSnapshot
     orders: dict[str, str]
+    """The key of the order behind each suggestion's uuid."""
 
 
+class CardResponse(NamedTuple):
+    at: datetime
+    outcome: str
+    orders: list[str]
+    reason: str | None
+    comment: str | None
+
+
+_MOST_LISTED = 20
+_BY_UUID = select(cards).where(cards.c.uuid == bindparam("uuid"))
+_RESPONSES = (
+    select(*(feedback.c[name] for name in CardResponse._fields))
+    .where(feedback.c.card == bindparam("uuid"))
+    .order_by(feedback.c.at)
+)
 _RECENT_CARDS = select(
-    cards.c.at, cards.c.hook, cards.c.user_id, cards.c.topic, cards.c.standing
+    cards.c.at, cards.c.hook, cards.c.user_id, cards.c.topic, cards.c.snapshot
 ).where(
     cards.c.patient == bindparam("patient"),
     cards.c.at > bindparam("since"),
@@ -40,32 +60,62 @@ _RECENT_CARDS = select(
 )
 
 
-def add(db: Connection, card: Card, situation: Situation, assessment: Stored) -> None:
+def add(db: Connection, card: Card, context: AlertContext, assessment: StoredAssessment) -> None:
     values = {
         "uuid": card.uuid,
         "patient": assessment.inputs.patient,
         "assessment": assessment.id,
-        "at": situation.now,
-        "hook": situation.call.hook,
-        "user_id": situation.call.user_id,
+        "at": context.now,
+        "hook": context.call.hook,
+        "user_id": context.call.user_id,
         "topic": card.topic,
-        "silent": situation.mode is Mode.SILENT,
+        "silent": context.mode is Mode.SILENT,
         "summary": card.json["summary"],
-        "standing": situation.standing.model_dump(mode="json"),
+        "snapshot": context.snapshot.model_dump(mode="json"),
         "orders": card.orders,
     }
     db.execute(insert(cards), values)
 
 
 def find(db: Connection, uuid: str) -> StoredCard | None:
-    """Only a card that really left can have been answered."""
-    row = db.execute(select(cards).where(cards.c.uuid == uuid, ~cards.c.silent)).one_or_none()
-    if row is None:
-        return None
-    standing = Standing.model_validate(row.standing)
-    return StoredCard(
-        uuid, row.patient, row.at, row.user_id, Topic(row.topic), standing, row.orders
-    )
+    return next(iter(_cards(db, _BY_UUID, uuid=uuid)), None)
+
+
+def between(db: Connection, since: datetime, until: datetime) -> Iterator[list[StoredCard]]:
+    """Each patient's cards of the period, oldest first."""
+    during = select(cards).where(cards.c.at >= since, cards.c.at < until)
+    for patient in db.scalars(during.with_only_columns(cards.c.patient).distinct()).all():
+        yield _cards(db, during.where(cards.c.patient == patient).order_by(cards.c.at))
+
+
+def latest(db: Connection) -> list[StoredCard]:
+    newest_first = select(cards).order_by(cards.c.assessment.desc(), cards.c.at.desc())
+    return _cards(db, newest_first.limit(_MOST_LISTED))
+
+
+def recent(db: Connection, patient: int, since: datetime, silent_too: bool) -> list[StoredCard]:
+    own = select(cards).where(cards.c.patient == patient, cards.c.at >= since)
+    own = own if silent_too else own.where(~cards.c.silent)
+    return _cards(db, own.order_by(cards.c.at.desc()).limit(_MOST_LISTED))
+
+
+def responses(db: Connection, uuid: str) -> list[CardResponse]:
+    return list(map(CardResponse._make, db.execute(_RESPONSES, {"uuid": uuid})))
+
+
+def delete(db: Connection, uuid: str) -> None:
+    db.execute(cards.delete().where(cards.c.uuid == uuid))
+
+
+def delete_responses(db: Connection, uuid: str) -> None:
+    db.execute(feedback.delete().where(feedback.c.card == uuid))
+
+
+def _cards(db: Connection, query: Select[Any], **which: object) -> list[StoredCard]:
+    return [
+        card._replace(topic=Topic(card.topic), snapshot=RiskSnapshot.model_validate(card.snapshot))
+        for card in map(StoredCard._make, db.execute(query, which))
+    ]
 
 
 def shown_to(
@@ -74,7 +124,7 @@ def shown_to(
     """Silent mode has a history of its own, so going live hides nothing that nobody saw."""
     which = {"patient": patient, "user_id": user_id, "silent": mode is Mode.SILENT}
     return tuple(
-        ShownCard(r.at, r.hook, r.user_id, Topic(r.topic), Standing.model_validate(r.standing))
+        ShownCard(r.at, r.hook, r.user_id, Topic(r.topic), RiskSnapshot.model_validate(r.snapshot))
         for r in db.execute(_RECENT_CARDS, which | {"since": now - LONGEST})
     )
 

@@ -2,8 +2,13 @@
 
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
+from zipfile import BadZipFile
 
 from sqlalchemy import BigInteger, Dialect, Integer, Text, TypeDecorator
+from sqlalchemy.exc import NoResultFound
+
+UNREADABLE = (ValueError, TypeError, LookupError, OverflowError, BadZipFile, NoResultFound)
+"""What reading a row can raise once someone has removed it, or put the wrong thing in it."""
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 MICROSECOND = timedelta(microseconds=1)

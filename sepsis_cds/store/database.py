@@ -4,7 +4,7 @@ import sqlite3
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from importlib.resources import files
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -13,12 +13,13 @@ import stamina
 from alembic import command
 from alembic.config import Config
 from alembic.util import CommandError
-from sqlalchemy import URL, Connection, Engine, Table, create_engine, event, func, make_url, select
+from sqlalchemy import URL, Connection, Engine, Table, create_engine, event, func, select
 from sqlalchemy.dialects import postgresql, sqlite
-from sqlalchemy.exc import ArgumentError, DBAPIError, InvalidatePoolError
+from sqlalchemy.exc import DBAPIError, InvalidatePoolError
 from sqlalchemy.pool import ConnectionPoolEntry
 
-from engine.errors import InputError
+from sepsis_cds.config.settings import parse_url
+from sepsis_engine.errors import InputError
 
 _MIGRATION_LOCK = 0x5E9515
 # A replica that freezes while it holds the audit chain's lock must not stop the others.
@@ -99,17 +100,6 @@ def prebuilt(table: Table, build: Callable[[Upsert], _Built]) -> Callable[[Conne
     """An upsert that runs so often that building it would cost more than running it."""
     built = {name: build(insert(table)) for name, insert in _INSERTS.items()}
     return lambda db: built[db.dialect.name]
-
-
-def parse_url(text: str) -> URL:
-    """Refuses any database that would not keep the records. The error never quotes a password."""
-    with suppress(ArgumentError, ValueError):
-        url = make_url(text)
-        kind = url.get_backend_name()
-        in_a_file = kind == "sqlite" and url.database not in (None, "", ":memory:")
-        if in_a_file or kind in ("postgresql", "postgres"):
-            return url
-    raise InputError("the database must be sqlite:///FILE or postgresql://USER@HOST/NAME")
 
 
 def _engine(text: str) -> Engine:

@@ -1,11 +1,12 @@
 """Messages waiting to be sent."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, fields, replace
 from datetime import datetime
 from enum import StrEnum
 from typing import Any
 
-from sqlalchemy import Connection, bindparam, delete, insert, select, update
+from sqlalchemy import Connection, bindparam, delete, func, insert, select, update
 
 from sepsis_cds.store.schema import outbox
 
@@ -59,3 +60,13 @@ def retry(db: Connection, message: Message, at: datetime) -> None:
 
 def remove(db: Connection, message: Message) -> bool:
     return db.execute(delete(outbox).where(outbox.c.id == message.id)).rowcount == 1
+
+
+def assessments_cited(db: Connection, patients: Collection[int]) -> set[int]:
+    return set(db.scalars(select(outbox.c.assessment).where(outbox.c.patient.in_(patients))))
+
+
+def waiting(db: Connection) -> dict[str, tuple[int, datetime]]:
+    """For pages and write-backs: how many are unsent, and since when."""
+    query = select(outbox.c.kind, func.count(), func.min(outbox.c.queued)).group_by(outbox.c.kind)
+    return {kind: (count, oldest) for kind, count, oldest in db.execute(query)}

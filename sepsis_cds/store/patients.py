@@ -6,15 +6,27 @@ from datetime import datetime
 from typing import Any
 
 from pydantic import BaseModel
-from sqlalchemy import Column, ColumnElement, Connection, Row, Update, bindparam, select, update
+from sqlalchemy import (
+    Column,
+    ColumnElement,
+    Connection,
+    Row,
+    Update,
+    bindparam,
+    delete,
+    func,
+    or_,
+    select,
+    update,
+)
 
-from cds_hooks.finding import LastWarning
-from engine.stays import age_on
 from fhir_adapter.care import Care
 from fhir_adapter.patients import Encounter, Patient
 from sepsis_cds.store.database import upsert
-from sepsis_cds.store.duties import is_due, lease
+from sepsis_cds.store.leases import is_due, lease
 from sepsis_cds.store.schema import patients
+from sepsis_engine.finding import RaisedWarning
+from sepsis_engine.stays import age_on
 
 
 @dataclass(frozen=True)
@@ -43,7 +55,7 @@ class PatientState:
     latest_assessment: int | None
     episodes: dict[str, float]
     """When each warning that was paged was last seen, in seconds since the epoch."""
-    last_warning: LastWarning | None
+    last_warning: RaisedWarning | None
 
     @property
     def unit(self) -> str | None:
@@ -119,6 +131,33 @@ def former_ids(db: Connection, patient: PatientState) -> set[str]:
     return {*merged, *(patient.profile.replaces if patient.profile else ())}
 
 
+def family(db: Connection, key: int) -> list[int]:
+    """The keys of all the records that merges have made one patient, the survivor's first."""
+    keys = [survivor(db, get(db, key)).key]
+    for known in keys:
+        keys += db.scalars(select(patients.c.key).where(patients.c.merged_into == known))
+    return keys
+
+
+def ids_of(db: Connection, keys: Collection[int]) -> list[str]:
+    return list(db.scalars(select(patients.c.id).where(patients.c.key.in_(keys))))
+
+
+def with_mrn(db: Connection, mrn: str) -> list[int]:
+    same = func.lower(patients.c.mrn) == func.lower(mrn)
+    return list(db.scalars(select(patients.c.key).where(same)))
+
+
+def identified(db: Connection) -> dict[int, str | None]:
+    """The searchable record number of everyone who has a name, a number or a merge."""
+    claims = (patients.c[name].is_not(None) for name in ("profile", "mrn", "merged_into"))
+    return dict(db.execute(select(patients.c.key, patients.c.mrn).where(or_(*claims))).all())
+
+
+def forget(db: Connection, keys: Collection[int]) -> None:
+    db.execute(delete(patients).where(patients.c.key.in_(keys)))
+
+
 def ensure(db: Connection, patient_id: str) -> int:
     key = select(patients.c.key).where(patients.c.id == patient_id)
     # Asked first, because PostgreSQL uses up a key even on an insert that does nothing.
@@ -174,7 +213,7 @@ def _state(row: Row[Any]) -> PatientState:
         "encounter": row.encounter and Encounter.model_validate(row.encounter),
         "care": Care.model_validate(row.care or {}),
         "refused": frozenset(row.refused or ()),
-        "last_warning": row.last_warning and LastWarning.model_validate(row.last_warning),
+        "last_warning": row.last_warning and RaisedWarning.model_validate(row.last_warning),
         "episodes": row.episodes or {},
     }
     return PatientState(**(row._asdict() | parsed))

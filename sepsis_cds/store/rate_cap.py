@@ -3,9 +3,9 @@
 import threading
 from datetime import timedelta
 
-from engine.clock import Clock, utc_now
-from sepsis_cds.store import duties
+from sepsis_cds.store import leases
 from sepsis_cds.store.database import Database
+from sepsis_engine.clock import Clock, utc_now
 
 # Requests are let through a few at a time, so that not every one costs a round trip and a sleep.
 _BLOCK_SECONDS = 0.1
@@ -29,7 +29,7 @@ class SharedRateCap:
             now = self._clock()
             if not self._left or now - self._start > _BLOCK_KEEPS:
                 with self._database.writing_one() as db:
-                    self._start = duties.book(db, "ehr_requests", now, self._block * self._gap)
+                    self._start = leases.book(db, "ehr_requests", now, self._block * self._gap)
                 self._left = self._block
             self._left -= 1
             return max((self._start - now).total_seconds(), 0)

@@ -1,19 +1,22 @@
 """Readings as append-only versions, so that what was known at any past revision can be had."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, Select, bindparam, insert, select
+from sqlalchemy import Connection, Row, Select, bindparam, delete, insert, select
 
-from engine.readings import Reading
 from sepsis_cds.store import patients
 from sepsis_cds.store.columns import Moment
 from sepsis_cds.store.patients import PatientState
 from sepsis_cds.store.schema import readings
+from sepsis_engine.clock import from_seconds
+from sepsis_engine.readings import Reading
 
 
-class Version(NamedTuple):
+class ReadingVersion(NamedTuple):
+    """What one Observation said of one variable: a value, or why it was refused or withdrawn."""
+
     observation: str
     variable: str
     value: float | None
@@ -24,10 +27,10 @@ class Version(NamedTuple):
     code: str | None = None
     sent_value: str | None = None
     sent_unit: str | None = None
-    void_reason: str | None = None
+    refusal: str | None = None
 
 
-Versions = dict[tuple[str, str], Version]
+ReadingVersions = dict[tuple[str, str], ReadingVersion]
 """The latest version for each Observation and variable."""
 
 _END_OF_TIME = datetime(9999, 1, 1, tzinfo=UTC)
@@ -48,11 +51,20 @@ def _window(*names: str) -> Select[*tuple[Any, ...]]:
     )
 
 
-_VERSIONS = _window(*Version._fields)
+_VERSIONS = _window(*ReadingVersion._fields)
 _NAMED = _VERSIONS.where(readings.c.observation.in_(bindparam("named", expanding=True)))
 _VALUES = _window("observation", "variable", "value", "time", "issued", "learned")
 _DIGESTS = _window("observation", "digest")
 
+_VERSION = [readings.c[name] for name in ReadingVersion._fields]
+_IN_REVISION = (
+    readings.c.patient == bindparam("patient"),
+    readings.c.time.between(bindparam("first"), bindparam("last")),
+    readings.c.revision == bindparam("revision"),
+)
+_OF_REVISION = (
+    select(*_VERSION, readings.c.mapping, readings.c.id).where(*_IN_REVISION).order_by("id")
+)
 _UNREADABLE = (
     "not_a_number",
     "ambiguous_number",
@@ -63,7 +75,7 @@ _UNREADABLE = (
     "conflicting_versions",
     "implausible",
 )
-_REFUSED = _window("observation").where(readings.c.void_reason.in_(_UNREADABLE))
+_REFUSED = _window("observation").where(readings.c.refusal.in_(_UNREADABLE))
 
 
 def versions(
@@ -73,14 +85,14 @@ def versions(
     since: datetime,
     until: datetime = _END_OF_TIME,
     of: Collection[str] | None = None,
-) -> Versions:
+) -> ReadingVersions:
     """With `of`, at least those Observations' versions."""
     bounds = {"patient": patient, "revision": revision, "since": since, "until": until}
     if of is None or len(of) > _MOST_NAMED:
         rows = db.execute(_VERSIONS, bounds).all()
     else:
         rows = db.execute(_NAMED, bounds | {"named": list(of)}).all()
-    return {(v.observation, v.variable): v for v in map(Version._make, rows)}
+    return {(v.observation, v.variable): v for v in map(ReadingVersion._make, rows)}
 
 
 def values(
@@ -108,13 +120,13 @@ def unreadable(db: Connection, patient: PatientState, since: datetime) -> dict[s
     refused = db.scalars(_REFUSED, bounds).all()
     held = versions(db, patient.key, patient.revision, since, of=refused) if refused else {}
     in_order = sorted(held.values(), key=lambda version: version.time)
-    return {v.variable: v.time for v in in_order if v.void_reason in _UNREADABLE}
+    return {v.variable: v.time for v in in_order if v.refusal in _UNREADABLE}
 
 
 def append(
     db: Connection,
     patient: PatientState,
-    new: list[Version],
+    new: list[ReadingVersion],
     digests: Mapping[str, int],
     mapping: int,
 ) -> None:
@@ -124,3 +136,26 @@ def append(
         rows = [{**v._asdict(), **shared, "digest": digests.get(v.observation)} for v in new]
         db.execute(insert(readings), rows)
         patients.change(db, patient.key, revision=patient.revision + 1)
+
+
+def history(db: Connection, patient: int) -> Iterator[tuple[int, ReadingVersion]]:
+    """Every version with its revision, oldest first."""
+    theirs = select(readings.c.revision, *_VERSION).where(readings.c.patient == patient)
+    return (
+        (row[0], ReadingVersion(*row[1:])) for row in db.execute(theirs.order_by(readings.c.id))
+    )
+
+
+def of_revision(db: Connection, patient: int, revision: int, span: Sequence[int]) -> list[Row[Any]]:
+    """The versions that made it, each followed by its mapping's key and its row's id."""
+    return list(db.execute(_OF_REVISION, _revision(patient, revision, span)))
+
+
+def delete_revision(db: Connection, patient: int, revision: int, span: Sequence[int]) -> None:
+    db.execute(delete(readings).where(*_IN_REVISION), _revision(patient, revision, span))
+
+
+def _revision(patient: int, revision: int, span: Sequence[int]) -> dict[str, object]:
+    """`span` holds its first and last time in seconds, so that the index can be used."""
+    first, last = map(from_seconds, span)
+    return {"patient": patient, "revision": revision, "first": first, "last": last}

@@ -73,7 +73,7 @@ readings = Table(
     Column("code", Words),
     Column("sent_value", Words),
     Column("sent_unit", Words),
-    Column("void_reason", Text),
+    Column("void_reason", Text, key="refusal"),
     Column("digest", BigInteger),
     Column("mapping", ForeignKey("artefacts.key"), nullable=False),
     Index(None, "patient", "time"),
@@ -109,7 +109,7 @@ assessments = Table(
     sqlite_autoincrement=True,
 )
 
-# Cards that left or, in silent mode, would have. Their text is in the audit record.
+# Cards that were shown or, in silent mode, would have been. Their text is in the audit record.
 cards = Table(
     "cards",
     metadata,
@@ -122,7 +122,7 @@ cards = Table(
     Column("topic", Text, nullable=False),
     Column("silent", Boolean, nullable=False),
     Column("summary", Words, nullable=False),
-    Column("standing", _Json, nullable=False),
+    Column("standing", _Json, nullable=False, key="snapshot"),
     Column("orders", _Json, nullable=False),
     Index(None, "patient", "at"),
 )
@@ -149,7 +149,7 @@ snoozes = Table(
     Column("reason", Text, nullable=False),
     Column("start", Moment, nullable=False),
     Column("until", Moment, nullable=False),
-    Column("standing", _Json),
+    Column("standing", _Json, key="snapshot"),
     Index(None, "patient", "start"),
 )
 
@@ -232,7 +232,7 @@ sessions = Table(
 )
 
 # Work that one replica does for all, such as the census.
-duties = Table(
+leases = Table(
     "duties",
     metadata,
     Column("name", Text, primary_key=True),

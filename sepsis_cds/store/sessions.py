@@ -1,4 +1,4 @@
-"""The app's sessions, shared by all replicas. Only a digest of each secret is kept."""
+"""The app's sessions and the ids of used tokens, shared by all replicas. Only digests are kept."""
 
 import hashlib
 import secrets
@@ -7,7 +7,12 @@ from datetime import datetime
 from pydantic import BaseModel
 from sqlalchemy import Connection, delete, insert, select, update
 
-from sepsis_cds.store.schema import sessions
+from sepsis_cds.store.database import prebuilt
+from sepsis_cds.store.schema import sessions, used_tokens
+
+_USE = prebuilt(
+    used_tokens, lambda new: new.on_conflict_do_nothing().returning(used_tokens.c.expires)
+)
 
 
 class Session(BaseModel, frozen=True):
@@ -46,3 +51,12 @@ def end(db: Connection, secret: str) -> None:
 
 def _digest(secret: str) -> bytes:
     return hashlib.sha256(secret.encode()).digest()
+
+
+def first_use(db: Connection, issuer: str, token_id: str, expires: datetime) -> bool:
+    digest = hashlib.sha256(ascii((issuer, token_id)).encode()).digest()
+    return db.scalar(_USE(db), {"digest": digest, "expires": expires}) is not None
+
+
+def forget_expired_tokens(db: Connection, now: datetime) -> None:
+    db.execute(delete(used_tokens).where(used_tokens.c.expires < now))

@@ -3,12 +3,12 @@
 from dataclasses import replace
 from datetime import datetime, timedelta
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, Row, bindparam, insert, select, union_all
 
 from cds_hooks.config import Override
-from cds_hooks.situation import Snooze, Standing
+from cds_hooks.context import RiskSnapshot, Snooze
 from sepsis_cds.store import assessments, patients, schema
 from sepsis_cds.store.schema import snoozes
 
@@ -28,9 +28,19 @@ _RECENT = (
 )
 
 
+class SnoozeRow(NamedTuple):
+    """A snooze or, with the reason `resume`, the end of all before it."""
+
+    user_id: str
+    reason: str
+    start: datetime
+    until: datetime
+    snapshot: dict[str, Any] | None = None
+
+
 def add(db: Connection, patient: int, snooze: Snooze) -> None:
-    standing = snooze.standing.model_dump(mode="json")
-    db.execute(insert(snoozes), vars(snooze) | {"patient": patient, "standing": standing})
+    snapshot = snooze.snapshot.model_dump(mode="json")
+    db.execute(insert(snoozes), vars(snooze) | {"patient": patient, "snapshot": snapshot})
 
 
 def end_all(db: Connection, patient: int, user_id: str, at: datetime) -> None:
@@ -47,27 +57,38 @@ def running(db: Connection, patient: int, now: datetime) -> tuple[Snooze, ...]:
         if row.reason == Override.RESUME:
             found.clear()
         elif now < row.until:
-            standing = Standing.model_validate(row.standing)
-            found.append(Snooze(row.user_id, Override(row.reason), row.start, row.until, standing))
+            snapshot = RiskSnapshot.model_validate(row.snapshot)
+            found.append(Snooze(row.user_id, Override(row.reason), row.start, row.until, snapshot))
     return tuple(_without_cleared_flags(db, patient, snooze, now) for snooze in found)
+
+
+def matching(db: Connection, patient: int, snooze: SnoozeRow) -> list[int]:
+    """The ids of the patient's rows that say just this."""
+    columns = (snoozes.c[name] for name in SnoozeRow._fields)
+    theirs = select(snoozes.c.id, *columns).where(snoozes.c.patient == patient).order_by("id")
+    return [row.id for row in db.execute(theirs) if row[1:] == snooze]
+
+
+def delete(db: Connection, ids: list[int]) -> None:
+    db.execute(snoozes.delete().where(snoozes.c.id.in_(ids)))
 
 
 def _carries_over(db: Connection, row: Row[Any], survivor: int) -> bool:
     """A merged record has left, but its stay goes on, and so do that stay's snoozes."""
     if row.reason == Override.RESUME:
         return bool(row.user_id)
-    return bool(row.standing["encounter_id"] == patients.get(db, survivor).encounter_id)
+    return bool(row.snapshot["encounter_id"] == patients.get(db, survivor).encounter_id)
 
 
 def _without_cleared_flags(db: Connection, patient: int, snooze: Snooze, now: datetime) -> Snooze:
     """A red flag that has cleared and come back is a new one."""
-    if not snooze.standing.flags or now - snooze.start < _FLAG_CLEARS:
+    if not snooze.snapshot.flags or now - snooze.start < _FLAG_CLEARS:
         return snooze
     since = assessments.between(db, patient, snooze.start, now)
 
     def lasted(flag: str) -> bool:
-        times = [snooze.start, *(a.inputs.at for a in since if flag in a.verdict.flags), now]
+        times = [snooze.start, *(a.inputs.at for a in since if flag in a.result.flags), now]
         return all(later - earlier < _FLAG_CLEARS for earlier, later in pairwise(times))
 
-    lasting = {"flags": tuple(filter(lasted, snooze.standing.flags))}
-    return replace(snooze, standing=snooze.standing.model_copy(update=lasting))
+    lasting = {"flags": tuple(filter(lasted, snooze.snapshot.flags))}
+    return replace(snooze, snapshot=snooze.snapshot.model_copy(update=lasting))

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, select
 
-from engine.chart import Chart
-from engine.clock import HOUR
-from engine.readings import Reading
-from engine.stays import LOOK_BACK, Stay
 from sepsis_cds.store import patients
 from sepsis_cds.store.schema import assessments, readings
+from sepsis_engine.chart import Chart
+from sepsis_engine.clock import HOUR
+from sepsis_engine.readings import Reading
+from sepsis_engine.stays import LOOK_BACK, Stay
 
 _SCHEDULED = assessments.c.scheduled_hour.is_not(None)
 
@@ -46,14 +46,14 @@ def stay_of(db: Connection, visit: Watched) -> Stay:
     scored = db.execute(own.order_by(row.at)).all()
     admitted, last = scored[0].at - HOUR, scored[-1]
 
-    standing: dict[tuple[str, str], Reading | None] = {}
+    latest: dict[tuple[str, str], Reading | None] = {}
     for key in dict.fromkeys(each.patient for each in scored):
         for name, new in _versions(db, key, [each for each in scored if each.patient == key]):
-            old = standing.get(name)
+            old = latest.get(name)
             # A result that only went from preliminary to final is no news.
             if not (old and new and (old.value, old.time) == (new.value, new.time)):
-                standing[name] = new
-    chart = Chart.of(filter(None, standing.values()))
+                latest[name] = new
+    chart = Chart.of(filter(None, latest.values()))
     return Stay(
         visit.encounter_id, admitted, (last.at - admitted) // HOUR, last.age, last.sex, chart
     )

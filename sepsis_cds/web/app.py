@@ -10,18 +10,25 @@ from fastapi import FastAPI
 from fastapi.middleware.cors import CORSMiddleware
 
 from cds_hooks.requests import Hook
+from sepsis_cds.dashboard.pages import Pages
+from sepsis_cds.dashboard.patient import PatientPages
 from sepsis_cds.dashboard.routes import add_app
+from sepsis_cds.dashboard.smart import Smart
 from sepsis_cds.service import Service
 from sepsis_cds.web.errors import handle_errors
 from sepsis_cds.web.gate import Gate
 from sepsis_cds.web.hooks import hook_routes
 from sepsis_cds.web.middleware import Guard, HookTimer
 from sepsis_cds.web.operations import operations_routes
+from sepsis_cds.web.ward_metrics import WardMetrics
 
 
-def create_app(service: Service, *, hooks: bool = True, demo_notice: str | None = None) -> FastAPI:
+def create_app(
+    service: Service, *, hooks: bool = True, monitor: bool = True, demo_notice: str | None = None
+) -> FastAPI:
     """Only the demo passes `demo_notice`. It marks every card, and callers need no token."""
-    gate = Gate(service)
+    settings, database, clock = service.settings, service.database, service.clock
+    gate = Gate(settings, database, service.chain, clock, service.http, service.metrics)
 
     @asynccontextmanager
     async def lifespan(_app: FastAPI) -> AsyncIterator[None]:
@@ -42,11 +49,20 @@ def create_app(service: Service, *, hooks: bool = True, demo_notice: str | None 
         # A cluster's OpenTelemetry agent would export addresses and the text of exceptions.
         telemetry={"tracing": False, "logs": False},
     )
-    app.include_router(operations_routes(service))
+    ward = WardMetrics(settings, database, clock)
+    app.include_router(operations_routes(database, service.metrics, ward))
+    if monitor:
+        service.metrics.role.labels("monitor").set(1)
     if hooks:
         service.metrics.role.labels("api").set(1)
-        app.include_router(hook_routes(service, None if demo_notice else gate, demo_notice))
-        add_app(app, service)
+        app.include_router(
+            hook_routes(service.answerer, None if demo_notice else gate, demo_notice)
+        )
+    if hooks and settings.app:
+        active = service.scorer.active
+        pages = Pages(settings, settings.app, database, service.chain, clock, service.site, active)
+        smart = Smart(settings, settings.app, service.http, clock)
+        add_app(app, pages, PatientPages(service.ehr, service.recorder), smart)
 
     @app.get("/.well-known/jwks.json")
     def public_keys() -> dict[str, object]:
@@ -59,7 +75,7 @@ def create_app(service: Service, *, hooks: bool = True, demo_notice: str | None 
     # Added last, so that it is outermost and errors carry its headers too.
     app.add_middleware(
         CORSMiddleware,
-        allow_origins=service.settings.trust.origins,
+        allow_origins=settings.trust.origins,
         allow_methods=("GET", "POST"),
         allow_headers=("Authorization", "Content-Type"),
         allow_private_network=True,

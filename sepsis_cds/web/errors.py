@@ -9,7 +9,7 @@ from sqlalchemy.exc import SQLAlchemyError
 from starlette.exceptions import HTTPException
 
 from cds_hooks.requests import BadRequestError
-from cds_hooks.trust import RefusedError
+from cds_hooks.trust import RefusedCallerError
 from sepsis_cds.hooks.gathering import NoDataError
 
 _ISSUE_CODES = {400: "invalid", 401: "login", 404: "not-found", 412: "incomplete", 413: "too-long"}
@@ -35,8 +35,8 @@ def handle_errors(app: FastAPI) -> None:
     async def bad_request(_request: Request, error: BadRequestError) -> JSONResponse:
         return failure(400, str(error))
 
-    @app.exception_handler(RefusedError)
-    async def refused(_request: Request, _error: RefusedError) -> JSONResponse:
+    @app.exception_handler(RefusedCallerError)
+    async def refused(_request: Request, _error: RefusedCallerError) -> JSONResponse:
         text = "a valid client JWT is required; the service's log says what was wrong"
         return failure(401, text, {"WWW-Authenticate": "Bearer"})
 

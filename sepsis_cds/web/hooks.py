@@ -5,17 +5,17 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Depends, HTTPException, Path, Request
 from fastapi.responses import JSONResponse
 from pydantic import BaseModel
+from starlette.middleware.body_limit import RequestBodyLimitMiddleware
+from starlette.types import Message, Receive, Scope, Send
 
 from cds_hooks.discovery import discovery
 from cds_hooks.feedback import FeedbackRequest, read_feedback
 from cds_hooks.requests import MAX_BODY_BYTES, BadRequestError, Hook, HookRequest, read_call
-from sepsis_cds.hooks.answering import answer
-from sepsis_cds.hooks.responses import take_feedback
-from sepsis_cds.service import Service
+from sepsis_cds.hooks.answering import Answerer
 from sepsis_cds.web.gate import Gate
 
 
-def hook_routes(service: Service, gate: Gate | None, notice: str | None) -> APIRouter:
+def hook_routes(answerer: Answerer, gate: Gate | None, notice: str | None) -> APIRouter:
     def caller(request: Request) -> str | None:
         if gate is None:
             return None
@@ -34,7 +34,7 @@ def hook_routes(service: Service, gate: Gate | None, notice: str | None) -> APIR
 
     @routes.post("/{service_id}", openapi_extra=_takes(HookRequest))
     def call(hook: _Hook, body: _Body, who: Annotated[str | None, issuer]) -> JSONResponse:
-        return JSONResponse({"cards": answer(service, read_call(body, hook), who, notice)})
+        return JSONResponse({"cards": answerer.answer(read_call(body, hook), who, notice)})
 
     @routes.post(
         "/{service_id}/feedback",
@@ -44,7 +44,7 @@ def hook_routes(service: Service, gate: Gate | None, notice: str | None) -> APIR
     def feedback(body: _Body, who: Annotated[str | None, issuer]) -> JSONResponse:
         items, faults = read_feedback(body)
         for item in items:
-            take_feedback(service, item, who)
+            answerer.take_feedback(item, who)
         if faults:
             raise BadRequestError(
                 f"{len(items)} items were recorded, but not {'; '.join(faults[:5])}"
@@ -80,15 +80,17 @@ async def _hook(service_id: Annotated[str, Path(json_schema_extra={"enum": [*Hoo
 
 
 async def _body(request: Request) -> bytes:
-    too_large = HTTPException(413, f"the body is over {MAX_BODY_BYTES // 2**20} MB")
-    if int(request.headers.get("Content-Length", 0)) > MAX_BODY_BYTES:
-        raise too_large
-    body = bytearray()
-    async for chunk in request.stream():
-        body += chunk
-        if len(body) > MAX_BODY_BYTES:
-            raise too_large
-    return bytes(body)
+    """Starlette's limit is applied here, so that a stranger gets 401 and a refusal is FHIR."""
+    body: list[bytes] = []
+
+    async def read(scope: Scope, receive: Receive, _send: Send) -> None:
+        body.append(await Request(scope, receive).body())
+
+    async def refuse(_message: Message) -> None:
+        raise HTTPException(413, f"the body is over {MAX_BODY_BYTES // 2**20} MB")
+
+    await RequestBodyLimitMiddleware(read, MAX_BODY_BYTES)(request.scope, request.receive, refuse)
+    return body[0]
 
 
 _Hook = Annotated[Hook, Depends(_hook)]

@@ -3,17 +3,16 @@
 from fastapi import APIRouter, Response
 from fastapi.responses import JSONResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
-from sqlalchemy import select
 from sqlalchemy.exc import SQLAlchemyError
 
-from sepsis_cds.service import Service
-from sepsis_cds.store.schema import audit_head
+from sepsis_cds.metrics import Metrics
+from sepsis_cds.store import audit_records
+from sepsis_cds.store.database import Database
 from sepsis_cds.web.ward_metrics import WardMetrics
 
 
-def operations_routes(service: Service) -> APIRouter:
+def operations_routes(database: Database, own: Metrics, ward: WardMetrics) -> APIRouter:
     routes = APIRouter()
-    ward = WardMetrics(service)
 
     @routes.get("/healthz")
     async def alive() -> dict[str, str]:
@@ -24,15 +23,15 @@ def operations_routes(service: Service) -> APIRouter:
     def ready() -> JSONResponse:
         """The database answers. During an EHR outage replicas must stay in service, to say so."""
         try:
-            with service.database.reading() as db:
-                db.execute(select(audit_head.c.seq))
+            with database.reading() as db:
+                audit_records.head(db)
         except SQLAlchemyError:
             return JSONResponse({"status": "no database"}, 503)
         return JSONResponse({"status": "ready"})
 
     @routes.get("/metrics", response_class=Response)
     def metrics() -> Response:
-        text = generate_latest(service.metrics.registry) + generate_latest(ward)
+        text = generate_latest(own.registry) + generate_latest(ward)
         return Response(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
     return routes

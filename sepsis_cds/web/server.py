@@ -8,8 +8,8 @@ import sys
 import uvicorn
 from starlette.types import ASGIApp
 
-from engine.errors import InputError
-from sepsis_cds.settings import ServerSettings
+from sepsis_cds.config.settings import ServerSettings
+from sepsis_engine.errors import InputError
 
 _DRAIN_SECONDS = 20
 

@@ -7,42 +7,38 @@ from datetime import datetime, timedelta
 
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
-from sqlalchemy import Connection, func, select
+from sqlalchemy import Connection
 from sqlalchemy.exc import SQLAlchemyError
 
 from cds_hooks.config import Mode
+from sepsis_cds.config.settings import Settings
 from sepsis_cds.metrics import NAMESPACE
-from sepsis_cds.monitor.admissions import CENSUS
-from sepsis_cds.service import Service
-from sepsis_cds.store.schema import assessments, duties, outbox, patients
+from sepsis_cds.store import leases, outbox, overview
+from sepsis_cds.store.database import Database
+from sepsis_cds.store.leases import CENSUS
+from sepsis_engine.clock import Clock
 
 # The route is open, so scraping it must not be a way to load the database.
 _KEEP = timedelta(seconds=10)
 
-_MONITORED = (
-    select(patients.c.encounter, patients.c.poll_error, assessments.c.at, assessments.c.tier)
-    .outerjoin_from(patients, assessments, assessments.c.id == patients.c.latest_assessment)
-    .where(patients.c.poll_due.is_not(None))
-)
-
 
 class WardMetrics(Collector):
-    def __init__(self, service: Service) -> None:
-        self._service = service
-        self._started = service.clock()
+    def __init__(self, settings: Settings, database: Database, clock: Clock) -> None:
+        self._settings, self._database, self._clock = settings, database, clock
+        self._started = clock()
         self._kept: tuple[datetime, list[Metric]] | None = None
         self._lock = threading.Lock()
 
     def collect(self) -> list[Metric]:
         with self._lock:
-            now = self._service.clock()
+            now = self._clock()
             if self._kept is None or abs(now - self._kept[0]) > _KEEP:
                 self._kept = (now, self._read(now))
             return self._kept[1]
 
     def _read(self, now: datetime) -> list[Metric]:
         try:
-            with self._service.database.reading() as db:
+            with self._database.reading() as db:
                 found = [*self._ward(db, now), *self._work(db, now)]
         except SQLAlchemyError:
             found = []
@@ -51,9 +47,9 @@ class WardMetrics(Collector):
     def _ward(self, db: Connection, now: datetime) -> Iterator[Metric]:
         counts: Counter[tuple[str, str, str]] = Counter()
         oldest, failing = now, 0
-        for row in db.execute(_MONITORED):
+        for row in overview.monitored(db):
             unit = (row.encounter or {}).get("unit")
-            mode = self._service.settings.mode_of(unit)
+            mode = self._settings.mode_of(unit)
             if mode is not Mode.OFF:
                 counts[unit or "", mode, row.tier or "unknown"] += 1
                 oldest = min(oldest, row.at or now)
@@ -68,18 +64,18 @@ class WardMetrics(Collector):
         yield _age("oldest_assessment", "Of the patient assessed longest ago.", now - oldest)
 
     def _work(self, db: Connection, now: datetime) -> Iterator[Metric]:
-        census = db.scalar(select(duties.c.succeeded).where(duties.c.name == CENSUS))
+        census = leases.last_success(db, CENSUS)
         yield _age("census", "Of the last whole census.", now - (census or self._started))
         failing = GaugeMetricFamily(
             f"{NAMESPACE}_duty_failing", "Its last try failed.", labels=["duty"]
         )
-        for name, error in db.execute(select(duties.c.name, duties.c.error)):
+        for name, error in leases.errors(db).items():
             failing.add_metric([name], error is not None)
         yield failing
-        due = db.scalar(select(func.min(patients.c.poll_due)))
+        due = overview.longest_due(db)
         yield _age("poll_backlog", "Of the poll longest overdue.", now - min(due or now, now))
-        queued = db.scalar(select(func.min(outbox.c.queued)))
-        yield _age("outbox", "Of the oldest unsent page or write-back.", now - (queued or now))
+        queued = min((since for _, since in outbox.waiting(db).values()), default=now)
+        yield _age("outbox", "Of the oldest unsent page or write-back.", now - queued)
 
 
 def _gauge(name: str, text: str, value: float) -> Metric:

@@ -6,26 +6,26 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from cds_hooks.catalogue import EPIC_PREFERENCE_LIST, Catalogue
-from cds_hooks.finding import Gap
 from cds_hooks.policy import decide
 from cds_hooks.wording import escape, percent
-from engine.assessment import Declined, Driver
 from fhir_adapter.care import Care, Medication
-from tests.cds_hooks.situations import SHOCK, VITALS, ago, reading, site, situation
+from sepsis_engine.assessment import Declined, Driver
+from sepsis_engine.finding import Gap
+from tests.cds_hooks.contexts import SHOCK, VITALS, ago, context, reading, site
 
 STATES = [
     {"risk": 0.08},
     {"risk": 0.97},
     {"risk": 0.03},
     {"risk": 0.0001, "readings": SHOCK},
-    {"risk": 0.08, "doubt": 0, "drafted": ("2524-7", "600-7")},
+    {"risk": 0.08, "uncertainty": 0, "drafted": ("2524-7", "600-7")},
     *({"declined": why, "readings": ()} for why in Declined),
     *({"risk": 0.01, "gap": gap} for gap in Gap),
 ]
 
 
 def card(catalogue=None, **state):
-    return decide(situation(**state), site(catalogue)).card.json
+    return decide(context(**state), site(catalogue)).card.json
 
 
 def leaves(value):
@@ -121,8 +121,8 @@ def test_a_high_lactate_is_flagged_alone_but_not_twice_beside_shock():
 
 def test_an_abnormal_value_is_never_shown_as_lowering_the_risk():
     readings = (*VITALS, reading("wbc", 0.2), reading("bun", 12))
-    asked = situation(readings=readings)
-    drivers = (Driver("wbc", 0.2, ago(1), -0.8), Driver("bun", 12, ago(1), -0.3))
+    asked = context(readings=readings)
+    drivers = (Driver("wbc", -0.8), Driver("bun", -0.3))
     made = asked.finding.assessment
     made = replace(made, estimate=replace(made.estimate, drivers=drivers))
     asked = replace(asked, finding=replace(asked.finding, assessment=made))

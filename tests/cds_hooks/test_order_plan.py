@@ -2,13 +2,13 @@ import pytest
 
 from cds_hooks.catalogue import EPIC_PREFERENCE_LIST, Catalogue
 from cds_hooks.order_plan import plan_orders
-from engine.errors import InputError
 from fhir_adapter.care import Care, LabOrder
-from tests.cds_hooks.situations import VITALS, ago, reading, site, situation
+from sepsis_engine.errors import InputError
+from tests.cds_hooks.contexts import VITALS, ago, context, reading, site
 
 
 def plan(catalogue=None, protocol=False, **state):
-    return plan_orders(situation(**state), site(catalogue), with_protocol=protocol)
+    return plan_orders(context(**{"risk": 0.08 if protocol else 0.03} | state), site(catalogue))
 
 
 def ranked(**state):
@@ -31,8 +31,8 @@ def catalogue(tmp_path, text):
 
 def test_three_orders_are_ranked_and_their_narrowings_add_up_to_the_band_they_leave():
     made = plan()
-    doubt = situation().finding.assessment.estimate.doubt
-    now, after = doubt.band_after(), doubt.band_after({"creatinine", "wbc", "lactate"})
+    uncertainty = context().finding.assessment.estimate.uncertainty
+    now, after = uncertainty.band_after(), uncertainty.band_after({"creatinine", "wbc", "lactate"})
     assert ranked() == ["bmp", "cbc", "lactate"]
     assert sum(each.narrows for each in made.ranked) == pytest.approx(
         1 - (after.high - after.low) / (now.high - now.low)
@@ -89,7 +89,7 @@ def test_cultures_in_the_lab_are_neither_offered_again_nor_overdue():
 
 
 def test_the_protocol_is_offered_apart_from_the_ranking_however_sure_the_model_is():
-    assert protocol(doubt=0) == ["lactate", "blood_cultures"]
+    assert protocol(uncertainty=0) == ["lactate", "blood_cultures"]
     assert ranked(protocol=True) == ["bmp", "cbc", "blood_gas"]
 
 

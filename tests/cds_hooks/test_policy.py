@@ -5,39 +5,39 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cds_hooks.config import Mode, Override
-from cds_hooks.finding import Gap
+from cds_hooks.context import ShownCard, Snooze, Topic
 from cds_hooks.policy import Rule, decide, is_out_of_reach
 from cds_hooks.requests import Hook
-from cds_hooks.situation import ShownCard, Snooze, Topic
-from engine.assessment import Declined
-from tests.cds_hooks.situations import SHOCK, VITALS, ago, reading, site, situation
+from sepsis_engine.assessment import Declined
+from sepsis_engine.finding import Gap
+from tests.cds_hooks.contexts import SHOCK, VITALS, ago, context, reading, site
 
 
 def snooze(reason=Override.NOT_SEPSIS, *, until=-4, **when_snoozed):
-    standing = situation(**when_snoozed).standing
-    return (Snooze("Practitioner/a", reason, ago(1), ago(until), standing),)
+    snapshot = context(**when_snoozed).snapshot
+    return (Snooze("Practitioner/a", reason, ago(1), ago(until), snapshot),)
 
 
 def seen(hook=Hook.ORDER_SELECT, user="Practitioner/a", hours_ago=0.1, topic=Topic.HIGH_RISK):
-    return (ShownCard(ago(hours_ago), hook, user, topic, situation().standing),)
+    return (ShownCard(ago(hours_ago), hook, user, topic, context().snapshot),)
 
 
 @pytest.mark.parametrize("hook", Hook)
 def test_a_high_risk_warns_on_every_hook(hook):
-    decision = decide(situation(0.08, hook=hook), site())
-    assert (decision.rule, decision.leaving.json["indicator"]) == (Rule.HIGH_RISK, "warning")
+    decision = decide(context(0.08, hook=hook), site())
+    assert (decision.rule, decision.shown.json["indicator"]) == (Rule.HIGH_RISK, "warning")
 
 
 def test_a_risk_that_no_result_could_lift_to_high_is_silent():
-    decision = decide(situation(0.03, doubt=0.1), site())
+    decision = decide(context(0.03, uncertainty=0.1), site())
     assert (decision.rule, decision.card) == (Rule.BELOW_HIGH, None)
 
 
-@given(risk=st.floats(1e-4, 0.2), doubt=st.floats(0, 4), chance=st.floats(0.001, 1))
+@given(risk=st.floats(1e-4, 0.2), uncertainty=st.floats(0, 4), chance=st.floats(0.001, 1))
 def test_a_risk_out_of_reach_by_its_band_alone_is_one_that_the_policy_is_silent_on(
-    risk, doubt, chance
+    risk, uncertainty, chance
 ):
-    here, patient = site(info_chance=chance), situation(risk, doubt=doubt)
+    here, patient = site(info_chance=chance), context(risk, uncertainty=uncertainty)
     top = patient.finding.assessment.estimate.band.high
     assert not is_out_of_reach(risk, top, here) or decide(patient, here).rule is Rule.BELOW_HIGH
 
@@ -49,64 +49,64 @@ def test_only_a_band_well_below_the_high_tier_is_out_of_reach():
 
 
 def test_a_risk_that_results_could_lift_to_high_gets_an_info_card_with_those_orders():
-    card = decide(situation(0.03), site()).leaving
+    card = decide(context(0.03), site()).shown
     assert card.json["indicator"] == "info"
     assert list(card.orders.values()) == ["bmp", "cbc", "lactate"]
 
 
 def test_the_info_card_goes_once_its_orders_are_drafted():
     drafted = ("24323-8", "58410-2", "2524-7", "24336-0")
-    assert decide(situation(0.03, hook=Hook.ORDER_SIGN, drafted=drafted), site()).card is None
+    assert decide(context(0.03, hook=Hook.ORDER_SIGN, drafted=drafted), site()).card is None
 
 
 @pytest.mark.parametrize(
     "state", [{"risk": 0.001}, {"declined": Declined.TOO_LITTLE_DATA}, {"gap": Gap.POLL_FAILED}]
 )
 def test_a_red_flag_warns_whatever_the_model_says(state):
-    card = decide(situation(readings=SHOCK, **state), site()).leaving
+    card = decide(context(readings=SHOCK, **state), site()).shown
     assert card.json["indicator"] == "critical"
     assert card.json["summary"].startswith("Red-flag rule")
     assert "a fixed rule, not the model" in card.json["detail"]
 
 
 def test_adult_red_flags_are_not_applied_to_a_child():
-    decision = decide(situation(readings=SHOCK, declined=Declined.UNDER_18), site())
+    decision = decide(context(readings=SHOCK, declined=Declined.UNDER_18), site())
     assert decision.rule is Rule.NOT_MONITORED
     assert "adults only" in decision.card.json["summary"]
 
 
 @pytest.mark.parametrize("gap", Gap)
 def test_a_gap_in_the_data_is_never_shown_as_low(gap):
-    card = decide(situation(0.002, gap=gap), site()).leaving
+    card = decide(context(0.002, gap=gap), site()).shown
     assert card.topic is Topic.NOT_MONITORED
     assert gap.explanation in card.json["summary"]
     assert "0.2%" not in card.json["detail"]
 
 
 def test_a_high_risk_still_warns_during_a_gap_and_says_that_results_may_be_missing():
-    card = decide(situation(0.08, gap=Gap.POLL_FAILED), site()).leaving
+    card = decide(context(0.08, gap=Gap.POLL_FAILED), site()).shown
     assert card.topic is Topic.HIGH_RISK
     assert "Newer results may be missing" in card.json["detail"]
 
 
 def test_lapsed_monitoring_is_not_announced_while_ordering():
-    decision = decide(situation(declined=Declined.STALE_VITALS, hook=Hook.ORDER_SELECT), site())
+    decision = decide(context(declined=Declined.STALE_VITALS, hook=Hook.ORDER_SELECT), site())
     assert (decision.rule, decision.card) == (Rule.NOT_MONITORED_ORDERING, None)
 
 
 def test_silent_mode_makes_the_card_but_lets_none_leave():
-    decision = decide(situation(mode=Mode.SILENT), site())
-    assert (decision.card.topic, decision.leaving) == (Topic.HIGH_RISK, None)
+    decision = decide(context(mode=Mode.SILENT), site())
+    assert (decision.card.topic, decision.shown) == (Topic.HIGH_RISK, None)
 
 
 def test_a_unit_that_is_off_gets_nothing_even_for_a_red_flag():
-    decision = decide(situation(readings=SHOCK, mode=Mode.OFF), site())
+    decision = decide(context(readings=SHOCK, mode=Mode.OFF), site())
     assert (decision.rule, decision.card) == (Rule.UNIT_OFF, None)
 
 
 @pytest.mark.parametrize("hook", [Hook.ORDER_SELECT, Hook.ORDER_SIGN])
 def test_a_clinician_entering_orders_sees_the_card_once(hook):
-    assert decide(situation(hook=hook, shown=seen()), site()).rule is Rule.ALREADY_SEEN
+    assert decide(context(hook=hook, shown=seen()), site()).rule is Rule.ALREADY_SEEN
 
 
 @pytest.mark.parametrize(
@@ -121,13 +121,13 @@ def test_a_clinician_entering_orders_sees_the_card_once(hook):
 )
 def test_the_card_returns_for_someone_else_or_later_or_when_things_are_worse(change):
     asked = {"hook": Hook.ORDER_SELECT, "shown": seen()} | change
-    assert decide(situation(**asked), site()).rule is Rule.HIGH_RISK
+    assert decide(context(**asked), site()).rule is Rule.HIGH_RISK
 
 
 def test_a_snooze_keeps_the_card_back_until_it_runs_out():
-    held = decide(situation(0.12, snoozes=snooze()), site())
+    held = decide(context(0.12, snoozes=snooze()), site())
     assert (held.rule, held.card, held.suppressed.topic) == (Rule.SNOOZED, None, Topic.HIGH_RISK)
-    assert decide(situation(snoozes=snooze(until=0)), site()).rule is Rule.HIGH_RISK
+    assert decide(context(snoozes=snooze(until=0)), site()).rule is Rule.HIGH_RISK
 
 
 @pytest.mark.parametrize(
@@ -140,20 +140,20 @@ def test_a_snooze_keeps_the_card_back_until_it_runs_out():
     ],
 )
 def test_a_change_for_the_worse_breaks_any_snooze_but_comfort_care(before, now, why):
-    decision = decide(situation(snoozes=snooze(**before), **now), site())
-    assert (decision.leaving.topic.interrupts, decision.snooze_broken_by) == (True, why)
+    decision = decide(context(snoozes=snooze(**before), **now), site())
+    assert (decision.shown.topic.interrupts, decision.snooze_broken_by) == (True, why)
     comfort = snooze(Override.COMFORT_CARE, **before)
-    assert decide(situation(snoozes=comfort, **now), site()).card is None
+    assert decide(context(snoozes=comfort, **now), site()).card is None
 
 
 def test_a_snooze_does_not_hide_that_monitoring_has_lapsed():
-    decision = decide(situation(declined=Declined.STALE_VITALS, snoozes=snooze()), site())
+    decision = decide(context(declined=Declined.STALE_VITALS, snoozes=snooze()), site())
     assert decision.rule is Rule.NOT_MONITORED
 
 
 def test_a_colleague_is_told_once_who_snoozed_and_can_undo_it():
-    colleague = situation(user="Practitioner/b", snoozes=snooze())
-    card = decide(colleague, site()).leaving
+    colleague = context(user="Practitioner/b", snoozes=snooze())
+    card = decide(colleague, site()).shown
     assert "Practitioner/a" in card.json["detail"]
     assert [reason["code"] for reason in card.json["overrideReasons"]] == ["resume"]
     told = seen(Hook.PATIENT_VIEW, "Practitioner/b", topic=Topic.SNOOZED)
@@ -161,7 +161,7 @@ def test_a_colleague_is_told_once_who_snoozed_and_can_undo_it():
 
 
 def test_the_same_situation_gives_the_same_decision():
-    asked = situation(readings=(*VITALS, reading("wbc", 15, 30)))
+    asked = context(readings=(*VITALS, reading("wbc", 15, 30)))
     assert decide(asked, site()) == decide(asked, site())
 
 

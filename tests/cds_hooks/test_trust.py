@@ -8,7 +8,7 @@ from cryptography.hazmat.primitives.asymmetric import rsa
 from pydantic import ValidationError
 
 from cds_hooks.config import SANDBOX, TrustConfig
-from cds_hooks.trust import RefusedError, Verifier
+from cds_hooks.trust import RefusedCallerError, Verifier
 from tests.issuer import ISS, Signer
 from tests.support import FakeClock
 
@@ -43,7 +43,7 @@ def test_a_new_key_is_picked_up_and_a_withdrawn_one_is_dropped():
     issuer.signers = [new]
     issuer.clock.now += timedelta(minutes=1)
     assert issuer.verify(new) == ISS
-    with pytest.raises(RefusedError, match="unknown_key"):
+    with pytest.raises(RefusedCallerError, match="unknown_key"):
         issuer.verify(old)
 
 
@@ -69,7 +69,7 @@ def test_cached_keys_are_kept_when_a_refresh_fails(answer):
 def test_unknown_keys_cannot_make_us_hammer_the_issuer_or_follow_a_jku():
     issuer = Published(Signer())
     for kid in "abc":
-        with pytest.raises(RefusedError, match="unknown_key"):
+        with pytest.raises(RefusedCallerError, match="unknown_key"):
             issuer.verify(Signer(kid), header={"jku": "https://other.example/keys"})
     assert issuer.asked == [f"{ISS}/keys"]
 

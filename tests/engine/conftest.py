@@ -3,8 +3,8 @@ from itertools import islice
 
 import pytest
 
-from engine.model import Model
 from sepsis_cds.files.challenge import read_challenge
+from sepsis_engine.model import Model
 from tests.support import shared
 
 

@@ -4,11 +4,11 @@ from datetime import UTC, datetime
 
 import numpy as np
 
-from engine.chart import Chart
-from engine.clock import HOUR
-from engine.readings import Reading
-from engine.stays import SepsisLabel, Stay
-from engine.variables import VARIABLES
+from sepsis_engine.chart import Chart
+from sepsis_engine.clock import HOUR
+from sepsis_engine.readings import Reading
+from sepsis_engine.stays import SepsisLabel, Stay
+from sepsis_engine.variables import VARIABLES
 
 ADMITTED = datetime(2026, 3, 1, 8, tzinfo=UTC)
 

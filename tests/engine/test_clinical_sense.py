@@ -5,13 +5,13 @@ import math
 import numpy as np
 import pytest
 
-from engine.assessment import Tier
-from engine.evaluation.draws import Draws
-from engine.evaluation.shortcuts import shortcut_odds
-from engine.grid import Windows
-from engine.hours import Hours
-from engine.sufficiency import SIGNS
-from engine.thinning import lacking
+from sepsis_engine.assessment import Tier
+from sepsis_engine.evaluation.draws import Draws
+from sepsis_engine.evaluation.shortcuts import shortcut_odds
+from sepsis_engine.grid import Windows
+from sepsis_engine.hours import Hours
+from sepsis_engine.sufficiency import SIGNS
+from sepsis_engine.thinning import lacking
 from tests.engine.patients import NORMAL_LABS, NORMAL_VITALS, SEPTIC_VITALS, charted, reading, stay
 
 NORMAL = charted(NORMAL_VITALS, range(24)) + charted(NORMAL_LABS, [2])
@@ -29,12 +29,12 @@ def estimate(model):
 
 
 def odds_ratio(estimate, before, after, hours):
-    odds = [sum(math.exp(estimate(r, h).doubt.logit) for h in hours) for r in (before, after)]
+    odds = [sum(math.exp(estimate(r, h).uncertainty.logit) for h in hours) for r in (before, after)]
     return odds[1] / odds[0]
 
 
 def variance(estimate):
-    return estimate.doubt.propagated + estimate.doubt.epistemic
+    return estimate.uncertainty.propagated + estimate.uncertainty.epistemic
 
 
 def test_fever_tachycardia_hypotension_and_lactate_rank_far_above_normal(model):
@@ -46,7 +46,8 @@ def test_fever_tachycardia_hypotension_and_lactate_rank_far_above_normal(model):
 def test_drivers_name_the_measured_values_behind_a_high_risk(estimate):
     drivers = estimate(SEPTIC).drivers
     fever = next(driver for driver in drivers[:3] if driver.variable == "temperature")
-    assert (fever.value, fever.time) == (39.2, reading("", 0, 23.5).time)
+    shown = stay(SEPTIC).chart.latest(reading("", 0, 24).time)[fever.variable]
+    assert (shown.value, shown.time) == (39.2, reading("", 0, 23.5).time)
     assert fever.effect > 0.3
     assert {d.variable for d in drivers} <= {r.variable for r in SEPTIC} | {"mean_bp"}
     assert sorted(drivers, key=lambda driver: -abs(driver.effect)) == list(drivers)

@@ -7,14 +7,14 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from engine.assessment import Declined, Tier
-from engine.chart import Chart
-from engine.errors import InputError
-from engine.manifest import GRAPH_FILE, MANIFEST_FILE, Reach, sealed
-from engine.model import SHIPPED, Model
-from engine.orders import rank_orders
-from engine.scoring import COLUMNS, hourly_rows
-from engine.variables import VARIABLES
+from sepsis_engine.assessment import Declined, Tier
+from sepsis_engine.chart import Chart
+from sepsis_engine.errors import InputError
+from sepsis_engine.manifest import GRAPH_FILE, MANIFEST_FILE, VariableRole, sealed
+from sepsis_engine.model import SHIPPED, Model
+from sepsis_engine.orders import rank_orders
+from sepsis_engine.scoring import COLUMNS, hourly_rows
+from sepsis_engine.variables import VARIABLES
 from tests.engine.patients import NORMAL_VITALS, charted, reading, stay, wandering
 
 
@@ -31,7 +31,7 @@ def test_the_shipped_model_is_small_and_says_where_it_came_from(model):
 
 def test_serving_imports_no_training_library():
     code = (
-        "import sys, engine.scoring, engine.model; engine.model.Model.load();"
+        "import sys, sepsis_engine.scoring, sepsis_engine.model; sepsis_engine.model.Model.load();"
         "print({'torch', 'onnx', 'sklearn', 'lightgbm'} & set(sys.modules))"
     )
     ran = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
@@ -105,7 +105,9 @@ def test_a_row_says_what_the_assessment_says(model):
         [estimate.risk, *estimate.band, estimate.forecast[-1].risk], abs=1e-6
     )
     assert row["tier"] == assessment.tier
-    assert row["orders"].split() == [choice.order.key for choice in rank_orders(estimate.doubt)]
+    assert row["orders"].split() == [
+        choice.order.key for choice in rank_orders(estimate.uncertainty)
+    ]
 
 
 def test_only_unmeasured_labs_that_reach_the_risk_are_ranked(model):
@@ -115,7 +117,7 @@ def test_only_unmeasured_labs_that_reach_the_risk_are_ranked(model):
     assert "bun" in labs
     assert "wbc" not in labs
     assert len(set(labs)) == len(labs)
-    assert not any(VARIABLES[lab].bedside or facts[lab].reach is Reach.NONE for lab in labs)
+    assert not any(VARIABLES[lab].bedside or facts[lab].reach is VariableRole.NONE for lab in labs)
 
 
 def test_the_forecast_rises_with_the_horizon_and_stays_inside_its_band(model):
@@ -131,7 +133,7 @@ def test_the_most_extreme_plausible_values_still_give_a_probability(model, end):
     extremes = {name: variable.plausible[end] for name, variable in VARIABLES.items()}
     estimate = model.assess(stay(charted(extremes, range(48)), age=120).case(47)).estimate
     assert 0 < estimate.band.low < estimate.risk < estimate.band.high < 1
-    assert rank_orders(estimate.doubt) == []
+    assert rank_orders(estimate.uncertainty) == []
 
 
 @pytest.mark.parametrize(

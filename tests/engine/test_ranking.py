@@ -3,25 +3,29 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from engine.doubt import Doubt
-from engine.orders import ORDERS, Order, rank_orders
-from engine.prediction import given as conditioned
-from engine.ranking import greedy, greedy_singly, members_of
+from sepsis_engine.orders import ORDERS, Order, rank_orders
+from sepsis_engine.prediction import given as conditioned
+from sepsis_engine.ranking import greedy, greedy_singly, members_of
+from sepsis_engine.uncertainty import Uncertainty
 
 NAMES = ("bun", "creatinine", "wbc", "platelets", "lactate", "ph", "bicarbonate", "temperature")
 seeds = st.integers(0, 10_000)
 
 
-def random_doubt(seed):
+def random_uncertainty(seed):
     random = np.random.default_rng(seed)
     root = random.normal(size=(len(NAMES), len(NAMES) + 2))
-    return Doubt(-4, 0.02, 0.1, NAMES, root @ root.T / 10, random.normal(0, 0.2, (3, len(NAMES))))
+    return Uncertainty(
+        -4, 0.02, 0.1, NAMES, root @ root.T / 10, random.normal(0, 0.2, (3, len(NAMES)))
+    )
 
 
-def simple_doubt(gradients, correlation=0.0):
+def simple_uncertainty(gradients, correlation=0.0):
     covariance = np.eye(len(gradients))
     covariance[0, 1] = covariance[1, 0] = correlation
-    return Doubt(-4, 0.02, 0.1, tuple(gradients), covariance, np.array([[*gradients.values()]]))
+    return Uncertainty(
+        -4, 0.02, 0.1, tuple(gradients), covariance, np.array([[*gradients.values()]])
+    )
 
 
 def keys(ranked):
@@ -30,51 +34,58 @@ def keys(ranked):
 
 @given(seeds, st.sets(st.sampled_from(NAMES)))
 def test_what_is_removed_and_what_is_left_after_conditioning_add_up(seed, measured):
-    doubt = random_doubt(seed)
-    left = conditioned(doubt.covariance, np.isin(NAMES, list(measured)))
-    remaining = np.mean([g @ left @ g for g in doubt.gradients])
-    assert doubt.removed_by(measured) + remaining == pytest.approx(doubt.propagated)
+    uncertainty = random_uncertainty(seed)
+    left = conditioned(uncertainty.covariance, np.isin(NAMES, list(measured)))
+    remaining = np.mean([g @ left @ g for g in uncertainty.gradients])
+    assert uncertainty.removed_by(measured) + remaining == pytest.approx(uncertainty.propagated)
 
 
 @given(seeds, st.sets(st.sampled_from(NAMES), max_size=3))
 def test_each_order_is_the_best_buy_given_those_before_it(seed, pending):
-    doubt, covered = random_doubt(seed), set(pending)
-    for choice in rank_orders(doubt, pending=pending, limit=4):
-        settled = doubt.removed_by(covered)
-        gains = {o: doubt.removed_by(covered | {*o.yields}) - settled for o in ORDERS.values()}
+    uncertainty, covered = random_uncertainty(seed), set(pending)
+    for choice in rank_orders(uncertainty, pending=pending, limit=4):
+        settled = uncertainty.removed_by(covered)
+        gains = {
+            o: uncertainty.removed_by(covered | {*o.yields}) - settled for o in ORDERS.values()
+        }
         best = max(gain / order.cost for order, gain in gains.items())
         assert choice.removed == pytest.approx(gains[choice.order], abs=1e-7)
         assert choice.removed / choice.order.cost == pytest.approx(best, abs=1e-5)
         covered |= {*choice.order.yields}
-        assert choice.band == doubt.band_after(covered)
+        assert choice.band == uncertainty.band_after(covered)
 
 
 @given(seeds)
 def test_the_fast_ranking_of_single_labs_agrees_with_the_general_one(seed):
-    doubts = [random_doubt(seed + i) for i in range(3)]
-    arrays = np.array([d.covariance for d in doubts]), np.array([d.gradients for d in doubts])
+    uncertainties = [random_uncertainty(seed + i) for i in range(3)]
+    arrays = (
+        np.array([d.covariance for d in uncertainties]),
+        np.array([d.gradients for d in uncertainties]),
+    )
     labs = NAMES[:-1]
     general, _ = greedy(*arrays, members_of([(lab,) for lab in labs], NAMES), [1] * 7, 7)
     np.testing.assert_array_equal(greedy_singly(*arrays, np.isin(NAMES, labs), 7), general)
 
 
 def test_a_test_that_mostly_repeats_a_chosen_one_drops_down_the_list():
-    doubt = simple_doubt({"lactate": 0.5, "magnesium": 0.4, "wbc": 0.3}, correlation=0.95)
-    assert keys(rank_orders(doubt)) == ["lactate", "cbc", "magnesium"]
+    uncertainty = simple_uncertainty(
+        {"lactate": 0.5, "magnesium": 0.4, "wbc": 0.3}, correlation=0.95
+    )
+    assert keys(rank_orders(uncertainty)) == ["lactate", "cbc", "magnesium"]
 
 
 def test_a_lab_that_cannot_move_the_risk_is_never_listed():
-    assert keys(rank_orders(simple_doubt({"lactate": 0.5, "crp": 0.0}))) == ["lactate"]
+    assert keys(rank_orders(simple_uncertainty({"lactate": 0.5, "crp": 0.0}))) == ["lactate"]
 
 
 def test_a_lab_that_the_risk_does_not_read_is_listed_if_it_tells_of_one_that_it_does():
-    doubt = simple_doubt({"temperature": 0.5, "crp": 0.0}, correlation=0.5)
-    assert keys(rank_orders(doubt)) == ["crp"]
+    uncertainty = simple_uncertainty({"temperature": 0.5, "crp": 0.0}, correlation=0.5)
+    assert keys(rank_orders(uncertainty)) == ["crp"]
 
 
 def test_what_is_pending_is_not_suggested_again():
-    doubt = simple_doubt({"lactate": 0.5, "wbc": 0.3})
-    assert keys(rank_orders(doubt, pending=["lactate"])) == ["cbc"]
+    uncertainty = simple_uncertainty({"lactate": 0.5, "wbc": 0.3})
+    assert keys(rank_orders(uncertainty, pending=["lactate"])) == ["cbc"]
 
 
 def test_the_cheaper_of_two_equal_orders_wins_and_a_tie_goes_to_the_first():
@@ -84,13 +95,13 @@ def test_the_cheaper_of_two_equal_orders_wins_and_a_tie_goes_to_the_first():
             for i, cost in enumerate(costs)
         ]
 
-    doubt = simple_doubt({"lactate": 0.5, "wbc": 0.3})
-    assert keys(rank_orders(doubt, offered(2, 1, 1))) == ["1"]
-    assert rank_orders(doubt, offered()) == []
+    uncertainty = simple_uncertainty({"lactate": 0.5, "wbc": 0.3})
+    assert keys(rank_orders(uncertainty, offered(2, 1, 1))) == ["1"]
+    assert rank_orders(uncertainty, offered()) == []
 
 
-def test_measuring_everything_leaves_only_the_models_own_doubt():
-    doubt = random_doubt(1)
-    assert doubt.band_after(NAMES) == pytest.approx(
+def test_measuring_everything_leaves_only_the_models_own_uncertainty():
+    uncertainty = random_uncertainty(1)
+    assert uncertainty.band_after(NAMES) == pytest.approx(
         1 / (1 + np.exp(4 + 1.96 * np.sqrt(0.02) * np.array([1, -1])))
     )

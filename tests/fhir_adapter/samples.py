@@ -2,9 +2,9 @@
 
 from datetime import UTC, datetime
 
-from engine.readings import with_derived
 from fhir_adapter.mapping import CodeMap
 from fhir_adapter.observations import ObservationReader
+from sepsis_engine.readings import with_derived
 
 READER = ObservationReader(CodeMap.load())
 AT = "2026-03-01T10:15:00Z"

@@ -5,11 +5,11 @@ import httpx
 import pytest
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
 
-from engine.clock import HOUR
-from engine.errors import InputError
 from fhir_adapter.ehr import Ehr, EhrError
 from fhir_adapter.keys import SigningKey
 from sepsis_cds.demo.ehr.tokens import CLIENT_ID
+from sepsis_engine.clock import HOUR
+from sepsis_engine.errors import InputError
 from tests.simulation import BASE, NOW, SHOCK, answered_by, readings_in
 
 PATIENT = {"resourceType": "Patient", "id": "p"}
@@ -84,7 +84,7 @@ def test_a_clock_that_is_under_a_minute_out_still_signs_in(epic, tmp_path, ahead
     ours = NOW + timedelta(seconds=ahead)
     ehr = Ehr(epic.config(BASE, tmp_path), clock=lambda: ours, transport=epic.transport())
     assert (ehr.problems(SHOCK) is not None) == accepted
-    assert ehr.wire.skew.total_seconds() == -ahead
+    assert ehr.http.skew.total_seconds() == -ahead
 
 
 @pytest.mark.parametrize("vendor", ["generic", "epic"])

@@ -1,10 +1,10 @@
 import httpx
 import pytest
 
-from engine.clock import HOUR
-from engine.errors import InputError
 from fhir_adapter.care import Care
 from fhir_adapter.medications import DrugClasses
+from sepsis_engine.clock import HOUR
+from sepsis_engine.errors import InputError
 from tests.simulation import NOW, SHOCK, TREATED, answered_by, bundle
 
 DRUGS = DrugClasses.load()

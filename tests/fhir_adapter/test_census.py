@@ -2,10 +2,10 @@ from dataclasses import replace
 
 import pytest
 
-from engine.clock import HOUR
 from fhir_adapter.ehr import EhrError
 from sepsis_cds.demo.ehr import Fault, SimulatedEhr
 from sepsis_cds.demo.ward import ICU
+from sepsis_engine.clock import HOUR
 from tests.simulation import ARRIVAL, NOW, SEPTIC, SHOCK, answered_by, readings_in, small_ward
 
 EVERYONE = {patient.id for patient in small_ward()}

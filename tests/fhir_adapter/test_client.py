@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fhir_adapter import client, wire
+from fhir_adapter import client, http
 from fhir_adapter.ehr import EhrError
 from sepsis_cds.demo.ehr import Fault
 from tests.simulation import BASE, SEPTIC, SHOCK, answered_by, bundle, readings_in
@@ -156,7 +156,7 @@ def test_endless_pages_are_given_up(monkeypatch):
 
 
 def test_an_answer_is_measured_after_it_is_unpacked(monkeypatch):
-    monkeypatch.setattr(wire, "MAX_BYTES", 10_000)
+    monkeypatch.setattr(http, "MAX_BYTES", 10_000)
     packed = gzip.compress(b" " * 20_000)
     headers = {"Content-Encoding": "gzip"}
     ehr = answered_by(lambda _: httpx.Response(200, content=iter([packed]), headers=headers))

@@ -3,10 +3,10 @@ import re
 
 import pytest
 
-from engine.variables import READABLE
 from fhir_adapter.loinc import ENTRIES, is_loinc_code
 from fhir_adapter.tables import CODES, variable_of
 from fhir_adapter.units import CONVERSIONS
+from sepsis_engine.variables import READABLE
 from tests.fhir_adapter.samples import READER, concept, observation, outcome
 from tests.support import shared
 

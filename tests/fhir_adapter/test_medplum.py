@@ -6,14 +6,14 @@ import fhirkit
 import httpx
 import pytest
 
-from engine.assessment import Tier
-from engine.clock import HOUR
-from engine.doubt import Band
 from fhir_adapter.config import EhrConfig
 from fhir_adapter.ehr import Ehr
-from fhir_adapter.write_back import Filing
+from fhir_adapter.write_back import WriteBack
 from sepsis_cds.demo.ehr import SimulatedEhr
 from sepsis_cds.demo.ehr.queries import WARD_LIST
+from sepsis_engine.assessment import Tier
+from sepsis_engine.clock import HOUR
+from sepsis_engine.uncertainty import Band
 from tests.medplum import load, medplum_server
 from tests.simulation import ARRIVAL, NOW, SEPTIC, TREATED, readings_in, small_ward
 
@@ -82,14 +82,18 @@ def test_a_deleted_observation_is_confirmed_gone(base, source):
 
 
 @pytest.mark.parametrize("target", [{"kind": "risk-assessment"}, {"kind": "flowsheet", "row": "r"}])
-def test_filings_are_stored_once_and_pass_two_validators(base, target):
-    filings = [
-        Filing(str(uuid.uuid4()), TREATED, "e", NOW, "0a1b", Tier.MEDIUM, 0.05, Band(0.02, 0.09)),
-        Filing(str(uuid.uuid4()), TREATED, "e", NOW + HOUR, "0a1b", Tier.UNKNOWN, reason="stale"),
+def test_scores_are_stored_once_and_pass_two_validators(base, target):
+    scores = [
+        WriteBack(
+            str(uuid.uuid4()), TREATED, "e", NOW, "0a1b", Tier.MEDIUM, 0.05, Band(0.02, 0.09)
+        ),
+        WriteBack(
+            str(uuid.uuid4()), TREATED, "e", NOW + HOUR, "0a1b", Tier.UNKNOWN, reason="stale"
+        ),
     ]
     with connected(base, write_back=target) as ehr:
-        for filing in filings * 2:
-            ehr.write_back(filing)
+        for score in scores * 2:
+            ehr.write_back(score)
         kind = ehr.config.write_back.resource_type
         found = ehr.client.search_chart(kind, TREATED, [], ehr.deadline())
         stored = list(filter(ehr.is_own_output, found.resources))

@@ -11,11 +11,11 @@ import pytest
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 
-from engine.clock import utc_now
-from engine.errors import InputError
 from fhir_adapter.ehr import Ehr, EhrError
 from fhir_adapter.keys import SigningKey
 from sepsis_cds.demo.ehr import Fault, SimulatedEhr
+from sepsis_engine.clock import utc_now
+from sepsis_engine.errors import InputError
 from tests.simulation import NOW, SHOCK, readings_in, served, small_ward
 
 

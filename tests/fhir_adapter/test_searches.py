@@ -1,8 +1,8 @@
 import httpx
 import pytest
 
-from engine.clock import HOUR
 from fhir_adapter.ehr import EhrError
+from sepsis_engine.clock import HOUR
 from tests.simulation import NOW, SHOCK, answered_by, bundle, readings_in, small_ward
 
 

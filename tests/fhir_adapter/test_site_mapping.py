@@ -1,8 +1,8 @@
 import pytest
 
-from engine.errors import InputError
 from fhir_adapter.mapping import CodeMap, write_starter_csv
 from fhir_adapter.observations import ObservationReader
+from sepsis_engine.errors import InputError
 from tests.fhir_adapter.samples import READER, observation, outcome
 
 HEADER = "system,code,variable,unit,factor\n"
@@ -30,7 +30,7 @@ def site(tmp_path):
         ),
         (
             "system\tcode\tvariable\tunit\tnote\rurn:lab\tCR\tcreatinine\tumol/L\tKréatinine",
-            "cp1252",
+            "utf-8",
         ),
     ],
 )
@@ -92,12 +92,16 @@ def test_a_site_can_opt_in_to_a_near_relative_and_out_of_any_code(site):
         ("loinc,3091-6,bun,,", "cannot be read as bun"),
         ("loinc,8716-3,heart_rate,,", "many different results"),
         ("urn:lab,OK,sodium,,", "row 2 maps this code differently"),
-        ("urn:lab,X,creatinine,µmol/L,", "CSV UTF-8"),
     ],
 )
 def test_a_bad_row_is_named_with_its_cause(site, row, cause):
     with pytest.raises(InputError, match=f"site.csv, row 4: .*{cause}"):
-        site(f"{HEADER}urn:lab,OK,lactate,,\n\n{row}\n", "cp1252")
+        site(f"{HEADER}urn:lab,OK,lactate,,\n\n{row}\n")
+
+
+def test_a_file_that_is_not_utf_8_says_how_to_save_it(site):
+    with pytest.raises(InputError, match=r"site\.csv is not UTF-8 text; save it as CSV UTF-8"):
+        site(f"{HEADER}urn:lab,X,creatinine,µmol/L,", "cp1252")
 
 
 def test_a_file_without_the_columns_says_which_it_needs(site):

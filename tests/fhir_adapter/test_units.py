@@ -2,9 +2,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from engine.variables import READABLE
 from fhir_adapter.tables import UNITS, variable_of
 from fhir_adapter.units import CONVERSIONS, fold
+from sepsis_engine.variables import READABLE
 from tests.fhir_adapter.samples import observation, outcome
 
 UCUM = "http://unitsofmeasure.org"

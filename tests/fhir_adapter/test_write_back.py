@@ -6,42 +6,44 @@ import fhirkit
 import httpx
 import pytest
 
-from engine.assessment import Tier
-from engine.doubt import Band
 from fhir_adapter.config import FlowsheetWriteBack
 from fhir_adapter.ehr import Ehr, EhrError
-from fhir_adapter.write_back import Filing, flowsheet_observation, risk_assessment
+from fhir_adapter.write_back import WriteBack, flowsheet_observation, risk_assessment
 from sepsis_cds.demo.ehr import Fault
+from sepsis_engine.assessment import Tier
+from sepsis_engine.uncertainty import Band
 from tests.simulation import BASE, NOW, SHOCK, answered_by, bundle, readings_in
 
 ROW = FlowsheetWriteBack(row="r")
-SCORED = Filing(str(uuid.UUID(int=1)), SHOCK, "e", NOW, "0a1b", Tier.HIGH, 0.1234, Band(0.08, 0.19))
-LAPSED = Filing(str(uuid.UUID(int=2)), SHOCK, "e", NOW, "0a1b", Tier.UNKNOWN, reason="no vitals")
+SCORED = WriteBack(
+    str(uuid.UUID(int=1)), SHOCK, "e", NOW, "0a1b", Tier.HIGH, 0.1234, Band(0.08, 0.19)
+)
+LAPSED = WriteBack(str(uuid.UUID(int=2)), SHOCK, "e", NOW, "0a1b", Tier.UNKNOWN, reason="no vitals")
 
 
 @pytest.fixture
-def filing(hospital, connect):
+def score(hospital, connect):
     return replace(SCORED, encounter_id=connect(hospital).admission(SHOCK).id)
 
 
-def test_nothing_is_written_unless_it_is_configured(hospital, connect, filing):
-    connect(hospital).write_back(filing)
+def test_nothing_is_written_unless_it_is_configured(hospital, connect, score):
+    connect(hospital).write_back(score)
     assert hospital.written == []
 
 
-def test_a_filing_is_not_repeated_by_a_lost_answer_or_a_restart(hospital, connect, filing):
+def test_a_score_is_not_repeated_by_a_lost_answer_or_a_restart(hospital, connect, score):
     hospital.faults.queue(Fault.LOST_REPLY)
-    connect(hospital, write_back=True).write_back(filing)
-    connect(hospital, write_back=True).write_back(filing)
+    connect(hospital, write_back=True).write_back(score)
+    connect(hospital, write_back=True).write_back(score)
     assert hospital.faults.struck[Fault.LOST_REPLY] == len(hospital.written) == 1
 
 
-def test_under_random_faults_each_filing_lands_exactly_once(hospital, connect, filing):
+def test_under_random_faults_each_score_lands_exactly_once(hospital, connect, score):
     ehr = connect(hospital, write_back=True)
     hospital.faults.at_random(0.15, seed=2)
     hospital.faults.queue(Fault.LOST_REPLY, 2)
     waiting = [
-        replace(filing, id=str(uuid.UUID(int=n)), at=NOW + timedelta(seconds=20 * n), risk=n / 100)
+        replace(score, id=str(uuid.UUID(int=n)), at=NOW + timedelta(seconds=20 * n), risk=n / 100)
         for n in range(15)
     ]
     while waiting:
@@ -77,7 +79,7 @@ def test_a_wrong_flowsheet_row_is_a_lasting_error_with_epics_code(epic, tmp_path
     assert not raised.value.transient
 
 
-def test_a_sign_in_page_is_not_taken_for_a_filing():
+def test_a_sign_in_page_is_not_taken_for_a_score():
     ehr = answered_by(
         lambda r: bundle() if r.method == "GET" else httpx.Response(200, html="Sign in"),
         write_back={"kind": "risk-assessment"},
@@ -86,10 +88,10 @@ def test_a_sign_in_page_is_not_taken_for_a_filing():
         ehr.write_back(SCORED)
 
 
-def test_our_own_output_is_never_read_back(hospital, connect, filing):
+def test_our_own_output_is_never_read_back(hospital, connect, score):
     ehr = connect(hospital, write_back=True)
     before = ehr.observations(SHOCK, None).resources
-    ehr.write_back(filing)
+    ehr.write_back(score)
     after = ehr.observations(SHOCK, None).resources
     assert (len(after), readings_in(after)) == (len(before), readings_in(before))
     assert ehr.is_own_output(hospital.written[0])
@@ -114,10 +116,10 @@ def test_a_lapse_is_filed_as_not_assessed_with_no_number(lapsed):
 
 
 @pytest.mark.parametrize(
-    "filing",
+    "score",
     [SCORED, LAPSED, replace(SCORED, encounter_id=None), replace(SCORED, encounter_id="e" * 130)],
 )
-def test_filings_pass_fhirkits_validator(filing):
-    for resource in (risk_assessment(filing), flowsheet_observation(filing, ROW)):
+def test_scores_pass_fhirkits_validator(score):
+    for resource in (risk_assessment(score), flowsheet_observation(score, ROW)):
         assert list(map(str, fhirkit.validate(resource))) == []
         assert fhirkit.validate(resource | {"status": None})

@@ -3,7 +3,7 @@ from functools import cache
 import pytest
 import stamina
 
-from engine.model import Model
+from sepsis_engine.model import Model
 from tests.postgres import postgres_server
 from tests.sepsis_cds.harness import Harness
 

@@ -10,17 +10,17 @@ from fastapi.testclient import TestClient
 from sqlalchemy import select
 
 from cds_hooks.discovery import PREFETCH
-from engine.clock import HOUR
-from engine.readings import Reading
+from sepsis_cds.config.secret_files import write_secret
+from sepsis_cds.config.settings import Settings
 from sepsis_cds.demo.ehr import SimulatedEhr
 from sepsis_cds.demo.ward import SimulatedPatient
 from sepsis_cds.monitor.schedule import run_once
-from sepsis_cds.secret_files import write_secret
 from sepsis_cds.service import open_service
-from sepsis_cds.settings import Settings
 from sepsis_cds.store import assessments, patients, readings
 from sepsis_cds.store.schema import audit_records
 from sepsis_cds.web.app import create_app
+from sepsis_engine.clock import HOUR
+from sepsis_engine.readings import Reading
 from tests.issuer import ISS, Signer
 from tests.support import FakeClock
 
@@ -103,8 +103,8 @@ class Harness:
         """Lets that much time pass, polling as the scheduler would."""
         for _ in range(minutes // 5):
             self.clock.now += timedelta(minutes=5)
-            run_once(self.service)
-        run_once(self.service)
+            run_once(self.service.jobs)
+        run_once(self.service.jobs)
         return self
 
     def skip(self, **span):

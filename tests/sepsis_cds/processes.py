@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 import httpx
 
-from sepsis_cds.secret_files import write_secret
+from sepsis_cds.config.secret_files import write_secret
 from tests.issuer import ISS
 
 

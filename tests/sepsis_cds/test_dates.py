@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from engine.errors import InputError
 from sepsis_cds.dates import period
+from sepsis_engine.errors import InputError
 
 CHICAGO = ZoneInfo("America/Chicago")
 NOW = datetime(2026, 3, 16, 2, tzinfo=UTC)

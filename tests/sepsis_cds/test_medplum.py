@@ -11,13 +11,13 @@ import fhirkit
 import pytest
 
 from cds_hooks.requests import Hook
-from engine.clock import HOUR, start_of_hour, utc_now
+from sepsis_cds.config.settings import load_settings
 from sepsis_cds.demo.ehr import SimulatedEhr
 from sepsis_cds.demo.ward import synthetic_ward
 from sepsis_cds.monitor.schedule import run_once
 from sepsis_cds.service import open_service
-from sepsis_cds.settings import load_settings
 from sepsis_cds.store import assessments, patients
+from sepsis_engine.clock import HOUR, start_of_hour, utc_now
 from tests.issuer import Signer
 from tests.medplum import installed, load, medplum_server
 from tests.sepsis_cds.harness import START, last_admission
@@ -70,7 +70,7 @@ def test_polling_real_stays_gives_the_scores_that_score_gives(base, cli, tmp_pat
 
     settings = load_settings(site_file(tmp_path, base, more="polling.history_hours = 99"))
     with open_service(settings, lambda: START) as service:
-        run_once(service)
+        run_once(service.jobs)
         with service.database.reading() as db:
             polled = [
                 each
@@ -78,11 +78,11 @@ def test_polling_real_stays_gives_the_scores_that_score_gives(base, cli, tmp_pat
                 for each in assessments.between(db, patient.key, admitted, start_of_hour(START))
             ]
     assert len(polled) == 3 * 50
-    assert sum(each.verdict.risk is not None for each in polled) > 140
+    assert sum(each.result.risk is not None for each in polled) > 140
     for each in polled:
         row, said = (
             rows[each.inputs.encounter_id, (each.inputs.at - admitted) // HOUR - 1],
-            each.verdict,
+            each.result,
         )
         assert (row["tier"], row["orders"]) == (said.tier, " ".join(said.orders))
         numbers = [float(row[name]) if row[name] else None for name in ("risk", "low", "high")]

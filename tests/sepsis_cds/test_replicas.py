@@ -7,9 +7,9 @@ from itertools import pairwise
 
 import pytest
 
-from engine.clock import HOUR
 from sepsis_cds.monitor.schedule import run_once
 from sepsis_cds.store.rate_cap import SharedRateCap
+from sepsis_engine.clock import HOUR
 from tests.sepsis_cds.harness import START, septic, well
 
 
@@ -34,7 +34,7 @@ def together(action, replicas):
 def test_replicas_share_the_polls_and_score_and_page_once(replicas):
     h = replicas[0]
     for _ in range(3):
-        together(lambda replica: run_once(replica.service), replicas)
+        together(lambda replica: run_once(replica.service.jobs), replicas)
         h.skip(minutes=30)
     searches = [r for r in h.requests if r.url.path.endswith("/Observation")]
     assert (len(searches), len(h.pages), len(h.audit("change"))) == (6 * 3, 1, 1)

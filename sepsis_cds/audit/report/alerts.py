@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 from datetime import date, datetime, timedelta, tzinfo
 from typing import Any
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection
 
-from cds_hooks.situation import Topic
+from cds_hooks.context import Topic
 from sepsis_cds.audit.report.monitoring import NO_UNIT
-from sepsis_cds.store import patients, readings
-from sepsis_cds.store.schema import cards, feedback
+from sepsis_cds.store import cards, patients, readings
+from sepsis_cds.store.cards import StoredCard
 
 RESULT_HOURS = 6
 KINDS = {
@@ -25,13 +25,13 @@ _RESULT_WITHIN = timedelta(hours=RESULT_HOURS)
 
 
 @dataclass
-class Alerts:
+class CardCounts:
     by_week: defaultdict[date, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
     """By the week's Monday, then by unit."""
     by_unit: defaultdict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
     """Then by a name from KINDS, or `alerts`, `silent` or `notices`."""
     responses: defaultdict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
-    """By a name from KINDS, then `accepted`, `overridden` or `none`. Only cards that left."""
+    """By a name from KINDS, then `accepted`, `overridden` or `none`. Only cards shown."""
     reasons: Counter[str] = field(default_factory=Counter)
     tests: defaultdict[tuple[str, bool], Counter[str]] = field(
         default_factory=lambda: defaultdict(Counter)
@@ -46,14 +46,13 @@ def monday(moment: datetime, zone: tzinfo) -> date:
 
 def alerts(
     db: Connection, since: datetime, until: datetime, zone: tzinfo, orders: Mapping[str, Any]
-) -> Alerts:
+) -> CardCounts:
     """`orders` is the catalogue, as it is kept with the settings."""
-    found = Alerts()
-    during = select(cards).where(cards.c.at >= since, cards.c.at < until)
-    for patient in db.scalars(during.with_only_columns(cards.c.patient).distinct()).all():
-        offers: list[tuple[Any, set[str]]] = []
-        for card in db.execute(during.where(cards.c.patient == patient).order_by(cards.c.at)).all():
-            unit = card.standing["unit"] or NO_UNIT
+    found = CardCounts()
+    for theirs in cards.between(db, since, until):
+        offers: list[tuple[StoredCard, set[str]]] = []
+        for card in theirs:
+            unit = card.snapshot.unit or NO_UNIT
             if card.topic not in KINDS:
                 found.by_unit[unit]["notices"] += 1
                 continue
@@ -64,10 +63,9 @@ def alerts(
     return found
 
 
-def _count_response(db: Connection, found: Alerts, card: Any) -> set[str]:
-    """The last response to a card stands. Returns the orders accepted from it."""
-    theirs = select(feedback).where(feedback.c.card == card.uuid).order_by(feedback.c.at)
-    answers = db.execute(theirs).all()
+def _count_response(db: Connection, found: CardCounts, card: StoredCard) -> set[str]:
+    """The last response to a card counts. Returns the orders accepted from it."""
+    answers = cards.responses(db, card.uuid)
     outcome = answers[-1].outcome if answers else "none"
     found.responses[KINDS[card.topic]][outcome] += 1
     if outcome == "overridden":
@@ -76,7 +74,10 @@ def _count_response(db: Connection, found: Alerts, card: Any) -> set[str]:
 
 
 def _count_tests(
-    db: Connection, found: Alerts, offers: list[tuple[Any, set[str]]], orders: Mapping[str, Any]
+    db: Connection,
+    found: CardCounts,
+    offers: list[tuple[StoredCard, set[str]]],
+    orders: Mapping[str, Any],
 ) -> None:
     """A test offered again while its result is awaited is still one suggestion."""
     began: dict[tuple[str, bool], datetime] = {}
@@ -97,7 +98,7 @@ def _count_tests(
                 counts["accepted"] += 1
 
 
-def _was_resulted(db: Connection, card: Any, variables: list[str]) -> bool:
+def _was_resulted(db: Connection, card: StoredCard, variables: list[str]) -> bool:
     patient = patients.survivor(db, patients.get(db, card.patient))
     # EHRs time a specimen to the minute.
     since = card.at.replace(second=0, microsecond=0) - timedelta(microseconds=1)

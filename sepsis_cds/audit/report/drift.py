@@ -8,10 +8,10 @@ from datetime import datetime, timedelta
 import numpy as np
 from sqlalchemy import Connection
 
-from engine.manifest import Manifest, VariableFacts
-from engine.readings import with_derived
-from engine.variables import VARIABLES, Variable
 from sepsis_cds.store import patients, readings
+from sepsis_engine.manifest import Manifest, VariableFacts
+from sepsis_engine.readings import with_derived
+from sepsis_engine.variables import VARIABLES, Variable
 
 LEAST_VALUES = 30
 NOTABLE_SHIFT = 0.5
@@ -71,7 +71,6 @@ def _centiles(tally: Counter[float]) -> tuple[float, ...] | None:
 
 
 def _shift(tally: Counter[float], facts: VariableFacts) -> float | None:
-    if tally.total() < LEAST_VALUES or facts.mean is None or not facts.sd:
+    if tally.total() < LEAST_VALUES:
         return None
-    mean = sum(value * count for value, count in tally.items()) / tally.total()
-    return (mean - facts.mean) / facts.sd
+    return sum(facts.drift(value) * count for value, count in tally.items()) / tally.total()

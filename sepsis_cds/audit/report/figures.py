@@ -4,20 +4,20 @@ from collections import Counter
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta, tzinfo
 
-from sqlalchemy import Connection, func, select
+from sqlalchemy import Connection
 
-from engine.errors import InputError
-from engine.manifest import Manifest
-from engine.sufficiency import ADULT_AGE
-from sepsis_cds.audit import trail, wording
-from sepsis_cds.audit.chain import Event
-from sepsis_cds.audit.report.alerts import Alerts, alerts, monday
+from sepsis_cds.audit import wording
+from sepsis_cds.audit.report.alerts import CardCounts, alerts, monday
 from sepsis_cds.audit.report.drift import Drift, drift
 from sepsis_cds.audit.report.groups import Group, groups
 from sepsis_cds.audit.report.monitoring import Monitoring, monitoring
-from sepsis_cds.audit.trail import column
-
-_TICK = timedelta(microseconds=1)
+from sepsis_cds.store import artefacts, audit_records
+from sepsis_cds.store.audit_records import after
+from sepsis_cds.store.columns import MICROSECOND
+from sepsis_cds.trail import records
+from sepsis_engine.errors import InputError
+from sepsis_engine.manifest import Manifest
+from sepsis_engine.sufficiency import ADULT_AGE
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Figures:
     manifest: Manifest
     """Of the model that was in use at the end."""
     monitoring: Monitoring
-    alerts: Alerts
+    alerts: CardCounts
     groups: list[Group]
     drift: list[Drift]
 
@@ -60,23 +60,21 @@ def figures(
     db: Connection, since: datetime | None, until: datetime | None, zone: tzinfo
 ) -> Figures:
     """The period is cut to what the trail covers."""
-    pruned = trail.last_pruning(db)
-    whole = column.seq > (pruned.facts["through"] if pruned else 0)
-    first = db.scalar(select(func.min(column.at)).where(whole))
+    first = audit_records.start(db, after(records.pruned_through(db)))
     if first is None:
         raise InputError("the trail is empty; name the database that the service writes to")
-    last = trail.end(db)
-    since, until = max(since or first, first), min(until or last + _TICK, last + _TICK)
-    change = trail.newest(db, trail.general(Event.CHANGE), column.at < until)
-    if until <= since or change is None:
+    last = audit_records.end(db)
+    since, until = max(since or first, first), min(until or last + MICROSECOND, last + MICROSECOND)
+    config = records.config_before(db, until)
+    if until <= since or config is None:
         span = f"{wording.when(first, zone)} to {wording.when(last, zone)}"
         raise InputError(f"nothing was recorded in that period; the trail runs from {span}")
 
-    manifest = trail.manifest(db, change.facts["model"])
-    orders = trail.config(db, change.facts["config"])["catalogue"]["orders"]
+    manifest = artefacts.load_manifest(db, config["model"])
+    orders = config["catalogue"]["orders"]
     watched = monitoring(db, since, until)
     adults = {key for (key, _), stay in watched.stays.items() if (stay.age or 0) >= ADULT_AGE}
-    start, end = monday(since, zone), monday(until - _TICK, zone)
+    start, end = monday(since, zone), monday(until - MICROSECOND, zone)
     return Figures(
         since=since,
         until=until,

@@ -1,16 +1,13 @@
 """How often stays were warned of, by age and by sex."""
 
 import math
-from bisect import bisect_right
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from engine.doubt import Z95
-from engine.sufficiency import ADULT_AGE
-from sepsis_cds.audit.report.monitoring import Stay
+from sepsis_cds.audit.report.monitoring import MonitoredStay
+from sepsis_engine.sufficiency import AGE_BANDS, age_band
+from sepsis_engine.uncertainty import Z95
 
-_AGE_CUTS = (45, 65, 80)
-_AGES = ("18 to 44", "45 to 64", "65 to 79", "80 and over")
 _SEXES = {"female": "Female", "male": "Male"}
 _NO_SEX = "Sex other or unknown"
 
@@ -33,11 +30,13 @@ class Group:
         return max(centre - reach, 0), min(centre + reach, 1)
 
 
-def groups(stays: Collection[Stay]) -> list[Group]:
-    members: dict[str, list[Stay]] = {n: [] for n in (*_AGES, *_SEXES.values(), _NO_SEX)}
+def groups(stays: Collection[MonitoredStay]) -> list[Group]:
+    members: dict[str, list[MonitoredStay]] = {
+        n: [] for n in (*AGE_BANDS, *_SEXES.values(), _NO_SEX)
+    }
     for stay in stays:
-        if stay.age is not None and stay.age >= ADULT_AGE:
-            members[_AGES[bisect_right(_AGE_CUTS, stay.age)]].append(stay)
+        if band := age_band(stay.age):
+            members[band].append(stay)
             members[_SEXES.get(stay.sex or "", _NO_SEX)].append(stay)
     return [
         Group(

@@ -6,12 +6,26 @@ from datetime import datetime, timedelta
 
 from sqlalchemy import Connection
 
-from engine.assessment import Tier
-from engine.clock import HOUR
-from sepsis_cds.audit import trail
-from sepsis_cds.audit.chain import Event
+from cds_hooks.policy import Rule
 from sepsis_cds.audit.coverage import Coverage, Span
-from sepsis_cds.audit.trail import Sealed, column
+from sepsis_cds.store import audit_records
+from sepsis_cds.store.audit_records import ABOUT_NO_PATIENT, after, between, of_kind
+from sepsis_cds.trail import records
+from sepsis_cds.trail.events import (
+    AssessmentMade,
+    CallersRefused,
+    DataViewed,
+    DowntimeEnded,
+    Event,
+    HookAnswered,
+    PageUpdated,
+    ReadingsStored,
+    SettingsChanged,
+    WriteBackUpdated,
+)
+from sepsis_cds.trail.records import Sealed
+from sepsis_engine.assessment import Tier
+from sepsis_engine.clock import HOUR
 
 NO_UNIT = "No unit named"
 
@@ -20,7 +34,7 @@ _LEAD_IN = timedelta(days=7)
 
 
 @dataclass
-class Stay:
+class MonitoredStay:
     age: float | None
     sex: str | None
     high: bool = False
@@ -34,7 +48,7 @@ class Monitoring:
         default_factory=lambda: defaultdict(lambda: defaultdict(float))
     )
     """Patient-hours by unit, then by the state of a coverage Span."""
-    stays: dict[tuple[int, str], Stay] = field(default_factory=dict)
+    stays: dict[tuple[int, str], MonitoredStay] = field(default_factory=dict)
     """By patient and encounter."""
     rules: Counter[str] = field(default_factory=Counter)
     pages: Counter[str] = field(default_factory=Counter)
@@ -42,7 +56,7 @@ class Monitoring:
     views: Counter[str] = field(default_factory=Counter)
     refused_callers: int = 0
     downtime: list[tuple[datetime, datetime]] = field(default_factory=list)
-    changes: list[Sealed] = field(default_factory=list)
+    changes: list[Sealed[Event]] = field(default_factory=list)
 
 
 def monitoring(db: Connection, since: datetime, until: datetime) -> Monitoring:
@@ -53,50 +67,41 @@ def monitoring(db: Connection, since: datetime, until: datetime) -> Monitoring:
             if (hours := (min(span.end, until) - max(span.start, since)) / HOUR) > 0:
                 found.hours[span.unit or NO_UNIT][span.state] += hours
 
-    pruned = trail.last_pruning(db)
-    whole = column.seq > (pruned.facts["through"] if pruned else 0)
     encounters: dict[int, str] = {}
-    during = trail.between(since - _LEAD_IN, until)
-    for record in trail.records(db, whole, column.kind != Event.READINGS, *during):
+    whole = (after(records.pruned_through(db)), ~of_kind(ReadingsStored.KIND))
+    for record in records.read(db, *whole, *between(since - _LEAD_IN, until)):
         count(coverage.feed(record))
         if record.at >= since:
-            _note_stay(found, record, encounters)
-            _note_event(found, record)
-    for record in trail.records(db, trail.general(Event.MONITORING), column.at > since):
-        if (began := record.moment("since")) < until:
-            found.downtime.append((max(began, since), min(record.at, until)))
-            if record.at >= until:
-                count(coverage.feed(record))
-    count(coverage.finish(min(until, trail.end(db))))
+            _note(found, record, encounters)
+    for down in records.read_kind(DowntimeEnded, db, ABOUT_NO_PATIENT, *between(since, None)):
+        if down.event.since < until and down.at > since:
+            found.downtime.append((max(down.event.since, since), min(down.at, until)))
+            if down.at >= until:
+                count(coverage.feed(down))
+    count(coverage.finish(min(until, audit_records.end(db))))
     return found
 
 
-def _note_stay(found: Monitoring, record: Sealed, encounters: dict[int, str]) -> None:
-    facts, patient = record.facts, record.patient
-    if patient is None:
-        return
-    if record.kind == Event.ASSESSMENT and facts["kind"] != "backfill" and facts["encounter_id"]:
-        encounters[patient] = facts["encounter_id"]
-        stay = found.stays.setdefault((patient, encounters[patient]), Stay(None, None))
-        stay.age, stay.sex = facts["age"], facts["sex"]
-        stay.high |= facts["tier"] == Tier.HIGH
-        stay.flagged |= bool(facts["flags"])
-    elif record.kind == Event.HOOK and patient in encounters:
-        warning = facts["rule"] in ("high_risk", "red_flag")
-        found.stays[patient, encounters[patient]].warned |= warning
-
-
-def _note_event(found: Monitoring, record: Sealed) -> None:
-    match record.kind:
-        case Event.HOOK:
-            found.rules[record.facts["rule"]] += 1
-        case Event.PAGE:
-            found.pages[record.facts["outcome"]] += 1
-        case Event.WRITE_BACK:
-            found.write_backs[record.facts["outcome"]] += 1
-        case Event.VIEW:
-            found.views[record.facts["outcome"]] += 1
-        case Event.REFUSED_CALLERS:
-            found.refused_callers += record.facts["count"]
-        case Event.CHANGE:
+def _note(found: Monitoring, record: Sealed[Event], encounters: dict[int, str]) -> None:
+    patient = record.patient or 0
+    match record.event:
+        case AssessmentMade(encounter_id=str(encounter)) as made if made.is_live:
+            encounters[patient] = encounter
+            stay = found.stays.setdefault((patient, encounter), MonitoredStay(None, None))
+            stay.age, stay.sex = made.age, made.sex
+            stay.high |= made.tier is Tier.HIGH
+            stay.flagged |= bool(made.flags)
+        case HookAnswered(rule=rule):
+            found.rules[rule] += 1
+            if patient in encounters and rule in (Rule.HIGH_RISK, Rule.RED_FLAG):
+                found.stays[patient, encounters[patient]].warned = True
+        case PageUpdated(outcome=outcome):
+            found.pages[outcome] += 1
+        case WriteBackUpdated(outcome=outcome):
+            found.write_backs[outcome] += 1
+        case DataViewed(outcome=outcome):
+            found.views[outcome] += 1
+        case CallersRefused(count=count):
+            found.refused_callers += count
+        case SettingsChanged():
             found.changes.append(record)

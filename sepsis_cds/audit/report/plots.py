@@ -9,10 +9,10 @@ from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from engine.evaluation.plots import picture
 from sepsis_cds.audit.coverage import DOWN, NO_SCORE, SCORED
 from sepsis_cds.audit.report.drift import NOTABLE_SHIFT, RECENT
 from sepsis_cds.audit.report.figures import Figures
+from sepsis_engine.evaluation.plots import picture
 
 _BLUE, _GREY, _ORANGE, _RED = "#0072b2", "#bbbbbb", "#e69f00", "#d55e00"
 _MOST_UNITS = 5
@@ -90,7 +90,7 @@ def _coverage(figures: Figures, axes: Axes) -> None:
         for row in rows.values()
     ]
     parts = {
-        ("A risk stood", _BLUE): [row.get(SCORED, 0) for row in rows.values()],
+        ("Scored", _BLUE): [row.get(SCORED, 0) for row in rows.values()],
         ("No risk could be given", _ORANGE): declined,
         ("No current score", _GREY): [row.get(NO_SCORE, 0) for row in rows.values()],
         ("Service down", _RED): [row.get(DOWN, 0) for row in rows.values()],

@@ -11,11 +11,11 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from pydantic import BaseModel
 
 from cds_hooks.catalogue import Catalogue
-from engine.variables import READABLE
+from sepsis_cds.config.settings import APP_PATH
 from sepsis_cds.dashboard.formats import card_text
-from sepsis_cds.dashboard.links import PREFIX
 from sepsis_cds.demo.chart.open_chart import OpenChart
 from sepsis_cds.demo.ehr import SimulatedEhr
+from sepsis_engine.variables import READABLE
 
 CHART_PATH = "/chart"
 
@@ -92,7 +92,7 @@ def chart_app(ehr: SimulatedEhr, base_url: str, service_url: str, hooks: httpx.C
     def launch(patient_id: str) -> Response:
         """By the link on the card, where there is one."""
         links = (link for card in opened(patient_id).cards for link in card.get("links", ()))
-        link = next(links, {"url": f"{service_url}{PREFIX}/launch"})
+        link = next(links, {"url": f"{service_url}{APP_PATH}/launch"})
         token = ehr.sign_in.launch(patient_id, link.get("appContext"))
         query = {"iss": base_url, "launch": token}
         return RedirectResponse(str(httpx.URL(link["url"], params=query)))

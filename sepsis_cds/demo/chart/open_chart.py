@@ -9,11 +9,11 @@ import httpx
 
 from cds_hooks.discovery import PREFETCH
 from cds_hooks.requests import Hook
-from engine.readings import Reading
 from fhir_adapter.datatypes import LOINC
 from sepsis_cds.demo.ehr import SimulatedEhr
-from sepsis_cds.demo.ehr.records import LabOrder, Record
+from sepsis_cds.demo.ehr.records import PatientRecord, PlacedOrder
 from sepsis_cds.demo.ehr.sign_in import USER
+from sepsis_engine.readings import Reading
 
 Card = dict[str, Any]
 
@@ -25,7 +25,7 @@ class OpenChart:
     ehr: SimulatedEhr
     base_url: str
     hooks: httpx.Client
-    record: Record
+    record: PatientRecord
     drafts: dict[str, str] = field(default_factory=dict)
     """Each unsigned order's name, by its LOINC code."""
     cards: list[Card] = field(default_factory=list)
@@ -71,7 +71,7 @@ class OpenChart:
             self.awaiting = False
             self.view()
 
-    def signed(self) -> list[tuple[LabOrder, list[Reading]]]:
+    def signed(self) -> list[tuple[PlacedOrder, list[Reading]]]:
         """Newest first, each with the results that have come back."""
         known = self.ehr.truth(self.record.patient.id)
         return [

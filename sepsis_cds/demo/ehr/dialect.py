@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from datetime import datetime
 from functools import cache
 
-from engine.readings import Reading
-from engine.variables import READABLE
 from fhir_adapter.config import EPIC_FLOWSHEET
 from fhir_adapter.datatypes import HL7, LOINC
 from fhir_adapter.mapping import CodeMap
-from sepsis_cds.demo.ehr.records import Admission, Entry, Record, Resource
+from sepsis_cds.demo.ehr.records import Admission, ChartedResult, PatientRecord, Resource
 from sepsis_cds.demo.ward import EMERGENCY
+from sepsis_engine.readings import Reading
+from sepsis_engine.variables import READABLE
 
 EPIC_OID = "urn:oid:1.2.840.114350.1.13.0.1.7"
 MRN_SYSTEM = "urn:sepsis-cds:simulated:mrn"
@@ -37,12 +37,12 @@ class Dialect:
         found = re.match(r"obs-([0-9]{1,15})", observation_id)
         return int(found[1]) if found and self._id(found[0]) == observation_id else None
 
-    def kind(self, entry: Entry) -> Resource:
+    def kind(self, entry: ChartedResult) -> Resource:
         """An Observation's category and code. Shared between Observations, so never changed."""
         first, *more = entry.readings
         return _kind(_PRESSURE if more else first.variable, self.epic)
 
-    def observation(self, record: Record, entry: Entry) -> Resource:
+    def observation(self, record: PatientRecord, entry: ChartedResult) -> Resource:
         first = entry.readings[0]
         resource = {
             "resourceType": "Observation",
@@ -61,7 +61,7 @@ class Dialect:
         parts = [{"code": _kind(r.variable, False)["code"], **_quantity(r)} for r in entry.readings]
         return resource | {"component": parts}
 
-    def patient(self, record: Record) -> Resource:
+    def patient(self, record: PatientRecord) -> Resource:
         patient = record.patient
         links = [("replaced-by", record.replaced_by), *(("replaces", r) for r in record.replaces)]
         mrn = {"type": _concept(f"{HL7}/v2-0203", "MR"), "system": MRN_SYSTEM}
@@ -77,7 +77,7 @@ class Dialect:
         }
         return {name: value for name, value in resource.items() if value}
 
-    def encounters(self, record: Record, now: datetime) -> list[Resource]:
+    def encounters(self, record: PatientRecord, now: datetime) -> list[Resource]:
         """Besides the admissions there is a clinic visit that nobody closed, as vendors have."""
         visit = self._encounter(record, "visit", "AMB") | {"period": {"start": "2019-04-29"}}
         return [visit] + [
@@ -86,7 +86,7 @@ class Dialect:
             if admission.start <= now
         ]
 
-    def lab_orders(self, record: Record, now: datetime) -> list[Resource]:
+    def lab_orders(self, record: PatientRecord, now: datetime) -> list[Resource]:
         return [
             self._about(record, "ServiceRequest", f"lab-{record.number}-{number}")
             | {
@@ -99,7 +99,7 @@ class Dialect:
             for number, order in enumerate(record.lab_orders)
         ]
 
-    def medications(self, record: Record, now: datetime) -> list[Resource]:
+    def medications(self, record: PatientRecord, now: datetime) -> list[Resource]:
         return [
             self._about(record, "MedicationRequest", f"med-{record.number}-{number}")
             | {"status": "active", "intent": "order", "authoredOn": _time(started)}
@@ -112,7 +112,7 @@ class Dialect:
             if started <= now
         ]
 
-    def problems(self, record: Record, _now: datetime) -> list[Resource]:
+    def problems(self, record: PatientRecord, _now: datetime) -> list[Resource]:
         return [
             self._about(record, "Condition", f"problem-{record.number}-{number}")
             | {
@@ -126,13 +126,13 @@ class Dialect:
     def _id(self, plain: str) -> str:
         return plain + _PADDING if self.epic else plain
 
-    def _encounter_id(self, record: Record, number: int | str) -> str:
+    def _encounter_id(self, record: PatientRecord, number: int | str) -> str:
         return self._id(f"enc-{record.number}-{number}")
 
-    def _about(self, record: Record, resource_type: str, plain_id: str) -> Resource:
+    def _about(self, record: PatientRecord, resource_type: str, plain_id: str) -> Resource:
         return {"resourceType": resource_type, "id": self._id(plain_id), "subject": subject(record)}
 
-    def _encounter(self, record: Record, number: int | str, class_code: str) -> Resource:
+    def _encounter(self, record: PatientRecord, number: int | str, class_code: str) -> Resource:
         coding = {"system": f"{HL7}/v3-ActCode", "code": class_code}
         if self.epic:
             coding = {"system": f"{EPIC_OID}.10.696784.13260", "code": EPIC_CLASSES[class_code]}
@@ -144,7 +144,7 @@ class Dialect:
             "subject": subject(record),
         }
 
-    def _admission(self, record: Record, number: int, admission: Admission) -> Resource:
+    def _admission(self, record: PatientRecord, number: int, admission: Admission) -> Resource:
         left = [*(since for _, _, since in admission.places[1:]), admission.end]
         class_code = "EMER" if admission.places[-1][0] == EMERGENCY else "IMP"
         return self._encounter(record, number, class_code) | {
@@ -162,7 +162,7 @@ class Dialect:
         }
 
 
-def subject(record: Record) -> Resource:
+def subject(record: PatientRecord) -> Resource:
     return {"reference": f"Patient/{record.patient.id}"}
 
 

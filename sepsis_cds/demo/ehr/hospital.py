@@ -4,15 +4,22 @@ import threading
 from collections.abc import Iterable
 from datetime import datetime, timedelta
 
-from engine.clock import Clock
-from engine.orders import ORDERS
-from engine.readings import Reading
-from engine.variables import VARIABLES
 from fhir_adapter.datatypes import LOINC
 from fhir_adapter.mapping import CodeMap
 from sepsis_cds.demo.ehr.dialect import Dialect
-from sepsis_cds.demo.ehr.records import Admission, Entry, LabOrder, Record, Resource, Results
+from sepsis_cds.demo.ehr.records import (
+    Admission,
+    ChartedResult,
+    PatientRecord,
+    PlacedOrder,
+    Resource,
+    Results,
+)
 from sepsis_cds.demo.ward import SimulatedPatient
+from sepsis_engine.clock import Clock
+from sepsis_engine.orders import ORDERS
+from sepsis_engine.readings import Reading
+from sepsis_engine.variables import VARIABLES
 
 _ENTRIES_PER_PATIENT = 1_000_000
 
@@ -22,11 +29,11 @@ class Hospital:
         self.clock = clock
         self.dialect = Dialect(epic)
         self.lock = threading.RLock()
-        self.records: dict[str, Record] = {}
+        self.records: dict[str, PatientRecord] = {}
         self.results: dict[str, Results] = {}
         self.written: list[Resource] = []
         """What clients have filed."""
-        self._by_number: list[Record] = []
+        self._by_number: list[PatientRecord] = []
         for patient in patients:
             self.admit(patient)
 
@@ -38,7 +45,7 @@ class Hospital:
                 record.patient = patient
                 self.results[patient.id].add(patient.readings)
             else:
-                record = self.records[patient.id] = Record(len(self._by_number), patient)
+                record = self.records[patient.id] = PatientRecord(len(self._by_number), patient)
                 self._by_number.append(record)
                 first = record.number * _ENTRIES_PER_PATIENT
                 self.results[patient.id] = Results(first, patient.readings)
@@ -117,7 +124,7 @@ class Hospital:
             record, now = self.records[patient_id], self.clock()
             values = record.patient.results(_yields(loinc), now)
             resulted = now + turnaround if values and turnaround is not None else None
-            record.lab_orders.append(LabOrder(loinc, display, now, resulted))
+            record.lab_orders.append(PlacedOrder(loinc, display, now, resulted))
             if resulted:
                 readings = (Reading(name, value, now, resulted) for name, value in values.items())
                 self.results[patient_id].add(readings)
@@ -136,7 +143,7 @@ class Hospital:
                 for reading in entry.readings
             ]
 
-    def find(self, observation_id: str) -> tuple[Record, Entry] | None:
+    def find(self, observation_id: str) -> tuple[PatientRecord, ChartedResult] | None:
         number = self.dialect.observation_number(observation_id)
         if number is None or number // _ENTRIES_PER_PATIENT >= len(self._by_number):
             return None
@@ -144,10 +151,10 @@ class Hospital:
         entries = self.results[record.patient.id].entries
         return next(((record, entry) for entry in entries if entry.number == number), None)
 
-    def survivor(self, record: Record) -> Record:
+    def survivor(self, record: PatientRecord) -> PatientRecord:
         return self.survivor(self.records[record.replaced_by]) if record.replaced_by else record
 
-    def _entry(self, observation_id: str) -> tuple[Record, Entry]:
+    def _entry(self, observation_id: str) -> tuple[PatientRecord, ChartedResult]:
         if found := self.find(observation_id):
             return found
         raise KeyError(observation_id)

@@ -14,7 +14,7 @@ def outcome(issues: list[Resource]) -> Resource:
     return {"resourceType": "OperationOutcome", "issue": issues}
 
 
-class RefusedError(Exception):
+class RefusedRequestError(Exception):
     def __init__(self, status: int, kind: str, why: str, epic_code: str | None = None) -> None:
         self.status = status
         self._issue = (kind, why)

@@ -11,8 +11,8 @@ from fhir_adapter.datatypes import child, codes, instant, objects
 from sepsis_cds.demo.ehr.dialect import EPIC_OID, subject
 from sepsis_cds.demo.ehr.faults import Fault, Faults
 from sepsis_cds.demo.ehr.hospital import Hospital
-from sepsis_cds.demo.ehr.outcomes import RefusedError, issue
-from sepsis_cds.demo.ehr.records import Record, Resource
+from sepsis_cds.demo.ehr.outcomes import RefusedRequestError, issue
+from sepsis_cds.demo.ehr.records import PatientRecord, Resource
 
 WARD_LIST = f"{EPIC_OID}.2.806567|5332"
 
@@ -39,12 +39,12 @@ class Queries:
     epic: bool
     """Whether searches keep to Epic's rules. The hospital's dialect decides how resources look."""
 
-    def record(self, patient: str) -> Record:
+    def record(self, patient: str) -> PatientRecord:
         patient_id = patient.removeprefix("Patient/")
         if patient_id in self.faults.forbidden:
-            raise RefusedError(403, "forbidden", "This chart is restricted.", "4130")
+            raise RefusedRequestError(403, "forbidden", "This chart is restricted.", "4130")
         if patient_id not in self.hospital.records:
-            raise RefusedError(*_NOT_FOUND)
+            raise RefusedRequestError(*_NOT_FOUND)
         return self.hospital.records[patient_id]
 
     def read(self, resource_type: str, resource_id: str) -> Resource:
@@ -63,7 +63,7 @@ class Queries:
             for resource in stays + record.verbatim:
                 if (resource["resourceType"], resource.get("id")) == (resource_type, resource_id):
                     return resource
-        raise RefusedError(*_NOT_FOUND)
+        raise RefusedRequestError(*_NOT_FOUND)
 
     def search(
         self, resource_type: str, query: QueryParams
@@ -77,7 +77,7 @@ class Queries:
 
         lacks_kind = resource_type == "Observation" and not {"category", "code"} & set(query)
         if lacks_kind or not {"patient", "identifier"} & set(query):
-            raise RefusedError(400, "required", "A required parameter is missing.", "59108")
+            raise RefusedRequestError(400, "required", "A required parameter is missing.", "59108")
         withheld = self.faults.withheld & set(query.get("category", "").split(","))
         matches = self._matches(resource_type, query)
         warnings = [issue("warning", "not-supported", f"Unknown: {n}", "4122") for n in unknown]
@@ -91,9 +91,9 @@ class Queries:
 
     def _permit(self, resource_type: str) -> None:
         if resource_type in self.faults.withheld:
-            raise RefusedError(403, "forbidden", "The client lacks this API.", "4118")
+            raise RefusedRequestError(403, "forbidden", "The client lacks this API.", "4118")
         if self.epic and resource_type == "RiskAssessment":
-            raise RefusedError(404, "not-supported", "There is no such API.")
+            raise RefusedRequestError(404, "not-supported", "There is no such API.")
 
     def _matches(self, resource_type: str, query: QueryParams) -> list[Resource]:
         if resource_type == "List":
@@ -102,7 +102,7 @@ class Queries:
         if "patient" in query:
             records = [self.record(query["patient"])]
             if self.epic and records[0].replaced_by:
-                raise RefusedError(400, "processing", "The patient has been merged.", "4107")
+                raise RefusedRequestError(400, "processing", "The patient has been merged.", "4107")
         bounds = [_bound(written) for written in query.get_list("date")]
         matches = [
             resource
@@ -119,7 +119,7 @@ class Queries:
             matches.sort(key=lambda match: _time_of(match) or self.hospital.clock(), reverse=True)
         return matches
 
-    def _held(self, resource_type: str, record: Record) -> list[Resource]:
+    def _held(self, resource_type: str, record: PatientRecord) -> list[Resource]:
         dialect = self.hospital.dialect
         if resource_type == "Patient":
             return [dialect.patient(record)]
@@ -133,7 +133,7 @@ class Queries:
         return (write(record, self.hospital.clock()) if write else []) + verbatim
 
     def _observations(
-        self, record: Record, query: QueryParams, bounds: list[tuple[str, datetime]]
+        self, record: PatientRecord, query: QueryParams, bounds: list[tuple[str, datetime]]
     ) -> list[Resource]:
         dialect = self.hospital.dialect
         since = max((time for prefix, time in bounds if prefix in ("ge", "gt")), default=None)
@@ -176,7 +176,7 @@ def _has_tokens(resource: Resource, query: QueryParams, but: str = "") -> bool:
 def _bound(written: str) -> tuple[str, datetime]:
     time = instant(written[2:], UTC) or instant(f"{written[2:]}T00:00", UTC)
     if written[:2] not in _COMPARISONS or time is None:
-        raise RefusedError(400, "invalid", "A date is not valid.", "59109")
+        raise RefusedRequestError(400, "invalid", "A date is not valid.", "59109")
     return written[:2], time
 
 

@@ -9,8 +9,8 @@ from functools import cached_property
 from operator import attrgetter
 from typing import Any
 
-from engine.readings import Reading
 from sepsis_cds.demo.ward import SimulatedPatient
+from sepsis_engine.readings import Reading
 
 Resource = dict[str, Any]
 
@@ -19,7 +19,7 @@ _PRESSURES = ["sys_bp", "dias_bp"]
 
 
 @dataclass(slots=True)
-class Entry:
+class ChartedResult:
     """One Observation: a reading, or the two of a blood pressure."""
 
     number: int
@@ -37,7 +37,7 @@ class Admission:
 
 
 @dataclass(frozen=True)
-class LabOrder:
+class PlacedOrder:
     loinc: str
     display: str
     ordered: datetime
@@ -45,11 +45,11 @@ class LabOrder:
 
 
 @dataclass
-class Record:
+class PatientRecord:
     number: int
     patient: SimulatedPatient
     admissions: list[Admission] = field(default_factory=list)
-    lab_orders: list[LabOrder] = field(default_factory=list)
+    lab_orders: list[PlacedOrder] = field(default_factory=list)
     medications: list[tuple[str, datetime]] = field(default_factory=list)
     verbatim: list[Resource] = field(default_factory=list)
     """Resources that are served as they were given."""
@@ -68,11 +68,11 @@ class Results:
         self._unread = readings
 
     @cached_property
-    def entries(self) -> list[Entry]:
+    def entries(self) -> list[ChartedResult]:
         # Built when first asked for, so that a large hospital starts at once.
         return sorted(map(self._numbered, _observations(self._unread)), key=_TIME)
 
-    def add(self, readings: Iterable[Reading]) -> list[Entry]:
+    def add(self, readings: Iterable[Reading]) -> list[ChartedResult]:
         entries = self.entries
         added = [self._numbered(together) for together in _observations(readings)]
         for entry in added:
@@ -84,14 +84,14 @@ class Results:
         self.entries.sort(key=_TIME)
         other.entries.clear()
 
-    def issued(self, now: datetime, since: datetime | None = None) -> list[Entry]:
+    def issued(self, now: datetime, since: datetime | None = None) -> list[ChartedResult]:
         first = bisect_left(self.entries, since, key=_TIME) if since else 0
         past = self.entries[first : bisect_right(self.entries, now, key=_TIME)]
         return [entry for entry in past if entry.readings[0].known <= now]
 
-    def _numbered(self, readings: tuple[Reading, ...]) -> Entry:
+    def _numbered(self, readings: tuple[Reading, ...]) -> ChartedResult:
         self._next += 1
-        return Entry(self._next, readings[0].time, readings)
+        return ChartedResult(self._next, readings[0].time, readings)
 
 
 def _observations(readings: Iterable[Reading]) -> Iterator[tuple[Reading, ...]]:

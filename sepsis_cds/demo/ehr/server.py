@@ -14,9 +14,9 @@ from fhir_adapter.config import EPIC_FLOWSHEET
 from fhir_adapter.datatypes import codes, reference_id
 from sepsis_cds.demo.ehr.faults import Fault, Faults
 from sepsis_cds.demo.ehr.hospital import Hospital
-from sepsis_cds.demo.ehr.outcomes import RefusedError, issue, outcome
+from sepsis_cds.demo.ehr.outcomes import RefusedRequestError, issue, outcome
 from sepsis_cds.demo.ehr.queries import Queries
-from sepsis_cds.demo.ehr.records import Record, Resource
+from sepsis_cds.demo.ehr.records import PatientRecord, Resource
 from sepsis_cds.demo.ehr.sign_in import SignIn
 from sepsis_cds.demo.ehr.tokens import Tokens
 
@@ -60,7 +60,7 @@ class Server:
             self.requests.append(f"{request.method} {request.url}")
             try:
                 response = self._misbehave() or self._route(request, base)
-            except RefusedError as refusal:
+            except RefusedRequestError as refusal:
                 response = _json(refusal.status, refusal.body(self._epic))
             response.headers["Date"] = format_datetime(self._hospital.clock().astimezone(UTC), True)
             return response
@@ -100,7 +100,7 @@ class Server:
             return answer
         if path.startswith(f"{OPEN_PATH}/"):
             if request.method != "GET":
-                raise RefusedError(405, "not-supported", "The open address is read-only.")
+                raise RefusedRequestError(405, "not-supported", "The open address is read-only.")
             query = f"{quote(path.removeprefix(f'{OPEN_PATH}/'))}?{request.url.params}"
             return _json(200, self.unpaged(query))
         if self._epic and "json" not in request.headers.get("Accept", ""):
@@ -138,7 +138,7 @@ class Server:
         if name := query.get("sessionID"):
             session = self._sessions.get(name)
             if not session or session.expires <= now or faults.strikes(Fault.EXPIRED_PAGE):
-                raise RefusedError(410, "expired", "The search has expired.", "4113")
+                raise RefusedRequestError(410, "expired", "The search has expired.", "4113")
         else:
             asked = query.get("_count", "")
             size = min(self.page_size, int(asked) or 1) if asked.isdecimal() else self.page_size
@@ -163,11 +163,11 @@ class Server:
 
     def _create(self, resource_type: str, request: Request, base: str) -> Response:
         if resource_type not in self._creatable() or "create" in self._faults.withheld:
-            raise RefusedError(403, "forbidden", "The client may not create this.", "4118")
+            raise RefusedRequestError(403, "forbidden", "The client may not create this.", "4118")
         try:
             resource = dict(json.loads(request.content))
         except (ValueError, TypeError):
-            raise RefusedError(400, "structure", "The body is not a JSON object.") from None
+            raise RefusedRequestError(400, "structure", "The body is not a JSON object.") from None
         record = self._queries.record(reference_id(resource.get("subject"), "Patient") or "")
         condition = None if self._epic else request.headers.get("If-None-Exist")
         if condition and (same := self._queries.search(resource_type, QueryParams(condition))[0]):
@@ -183,14 +183,14 @@ class Server:
             return Response(504)
         return Response(201, headers={"Location": f"{base}/{resource_type}/{resource['id']}"})
 
-    def _as_flowsheet_reading(self, resource: Resource, record: Record) -> Resource:
+    def _as_flowsheet_reading(self, resource: Resource, record: PatientRecord) -> Resource:
         if f"{EPIC_FLOWSHEET}|{SCORE_ROW}" not in codes(resource.get("code")):
-            raise RefusedError(400, "value", "There is no such flowsheet row.", "59188")
+            raise RefusedRequestError(400, "value", "There is no such flowsheet row.", "59188")
         encounters = self._hospital.dialect.encounters(record, self._hospital.clock())
         if reference_id(resource.get("encounter"), "Encounter") not in [
             e["id"] for e in encounters
         ]:
-            raise RefusedError(400, "processing", "The reading could not be filed.", "59189")
+            raise RefusedRequestError(400, "processing", "The reading could not be filed.", "59189")
         return {name: resource[name] for name in _KEPT_BY_FLOWSHEETS if name in resource}
 
     def _creatable(self) -> list[str]:

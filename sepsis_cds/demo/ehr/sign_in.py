@@ -10,9 +10,9 @@ from functools import cached_property
 from httpx import URL, Response
 from jwt.utils import base64url_encode
 
-from engine.clock import Clock
 from fhir_adapter.keys import SigningKey, key_set
 from sepsis_cds.demo.ehr.records import Resource
+from sepsis_engine.clock import Clock
 
 APP_CLIENT_ID = "simulated-app"
 USER = "Practitioner/demo"

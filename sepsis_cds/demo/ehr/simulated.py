@@ -14,7 +14,6 @@ from starlette.routing import Route, Router
 from starlette.types import ASGIApp
 
 from cds_hooks.config import SANDBOX
-from engine.clock import Clock
 from fhir_adapter.config import EhrConfig
 from fhir_adapter.keys import SigningKey, key_set
 from sepsis_cds.demo.ehr.dialect import ADMITTED_CLASSES, MRN_SYSTEM
@@ -26,6 +25,7 @@ from sepsis_cds.demo.ehr.server import OPEN_PATH, SCORE_ROW, TOKEN_PATH, Server
 from sepsis_cds.demo.ehr.sign_in import APP_CLIENT_ID, ISSUER_PATH, SignIn
 from sepsis_cds.demo.ehr.tokens import CLIENT_ID, Tokens
 from sepsis_cds.demo.ward import SimulatedPatient
+from sepsis_engine.clock import Clock
 
 
 class SimulatedEhr(Hospital):

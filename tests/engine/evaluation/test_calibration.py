@@ -2,14 +2,14 @@ from dataclasses import replace
 
 import pytest
 
-from engine.errors import InputError
-from engine.evaluation.alerts import alerts_at
-from engine.evaluation.calibration import calibrated
-from engine.evaluation.scored import probability, score
-from engine.hours import Hours
-from engine.manifest import GRAPH_FILE, HORIZONS, Calibration, sealed
-from engine.model import Model
-from engine.stays import StaySet
+from sepsis_engine.errors import InputError
+from sepsis_engine.evaluation.alerts import alerts_at
+from sepsis_engine.evaluation.calibration import calibrated
+from sepsis_engine.evaluation.scored import probability, score
+from sepsis_engine.hours import Hours
+from sepsis_engine.manifest import GRAPH_FILE, HORIZONS, Calibration, sealed
+from sepsis_engine.model import Model
+from sepsis_engine.stays import StaySet
 from tests.engine.patients import cohort
 
 

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from engine.evaluation.less_data import ALL, HALF, Said, at_each_share, less_data
-from engine.grid import Windows
-from engine.progress import silently
+from sepsis_engine.evaluation.less_data import ALL, HALF, Scores, at_each_share, less_data
+from sepsis_engine.grid import Windows
+from sepsis_engine.progress import silently
 
 ROWS = 1600
 
@@ -17,12 +17,12 @@ def test_each_share_keeps_about_that_much_of_what_the_last_one_kept():
 
 def test_the_gain_is_found_where_the_missing_data_misled_the_model():
     random = np.random.default_rng(0)
-    truth, doubt = random.random((2, ROWS))
-    misled = doubt > np.quantile(doubt, 0.75)
+    truth, uncertainty = random.random((2, ROWS))
+    misled = uncertainty > np.quantile(uncertainty, 0.75)
     guess, everyone = np.where(misled, random.random(ROWS), truth), np.ones(ROWS, np.bool_)
     said = {
-        ALL: Said(everyone, truth, {"knowing": doubt / 2, "blind": doubt}),
-        HALF: Said(everyone, guess, {"knowing": doubt, "blind": doubt}),
+        ALL: Scores(everyone, truth, {"knowing": uncertainty / 2, "blind": uncertainty}),
+        HALF: Scores(everyone, guess, {"knowing": uncertainty, "blind": uncertainty}),
     }
     figures = less_data(truth > 0.7, said)
     table = np.array(figures["gains"]["knowing"])
@@ -35,8 +35,8 @@ def test_the_gain_is_found_where_the_missing_data_misled_the_model():
 
 def test_a_share_at_which_every_row_is_declined_has_no_figures():
     risk, everyone = np.linspace(0.1, 0.9, 32), np.ones(32, np.bool_)
-    scored = Said(everyone, risk, {"kind": risk})
-    said = {ALL: scored, HALF: scored, 0.1: Said(~everyone, risk, {"kind": risk})}
+    scored = Scores(everyone, risk, {"kind": risk})
+    said = {ALL: scored, HALF: scored, 0.1: Scores(~everyone, risk, {"kind": risk})}
     figures = less_data(risk > 0.5, said)
     assert (figures["shares"][-1]["declined"], figures["shares"][-1]["auroc"]) == (1, None)
     assert figures["rises"] == {"kind": None}

@@ -4,11 +4,11 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 from sklearn.metrics import average_precision_score, roc_auc_score
 
-from engine.evaluation.alerts import alerts_at, threshold_for
-from engine.evaluation.baselines import BASELINES, latest_values
-from engine.evaluation.metrics import Ranking, deciles, utility, verdict, with_intervals
-from engine.hours import Hours
-from engine.stays import SepsisLabel
+from sepsis_engine.evaluation.alerts import alerts_at, threshold_for
+from sepsis_engine.evaluation.baselines import BASELINES, latest_values
+from sepsis_engine.evaluation.metrics import Ranking, deciles, utility, verdict, with_intervals
+from sepsis_engine.hours import Hours
+from sepsis_engine.stays import SepsisLabel
 from tests.engine.patients import NORMAL_VITALS, SEPTIC_VITALS, charted, stay
 
 

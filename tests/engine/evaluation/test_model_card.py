@@ -1,13 +1,13 @@
 import re
 from pathlib import Path
 
-from engine.evaluation.model_card import sepsis_card
+from sepsis_engine.evaluation.model_card import sepsis_card
 
 CARD = Path(__file__).parents[3] / "docs" / "model-card.md"
 
 
 def test_the_committed_card_is_that_of_the_shipped_model(model):
-    remedy = "run: python -m engine.evaluation.model_card > docs/model-card.md"
+    remedy = "run: python -m sepsis_engine.evaluation.model_card > docs/model-card.md"
     assert CARD.read_text("utf-8") == sepsis_card(model.manifest), remedy
 
 

@@ -1,6 +1,6 @@
 import numpy as np
 
-from engine.evaluation.scored import sampled_rows
+from sepsis_engine.evaluation.scored import sampled_rows
 
 
 def test_a_sample_keeps_every_eligible_positive_and_thins_the_rest():

@@ -3,10 +3,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from engine.evaluation.scored import Scored
-from engine.evaluation.whole_stays import whole_stays
-from engine.hours import Hours
-from engine.stays import SepsisLabel
+from sepsis_engine.evaluation.scored import Scored
+from sepsis_engine.evaluation.whole_stays import whole_stays
+from sepsis_engine.hours import Hours
+from sepsis_engine.stays import SepsisLabel
 from tests.engine.patients import stay
 
 

@@ -3,12 +3,12 @@ from pathlib import Path
 
 import pytest
 
-from engine.assessment import Declined, Tier
-from engine.errors import InputError
-from engine.evaluation.mortality_report import mortality_card
-from engine.manifest import GRAPH_FILE
-from engine.model import Model
-from engine.mortality.model import MortalityModel
+from sepsis_engine.assessment import Declined, Tier
+from sepsis_engine.errors import InputError
+from sepsis_engine.evaluation.mortality_report import mortality_card
+from sepsis_engine.manifest import GRAPH_FILE
+from sepsis_engine.model import Model
+from sepsis_engine.mortality.model import MortalityModel
 from tests.engine.patients import NORMAL_LABS, NORMAL_VITALS, charted, reading, stay
 
 WELL = NORMAL_VITALS | {"gcs": 15, "urine_output": 90}

@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 import torch
 
-from engine.graph import Inputs
-from engine.grid import Windows
-from engine.training.examples import View
-from engine.training.export import network_of
-from engine.training.fit_imputer import correlation_of
-from engine.training.losses import noisy_cross_entropy, nonlinearity
+from sepsis_engine.graph import GraphInputs
+from sepsis_engine.grid import Windows
+from sepsis_engine.training.examples import View
+from sepsis_engine.training.export import network_of
+from sepsis_engine.training.fit_imputer import correlation_of
+from sepsis_engine.training.losses import noisy_cross_entropy, nonlinearity
 from tests.engine.patients import NORMAL_LABS, NORMAL_VITALS, wandering
 
 VARIABLES = (*NORMAL_VITALS, *NORMAL_LABS, "fio2", "lactate", "sodium")
@@ -29,7 +29,7 @@ def inputs(network, count, hours):
 @pytest.mark.parametrize("hours", [2, 200])
 def test_the_jacobian_from_onnx_equals_autograd(model, network, count, hours):
     given = inputs(network, count, hours)
-    served = model.graph(Inputs(*(tensor.numpy() for tensor in given)))
+    served = model.graph(GraphInputs(*(tensor.numpy() for tensor in given)))
 
     with torch.no_grad():
         evidence, completed, _ = network.see(*given)
@@ -78,7 +78,7 @@ def test_an_effect_is_the_change_in_the_logit_against_a_typical_course(network):
 
 
 @torch.no_grad()
-def test_the_adversary_finds_more_curvature_than_chance_and_none_without_doubt(network):
+def test_the_adversary_finds_more_curvature_than_chance_and_none_without_uncertainty(network):
     torch.manual_seed(0)
     evidence, completed, sigma = network.see(*inputs(network, 40, 30))
     view = View(*evidence, completed @ network.direct, sigma @ network.direct, torch.ones(40))

@@ -3,15 +3,15 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from engine.errors import InputError
-from engine.hours import Hours
-from engine.manifest import Reach
-from engine.stays import StaySet
-from engine.training.examples import sample
-from engine.training.recipe import Recipe
-from engine.training.train import train
-from engine.training.variables import describe_variables
-from engine.variables import VARIABLES
+from sepsis_engine.errors import InputError
+from sepsis_engine.hours import Hours
+from sepsis_engine.manifest import VariableRole
+from sepsis_engine.stays import StaySet
+from sepsis_engine.training.examples import sample
+from sepsis_engine.training.recipe import Recipe
+from sepsis_engine.training.train import train
+from sepsis_engine.training.variables import describe_variables
+from sepsis_engine.variables import VARIABLES
 from tests.engine.patients import NORMAL_VITALS, cohort, stay, wandering
 
 QUICK = Recipe(members=2, imputer_steps=10, risk_steps=60, trees=5, teaching=0.2, quiet_hours=0.5)
@@ -20,11 +20,11 @@ QUICK = Recipe(members=2, imputer_steps=10, risk_steps=60, trees=5, teaching=0.2
 def test_given_labels_for_every_variable_the_risk_reads_every_variable():
     data = StaySet("all", cohort(range(150), variables=VARIABLES))
     model = train([data], StaySet("valid", cohort(range(200, 260), variables=VARIABLES)), QUICK)
-    assert {facts.reach for facts in model.manifest.variables.values()} == {Reach.DIRECT}
+    assert {facts.reach for facts in model.manifest.variables.values()} == {VariableRole.DIRECT}
     assert model.manifest.metrics["auroc"] > 0.85
 
-    doubt = model.assess(data.stays[0].case(19)).estimate.doubt
-    pull = dict(zip(doubt.unmeasured, doubt.gradients.mean(axis=0), strict=True))
+    uncertainty = model.assess(data.stays[0].case(19)).estimate.uncertainty
+    pull = dict(zip(uncertainty.unmeasured, uncertainty.gradients.mean(axis=0), strict=True))
     assert pull["crp"] > 0
     assert all(pull[name] != 0 for name in VARIABLES if name != "fio2")
 
@@ -34,7 +34,12 @@ def test_reach_says_whether_labelled_unlabelled_or_too_few_stays_had_a_variable(
     stays = cohort(range(60), variables=["heart_rate"]) + unlabelled
     facts = describe_variables(stays + cohort(range(7), variables=["crp"]))
     reaches = [facts[name].reach for name in ("heart_rate", "gcs", "crp", "inr")]
-    assert reaches == [Reach.DIRECT, Reach.IMPUTER, Reach.NONE, Reach.NONE]
+    assert reaches == [
+        VariableRole.DIRECT,
+        VariableRole.IMPUTER,
+        VariableRole.NONE,
+        VariableRole.NONE,
+    ]
     assert facts["heart_rate"].deciles[4] == pytest.approx(80, abs=8)
 
 

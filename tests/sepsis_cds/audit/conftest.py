@@ -3,7 +3,7 @@ from functools import cache
 import pytest
 import stamina
 
-from engine.model import Model
+from sepsis_engine.model import Model
 from tests.sepsis_cds.audit.scenes import SETTINGS, Copy, eventful_morning, ward
 from tests.sepsis_cds.harness import Harness
 

@@ -11,14 +11,15 @@ from contextlib import contextmanager, suppress
 from uuid import uuid4
 
 import httpx
-from sqlalchemy import select
 
-from engine.clock import utc_now
-from sepsis_cds.audit import access
-from sepsis_cds.audit.trail import column
 from sepsis_cds.audit.verify import verify
 from sepsis_cds.demo.ehr import SimulatedEhr
 from sepsis_cds.demo.ward import synthetic_ward
+from sepsis_cds.store.audit_records import of_kind
+from sepsis_cds.store.read_only import examining
+from sepsis_cds.trail import records
+from sepsis_cds.trail.chain import read_keys
+from sepsis_engine.clock import utc_now
 from tests.issuer import Signer
 from tests.sepsis_cds.processes import free_port, site_file
 from tests.simulation import SHOCK, served
@@ -83,10 +84,10 @@ class Site:
 
     def reckon(self):
         """The cards received without a record of that very card, and the trail's problems."""
-        with access.examining(self.database) as db:
-            bodies = db.scalars(select(column.body).where(column.kind == "hook"))
+        with examining(self.database) as db:
+            bodies = (record.body for record in records.read(db, of_kind("hook")))
             recorded = {c["uuid"]: c for body in bodies if (c := json.loads(body).get("card"))}
-            outcome = verify(db, access.read_keys([self.folder / "audit.key"]))
+            outcome = verify(db, read_keys([self.folder / "audit.key"]))
         return [c for c in self.received if recorded.get(c["uuid"]) != c], outcome.sentences()
 
 

@@ -7,10 +7,11 @@ from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
-from engine.manifest import GRAPH_FILE, Manifest, sealed
-from sepsis_cds.audit import access
 from sepsis_cds.audit.verify import verify
-from sepsis_cds.secret_files import write_secret
+from sepsis_cds.config.secret_files import write_secret
+from sepsis_cds.store.read_only import examining
+from sepsis_cds.trail.chain import read_keys
+from sepsis_engine.manifest import GRAPH_FILE, Manifest, sealed
 from tests.sepsis_cds.harness import patient, septic, well
 
 SHOCKED = {"heart_rate": 130, "resp_rate": 30, "spo2": 92, "sys_bp": 62, "dias_bp": 30}
@@ -72,8 +73,8 @@ def rotate(h):
 
 def verified(h, checkpoints=()):
     audit = h.service.settings.audit
-    with access.examining(h.table["database"]) as db:
-        return verify(db, access.read_keys([audit.key_file, *audit.old_key_files]), checkpoints)
+    with examining(h.table["database"]) as db:
+        return verify(db, read_keys([audit.key_file, *audit.old_key_files]), checkpoints)
 
 
 @dataclass(frozen=True)

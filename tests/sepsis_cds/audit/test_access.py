@@ -1,6 +1,6 @@
 import pytest
 
-from sepsis_cds.demo.site import lasting_key_file
+from sepsis_cds.config.secret_files import demo_key_file
 from tests.sepsis_cds.processes import site_file
 
 COMMANDS = [("verify",), ("timeline", "1"), ("replay",), ("export",), ("report",), ("checkpoint",)]
@@ -58,10 +58,10 @@ def test_viewing_a_backup_does_not_add_unmonitored_time_to_it(cli, morning):
 
 
 def test_the_demos_key_is_used_only_for_a_trail_that_it_began(cli, morning):
-    lasting_key_file().parent.mkdir(parents=True)
-    lasting_key_file().write_text("another key, of more than thirty-two characters")
+    demo_key_file().parent.mkdir(parents=True)
+    demo_key_file().write_text("another key, of more than thirty-two characters")
     assert "--key-file" in cli("audit", "verify", *morning.options[:2]).err
-    lasting_key_file().write_bytes(morning.key.read_bytes())
+    demo_key_file().write_bytes(morning.key.read_bytes())
     assert cli("audit", "verify", *morning.options[:2]).code == 0
 
 

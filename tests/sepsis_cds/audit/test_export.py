@@ -8,9 +8,10 @@ from pathlib import Path
 import fhirkit
 import pytest
 
-from sepsis_cds.audit.chain import Entry, Event
 from sepsis_cds.audit.export import csv_lines, ndjson_lines
 from sepsis_cds.audit.selection import Selection
+from sepsis_cds.trail.chain import Entry
+from sepsis_cds.trail.events import DataViewed
 from tests.medplum import installed
 from tests.sepsis_cds.audit.scenes import COMMENT, shocked
 from tests.sepsis_cds.harness import well
@@ -82,7 +83,7 @@ def test_one_patients_export_names_nobody_else_from_a_ward_view(hospital):
     h = hospital(shocked(), well()).run()
     keys = [h.state(name).key for name in ("shocked", "well")]
     with h.service.database.writing() as db:
-        views = [Entry(Event.VIEW, {"page": "ward", "patients": each}) for each in (keys, keys[1:])]
+        views = [Entry(DataViewed(page="ward", patients=each)) for each in (keys, keys[1:])]
         h.service.chain.append(db, h.clock(), views)
         text = "".join(ndjson_lines(db, Selection(patient=keys[0])))
     assert (text.count("viewed the ward page"), "Patient/well" in text) == (1, False)

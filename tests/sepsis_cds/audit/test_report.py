@@ -4,16 +4,16 @@ from pathlib import Path
 
 import pytest
 
-from engine.clock import HOUR
-from sepsis_cds.audit import access
 from sepsis_cds.audit.report.figures import figures
 from sepsis_cds.audit.report.groups import Group
+from sepsis_cds.store.read_only import examining
+from sepsis_engine.clock import HOUR
 from tests.sepsis_cds.audit.scenes import shocked
 from tests.sepsis_cds.harness import START, patient
 
 
 def of(url, since=None, until=None):
-    with access.examining(url) as db:
+    with examining(url) as db:
         return figures(db, since, until, UTC)
 
 
@@ -62,7 +62,7 @@ def test_all_downtime_counts_as_unmonitored_though_its_hours_were_filled_in(hosp
 
 def test_a_variable_far_from_the_training_data_is_noted_and_a_usual_one_is_not(hospital):
     h = hospital()
-    facts = h.service.model.manifest.variables
+    facts = h.service.scorer.model.manifest.variables
     usual, far = facts["resp_rate"].mean, facts["heart_rate"].mean + 2 * facts["heart_rate"].sd
     for number in range(8):
         h.ehr.admit(patient(f"p{number}", {"heart_rate": far, "resp_rate": usual}, hours=0))

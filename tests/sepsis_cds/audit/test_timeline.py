@@ -4,10 +4,11 @@ from datetime import UTC
 import pytest
 
 from cds_hooks.policy import Rule
-from sepsis_cds.audit.chain import Entry, Event
 from sepsis_cds.audit.selection import patients_by_mrn
 from sepsis_cds.audit.timeline import timeline
 from sepsis_cds.store import patients
+from sepsis_cds.trail.chain import Entry
+from sepsis_cds.trail.events import DataViewed
 from tests.sepsis_cds.audit.scenes import shocked
 from tests.sepsis_cds.harness import well
 
@@ -23,7 +24,7 @@ def lines(h, name):
         return timeline(db, h.state(name).key, None, None, UTC)
 
 
-def test_it_says_in_order_what_arrived_what_left_and_who_responded(cli, morning):
+def test_it_says_in_order_what_arrived_what_was_shown_and_who_responded(cli, morning):
     rest = story(cli, morning, "mrn-shocked ")
     assert "\x1b" not in rest
     for told in (
@@ -32,16 +33,16 @@ def test_it_says_in_order_what_arrived_what_left_and_who_responded(cli, morning)
         "Filled in afterwards",
         "06:02  values    Values taken 2026-03-01 03:30 CST reached us: Heart rate 130/min",
         "A page was delivered",
-        f"Practitioner/a opened the chart. A card left, because {Rule.RED_FLAG.explanation}",
+        f"Practitioner/a opened the chart. A card was shown, because {Rule.RED_FLAG.explanation}",
         "Practitioner/b accepted the card",
         "Reason: Not sepsis",
-        f"No card left, because {Rule.SNOOZED.explanation}. Held back:",
+        f"No card was shown, because {Rule.SNOOZED.explanation}. Held back:",
         "Temperature, taken 2026-03-01 06:03 CST, was refused: the value was outside",
         "Lactate 3.5 mmol/L (corrected from 3)",
         "The service was down",
         "mode from live to silent. Approver: The committee",
         "transfer to Theatre",
-        "No card left, because the unit was in silent mode",
+        "No card was shown, because the unit was in silent mode",
     ):
         assert told in rest
         rest = rest.partition(told)[2]
@@ -55,7 +56,7 @@ def test_either_number_of_a_merged_patient_gives_both_records(cli, morning, numb
     for told in (
         "Heart rate 132/min",
         "had left ICU. (Under the former record twin.)",
-        f"No card left, because {Rule.BELOW_HIGH.explanation}",
+        f"No card was shown, because {Rule.BELOW_HIGH.explanation}",
         "was retracted in the EHR",
         "could not be read in full from the EHR (forbidden)",
         "Monitoring ended",
@@ -90,13 +91,13 @@ def test_an_excluded_unit_a_ward_view_and_a_former_number_all_show(hospital, dat
     key = h.state("shocked").key
     h.cards("shocked")
     with h.service.database.writing() as db:
-        view = Entry(Event.VIEW, {"page": "ward", "patients": [key]}, user_id="nurse")
+        view = Entry(DataViewed(page="ward", patients=[key]), user_id="nurse")
         h.service.chain.append(db, h.clock(), [view, view])
         patients.change(db, key, mrn="renumbered")
         assert [patient.key for patient in patients_by_mrn(db, "MRN-shocked")] == [key]
     text = "\n".join(line.text for line in lines(h, "shocked"))
     assert "because the unit was excluded from monitoring" in text
-    assert f"No card left, because {Rule.UNIT_OFF.explanation}" in text
+    assert f"No card was shown, because {Rule.UNIT_OFF.explanation}" in text
     assert text.count("nurse viewed the ward page") == 1
 
 
@@ -114,7 +115,7 @@ def test_a_gap_shows_even_if_the_service_never_came_back_to_record_it(hospital):
     last = lines(h, "shocked")[-1]
     assert (f"{last.at:%H:%M}", last.text) == (
         "13:12",
-        "No current score stood until 2026-03-01 15:02 UTC.",
+        "There was no current score until 2026-03-01 15:02 UTC.",
     )
 
 

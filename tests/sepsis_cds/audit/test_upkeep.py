@@ -4,9 +4,9 @@ import pytest
 from sqlalchemy import func, select, text
 from structlog.testing import capture_logs
 
-from sepsis_cds.audit import access, checkpoints, retention
-from sepsis_cds.audit.upkeep import upkeep
+from sepsis_cds.audit import checkpoints, retention
 from sepsis_cds.store import schema
+from sepsis_cds.trail.chain import read_keys
 from tests.sepsis_cds.audit.scenes import (
     SETTINGS,
     eventful_morning,
@@ -41,7 +41,7 @@ def test_checkpoints_are_logged_and_written_regularly_and_verify(hospital, tmp_p
 def test_nothing_is_deleted_by_default(hospital):
     h = hospital(well()).run()
     before = count(h, schema.audit_records)
-    upkeep(h.skip(days=9999).service)
+    h.skip(days=9999).service.upkeep.run()
     assert count(h, schema.audit_records) == before + 1
 
 
@@ -79,7 +79,7 @@ def test_pruning_in_small_steps_through_a_running_stay_leaves_it_replayable(
     for _ in range(5):
         h.skip(hours=15).run().cards("shocked")
     monkeypatch.setattr(retention, "_STEP", 17)
-    service, keys = h.service, access.read_keys([h.folder / "audit.key"])
+    service, keys = h.service, read_keys([h.folder / "audit.key"])
     values = count(h, schema.readings)
     while retention.prune(service.database, service.chain, keys, h.clock(), h.clock()):
         assert verified(h).problems == []
@@ -104,7 +104,7 @@ def test_pruning_in_small_steps_through_a_running_stay_leaves_it_replayable(
 def test_a_pruned_trail_still_shows_tampering(hospital, script, verdict):
     h = hospital(well()).run()
     keep_30_days(h)
-    upkeep(h.skip(days=31).service)
+    h.skip(days=31).service.upkeep.run()
     assert (verified(h).problems, bool(h.audit("pruning"))) == ([], True)
     with h.service.database.writing() as db:
         db.execute(text(script))

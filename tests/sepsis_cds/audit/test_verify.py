@@ -3,10 +3,10 @@ from datetime import UTC, datetime
 import pytest
 from sqlalchemy import text
 
-from engine.readings import Reading
-from sepsis_cds.audit import seals
-from sepsis_cds.audit.chain import Record, seal
-from sepsis_cds.monitor.findings import fingerprint
+from sepsis_cds.scoring.findings import fingerprint
+from sepsis_cds.trail import seals
+from sepsis_cds.trail.chain import AuditRecord, seal
+from sepsis_engine.readings import Reading
 from tests.sepsis_cds.audit.scenes import (
     SETTINGS,
     eventful_morning,
@@ -173,7 +173,7 @@ def test_a_missing_old_key_is_named_and_never_passes(cli, hospital):
 
 def test_what_is_sealed_never_changes_its_form_or_old_trails_would_fail():
     at = datetime(2026, 3, 1, tzinfo=UTC)
-    record = Record(1, at, "view", 2, "é", None, "{}", "k")
+    record = AuditRecord(1, at, "view", 2, "é", None, "{}", "k")
     assert seal(b"key", b"previous", record).hex()[:16] == "f1a11145b3ce79af"
     assert seals.digest([("é", 1, -0.0, at, None)]) == "8ae37c802a9c3a16a054a959d3ef56df"
     assert fingerprint([Reading("wbc", 7.5, at, at, "o")]) == "779faa054543fc57c71dd663e46c9407"

@@ -7,13 +7,13 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from engine.clock import HOUR
-from engine.errors import InputError
-from engine.manifest import sealed
-from engine.model import Model
-from engine.variables import VARIABLES
 from sepsis_cds.cli.labelled import Loader
-from sepsis_cds.cli.labelled_options import Sources
+from sepsis_cds.cli.options import StayOptions
+from sepsis_engine.clock import HOUR
+from sepsis_engine.errors import InputError
+from sepsis_engine.manifest import sealed
+from sepsis_engine.model import Model
+from sepsis_engine.variables import VARIABLES
 from tests.engine.patients import ADMITTED, wandering
 from tests.fhir_adapter.samples import encounter, observation, patient
 from tests.sepsis_cds.harness import START, septic, well
@@ -98,11 +98,11 @@ def test_hours_of_treatment_after_onset_are_not_fitted_to(local):
 
 def test_the_service_takes_a_new_model_by_one_setting_and_goes_back_by_it(hospital, local):
     h = hospital(septic()).run()
-    risks = [h.latest("septic").verdict.risk]
+    risks = [h.latest("septic").result.risk]
     for folder in (local, None):
         h.restart(model=folder)
         h.cards("septic")
-        risks.append(h.latest("septic").verdict.risk)
+        risks.append(h.latest("septic").result.risk)
     assert risks[0] == risks[2] != risks[1]
     shipped, ours = (Model.load(folder).manifest.content_hash for folder in (None, local))
     assert [change["model"] for change in h.audit("change")] == [shipped, ours, shipped]
@@ -177,7 +177,7 @@ def test_the_sites_settings_give_the_zone_and_the_model_and_dates_narrow_the_sta
     path, _, onsets, *_ = export(tmp_path / "export", 2)
     config = site_file(tmp_path, "https://ehr.invalid/fhir", more=f"model = '{local}'")
     config.write_text(config.read_text().replace('"UTC"', f'"{ZONE}"'))
-    sources = Sources([path], onsets, config)
+    sources = StayOptions([path], onsets, config)
 
     assert Loader(sources).model_folder(None) == local
     (data,) = Loader(sources).load([[path]]).sets

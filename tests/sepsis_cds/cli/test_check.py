@@ -6,13 +6,13 @@ import re
 import pytest
 import stamina
 
-from engine.clock import HOUR, utc_now
 from fhir_adapter.ehr import Ehr
 from sepsis_cds.demo.ehr import SimulatedEhr
 from sepsis_cds.demo.ehr.queries import WARD_LIST
 from sepsis_cds.demo.ehr.server import SCORE_ROW
 from sepsis_cds.demo.ehr.tokens import CLIENT_ID
 from sepsis_cds.demo.ward import synthetic_ward
+from sepsis_engine.clock import HOUR, utc_now
 from tests.fhir_adapter.samples import observation
 from tests.simulation import SHOCK, served
 

@@ -7,8 +7,8 @@ import pytest
 
 from fhir_adapter.ehr import Ehr
 from fhir_adapter.keys import SigningKey
-from sepsis_cds.secret_files import read_secret
-from sepsis_cds.settings import Settings, load_settings
+from sepsis_cds.config.secret_files import read_secret
+from sepsis_cds.config.settings import Settings, load_settings
 
 
 @pytest.fixture

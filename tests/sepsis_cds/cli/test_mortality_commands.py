@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from engine.mortality.model import MortalityModel
+from sepsis_engine.mortality.model import MortalityModel
 from tests.sepsis_cds.cli.test_score import as_fhir, assert_same
 
 MORTALITY = ("--outcome", "mortality")

@@ -4,8 +4,8 @@ import re
 import numpy as np
 import pytest
 
-from engine.grid import COLUMN, Windows
-from engine.model import Model
+from sepsis_engine.grid import COLUMN, Windows
+from sepsis_engine.model import Model
 from tests.engine.patients import cohort
 
 COLUMNS = {"HR": "heart_rate", "Temp": "temperature", "Resp": "resp_rate", "WBC": "wbc"}

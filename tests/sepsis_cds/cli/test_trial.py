@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import pytest
 
-from engine.clock import HOUR, utc_now
 from fhir_adapter.datatypes import resources
 from sepsis_cds.demo.ehr import SimulatedEhr
+from sepsis_engine.clock import HOUR, utc_now
 from tests.sepsis_cds.harness import START, patient, septic, well
 from tests.sepsis_cds.processes import site_file
 from tests.simulation import served

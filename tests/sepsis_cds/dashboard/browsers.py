@@ -19,7 +19,7 @@ _AXE = "axe-core@4.14.1"
 def running_demo(make_ward):
     """Polled once. After that only hooks bring news."""
     with open_demo(0, None, make_ward) as demo:
-        run_once(demo.service)
+        run_once(demo.service.jobs)
         with serving(create_app(demo.service, demo_notice="Synthetic patient."), demo.listener):
             yield demo
 

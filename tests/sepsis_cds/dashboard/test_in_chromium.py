@@ -8,9 +8,9 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from cds_hooks.wording import percent
-from engine.orders import ORDERS
 from sepsis_cds.demo.ward import synthetic_ward
 from sepsis_cds.store import assessments, patients
+from sepsis_engine.orders import ORDERS
 from tests.sepsis_cds.dashboard.browsers import running_demo, serious_findings
 from tests.simulation import ARRIVAL, SEPTIC, SHOCK, TREATED
 from tests.support import program
@@ -95,13 +95,15 @@ def test_the_demos_address_opens_on_the_ward_list_which_filters_and_reloads(page
 def test_ticking_orders_redraws_the_band_and_outlasts_a_refresh(page, demo):
     page.goto(f"/app/patients/{latest(demo, SEPTIC).inputs.patient}")
     expect(page.get_by_role("heading", level=1)).to_have_text(name_of(demo, SEPTIC))
-    doubt = demo.service.recall(latest(demo, SEPTIC).inputs).assessment.estimate.doubt
+    uncertainty = demo.service.scorer.recall(
+        latest(demo, SEPTIC).inputs
+    ).assessment.estimate.uncertainty
     widths, ticked = [width(page, "range-now")], set()
     for key in ("bmp", "cbc"):
         with page.expect_response(re.compile("what-if")):
             page.get_by_label(ORDERS[key].label).check()
         ticked.update(ORDERS[key].yields)
-        left = " to ".join(map(percent, doubt.band_after(ticked)))
+        left = " to ".join(map(percent, uncertainty.band_after(ticked)))
         expect(page.locator("#range-left")).to_contain_text(left)
         expect(page.locator("#range-left .left")).not_to_have_attribute("width", f"{widths[-1]}%")
         widths.append(width(page, "range-left"))
@@ -125,11 +127,11 @@ def test_in_the_mock_chart_accepted_tests_come_back_and_the_band_narrows(page, d
     for suggestion in offered.all():
         suggestion.click()
         expect(suggestion).to_have_text("Drafted")
-    accepted, before = offered.count(), latest(demo, ARRIVAL).verdict
+    accepted, before = offered.count(), latest(demo, ARRIVAL).result
     page.get_by_role("button", name=f"Sign {accepted + 1} orders").click()
     expect(page.locator("#results .tag")).to_have_text(["Resulted"] * accepted)
     expect(card.or_(page.locator("#cards > p"))).to_contain_text("patient-view")
-    after = latest(demo, ARRIVAL).verdict
+    after = latest(demo, ARRIVAL).result
     assert after != before
     expect(app.locator("#range-now")).to_contain_text(f"to {percent(after.high)}")
     expect(app.locator("#range-earlier")).to_contain_text(f"to {percent(before.high)}")

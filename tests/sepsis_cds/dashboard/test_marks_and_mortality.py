@@ -1,4 +1,4 @@
-from engine import watching
+from sepsis_engine import measure_more
 from tests.sepsis_cds.dashboard.visitors import Visitor
 from tests.sepsis_cds.harness import NORMAL_LABS, SEPTIC, patient, septic, well
 from tests.sepsis_cds.monitor.test_mortality_in_service import ON, hour_later, nearly_due
@@ -7,8 +7,8 @@ MARK = "Measure more often"
 
 
 def test_a_middling_and_unsure_risk_is_marked_only_while_its_score_stands(site, monkeypatch):
-    monkeypatch.setattr(watching, "LEAST_OF_USUAL", 0)
-    monkeypatch.setattr(watching, "LEAST_EPISTEMIC", 0)
+    monkeypatch.setattr(measure_more, "LEAST_OF_USUAL", 0)
+    monkeypatch.setattr(measure_more, "LEAST_EPISTEMIC", 0)
     made = site(well(), septic())
     nurse = Visitor(made)
     assert {name: MARK in row for name, row in nurse.ward().items()} == {

@@ -2,7 +2,7 @@ import re
 from dataclasses import replace
 
 from cds_hooks.wording import percent
-from engine.orders import ORDERS
+from sepsis_engine.orders import ORDERS
 from tests.sepsis_cds.dashboard.visitors import Visitor, attribute, text_of
 from tests.sepsis_cds.harness import START, WELL, patient, septic, well
 
@@ -15,7 +15,7 @@ def test_the_page_gives_the_engines_risk_forecast_and_reasons(site):
     made = site(replace(septic(labs={"wbc": 19}), problems=("Pneumonia",)))
     nurse = Visitor(made, "nobody", "septic")
     markup = nurse.get(nurse.home).text
-    estimate = made.service.recall(made.latest("septic").inputs).assessment.estimate
+    estimate = made.service.scorer.recall(made.latest("septic").inputs).assessment.estimate
     low, high = map(percent, estimate.band)
     page = text_of(markup)
     assert f"{percent(estimate.risk)} 95% range {low} to {high}" in page
@@ -42,9 +42,9 @@ def test_the_what_if_is_the_engines_band_for_the_assessment_on_screen(site):
     for variable, value in {"wbc": 30, "creatinine": 4, "lactate": 3}.items():
         made.ehr.add("septic", variable, value, made.clock())
     assert made.run(5).latest("septic").id != shown.id
-    doubt = made.service.recall(shown.inputs).assessment.estimate.doubt
+    uncertainty = made.service.scorer.recall(shown.inputs).assessment.estimate.uncertainty
     for keys in (["bmp"], ["bmp", "cbc", "manual_differential"], []):
-        band = doubt.band_after({name for key in keys for name in ORDERS[key].yields})
+        band = uncertainty.band_after({name for key in keys for name in ORDERS[key].yields})
         markup = nurse.get(address + "".join(f"&order={key}" for key in [*keys, "x"])).text
         assert f"{percent(band.low)} to {percent(band.high)}" in part("range-left", markup, "div")
 

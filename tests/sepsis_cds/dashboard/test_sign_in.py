@@ -7,8 +7,8 @@ from pydantic import ValidationError
 from sqlalchemy import select
 
 from fhir_adapter.keys import SigningKey
-from sepsis_cds.dashboard.config import AppSettings
-from sepsis_cds.secret_files import write_secret
+from sepsis_cds.config.app import AppSettings
+from sepsis_cds.config.secret_files import write_secret
 from sepsis_cds.store.schema import audit_records, sessions
 from tests.sepsis_cds.dashboard.visitors import Visitor, attribute, authorised, text_of
 from tests.sepsis_cds.harness import EHR_URL, START, URL, patient, well

@@ -80,7 +80,7 @@ def test_a_red_flag_is_not_forgotten_as_an_outage_goes_on(site):
     made = site(well(), septic(), shocked())
     made.ehr.faults.outage = True
     made.skip(hours=5).run()
-    assert "A red flag stood at 12:0" in made.cards("shocked")[0]["detail"]
+    assert "A red flag was found at 12:0" in made.cards("shocked")[0]["detail"]
     made.ehr.faults.clear()
     rows = Visitor(made).ward()
     assert next(iter(rows)) == "shocked"

@@ -9,10 +9,10 @@ import pytest
 
 from cds_hooks.config import SANDBOX
 from cds_hooks.discovery import PREFETCH
-from engine.clock import HOUR
 from fhir_adapter.keys import SigningKey
 from sepsis_cds.demo.ehr import SimulatedEhr
 from sepsis_cds.demo.ehr.tokens import CLIENT_ID
+from sepsis_engine.clock import HOUR
 from tests.simulation import ARRIVAL, BASE, NOW, SHOCK, STALE, TREATED, served, small_ward
 from tests.support import FakeClock
 

@@ -6,18 +6,18 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from engine.chart import Chart
-from engine.clock import HOUR
-from engine.grid import Windows
-from engine.model import Model
-from engine.readings import Reading, with_derived
-from engine.stays import Case, SepsisLabel, Stay, age_on
-from engine.variables import VARIABLES
 from fhir_adapter.ehr import Ehr
 from sepsis_cds.demo.ehr import SimulatedEhr
 from sepsis_cds.demo.replay import replayed_ward
 from sepsis_cds.demo.ward import synthetic_ward
 from sepsis_cds.files import load_stays
+from sepsis_engine.chart import Chart
+from sepsis_engine.clock import HOUR
+from sepsis_engine.grid import Windows
+from sepsis_engine.model import Model
+from sepsis_engine.readings import Reading, with_derived
+from sepsis_engine.stays import Case, SepsisLabel, Stay, age_on
+from sepsis_engine.variables import VARIABLES
 from tests.simulation import BASE, NOW, readings_in
 from tests.support import shared
 

@@ -2,10 +2,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from engine.clock import HOUR
-from engine.errors import InputError
-from engine.stays import SepsisLabel
 from sepsis_cds.files.challenge import ADMITTED, MAX_BYTES, read_challenge
+from sepsis_engine.clock import HOUR
+from sepsis_engine.errors import InputError
+from sepsis_engine.stays import SepsisLabel
 
 PSV = """\
 HR|SBP|DBP|FiO2|Calcium|Age|Gender|ICULOS|SepsisLabel

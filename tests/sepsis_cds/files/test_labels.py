@@ -2,13 +2,13 @@ from dataclasses import replace
 
 import pytest
 
-from engine.clock import HOUR
-from engine.errors import InputError
-from engine.stays import SepsisLabel, StaySet
 from sepsis_cds.files import Tally, labels
 from sepsis_cds.files.cohort import Cohort, in_scope, inpatient
+from sepsis_cds.files.encounters import EncounterFacts
 from sepsis_cds.files.onsets import Onset
-from sepsis_cds.files.visits import Visit
+from sepsis_engine.clock import HOUR
+from sepsis_engine.errors import InputError
+from sepsis_engine.stays import SepsisLabel, StaySet
 from tests.engine.patients import ADMITTED, reading, stay
 
 BLANK = stay([])
@@ -20,7 +20,7 @@ def visit(name, start=0, hours=100):
 
 
 def visits_of(stays):
-    return {s.id: Visit(s.id.partition("-")[0], frozenset({f"007{s.id}"})) for s in stays}
+    return {s.id: EncounterFacts(s.id.partition("-")[0], frozenset({f"007{s.id}"})) for s in stays}
 
 
 def joined(stays, *rows, unlisted=None):
@@ -86,7 +86,7 @@ def test_a_list_that_stops_long_before_the_stays_do_is_refused():
 
 def test_clinic_visits_and_unmonitored_classes_are_not_stays():
     stays = [visit(code) for code in ("IMP", "AMB", "EMER")]
-    visits = {s.id: Visit(s.id, class_code=s.id) for s in stays}
+    visits = {s.id: EncounterFacts(s.id, class_code=s.id) for s in stays}
     assert [s.id for s in inpatient(stays, visits, (), Tally())] == ["IMP", "EMER"]
     assert [s.id for s in inpatient(stays, visits, ["imp"], Tally())] == ["IMP"]
 

@@ -4,10 +4,10 @@ from datetime import timedelta
 
 import pytest
 
-from engine.errors import InputError
-from engine.model import Model
-from engine.stays import LOOK_BACK
 from sepsis_cds.files import Tally, documents, load_stays
+from sepsis_engine.errors import InputError
+from sepsis_engine.model import Model
+from sepsis_engine.stays import LOOK_BACK
 from tests.fhir_adapter.samples import bundle, concept, encounter, observation, patient
 
 PSV = "HR|Age|Gender\n80|60|1\n90|60|1\n"

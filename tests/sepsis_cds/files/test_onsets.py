@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from engine.errors import InputError
-from sepsis_cds.files.onset_times import onset_time
+from sepsis_cds.dates import onset_time
 from sepsis_cds.files.onsets import read_onsets
+from sepsis_engine.errors import InputError
 
 CHICAGO = ZoneInfo("America/Chicago")
 ONSET = datetime(2026, 3, 14, 21, 30, tzinfo=UTC)

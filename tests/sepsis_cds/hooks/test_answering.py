@@ -3,8 +3,8 @@ import sqlite3
 import pytest
 from sqlalchemy import event
 
-from engine.clock import HOUR
 from sepsis_cds.hooks import answering
+from sepsis_engine.clock import HOUR
 from tests.sepsis_cds.harness import SEPTIC, START, same_values, septic, well
 
 
@@ -17,7 +17,7 @@ def test_a_known_patient_is_answered_from_the_store_and_the_exact_card_is_on_rec
     stored, asked = h.latest("septic"), len(h.requests)
     (card,) = h.skip(minutes=3).cards("septic")
     (record,) = h.audit("hook")
-    assert f"{stored.verdict.risk:.0%}"[:1] in card["summary"]
+    assert f"{stored.result.risk:.0%}"[:1] in card["summary"]
     assert (record["card"], record["uuid"], record["user"]) == (
         card,
         card["uuid"],
@@ -40,9 +40,9 @@ def test_newer_results_in_prefetch_refresh_the_assessment(hospital):
     h = hospital(well(hours=1)).run()
     for variable, value in SEPTIC.items():
         h.ehr.add("well", variable, value, START)
-    before = h.latest("well").verdict.risk
+    before = h.latest("well").result.risk
     h.skip(seconds=30).cards("well", prefetch=h.prefetch("well"))
-    assert h.latest("well").verdict.risk > 2 * before
+    assert h.latest("well").result.risk > 2 * before
 
 
 def test_prefetch_never_retracts_and_never_brings_in_another_patient(hospital):
@@ -56,7 +56,7 @@ def test_an_unknown_patient_is_scored_from_prefetch_alone_and_then_monitored(hos
     polled, h = hospital(septic(), epic=epic).run(), hospital(septic(), epic=epic)
     (card,) = h.cards("septic", "order-select", prefetch=h.prefetch("septic"))
     assert (card["indicator"], h.requests) == ("warning", [])
-    assert h.latest("septic").verdict == polled.latest("septic").verdict
+    assert h.latest("septic").result == polled.latest("septic").result
     assert h.state("septic").poll_due is not None
 
 

@@ -4,9 +4,10 @@ from unittest.mock import patch
 
 import pytest
 
-from engine.clock import HOUR
-from sepsis_cds.audit import access, retention
+from sepsis_cds.audit import retention
 from sepsis_cds.monitor import mortality
+from sepsis_cds.trail.chain import read_keys
+from sepsis_engine.clock import HOUR
 from tests.sepsis_cds.harness import START, WELL, patient
 
 ON = {"mortality": {"units": ["icu"]}, "polling": {"history_hours": 0}}
@@ -74,7 +75,7 @@ def test_an_edit_to_its_model_or_values_fails_verify_and_replay(cli, hospital, s
 
 def test_pruning_keeps_the_values_that_it_was_made_from(cli, hospital):
     h = hospital(nearly_due(hours=1), **ON).run().skip(hours=46).run().skip(hours=5).run()
-    service, keys = h.service, access.read_keys([h.folder / "audit.key"])
+    service, keys = h.service, read_keys([h.folder / "audit.key"])
     with service.database.reading() as db:
         made = mortality.recorded(db, h.state("p"))
     with patch.object(retention, "_STEP", made.seq - 1):

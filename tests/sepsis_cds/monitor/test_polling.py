@@ -4,12 +4,12 @@ from unittest.mock import Mock
 
 import pytest
 
-from engine.assessment import Tier
-from engine.clock import HOUR
 from fhir_adapter.ehr import Ehr, EhrError
 from sepsis_cds.demo.ehr import Fault
-from sepsis_cds.monitor import polling
+from sepsis_cds.ingest.observations import ObservationStore
 from sepsis_cds.store import refusals
+from sepsis_engine.assessment import Tier
+from sepsis_engine.clock import HOUR
 from tests.sepsis_cds.harness import LONG_AGO, START, same_values, septic, well
 
 both_dialects = pytest.mark.parametrize("epic", [False, True])
@@ -47,7 +47,7 @@ def test_a_correction_is_a_new_version_that_rescores_and_leaves_the_past_alone(h
     after = h.run(5).latest("well")
     assert (lactates(h), lactates(h, revision=before.inputs.revision)) == ([1.4], [9.0])
     assert after.inputs.at == h.clock()
-    assert after.verdict.risk != before.verdict.risk
+    assert after.result.risk != before.result.risk
 
 
 @both_dialects
@@ -71,7 +71,7 @@ def test_a_partial_sweep_retracts_nothing_and_is_never_low(hospital):
     h.ehr.add("well", "lactate", 1.5, START - HOUR)
     h.run().ehr.faults.withheld.add("laboratory")
     assert lactates(h.skip(minutes=55).run(5)) == [1.5]
-    assert h.latest("well").verdict.tier is Tier.UNKNOWN
+    assert h.latest("well").result.tier is Tier.UNKNOWN
 
 
 def test_a_result_moved_to_another_time_counts_only_there(hospital):
@@ -85,19 +85,19 @@ def test_a_result_moved_to_another_time_counts_only_there(hospital):
 def test_one_patients_failure_shows_as_stale_and_does_not_stall_the_ward(hospital):
     h = hospital(well("locked"), well("other")).run()
     h.ehr.faults.forbidden.add("locked")
-    verdict = h.run(5).latest("locked").verdict
+    verdict = h.run(5).latest("locked").result
     assert (verdict.tier, verdict.why_unknown, verdict.risk) == ("unknown", "poll_failed", None)
-    assert (h.latest("other").verdict.tier, h.state("other").polled) == ("low", h.clock())
+    assert (h.latest("other").result.tier, h.state("other").polled) == ("low", h.clock())
     h.ehr.faults.clear()
-    assert h.run(5).latest("locked").verdict.tier is Tier.LOW
+    assert h.run(5).latest("locked").result.tier is Tier.LOW
     events = [record["event"] for record in h.audit("monitoring")]
     assert events[-2:] == ["poll_failed", "poll_recovered"]
 
 
 def test_a_fault_of_our_own_also_shows_as_stale(hospital, monkeypatch):
     h = hospital(well()).run()
-    monkeypatch.setattr(polling, "take_in", None)
-    assert h.run(5).latest("well").verdict.why_unknown == "poll_failed"
+    monkeypatch.setattr(ObservationStore, "store_observations", None)
+    assert h.run(5).latest("well").result.why_unknown == "poll_failed"
 
 
 def test_each_refusal_is_counted_once_however_often_it_is_polled(hospital, database):
@@ -150,7 +150,7 @@ def test_after_every_kind_of_fault_and_a_restart_mid_poll_the_store_is_the_truth
         if step == 15:
             # With the readings written but not yet committed.
             with monkeypatch.context() as patch, pytest.raises(Killed):  # noqa: PT012
-                patch.setattr(polling, "note_read", Mock(side_effect=Killed))
+                patch.setattr(ObservationStore, "note_read", Mock(side_effect=Killed))
                 h.run(5)
             h.restart()
         h.run(5)

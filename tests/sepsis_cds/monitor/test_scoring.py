@@ -4,10 +4,12 @@ from datetime import date, timedelta
 
 import pytest
 
-from engine.clock import HOUR
-from sepsis_cds.monitor import findings, polling, schedule, scoring
-from sepsis_cds.monitor.standing import standing
+from sepsis_cds.monitor import schedule, scoring
+from sepsis_cds.monitor.mortality import MortalityJob
+from sepsis_cds.monitor.scoring import ScoringJob
+from sepsis_cds.scoring import findings
 from sepsis_cds.store import patients
+from sepsis_engine.clock import HOUR
 from tests.sepsis_cds.harness import START, patient, septic, well
 
 
@@ -30,13 +32,13 @@ def test_hours_missed_in_downtime_wait_for_their_readings_and_never_page(hospita
     running = hospital(septic(hours=0), paging=True).run(245)
     stopped = hospital(septic(hours=0), paging=True).run().skip(minutes=245)
     stopped.restart()
-    schedule.score_next(stopped.service)
+    stopped.service.scoring.score_next()
     assert timeline(stopped, "septic") == [("12:02", "update")]
 
     filled = [a for a in stopped.run().assessments("septic") if a.kind != "update"]
     live = [a for a in running.assessments("septic") if a.kind != "update"]
     assert [a.kind for a in filled] == ["backfill"] * 3 + ["hourly"]
-    assert [a.verdict for a in filled] == [a.verdict for a in live]
+    assert [a.result for a in filled] == [a.result for a in live]
     assert [r["assessment"] for r in stopped.audit("page")] == [filled[-1].id] * 2
 
 
@@ -46,7 +48,7 @@ def test_the_hour_is_scored_during_an_outage_as_unknown(hospital):
     (hour,) = [
         a for a in h.run(15).assessments("well") if a.inputs.at == START.replace(hour=13, minute=0)
     ]
-    assert (hour.kind, hour.verdict.tier) == ("hourly", "unknown")
+    assert (hour.kind, hour.result.tier) == ("hourly", "unknown")
 
 
 def test_a_result_stamped_slightly_ahead_of_our_clock_counts_once_its_time_comes(hospital):
@@ -61,8 +63,8 @@ def test_a_result_stamped_slightly_ahead_of_our_clock_counts_once_its_time_comes
         "valueQuantity": {"value": 150, "unit": "/min"},
     }
     h.run().cards("well", prefetch={"vitals": resource})
-    before = h.latest("well").verdict.risk
-    assert h.run(5).latest("well").verdict.risk > before
+    before = h.latest("well").result.risk
+    assert h.run(5).latest("well").result.risk > before
 
 
 @pytest.mark.parametrize(
@@ -75,7 +77,7 @@ def test_a_result_stamped_slightly_ahead_of_our_clock_counts_once_its_time_comes
     ],
 )
 def test_a_patient_who_cannot_be_assessed_is_unknown_with_the_reason(hospital, who, why):
-    verdict = hospital(who, polling={"history_hours": 0}).run().latest("p").verdict
+    verdict = hospital(who, polling={"history_hours": 0}).run().latest("p").result
     assert (verdict.tier, verdict.why_unknown, verdict.risk) == ("unknown", why, None)
 
 
@@ -95,7 +97,7 @@ def test_the_scheduler_polls_and_scores_by_itself(hospital):
             (s := h.state(name)) and s.scored_through == moment and s.polled for name in "ab"
         )
 
-    with schedule.monitoring(h.service):
+    with schedule.monitoring(h.service.jobs):
         for moment in (hour - HOUR, hour):
             h.clock.now = max(moment, START)
             for _ in range(600):
@@ -110,8 +112,8 @@ def test_what_was_known_before_a_poll_cannot_overtake_it(hospital):
     before = h.run().state("well")
     h.ehr.add("well", "lactate", 9.0, START)
     h.run(5).ehr.faults.outage = True
-    stored, _ = standing(h.run(5).service, replace(before, latest_assessment=None))
-    assert (stored.inputs.revision, stored.verdict.tier) == (h.state("well").revision, "unknown")
+    stored, _ = h.run(5).service.recorder.current(replace(before, latest_assessment=None))
+    assert (stored.inputs.revision, stored.result.tier) == (h.state("well").revision, "unknown")
 
 
 def test_one_patient_who_cannot_be_scored_holds_up_no_other(hospital, monkeypatch):
@@ -140,18 +142,18 @@ def test_a_poll_that_ends_while_its_patient_is_being_scored_is_scored_next(
     hospital, database, monkeypatch
 ):
     h = hospital(well(), database=database).run()
-    schedule.poll_next(h.skip(minutes=5).service)
-    score = scoring.score
+    h.skip(minutes=5).service.poller.poll_next()
+    score = ScoringJob.score
 
-    def overtaken(service, due):
-        score(service, due)
+    def overtaken(job, due):
+        score(job, due)
         h.ehr.add("well", "lactate", 9.0, START)
-        polling.poll(service, h.state("well"))
+        h.service.poller.poll(h.state("well"))
 
     with monkeypatch.context() as patch:
-        patch.setattr(scoring, "score", overtaken)
-        schedule.score_next(h.service)
-    assert h.run().latest("well").verdict.flags == ("high_lactate",)
+        patch.setattr(ScoringJob, "score", overtaken)
+        h.service.scoring.score_next()
+    assert h.run().latest("well").result.flags == ("high_lactate",)
 
 
 @pytest.mark.parametrize("minutes", [16, 70])
@@ -160,34 +162,34 @@ def test_what_a_very_slow_poll_brings_is_scored_as_soon_as_it_ends(hospital, mon
     h.ehr.add("well", "lactate", 9.0, START)
     care = h.service.ehr.care
     monkeypatch.setattr(h.service.ehr, "care", lambda who: h.skip(minutes=minutes) and care(who))
-    schedule.poll_next(h.skip(minutes=5).service)
-    schedule.score_next(h.service)
-    assert h.latest("well").verdict.flags == ("high_lactate",)
+    h.skip(minutes=5).service.poller.poll_next()
+    h.service.scoring.score_next()
+    assert h.latest("well").result.flags == ("high_lactate",)
 
 
 def test_new_values_are_scored_ahead_of_those_who_are_only_due_on_the_hour(hospital, monkeypatch):
     h = hospital(well("a"), well("b"), well("c")).run(55).skip(minutes=3, seconds=1)
     h.ehr.add("c", "lactate", 9.0, START)
-    polling.poll(h.service, h.state("c"))
+    h.service.poller.poll(h.state("c"))
     monkeypatch.setattr(scoring, "TOGETHER", 1)
-    schedule.score_next(h.service)
+    h.service.scoring.score_next()
     assert [("13:00", "hourly") in timeline(h, name) for name in "abc"] == [False, False, True]
 
 
 def test_a_fault_in_the_mortality_model_holds_up_no_sepsis_warning(hospital, monkeypatch):
     h = hospital(well()).run(55).skip(minutes=5)
-    monkeypatch.setattr(scoring.mortality, "assess_if_due", None)
+    monkeypatch.setattr(MortalityJob, "assess_if_due", None)
     h.ehr.add("well", "lactate", 9.0, h.clock())
-    assert h.run().latest("well").verdict.flags == ("high_lactate",)
+    assert h.run().latest("well").result.flags == ("high_lactate",)
 
 
 def test_a_patient_who_changed_since_being_claimed_is_scored_as_they_now_are(hospital):
     h = hospital(well()).run()
     h.ehr.add("well", "lactate", 1.5, START)
-    schedule.poll_next(h.skip(minutes=5).service)
+    h.skip(minutes=5).service.poller.poll_next()
     claimed = h.state("well")
     h.ehr.add("well", "lactate", 9.0, h.clock())
-    schedule.poll_next(h.skip(minutes=5).service)
-    scoring.score(h.service, [claimed])
-    assert h.latest("well").verdict.flags == ("high_lactate",)
+    h.skip(minutes=5).service.poller.poll_next()
+    h.service.scoring.score([claimed])
+    assert h.latest("well").result.flags == ("high_lactate",)
     assert claimed.revision not in [each.inputs.revision for each in h.assessments("well")]

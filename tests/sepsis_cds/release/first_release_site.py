@@ -9,12 +9,12 @@ import sys
 from pathlib import Path
 
 import stamina
+from engine.model import Model
+from sepsis_cds.secret_files import write_secret
 
 import sepsis_cds
-from engine.model import Model
 from sepsis_cds.audit import access, checkpoints, retention
 from sepsis_cds.onboarding.starter import Site, write_site
-from sepsis_cds.secret_files import write_secret
 from tests.sepsis_cds.audit.scenes import SETTINGS, eventful_morning, other_model, shocked, ward
 from tests.sepsis_cds.dashboard.visitors import ROLES, Visitor
 from tests.sepsis_cds.harness import EHR_URL, START, URL, Harness, patient

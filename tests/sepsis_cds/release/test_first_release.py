@@ -9,10 +9,13 @@ from pathlib import Path
 
 import pytest
 
-from engine.model import Model
-from engine.mortality.model import MortalityModel
-from sepsis_cds.settings import load_settings
+from sepsis_cds.config.settings import load_settings
+from sepsis_cds.store.audit_records import STUB
 from sepsis_cds.store.database import Database
+from sepsis_cds.store.read_only import examining
+from sepsis_cds.trail import records
+from sepsis_engine.model import Model
+from sepsis_engine.mortality.model import MortalityModel
 from tests.sepsis_cds.audit.scenes import SETTINGS, shocked, ward
 from tests.sepsis_cds.harness import patient
 from tests.support import missing, program
@@ -81,6 +84,9 @@ def test_its_trail_verifies_and_replays_before_and_after_the_service_goes_on(
 
     Database.open(url).close()
     check()
+    with examining(url) as db:
+        kept = [record for record in records.read(db) if record.kind != STUB]
+    assert [record.event.body() for record in kept] == [record.body for record in kept]
     assert end["card"]["summary"] in audit("card", end["card"]["uuid"])
     assert "death in hospital" in audit("timeline", "MRN-long")
     assert end["card"]["uuid"] in audit("export", "--format", "ndjson")

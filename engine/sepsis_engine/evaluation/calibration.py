@@ -1,0 +1,153 @@
+"""Refits a model's probabilities and tiers to labelled stays. The graph is left as it is."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from sepsis_engine.arrays import Doubles
+from sepsis_engine.errors import InputError
+from sepsis_engine.evaluation.alerts import alerts_at, threshold_for
+from sepsis_engine.evaluation.line import fitted_line
+from sepsis_engine.evaluation.metrics import Ranking
+from sepsis_engine.evaluation.scored import Scored, probability, score
+from sepsis_engine.grid import Windows
+from sepsis_engine.hours import EARLY_HOURS, Hours
+from sepsis_engine.manifest import GRAPH_FILE, HORIZONS, Calibration, DataSet, Tiers, sealed
+from sepsis_engine.model import Model
+from sepsis_engine.progress import Progress, silently
+from sepsis_engine.stays import StaySet
+from sepsis_engine.sufficiency import SIGNS, signs_charted
+from sepsis_engine.thinning import lacking
+
+HIGH_BUDGET = 0.165
+MEDIUM_BUDGET = 0.35
+LEAST_STAYS = 10
+"""Of each kind. It only rules out the absurd: a usable calibration takes a hundred or more."""
+MOST_SHIFT = 4
+"""Sepsis this many times commoner or rarer than expected suggests that the stays were picked."""
+_MOST_WINDOWS = 1500
+
+
+def calibrated(
+    model: Model,
+    data: StaySet,
+    high_budget: float = HIGH_BUDGET,
+    medium_budget: float = MEDIUM_BUDGET,
+    progress: Progress = silently,
+    *,
+    any_rate: bool = True,
+) -> Model:
+    """A budget is the share of stays without sepsis that may reach the tier in the early hours.
+
+    Without `any_rate`, stays whose rate of sepsis is far from what the model expects are refused.
+    """
+    if not 0 < high_budget < medium_budget < 1:
+        raise InputError("The alert budgets must be shares, the high tier's below the medium's.")
+    hours = Hours.of(data.stays)
+    require_both_outcomes(hours, data.name)
+    before = score(model, hours[hours.early], progress)
+    correction = _fitted(before)
+    if not any_rate:
+        _require_plausible_rate(before, data.name)
+    after = replace(before, logits=correction.apply(before.logits))
+
+    kept = [entry for entry in model.manifest.data if entry.role != "calibration"]
+    risk = after.risk[after.assessed]
+    label = after.hours.begun_within(HORIZONS[0])[after.assessed]
+    auroc, auprc = Ranking(label, risk).areas()
+    changes = {
+        "calibration": model.manifest.calibration.then(correction),
+        "missing_signs": _missing_signs(model, before.hours[before.assessed], correction.slope),
+        "tiers": _tiers(after, high_budget, medium_budget),
+        "usual_risk": round(float(risk.mean()), 5),
+        "metrics": {
+            "auroc": round(auroc, 4),
+            "auprc": round(auprc, 4),
+            "declined": round(1 - float(after.assessed.mean()), 4),
+        },
+        "data": (*kept, DataSet.of(data, "calibration")),
+    }
+    return Model(sealed(model.manifest.model_copy(update=changes), model.files[GRAPH_FILE]))
+
+
+def require_both_outcomes(hours: Hours, name: str) -> None:
+    septic = len(np.unique(hours.stay[hours.early & hours.begun_within(HORIZONS[0])]))
+    others = len(np.unique(hours.stay[np.isinf(hours.to_onset)]))
+    if min(septic, others) < LEAST_STAYS:
+        raise InputError(
+            f"{name} has {septic} stays with sepsis in the first {EARLY_HOURS} hours and {others} "
+            f"without sepsis. Give at least {LEAST_STAYS} of each, and hundreds if you can."
+        )
+
+
+def _require_plausible_rate(scored: Scored, name: str) -> None:
+    """Held-out stays cannot show this fault, since they were picked in the same way."""
+    ratio = scored.hours.begun_within(HORIZONS[0])[scored.assessed].sum() / scored.risk.sum()
+    if 1 / MOST_SHIFT <= ratio <= MOST_SHIFT:
+        return
+    cause = (
+        "Most likely the stays were picked for sepsis, or many without it are missing"
+        if ratio > 1
+        else "Most likely septic stays are missing, or the list of onsets covers only some stays"
+    )
+    raise InputError(
+        f"Observed over expected sepsis in {name} is {ratio:.2f}, outside {1 / MOST_SHIFT} to "
+        f"{MOST_SHIFT}. {cause}, which would make every risk wrong at the bedside. Give all the "
+        "stays of a period, or a random sample; if these are that, add --whole-cohort."
+    )
+
+
+def _fitted(scored: Scored) -> Calibration:
+    """The slope is fitted to the 4-hour label. The rest makes expected events equal observed."""
+    logits, hours = scored.logits[scored.assessed], scored.hours[scored.assessed]
+    labels = np.column_stack([hours.begun_within(horizon) for horizon in HORIZONS])
+    slope = 0.0
+    if labels[:, 0].any() and not labels[:, 0].all():
+        slope = fitted_line(logits[:, 0], labels[:, 0]).slope
+    if slope <= 0:
+        raise InputError(
+            "The model does not rank these stays' septic hours above their others, so it cannot "
+            "be calibrated on them. Check the labels, the ages and the vital signs."
+        )
+    factors: list[float] = []
+    so_far = slope * logits[:, 0]
+    steps = [np.ones(len(logits)), *np.diff(logits).T]
+    for step, label in zip(steps, labels.T, strict=True):
+        factors.append(_factor(so_far, step, label.sum(), least=0.001 if factors else -100))
+        so_far = so_far + factors[-1] * step
+    return Calibration(slope=slope, intercept=factors[0], stretches=tuple(factors[1:]))
+
+
+def _factor(logits: Doubles, step: Doubles, events: int, least: float) -> float:
+    """The multiple of the positive `step` that, added to the logits, expects this many events."""
+    low, high = least, 100.0
+    for _ in range(40):
+        middle = (low + high) / 2
+        too_many = probability(logits + middle * step).sum() > events
+        low, high = (low, middle) if too_many else (middle, high)
+    return low
+
+
+def _missing_signs(model: Model, hours: Hours, slope: float) -> dict[str, float]:
+    """The mean squared move of the logit when a sign that was charted is taken away."""
+    moments = hours[:: len(hours) // _MOST_WINDOWS + 1].moments()
+    windows = Windows.of([stay.case(hour) for stay, hour in moments], model.manifest.window_hours)
+    whole, variances = model.predict(windows).logits[:, 0], dict(model.manifest.missing_signs)
+    for (sign, variables), charted in zip(SIGNS.items(), signs_charted(windows).T, strict=True):
+        if charted.any():
+            without = model.predict(lacking(windows[charted], variables)).logits[:, 0]
+            variances[sign] = round(float(np.mean((slope * (without - whole[charted])) ** 2)), 4)
+    return variances
+
+
+def _tiers(scored: Scored, high_budget: float, medium_budget: float) -> Tiers:
+    scores = scored.hours, scored.assessed, scored.risk
+    high = alerts_at(*scores, threshold_for(*scores, high_budget))
+    return Tiers(
+        medium=threshold_for(*scores, medium_budget),
+        high=high.threshold,
+        medium_budget=medium_budget,
+        high_budget=high_budget,
+        high_ppv=round(high.ppv or 0, 3),
+        high_sensitivity=round(high.caught or 0, 3),
+    )

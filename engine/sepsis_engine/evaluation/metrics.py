@@ -1,0 +1,114 @@
+"""Discrimination, calibration and the 2019 challenge's utility, over rows of hours."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sepsis_engine.arrays import Doubles, Flags
+
+WELL_CALIBRATED = (0.8, 1.25)
+"""The limits of observed over expected."""
+
+_RESAMPLES = 200
+
+
+@dataclass(frozen=True)
+class Interval:
+    value: float
+    low: float
+    high: float
+    """The 95% interval from resampling whole stays, since a stay's hours are not independent."""
+
+
+class Ranking:
+    """Rows sorted once, so that each resample costs two weighted counts."""
+
+    def __init__(self, label: Flags, score: Doubles) -> None:
+        levels, self._level = np.unique(-score, return_inverse=True)
+        self._levels, self._label = len(levels), label
+
+    def counts(self, weight: Doubles | None = None) -> tuple[Doubles, Doubles]:
+        """Positives and negatives at each distinct score, highest first."""
+        both = np.bincount(2 * self._level + self._label, weight, 2 * self._levels)
+        return both[1::2].astype(np.float64), both[::2].astype(np.float64)
+
+    def areas(self, weight: Doubles | None = None) -> tuple[float, float]:
+        """AUROC and average precision; NaN without both kinds of row."""
+        positives, negatives = self.counts(weight)
+        if not (positives.any() and negatives.any()):
+            return np.nan, np.nan
+        hits, misses = positives.cumsum(), negatives.cumsum()
+        auroc = negatives @ (hits - positives / 2) / (hits[-1] * misses[-1])
+        precision = hits / np.maximum(hits + misses, 1e-12)
+        return float(auroc), float(positives @ precision / hits[-1])
+
+
+def auroc(label: Flags, score: Doubles) -> float | None:
+    area = Ranking(label, score).areas()[0]
+    return None if np.isnan(area) else area
+
+
+def with_intervals(
+    label: Flags, score: Doubles, stay: NDArray[np.intp]
+) -> tuple[Interval, Interval] | tuple[None, None]:
+    """AUROC and AUPRC."""
+    if label.all() or not label.any():
+        return None, None
+    ranking, random = Ranking(label, score), np.random.default_rng(0)
+    stays, owner = np.unique(stay, return_inverse=True)
+    copies = random.multinomial(len(stays), np.full(len(stays), 1 / len(stays)), _RESAMPLES)
+    resampled = [ranking.areas(times[owner]) for times in copies.astype(np.float64)]
+    lows, highs = np.nanquantile(resampled, (0.025, 0.975), axis=0).tolist()
+    roc, precision = map(Interval, ranking.areas(), lows, highs)
+    return roc, precision
+
+
+def curves(label: Flags, score: Doubles, points: int = 100) -> dict[str, list[float]]:
+    """Points of the ROC and precision-recall curves, about evenly spaced in sensitivity."""
+    hits, misses = (counts.cumsum() for counts in Ranking(label, score).counts())
+    kept = np.unique([*hits.searchsorted(np.linspace(0, hits[-1], points)[1:]), len(hits) - 1])
+    return {
+        "sensitivity": (hits / hits[-1])[kept].tolist(),
+        "false_positive_rate": (misses / misses[-1])[kept].tolist(),
+        "precision": (hits / (hits + misses))[kept].tolist(),
+    }
+
+
+def observed_over_expected(label: Flags, risk: Doubles) -> float | None:
+    return float(label.sum() / risk.sum()) if len(risk) else None
+
+
+def by_quantile(values: Doubles, groups: int) -> list[NDArray[np.intp]]:
+    """Row indices in groups of equal size, lowest values first."""
+    return [rows for rows in np.array_split(values.argsort(kind="stable"), groups) if len(rows)]
+
+
+def deciles(label: Flags, risk: Doubles) -> list[dict[str, float]]:
+    """The mean risk and the observed rate in each tenth of the rows, lowest risk first."""
+    return [
+        {"expected": risk[rows].mean(), "observed": label[rows].mean()}
+        for rows in by_quantile(risk, 10)
+    ]
+
+
+def is_well_calibrated(ratio: float) -> bool:
+    return WELL_CALIBRATED[0] <= ratio <= WELL_CALIBRATED[1]
+
+
+def verdict(ratio: float) -> str:
+    """What observed over expected says of the risks."""
+    low, high = WELL_CALIBRATED
+    if is_well_calibrated(ratio):
+        return f"within {low} to {high}"
+    return f"outside {low} to {high}, so the risks are too {'high' if ratio < low else 'low'}"
+
+
+def utility(to_onset: Doubles, warned: Flags) -> float | None:
+    """The score of Reyna et al.: 1 for warning from 12 hours before onset, 0 for never warning."""
+    since = -to_onset
+    if_warned = np.interp(since, (-12.3, -6, 3), (-0.05, 1, 0))
+    if_silent = np.interp(since, (-6, 3), (0, -2))
+    gain = np.where(since <= 3, if_warned - if_silent, 0)
+    best = gain.clip(0).sum()
+    return float(gain[warned].sum() / best) if best else None

@@ -1,0 +1,60 @@
+"""A model's card: the source attributes that US rules list for predictive decision support."""
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from pydantic import BaseModel
+
+from sepsis_engine.evaluation.figures import Figures
+from sepsis_engine.evaluation.report import number, percent
+from sepsis_engine.hours import EARLY_HOURS
+from sepsis_engine.manifest import Manifest, VariableRole
+from sepsis_engine.model import Model
+from sepsis_engine.sufficiency import ADULT_AGE, FRESH_HOURS, LEAST_VITALS
+from sepsis_engine.variables import VARIABLES
+
+CARD_FILE = "model-card.md"
+
+
+def render(template: str, manifest: BaseModel, **more: object) -> str:
+    """The template, named from `sepsis_engine/`, extends `evaluation/cards/attributes.md.jinja`."""
+    cards = Environment(
+        loader=PackageLoader("sepsis_engine", "."),
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        keep_trailing_newline=True,
+    )
+    cards.filters |= {"number": number, "percent": percent, "plain": _plain, "line": _line}
+    return cards.get_template(template).render(manifest=manifest, **more)
+
+
+def sepsis_card(manifest: Manifest, local: Figures | None = None) -> str:
+    """`local` is a comparison on held-out stays, as `before_and_after` makes it."""
+    facts = manifest.variables
+    return render(
+        "evaluation/cards/sepsis.md.jinja",
+        manifest,
+        local=local,
+        inputs={
+            reach.value: [VARIABLES[name].label for name in facts if facts[name].reach is reach]
+            for reach in VariableRole
+        },
+        on_physionet=all(
+            data.name.startswith("physionet") for data in manifest.data if data.role == "risk"
+        ),
+        early=EARLY_HOURS,
+        adult=ADULT_AGE,
+        least_vitals=LEAST_VITALS,
+        fresh=FRESH_HOURS,
+    )
+
+
+def _line(text: str) -> str:
+    return " ".join(text.split())
+
+
+def _plain(text: str) -> str:
+    """A name or a credit that Markdown shows as it was typed."""
+    return "".join(f"\\{c}" if c in "\\`*_[]<>|&!~" else c for c in _line(text))
+
+
+if __name__ == "__main__":
+    print(sepsis_card(Model.load().manifest), end="")

@@ -1,0 +1,46 @@
+"""The evaluation as one self-contained page."""
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from sepsis_engine.evaluation.alerts import QUIET_HOURS
+from sepsis_engine.evaluation.figures import Figures
+from sepsis_engine.evaluation.metrics import verdict
+from sepsis_engine.evaluation.plots import plots
+from sepsis_engine.hours import EARLY_HOURS
+
+_NOT_AVAILABLE = "–"
+
+
+def as_html(figures: Figures) -> str:
+    return page("report.html", figures, plots=plots(figures))
+
+
+def page(template: str, figures: Figures, **more: object) -> str:
+    pages = Environment(
+        loader=PackageLoader("sepsis_engine.evaluation", "."),
+        autoescape=True,
+        undefined=StrictUndefined,
+    )
+    pages.filters |= {
+        "number": number,
+        "percent": percent,
+        "interval": interval,
+        "verdict": verdict,
+    }
+    return pages.get_template(template).render(
+        figures, early=EARLY_HOURS, quiet=QUIET_HOURS, **more
+    )
+
+
+def number(value: float | None, decimals: int = 3) -> str:
+    return _NOT_AVAILABLE if value is None else f"{value:,.{decimals}f}"
+
+
+def percent(share: float | None) -> str:
+    return _NOT_AVAILABLE if share is None else f"{share:.1%}"
+
+
+def interval(bounds: dict[str, float] | None, decimals: int = 3) -> str:
+    if bounds is None:
+        return _NOT_AVAILABLE
+    return "{value:.{0}f} ({low:.{0}f} to {high:.{0}f})".format(decimals, **bounds)

@@ -1,0 +1,92 @@
+"""The hourly grid: all that a model sees of a patient, in training and in service alike."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sepsis_engine.chart import NAMES
+from sepsis_engine.stays import Case, Stay
+from sepsis_engine.variables import VARIABLES
+
+WINDOW_HOURS = 48
+
+COLUMN = {name: column for column, name in enumerate(NAMES)}
+BEDSIDE = np.array([VARIABLES[name].bedside for name in NAMES])
+VITALS = BEDSIDE & ~np.isin(NAMES, ("fio2", "gcs", "urine_output"))
+
+_SECONDS_PER_HOUR = 3600
+_URINE = COLUMN["urine_output"]
+_MALE = {"female": 0.0, "male": 1.0, None: 0.5}
+
+
+@dataclass(frozen=True, eq=False)
+class Windows:
+    """A batch of cases. Bins are counted back from each case's own moment."""
+
+    values: NDArray[np.float32]
+    """[case, hour, variable], oldest hour first, NaN where nothing was measured."""
+    age: NDArray[np.float32]
+    """Whole years, because sources differ in the decimals. NaN if unknown."""
+    male: NDArray[np.float32]
+    """1, 0, or a half if unknown."""
+
+    @classmethod
+    def of(cls, cases: Sequence[Case], hours: int = WINDOW_HOURS) -> Self:
+        values = np.full((len(cases), hours, len(NAMES)), np.nan, np.float32)
+        for case, window in zip(cases, values, strict=True):
+            _fill(window, case)
+        age = [math.nan if case.age is None else case.age for case in cases]
+        male = [_MALE[case.sex] for case in cases]
+        return cls(values, np.floor(age).astype(np.float32), np.array(male, np.float32))
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __getitem__(self, rows: slice | NDArray[np.bool_] | NDArray[np.intp]) -> "Windows":
+        return Windows(self.values[rows], self.age[rows], self.male[rows])
+
+    def latest(self) -> NDArray[np.float32]:
+        """[case, variable]: the last value in the window, NaN if there is none."""
+        newest_first = self.values[:, ::-1]
+        ago = np.isnan(newest_first).argmin(axis=1, keepdims=True)
+        return np.take_along_axis(newest_first, ago, axis=1)[:, 0]
+
+    def without(self, hidden: NDArray[np.bool_]) -> Self:
+        """As if the values marked in `hidden`, which broadcasts, had never been measured."""
+        return replace(self, values=np.where(hidden, np.float32("nan"), self.values))
+
+
+def batches(
+    moments: Sequence[tuple[Stay, int]], hours: int = WINDOW_HOURS, size: int = 256
+) -> Iterator[Windows]:
+    """The windows of these hours of these stays, few enough at a time to stay in cache."""
+    for start in range(0, len(moments), size):
+        yield Windows.of([stay.case(hour) for stay, hour in moments[start : start + size]], hours)
+
+
+def visible(case: Case, hours: int) -> NDArray[np.intp]:
+    """Indices into the chart of the readings that count: inside the window, and known by then."""
+    at = case.at.timestamp()
+    first, end = case.chart.time.searchsorted((at - hours * _SECONDS_PER_HOUR, at), "right")
+    indices: NDArray[np.intp] = (case.chart.known[first:end] <= at).nonzero()[0] + first
+    return indices
+
+
+def _fill(window: NDArray[np.float32], case: Case) -> None:
+    chart, hours = case.chart, len(window)
+    rows = visible(case, hours)
+    ago = ((case.at.timestamp() - chart.time[rows]) // _SECONDS_PER_HOUR).astype(np.intp)
+    bins, variable, value = hours - 1 - ago, chart.variable[rows], chart.value[rows]
+    # The chart is in order, so the latest value of each bin is the one that stays.
+    window[bins, variable] = value
+
+    # Amounts of urine add up. Hourly totals do not: they may overlap, or repeat the amounts.
+    urine = variable == _URINE
+    if urine.any():
+        amounts = urine & ~chart.derived[rows]
+        totals = np.bincount(bins[amounts], value[amounts], hours)
+        window[bins[amounts], _URINE] = totals[bins[amounts]]

@@ -1,0 +1,145 @@
+"""What a model folder says about its model. The hash covers this and the graph."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from enum import StrEnum
+from typing import Any, Literal, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel, Field, PositiveFloat
+
+from sepsis_engine.scales import Scale, Scales
+from sepsis_engine.stays import StaySet
+from sepsis_engine.tables import Section
+
+MANIFEST_FILE = "manifest.json"
+GRAPH_FILE = "model.onnx"
+
+HORIZONS = (4, 6, 12, 24)
+"""Hours ahead. The first is the one meant by `risk`."""
+
+
+class VariableRole(StrEnum):
+    """How a variable gets to the risk."""
+
+    DIRECT = "direct"
+    IMPUTER = "imputer"
+    """No labelled stays had it. It only informs the imputer's guesses of the others."""
+    NONE = "none"
+    """Too few stays had it. It is ignored."""
+
+
+class VariableFacts(Section, frozen=True):
+    """Of the training data, in the variable's unit. Empty where the reach is `none`."""
+
+    reach: VariableRole
+    stays: int
+    mean: float | None = None
+    sd: float | None = None
+    deciles: tuple[float, ...] = ()
+    """The nine cuts."""
+    scale: Scale | None = None
+
+    def drift(self, value: float) -> float:
+        """Standard deviations from the training mean, limited so that no outlier moves a mean."""
+        return max(-5, min((value - self.mean) / self.sd, 5)) if self.mean and self.sd else 0
+
+
+class Calibration(Section, frozen=True):
+    """A line for the 4-hour logit, and a factor for each step up to a later horizon."""
+
+    slope: PositiveFloat = 1.0
+    intercept: float = 0.0
+    stretches: tuple[PositiveFloat, ...] = (1.0,) * (len(HORIZONS) - 1)
+
+    def apply(self, logits: NDArray[np.float64]) -> NDArray[np.float64]:
+        """To [case, horizon]. The steps stay positive, so risk never falls with the horizon."""
+        first = self.slope * logits[:, :1] + self.intercept
+        return np.hstack([first, np.diff(logits) * self.stretches]).cumsum(axis=1)
+
+    def then(self, later: Self) -> "Calibration":
+        return Calibration(
+            slope=later.slope * self.slope,
+            intercept=later.slope * self.intercept + later.intercept,
+            stretches=tuple(np.multiply(self.stretches, later.stretches)),
+        )
+
+
+class Tiers(Section, frozen=True):
+    """The lowest 4-hour risk of each tier, and how the high tier did where it was set."""
+
+    medium: float
+    high: float
+    medium_budget: float
+    high_budget: float
+    """The share of stays without sepsis that may reach the tier in their first 48 hours."""
+    high_ppv: float
+    """The share of stays that reached the high tier that proved septic."""
+    high_sensitivity: float
+    """The share of septic stays that reached it by onset."""
+
+
+DataRole = Literal["risk", "imputer", "calibration"]
+
+
+class DataSet(Section, frozen=True):
+    name: str
+    role: DataRole
+    stays: int
+    hours: int
+    septic: int | None
+    """None without labels."""
+
+    @classmethod
+    def of(cls, data: StaySet, role: DataRole) -> Self:
+        labels = [stay.sepsis for stay in data.stays if stay.sepsis]
+        septic = sum(label.onset_hour is not None for label in labels) if labels else None
+        hours = sum(stay.hours for stay in data.stays)
+        return cls(name=data.name, role=role, stays=len(data.stays), hours=hours, septic=septic)
+
+
+class Manifest(Section, frozen=True):
+    format: Literal[1] = 1
+    outcome: Literal["sepsis"] = "sepsis"
+    content_hash: str = ""
+    window_hours: int
+    horizons: tuple[int, ...] = HORIZONS
+    usual_risk: float
+    """The mean 4-hour risk."""
+    tiers: Tiers
+    calibration: Calibration
+    missing_signs: dict[str, float] = Field(default_factory=dict)
+    """The variance that the band gains while a vital sign goes uncharted.
+
+    The Jacobian speaks for this hour's value alone, but then the sign's whole course is unknown.
+    """
+    metrics: dict[str, float]
+    """On the calibration data."""
+    data: tuple[DataSet, ...]
+    credit: str = ""
+    recipe: dict[str, float]
+    """The settings of training, with the seed."""
+    variables: dict[str, VariableFacts]
+    correlation: tuple[tuple[float, ...], ...]
+    """Of the imputer's held-out residuals, over the variables that have a scale."""
+    self_test: tuple[float, ...]
+    """What the networks gave in training for `sepsis_engine.graph.probe`."""
+
+
+def scales_of(variables: Mapping[str, VariableFacts]) -> Scales:
+    return Scales({name: facts.scale for name, facts in variables.items() if facts.scale})
+
+
+def content_hash(manifest: Mapping[str, Any], graph: bytes) -> str:
+    """Takes the manifest as parsed JSON, so line endings and later defaults cannot change it."""
+    content = json.dumps({key: manifest[key] for key in manifest if key != "content_hash"})
+    return hashlib.sha256(hashlib.sha256(graph).digest() + content.encode()).hexdigest()
+
+
+def sealed(manifest: BaseModel, graph: bytes) -> dict[str, bytes]:
+    """The files of a model folder."""
+    content = manifest.model_dump(mode="json")
+    content["content_hash"] = content_hash(content, graph)
+    return {MANIFEST_FILE: (json.dumps(content, indent=1) + "\n").encode(), GRAPH_FILE: graph}

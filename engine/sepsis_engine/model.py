@@ -1,0 +1,117 @@
+"""A trained model: checked when loaded, then a pure function from cases to assessments."""
+
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+
+import numpy as np
+
+from sepsis_engine.arrays import Doubles
+from sepsis_engine.assessment import Assessment, Driver, Estimate, Forecast, Imputed, Tier
+from sepsis_engine.graph import Graph, GraphInputs, fingerprint, probe
+from sepsis_engine.grid import COLUMN, Windows, visible
+from sepsis_engine.manifest import GRAPH_FILE, Manifest, scales_of
+from sepsis_engine.packaging import SHIPPED_MODELS, Packaged, require_self_test
+from sepsis_engine.prediction import Prediction, given, tier_of
+from sepsis_engine.stays import Case
+from sepsis_engine.sufficiency import SIGNS, reasons_to_decline, signs_charted
+from sepsis_engine.uncertainty import DECIMALS, Z95, band, sigmoid
+
+SHIPPED = SHIPPED_MODELS / "sepsis"
+
+_BATCH = 128
+_LEAST_EFFECT = 0.01
+
+
+class Model(Packaged):
+    """Safe to share between threads."""
+
+    outcome = "sepsis"
+
+    def __init__(self, files: Mapping[str, bytes]) -> None:
+        super().__init__(files)
+        self.manifest = self._verified(Manifest)
+        self.scales = scales_of(self.manifest.variables)
+        self.graph = Graph(files[GRAPH_FILE])
+        self._correlation = np.array(self.manifest.correlation)
+        # The same few sets of variables are measured together again and again.
+        self._correlation_given = lru_cache(maxsize=1024)(self._condition)
+
+        answer = fingerprint(self.graph(probe(self.manifest.window_hours, len(self.scales.names))))
+        require_self_test(answer, self.manifest.self_test)
+
+    def assess(self, case: Case) -> Assessment:
+        return self.assess_many([case])[0]
+
+    def assess_many(self, cases: Sequence[Case]) -> list[Assessment]:
+        assessments = []
+        for start in range(0, len(cases), _BATCH):
+            batch = cases[start : start + _BATCH]
+            prediction = self.predict(Windows.of(batch, self.manifest.window_hours))
+            assessments += [self._assessment(case, prediction, i) for i, case in enumerate(batch)]
+        return assessments
+
+    def predict(self, windows: Windows) -> Prediction:
+        z, mask = self.scales.standardise(windows.values)
+        raw = self.graph(GraphInputs(z, mask, np.nan_to_num(windows.age), windows.male))
+        measured = mask[:, -1] > 0
+        sigma = raw.sigma.astype(np.float64)
+        correlation = np.array([self._correlation_given(row.tobytes()) for row in measured])
+
+        calibration = self.manifest.calibration
+        slope = np.float64(calibration.slope)
+        disagreement = (slope * raw.logits[:, :, 0]).var(axis=1, ddof=1)
+        unseen = ~signs_charted(windows) @ [self.manifest.missing_signs.get(s, 0.0) for s in SIGNS]
+        return Prediction(
+            names=self.scales.names,
+            declined=reasons_to_decline(windows),
+            logits=calibration.apply(raw.logits.mean(axis=1, dtype=np.float64)),
+            epistemic=disagreement + unseen,
+            aleatoric=((slope * raw.noise) ** 2).mean(axis=1),
+            gradients=slope * raw.gradients,
+            covariance=correlation * sigma[:, :, None] * sigma[:, None, :],
+            measured=measured,
+            completed=raw.completed.astype(np.float64),
+            effects=slope * raw.effects,
+        )
+
+    def _condition(self, measured: bytes) -> Doubles:
+        return given(self._correlation, np.frombuffer(measured, np.bool_))
+
+    def _assessment(self, case: Case, prediction: Prediction, row: int) -> Assessment:
+        version = self.manifest.content_hash
+        if declined := prediction.declined[row]:
+            return Assessment(case.at, version, Tier.UNKNOWN, declined=declined)
+        uncertainty = prediction.uncertainty(row)
+        variance = uncertainty.propagated + uncertainty.epistemic
+        logits = zip(self.manifest.horizons, prediction.logits[row].tolist(), strict=True)
+        forecast = tuple(Forecast(hours, sigmoid(x), band(x, variance)) for hours, x in logits)
+        estimate = Estimate(
+            risk=forecast[0].risk,
+            band=forecast[0].band,
+            forecast=forecast,
+            uncertainty=uncertainty,
+            drivers=self._drivers(case, prediction.effects[row]),
+            imputed=self._imputed(prediction, row),
+        )
+        return Assessment(case.at, version, tier_of(estimate.risk, self.manifest.tiers), estimate)
+
+    def _drivers(self, case: Case, effects: Doubles) -> tuple[Driver, ...]:
+        measured = set(case.chart.variable[visible(case, self.manifest.window_hours)].tolist())
+        drivers = [
+            Driver(name, effect)
+            for name, effect in zip(
+                self.scales.names, effects.round(DECIMALS).tolist(), strict=True
+            )
+            if COLUMN[name] in measured and abs(effect) >= _LEAST_EFFECT
+        ]
+        return tuple(sorted(drivers, key=lambda driver: -abs(driver.effect)))
+
+    def _imputed(self, prediction: Prediction, row: int) -> tuple[Imputed, ...]:
+        reach = Z95 * np.sqrt(prediction.covariance[row].diagonal())
+        guesses = self.scales.restore(prediction.completed[row] + np.outer((-1, 0, 1), reach))
+        found = zip(self.scales.names, *np.sort(guesses, axis=0).tolist(), strict=True)
+        return tuple(
+            Imputed(name, value, low, high)
+            for (name, low, value, high), known in zip(found, prediction.measured[row], strict=True)
+            if not known
+        )

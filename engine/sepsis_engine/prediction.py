@@ -1,0 +1,88 @@
+"""What a model says of a batch of windows, as arrays."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sepsis_engine.arrays import Doubles
+from sepsis_engine.assessment import Declined, Tier
+from sepsis_engine.uncertainty import DECIMALS, Uncertainty
+
+
+@dataclass(frozen=True, eq=False)
+class Prediction:
+    """Calibrated. The numbers of a declined case mean nothing."""
+
+    names: tuple[str, ...]
+    """The model's variables, which index the arrays."""
+    declined: list[Declined | None]
+    logits: Doubles
+    """[case, horizon], never falling."""
+    epistemic: Doubles
+    aleatoric: Doubles
+    gradients: Doubles
+    """[case, member, variable]"""
+    covariance: Doubles
+    """[case, variable, variable], given this hour's measurements, whose own rows are zero."""
+    measured: NDArray[np.bool_]
+    """[case, variable], this hour."""
+    completed: Doubles
+    """[case, variable], standardised."""
+    effects: Doubles
+    """[case, variable]"""
+
+    @staticmethod
+    def joined(parts: Sequence["Prediction"]) -> "Prediction":
+        declined = [reason for part in parts for reason in part.declined]
+        arrays = [field.name for field in fields(Prediction)[2:]]
+        columns = (np.concatenate([getattr(part, name) for part in parts]) for name in arrays)
+        return Prediction(parts[0].names, declined, *columns)
+
+    @property
+    def scored(self) -> NDArray[np.bool_]:
+        return np.array([reason is None for reason in self.declined], np.bool_)
+
+    @property
+    def propagated(self) -> Doubles:
+        """gᵀΣg, averaged over members."""
+        variances = ((self.gradients @ self.covariance) * self.gradients).sum(axis=2)
+        mean: Doubles = variances.mean(axis=1)
+        return mean
+
+    def uncertainty(self, case: int) -> Uncertainty:
+        unmeasured = np.flatnonzero(~self.measured[case])
+        return Uncertainty(
+            logit=float(self.logits[case, 0]),
+            epistemic=float(self.epistemic[case]),
+            aleatoric=float(self.aleatoric[case]),
+            unmeasured=tuple(self.names[column] for column in unmeasured.tolist()),
+            covariance=self.covariance[case][unmeasured][:, unmeasured],
+            gradients=self.gradients[case][:, unmeasured],
+        )
+
+
+class Cuts(Protocol):
+    """The lowest risk of each tier."""
+
+    @property
+    def medium(self) -> float: ...
+    @property
+    def high(self) -> float: ...
+
+
+def tier_of(risk: float, tiers: Cuts) -> Tier:
+    rounded = round(risk, DECIMALS)
+    if rounded >= tiers.high:
+        return Tier.HIGH
+    return Tier.MEDIUM if rounded >= tiers.medium else Tier.LOW
+
+
+def given(covariance: Doubles, measured: NDArray[np.bool_]) -> Doubles:
+    """The covariance of one Gaussian once the `measured` variables are known."""
+    known = covariance[measured]
+    left: Doubles = covariance - known.T @ np.linalg.solve(known[:, measured], known)
+    left[measured] = left[:, measured] = 0
+    return left

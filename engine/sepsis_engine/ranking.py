@@ -1,0 +1,102 @@
+"""Greedy choice of what to measure next, for a batch of cases at once.
+
+Measuring the set S removes (Σg)ₛᵀ Σₛₛ⁻¹ (Σg)ₛ of the variance gᵀΣg. After each choice, Σ and Σg
+are conditioned on it, so that the next choice gets no credit for the same information.
+"""
+
+from collections.abc import Collection, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sepsis_engine.arrays import Doubles, Indices
+from sepsis_engine.uncertainty import DECIMALS
+
+_JITTER = 1e-10
+"""Keeps Σₛₛ invertible where a variable is already known and so has no variance."""
+
+
+def members_of(groups: Sequence[Collection[str]], names: Sequence[str]) -> Indices:
+    """[group, member] indices into `names`, padded with -1."""
+    found = [[i for i, name in enumerate(names) if name in group] for group in groups]
+    width = max([1, *map(len, found)])
+    padded = [members + [-1] * (width - len(members)) for members in found]
+    return np.array(padded, np.intp).reshape(len(groups), width)
+
+
+def greedy(
+    covariance: Doubles,
+    gradients: Doubles,
+    groups: Indices,
+    costs: Sequence[float],
+    limit: int,
+    pending: Indices | None = None,
+) -> tuple[Indices, Doubles]:
+    """[case, rank]: the groups chosen and the variance each removes. -1 once none removes any.
+
+    Ties go to the earlier group.
+    """
+    # The padding index, -1, lands on an extra variable that has no variance.
+    cases, members, variables = gradients.shape
+    joint = np.zeros((cases, variables + 1, variables + 1 + members))
+    joint[:, :variables, :variables] = covariance
+    joint[:, :variables, variables + 1 :] = covariance @ gradients.mT / np.sqrt(members)
+    if pending is not None:
+        _condition(joint, np.tile(pending, (cases, 1)))
+
+    rounds = max(min(limit, len(groups)), 0)
+    picks, removed = np.full((cases, rounds), -1, np.intp), np.zeros((cases, rounds))
+    for rank in range(rounds):
+        pull = joint[:, :, variables + 1 :][:, groups]
+        blocks = joint[:, groups[:, :, None], groups[:, None, :]]
+        gains = (pull * _solve(blocks, pull)).sum(axis=(2, 3))
+        worth = (gains / costs).round(DECIMALS)
+        best, useful = worth.argmax(axis=1), worth.max(axis=1) > 0
+        if not useful.any():
+            break
+        picks[useful, rank], removed[useful, rank] = best[useful], gains[useful, best[useful]]
+        if rank + 1 < rounds:
+            _condition(joint, np.where(useful[:, None], groups[best], -1))
+    return picks, removed
+
+
+def greedy_singly(
+    covariance: Doubles, gradients: Doubles, allowed: NDArray[np.bool_], limit: int
+) -> Indices:
+    """What `greedy` picks among single variables of equal cost, ten times as fast.
+
+    It is a pivoted Cholesky factorisation, which never has to update all of Σ.
+    """
+    cases, members, variables = gradients.shape
+    each = np.arange(cases)
+    pull = gradients @ covariance / np.sqrt(members)
+    variance = covariance.diagonal(axis1=1, axis2=2).copy()
+    factors = np.zeros((cases, limit, variables))
+    picks = np.full((cases, limit), -1, np.intp)
+    for rank in range(limit):
+        gains = np.einsum("cmv,cmv->cv", pull, pull) / (variance + _JITTER)
+        worth = gains.round(DECIMALS) * allowed
+        best = worth.argmax(axis=1)
+        useful = worth[each, best] > 0
+        if not useful.any():
+            break
+        picks[useful, rank] = best[useful]
+        weight = (useful / np.sqrt(variance[each, best] + _JITTER))[:, None]
+        explained = np.einsum("cr,crv->cv", factors[each, :rank, best], factors[:, :rank])
+        factors[:, rank] = factor = (covariance[each, best] - explained) * weight
+        pull -= (pull[each, :, best] * weight)[:, :, None] * factor[:, None, :]
+        variance -= factor**2
+    return picks
+
+
+def _condition(joint: Doubles, chosen: Indices) -> None:
+    """In place, on each case's own [case, member] variables."""
+    rows = joint[np.arange(len(joint))[:, None], chosen]
+    columns = rows[:, :, : joint.shape[1]]
+    block = np.take_along_axis(columns, chosen[:, None, :], axis=2)
+    joint -= columns.mT @ _solve(block, rows)
+
+
+def _solve(blocks: Doubles, right: Doubles) -> Doubles:
+    solved = np.linalg.solve(blocks + _JITTER * np.eye(blocks.shape[-1]), right)
+    return solved.astype(np.float64, copy=False)

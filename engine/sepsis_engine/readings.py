@@ -1,0 +1,94 @@
+"""One measured value, and the values that follow from others."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from datetime import datetime
+from typing import NamedTuple
+
+from sepsis_engine.clock import HOUR
+from sepsis_engine.variables import VARIABLES
+
+
+def _mean_pressure(systolic: float, diastolic: float) -> float | None:
+    return (systolic + 2 * diastolic) / 3 if systolic > diastolic else None
+
+
+_FORMULAS: tuple[tuple[str, tuple[str, ...], Callable[..., float | None]], ...] = (
+    ("gcs", ("gcs_eye", "gcs_verbal", "gcs_motor"), lambda *parts: sum(parts)),
+    ("mean_bp", ("sys_bp", "dias_bp"), _mean_pressure),
+)
+_INGREDIENTS = frozenset(name for whole, parts, _ in _FORMULAS for name in (whole, *parts))
+
+
+class Reading(NamedTuple):
+    """A plausible value in its variable's unit. A tuple, because training holds millions."""
+
+    variable: str
+    value: float
+    time: datetime
+    """When it was measured, or its specimen taken."""
+    known: datetime
+    """When it could first be seen: its time of issue, else `time`."""
+    source: str = ""
+    """The id of the record that carried it."""
+    derived: bool = False
+    """Computed from other readings. A measured value of the same time outranks it."""
+
+
+def with_derived(readings: Iterable[Reading]) -> list[Reading]:
+    """The readings of model variables, with parts replaced by what they add up to.
+
+    A derived value is known when its last part is, and is left out only if the measured one was
+    known by then. So a later result never changes what was known earlier.
+    """
+    whole: list[Reading] = []
+    hourly_urine: list[Reading] = []
+    by_time: defaultdict[datetime, dict[str, list[Reading]]] = defaultdict(dict)
+    for reading in readings:
+        if reading.variable in VARIABLES:
+            whole.append(reading)
+        elif reading.variable == "urine_hourly":
+            hourly_urine.append(reading)
+        if reading.variable in _INGREDIENTS:
+            by_time[reading.time].setdefault(reading.variable, []).append(reading)
+
+    derived = list(_urine_not_yet_counted(hourly_urine, whole))
+    for together in by_time.values():
+        for variable, names, combine in _FORMULAS:
+            for parts in _sets([together.get(name, []) for name in names]):
+                known = max([part.known for part in parts])
+                if any(measured.known <= known for measured in together.get(variable, ())):
+                    continue
+                if (value := combine(*[part.value for part in parts])) is not None:
+                    time, source = parts[0].time, parts[0].source
+                    derived.append(Reading(variable, value, time, known, source, derived=True))
+    return whole + derived
+
+
+def _sets(parts: list[list[Reading]]) -> list[list[Reading]]:
+    """Complete sets of parts: those known first, or each record's own where that is ambiguous."""
+    if not all(parts):
+        return []
+    if sum(map(len, parts)) == len(parts):
+        return [[choices[0] for choices in parts]]
+    complete = max(min(r.known for r in choices) for choices in parts)
+    first = [[r for r in choices if r.known <= complete] for choices in parts]
+    if all(len(choices) == 1 for choices in first):
+        return [[choices[0] for choices in first]]
+    # A cuff's systolic must not be paired with an arterial line's diastolic.
+    found = []
+    for source in sorted({r.source for r in parts[0]}):
+        own = [[r for r in choices if r.source == source] for choices in parts]
+        if all(len(choices) == 1 for choices in own):
+            found.append([choices[0] for choices in own])
+    return found
+
+
+def _urine_not_yet_counted(totals: list[Reading], whole: list[Reading]) -> Iterator[Reading]:
+    """One-hour totals count only for hours in which no single amounts were charted."""
+    amounts = [r for r in whole if r.variable == "urine_output"] if totals else []
+    for total in totals:
+        if not any(
+            total.time - HOUR < r.time <= total.time and r.known <= total.known for r in amounts
+        ):
+            yield total._replace(variable="urine_output", derived=True)

@@ -1,0 +1,57 @@
+"""Between clinical units and the roughly Gaussian scale on which the networks work."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sepsis_engine.grid import COLUMN
+from sepsis_engine.tables import Section
+from sepsis_engine.variables import VARIABLES
+
+_LIMIT = 6.0
+"""Standard deviations. A value further out counts as this far."""
+
+
+class Scale(Section, frozen=True):
+    """z = (u - centre) / spread, where u is the value, or log |value - origin| if it is skewed."""
+
+    origin: float | None
+    centre: float
+    spread: float
+
+
+class Scales:
+    """The scales of a model's variables, in the model's order."""
+
+    def __init__(self, scales: Mapping[str, Scale]) -> None:
+        self.names = tuple(scales)
+        self.columns = np.array([COLUMN[name] for name in scales])
+        self._skewed = np.array([scale.origin is not None for scale in scales.values()])
+        self._origin = np.array([scale.origin or 0 for scale in scales.values()], np.float32)
+        self._centre = np.array([scale.centre for scale in scales.values()], np.float32)
+        self._spread = np.array([scale.spread for scale in scales.values()], np.float32)
+        self._low, self._high = np.array([VARIABLES[name].plausible for name in scales]).T
+
+    def standardise(
+        self, values: NDArray[np.float32]
+    ) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+        """From the grid's columns to the model's: z, zero where unmeasured, and the mask."""
+        own = values.take(self.columns, axis=-1)
+        measured = ~np.isnan(own)
+        # Five in six cells are empty, so only the others are worked on.
+        cells = np.flatnonzero(measured)
+        column = cells % len(self.columns)
+        shifted = own.ravel()[cells] - self._origin[column]
+        logged = np.log(np.maximum(np.abs(shifted), np.float32(1e-6)))
+        unskewed = np.where(self._skewed[column], logged, shifted)
+        z = np.zeros(own.size, np.float32)
+        z[cells] = ((unskewed - self._centre[column]) / self._spread[column]).clip(-_LIMIT, _LIMIT)
+        return z.reshape(own.shape), measured.astype(np.float32)
+
+    def restore(self, z: NDArray[np.floating]) -> NDArray[np.float64]:
+        """Back to clinical units, within the plausible range."""
+        unskewed = z.astype(np.float64) * self._spread + self._centre
+        side = np.where(self._origin > self._high, -1, 1)
+        unlogged = self._origin + side * np.exp(np.where(self._skewed, unskewed, 0))
+        return np.where(self._skewed, unlogged, unskewed).clip(self._low, self._high)

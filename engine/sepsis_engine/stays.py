@@ -1,0 +1,64 @@
+"""What the engine is asked about: one moment of one patient, or a whole recorded stay."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import date, datetime, timedelta
+from typing import Literal
+
+from sepsis_engine.chart import Chart
+from sepsis_engine.clock import HOUR
+
+Sex = Literal["female", "male"]
+
+LOOK_BACK = timedelta(days=7)
+"""How far before admission a stay's chart begins. It must cover any model's window."""
+
+
+def age_on(day: date, birth: date) -> float:
+    """Years, to the two decimals of the training data."""
+    return round((day - birth).days / 365.25, 2)
+
+
+@dataclass(frozen=True)
+class Case:
+    """All that an assessment depends on, besides the model."""
+
+    chart: Chart
+    at: datetime
+    age: float | None
+    """At admission, so that a birthday does not move the score."""
+    sex: Sex | None
+
+
+@dataclass(frozen=True)
+class SepsisLabel:
+    onset_hour: int | None
+    """The hour of the stay in which Sepsis-3 onset fell, or None if there was no sepsis."""
+
+
+@dataclass(frozen=True)
+class Stay:
+    id: str
+    admitted: datetime
+    hours: int
+    age: float | None
+    sex: Sex | None
+    chart: Chart
+    hospital: str = ""
+    sepsis: SepsisLabel | None = None
+    """None where nobody recorded whether there was sepsis."""
+    died: bool | None = None
+    hours_before: int = 0
+    """Hours already spent in the unit when the record starts. No model sees this."""
+
+    def case(self, hour: int) -> Case:
+        """Hour 0 is assessed one hour after admission."""
+        return Case(self.chart, self.admitted + (hour + 1) * HOUR, self.age, self.sex)
+
+
+@dataclass(frozen=True)
+class StaySet:
+    """Stays from one source, under the name by which manifests and reports know it."""
+
+    name: str
+    stays: Sequence[Stay]

@@ -1,0 +1,48 @@
+"""When the engine declines to score, and which vital signs it scores without."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sepsis_engine.assessment import Declined
+from sepsis_engine.chart import NAMES
+from sepsis_engine.grid import Windows
+
+ADULT_AGE = 18
+AGE_BANDS = {"18 to 44": ADULT_AGE, "45 to 64": 45, "65 to 79": 65, "80 and over": 80}
+SIGNS = {
+    "heart_rate": ("heart_rate",),
+    "resp_rate": ("resp_rate",),
+    "temperature": ("temperature",),
+    "spo2": ("spo2",),
+    "blood_pressure": ("sys_bp", "dias_bp", "mean_bp"),
+}
+LEAST_VITALS = 2
+"""Of the five signs."""
+FRESH_HOURS = 12
+"""A ward that charts every eight hours may run half a round late."""
+
+_SHOWS = np.array([np.isin(NAMES, variables) for variables in SIGNS.values()]).T
+
+
+def signs_charted(windows: Windows, hours: int = FRESH_HOURS) -> NDArray[np.bool_]:
+    """[case, sign], within this many hours."""
+    charted: NDArray[np.bool_] = ~np.isnan(windows.values[:, -hours:]).all(axis=1) @ _SHOWS
+    return charted
+
+
+def reasons_to_decline(windows: Windows) -> list[Declined | None]:
+    ever, lately = signs_charted(windows, windows.values.shape[1]), signs_charted(windows)
+    failed = {
+        Declined.AGE_UNKNOWN: np.isnan(windows.age),
+        Declined.UNDER_18: windows.age < ADULT_AGE,
+        Declined.TOO_LITTLE_DATA: ever.sum(axis=1) < LEAST_VITALS,
+        Declined.STALE_VITALS: lately.sum(axis=1) < LEAST_VITALS,
+    }
+    reasons = [*failed, None]
+    first = np.argmax([*failed.values(), np.ones(len(windows), np.bool_)], axis=0)
+    return [reasons[index] for index in first.tolist()]
+
+
+def age_band(age: float | None) -> str | None:
+    """The group in which reports count an adult."""
+    return next((name for name, least in reversed(AGE_BANDS.items()) if (age or 0) >= least), None)

@@ -1,0 +1,105 @@
+"""Labelled hours, passed through the fitted imputer once so that the risk network trains fast."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from sepsis_engine.grid import Windows
+from sepsis_engine.hours import EARLY_HOURS, Hours
+from sepsis_engine.manifest import HORIZONS
+from sepsis_engine.progress import Progress
+from sepsis_engine.sufficiency import reasons_to_decline
+from sepsis_engine.training.network import Network
+from sepsis_engine.training.risk import Evidence
+
+_NEAR_ONSET_HOURS = 12
+_CLOCK_EDGES = (4, 6, 9, 12, 18, 24, 30, 36, 42, 48, 52, 56, 60, 72, 96, 144)
+_PRIOR_HOURS = 100
+_BATCH = 512
+
+
+class Targets(NamedTuple):
+    """Each is [example, horizon]."""
+
+    labels: NDArray[np.float32]
+    weights: NDArray[np.float32]
+    clock: NDArray[np.float32]
+    """The log odds that the hour of the stay alone gives, less those of the early hours.
+
+    It is added to the logit in training and never in service. With the clock already explained,
+    the network gains nothing by working it out from the data.
+    """
+    base: NDArray[np.float32]
+    """[horizon]: the log odds of the early hours."""
+
+
+class View(NamedTuple):
+    """The examples under one way of charting."""
+
+    sums: Tensor
+    shares: Tensor
+    heeded: Tensor
+    context: Tensor
+    now: Tensor
+    sigma: Tensor
+    """Zero for what was measured."""
+    scored: Tensor
+
+    def rows(self, index: Tensor | slice) -> "View":
+        return View(*(column[index] for column in self))
+
+    @property
+    def evidence(self) -> Evidence:
+        return Evidence(self.sums, self.shares, self.heeded, self.context)
+
+
+def sample(hours: Hours, quiet: float, random: np.random.Generator) -> tuple[Hours, Targets]:
+    """Every hour near an onset, and this share of the others."""
+    chance = np.where(hours.begun_within(_NEAR_ONSET_HOURS), 1, quiet)
+    kept = random.random(len(hours)) < chance
+    hours, chance = hours[kept], chance[kept, None]
+    labels = np.column_stack([hours.begun_within(horizon) for horizon in HORIZONS])
+    # Every negative hour ends up with the same expected weight, which only moves the intercept.
+    weights = np.where(labels, 1, quiet) / chance
+
+    early = hours.clock <= EARLY_HOURS
+    usual = ((labels * weights)[early].sum(axis=0) + 1) / (weights[early].sum(axis=0) + 2)
+    period = np.digitize(hours.clock - 1, _CLOCK_EDGES)
+    in_period = np.eye(len(_CLOCK_EDGES) + 1)[period]
+    events = in_period.T @ (labels * weights) + _PRIOR_HOURS * usual
+    rates = events / (in_period.T @ weights + _PRIOR_HOURS)
+    columns = (labels, weights, _logit(rates)[period] - _logit(usual), _logit(usual))
+    return hours, Targets(*(column.astype(np.float32) for column in columns))
+
+
+@torch.no_grad()
+def view_of(
+    network: Network,
+    hours: Hours,
+    progress: Progress,
+    recharted: Callable[[Windows, slice], Windows] | None = None,
+) -> View:
+    """`recharted` changes a batch of windows, and is told which rows of `hours` they are."""
+    moments, parts = hours.moments(), []
+    for start in progress(range(0, len(moments), _BATCH), "Examples"):
+        rows = slice(start, start + _BATCH)
+        windows = Windows.of([stay.case(hour) for stay, hour in moments[rows]])
+        windows = recharted(windows, rows) if recharted else windows
+        inputs = network.inputs(windows)
+        evidence, completed, sigma = network.see(*inputs)
+        unknown = sigma * (1 - inputs[1][:, -1])
+        scored = torch.tensor([reason is None for reason in reasons_to_decline(windows)])
+        parts.append(View(*evidence, completed @ network.direct, unknown @ network.direct, scored))
+    return joined(*parts)
+
+
+def joined(*views: View) -> View:
+    return View(*(torch.cat(column) for column in zip(*views, strict=True)))
+
+
+def _logit(rate: NDArray[np.float64]) -> NDArray[np.float64]:
+    return np.log(rate / (1 - rate))

@@ -1,0 +1,125 @@
+"""Fits the risk network to the labels and to its teachers."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn import functional
+
+from sepsis_engine.hours import Hours
+from sepsis_engine.progress import Progress
+from sepsis_engine.training.augmenting import as_charted_elsewhere
+from sepsis_engine.training.examples import Targets, View, joined, sample, view_of
+from sepsis_engine.training.losses import noisy_cross_entropy, nonlinearity
+from sepsis_engine.training.network import Network
+from sepsis_engine.training.optimising import minimise
+from sepsis_engine.training.recipe import Recipe
+from sepsis_engine.training.risk import RiskNetwork
+from sepsis_engine.training.synthetic_draws import KINDS, DrawEffect, with_synthetic_draws
+from sepsis_engine.training.teachers import features_of, teach
+
+_BATCH = 256
+_ADVERSARIAL_BATCH = 32
+_DRAW_BATCH = 48
+_DRAW_EVERY = 3
+_HORIZON_WEIGHTS = (1.0, 1.0, 0.25, 0.25)
+_NOISE_WEIGHT = 0.2
+
+
+class TrainingSet(NamedTuple):
+    """All that the risk network learns from."""
+
+    views: View
+    """Every example as it was charted, then every example as it might be elsewhere."""
+    targets: Targets
+    bags: Tensor
+    """[member, example]"""
+    teacher_logits: Tensor
+    """[member, example], from the example as it was charted."""
+    drawn: View
+    """Every `_DRAW_EVERY`th example with a synthetic blood draw."""
+    kinds: Tensor
+
+
+def prepare(
+    network: Network,
+    correlation: NDArray[np.float64],
+    hours: Hours,
+    recipe: Recipe,
+    random: np.random.Generator,
+    progress: Progress,
+) -> TrainingSet:
+    hours, targets = sample(hours, recipe.quiet_hours, random)
+    charted = view_of(network, hours, progress)
+    elsewhere = view_of(network, hours, progress, lambda w, _: as_charted_elsewhere(w, random))
+    some = hours[::_DRAW_EVERY]
+    kinds = random.integers(KINDS, size=len(some))
+    drawn = view_of(
+        network,
+        some,
+        progress,
+        lambda w, rows: with_synthetic_draws(w, kinds[rows], network, correlation, random),
+    )
+
+    in_bag = random.random((recipe.members, len(hours.stays))) < recipe.bagging
+    bags = in_bag[:, hours.stay] & charted.scored.numpy()
+    features = features_of(network, charted)
+    teacher_logits = teach(features, targets, bags, recipe.trees, recipe.seed, progress)
+    return TrainingSet(
+        joined(charted, elsewhere),
+        targets,
+        torch.tensor(bags),
+        torch.tensor(teacher_logits),
+        drawn,
+        torch.tensor(kinds),
+    )
+
+
+def fit_risk(
+    risk: RiskNetwork, training_set: TrainingSet, recipe: Recipe, progress: Progress
+) -> None:
+    labels, weights, clock, base = map(torch.from_numpy, training_set.targets)
+    weights = weights * torch.tensor(_HORIZON_WEIGHTS)
+    count = len(labels)
+    shares = torch.tensor([1 - recipe.elsewhere, recipe.elsewhere]).repeat_interleave(count)
+    draws = torch.multinomial(shares * training_set.views.scored, recipe.risk_steps * _BATCH, True)
+    batches = iter(draws.reshape(-1, _BATCH))
+
+    usual = training_set.views.rows(draws[:20_000])
+    risk.standardise_on(usual.evidence, usual.now)
+    with torch.no_grad():
+        risk.head_bias[0] = base[0]
+        risk.head_bias[1:-1] = base.diff().clamp(min=0.01).expm1().log()
+    draw_effect = DrawEffect(risk.members)
+
+    def loss() -> Tensor:
+        rows = next(batches)
+        view, example = training_set.views.rows(rows), rows % count
+        logits, noise = risk(view.evidence, view.now, dropout=True)
+        logits = logits + clock[example]
+
+        taught = torch.sigmoid(
+            training_set.teacher_logits[:, example, None] + base + clock[example]
+        )
+        target = torch.lerp(labels[example], taught, recipe.teaching)
+        # A member meets the stays outside its bag through its teacher alone.
+        target = target.where(training_set.bags[:, example, None], taught)
+        total = functional.binary_cross_entropy_with_logits(logits, target, weights[example])
+
+        noisy = noisy_cross_entropy(logits[:, :, 0].detach(), noise, labels[example, 0])
+        total = total + _NOISE_WEIGHT * (noisy * weights[example, 0]).mean()
+
+        pairs = torch.randint(len(training_set.kinds), (_DRAW_BATCH,))
+        before, after = training_set.views.rows(pairs * _DRAW_EVERY), training_set.drawn.rows(pairs)
+        total = total + recipe.neutrality * draw_effect(
+            risk, before, after, training_set.kinds[pairs]
+        )
+        if recipe.linearity:
+            some = view.rows(slice(_ADVERSARIAL_BATCH))
+            total = total + recipe.linearity * nonlinearity(risk, some).square().mean()
+        return total
+
+    steps = progress(range(recipe.risk_steps), "Risk network")
+    minimise(risk, loss, steps, recipe.risk_steps, recipe.rate, recipe.decay)

@@ -1,0 +1,37 @@
+"""The settings of a training run. The defaults made the shipped model."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+
+@dataclass(frozen=True)
+class Recipe:
+    seed: int = 0
+    members: int = 8
+    imputer_steps: int = 1600
+    risk_steps: int = 4000
+    trees: int = 450
+    """Of each member's teacher."""
+    quiet_hours: float = 0.15
+    """The share of hours far from any onset that is sampled. Neighbouring hours are much alike."""
+    bagging: float = 0.8
+    """The share of stays that each member, and its teacher, learns from."""
+    teaching: float = 0.7
+    """The teacher's share of the target; the rest is the label."""
+    elsewhere: float = 0.4
+    """The share of examples charted as at another hospital or on a ward."""
+    linearity: float = 0.0002
+    """The weight of the adversarial loss."""
+    neutrality: float = 0.5
+    """The weight of the mean effect of a synthetic blood draw."""
+    rate: float = 3e-3
+    decay: float = 0.1
+
+    def scaled(self, effort: float) -> Self:
+        """With that many times the steps and the trees."""
+        return replace(
+            self,
+            imputer_steps=max(round(self.imputer_steps * effort), 10),
+            risk_steps=max(round(self.risk_steps * effort), 10),
+            trees=max(round(self.trees * effort), 5),
+        )

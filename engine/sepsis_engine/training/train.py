@@ -1,0 +1,114 @@
+"""From stays to a calibrated model."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from sepsis_engine.errors import InputError
+from sepsis_engine.evaluation.calibration import calibrated, require_both_outcomes
+from sepsis_engine.graph import GraphInputs, GraphOutputs, fingerprint, probe
+from sepsis_engine.grid import WINDOW_HOURS
+from sepsis_engine.hours import Hours
+from sepsis_engine.manifest import (
+    Calibration,
+    DataSet,
+    Manifest,
+    Tiers,
+    VariableFacts,
+    VariableRole,
+    sealed,
+)
+from sepsis_engine.model import Model
+from sepsis_engine.progress import Progress, silently
+from sepsis_engine.stays import StaySet
+from sepsis_engine.training.export import to_onnx
+from sepsis_engine.training.fit_imputer import fit_imputer
+from sepsis_engine.training.fit_risk import fit_risk, prepare
+from sepsis_engine.training.network import Network
+from sepsis_engine.training.recipe import Recipe
+from sepsis_engine.training.variables import ENOUGH_STAYS, describe_variables
+from sepsis_engine.variables import VARIABLES
+
+_NO_TIERS = Tiers(medium=1, high=1, medium_budget=0, high_budget=0, high_ppv=0, high_sensitivity=0)
+
+
+def train(
+    data: Sequence[StaySet],
+    valid: StaySet,
+    recipe: Recipe,
+    credit: str = "",
+    progress: Progress = silently,
+) -> Model:
+    """Stays without a sepsis label train the imputer only. `valid` sets probabilities and tiers."""
+    stays = [stay for source in data for stay in source.stays]
+    labelled = [stay for stay in stays if stay.sepsis]
+    if not labelled:
+        raise InputError("None of the training stays has a sepsis label. Add some that do.")
+    if shared := {stay.id for stay in labelled} & {stay.id for stay in valid.stays}:
+        raise InputError(
+            f"{len(shared)} stays of {valid.name} are also among the training stays, which would "
+            "make the model look better than it is. Keep the two apart."
+        )
+    hours = Hours.of(labelled)
+    require_both_outcomes(hours, "The training data")
+    require_both_outcomes(Hours.of(valid.stays), valid.name)
+    variables = describe_variables(stays)
+    if not any(
+        f.reach is VariableRole.DIRECT and VARIABLES[n].bedside for n, f in variables.items()
+    ):
+        raise InputError(f"No vital sign is in {ENOUGH_STAYS} labelled stays. Give more stays.")
+
+    random = seeded(recipe.seed)
+    network = Network(variables, WINDOW_HOURS, recipe.members)
+    correlation = fit_imputer(
+        network.imputer, stays, network.scales, recipe.imputer_steps, random, progress
+    )
+    training_set = prepare(network, correlation, hours, recipe, random, progress)
+    fit_risk(network.risk, training_set, recipe, progress)
+
+    sources = [
+        DataSet.of(source, "risk" if any(stay.sepsis for stay in source.stays) else "imputer")
+        for source in data
+    ]
+    model = exported(network, variables, correlation, recipe, sources, credit)
+    return calibrated(model, valid, progress=progress)
+
+
+def seeded(seed: int) -> np.random.Generator:
+    # The tensors are small: a second thread saves little, and would change the result's digits.
+    torch.set_num_threads(1)
+    torch.manual_seed(seed)
+    return np.random.default_rng(seed)
+
+
+def exported(
+    network: Network,
+    variables: Mapping[str, VariableFacts],
+    correlation: NDArray[np.float64],
+    recipe: Recipe,
+    sources: Sequence[DataSet] = (),
+    credit: str = "",
+) -> Model:
+    """Not yet calibrated. Loading it checks the graph's answers against the network's."""
+    example = tuple(map(torch.from_numpy, probe(WINDOW_HOURS, len(network.scales.names))))
+    with torch.no_grad():
+        answer = GraphOutputs(*(output.numpy() for output in network(*example)))
+    manifest = Manifest(
+        window_hours=WINDOW_HOURS,
+        usual_risk=0,
+        tiers=_NO_TIERS,
+        calibration=Calibration(),
+        metrics={},
+        data=tuple(sources),
+        credit=credit,
+        recipe=asdict(recipe),
+        variables=dict(variables),
+        correlation=correlation.round(5).tolist(),
+        self_test=fingerprint(answer).round(6).tolist(),
+    )
+    return Model(
+        sealed(manifest, to_onnx(network, example, GraphInputs._fields, GraphOutputs._fields))
+    )

@@ -1,0 +1,50 @@
+"""The clinical variables, as `variables.toml` defines them."""
+
+from collections.abc import Mapping
+from typing import Annotated
+
+from pydantic import AfterValidator
+
+from sepsis_engine.tables import Section, shipped
+
+
+class Variable(Section, frozen=True):
+    name: str
+    label: str
+    unit: str
+    shown_unit: str | None = None
+    bedside: bool = False
+    plausible: tuple[float, float]
+    normal: tuple[float, float] | None = None
+    decimals: int = 0
+    part_of: str | None = None
+
+    def is_plausible(self, value: float) -> bool:
+        return self.plausible[0] <= value <= self.plausible[1]
+
+    def show(self, value: float) -> str:
+        """The value as a clinician writes it, such as `38.9 °C`."""
+        return self.with_unit(f"{value:.{self.decimals}f}")
+
+    def with_unit(self, number: str) -> str:
+        unit = self.unit if self.shown_unit is None else self.shown_unit
+        gap = "" if unit[:1] in ("", "%", "/") else " "
+        return f"{number}{gap}{unit}"
+
+
+_TABLE = shipped("sepsis_engine", "variables.toml")
+
+READABLE: Mapping[str, Variable] = {n: Variable(name=n, **row) for n, row in _TABLE.items()}
+"""Everything a Reading can be of: the model's variables and their parts."""
+
+VARIABLES: Mapping[str, Variable] = {n: v for n, v in READABLE.items() if v.part_of is None}
+"""What a model can read."""
+
+
+def _known_variable(name: str) -> str:
+    if name not in VARIABLES:
+        raise ValueError(f"{name!r} is not a variable; use one of {', '.join(VARIABLES)}")
+    return name
+
+
+VariableName = Annotated[str, AfterValidator(_known_variable)]

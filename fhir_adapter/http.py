@@ -1,0 +1,177 @@
+"""One HTTP exchange with the EHR: paced, bounded in time and size, and with faults named."""
+
+import json
+import logging
+import ssl
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any, TypeVar
+
+import httpx
+import stamina
+
+from fhir_adapter.config import EhrConfig
+from fhir_adapter.errors import EhrError
+from fhir_adapter.notices import read_notices
+from fhir_adapter.pacing import Deadline, Pace, Throttle, http_date, retry_after
+from sepsis_engine.clock import Clock
+from sepsis_engine.errors import InputError
+
+T = TypeVar("T")
+
+MAX_BYTES = 32 * 2**20
+_ATTEMPTS = 3
+_STATUSES = {401: "unauthorized", 403: "forbidden", 408: "timeout", 429: "rate_limited"}
+
+
+@dataclass(frozen=True)
+class Reply:
+    status: int
+    headers: httpx.Headers
+    body: dict[str, Any] | None
+    """None unless it was a JSON object."""
+
+    def error(self) -> EhrError:
+        """What this means, given that it is not the answer that was wanted."""
+        notices = read_notices(self.body)
+        kind = next((n.failure for n in notices if n.failure), None) or self._kind()
+        return EhrError(kind, self.status, sorted({n.code for n in notices if n.code}))
+
+    def _kind(self) -> str:
+        if self.status in _STATUSES:
+            return _STATUSES[self.status]
+        # A gateway's own 404 page says nothing about whether the record exists.
+        from_fhir = (self.body or {}).get("resourceType") == "OperationOutcome"
+        if self.status == 410 or (self.status == 404 and from_fhir):
+            return "not_found"
+        if self.status < 300 or self.status == 404:
+            return "malformed"
+        return {3: "redirected", 4: "rejected"}.get(self.status // 100, "server_error")
+
+
+def http_client(config: EhrConfig, transport: httpx.BaseTransport | None = None) -> httpx.Client:
+    """With the site's CA and proxy, and nothing from the environment. It follows no redirect."""
+    # Both log whole URLs, and ours name patients.
+    for library in ("httpx", "httpcore"):
+        logging.getLogger(library).setLevel(logging.WARNING)
+    mounts = {}
+    if transport is None:
+        trust = _trust(config)
+        transport = httpx.HTTPTransport(verify=trust)
+        if config.proxy:
+            # Plain HTTP is for this host or an encrypted network: a proxy could read it.
+            mounts["https://"] = httpx.HTTPTransport(verify=trust, proxy=config.proxy)
+    return httpx.Client(
+        transport=transport,
+        mounts=mounts,
+        headers={"User-Agent": "sepsis-cds"},
+        timeout=config.timeout_seconds,
+        trust_env=False,
+    )
+
+
+class EhrHttp:
+    def __init__(
+        self,
+        config: EhrConfig,
+        clock: Clock,
+        throttle: Throttle,
+        transport: httpx.BaseTransport | None,
+    ) -> None:
+        self._clock = clock
+        self._pace = Pace(throttle)
+        self._timeout = config.timeout_seconds
+        self._http = http_client(config, transport)
+        self.skew: timedelta | None = None
+        """How far the EHR's clock was ahead of ours in its latest answer."""
+
+    def close(self) -> None:
+        self._http.close()
+
+    def send(
+        self,
+        method: str,
+        url: httpx.URL | str,
+        deadline: Deadline,
+        headers: Mapping[str, str],
+        content: bytes | None = None,
+    ) -> Reply:
+        self._pace.wait(deadline)
+        timeout = min(self._timeout, deadline.left())
+        try:
+            with self._http.stream(
+                method, url, headers=headers, content=content, timeout=timeout
+            ) as response:
+                reply = Reply(response.status_code, response.headers, _body(response, deadline))
+        except (httpx.HTTPError, httpx.InvalidURL) as error:
+            # Not chained: httpx's messages can quote the URL.
+            raise EhrError(_kind_of(error)) from None
+        now = self._clock()
+        their_now = http_date(reply.headers.get("Date"))
+        self.skew = their_now - now if their_now else None
+        if reply.status in (429, 503):
+            self._pace.pause(retry_after(reply.headers.get("Retry-After", ""), their_now or now))
+        return reply
+
+
+def retrying(
+    action: Callable[[], T],
+    deadline: Deadline,
+    when: Callable[[EhrError], bool] = lambda error: error.transient,
+) -> T:
+    """Only for actions that are safe to repeat."""
+    seconds = deadline.left()
+    try:
+        return action()
+    except EhrError as error:
+        if not when(error):
+            raise
+        first = error
+    # Setting up retries costs a tenth of a request, so it waits for the first failure.
+    for attempt in stamina.retry_context(
+        on=lambda error: isinstance(error, EhrError) and when(error),
+        attempts=_ATTEMPTS,
+        timeout=seconds,
+        wait_jitter=0.4,
+    ):
+        with attempt:
+            if attempt.num == 1:
+                raise first
+            result = action()
+    return result
+
+
+def _trust(config: EhrConfig) -> ssl.SSLContext:
+    context = httpx.create_ssl_context(trust_env=False)
+    if config.ca_file:
+        try:
+            context.load_verify_locations(config.ca_file)
+        except OSError as error:
+            raise InputError(
+                f"ehr.ca_file: {config.ca_file} is missing or holds no PEM certificate."
+                " Export the CA's certificate as Base-64 X.509."
+            ) from error
+    return context
+
+
+def _body(response: httpx.Response, deadline: Deadline) -> dict[str, Any] | None:
+    content = bytearray()
+    for chunk in response.iter_bytes():
+        content += chunk
+        deadline.left()
+        if len(content) > MAX_BYTES:
+            raise EhrError("too_large")
+    try:
+        body = json.loads(content)
+    except (ValueError, RecursionError):
+        return None
+    return body if isinstance(body, dict) else None
+
+
+def _kind_of(error: Exception) -> str:
+    if isinstance(error, httpx.TimeoutException):
+        return "timeout"
+    if isinstance(error, httpx.DecodingError | httpx.InvalidURL):
+        return "malformed"
+    return "tls" if "CERTIFICATE_VERIFY_FAILED" in str(error) else "unreachable"

@@ -1,0 +1,1 @@
+"""A site's settings, and the secrets and tables that they name."""

@@ -1,0 +1,63 @@
+"""The `[app]` table of a site's settings. Without it the app is off."""
+
+from collections.abc import Collection
+from enum import StrEnum
+from typing import Annotated
+
+from pydantic import AfterValidator, Field
+
+from fhir_adapter.config import Address, ConfigPath, SecureUrl, Text
+from sepsis_engine.tables import Section
+
+STAFF = ("Practitioner", "PractitionerRole")
+"""An EHR signs in patients and their relatives too."""
+
+_EVERYONE = "*"
+_GROUP = "group:"
+
+
+class Role(StrEnum):
+    WARD = "ward"
+    OPERATIONS = "operations"
+    AUDIT = "audit"
+    VALIDATION = "validation"
+    """Opens no page, but shows the scores of silent units on those that its holder may open."""
+
+
+def _member(text: str) -> str:
+    kind, _, user = text.partition("/")
+    if text == _EVERYONE or text.startswith(_GROUP) or (kind in STAFF and user not in ("", "*")):
+        return text
+    raise ValueError(f"must be Practitioner/ID, {_GROUP}NAME, or {_EVERYONE} for all staff")
+
+
+_Member = Annotated[Text, AfterValidator(_member)]
+_Origin = Annotated[str, Field(pattern=r"^https?://[A-Za-z0-9.-]+(:\d+)?$")]
+
+
+class AppSettings(Section, frozen=True):
+    client_id: Text
+    client_secret_file: ConfigPath | None = None
+    """For a confidential client. A public one relies on PKCE alone."""
+    issuer: SecureUrl
+    """The only `iss` that an id_token may have."""
+    jwks_url: SecureUrl | None = None
+    """Where its keys are, if the EHR's SMART configuration does not say."""
+    launch_issuers: tuple[Address, ...] = ()
+    """Other names that the EHR's FHIR base has in launches. They are never called."""
+    auth_origins: tuple[SecureUrl, ...] = ()
+    """Where the SMART configuration may point, besides the FHIR base's and the issuer's hosts."""
+    frame_ancestors: tuple[_Origin, ...] = ()
+    """Who may frame the app, besides the FHIR base's host."""
+    roles: dict[Role, tuple[_Member, ...]] = Field(default_factory=dict)
+    groups_claim: Text = "groups"
+    session_minutes: Annotated[float, Field(gt=0, le=720)] = 30
+    refresh_seconds: Annotated[float, Field(ge=1, le=300)] = 30
+    notice: Text | None = None
+    """Shown on every page, as in "Test environment"."""
+    links: dict[Text, SecureUrl] = Field(default_factory=dict)
+    """Added to the header, such as the hospital's sepsis protocol."""
+
+    def roles_of(self, user: str, groups: Collection[str]) -> frozenset[Role]:
+        names = {_EVERYONE, user, *(_GROUP + group for group in groups)}
+        return frozenset(role for role, members in self.roles.items() if names & set(members))

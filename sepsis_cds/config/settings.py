@@ -1,0 +1,205 @@
+"""A site's settings: one TOML file, with secrets in files beside it."""
+
+from contextlib import suppress
+from datetime import timedelta
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import (
+    AfterValidator,
+    Field,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    ValidationInfo,
+    model_validator,
+)
+from pydantic_settings import BaseSettings, SettingsConfigDict
+from sqlalchemy import URL, make_url
+from sqlalchemy.exc import ArgumentError
+
+from cds_hooks.catalogue import Catalogue
+from cds_hooks.config import AlertConfig, Mode, TrustConfig
+from cds_hooks.context import Site
+from fhir_adapter.config import ConfigPath, EhrConfig, SecureUrl
+from fhir_adapter.mapping import CodeMap
+from sepsis_cds.config.app import AppSettings
+from sepsis_engine import tables
+from sepsis_engine.errors import InputError
+from sepsis_engine.manifest import Manifest
+from sepsis_engine.red_flags import RedFlags
+from sepsis_engine.tables import Section
+
+APP_PATH = "/app"
+
+
+def parse_url(text: str) -> URL:
+    """Refuses any database that would not keep the records. The error never quotes a password."""
+    with suppress(ArgumentError, ValueError):
+        url = make_url(text)
+        kind = url.get_backend_name()
+        in_a_file = kind == "sqlite" and url.database not in (None, "", ":memory:")
+        if in_a_file or kind in ("postgresql", "postgres"):
+            return url
+    raise InputError("the database must be sqlite:///FILE or postgresql://USER@HOST/NAME")
+
+
+def _database_url(text: str, info: ValidationInfo) -> str:
+    url = parse_url(text)
+    if url.get_backend_name() == "sqlite" and url.database:
+        url = url.set(database=str(Path((info.context or {}).get("folder", "")) / url.database))
+    return url.render_as_string(hide_password=False)
+
+
+class UnitSettings(Section, frozen=True):
+    mode: Mode | None = None
+    validated: bool = False
+    """An adult ICU, or a unit where the site has validated the model. Elsewhere cards say so."""
+
+
+class PollingSettings(Section, frozen=True):
+    interval_minutes: Annotated[float, Field(gt=0, le=30)] = 5
+    overlap_hours: PositiveFloat = 3
+    """A lab result is dated by its specimen, so it appears in the past."""
+    sweep_minutes: PositiveFloat = 60
+    """How often each patient's whole window is read again."""
+    history_hours: NonNegativeInt = 24
+    """How many past hours are filled in for a patient who is new to the service."""
+    threads: Annotated[int, Field(ge=1, le=64)] = 8
+    hook_deadline_seconds: PositiveFloat = 2
+
+    @property
+    def interval(self) -> timedelta:
+        return timedelta(minutes=self.interval_minutes)
+
+    @property
+    def stale_after(self) -> timedelta:
+        return max(3 * self.interval, timedelta(minutes=5))
+
+
+class PagingSettings(Section, frozen=True):
+    url: SecureUrl
+    secret_file: ConfigPath
+    episode_hours: PositiveFloat = 6
+    """A warning must have been absent this long before its return pages again."""
+
+
+class MortalitySettings(Section, frozen=True):
+    units: Annotated[tuple[str, ...], Field(min_length=1)]
+    """The adult intensive care units. The model knows no other kind."""
+    model: ConfigPath | None = None
+
+
+class AuditSettings(Section, frozen=True):
+    key_file: ConfigPath
+    old_key_files: tuple[ConfigPath, ...] = ()
+    """Keys that signed earlier records."""
+    checkpoint_file: ConfigPath | None = None
+    """Checkpoints are appended to it, as well as logged."""
+    checkpoint_minutes: Annotated[float, Field(ge=1, le=60)] = 15
+    retention_days: Annotated[int, Field(ge=30, le=36_500)] | None = None
+    """None keeps everything. The minimum stops a number of years being taken for days."""
+
+
+class ChangeSettings(Section, frozen=True):
+    """Recorded with every change of model, thresholds, mapping or mode."""
+
+    approver: str | None = None
+    reason: str | None = None
+
+
+class ServerSettings(Section, frozen=True):
+    host: str = "127.0.0.1"
+    port: Annotated[PositiveInt, Field(le=65535)] = 8000
+    tls_certificate_file: ConfigPath | None = None
+    tls_key_file: ConfigPath | None = None
+
+
+class Settings(Section, frozen=True):
+    mode: Mode
+    public_url: Annotated[SecureUrl, AfterValidator(lambda url: url.rstrip("/"))]
+    """Where the EHR reaches this service. Tokens must name it as their audience."""
+    database: Annotated[str, AfterValidator(_database_url)] = Field(
+        "sqlite:///sepsis-cds.db", validate_default=True, repr=False
+    )
+    model: ConfigPath | None = None
+    ehr: EhrConfig
+    audit: AuditSettings
+    units: dict[str, UnitSettings] = Field(default_factory=dict)
+    polling: PollingSettings = PollingSettings()
+    trust: TrustConfig = TrustConfig()
+    alerts: AlertConfig = AlertConfig()
+    app: AppSettings | None = None
+    paging: PagingSettings | None = None
+    mortality: MortalitySettings | None = None
+    change: ChangeSettings = ChangeSettings()
+    server: ServerSettings = ServerSettings()
+
+    @model_validator(mode="after")
+    def _units_differ(self) -> Self:
+        if len({folded(name) for name in self.units}) < len(self.units):
+            raise ValueError("two units differ only in letter case or spacing")
+        return self
+
+    @property
+    def app_url(self) -> str:
+        return self.public_url + APP_PATH
+
+    def unit(self, name: str | None) -> UnitSettings:
+        named = (unit for key, unit in self.units.items() if folded(key) == folded(name or ""))
+        return next(named, UnitSettings())
+
+    def mode_of(self, unit: str | None) -> Mode:
+        return self.unit(unit).mode or self.mode
+
+    def has_mortality(self, unit: str | None) -> bool:
+        if self.mortality is None or unit is None or self.mode_of(unit) is Mode.OFF:
+            return False
+        return folded(unit) in map(folded, self.mortality.units)
+
+    def without_secrets(self) -> dict[str, Any]:
+        """What is kept for audit. Of the addresses, only the database's can hold a password."""
+        return self.model_dump(mode="json", exclude={"database", "server"})
+
+
+def folded(name: str) -> str:
+    return " ".join(name.casefold().split())
+
+
+class _Environment(BaseSettings):
+    """Keeps a database password out of the settings file."""
+
+    model_config = SettingsConfigDict(env_prefix="SEPSIS_CDS_")
+
+    database: str | None = None
+    database_password_file: Path | None = None
+
+
+def load_settings(path: Path) -> Settings:
+    if not path.is_file():
+        raise InputError(f"there is no {path}; write one with `sepsis-cds init`, or use --config")
+    settings = tables.load(Settings, {}, path)
+    database = _with_password(_Environment().database or settings.database)
+    return settings.model_copy(update={"database": database})
+
+
+def load_site(settings: Settings, manifest: Manifest) -> Site:
+    """The shipped clinical tables, as the site's own files amend them."""
+    alerts, ehr = settings.alerts, settings.ehr
+    catalogue, codes = Catalogue.load(alerts.orders_file), CodeMap.load(ehr.mapping_csv)
+    return Site(alerts, catalogue, codes, manifest, ehr.zone, RedFlags.load(alerts.red_flags_file))
+
+
+def _with_password(database: str) -> str:
+    """From the environment's file, if there is one."""
+    url = parse_url(database)
+    if (file := _Environment().database_password_file) and url.get_backend_name() != "sqlite":
+        url = url.set(password=file.read_text("utf-8").strip())
+    return url.render_as_string(hide_password=False)
+
+
+def typed_database_url(typed: str) -> str:
+    """A path alone means an SQLite file."""
+    if "://" not in typed:
+        return f"sqlite:///{typed}"
+    return typed if parse_url(typed).password else _with_password(typed)

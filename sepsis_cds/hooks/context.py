@@ -1,0 +1,66 @@
+"""What the alert policy is told of a patient. The app shares it, so that pages and cards agree."""
+
+from datetime import datetime
+
+from sqlalchemy import Connection
+
+from cds_hooks.context import AlertContext
+from cds_hooks.requests import Call
+from sepsis_cds.config.settings import Settings
+from sepsis_cds.store import assessments, cards, readings, snoozes
+from sepsis_cds.store.assessments import StoredAssessment
+from sepsis_cds.store.patients import PatientState
+from sepsis_engine.clock import HOUR
+from sepsis_engine.finding import Finding
+
+_TREND = 4 * HOUR
+_UNREADABLE = 12 * HOUR
+
+
+def alert_context(
+    settings: Settings,
+    now: datetime,
+    db: Connection,
+    call: Call,
+    patient: PatientState,
+    stored: StoredAssessment,
+    finding: Finding,
+    notice: str | None = None,
+) -> AlertContext:
+    mode = settings.mode_of(patient.unit)
+    return AlertContext(
+        now=now,
+        call=call,
+        finding=finding,
+        mode=mode,
+        admitted=patient.poll_due is not None,
+        unit=patient.unit,
+        encounter_id=patient.encounter_id,
+        validated_unit=settings.unit(patient.unit).validated,
+        earlier=_earlier(db, stored),
+        last_warning=patient.last_warning,
+        care=patient.care,
+        unreadable=readings.unreadable(db, patient, now - _UNREADABLE),
+        shown=cards.shown_to(db, patient.key, call.user_id, mode, now),
+        snoozes=snoozes.running(db, patient.key, now),
+        link=_link(settings, patient.id) if settings.app else None,
+        notice=notice,
+    )
+
+
+def _earlier(db: Connection, stored: StoredAssessment) -> tuple[datetime, float] | None:
+    """Another model's risk, or data that is only ageing, would show a trend that is not there."""
+    now = stored.inputs
+    if now.gap:
+        return None
+    return assessments.first_risk(db, now.patient, now.model, now.at - _TREND - HOUR, now.at - HOUR)
+
+
+def _link(settings: Settings, patient_id: str) -> dict[str, str]:
+    """The EHR hands `appContext` back with the token, so a launch into another chart is seen."""
+    return {
+        "label": "Risk curve and what-if",
+        "url": f"{settings.app_url}/launch",
+        "type": "smart",
+        "appContext": f"Patient/{patient_id}",
+    }

@@ -1,0 +1,132 @@
+"""Recording who is being monitored: arrivals, transfers, discharges and merges."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Literal
+
+from sqlalchemy import Connection
+
+from fhir_adapter.client import EhrError
+from fhir_adapter.ehr import Ehr
+from fhir_adapter.patients import Encounter, Patient
+from sepsis_cds.config.settings import Settings
+from sepsis_cds.ingest import messages
+from sepsis_cds.store import patients, snoozes
+from sepsis_cds.store.artefacts import Active
+from sepsis_cds.store.database import Database
+from sepsis_cds.store.patients import PatientState
+from sepsis_cds.trail import seals
+from sepsis_cds.trail.chain import Chain, Entry
+from sepsis_cds.trail.events import PatientMoved, RecordsMerged
+from sepsis_engine.clock import HOUR, Clock, start_of_hour
+
+
+@dataclass(frozen=True)
+class Admissions:
+    settings: Settings
+    database: Database
+    chain: Chain
+    clock: Clock
+    active: Active
+
+    def set_profile(self, db: Connection, patient: PatientState, profile: Patient) -> None:
+        patients.change(db, patient.key, profile=profile, mrn=profile.mrn, merged_into=None)
+        self.chain.append(db, self.clock(), seals.of_identity(patient, profile))
+
+    def set_admission(
+        self, db: Connection, patient: PatientState, encounter: Encounter | None
+    ) -> None:
+        """The patient must be locked."""
+        now = self.clock()
+        if encounter is None:
+            patients.change(
+                db,
+                patient.key,
+                encounter=None,
+                census_has_encounter=False,
+                poll_due=None,
+                poll_error=None,
+                score_due=None,
+                sweep_due=None,
+                refused=None,
+                episodes=None,
+                last_warning=None,
+            )
+        elif patient.encounter is None:
+            history = now - self.settings.polling.history_hours * HOUR
+            since = max(filter(None, (history, encounter.start, patient.scored_through)))
+            patients.change(
+                db,
+                patient.key,
+                encounter=encounter,
+                scored_through=start_of_hour(since),
+                poll_due=patient.poll_due or now,
+                score_due=now,
+            )
+        else:
+            patients.change(db, patient.key, encounter=encounter)
+
+        if event := _movement(patient.encounter, encounter):
+            if encounter is None:
+                # Even comfort care is a decision about one stay.
+                snoozes.end_all(db, patient.key, "", now)
+            model = self.active.model.hash
+            closing = messages.queue_closing(self.settings, now, db, patient, encounter, model)
+            where = encounter or patient.encounter
+            assert where
+            moved = PatientMoved(
+                event=event, patient_id=patient.id, encounter=where.id, unit=where.unit
+            )
+            self.chain.append(db, now, [Entry(moved, patient.key), *closing])
+
+    def merge(self, old: int, survivor: Patient) -> int:
+        """Returns the survivor's key. No reading is copied: its whole window is read afresh."""
+        now = self.clock()
+        with self.database.writing() as db:
+            key = patients.ensure(db, survivor.id)
+            locked = patients.lock_all(db, (old, key))
+            gone, kept = locked[old], locked[key]
+            patients.change(db, key, poll_due=kept.poll_due or now)
+            entries = []
+            if gone.merged_into != key:
+                episodes = gone.episodes | kept.episodes
+                patients.change(
+                    db, key, poll_due=now, sweep_due=None, polled=None, episodes=episodes
+                )
+                patients.change(db, old, merged_into=key)
+                merged = RecordsMerged(event="merged", former=gone.id, into=survivor.id)
+                entries = [Entry(merged, each) for each in (old, key)]
+            self.set_profile(db, kept, survivor)
+            self.set_admission(db, gone, None)
+            self.chain.append(db, now, entries)
+        return key
+
+
+def _movement(
+    before: Encounter | None, after: Encounter | None
+) -> Literal["admitted", "transferred", "left"] | None:
+    if before is None or after is None:
+        return "admitted" if after else "left" if before else None
+    return "transferred" if (before.id, before.unit) != (after.id, after.unit) else None
+
+
+def ask_admission(
+    ehr: Ehr, patient_id: str, former_ids: Iterable[str], timeout: float | None = None
+) -> Encounter | None:
+    """Some servers merge records by a link alone, and leave the Encounter under the old id."""
+    found = ehr.admission(patient_id, timeout)
+    for former_id in sorted(former_ids):
+        with unless_gone():
+            found = found or ehr.admission(former_id, timeout)
+    return found
+
+
+@contextmanager
+def unless_gone() -> Iterator[None]:
+    """Other servers refuse every search for a merged record, which then has nothing to add."""
+    try:
+        yield
+    except EhrError as error:
+        if error.transient:
+            raise

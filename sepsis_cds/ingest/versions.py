@@ -1,0 +1,76 @@
+"""What a batch of results changes in the readings that are held. A pure function."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator
+from datetime import datetime
+
+from fhir_adapter.results import Result
+from sepsis_cds.store.readings import ReadingVersion, ReadingVersions
+
+_WITHDRAWN = ("retracted", "vanished")
+
+
+def new_versions(
+    results: Iterable[Result],
+    held: ReadingVersions,
+    since: datetime,
+    now: datetime,
+    second_hand: bool,
+) -> list[ReadingVersion]:
+    by_observation: defaultdict[str, dict[str, ReadingVersion]] = defaultdict(dict)
+    for version in held.values():
+        by_observation[version.observation][version.variable] = version
+    return [
+        version
+        for result in results
+        if not _is_outdated(result, by_observation[result.id].values(), second_hand)
+        for version in _changes(result, by_observation[result.id], since, now)
+    ]
+
+
+def _is_outdated(result: Result, held: Collection[ReadingVersion], second_hand: bool) -> bool:
+    """A cached page or a slow prefetch must not undo a correction or a retraction."""
+    updates = [v.updated for v in held if v.updated]
+    if result.updated and updates:
+        return result.updated < max(updates)
+    return second_hand and any(
+        v.refusal in _WITHDRAWN or (v.issued and result.issued and result.issued < v.issued)
+        for v in held
+    )
+
+
+def _changes(
+    result: Result, held: dict[str, ReadingVersion], since: datetime, now: datetime
+) -> Iterator[ReadingVersion]:
+    said = _versions(result, now) if result.time and result.time > since else {}
+    for variable, old in held.items():
+        new = said.get(variable)
+        # Windows select by time, so the old time needs a version of its own that ends the value.
+        if old.value is not None and (new is None or new.time != old.time):
+            reason = next((r.reason for r in result.refusals), "corrected")
+            yield ReadingVersion(
+                result.id, variable, None, old.time, None, result.updated, now, refusal=reason
+            )
+    for variable, new in said.items():
+        last = held.get(variable)
+        if last is None or new != last._replace(learned=now, updated=new.updated):
+            yield new
+
+
+def _versions(result: Result, now: datetime) -> dict[str, ReadingVersion]:
+    """A refused value is kept too, so that an auditor can see why it did not count."""
+    assert result.time
+    times = (result.time, result.issued, result.updated, now)
+    refused = {
+        r.variable: ReadingVersion(
+            result.id, r.variable, None, *times, r.code, None, r.unit, r.reason
+        )
+        for r in result.refusals
+        if r.variable
+    }
+    return refused | {
+        v.variable: ReadingVersion(
+            result.id, v.variable, v.value, *times, v.code, v.sent_value, v.sent_unit
+        )
+        for v in result.values
+    }

@@ -1,0 +1,68 @@
+"""Reading the EHR's list of admitted patients."""
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+import structlog
+
+from fhir_adapter.ehr import Ehr
+from fhir_adapter.errors import EhrError
+from fhir_adapter.patients import Encounter
+from sepsis_cds.ingest.admissions import Admissions
+from sepsis_cds.store import leases, patients
+from sepsis_cds.store.database import Database
+from sepsis_cds.store.leases import CENSUS
+from sepsis_cds.store.patients import PatientState
+from sepsis_engine.clock import Clock
+
+_log = structlog.get_logger()
+
+
+@dataclass(frozen=True)
+class CensusJob:
+    interval: timedelta
+    database: Database
+    clock: Clock
+    ehr: Ehr
+    admissions: Admissions
+
+    def run(self) -> None:
+        """Nobody leaves by being absent from it: their own poll must confirm the discharge."""
+        now = self.clock()
+        with self.database.writing_one() as db:
+            if not leases.claim(db, CENSUS, now, now + self.interval):
+                return
+        try:
+            census = self.ehr.census()
+        except EhrError as error:
+            _log.warning("census_failed", kind=error.kind, remedy=error.remedy)
+            with self.database.writing() as db:
+                leases.finish(db, CENSUS, now, error.kind)
+            return
+
+        with self.database.reading() as db:
+            tracked = {patient.id: patient for patient in patients.tracked(db)}
+        for patient_id in dict.fromkeys([*census, *tracked]):
+            encounter, patient = census.get(patient_id), tracked.get(patient_id)
+            if patient is None or _disagrees(patient, encounter):
+                self._enter(patient_id, encounter, now)
+        with self.database.writing() as db:
+            leases.finish(db, CENSUS, now)
+
+    def _enter(self, patient_id: str, encounter: Encounter | None, now: datetime) -> None:
+        with self.database.writing() as db:
+            patient = patients.lock(db, patients.ensure(db, patient_id))
+            # A merged or deceased patient is read again before the census is believed.
+            if patient.merged_into or (patient.profile and patient.profile.deceased):
+                encounter = None
+            patients.change(
+                db, patient.key, census_has_encounter=encounter is not None, poll_due=now
+            )
+            if encounter:
+                self.admissions.set_admission(db, patient, encounter)
+
+
+def _disagrees(patient: PatientState, encounter: Encounter | None) -> bool:
+    if encounter is None:
+        return patient.census_has_encounter
+    return not patient.census_has_encounter or encounter != patient.encounter

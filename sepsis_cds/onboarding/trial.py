@@ -1,0 +1,81 @@
+"""One patient's card, made straight from the EHR without storing anything."""
+
+from datetime import datetime
+from typing import Literal
+
+from cds_hooks.config import Mode
+from cds_hooks.context import AlertContext, Site
+from cds_hooks.policy import Decision, decide
+from cds_hooks.requests import Call, Hook
+from fhir_adapter.care import Care
+from fhir_adapter.ehr import Ehr
+from fhir_adapter.observations import ObservationReader
+from fhir_adapter.patients import Patient
+from sepsis_cds.config.settings import Settings
+from sepsis_cds.ingest.observations import own_results
+from sepsis_engine.chart import Chart
+from sepsis_engine.clock import HOUR
+from sepsis_engine.errors import InputError
+from sepsis_engine.finding import Gap, find
+from sepsis_engine.model import Model
+from sepsis_engine.readings import Reading
+from sepsis_engine.stays import Case, age_on
+from sepsis_engine.variables import READABLE
+
+AsOf = datetime | Literal["latest"] | None
+
+
+def try_patient(
+    settings: Settings, ehr: Ehr, model: Model, site: Site, patient_id: str, as_of: AsOf
+) -> tuple[AlertContext, Decision]:
+    """As patient-view would answer in live mode. `as_of` None is now."""
+    now = ehr.clock()
+    patient = ehr.patient(patient_id)
+    at = as_of if isinstance(as_of, datetime) else now
+    window = model.manifest.window_hours * HOUR
+    found = ehr.observations(patient.id, None if as_of == "latest" else at - window)
+    results = ObservationReader(site.codes, site.zone).read_all(found.resources)
+    own = own_results(results, {patient.id, *patient.replaces})
+    values = [reading for result in own for reading in result.readings()]
+    if as_of == "latest":
+        # Sandbox values were often filed days after their time.
+        values = [r._replace(known=r.time) for r in values]
+        at = _latest(values, patient, model)
+    chart = Chart.of(r for r in values if at - window < r.time)
+
+    # Today's admission and orders say nothing about a moment in the past.
+    encounter = None if as_of else ehr.admission(patient.id)
+    began = encounter.start if encounter and encounter.start else at
+    assessment = model.assess(_case(chart, at, began, patient))
+    unit = encounter.unit if encounter else None
+    historical = f"Historical, as of {at.astimezone(site.zone):%Y-%m-%d %H:%M %Z}. Not for care."
+    context = AlertContext(
+        now=at,
+        call=Call(Hook.PATIENT_VIEW, "try", patient.id),
+        finding=find(assessment, chart, site.red_flags, None if found.complete else Gap.INCOMPLETE),
+        mode=Mode.LIVE,
+        unit=unit,
+        encounter_id=encounter.id if encounter else None,
+        validated_unit=settings.unit(unit).validated,
+        care=Care() if as_of else ehr.care(patient.id),
+        notice=historical if as_of else "A trial, and not audited. Not for care.",
+    )
+    return context, decide(context, site)
+
+
+def _latest(values: list[Reading], patient: Patient, model: Model) -> datetime:
+    """The last time that enough vital signs were taken for a risk, else the last time any were."""
+    times = sorted({r.time for r in values if READABLE[r.variable].bedside}, reverse=True)
+    if not times:
+        raise InputError(
+            "the EHR has no readable vital signs for this patient; `sepsis-cds check` shows "
+            "which codes and units are refused"
+        )
+    chart = Chart.of(values)
+    assessments = (model.assess(_case(chart, at, at, patient)) for at in times)
+    return next((each.at for each in assessments if each.estimate), times[0])
+
+
+def _case(chart: Chart, at: datetime, admitted: datetime, patient: Patient) -> Case:
+    age = age_on(admitted.date(), patient.birth_date) if patient.birth_date else None
+    return Case(chart, at, age, patient.sex)

@@ -1,0 +1,133 @@
+"""The rows of the audit trail, and conditions that pick among them."""
+
+from collections.abc import Collection, Iterator, Sequence
+from datetime import datetime
+from typing import Any
+
+from sqlalchemy import (
+    BigInteger,
+    Column,
+    ColumnElement,
+    Connection,
+    Row,
+    delete,
+    exists,
+    func,
+    insert,
+    select,
+    type_coerce,
+    update,
+)
+
+from sepsis_cds.store.schema import audit_head, audit_records
+
+PAGE = 1000
+STUB = "stub"
+"""The kind of a pruned record whose seal is kept, because the next record's seal covers it."""
+Condition = ColumnElement[bool]
+
+_column = audit_records.c
+_AT: Column[datetime] = _column.at
+_KEY_ID: Column[str] = _column.key_id
+_HEAD = select(audit_head.c.seq, audit_head.c.mac)
+_LOCK_HEAD = _HEAD.with_for_update()
+_MOVE_HEAD = update(audit_head)
+_ADD = insert(audit_records)
+
+ABOUT_NO_PATIENT = _column.patient.is_(None)
+WITH_A_CARD = _column.card.is_not(None)
+
+
+def of_kind(*kinds: str) -> Condition:
+    return _column.kind.in_(kinds)
+
+
+def about(patients: Collection[int | None]) -> Condition:
+    return _column.patient.in_(patients)
+
+
+def by_user(*user_ids: str) -> Condition:
+    return _column.user_id.in_(user_ids)
+
+
+def of_card(uuid: str) -> Condition:
+    return _column.card == uuid
+
+
+def containing(text: str) -> Condition:
+    return _column.body.contains(text, autoescape=True)
+
+
+def after(seq: int) -> Condition:
+    return _column.seq > seq
+
+
+def between(since: datetime | None, until: datetime | None) -> list[Condition]:
+    """`since` is included and `until` is not, here and throughout."""
+    return [*([_column.at >= since] if since else []), *([_column.at < until] if until else [])]
+
+
+def head(db: Connection, *, lock: bool = False) -> Row[int, bytes] | None:
+    """The last record's number and seal. Every other writer waits from the lock to the commit."""
+    return db.execute(_LOCK_HEAD if lock else _HEAD).first()
+
+
+def add(db: Connection, rows: Sequence[dict[str, Any]], head_mac: bytes) -> None:
+    db.execute(_ADD, rows)
+    db.execute(_MOVE_HEAD, {"seq": rows[-1]["seq"], "mac": head_mac})
+
+
+def swap_config(db: Connection, key: int) -> int | None:
+    """Notes the config now in use, and returns the one before."""
+    before: int | None = db.scalar(select(audit_head.c.config).with_for_update())
+    db.execute(_MOVE_HEAD, {"config": key})
+    return before
+
+
+def rows(
+    db: Connection, *conditions: Condition, raw_times: bool = False
+) -> Iterator[Row[*tuple[Any, ...]]]:
+    """In order, a page at a time. With raw times, one spoilt row cannot hide its whole page."""
+    columns = (type_coerce(c, BigInteger) if raw_times and c is _column.at else c for c in _column)
+    query = first = select(*columns).where(*conditions).order_by(_column.seq).limit(PAGE)
+    while page := db.execute(query).all():
+        yield from page
+        query = first.where(after(page[-1].seq))
+
+
+def last(db: Connection, *conditions: Condition) -> Row[*tuple[Any, ...]] | None:
+    newest_first = select(audit_records).where(*conditions).order_by(_column.seq.desc())
+    return db.execute(newest_first.limit(1)).one_or_none()
+
+
+def first_key_id(db: Connection) -> str | None:
+    return db.scalar(select(_KEY_ID).order_by(_column.seq).limit(1))
+
+
+def seal_before(db: Connection, seq: int) -> bytes:
+    return db.scalar(select(_column.mac).where(_column.seq == seq - 1)) or b""
+
+
+def count(db: Connection) -> int:
+    return db.execute(select(func.count()).select_from(audit_records)).scalar_one()
+
+
+def start(db: Connection, *conditions: Condition) -> datetime | None:
+    return db.scalar(select(func.min(_AT)).where(*conditions))
+
+
+def end(db: Connection) -> datetime:
+    """The service's last record. Examining a backup must not make its patients seem unwatched."""
+    own = select(_AT).where(_column.user_id.is_(None) | ~of_kind("view"))
+    return db.execute(own.order_by(_column.at.desc()).limit(1)).scalar_one()
+
+
+def blank(db: Connection, seqs: Collection[int], through: int) -> None:
+    """Makes stubs of these records, and deletes each older stub that no record follows."""
+    stub = {"kind": STUB, "patient": None, "user_id": None, "card": None, "body": ""}
+    for seq in seqs:
+        db.execute(update(audit_records).where(_column.seq == seq), stub)
+    following = audit_records.alias()
+    needed = exists().where(following.c.seq == _column.seq + 1, following.c.kind != STUB)
+    stubs = ABOUT_NO_PATIENT & of_kind(STUB) & (_column.seq < through)
+    db.execute(delete(audit_records).where(stubs, ~needed))

@@ -1,0 +1,80 @@
+"""Leases on the jobs that one replica does for all, such as the census."""
+
+from datetime import datetime, timedelta
+from typing import Any
+
+from sqlalchemy import (
+    BigInteger,
+    Column,
+    ColumnElement,
+    Connection,
+    Executable,
+    bindparam,
+    case,
+    select,
+    update,
+)
+
+from sepsis_cds.store.columns import MICROSECOND, Moment
+from sepsis_cds.store.database import Upsert, prebuilt
+from sepsis_cds.store.schema import leases
+
+CENSUS = "census"
+
+_SKEW = timedelta(minutes=1)
+_FURTHEST_BOOKING = timedelta(minutes=2)
+_UNTIL = bindparam("until", type_=Moment)
+
+
+def is_due(due: Column[datetime]) -> ColumnElement[bool]:
+    """A time beyond the furthest that work is ever put off to means that a clock was set back."""
+    return (due <= bindparam("now")) | (due > bindparam("too_far"))
+
+
+def lease(now: datetime, until: datetime) -> dict[str, datetime]:
+    """The parameters of a statement that takes what `is_due`, and puts it off."""
+    return {"now": now, "until": until, "too_far": until + _SKEW}
+
+
+def _taking(new: Upsert, due: ColumnElement[datetime], where: Any = None) -> Executable:
+    first = new.values(name=bindparam("lease"), due=_UNTIL)
+    later = first.on_conflict_do_update(index_elements=["name"], set_={"due": due}, where=where)
+    return later.returning(leases.c.due)
+
+
+# A clock that was set back must not stop all requests until it has caught up.
+_BOOKED = leases.c.due.between(bindparam("now"), bindparam("too_far"))
+_NEXT_FREE = case((_BOOKED, leases.c.due + bindparam("span", type_=BigInteger)), else_=_UNTIL)
+_BOOK = prebuilt(leases, lambda new: _taking(new, _NEXT_FREE))
+_CLAIM = prebuilt(leases, lambda new: _taking(new, _UNTIL, is_due(leases.c.due)))
+
+
+def claim(db: Connection, name: str, now: datetime, until: datetime) -> bool:
+    return db.scalar(_CLAIM(db), lease(now, until) | {"lease": name}) is not None
+
+
+def book(db: Connection, name: str, now: datetime, span: timedelta) -> datetime:
+    """Takes the next free stretch of a shared timeline, and returns its start."""
+    bounds = {"now": now, "until": now + span, "too_far": now + _FURTHEST_BOOKING}
+    wanted = {"lease": name, "span": span // MICROSECOND, **bounds}
+    end: datetime = db.execute(_BOOK(db), wanted).scalar_one()
+    return end - span
+
+
+def finish(db: Connection, name: str, now: datetime, error: str | None = None) -> None:
+    outcome = {"error": error} if error else {"error": None, "succeeded": now}
+    db.execute(update(leases).where(leases.c.name == name), outcome)
+
+
+def make_due(db: Connection, name: str, now: datetime) -> None:
+    db.execute(update(leases).where(leases.c.name == name), {"due": now})
+
+
+def last_success(db: Connection, name: str) -> datetime | None:
+    at: datetime | None = db.scalar(select(leases.c.succeeded).where(leases.c.name == name))
+    return at
+
+
+def errors(db: Connection) -> dict[str, str | None]:
+    """How each job's last try failed, if it did."""
+    return dict(db.execute(select(leases.c.name, leases.c.error)).all())

@@ -1,0 +1,113 @@
+"""Queries across many patients, for the pages, the metrics and verification."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from datetime import datetime
+from typing import Any, NamedTuple, Self
+
+from sqlalchemy import Connection, Row, case, exists, func, select
+
+from sepsis_cds.store.assessments import StoredAssessment
+from sepsis_cds.store.schema import assessments, cards, feedback, patients, readings, snoozes
+from sepsis_engine.sufficiency import SIGNS
+
+_VITALS = [variable for variables in SIGNS.values() for variable in variables]
+
+
+class LatestAssessment(NamedTuple):
+    """As much of a stored assessment as a status needs. A ward list reads thousands."""
+
+    patient: int
+    at: datetime
+    model: int
+    encounter_id: str | None
+    gap: str | None
+    tier: str
+    why_unknown: str | None
+    risk: float | None
+    low: float | None
+    high: float | None
+    flags: Sequence[str]
+    measure_more: bool
+
+    @classmethod
+    def of(cls, stored: StoredAssessment) -> Self:
+        values = vars(stored.inputs) | vars(stored.result)
+        return cls._make(values[name] for name in cls._fields)
+
+
+class RiskPoint(NamedTuple):
+    at: datetime
+    model: int
+    risk: float | None
+    low: float | None
+    high: float | None
+
+
+_LATEST = select(*(assessments.c[name] for name in LatestAssessment._fields))
+
+
+def latest_assessments(db: Connection) -> dict[int, LatestAssessment]:
+    ids = select(patients.c.latest_assessment).where(patients.c.poll_due.is_not(None))
+    rows = db.execute(_LATEST.where(assessments.c.id.in_(ids))).all()
+    return {latest.patient: latest for latest in map(LatestAssessment._make, rows)}
+
+
+def risks(
+    db: Connection, keys: Collection[int], since: datetime, *, hourly: bool
+) -> dict[int, list[RiskPoint]]:
+    a = assessments.c
+    # While results are not arriving, a falling risk shows only that the data is ageing.
+    numbers = (case((a.gap.is_(None), column)) for column in (a.risk, a.low, a.high))
+    query = select(a.patient, a.at, a.model, *numbers).where(a.patient.in_(keys))
+    query = query.where((a.scheduled_hour if hourly else a.at) >= since)
+    found = defaultdict(list)
+    for key, *point in db.execute(query.order_by(a.at, a.id)):
+        found[key].append(RiskPoint(*point))
+    return found
+
+
+def last_vitals(db: Connection, keys: Collection[int], now: datetime) -> dict[int, datetime | None]:
+    """Values that a later version corrected or withdrew do not count."""
+    later = readings.alias()
+    same = (later.c[n] == readings.c[n] for n in ("patient", "time", "observation", "variable"))
+    newest = (
+        select(readings.c.time)
+        .where(readings.c.patient == patients.c.key, readings.c.time <= now)
+        .where(readings.c.variable.in_(_VITALS), readings.c.value.is_not(None))
+        .where(~exists().where(later.c.id > readings.c.id, *same))
+        .order_by(readings.c.time.desc())
+        .limit(1)
+    )
+    query = select(patients.c.key, newest.scalar_subquery()).where(patients.c.key.in_(keys))
+    return dict(db.execute(query).all())
+
+
+def measured(db: Connection, keys: Collection[int], since: datetime) -> dict[str, int]:
+    """For how many of these patients a usable value of each variable has arrived."""
+    r = readings.c
+    query = select(r.variable, func.count(r.patient.distinct())).group_by(r.variable)
+    rows = db.execute(query.where(r.patient.in_(keys), r.time > since, r.value.is_not(None)))
+    return dict(rows.all())
+
+
+def monitored(db: Connection) -> Sequence[Row[Any, str | None, datetime | None, str | None]]:
+    """Each patient's encounter, poll error, and latest assessment's time and tier."""
+    columns = (patients.c.encounter, patients.c.poll_error, assessments.c.at, assessments.c.tier)
+    joined = patients.outerjoin(assessments, assessments.c.id == patients.c.latest_assessment)
+    query = select(*columns).select_from(joined).where(patients.c.poll_due.is_not(None))
+    return db.execute(query).all()
+
+
+def longest_due(db: Connection) -> datetime | None:
+    due: datetime | None = db.scalar(select(func.min(patients.c.poll_due)))
+    return due
+
+
+def row_counts(db: Connection) -> Iterator[tuple[str, int, int]]:
+    """Of each table that audit records vouch for: its name, a patient, and their rows in it."""
+    for table in (readings, assessments, cards, feedback, snoozes):
+        source = table.join(cards) if table is feedback else table
+        owner = (cards if table is feedback else table).c.patient
+        counted = select(owner, func.count()).select_from(source).group_by(owner)
+        yield from ((table.name, patient, count) for patient, count in db.execute(counted))

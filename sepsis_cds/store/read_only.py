@@ -1,0 +1,85 @@
+"""Opening a database to examine it. Nothing here creates, migrates or changes one."""
+
+import os
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from alembic.runtime.migration import MigrationContext
+from alembic.script import ScriptDirectory
+from sqlalchemy import Connection, Engine, NullPool, create_engine, make_url
+from sqlalchemy.exc import ArgumentError, DBAPIError
+
+from sepsis_cds.store.database import Database, migrations
+from sepsis_engine.errors import InputError
+
+
+@contextmanager
+def examining(url: str) -> Iterator[Connection]:
+    """One read-only snapshot, however much the service writes meanwhile."""
+    file = sqlite_file(url)
+    engine = _read_only(file) if file else Database(url).engine
+    name = file or engine.url
+    try:
+        with engine.connect() as db:
+            db.exec_driver_sql(
+                "BEGIN" if file else "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
+            )
+            _require_our_tables(db, str(name))
+            yield db
+    except DBAPIError as error:
+        cause = str(error.orig).splitlines()[0]
+        raise InputError(f"cannot read the database {name}: {cause}") from None
+    finally:
+        engine.dispose()
+
+
+def sqlite_file(url: str) -> Path | None:
+    try:
+        parsed = make_url(url)
+    except (ArgumentError, ValueError):
+        return None
+    if parsed.get_backend_name() != "sqlite":
+        return None
+    file = Path(parsed.database or "").expanduser()
+    if not file.is_file():
+        raise InputError(
+            f"there is no database at {file.absolute()}; check the path "
+            "(a full one has four slashes, as in sqlite:////var/lib/sepsis-cds.db)"
+        )
+    return file
+
+
+def is_writable(file: Path) -> bool:
+    """The mode counts too, since root could write to a file that was marked read-only."""
+    return all(os.access(p, os.W_OK) and p.stat().st_mode & 0o222 for p in (file, file.parent))
+
+
+def _read_only(file: Path) -> Engine:
+    if Path(f"{file.resolve()}-wal").exists():
+        mode = "mode=ro"
+    else:
+        # A reader makes side files. It needs `rw` to clear them away, or `immutable` to make none.
+        mode = "mode=rw" if is_writable(file) else "immutable=1"
+
+    def connect() -> sqlite3.Connection:
+        address = f"{file.resolve().as_uri()}?{mode}"
+        connection = sqlite3.connect(address, uri=True, isolation_level=None, timeout=10)
+        # Verification must reach a record whose text was spoilt, to name it.
+        connection.text_factory = lambda text: text.decode(errors="backslashreplace")
+        connection.execute("PRAGMA query_only = ON")
+        return connection
+
+    return create_engine("sqlite://", creator=connect, poolclass=NullPool, hide_parameters=True)
+
+
+def _require_our_tables(db: Connection, name: str) -> None:
+    found = MigrationContext.configure(db).get_current_revision()
+    if found is None:
+        raise InputError(f"{name} is not a sepsis-cds database; check its name")
+    if found != ScriptDirectory.from_config(migrations(db)).get_current_head():
+        raise InputError(
+            f"{name} is from another version of sepsis-cds; examine it with that version, "
+            "or start the newer one on a copy to migrate it"
+        )

@@ -1,0 +1,1 @@
+"""The audit trail: typed events, sealed into a keyed hash chain."""

@@ -1,0 +1,96 @@
+"""The keyed hash chain. Each record's seal covers the seal before it."""
+
+import hashlib
+import hmac
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, fields
+from datetime import datetime
+from operator import attrgetter
+from pathlib import Path
+
+from sqlalchemy import Connection
+from sqlalchemy.exc import NoResultFound
+
+from sepsis_cds.config.secret_files import read_secret
+from sepsis_cds.store import audit_records
+from sepsis_cds.store.columns import storable
+from sepsis_cds.trail.events import Event, KeyHandedOver, compact_json
+
+
+@dataclass(frozen=True)
+class Entry:
+    """An event to be recorded, and whom it concerns."""
+
+    event: Event
+    patient: int | None = None
+    user_id: str | None = None
+    card: str | None = None
+
+
+@dataclass(frozen=True)
+class AuditRecord:
+    """An entry as it is stored and sealed."""
+
+    seq: int
+    at: datetime
+    kind: str
+    patient: int | None
+    user_id: str | None
+    card: str | None
+    body: str
+    key_id: str
+
+
+_CONTENT = attrgetter(*(field.name for field in fields(AuditRecord)))
+
+
+def key_id(key: bytes) -> str:
+    return hmac.new(key, b"key id", hashlib.sha256).hexdigest()[:8]
+
+
+def read_keys(paths: Iterable[Path]) -> dict[str, bytes]:
+    return {key_id(key): key for key in map(read_secret, paths)}
+
+
+def seal(key: bytes, previous: bytes, record: AuditRecord) -> bytes:
+    content = compact_json(_CONTENT(record)).encode()
+    return hmac.digest(key, previous + content, "sha256")
+
+
+def head_tag(key: bytes, mac: bytes) -> bytes:
+    """Follows the last seal in the head row. It is in no record, so a cut trail has no head."""
+    return hmac.digest(key, b"head" + mac, "sha256")
+
+
+def tag_digest(tag: bytes) -> str:
+    """The tag itself would let a reader cut the trail back to it."""
+    return hashlib.sha256(tag).hexdigest()
+
+
+SEAL_BYTES = 32
+
+
+class Chain:
+    def __init__(self, key: bytes) -> None:
+        self._key = key
+        self._key_id = key_id(key)
+
+    def append(self, db: Connection, at: datetime, entries: Sequence[Entry]) -> None:
+        """Call it last in a transaction: every other writer waits from here until the commit."""
+        if not entries:
+            return
+        head = audit_records.head(db, lock=True)
+        if head is None:
+            raise NoResultFound("the audit trail has no head")
+        seq, mac, tag = head.seq, head.mac[:SEAL_BYTES], head.mac[SEAL_BYTES:]
+        if seq and tag != head_tag(self._key, mac):
+            # Refusing would stop every card. Verification has the old keys, and judges it.
+            entries = [Entry(KeyHandedOver(head=tag_digest(tag))), *entries]
+        rows = []
+        for entry in entries:
+            seq += 1
+            whom = (entry.patient, entry.user_id and storable(entry.user_id), entry.card)
+            record = AuditRecord(seq, at, entry.event.KIND, *whom, entry.event.body(), self._key_id)
+            mac = seal(self._key, mac, record)
+            rows.append(vars(record) | {"mac": mac})
+        audit_records.add(db, rows, mac + head_tag(self._key, mac))

@@ -1,0 +1,268 @@
+"""One class for each kind of audit event.
+
+A record's body is the JSON of the fields that were given, in the order declared here. Old
+records must always parse, so a new field needs a default.
+"""
+
+import json
+from datetime import UTC, datetime
+from typing import Any, ClassVar, Literal, get_args
+
+from pydantic import BaseModel, Field
+
+from cds_hooks.config import Mode, Override
+from cds_hooks.context import RiskSnapshot
+from sepsis_cds.store.assessments import AssessmentKind
+from sepsis_cds.store.audit_records import STUB
+from sepsis_engine.assessment import Tier
+from sepsis_engine.stays import Sex
+
+
+class Event(BaseModel, frozen=True, populate_by_name=True):
+    KIND: ClassVar[str]
+
+    def body(self) -> str:
+        return compact_json(self.model_dump(exclude_unset=True, by_alias=True))
+
+
+class AssessmentMade(Event, frozen=True):
+    KIND = "assessment"
+    id: int
+    kind: AssessmentKind
+    patient: int
+    at: datetime
+    revision: int
+    model: str
+    config: str
+    age: float | None
+    sex: Sex | None
+    encounter_id: str | None
+    unit: str | None
+    gap: str | None
+    tier: Tier
+    why_unknown: str | None
+    risk: float | None
+    low: float | None
+    high: float | None
+    orders: tuple[str, ...]
+    flags: tuple[str, ...]
+    measure_more: bool
+    readings: str
+    """The fingerprint of the values that it saw."""
+
+    @property
+    def is_live(self) -> bool:
+        """Made on time for an admitted patient, so that it could alert."""
+        return self.kind is not AssessmentKind.BACKFILL and bool(self.encounter_id)
+
+
+class MortalityAssessed(Event, frozen=True):
+    KIND = "mortality"
+    encounter_id: str | None
+    unit: str | None
+    since: datetime
+    at: datetime
+    revision: int
+    age: float | None
+    sex: Sex | None
+    model: str
+    config: str
+    readings: str
+    unmeasured: tuple[str, ...]
+    tier: Tier
+    why_unknown: str | None
+    risk: float | None
+    low: float | None
+    high: float | None
+    epistemic: float | None
+    aleatoric: float | None
+    caution: str | None
+
+
+class HookAnswered(Event, frozen=True):
+    KIND = "hook"
+    hook: str
+    instance: str
+    caller: str | None
+    patient_id: str
+    encounter_id: str | None
+    epic: dict[str, str]
+    drafted: tuple[str, ...]
+    model: str
+    config: str
+    rule: str
+    why: str | None = None
+    """Only for the rule `no_data`, when the call failed before the policy was asked."""
+    mode: Mode | None = None
+    unit: str | None = None
+    assessment: int | None = None
+    shown: bool = False
+    card: dict[str, Any] | None = None
+    snapshot: RiskSnapshot | None = Field(default=None, alias="standing")
+    orders: dict[str, str] | None = None
+    suppressed: str | None = None
+    snooze_broken_by: str | None = None
+
+
+class FeedbackReceived(Event, frozen=True):
+    KIND = "feedback"
+    card: str
+    outcome: Literal["accepted", "overridden"]
+    at: datetime
+    suggestions: tuple[str, ...]
+    reason_code: str | None
+    reason_text: str | None
+    comment: str | None
+    caller: str | None
+    unknown_card: bool = False
+    orders: tuple[str, ...] = ()
+    reason: str | None = None
+    unit: str | None = None
+
+
+class SnoozeChanged(Event, frozen=True):
+    KIND = "snooze"
+    reason: Override
+    start: datetime
+    until: datetime | None = None
+    snapshot: RiskSnapshot | None = Field(default=None, alias="standing")
+
+
+class MessageUpdated(Event, frozen=True):
+    id: str
+    assessment: int
+    outcome: str
+    error: str | None
+    payload: dict[str, Any] | None = None
+
+
+class PageUpdated(MessageUpdated, frozen=True):
+    KIND = "page"
+
+
+class WriteBackUpdated(MessageUpdated, frozen=True):
+    KIND = "write_back"
+
+
+class MonitoringChanged(Event, frozen=True):
+    KIND = "monitoring"
+    event: str
+
+
+class PatientMoved(MonitoringChanged, frozen=True):
+    event: Literal["admitted", "transferred", "left"]
+    patient_id: str
+    encounter: str | None
+    unit: str | None
+
+
+class RecordsMerged(MonitoringChanged, frozen=True):
+    event: Literal["merged"]
+    former: str = Field(alias="from")
+    into: str
+
+
+class PollChanged(MonitoringChanged, frozen=True):
+    event: Literal["poll_failed", "poll_recovered"]
+    error: str | None
+
+
+class DowntimeEnded(MonitoringChanged, frozen=True):
+    event: Literal["down"]
+    since: datetime
+
+
+class CallersRefused(Event, frozen=True):
+    KIND = "refused_callers"
+    minute: datetime
+    reason: str
+    count: int
+
+
+class SettingsChanged(Event, frozen=True):
+    KIND = "change"
+    config: str
+    model: str
+    mapping: str
+    mode: Mode
+    changed: list[dict[str, Any]]
+    """Each has `what`, `from` and `to`."""
+    approver: str | None
+    reason: str | None
+
+
+class DataViewed(Event, frozen=True):
+    KIND = "view"
+    page: str
+    command: str | None = None
+    selection: dict[str, Any] | None = None
+    outcome: Literal["shown", "refused"] = "shown"
+    access: Literal["sign_in", "launch"] | None = None
+    patients: tuple[int, ...] = ()
+    assessment: int | None = None
+    orders: tuple[str, ...] = ()
+    mortality: int | None = None
+    format: str | None = None
+    since: datetime | None = None
+    until: datetime | None = None
+
+
+class ReadingsStored(Event, frozen=True):
+    KIND = "readings"
+    revision: int
+    span: tuple[int, int]
+    digest: str
+
+
+class PatientIdentified(Event, frozen=True):
+    KIND = "identity"
+    id: str
+    mrn: str | None
+    name: str | None
+    born: str | None
+    sex: Sex | None
+
+
+class KeyHandedOver(Event, frozen=True):
+    """The head was not sealed by the key now writing: it was rotated, or someone rewrote it."""
+
+    KIND = "handover"
+    head: str
+
+
+class TrailPruned(Event, frozen=True):
+    KIND = "pruning"
+    through: int
+    kept: int
+    before: datetime
+    deleted: int
+
+
+class Stub(Event, frozen=True):
+    KIND = STUB
+
+
+_KINDS = {
+    kind.KIND: kind
+    for kind in (*Event.__subclasses__(), *MessageUpdated.__subclasses__())
+    if kind is not MessageUpdated
+}
+_MONITORING = {
+    name: kind
+    for kind in MonitoringChanged.__subclasses__()
+    for name in get_args(kind.model_fields["event"].annotation)
+}
+
+
+def parse(kind: str, body: str) -> Event:
+    fields = json.loads(body or "{}")
+    of_kind = _MONITORING[fields["event"]] if kind == MonitoringChanged.KIND else _KINDS[kind]
+    return of_kind.model_validate(fields)
+
+
+def compact_json(value: object) -> str:
+    return json.dumps(value, separators=(",", ":"), default=_iso_time, allow_nan=False)
+
+
+def _iso_time(value: datetime) -> str:
+    return value.astimezone(UTC).isoformat()
