@@ -14,7 +14,7 @@ from pathlib import Path
 
 from sqlalchemy import make_url
 
-from sepsis_cds.store.database import Database
+from sepsis_cds.store import Database
 from tests.postgres import postgres_server
 from tests.sepsis_cds.audit.faults import running_site
 

@@ -21,7 +21,7 @@ from sepsis_cds import logs
 from sepsis_cds.demo.replay import replayed_ward
 from sepsis_cds.files import load_stays
 from sepsis_cds.store import schema
-from sepsis_engine.clock import HOUR
+from sepsis_engine import HOUR
 from tests.postgres import postgres_server
 from tests.sepsis_cds.harness import START, Harness
 

@@ -17,10 +17,9 @@ from pathlib import Path
 from sepsis_cds import logs
 from sepsis_cds.store import assessments, patients, readings
 from sepsis_cds.store.readings import ReadingVersion
-from sepsis_cds.trail import seals
-from sepsis_cds.trail.chain import Entry
+from sepsis_cds.trail import Entry, seals
 from sepsis_cds.trail.events import AssessmentMade
-from sepsis_engine.clock import HOUR
+from sepsis_engine import HOUR
 from tests.sepsis_cds.harness import START, Harness, well
 
 SIZES, HOURS = (100_000, 1_000_000), 100

@@ -26,14 +26,14 @@ from sqlalchemy import func, insert, select, true, update
 
 from benchmarks import load
 from sepsis_cds.config.settings import load_settings
-from sepsis_cds.demo.ehr import SimulatedEhr
 from sepsis_cds.monitor.schedule import run_once
 from sepsis_cds.service import open_service
-from sepsis_cds.store.database import Database
+from sepsis_cds.store import Database
 from sepsis_cds.store.schema import assessments, patients, readings
-from sepsis_engine.clock import HOUR, utc_now
+from sepsis_engine import HOUR, utc_now
 from tests.issuer import Signer
 from tests.postgres import postgres_server
+from tests.scripted_ehr import ScriptedEhr
 from tests.sepsis_cds.harness import last_admission
 from tests.sepsis_cds.processes import free_port
 from tests.simulation import served
@@ -140,7 +140,7 @@ def main():
     seconds = options.beds * SECONDS_PER_BED
     signer = Signer(key=rsa.generate_private_key(65537, 2048))
     ward = load.intensive_care(utc_now(), options.beds, past_hours=96)
-    ehr = SimulatedEhr(ward, utc_now, epic=True)
+    ehr = ScriptedEhr(ward, utc_now, epic=True)
     with (
         tempfile.TemporaryDirectory() as folder,
         postgres_server(durable=True) as postgres,

@@ -1,6 +1,6 @@
 """What an assessment costs, and analytic uncertainty against its rivals. CPU time, one core.
 
-python benchmarks/engine_speed.py STAYS   (a folder of at least 2,000 PhysioNet 2019 files)
+python -m benchmarks.engine_speed STAYS   (a folder of at least 2,000 PhysioNet 2019 files)
 """
 
 import sys
@@ -15,15 +15,16 @@ import torch
 from torch import Tensor, nn
 
 from sepsis_cds.files import load_stays
+from sepsis_engine import HOUR
 from sepsis_engine.chart import Chart
-from sepsis_engine.clock import HOUR
 from sepsis_engine.graph import session
 from sepsis_engine.grid import Windows
 from sepsis_engine.model import Model
 from sepsis_engine.orders import rank_orders
 from sepsis_engine.stays import Case, Stay
-from sepsis_engine.training.export import network_of, to_onnx
 from sepsis_engine.training.risk import Evidence, RiskNetwork
+from sepsis_engine.training.train import to_onnx
+from tests.engine.networks import network_of
 
 PATIENTS = 2000
 SAMPLES = 100

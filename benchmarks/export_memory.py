@@ -1,6 +1,6 @@
 """Peak memory of `sepsis-cds score` on an NDJSON export of a million Observations.
 
-python benchmarks/export_memory.py FOLDER   (a smaller export, which is repeated under new ids)
+python -m benchmarks.export_memory FOLDER   (a smaller export, which is repeated under new ids)
 """
 
 import json

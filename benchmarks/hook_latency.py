@@ -21,10 +21,10 @@ import httpx
 from fastapi import FastAPI, Request
 from fhir.resources.R4B.bundle import Bundle
 
-from sepsis_cds.demo.ehr import SimulatedEhr
 from sepsis_cds.demo.ward import synthetic_ward
-from sepsis_engine.clock import HOUR, utc_now
+from sepsis_engine import HOUR, utc_now
 from tests.issuer import Signer
+from tests.scripted_ehr import ScriptedEhr
 from tests.sepsis_cds.harness import last_admission
 from tests.sepsis_cds.processes import free_port, site_file
 
@@ -50,7 +50,7 @@ def prefetch_of(patient_id):
         for r in patient.readings
         for shift in range(4)
     ]
-    ehr = SimulatedEhr([replace(patient, id=patient_id, readings=readings)], utc_now)
+    ehr = ScriptedEhr([replace(patient, id=patient_id, readings=readings)], utc_now)
 
     def search(category, most):
         found = ehr.prefetch(f"Observation?patient={patient_id}&category={category}")["entry"]

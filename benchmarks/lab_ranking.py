@@ -1,6 +1,6 @@
 """SepsisLab's sensing experiments with the shipped model, on results that were really recorded.
 
-python benchmarks/lab_ranking.py VALID TEST   (folders of PhysioNet 2019 files)
+python -m benchmarks.lab_ranking VALID TEST   (folders of PhysioNet 2019 files)
 """
 
 import sys
@@ -21,9 +21,10 @@ from sepsis_engine.model import Model
 from sepsis_engine.prediction import Prediction
 from sepsis_engine.ranking import greedy_singly
 from sepsis_engine.stays import Stay
-from sepsis_engine.training.export import network_of
 from sepsis_engine.training.network import Network
 from sepsis_engine.training.risk import Evidence
+from tests.engine.draws import foreseen, recovered
+from tests.engine.networks import network_of
 
 SENSING_RATES = (0.02, 0.04, 0.06, 0.08)
 SAMPLES_PER_LAB = 16
@@ -70,12 +71,12 @@ def best_fixed_list(draws: Draws) -> np.ndarray:
     labs = np.flatnonzero(draws.drawn.any(axis=0))
     merit = np.zeros(draws.drawn.shape[1])
     for lab in labs:
-        merit[lab] = draws.recovered(np.full((len(draws.drawn), 1), lab))
+        merit[lab] = recovered(draws, np.full((len(draws.drawn), 1), lab))
     merit[labs] /= draws.drawn[:, labs].mean(axis=0) ** 0.5
     for place in range(3):
         trials = [np.where(np.arange(len(merit)) == lab, 100 - place, merit) for lab in labs]
         trials = [trial for trial, lab in zip(trials, labs, strict=True) if merit[lab] < 90]
-        scores = [draws.recovered(best_first(t, draws.drawn)[:, : place + 1]) for t in trials]
+        scores = [recovered(draws, best_first(t, draws.drawn)[:, : place + 1]) for t in trials]
         merit = trials[int(np.argmax(scores))]
     return merit
 
@@ -84,7 +85,7 @@ def hidden_and_revealed(draws: Draws, policies: dict[str, Policy]) -> None:
     before = draws.before
     print(f"  {len(draws.moves):,} draws; mean move of the logit {draws.moves.mean():+.3f}")
     for name, variance in (
-        ("just the labs drawn", draws.foreseen),
+        ("just the labs drawn", foreseen(draws)),
         ("propagated", before.propagated),
         ("propagated and epistemic", before.propagated + before.epistemic),
     ):
@@ -92,7 +93,7 @@ def hidden_and_revealed(draws: Draws, policies: dict[str, Policy]) -> None:
     hidden = draws.windows.without((np.arange(WINDOW_HOURS)[::-1, None] == 0) & ~BEDSIDE)
     for name, policy in policies.items():
         picks = best_first(policy(hidden, before, draws.drawn), draws.drawn)
-        print(f"  {name:12}", *(f"{draws.recovered(picks[:, :k]):.3f}" for k in (1, 2, 3)))
+        print(f"  {name:12}", *(f"{recovered(draws, picks[:, :k]):.3f}" for k in (1, 2, 3)))
 
 
 class ColdStart:

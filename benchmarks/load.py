@@ -15,9 +15,8 @@ from uuid import uuid4
 
 from cds_hooks.requests import Hook
 from sepsis_cds.demo.ward import ICU, synthetic_ward
-from sepsis_engine.clock import HOUR, start_of_hour
+from sepsis_engine import HOUR, Reading, start_of_hour
 from sepsis_engine.orders import ORDERS
-from sepsis_engine.readings import Reading
 from tests.sepsis_cds.processes import site_file, until_answering
 
 URL = "https://cds.example"

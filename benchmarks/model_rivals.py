@@ -1,6 +1,6 @@
 """The shipped model against its rivals, and smaller ones trained on hospital A alone.
 
-python benchmarks/model_rivals.py TRAIN VALID TEST   (folders of PhysioNet 2019 files)
+python -m benchmarks.model_rivals TRAIN VALID TEST   (folders of PhysioNet 2019 files)
 """
 
 import sys
@@ -25,7 +25,6 @@ from sepsis_engine.model import Model
 from sepsis_engine.progress import silently
 from sepsis_engine.stays import Stay, StaySet
 from sepsis_engine.training.examples import sample, view_of
-from sepsis_engine.training.export import network_of
 from sepsis_engine.training.fit_imputer import fit_imputer
 from sepsis_engine.training.fit_risk import fit_risk, prepare
 from sepsis_engine.training.network import Network
@@ -34,6 +33,7 @@ from sepsis_engine.training.recipe import Recipe
 from sepsis_engine.training.teachers import features_of, fit_trees
 from sepsis_engine.training.train import exported, seeded
 from sepsis_engine.training.variables import describe_variables
+from tests.engine.networks import network_of
 
 LSTM_STEPS = 800
 SMALL = replace(Recipe(members=4, quiet_hours=0.1).scaled(0.5), trees=300, decay=0.3)

@@ -1,6 +1,6 @@
 """Designs of the mortality model, each judged by cross-validation inside one data set.
 
-python benchmarks/mortality_designs.py SET-A   (a folder of PhysioNet 2012 files)
+python -m benchmarks.mortality_designs SET-A   (a folder of PhysioNet 2012 files)
 """
 
 import sys

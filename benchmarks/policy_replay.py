@@ -1,6 +1,6 @@
 """What clinicians would be shown: labelled stays' first 48 hours, replayed through the policy.
 
-    python benchmarks/policy_replay.py PATH... [--info-chance 0.15] [--every 1]
+    python -m benchmarks.policy_replay PATH... [--info-chance 0.15] [--every 1]
 
 One clinician opens each chart once an hour until onset, and answers every card that can be
 answered with "not sepsis". Nothing is ordered: the lab results are those that were recorded.
@@ -20,23 +20,24 @@ from cds_hooks.policy import decide
 from cds_hooks.requests import Call, Hook
 from fhir_adapter.mapping import CodeMap
 from sepsis_cds.files import load_stays
+from sepsis_engine import HOUR
 from sepsis_engine.assessment import Tier
-from sepsis_engine.clock import HOUR
 from sepsis_engine.finding import find
 from sepsis_engine.model import Model
 from sepsis_engine.red_flags import RedFlags
+from sepsis_engine.stays import Case
 
 HOURS = 48
 
 
 def replay(stay, model, site, flags):
-    """Each hour's finding, and the card that left, if any."""
+    """Each hour's finding, and the card that was shown, if any."""
     onset = stay.sepsis.onset_hour
     hours = min(HOURS, stay.hours, HOURS if onset is None else onset + 1)
     snoozes = ()
     for assessment in model.assess_many([stay.case(hour) for hour in range(hours)]):
         now = assessment.at
-        finding = find(assessment, stay.chart, flags)
+        finding = find(assessment, Case(stay.chart, now, stay.age, stay.sex), flags)
         call = Call(Hook.PATIENT_VIEW, "clinician", stay.id)
         context = AlertContext(now, call, finding, Mode.LIVE, snoozes=snoozes)
         card = decide(context, site).shown
@@ -68,7 +69,7 @@ def main():
     options = parser.parse_args()
     model, flags = Model.load(), RedFlags.load()
     alerts = AlertConfig(info_chance=options.info_chance)
-    site = Site(alerts, Catalogue.load(), CodeMap.load(), model.manifest, UTC)
+    site = Site(alerts, Catalogue.load(), CodeMap.load(), model.manifest, UTC, RedFlags.load())
 
     cards, labs, stays, false, leads = Counter(), Counter(), Counter(), Counter(), defaultdict(list)
     days = 0

@@ -1,6 +1,6 @@
 """Observations to readings, against fhir.resources validating the same decoded Bundle.
 
-python benchmarks/reading.py FILE...   (FHIR JSON or NDJSON; the first 2,000 Observations of each)
+python -m benchmarks.reading FILE...   (FHIR JSON or NDJSON; the first 2,000 Observations of each)
 """
 
 import sys

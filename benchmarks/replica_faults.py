@@ -24,7 +24,6 @@ from benchmarks import load
 from sepsis_cds import logs
 from sepsis_cds.audit.verify import verify
 from sepsis_cds.config.settings import load_settings
-from sepsis_cds.demo.ehr import SimulatedEhr
 from sepsis_cds.monitor.schedule import monitoring
 from sepsis_cds.service import open_service
 from sepsis_cds.store import patients, readings
@@ -33,9 +32,10 @@ from sepsis_cds.store.schema import assessments, audit_records
 from sepsis_cds.trail.chain import read_keys
 from sepsis_cds.web.app import create_app
 from sepsis_cds.web.server import listen, run, web_server
-from sepsis_engine.clock import HOUR
+from sepsis_engine import HOUR
 from tests.issuer import Signer
 from tests.postgres import postgres_server
+from tests.scripted_ehr import ScriptedEhr
 from tests.sepsis_cds.harness import same_values
 from tests.sepsis_cds.processes import free_port
 from tests.simulation import served
@@ -93,7 +93,7 @@ def main():
         )
 
     ward = load.intensive_care(ORIGIN, BEDS, past_hours=12, future_hours=HOURS + 1)
-    ehr = SimulatedEhr(ward, clock)
+    ehr = ScriptedEhr(ward, clock)
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         postgres = stack.enter_context(postgres_server(durable=True))

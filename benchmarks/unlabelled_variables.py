@@ -1,6 +1,6 @@
 """How far the risk moves at a site that sends the variables which the labelled data lacked.
 
-python benchmarks/unlabelled_variables.py STAYS...   (PhysioNet 2012 files, or a FHIR export)
+python -m benchmarks.unlabelled_variables STAYS...   (PhysioNet 2012 files, or a FHIR export)
 """
 
 import sys
@@ -10,11 +10,10 @@ import numpy as np
 
 from sepsis_cds.files import load_stays
 from sepsis_engine.evaluation.scored import probability
-from sepsis_engine.grid import batches
+from sepsis_engine.grid import batches, lacking
 from sepsis_engine.hours import EARLY_HOURS
 from sepsis_engine.manifest import VariableRole
 from sepsis_engine.model import Model
-from sepsis_engine.thinning import lacking
 
 model = Model.load()
 extra = [

@@ -1,4 +1,4 @@
-"""How long the ward list takes to answer: python benchmarks/ward_list.py [PATIENTS [DATABASE]]
+"""How long the ward list takes to answer: python -m benchmarks.ward_list [PATIENTS [DATABASE]]
 
 The demo's 20 patients are polled and scored with up to 48 hours of history, and their rows are then
 copied until there are enough. Each request goes over loopback, and commits its audit record.
@@ -20,7 +20,7 @@ from sepsis_cds.store import sessions
 from sepsis_cds.store.schema import assessments, patients, readings
 from sepsis_cds.web.app import create_app
 from sepsis_cds.web.server import run, web_server
-from sepsis_engine.clock import HOUR
+from sepsis_engine import HOUR
 
 REQUESTS = 40
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, tzinfo
 from enum import StrEnum
+from typing import Self
 
 from pydantic import BaseModel
 
@@ -12,11 +13,11 @@ from cds_hooks.config import AlertConfig, Mode, Override
 from cds_hooks.requests import Call
 from fhir_adapter.care import Care
 from fhir_adapter.mapping import CodeMap
+from sepsis_engine import VARIABLES
 from sepsis_engine.assessment import Tier
 from sepsis_engine.finding import Finding, RaisedWarning
 from sepsis_engine.manifest import Manifest
 from sepsis_engine.red_flags import RedFlags
-from sepsis_engine.variables import VARIABLES
 
 
 class Topic(StrEnum):
@@ -44,6 +45,11 @@ class RiskSnapshot(BaseModel, frozen=True):
     flags: tuple[str, ...]
     unit: str | None
     encounter_id: str | None
+
+    @classmethod
+    def of(cls, finding: Finding, unit: str | None, encounter_id: str | None) -> Self:
+        state = {"tier": finding.tier, "risk": finding.risk, "flags": finding.flag_keys}
+        return cls.model_validate(state | {"unit": unit, "encounter_id": encounter_id})
 
     def change_since(self, before: "RiskSnapshot") -> str | None:
         if set(self.flags) - set(before.flags):
@@ -129,17 +135,7 @@ class AlertContext:
 
     @property
     def snapshot(self) -> RiskSnapshot:
-        return snapshot_of(self.finding, self.unit, self.encounter_id)
-
-
-def snapshot_of(finding: Finding, unit: str | None, encounter_id: str | None) -> RiskSnapshot:
-    return RiskSnapshot(
-        tier=finding.tier,
-        risk=finding.risk,
-        flags=finding.flag_keys,
-        unit=unit,
-        encounter_id=encounter_id,
-    )
+        return RiskSnapshot.of(self.finding, self.unit, self.encounter_id)
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ import jwt
 import structlog
 
 from cds_hooks.config import Issuer
-from sepsis_engine.clock import Clock
+from sepsis_engine import Clock
 
 _REFRESH_EVERY = timedelta(hours=1)
 # An unknown key id prompts a refresh. Callers must not be able to make us hammer the issuer.

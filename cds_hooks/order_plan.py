@@ -8,7 +8,7 @@ from cds_hooks.catalogue import SiteOrder
 from cds_hooks.context import AlertContext, Site
 from fhir_adapter.care import LabOrder
 from fhir_adapter.loinc import code_key
-from sepsis_engine.clock import HOUR
+from sepsis_engine import HOUR
 from sepsis_engine.orders import rank_orders
 from sepsis_engine.uncertainty import Band, Uncertainty
 

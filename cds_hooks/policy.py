@@ -3,7 +3,6 @@
 import math
 from dataclasses import dataclass
 from datetime import timedelta
-from enum import StrEnum
 from statistics import NormalDist
 
 from cds_hooks.cards import Card, make_card, make_snooze_card
@@ -13,40 +12,30 @@ from cds_hooks.order_plan import plan_orders
 from cds_hooks.requests import Hook
 from sepsis_engine.assessment import Tier
 from sepsis_engine.prediction import tier_of
+from sepsis_engine.text import Explained
 from sepsis_engine.uncertainty import Z95, logit
 
 
-class Rule(StrEnum):
-    UNIT_OFF = "unit_off"
-    NOT_ADMITTED = "not_admitted"
-    RED_FLAG = "red_flag"
-    HIGH_RISK = "high_risk"
-    COULD_REACH_HIGH = "could_reach_high"
-    BELOW_HIGH = "below_high"
-    NOT_MONITORED = "not_monitored"
-    NOT_MONITORED_ORDERING = "not_monitored_ordering"
-    SNOOZED = "snoozed"
-    ALREADY_SEEN = "already_seen"
-
-    @property
-    def explanation(self) -> str:
-        return _EXPLANATIONS[self]
-
-
-_EXPLANATIONS = {
-    Rule.UNIT_OFF: "the unit is excluded from monitoring",
-    Rule.NOT_ADMITTED: "the patient has no admission of a monitored class",
-    Rule.RED_FLAG: "measured values met a red-flag rule",
-    Rule.HIGH_RISK: "the risk was in the high tier",
-    Rule.COULD_REACH_HIGH: "lab results could plausibly lift the risk into the high tier",
-    Rule.BELOW_HIGH: "the risk was below the high tier, and new lab results were unlikely to "
-    "lift it there",
-    Rule.NOT_MONITORED: "the risk could not be assessed",
-    Rule.NOT_MONITORED_ORDERING: "the risk could not be assessed, which is said on opening the "
-    "chart and not while ordering",
-    Rule.SNOOZED: "a clinician had snoozed this patient's cards",
-    Rule.ALREADY_SEEN: "this clinician had just seen the card, and nothing had worsened",
-}
+class Rule(Explained):
+    UNIT_OFF = "unit_off", "the unit is excluded from monitoring"
+    NOT_ADMITTED = "not_admitted", "the patient has no admission of a monitored class"
+    RED_FLAG = "red_flag", "measured values met a red-flag rule"
+    HIGH_RISK = "high_risk", "the risk was in the high tier"
+    COULD_REACH_HIGH = (
+        "could_reach_high",
+        "lab results could plausibly lift the risk into the high tier",
+    )
+    BELOW_HIGH = (
+        "below_high",
+        "the risk was below the high tier, and labs were unlikely to lift it there",
+    )
+    NOT_MONITORED = "not_monitored", "the risk could not be assessed"
+    NOT_MONITORED_ORDERING = (
+        "not_monitored_ordering",
+        "no risk could be given, which is not said while ordering",
+    )
+    SNOOZED = "snoozed", "a clinician had snoozed this patient's cards"
+    ALREADY_SEEN = "already_seen", "this clinician had just seen the card, and nothing was worse"
 
 
 @dataclass(frozen=True)

@@ -1,15 +1,50 @@
-"""What came with a call. Any key may be absent, null, an error, or only a first page."""
+"""Prefetch: what each service asks the EHR to send along, and what came with a call."""
 
 from dataclasses import dataclass
 from typing import Any
 
-from cds_hooks.requests import Call
+from cds_hooks.requests import Call, Hook
 from fhir_adapter.config import EhrConfig
 from fhir_adapter.datatypes import child, objects, resources
 from fhir_adapter.notices import read_notices
 from fhir_adapter.patients import Encounter, Patient, read_encounter, read_patient
 
 _NEEDED = ("vitals", "labs")
+
+
+_OBSERVATIONS = "Observation?patient={{context.patientId}}&category=%s&_sort=-date&_count=200"
+
+PREFETCH = {
+    "patient": "Patient/{{context.patientId}}",
+    "encounter": "Encounter/{{context.encounterId}}",
+    "vitals": _OBSERVATIONS % "vital-signs",
+    "labs": _OBSERVATIONS % "laboratory",
+    "surveys": _OBSERVATIONS % "survey",
+}
+
+_WHEN = {
+    Hook.PATIENT_VIEW: "on opening a chart",
+    Hook.ORDER_SELECT: "while ordering",
+    Hook.ORDER_SIGN: "on signing orders",
+}
+
+
+def discovery() -> dict[str, object]:
+    """Each service's id is its hook's name."""
+    return {
+        "services": [
+            {
+                "id": hook.value,
+                "hook": hook.value,
+                "title": f"Sepsis risk {_WHEN[hook]}",
+                "description": "Warns of a high sepsis risk or a red flag, and suggests the lab "
+                "orders that would settle the most uncertainty. Silent otherwise.",
+                "prefetch": PREFETCH,
+                "usageRequirements": "For admitted adults. Prefetch is optional.",
+            }
+            for hook in Hook
+        ]
+    }
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import jwt
 
 from cds_hooks.config import Issuer, TrustConfig
 from cds_hooks.keys import KeySet, keys_of
-from sepsis_engine.clock import Clock, from_seconds
+from sepsis_engine import Clock, from_seconds
 
 ALGORITHMS = ("RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512")
 LEEWAY_SECONDS = 60

@@ -6,13 +6,12 @@ from datetime import datetime, timedelta, tzinfo
 from cds_hooks.context import AlertContext, Site, Snooze, Topic
 from cds_hooks.order_plan import OrderPlan
 from fhir_adapter.care import Medication
+from sepsis_engine import VARIABLES, Reading
 from sepsis_engine.assessment import Estimate, Tier
 from sepsis_engine.finding import Finding
 from sepsis_engine.measure_more import signs_to_retake
-from sepsis_engine.readings import Reading
 from sepsis_engine.red_flags import RedFlag
 from sepsis_engine.uncertainty import Band
-from sepsis_engine.variables import VARIABLES
 
 _BEDSIDE = "**Assess at the bedside; do not delay treatment for these tests.**"
 _NOT_RULED_OUT = "This does not rule out sepsis."

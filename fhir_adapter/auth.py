@@ -14,17 +14,9 @@ from fhir_adapter.errors import EhrError
 from fhir_adapter.http import EhrHttp
 from fhir_adapter.keys import SigningKey
 from fhir_adapter.pacing import Deadline
-from sepsis_engine.clock import Clock
-from sepsis_engine.errors import InputError
+from sepsis_engine import Clock, InputError
 
-_READS = (
-    "Patient",
-    "Encounter",
-    "Observation",
-    "ServiceRequest",
-    "MedicationRequest",
-    "Condition",
-)
+_READS = ("Patient", "Encounter", "Observation", "ServiceRequest", "MedicationRequest", "Condition")
 _TOKEN = re.compile(r"[!-~]+")
 _FORM = {"Content-Type": "application/x-www-form-urlencoded", "Accept": "application/json"}
 

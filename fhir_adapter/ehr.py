@@ -6,8 +6,7 @@ from typing import Any, Self
 import httpx
 
 from fhir_adapter.auth import Credentials
-from fhir_adapter.care import Care
-from fhir_adapter.care_searches import CareReader
+from fhir_adapter.care import Care, CareReader
 from fhir_adapter.census import admissions, read_census, search_encounters
 from fhir_adapter.client import EhrError, FhirClient, Found, Resource
 from fhir_adapter.config import EhrConfig
@@ -19,7 +18,7 @@ from fhir_adapter.pacing import Deadline, RateCap, Throttle
 from fhir_adapter.patients import Encounter, Patient, read_patient
 from fhir_adapter.searches import observation_searches, run_search
 from fhir_adapter.write_back import WriteBack, is_own_output, write_once
-from sepsis_engine.clock import Clock, utc_now
+from sepsis_engine import Clock, utc_now
 
 __all__ = ["Ehr", "EhrError", "Found"]
 

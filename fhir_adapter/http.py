@@ -15,8 +15,7 @@ from fhir_adapter.config import EhrConfig
 from fhir_adapter.errors import EhrError
 from fhir_adapter.notices import read_notices
 from fhir_adapter.pacing import Deadline, Pace, Throttle, http_date, retry_after
-from sepsis_engine.clock import Clock
-from sepsis_engine.errors import InputError
+from sepsis_engine import Clock, InputError
 
 T = TypeVar("T")
 

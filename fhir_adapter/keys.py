@@ -14,7 +14,7 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
 from jwt.utils import base64url_encode
 
-from sepsis_engine.errors import InputError
+from sepsis_engine import InputError
 
 Algorithm = Literal["RS384", "ES384"]
 

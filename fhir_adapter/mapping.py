@@ -9,11 +9,11 @@ from typing import Any, NamedTuple, Self
 
 from fhir_adapter.datatypes import LOINC
 from fhir_adapter.loinc import ENTRIES, NO_SYSTEM, PANELS, code_key
-from fhir_adapter.refusals import Reason
+from fhir_adapter.results import Reason
 from fhir_adapter.site_mapping import IGNORE, SiteCode, read_site_csv, write_starter_csv
 from fhir_adapter.tables import CODES, UNITS, WORDING, variable_of
 from fhir_adapter.units import SiteUnit
-from sepsis_engine.variables import READABLE
+from sepsis_engine import READABLE
 
 __all__ = ["CodeMap", "Match", "Miss", "write_starter_csv"]
 

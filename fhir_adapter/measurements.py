@@ -10,8 +10,7 @@ from fhir_adapter.datatypes import LOINC
 from fhir_adapter.elements import Concept, Measurement, has_value, validate, wordings
 from fhir_adapter.loinc import ENTRIES, TEXT, code_key
 from fhir_adapter.mapping import CodeMap, Codings, Match, Miss
-from fhir_adapter.refusals import Reason
-from fhir_adapter.results import Refusal
+from fhir_adapter.results import Reason, Refusal
 
 _PRESSURE_PANELS = frozenset(f"{LOINC}|{code}" for code in ("85354-9", "55284-4", "35094-2"))
 _PRESSURE_TEXT = re.compile(r"(\d{2,3}) ?/ ?(\d{1,3}) ?([A-Za-z][A-Za-z\[\] ]{0,9})?", re.ASCII)

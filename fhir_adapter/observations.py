@@ -11,14 +11,20 @@ from fhir_adapter.datatypes import child, codes, instant, objects, reference_id,
 from fhir_adapter.elements import wordings
 from fhir_adapter.mapping import CodeMap
 from fhir_adapter.measurements import Matched, measurements, refusal
-from fhir_adapter.refusals import Reason, RefusedValueError
-from fhir_adapter.results import Refusal, Result, Value
+from fhir_adapter.results import (
+    STAGES,
+    ObservationVersion,
+    Reason,
+    Refusal,
+    RefusedValueError,
+    Result,
+    Value,
+    latest,
+)
 from fhir_adapter.specimens import check_specimen, specimen_of, specimen_type
-from fhir_adapter.times import clinical_time
 from fhir_adapter.units import convert
-from fhir_adapter.values import read_value
-from fhir_adapter.versions import STAGES, ObservationVersion, latest
-from sepsis_engine.variables import READABLE
+from fhir_adapter.values import clinical_time, read_value
+from sepsis_engine import READABLE
 
 _SHIFT = timedelta(hours=8)
 _ABOUT_AN_HOUR = timedelta(minutes=75)

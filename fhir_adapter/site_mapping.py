@@ -9,13 +9,11 @@ from typing import NamedTuple
 
 from fhir_adapter.datatypes import LOINC
 from fhir_adapter.loinc import ENTRIES, NO_SYSTEM, PANELS, code_key, is_loinc_code
-from fhir_adapter.refusals import RefusedValueError
-from fhir_adapter.results import Refusal
+from fhir_adapter.results import Refusal, RefusedValueError
 from fhir_adapter.spreadsheet import Layout, as_text, is_rounded, read_table, refuse_rows
 from fhir_adapter.units import CONVERSIONS, recognise
 from fhir_adapter.values import parse_number, words
-from sepsis_engine.errors import InputError
-from sepsis_engine.variables import READABLE
+from sepsis_engine import READABLE, InputError
 
 IGNORE = "ignore"
 

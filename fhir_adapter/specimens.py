@@ -7,7 +7,7 @@ from typing import Any
 
 from fhir_adapter.datatypes import child, objects, reference_id, text
 from fhir_adapter.mapping import Match
-from fhir_adapter.refusals import RefusedValueError
+from fhir_adapter.results import RefusedValueError
 from fhir_adapter.tables import WORDING
 from fhir_adapter.values import words
 

@@ -6,9 +6,9 @@ import unicodedata
 from functools import lru_cache
 from typing import NamedTuple
 
-from fhir_adapter.refusals import RefusedValueError
+from fhir_adapter.results import RefusedValueError
 from fhir_adapter.tables import UNITS, variable_of
-from sepsis_engine.variables import READABLE
+from sepsis_engine import READABLE
 
 _UCUM_SYSTEMS = ("unitsofmeasure.org", "2.16.840.1.113883.6.8")
 _SUPERSCRIPTS = re.compile("[⁰¹²³⁴⁵⁶⁷⁸⁹]+")

@@ -1,11 +1,13 @@
-"""The number in a value[x], whichever type carries it."""
+"""An Observation's number, whichever value[x] carries it, and its time."""
 
 import re
 import sys
-from typing import NamedTuple
+from datetime import datetime, timedelta, tzinfo
+from typing import Any, NamedTuple
 
+from fhir_adapter.datatypes import child, instant, written_time
 from fhir_adapter.elements import Concept, Measurement, Quantity, wordings
-from fhir_adapter.refusals import RefusedValueError
+from fhir_adapter.results import RefusedValueError
 from fhir_adapter.tables import WORDING
 from fhir_adapter.units import is_ucum
 
@@ -135,3 +137,31 @@ def _points_in(tokens: list[str], scale: dict[str, int], part: str) -> set[int]:
     if len(digits) != 1 or (rest and rest not in scale):
         return set()
     return {digits[0], scale.get(rest, digits[0])}
+
+
+_INSTANT = timedelta(0)
+
+
+def clinical_time(observation: dict[str, Any], zone: tzinfo | None) -> tuple[datetime, timedelta]:
+    """The time and the length of the period that ends then. `issued` is never a stand-in."""
+    if point := observation.get("effectiveDateTime") or observation.get("effectiveInstant"):
+        return _moment(point, zone), _INSTANT
+    start, end = (child(observation, "effectivePeriod", edge) for edge in ("start", "end"))
+    time = _moment(end or start, zone)
+    # A start that cannot be read may hide a whole day's total.
+    length = time - _moment(start or end, zone)
+    if length < _INSTANT:
+        raise RefusedValueError("ambiguous_time", "the period ends before it starts")
+    return time, length
+
+
+def _moment(written: object, zone: tzinfo | None) -> datetime:
+    if moment := instant(written, zone):
+        return moment
+    if not isinstance(written, str):
+        raise RefusedValueError("no_time", "there is no effective time")
+    if written_time(written) is None:
+        raise RefusedValueError("no_time", f"{written[:40]!r} is not a date with a time of day")
+    if zone is None:
+        raise RefusedValueError("no_zone", f"{written} has no offset, and no time zone is set")
+    raise RefusedValueError("ambiguous_time", f"the clocks of {zone} skipped or repeated {written}")

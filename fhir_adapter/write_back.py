@@ -9,8 +9,8 @@ from fhir_adapter.config import FlowsheetWriteBack, WriteBackTarget
 from fhir_adapter.datatypes import HL7, child, codes, instant, objects
 from fhir_adapter.http import retrying
 from fhir_adapter.pacing import Deadline
+from sepsis_engine import HOUR
 from sepsis_engine.assessment import Tier
-from sepsis_engine.clock import HOUR
 from sepsis_engine.uncertainty import Band
 
 NOT_ASSESSED = "Not assessed"

@@ -7,7 +7,7 @@ from typing import Literal
 
 from dateutil import parser
 
-from sepsis_engine.errors import InputError
+from sepsis_engine import InputError
 
 DateOrder = Literal["month-first", "day-first"]
 

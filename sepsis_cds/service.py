@@ -26,13 +26,12 @@ from sepsis_cds.monitor.mortality import MortalityJob
 from sepsis_cds.monitor.polling import Poller
 from sepsis_cds.monitor.schedule import Job
 from sepsis_cds.monitor.scoring import ScoringJob
-from sepsis_cds.scoring.scorer import Scorer
-from sepsis_cds.store.database import Database
+from sepsis_cds.scoring.findings import Scorer
+from sepsis_cds.store import Database
+from sepsis_cds.store.leases import SharedRateCap
 from sepsis_cds.store.outbox import Channel
-from sepsis_cds.store.rate_cap import SharedRateCap
-from sepsis_cds.trail import changes
-from sepsis_cds.trail.chain import Chain
-from sepsis_engine.clock import HOUR, Clock, utc_now
+from sepsis_cds.trail import Chain, seals
+from sepsis_engine import HOUR, Clock, utc_now
 from sepsis_engine.model import Model
 from sepsis_engine.mortality.model import MortalityModel
 
@@ -85,8 +84,8 @@ def open_service(
         ehr = stack.enter_context(Ehr(settings.ehr, clock=clock, transport=transport, throttle=cap))
         http = stack.enter_context(http_client(settings.ehr, transport))
         with database.writing() as db:
-            active = changes.keep(db, settings, model, mortality, site)
-            changes.record_change(db, chain, active, clock())
+            active = seals.keep_active(db, settings, model, mortality, site)
+            seals.record_change(db, chain, active, clock())
 
         base = (settings, database, chain, clock)
         reader, window = (

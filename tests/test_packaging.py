@@ -43,3 +43,9 @@ def test_serving_imports_nothing_that_only_training_needs():
         "print(sorted({'torch', 'onnx', 'lightgbm', 'sklearn'} & sys.modules.keys()))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[]\n"
+
+
+def test_a_users_own_engine_py_does_not_break_the_command(tmp_path):
+    (tmp_path / "engine.py").write_text("raise SystemExit('the wrong engine')")
+    command = [sys.executable, "-m", "sepsis_cds", "--version"]
+    assert subprocess.check_output(command, cwd=tmp_path, text=True).startswith("0.")

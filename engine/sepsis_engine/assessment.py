@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
 
+from sepsis_engine.text import Explained
 from sepsis_engine.uncertainty import Band, Uncertainty
 
 
@@ -14,25 +15,13 @@ class Tier(StrEnum):
     HIGH = "high"
 
 
-class Declined(StrEnum):
+class Declined(Explained):
     """Why there is no number."""
 
-    UNDER_18 = "under_18"
-    AGE_UNKNOWN = "age_unknown"
-    TOO_LITTLE_DATA = "too_little_data"
-    STALE_VITALS = "stale_vitals"
-
-    @property
-    def explanation(self) -> str:
-        return _EXPLANATIONS[self]
-
-
-_EXPLANATIONS = {
-    Declined.UNDER_18: "the model is for adults only",
-    Declined.AGE_UNKNOWN: "the patient's age is unknown",
-    Declined.TOO_LITTLE_DATA: "too few vital signs have been charted",
-    Declined.STALE_VITALS: "the last vital signs are too old",
-}
+    UNDER_18 = "under_18", "the model is for adults only"
+    AGE_UNKNOWN = "age_unknown", "the patient's age is unknown"
+    TOO_LITTLE_DATA = "too_little_data", "too few vital signs have been charted"
+    STALE_VITALS = "stale_vitals", "the last vital signs are too old"
 
 
 @dataclass(frozen=True)

@@ -3,33 +3,24 @@
 from collections.abc import Mapping, Sized
 from dataclasses import dataclass, replace
 from datetime import datetime
-from enum import StrEnum
 
 from pydantic import BaseModel
 
 from sepsis_engine.assessment import Assessment, Declined, Tier
-from sepsis_engine.chart import Chart
 from sepsis_engine.readings import Reading
 from sepsis_engine.red_flags import RedFlag, RedFlags
+from sepsis_engine.stays import Case
+from sepsis_engine.text import Explained
 
 
-class Gap(StrEnum):
+class Gap(Explained):
     """Why the readings may not be all that the EHR holds."""
 
-    POLL_FAILED = "poll_failed"
-    INCOMPLETE = "incomplete"
-    STALE_FEED = "stale_feed"
-
-    @property
-    def explanation(self) -> str:
-        return _EXPLANATIONS[self]
+    POLL_FAILED = "poll_failed", "this patient's results could not be read from the EHR"
+    INCOMPLETE = "incomplete", "the EHR returned only part of this patient's results"
+    STALE_FEED = "stale_feed", "results have not been read from the EHR lately"
 
 
-_EXPLANATIONS = {
-    Gap.POLL_FAILED: "this patient's results could not be read from the EHR",
-    Gap.INCOMPLETE: "the EHR returned only part of this patient's results",
-    Gap.STALE_FEED: "results have not been read from the EHR lately",
-}
 WHY_UNKNOWN: Mapping[str | None, str] = {why: why.explanation for why in (*Declined, *Gap)}
 """The explanation of each word that is stored for an assessment without a risk."""
 
@@ -88,10 +79,7 @@ class Finding:
         return self.gap or self.assessment.declined
 
 
-def find(assessment: Assessment, chart: Chart, rules: RedFlags, gap: Gap | None = None) -> Finding:
-    at = assessment.at
-    # The rules' thresholds are adult ones: a mean pressure of 48 is normal in a newborn.
-    flags = () if assessment.declined is Declined.UNDER_18 else rules.raised(chart, at)
+def find(assessment: Assessment, case: Case, rules: RedFlags, gap: Gap | None = None) -> Finding:
     if gap and tier_despite_gap(assessment.tier) is Tier.UNKNOWN:
         assessment = replace(assessment, tier=Tier.UNKNOWN, estimate=None)
-    return Finding(assessment, chart.latest(at), flags, gap)
+    return Finding(assessment, case.chart.latest(case.at), rules.raised(case), gap)

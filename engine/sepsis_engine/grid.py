@@ -1,7 +1,7 @@
 """The hourly grid: all that a model sees of a patient, in training and in service alike."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -66,6 +66,27 @@ def batches(
     """The windows of these hours of these stays, few enough at a time to stay in cache."""
     for start in range(0, len(moments), size):
         yield Windows.of([stay.case(hour) for stay, hour in moments[start : start + size]], hours)
+
+
+def thinned(
+    windows: Windows,
+    hour: NDArray[np.intp],
+    every: int | NDArray[np.intp],
+    columns: NDArray[np.bool_] = VITALS,
+) -> Windows:
+    """Keeps these columns' values only from hours 0, `every`, 2 × `every`... of the stay.
+
+    `hour` is the hour of the stay at which each window ends.
+    """
+    length = windows.values.shape[1]
+    hours = hour[:, None] + np.arange(1 - length, 1)
+    between_rounds = hours % np.reshape(every, (-1, 1)) != 0
+    return windows.without(between_rounds[:, :, None] & columns)
+
+
+def lacking(windows: Windows, variables: Collection[str]) -> Windows:
+    """As at a site that never sends these variables."""
+    return windows.without(np.array([name in variables for name in NAMES]))
 
 
 def visible(case: Case, hours: int) -> NDArray[np.intp]:

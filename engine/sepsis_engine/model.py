@@ -10,13 +10,11 @@ from sepsis_engine.assessment import Assessment, Driver, Estimate, Forecast, Imp
 from sepsis_engine.graph import Graph, GraphInputs, fingerprint, probe
 from sepsis_engine.grid import COLUMN, Windows, visible
 from sepsis_engine.manifest import GRAPH_FILE, Manifest, scales_of
-from sepsis_engine.packaging import SHIPPED_MODELS, Packaged, require_self_test
+from sepsis_engine.packaging import Packaged, require_self_test
 from sepsis_engine.prediction import Prediction, given, tier_of
 from sepsis_engine.stays import Case
 from sepsis_engine.sufficiency import SIGNS, reasons_to_decline, signs_charted
 from sepsis_engine.uncertainty import DECIMALS, Z95, band, sigmoid
-
-SHIPPED = SHIPPED_MODELS / "sepsis"
 
 _BATCH = 128
 _LEAST_EFFECT = 0.01

@@ -11,6 +11,8 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, RootModel, model_va
 from sepsis_engine import tables
 from sepsis_engine.chart import NAMES, Chart
 from sepsis_engine.readings import Reading
+from sepsis_engine.stays import Case
+from sepsis_engine.sufficiency import ADULT_AGE
 from sepsis_engine.tables import Section
 from sepsis_engine.variables import VariableName
 
@@ -69,10 +71,13 @@ class RedFlags(RootModel[dict[str, FlagRule]], frozen=True):
         rules = self.root.items()
         return type(self)({k: r for k, r in rules if all(c.is_ever_met(chart) for c in r.when)})
 
-    def raised(self, chart: Chart, at: datetime) -> tuple[RedFlag, ...]:
+    def raised(self, case: Case) -> tuple[RedFlag, ...]:
+        """None for a child: a mean pressure of 48 is normal in a newborn."""
+        if case.age is not None and case.age < ADULT_AGE:
+            return ()
         flags = []
         for key, rule in self.root.items():
-            evidence = [condition.evidence(chart, at) for condition in rule.when]
+            evidence = [condition.evidence(case.chart, case.at) for condition in rule.when]
             if rule.enabled and all(evidence):
                 flags.append(RedFlag(key, rule.label, tuple(filter(None, evidence))))
         return tuple(flags)

@@ -11,6 +11,7 @@ from sepsis_engine.model import Model
 from sepsis_engine.orders import ORDERS
 from sepsis_engine.prediction import Prediction, tier_of
 from sepsis_engine.ranking import greedy, greedy_singly, members_of
+from sepsis_engine.red_flags import RedFlags
 from sepsis_engine.stays import Stay
 from sepsis_engine.uncertainty import band, sigmoid
 from sepsis_engine.variables import VARIABLES
@@ -21,11 +22,12 @@ COLUMNS = (
     *("stay", "hour", "risk", "low", "high", "tier", "labs", "orders"),
     *_FORECASTS,
     *_VARIANCES,
-    "declined",
+    *("declined", "red_flags"),
 )
 
 _NUMBERS = ("risk", "low", "high", *_FORECASTS, *_VARIANCES)
 _ORDERS_LISTED = 3
+_RED_FLAGS = RedFlags.load()
 
 
 def hourly_rows(model: Model, stay: Stay) -> Iterator[dict[str, str]]:
@@ -35,7 +37,9 @@ def hourly_rows(model: Model, stay: Stay) -> Iterator[dict[str, str]]:
         for windows in batches(moments, model.manifest.window_hours)
         for row in _rows(model, model.predict(windows))
     )
+    possible = _RED_FLAGS.possible_in(stay.chart)
     for hour, row in enumerate(rows):
+        row["red_flags"] = " ".join(flag.key for flag in possible.raised(stay.case(hour)))
         yield dict.fromkeys(COLUMNS, "") | {"stay": stay.id, "hour": str(hour)} | row
 
 

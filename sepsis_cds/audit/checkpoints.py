@@ -13,7 +13,7 @@ from typing import NamedTuple
 from sqlalchemy import Connection
 
 from sepsis_cds.store import audit_records
-from sepsis_engine.errors import InputError
+from sepsis_engine import InputError
 
 _MARK = "sepsis-cds-checkpoint:"
 _WORD = re.compile(rf"{_MARK}(?:(\d{{8}}T\d{{6}}Z):(\d{{1,18}}):([0-9a-f]{{64}}))?".encode())

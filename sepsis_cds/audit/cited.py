@@ -11,22 +11,7 @@ from cds_hooks.config import Override
 from sepsis_cds.store import artefacts, assessments, cards, overview, patients, readings, snoozes
 from sepsis_cds.store.columns import UNREADABLE, storable
 from sepsis_cds.store.snoozes import SnoozeRow
-from sepsis_cds.trail import seals
-from sepsis_cds.trail.events import (
-    AssessmentMade,
-    Event,
-    FeedbackReceived,
-    HookAnswered,
-    MonitoringChanged,
-    MortalityAssessed,
-    PatientIdentified,
-    PatientMoved,
-    ReadingsStored,
-    RecordsMerged,
-    SettingsChanged,
-    SnoozeChanged,
-)
-from sepsis_cds.trail.records import Sealed
+from sepsis_cds.trail import Event, Sealed, events, seals
 
 
 class Problem(NamedTuple):
@@ -44,14 +29,14 @@ class _Identity(NamedTuple):
 
 
 _CITED = {
-    AssessmentMade.KIND: "the assessment, or its model or settings,",
-    MortalityAssessed.KIND: "the mortality model, or the settings,",
-    ReadingsStored.KIND: "a value, or the mapping that read it,",
-    HookAnswered.KIND: "the card",
-    FeedbackReceived.KIND: "the response",
-    SnoozeChanged.KIND: "the snooze",
-    MonitoringChanged.KIND: "the end of the snoozes",
-    SettingsChanged.KIND: "the model, mapping or settings",
+    events.AssessmentMade.KIND: "the assessment, or its model or settings,",
+    events.MortalityAssessed.KIND: "the mortality model, or the settings,",
+    events.ReadingsStored.KIND: "a value, or the mapping that read it,",
+    events.HookAnswered.KIND: "the card",
+    events.FeedbackReceived.KIND: "the response",
+    events.SnoozeChanged.KIND: "the snooze",
+    events.MonitoringChanged.KIND: "the end of the snoozes",
+    events.SettingsChanged.KIND: "the model, mapping or settings",
 }
 
 
@@ -91,19 +76,19 @@ class Citations:
     def _holds(self, record: Sealed[Event]) -> bool:
         patient = record.patient or 0
         match record.event:
-            case AssessmentMade() as made:
+            case events.AssessmentMade() as made:
                 self._rows["assessments", patient] += 1
                 return self._assessment(made)
-            case MortalityAssessed(model=model, config=config):
+            case events.MortalityAssessed(model=model, config=config):
                 return self._hashes >= {model, config}
-            case SettingsChanged(model=model, mapping=mapping, config=config):
+            case events.SettingsChanged(model=model, mapping=mapping, config=config):
                 return self._hashes >= {model, mapping, config}
-            case ReadingsStored() as stored:
+            case events.ReadingsStored() as stored:
                 return self._readings(patient, stored)
-            case HookAnswered() as call if record.card:
+            case events.HookAnswered() as call if record.card:
                 self._rows["cards", patient] += 1
                 return self._card(record, call)
-            case FeedbackReceived() as sent if record.card:
+            case events.FeedbackReceived() as sent if record.card:
                 self._rows["feedback", patient] += 1
                 sealed = (sent.at, sent.outcome, list(sent.orders), sent.reason, sent.comment)
                 return _as_stored(*sealed) in cards.responses(self._db, record.card)
@@ -112,13 +97,13 @@ class Citations:
             return bool(snoozes.matching(self._db, patient, snooze))
         return True
 
-    def _assessment(self, made: AssessmentMade) -> bool:
+    def _assessment(self, made: events.AssessmentMade) -> bool:
         row = assessments.get(self._db, made.id)
         hashes = {name: self._artefacts[getattr(row.inputs, name)] for name in ("model", "config")}
         stored = {"kind": row.kind} | vars(row.inputs) | vars(row.result) | hashes
         return _as_stored(*(getattr(made, name) for name in stored)) == tuple(stored.values())
 
-    def _readings(self, patient: int, stored: ReadingsStored) -> bool:
+    def _readings(self, patient: int, stored: events.ReadingsStored) -> bool:
         rows = readings.of_revision(self._db, patient, stored.revision, stored.span)
         self._rows["readings", patient] += len(rows)
         # The order of the rows decides which version is the latest.
@@ -127,7 +112,7 @@ class Citations:
         digest = seals.digest((*row[:-2], self._artefacts[row.mapping]) for row in rows)
         return bool(in_order and digest == stored.digest)
 
-    def _card(self, record: Sealed[Event], call: HookAnswered) -> bool:
+    def _card(self, record: Sealed[Event], call: events.HookAnswered) -> bool:
         card = call.card or {}
         return cards.find(self._db, card["uuid"]) == _as_stored(
             *(record.card, record.patient, call.assessment, record.at, call.hook, record.user_id),
@@ -140,11 +125,13 @@ class Citations:
             return
         known = self._identities.get(record.patient)
         match record.event:
-            case PatientIdentified() as person:
+            case events.PatientIdentified() as person:
                 known = _Identity(record.seq, person.id, hash(person))
-            case RecordsMerged(former=former, into=into) if not known or known.id == former:
+            case events.RecordsMerged(former=former, into=into) if not known or known.id == former:
                 known = _Identity(record.seq, former, known.hashed if known else None, into)
-            case PatientMoved(patient_id=named) | HookAnswered(patient_id=named) if not known:
+            case events.PatientMoved(patient_id=named) | events.HookAnswered(patient_id=named) if (
+                not known
+            ):
                 known = _Identity(record.seq, named)
         if known:
             self._identities[record.patient] = known
@@ -167,10 +154,10 @@ class Citations:
 def snooze_row(record: Sealed[Event]) -> SnoozeRow | None:
     """The row that was written with this record. Leaving the hospital ends every snooze."""
     match record.event:
-        case SnoozeChanged(reason=reason, start=start, until=until, snapshot=snapshot):
+        case events.SnoozeChanged(reason=reason, start=start, until=until, snapshot=snapshot):
             state = snapshot.model_dump(mode="json") if snapshot else None
             return SnoozeRow(record.user_id or "", reason, start, until or start, state)
-        case PatientMoved(event="left"):
+        case events.PatientMoved(event="left"):
             return SnoozeRow("", Override.RESUME, record.at, record.at)
     return None
 

@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 
 from sepsis_cds.store.assessments import OVERDUE
-from sepsis_cds.trail.events import AssessmentMade, DowntimeEnded, Event, PatientMoved
-from sepsis_cds.trail.records import Sealed
+from sepsis_cds.trail import Event, Sealed
+from sepsis_cds.trail.events import AssessmentMade, DowntimeEnded, PatientMoved
 
 SCORED = "scored"
 NO_SCORE = "no_score"

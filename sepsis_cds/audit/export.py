@@ -15,8 +15,8 @@ from sepsis_cds.audit.recommendation import seen_by
 from sepsis_cds.audit.selection import Selection, patients_listed, selected
 from sepsis_cds.store import artefacts, assessments, cards, patients
 from sepsis_cds.store.columns import storable
-from sepsis_cds.trail.events import Event, FeedbackReceived, HookAnswered, ReadingsStored
-from sepsis_cds.trail.records import Sealed
+from sepsis_cds.trail import Event, Sealed
+from sepsis_cds.trail.events import FeedbackReceived, HookAnswered, ReadingsStored
 
 COLUMNS = (
     *("Date", "Time zone", "Event", "Patient", "User", "Location", "Intervention"),

@@ -12,23 +12,7 @@ from fhir_adapter.datatypes import HL7
 from sepsis_cds.audit import wording
 from sepsis_cds.store.columns import storable
 from sepsis_cds.store.readings import ReadingVersion
-from sepsis_cds.trail.events import (
-    CallersRefused,
-    DataViewed,
-    DowntimeEnded,
-    Event,
-    FeedbackReceived,
-    HookAnswered,
-    KeyHandedOver,
-    MessageUpdated,
-    PatientIdentified,
-    PollChanged,
-    ReadingsStored,
-    SettingsChanged,
-    TrailPruned,
-    WriteBackUpdated,
-)
-from sepsis_cds.trail.records import Sealed
+from sepsis_cds.trail import Event, Sealed, events
 
 _Json = dict[str, Any]
 
@@ -42,18 +26,18 @@ _PATIENT_RECORD = ("110110", "Patient Record")
 _APPLICATION = ("110100", "Application Activity")
 _SECURITY = ("110113", "Security Alert")
 _TYPES: dict[str, tuple[str, str]] = {
-    SettingsChanged.KIND: _SECURITY,
-    KeyHandedOver.KIND: _SECURITY,
-    CallersRefused.KIND: _SECURITY,
+    events.SettingsChanged.KIND: _SECURITY,
+    events.KeyHandedOver.KIND: _SECURITY,
+    events.CallersRefused.KIND: _SECURITY,
 }
 _ACTIONS: dict[str, str] = {
-    DataViewed.KIND: "R",
-    ReadingsStored.KIND: "R",
-    PatientIdentified.KIND: "R",
-    FeedbackReceived.KIND: "C",
-    WriteBackUpdated.KIND: "C",
-    SettingsChanged.KIND: "U",
-    TrailPruned.KIND: "D",
+    events.DataViewed.KIND: "R",
+    events.ReadingsStored.KIND: "R",
+    events.PatientIdentified.KIND: "R",
+    events.FeedbackReceived.KIND: "C",
+    events.WriteBackUpdated.KIND: "C",
+    events.SettingsChanged.KIND: "U",
+    events.TrailPruned.KIND: "D",
 }
 
 
@@ -96,7 +80,11 @@ def audit_event(record: Sealed[Event], patient_ids: Sequence[str], zone: tzinfo)
 
 
 def provenance(
-    call: HookAnswered, at: datetime, patient_id: str, used: Sequence[ReadingVersion], zone: tzinfo
+    call: events.HookAnswered,
+    at: datetime,
+    patient_id: str,
+    used: Sequence[ReadingVersion],
+    zone: tzinfo,
 ) -> Provenance:
     """A card is no FHIR resource, so it is named by its uuid."""
     assert call.card
@@ -136,13 +124,13 @@ def _id(record: Sealed[Event]) -> str:
 
 def _failed(event: Event) -> bool:
     match event:
-        case MessageUpdated() | PollChanged() if event.error:
+        case events.MessageUpdated() | events.PollChanged() if event.error:
             return True
-        case MessageUpdated(outcome="abandoned") | DataViewed(outcome="refused"):
+        case events.MessageUpdated(outcome="abandoned") | events.DataViewed(outcome="refused"):
             return True
-        case FeedbackReceived(unknown_card=True) | HookAnswered(rule="no_data"):
+        case events.FeedbackReceived(unknown_card=True) | events.HookAnswered(rule="no_data"):
             return True
-    return isinstance(event, CallersRefused | DowntimeEnded)
+    return isinstance(event, events.CallersRefused | events.DowntimeEnded)
 
 
 def _user(user_id: str) -> _Json:

@@ -15,22 +15,15 @@ from sepsis_cds.audit.selection import Selection
 from sepsis_cds.audit.timeline import VALUES, timeline
 from sepsis_cds.audit.verify import Verification
 from sepsis_cds.audit.wording import when
-from sepsis_cds.store import audit_records, patients
-from sepsis_cds.store.patients import PatientState
-from sepsis_cds.trail.events import (
-    AssessmentMade,
-    FeedbackReceived,
-    HookAnswered,
-    MonitoringChanged,
-    WriteBackUpdated,
-)
+from sepsis_cds.store import PatientState, audit_records, patients
+from sepsis_cds.trail import events
 
 _LABELS: dict[str, str] = {
-    AssessmentMade.KIND: "score",
-    HookAnswered.KIND: "call",
-    FeedbackReceived.KIND: "response",
-    WriteBackUpdated.KIND: "write-back",
-    MonitoringChanged.KIND: "status",
+    events.AssessmentMade.KIND: "score",
+    events.HookAnswered.KIND: "call",
+    events.FeedbackReceived.KIND: "response",
+    events.WriteBackUpdated.KIND: "write-back",
+    events.MonitoringChanged.KIND: "status",
 }
 # In a file or a pipe each entry stays on one line, so that it can be searched for.
 _NO_TERMINAL = (100_000, 0)
@@ -78,7 +71,9 @@ def patient_timeline(
         yield from ("", day)
         for line in theirs:
             lead = f"  {line.at.astimezone(zone):%H:%M}  {_LABELS.get(line.kind, line.kind):9} "
-            card = f" Card {line.card}" if line.card and line.kind == HookAnswered.KIND else ""
+            card = (
+                f" Card {line.card}" if line.card and line.kind == events.HookAnswered.KIND else ""
+            )
             yield from _wrapped(line.text + card, lead)
 
 

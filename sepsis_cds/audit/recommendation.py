@@ -6,16 +6,14 @@ from typing import Any
 from sqlalchemy import Connection
 
 from sepsis_cds.audit import wording
-from sepsis_cds.store import artefacts, assessments, cards, patients, readings
+from sepsis_cds.store import PatientState, artefacts, assessments, cards, patients, readings
 from sepsis_cds.store.assessments import AssessmentInputs, StoredAssessment
 from sepsis_cds.store.audit_records import about, of_card
 from sepsis_cds.store.columns import storable
-from sepsis_cds.store.patients import PatientState
 from sepsis_cds.store.readings import ReadingVersion
-from sepsis_cds.trail import records
-from sepsis_cds.trail.events import Event, FeedbackReceived, HookAnswered
-from sepsis_cds.trail.records import Sealed
-from sepsis_engine.clock import HOUR
+from sepsis_cds.trail import Event, Sealed, records
+from sepsis_cds.trail.events import FeedbackReceived, HookAnswered
+from sepsis_engine import HOUR
 from sepsis_engine.manifest import Manifest
 
 

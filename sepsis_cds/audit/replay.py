@@ -13,13 +13,12 @@ from sepsis_cds.scoring import findings
 from sepsis_cds.store import artefacts, assessments
 from sepsis_cds.store.assessments import AssessmentResult
 from sepsis_cds.store.audit_records import about, containing
-from sepsis_cds.trail import records
+from sepsis_cds.trail import Sealed, records
 from sepsis_cds.trail.events import AssessmentMade, HookAnswered, MortalityAssessed
-from sepsis_cds.trail.records import Sealed
+from sepsis_engine import Reading
 from sepsis_engine.model import Model
 from sepsis_engine.mortality.model import MortalityModel, Prognosis
 from sepsis_engine.orders import Order
-from sepsis_engine.readings import Reading
 from sepsis_engine.red_flags import RedFlags
 
 TOLERANCE = 1e-5

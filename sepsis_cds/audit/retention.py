@@ -15,6 +15,7 @@ from sqlalchemy import Connection
 from sepsis_cds.audit.cited import snooze_row
 from sepsis_cds.audit.verify import Keys, is_sound
 from sepsis_cds.store import (
+    Database,
     artefacts,
     assessments,
     audit_records,
@@ -25,25 +26,8 @@ from sepsis_cds.store import (
     snoozes,
 )
 from sepsis_cds.store.audit_records import about, after
-from sepsis_cds.store.database import Database
-from sepsis_cds.trail import records
-from sepsis_cds.trail.chain import Chain, Entry
-from sepsis_cds.trail.events import (
-    AssessmentMade,
-    DataViewed,
-    Event,
-    FeedbackReceived,
-    HookAnswered,
-    MessageUpdated,
-    MortalityAssessed,
-    PatientIdentified,
-    ReadingsStored,
-    RecordsMerged,
-    SettingsChanged,
-    TrailPruned,
-)
-from sepsis_cds.trail.records import Sealed
-from sepsis_engine.clock import HOUR
+from sepsis_cds.trail import Chain, Entry, Event, Sealed, events, records
+from sepsis_engine import HOUR
 from sepsis_engine.manifest import Manifest
 
 # Small, because hooks wait while a step is written.
@@ -56,7 +40,7 @@ class UnsoundError(Exception):
 
 @dataclass(frozen=True)
 class _PruningPlan:
-    after: Sealed[TrailPruned] | None
+    after: Sealed[events.TrailPruned] | None
     """The pruning record that this one follows."""
     through: int
     kept: int
@@ -75,7 +59,7 @@ def prune(database: Database, chain: Chain, keys: Keys, before: datetime, now: d
         patients.lock_all(db, {record.patient for record in plan.doomed if record.patient})
         if _still_holds(db, plan):
             _carry_out(db, plan)
-            pruned = TrailPruned(
+            pruned = events.TrailPruned(
                 through=plan.through, kept=plan.kept, before=before, deleted=len(plan.doomed)
             )
             chain.append(db, now, [Entry(pruned)])
@@ -97,7 +81,7 @@ def _plan(db: Connection, keys: Keys, before: datetime) -> _PruningPlan | None:
 
     through = old[-1].seq
     # Changes hold no patient data, and say who approved the models that newer records use.
-    doomed = [r for r in old if r.patient is None and r.kind != SettingsChanged.KIND]
+    doomed = [r for r in old if r.patient is None and r.kind != events.SettingsChanged.KIND]
     forgotten: list[int] = []
     manifest = cache(partial(artefacts.load_manifest, db))
     for keys_of_one in {tuple(patients.family(db, key)) for key in {r.patient for r in old} if key}:
@@ -120,7 +104,7 @@ def _require_sound(db: Connection, keys: Keys, sealed: Sequence[Sealed[Event]]) 
 
 
 def _names_patient(record: Sealed[Event]) -> bool:
-    return isinstance(record.event, PatientIdentified | RecordsMerged)
+    return isinstance(record.event, events.PatientIdentified | events.RecordsMerged)
 
 
 def _uncited(
@@ -142,19 +126,19 @@ def _uncited(
             record.seq > through
             or _names_patient(record)
             or (record.card is not None and record.card in cited_cards)
-            or (isinstance(event, AssessmentMade) and event.id in cited)
-            or (isinstance(event, ReadingsStored) and event.span[1] > seen_from)
+            or (isinstance(event, events.AssessmentMade) and event.id in cited)
+            or (isinstance(event, events.ReadingsStored) and event.span[1] > seen_from)
         )
         if not stays:
             yield record
             continue
         cited_cards.add(record.card)
         match event:
-            case HookAnswered() | MessageUpdated() | DataViewed():
+            case events.HookAnswered() | events.MessageUpdated() | events.DataViewed():
                 cited.add(event.assessment)
-            case AssessmentMade(at=at, model=model):
+            case events.AssessmentMade(at=at, model=model):
                 seen_from = min(seen_from, (at - manifest(model).window_hours * HOUR).timestamp())
-            case MortalityAssessed(since=since):
+            case events.MortalityAssessed(since=since):
                 seen_from = min(seen_from, since.timestamp())
 
 
@@ -169,13 +153,13 @@ def _carry_out(db: Connection, plan: _PruningPlan) -> None:
     for record in sorted(plan.doomed, key=lambda record: -record.seq):
         patient = record.patient or 0
         match record.event:
-            case ReadingsStored(revision=revision, span=span):
+            case events.ReadingsStored(revision=revision, span=span):
                 readings.delete_revision(db, patient, revision, span)
-            case AssessmentMade(id=assessment):
+            case events.AssessmentMade(id=assessment):
                 assessments.delete(db, patient, assessment)
-            case HookAnswered() if record.card:
+            case events.HookAnswered() if record.card:
                 cards.delete(db, record.card)
-            case FeedbackReceived() if record.card:
+            case events.FeedbackReceived() if record.card:
                 cards.delete_responses(db, record.card)
             case _ if snooze := snooze_row(record):
                 snoozes.delete(db, snoozes.matching(db, patient, snooze)[:1])

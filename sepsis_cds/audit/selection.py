@@ -8,7 +8,7 @@ from datetime import datetime
 from sqlalchemy import Connection
 
 from sepsis_cds.audit.recommendation import records_of
-from sepsis_cds.store import patients
+from sepsis_cds.store import PatientState, patients
 from sepsis_cds.store.audit_records import (
     ABOUT_NO_PATIENT,
     STUB,
@@ -21,10 +21,8 @@ from sepsis_cds.store.audit_records import (
     of_kind,
 )
 from sepsis_cds.store.columns import storable
-from sepsis_cds.store.patients import PatientState
-from sepsis_cds.trail import records
-from sepsis_cds.trail.events import DataViewed, Event, PatientIdentified
-from sepsis_cds.trail.records import Sealed
+from sepsis_cds.trail import Event, Sealed, records
+from sepsis_cds.trail.events import DataViewed, PatientIdentified
 
 
 @dataclass(frozen=True)

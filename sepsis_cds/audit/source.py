@@ -19,16 +19,14 @@ from sepsis_cds.audit.selection import Selection, patients_by_mrn
 from sepsis_cds.config.secret_files import demo_key_file
 from sepsis_cds.config.settings import Settings, parse_url, typed_database_url
 from sepsis_cds.dates import period
-from sepsis_cds.store import audit_records, patients
+from sepsis_cds.store import Database, PatientState, audit_records, patients
 from sepsis_cds.store.columns import UNREADABLE, storable
-from sepsis_cds.store.database import Database
-from sepsis_cds.store.patients import PatientState
 from sepsis_cds.store.read_only import examining, is_writable, sqlite_file
-from sepsis_cds.trail.chain import Chain, Entry, read_keys
+from sepsis_cds.trail import Chain, Entry
+from sepsis_cds.trail.chain import read_keys
 from sepsis_cds.trail.events import DataViewed
 from sepsis_cds.trail.records import site_zone
-from sepsis_engine.clock import utc_now
-from sepsis_engine.errors import InputError
+from sepsis_engine import InputError, utc_now
 
 
 @dataclass(frozen=True)

@@ -20,20 +20,8 @@ from sepsis_cds.store.assessments import AssessmentKind
 from sepsis_cds.store.audit_records import ABOUT_NO_PATIENT, about, after, between, of_kind
 from sepsis_cds.store.columns import MICROSECOND
 from sepsis_cds.store.readings import ReadingVersion
-from sepsis_cds.trail import records
-from sepsis_cds.trail.events import (
-    AssessmentMade,
-    DataViewed,
-    DowntimeEnded,
-    Event,
-    FeedbackReceived,
-    HookAnswered,
-    ReadingsStored,
-    RecordsMerged,
-    SettingsChanged,
-)
-from sepsis_cds.trail.records import Sealed
-from sepsis_engine.clock import HOUR
+from sepsis_cds.trail import Event, Sealed, events, records
+from sepsis_engine import HOUR
 
 GAP, VALUES, REFUSED = "gap", "values", "refused"
 
@@ -64,18 +52,22 @@ def timeline(
     def within(line: TimelineEntry) -> bool:
         return (since is None or since <= line.at) and (until is None or line.at < until)
 
-    batches = {(r.patient, r.event.revision): r.seq for r in records.only(ReadingsStored, own)}
+    batches = {
+        (r.patient, r.event.revision): r.seq for r in records.only(events.ReadingsStored, own)
+    }
     lines = [line for key in keys for line in _arrivals(db, key, batches, zone) if within(line)]
-    answered = {record.card for record in own if record.kind == FeedbackReceived.KIND}
+    answered = {record.card for record in own if record.kind == events.FeedbackReceived.KIND}
     ids = {key: patients.get(db, key).id for key in keys}
     # A merge is recorded under both records.
     echoes = {
-        r.seq for r in records.only(RecordsMerged, own) if r.event.former == ids[r.patient or 0]
+        r.seq
+        for r in records.only(events.RecordsMerged, own)
+        if r.event.former == ids[r.patient or 0]
     }
     told = (
         _line(r, zone, answered)
         for r in own
-        if r.kind != ReadingsStored.KIND and r.seq not in echoes
+        if r.kind != events.ReadingsStored.KIND and r.seq not in echoes
     )
     lines += filter(within, told)
     lines += filter(within, _ward_views(db, keys, own, since, until, zone))
@@ -97,9 +89,9 @@ def timeline(
 def _line(record: Sealed[Event], zone: tzinfo, answered: set[str | None]) -> TimelineEntry:
     event, text = record.event, wording.describe(record, zone)
     at = record.at
-    if isinstance(event, AssessmentMade) and event.kind is AssessmentKind.BACKFILL:
+    if isinstance(event, events.AssessmentMade) and event.kind is AssessmentKind.BACKFILL:
         at = event.at
-    if isinstance(event, HookAnswered) and event.shown and record.card not in answered:
+    if isinstance(event, events.HookAnswered) and event.shown and record.card not in answered:
         text += " No response was recorded."
     return TimelineEntry(at, record.kind, text, record.seq, record.user_id, record.card)
 
@@ -109,7 +101,7 @@ _Lasting = Iterator[tuple[TimelineEntry, datetime]]
 
 
 def _gaps(db: Connection, own: Sequence[Sealed[Event]], zone: tzinfo) -> _Lasting:
-    downtime = records.read_kind(DowntimeEnded, db, ABOUT_NO_PATIENT, after(own[0].seq))
+    downtime = records.read_kind(events.DowntimeEnded, db, ABOUT_NO_PATIENT, after(own[0].seq))
     through = records.pruned_through(db)
     whole = (r for r in merge(own, downtime, key=attrgetter("seq")) if r.seq > through)
     coverage = Coverage()
@@ -145,9 +137,9 @@ def _snoozes(own: Sequence[Sealed[Event]], zone: tzinfo) -> _Lasting:
 def _about_the_service(db: Connection, own: Sequence[Sealed[Event]], zone: tzinfo) -> _Lasting:
     """Downtime and changes while we knew the patient, and any pruning of their records."""
     first, last = own[0].at, _last_news(db, own)
-    kinds = of_kind(DowntimeEnded.KIND, SettingsChanged.KIND)
+    kinds = of_kind(events.DowntimeEnded.KIND, events.SettingsChanged.KIND)
     for record in records.read(db, ABOUT_NO_PATIENT, kinds, *between(first, None)):
-        down = record.event.since if isinstance(record.event, DowntimeEnded) else None
+        down = record.event.since if isinstance(record.event, events.DowntimeEnded) else None
         if (began := down or record.at) <= last:
             text = wording.describe(record, zone)
             yield TimelineEntry(began, GAP if down else record.kind, text, record.seq), record.at
@@ -162,7 +154,7 @@ def _last_news(db: Connection, own: Sequence[Sealed[Event]]) -> datetime:
     keys = {record.patient for record in own if record.patient}
     if any(patients.get(db, key).encounter for key in keys):
         return audit_records.end(db)
-    return max((r.at for r in own if r.kind != DataViewed.KIND), default=own[0].at)
+    return max((r.at for r in own if r.kind != events.DataViewed.KIND), default=own[0].at)
 
 
 def _ward_views(
@@ -176,7 +168,7 @@ def _ward_views(
     """A ward list refreshes itself, so each viewer is named at most once an hour."""
     stay = [*between(own[0].at, _last_news(db, own) + MICROSECOND), *between(since, until)]
     seen: dict[str | None, datetime] = {}
-    for record in records.read_kind(DataViewed, db, ABOUT_NO_PATIENT, *stay):
+    for record in records.read_kind(events.DataViewed, db, ABOUT_NO_PATIENT, *stay):
         lately = record.user_id in seen and record.at - seen[record.user_id] < HOUR
         if not lately and not set(keys).isdisjoint(record.event.patients):
             seen[record.user_id] = record.at

@@ -7,11 +7,11 @@ import structlog
 
 from sepsis_cds.audit import checkpoints, retention
 from sepsis_cds.config.settings import Settings
-from sepsis_cds.store import leases
-from sepsis_cds.store.database import Database
-from sepsis_cds.trail.chain import Chain, Entry, read_keys
+from sepsis_cds.store import Database, leases
+from sepsis_cds.trail import Chain, Entry
+from sepsis_cds.trail.chain import read_keys
 from sepsis_cds.trail.events import DowntimeEnded
-from sepsis_engine.clock import Clock
+from sepsis_engine import Clock
 
 HEARTBEAT, CHECKPOINT, RETENTION = "heartbeat", "checkpoint", "retention"
 

@@ -14,10 +14,9 @@ from sepsis_cds.audit.cited import Citations, Problem
 from sepsis_cds.store import audit_records
 from sepsis_cds.store.audit_records import PAGE, STUB
 from sepsis_cds.store.columns import UNREADABLE, Moment
-from sepsis_cds.trail import records
+from sepsis_cds.trail import Event, Sealed, records
 from sepsis_cds.trail.chain import SEAL_BYTES, head_tag, seal, tag_digest
-from sepsis_cds.trail.events import Event, KeyHandedOver
-from sepsis_cds.trail.records import Sealed
+from sepsis_cds.trail.events import KeyHandedOver
 from sepsis_engine.progress import Progress, silently
 
 Keys = Mapping[str, bytes]

@@ -8,31 +8,10 @@ from cds_hooks.policy import Rule
 from cds_hooks.wording import percent
 from sepsis_cds.store.assessments import AssessmentKind, AssessmentResult
 from sepsis_cds.store.readings import ReadingVersion
-from sepsis_cds.trail.events import (
-    AssessmentMade,
-    CallersRefused,
-    DataViewed,
-    DowntimeEnded,
-    Event,
-    FeedbackReceived,
-    HookAnswered,
-    KeyHandedOver,
-    MessageUpdated,
-    MortalityAssessed,
-    PageUpdated,
-    PatientIdentified,
-    PatientMoved,
-    PollChanged,
-    ReadingsStored,
-    RecordsMerged,
-    SettingsChanged,
-    SnoozeChanged,
-    TrailPruned,
-)
-from sepsis_cds.trail.records import Sealed
+from sepsis_cds.trail import Event, Sealed, events
+from sepsis_engine import READABLE
 from sepsis_engine.finding import WHY_UNKNOWN
 from sepsis_engine.mortality.model import Prognosis
-from sepsis_engine.variables import READABLE
 
 _RULES: dict[str, str] = {rule: rule.explanation for rule in Rule}
 _RULES["no_data"] = "the call brought too little data, and failed"
@@ -80,26 +59,26 @@ def when(moment: datetime, zone: tzinfo) -> str:
 
 def describe(record: Sealed[Event], zone: tzinfo) -> str:
     match record.event:
-        case AssessmentMade(kind=AssessmentKind.BACKFILL) as made:
+        case events.AssessmentMade(kind=AssessmentKind.BACKFILL) as made:
             late = f"Filled in afterwards, at {when(record.at, zone)}, so it could not alert."
             return f"{score(made)} {late}"
-        case AssessmentMade() as made:
+        case events.AssessmentMade() as made:
             return score(made)
-        case MortalityAssessed() as made:
+        case events.MortalityAssessed() as made:
             span = f"from {when(made.since, zone)} to {when(made.at, zone)}"
             return f"{score(made)} Made once, of the values {span}. It never alerts."
-        case HookAnswered() as call:
+        case events.HookAnswered() as call:
             return f"{record.user_id} {_ACTIONS[call.hook]}. {_hook(call)}"
-        case FeedbackReceived() as sent:
+        case events.FeedbackReceived() as sent:
             return _feedback(sent, record.user_id, zone)
-        case SnoozeChanged(reason=reason, until=datetime() as until):
+        case events.SnoozeChanged(reason=reason, until=datetime() as until):
             snoozed = f"{record.user_id} snoozed cards and pages until {when(until, zone)}"
             return f"{snoozed}: {spaced(reason)}."
-        case SnoozeChanged():
+        case events.SnoozeChanged():
             return f"{record.user_id} ended the snooze, so cards and pages resumed."
-        case MessageUpdated() as message:
+        case events.MessageUpdated() as message:
             return _delivery(message)
-        case DataViewed(page=page, command=command, outcome=outcome):
+        case events.DataViewed(page=page, command=command, outcome=outcome):
             what = f"the output of `audit {command}`" if command else f"the {page} page"
             verb = "was refused" if outcome == "refused" else "viewed"
             return f"{record.user_id or 'Someone'} {verb} {what}."
@@ -122,11 +101,13 @@ def listed(words: Iterable[str]) -> str:
     return ", ".join(map(spaced, words))
 
 
-def score(made: AssessmentMade | AssessmentResult | MortalityAssessed | Prognosis) -> str:
+def score(
+    made: events.AssessmentMade | AssessmentResult | events.MortalityAssessed | Prognosis,
+) -> str:
     why = why_unknown(made.why_unknown or "")
     numbers = [percent(number) for number in (made.risk, made.low, made.high) if number is not None]
     risk = "{} (range {} to {})".format(*numbers) if numbers else None
-    if isinstance(made, MortalityAssessed | Prognosis):
+    if isinstance(made, events.MortalityAssessed | Prognosis):
         if risk is None:
             return f"No risk of death in hospital could be given: {why}."
         return f"The risk of death in hospital was {risk}."
@@ -155,7 +136,7 @@ def why_refused(version: ReadingVersion, held: bool) -> str:
     return f"was refused: {_REFUSALS.get(reason) or spaced(reason)}{sent}"
 
 
-def _hook(call: HookAnswered) -> str:
+def _hook(call: events.HookAnswered) -> str:
     why = call.why or why_decided(call.rule)
     if call.rule == "no_data":
         return f"The call failed with an error, and no card was shown: {why}."
@@ -173,7 +154,7 @@ def _hook(call: HookAnswered) -> str:
     return text
 
 
-def _feedback(sent: FeedbackReceived, user_id: str | None, zone: tzinfo) -> str:
+def _feedback(sent: events.FeedbackReceived, user_id: str | None, zone: tzinfo) -> str:
     if sent.unknown_card:
         return f"A response came for the card {sent.card}, which this service did not send."
     verb = "accepted" if sent.outcome == "accepted" else "overrode"
@@ -185,8 +166,8 @@ def _feedback(sent: FeedbackReceived, user_id: str | None, zone: tzinfo) -> str:
     return f"{text} Comment: “{sent.comment}”" if sent.comment else text
 
 
-def _delivery(message: MessageUpdated) -> str:
-    what = "A page" if isinstance(message, PageUpdated) else "The score's entry in the chart"
+def _delivery(message: events.MessageUpdated) -> str:
+    what = "A page" if isinstance(message, events.PageUpdated) else "The score's entry in the chart"
     if message.payload:
         what += f" ({'; '.join(message.payload['warnings'])})"
     error = f" ({spaced(message.error)})" if message.error else ""
@@ -195,17 +176,17 @@ def _delivery(message: MessageUpdated) -> str:
 
 def _of_the_patient(event: Event) -> str | None:
     match event:
-        case PatientMoved():
+        case events.PatientMoved():
             return _MOVES[event.event].format(event.unit or "an unnamed unit")
-        case RecordsMerged():
+        case events.RecordsMerged():
             return f"The EHR merged the record {event.former} into {event.into}."
-        case PollChanged(error=str(error)):
+        case events.PollChanged(error=str(error)):
             return f"Results could not be read in full from the EHR ({spaced(error)})."
-        case PollChanged():
+        case events.PollChanged():
             return "Results could be read from the EHR again."
-        case ReadingsStored():
+        case events.ReadingsStored():
             return "Values arrived from the EHR."
-        case PatientIdentified():
+        case events.PatientIdentified():
             return (
                 f"The EHR gave the record {event.id} as {event.name or 'unnamed'},"
                 f" MRN {event.mrn or 'unknown'}, born {event.born or 'on an unknown date'}."
@@ -215,24 +196,24 @@ def _of_the_patient(event: Event) -> str | None:
 
 def _of_the_service(record: Sealed[Event], zone: tzinfo) -> str:
     match record.event:
-        case DowntimeEnded(since=since):
+        case events.DowntimeEnded(since=since):
             span = f"from {when(since, zone)} to {when(record.at, zone)}"
             return f"The service was down, and neither polled nor scored, {span}."
-        case SettingsChanged(approver=approver, reason=reason) as change:
+        case events.SettingsChanged(approver=approver, reason=reason) as change:
             signed = f"Approver: {approver or 'none named'}. Reason: {reason or 'none given'}."
             return f"{what_changed(change)} {signed}"
-        case CallersRefused(minute=minute, count=count, reason=cause):
+        case events.CallersRefused(minute=minute, count=count, reason=cause):
             refused = f"Callers refused in the minute from {when(minute, zone)}"
             return f"{refused}: {count} ({spaced(cause)})."
-        case TrailPruned(before=before):
+        case events.TrailPruned(before=before):
             pruned = f"Records from before {when(before, zone)}"
             return f"{pruned} were deleted under the retention setting."
-        case KeyHandedOver():
+        case events.KeyHandedOver():
             return f"The key {record.key_id} took over sealing the trail."
     raise LookupError(record.kind)
 
 
-def what_changed(change: SettingsChanged) -> str:
+def what_changed(change: events.SettingsChanged) -> str:
     if not change.changed:
         return f"The service first started, in {change.mode} mode."
     changes = [

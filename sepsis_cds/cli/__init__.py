@@ -11,34 +11,28 @@ from sepsis_cds.cli.calibrate import calibrate
 from sepsis_cds.cli.check import check
 from sepsis_cds.cli.demo import demo
 from sepsis_cds.cli.evaluate import evaluate
-from sepsis_cds.cli.init import init
+from sepsis_cds.cli.init import init, setup_sheet
 from sepsis_cds.cli.readings import readings
 from sepsis_cds.cli.score import score
 from sepsis_cds.cli.serve import serve
-from sepsis_cds.cli.setup_sheet import setup_sheet
 from sepsis_cds.cli.terminal import err
 from sepsis_cds.cli.train import train
 from sepsis_cds.cli.trial import try_
-from sepsis_engine.errors import InputError
+from sepsis_engine import InputError
 
 # Tracebacks must not print local variables: they hold patient data.
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-app.command()(demo)
-app.command()(init)
-app.command()(check)
-app.command("try")(try_)
-app.command()(setup_sheet)
-app.command()(serve)
-app.command()(readings)
-app.command()(score)
-app.command()(train)
-app.command()(evaluate)
-app.command()(calibrate)
+for command in (demo, init, check, try_, setup_sheet, serve):
+    app.command(command.__name__.strip("_").replace("_", "-"))(command)
+for on_files in (readings, score, train, evaluate, calibrate):
+    app.command()(on_files)
 app.add_typer(audit, name="audit")
 
 
 @app.callback(invoke_without_command=True)
-def _root(version: Annotated[bool, typer.Option("--version", help="Print it.")] = False) -> None:
+def _root(
+    version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
+) -> None:
     """Hourly sepsis risk, with its uncertainty and the lab orders that would settle it."""
     if version:
         typer.echo(installed_version("sepsis-cds"))

@@ -2,28 +2,15 @@
 
 import sys
 from collections.abc import Iterable
-from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from sepsis_cds.cli.options import (
-    Card,
-    Checkpoints,
-    Database,
-    Mrn,
-    OptionalConfig,
-    Since,
-    TrailOptions,
-    Until,
-    User,
-    grouped,
-    text_option,
-)
+from sepsis_cds.cli import options
+from sepsis_cds.cli.options import Filters, TrailOptions, grouped, option
 from sepsis_cds.cli.terminal import err, printable, progress
-from sepsis_engine.clock import utc_now
-from sepsis_engine.errors import InputError
+from sepsis_engine import InputError, utc_now
 
 if TYPE_CHECKING:
     from sepsis_cds.audit.selection import Selection
@@ -32,18 +19,9 @@ if TYPE_CHECKING:
 audit = typer.Typer(no_args_is_help=True, help="Check, read and export the audit trail.")
 
 
-class Format(StrEnum):
-    CSV = "csv"
-    NDJSON = "ndjson"
-
-
 @audit.command()
 @grouped
-def verify(
-    checkpoints: Checkpoints = None,
-    *,
-    trail: TrailOptions,
-) -> None:
+def verify(checkpoints: options.Checkpoints = None, *, trail: TrailOptions) -> None:
     """Check that no record, and nothing that a record cites, was edited, removed or reordered."""
     from sepsis_cds.audit import printing
     from sepsis_cds.audit.verify import verify as verified
@@ -66,9 +44,9 @@ def verify(
 @grouped
 def timeline(
     number: Annotated[str | None, typer.Argument(metavar="MRN", show_default=False)] = None,
-    mrn: Mrn = None,
-    since: Since = None,
-    until: Until = None,
+    mrn: options.Mrn = None,
+    since: options.Since = None,
+    until: options.Until = None,
     values: Annotated[bool, typer.Option(help="Include when each value arrived.")] = True,
     *,
     trail: TrailOptions,
@@ -108,25 +86,14 @@ def card(
 
 @audit.command()
 @grouped
-def replay(
-    mrn: Mrn = None,
-    card: Card = None,
-    user: User = None,
-    since: Since = None,
-    until: Until = None,
-    cards_only: Annotated[
-        bool, typer.Option("--cards-only", help="Only assessments that led to a card.")
-    ] = False,
-    *,
-    trail: TrailOptions,
-) -> None:
+def replay(filters: Filters, trail: TrailOptions) -> None:
     """Recompute past assessments from the values known then, and check that they match."""
     from sepsis_cds.audit import printing
     from sepsis_cds.audit.replay import Replayer, chosen
 
     source = trail.source()
     with source.open() as db:
-        selection = source.select(db, mrn, user, card, since, until, cards_only)
+        selection = source.select(db, **vars(filters))
         if selection.patient:
             _record(source, "replay", selection)
         zone, replayer, count, differing = source.zone_of(db), Replayer(db), 0, 0
@@ -143,32 +110,25 @@ def replay(
 @audit.command()
 @grouped
 def export(
-    output: Annotated[Path | None, text_option("FILE", "A new .csv or .ndjson file.")] = None,
+    output: Annotated[Path | None, option("FILE", "A new .csv or .ndjson file.")] = None,
     format: Annotated[
-        Format | None, typer.Option(help="Default: from the file's name, or CSV.")
+        Literal["csv", "ndjson"] | None, typer.Option(help="Default: from the file's name, or CSV.")
     ] = None,
-    mrn: Mrn = None,
-    user: User = None,
-    card: Card = None,
-    since: Since = None,
-    until: Until = None,
-    cards_only: Annotated[
-        bool, typer.Option("--cards-only", help="Only cards and the responses to them.")
-    ] = False,
     *,
+    filters: Filters,
     trail: TrailOptions,
 ) -> None:
     """Write records as CSV for Excel, or as FHIR AuditEvent and Provenance NDJSON."""
     from sepsis_cds.audit.export import csv_lines, ndjson_lines
 
-    suffix = output.suffix[1:].lower() if output else Format.CSV
-    if format is None and suffix not in tuple(Format):
+    suffix = output.suffix[1:].lower() if output else "csv"
+    if format is None and suffix not in ("csv", "ndjson"):
         raise InputError(f"end the name of {output} in .csv or .ndjson, or give --format")
-    lines = csv_lines if (format or suffix) == Format.CSV else ndjson_lines
+    lines = csv_lines if (format or suffix) == "csv" else ndjson_lines
     _require_new(output)
     source = trail.source()
     with source.open() as db:
-        chosen = source.select(db, mrn, user, card, since, until, cards_only)
+        chosen = source.select(db, **vars(filters))
         _record(source, "export", chosen)
         count = _write(output, lines(db, chosen, source.zone_of(db))) - (lines is csv_lines)
     err.print(f"Exported {count:,} {'rows' if lines is csv_lines else 'resources'}.")
@@ -177,12 +137,10 @@ def export(
 @audit.command()
 @grouped
 def report(
-    output: Annotated[Path, text_option("FILE.html", "Where to write it.")] = Path(
-        "audit-report.html"
-    ),
-    since: Since = None,
-    until: Until = None,
-    checkpoints: Checkpoints = None,
+    output: Annotated[Path, option("FILE.html", "Where to write it.")] = Path("audit-report.html"),
+    since: options.Since = None,
+    until: options.Until = None,
+    checkpoints: options.Checkpoints = None,
     *,
     trail: TrailOptions,
 ) -> None:
@@ -208,10 +166,10 @@ def report(
 @audit.command()
 def checkpoint(
     output: Annotated[
-        Path | None, text_option("FILE", "Also append it here. Default: audit.checkpoint_file.")
+        Path | None, option("FILE", "Also append it here. Default: audit.checkpoint_file.")
     ] = None,
-    config: OptionalConfig = None,
-    database: Database = None,
+    config: options.OptionalConfig = None,
+    database: options.Database = None,
 ) -> None:
     """Print a checkpoint. Stored elsewhere, it later proves that no record up to now was cut."""
     from sepsis_cds.audit import checkpoints

@@ -7,9 +7,9 @@ import typer
 
 from sepsis_cds.cli import options
 from sepsis_cds.cli.model_folder import as_json, new_folder
-from sepsis_cds.cli.options import grouped
+from sepsis_cds.cli.options import grouped, option
 from sepsis_cds.cli.terminal import err, out
-from sepsis_engine.errors import InputError
+from sepsis_engine import InputError
 from sepsis_engine.hours import EARLY_HOURS
 
 if TYPE_CHECKING:
@@ -32,11 +32,10 @@ def calibrate(
         ),
     ] = None,
     medium_budget: Annotated[
-        str | None, typer.Option(metavar="PERCENT", help="The same for the medium tier or above.")
+        str | None, option("PERCENT", "The same for the medium tier or above.")
     ] = None,
     test: Annotated[
-        Path | None,
-        typer.Option(metavar="PATH", help="Stays to report on. By default, a third is held out."),
+        Path | None, option("PATH", "Stays to report on. Default: a held-out third.")
     ] = None,
     whole_cohort: Annotated[
         bool,

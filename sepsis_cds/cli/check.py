@@ -12,12 +12,11 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from fhir_adapter.results import Result
-from sepsis_cds.cli.options import DEFAULT_CONFIG, Config
+from sepsis_cds.cli.options import DEFAULT_CONFIG, Config, option
 from sepsis_cds.cli.terminal import out, printable, progress
 from sepsis_cds.onboarding import arrivals
 from sepsis_cds.onboarding.steps import Step, StepResult
-from sepsis_engine.clock import HOUR
-from sepsis_engine.errors import InputError
+from sepsis_engine import HOUR, InputError
 
 _MOST_FREQUENT = 10
 _COLOURS = {StepResult.OK: "green", StepResult.WARNING: "yellow", StepResult.FAILED: "bold red"}
@@ -26,18 +25,14 @@ _COLOURS = {StepResult.OK: "green", StepResult.WARNING: "yellow", StepResult.FAI
 def check(
     config: Config = DEFAULT_CONFIG,
     patient: Annotated[
-        list[str] | None,
-        typer.Option(
-            metavar="ID", help="A FHIR id to test with, in place of a sample. Repeatable."
-        ),
+        list[str] | None, option("ID", "A FHIR id to test with, in place of a sample. Repeatable.")
     ] = None,
-    sample: Annotated[int, typer.Option(min=1, help="How many of the census to test with.")] = 10,
+    sample: Annotated[int, typer.Option(min=1, help="How many patients to test with.")] = 10,
     hours: Annotated[
-        int, typer.Option(min=0, max=100_000, help="How far back to read. 0 is the whole chart.")
+        int, typer.Option(min=0, max=100_000, help="Hours of results to read; 0 reads all.")
     ] = 48,
     starter_csv: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", help="Write the unmapped codes as a mapping to fill in."),
+        Path | None, option("FILE", "Write the unmapped codes as a mapping to fill in.")
     ] = None,
 ) -> None:
     """Test the EHR, files, database and trusted keys, and show which variables arrive."""

@@ -8,19 +8,19 @@ from typing import Annotated
 
 import typer
 
+from sepsis_cds.cli.options import option
 from sepsis_cds.cli.terminal import err, out, progress
 
 _MOST_STAYS = 50
 
 
 def demo(
-    port: Annotated[int, typer.Option(min=0, max=65535, help="On loopback.")] = 8000,
+    port: Annotated[int, typer.Option(min=0, max=65535, help="The port, on 127.0.0.1.")] = 8000,
     database: Annotated[
-        str | None, typer.Option(metavar="URL", help="Keep what happens, as in sqlite:///demo.db.")
+        str | None, option("URL", "Keep the records here, as in sqlite:///demo.db.")
     ] = None,
     stays: Annotated[
-        list[Path] | None,
-        typer.Option(metavar="PATH", help=f"Replay up to {_MOST_STAYS} real stays instead."),
+        list[Path] | None, option("PATH", f"Replay up to {_MOST_STAYS} real stays instead.")
     ] = None,
 ) -> None:
     """Run the whole service against a simulated EHR. Callers need no token."""

@@ -7,9 +7,9 @@ import typer
 
 from sepsis_cds.cli import options
 from sepsis_cds.cli.model_folder import as_json
-from sepsis_cds.cli.options import Outcome, OutcomeOption, grouped
+from sepsis_cds.cli.options import OutcomeOption, grouped
 from sepsis_cds.cli.terminal import err, out
-from sepsis_engine.errors import InputError
+from sepsis_engine import InputError
 
 
 @grouped
@@ -20,21 +20,29 @@ def evaluate(
         typer.Option("--output", "-o", metavar="FILE.html", help="FILE.json is written beside it."),
     ] = Path("evaluation.html"),
     model: options.ModelFolder = None,
-    outcome: OutcomeOption = Outcome.SEPSIS,
+    outcome: OutcomeOption = "sepsis",
 ) -> None:
     """Judge a model on labelled stays: one HTML report, and the same figures as JSON."""
-    from sepsis_cds.cli import mortality
     from sepsis_cds.cli.labelled import Loader, labelled, steps
+    from sepsis_engine.evaluation import mortality, mortality_report
     from sepsis_engine.evaluation.figures import MODEL
     from sepsis_engine.evaluation.figures import evaluate as figures_of
     from sepsis_engine.evaluation.metrics import verdict
     from sepsis_engine.evaluation.report import as_html, interval
     from sepsis_engine.model import Model
+    from sepsis_engine.mortality.model import MortalityModel
 
     _check_output(output)
     loader = Loader(sources)
-    if outcome is Outcome.MORTALITY:
-        figures, page = mortality.evaluate(loader, model)
+    if outcome == "mortality":
+        site = loader.settings and loader.settings.mortality
+        judged = MortalityModel.load(model or (site.model if site else None))
+        figures = mortality.evaluate(judged, loader.deaths([loader.paths])[0], steps)
+        if figures["seen_in_training"]:
+            err.print(
+                "note: the model appears to have been trained on these stays, which flatters it"
+            )
+        page = mortality_report.as_html(figures)
         auroc, ratio = figures["auroc"], figures["observed_over_expected"]
         calibration = f"{ratio:.2f}"
     else:

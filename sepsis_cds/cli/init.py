@@ -1,4 +1,4 @@
-"""`sepsis-cds init`"""
+"""`sepsis-cds init` and `sepsis-cds setup-sheet`."""
 
 from typing import Annotated
 
@@ -8,24 +8,30 @@ from fhir_adapter.config import Vendor
 from fhir_adapter.keys import Algorithm, SigningKey
 from sepsis_cds.cli.options import DEFAULT_CONFIG, Config
 from sepsis_cds.cli.terminal import out
-from sepsis_engine.errors import InputError
+from sepsis_engine import InputError
 
 
 def init(
-    ehr: Annotated[Vendor, typer.Option(case_sensitive=False, help="Whose EHR it is.")] = "generic",
+    ehr: Annotated[
+        Vendor, typer.Option(case_sensitive=False, help="The EHR's vendor.")
+    ] = "generic",
     config: Config = DEFAULT_CONFIG,
     base_url: Annotated[str | None, typer.Option(help="The EHR's FHIR R4 base.")] = None,
     token_url: Annotated[
-        str | None, typer.Option(help="Its token endpoint. Epic's follows from the base.")
+        str | None, typer.Option(help="The EHR's token endpoint. Epic's is derived from the base.")
     ] = None,
-    client_id: Annotated[str | None, typer.Option(help="The id that it gave this client.")] = None,
-    public_url: Annotated[str | None, typer.Option(help="Where it reaches this service.")] = None,
+    client_id: Annotated[
+        str | None, typer.Option(help="The client id that the EHR issued.")
+    ] = None,
+    public_url: Annotated[
+        str | None, typer.Option(help="This service's address for the EHR.")
+    ] = None,
     zone: Annotated[
         str | None,
-        typer.Option(help="The hospital's time zone, such as America/Chicago. Else this host's."),
+        typer.Option(help="The hospital's time zone, as America/Chicago. Default: this host's."),
     ] = None,
     algorithm: Annotated[
-        Algorithm, typer.Option(case_sensitive=False, help="How the new key signs.")
+        Algorithm, typer.Option(case_sensitive=False, help="The new key's signing algorithm.")
     ] = "RS384",
     print_jwks: Annotated[
         bool,
@@ -61,3 +67,11 @@ def init(
         f"  3. Run: sepsis-cds check --config {config}",
         soft_wrap=True,
     )
+
+
+def setup_sheet(config: Config = DEFAULT_CONFIG) -> None:
+    """Print what an Epic analyst must type in."""
+    from sepsis_cds.config.settings import load_settings
+    from sepsis_cds.onboarding import setup_sheet as sheet
+
+    typer.echo(sheet.setup_sheet(load_settings(config)), nl=False)

@@ -11,14 +11,19 @@ from sepsis_cds.cli.terminal import err, printable, progress
 from sepsis_cds.config.settings import load_settings, typed_database_url
 from sepsis_cds.dates import period
 from sepsis_cds.files import Tally, labels, load_stays
-from sepsis_cds.files.cohort import Cohort, admitted_between, in_scope, inpatient
-from sepsis_cds.files.encounters import EncounterFacts, read_encounters
+from sepsis_cds.files.cohort import (
+    Cohort,
+    EncounterFacts,
+    admitted_between,
+    in_scope,
+    inpatient,
+    read_encounters,
+)
 from sepsis_cds.files.onsets import Onset, read_onsets
 from sepsis_cds.store import stays as stored
 from sepsis_cds.store.read_only import examining
 from sepsis_cds.trail.records import site_zone
-from sepsis_engine.clock import utc_now
-from sepsis_engine.errors import InputError
+from sepsis_engine import InputError, utc_now
 from sepsis_engine.stays import Stay, StaySet
 
 _STORED = "the service's records"
@@ -65,6 +70,14 @@ class Loader:
             err.print(printable(f"note: {note}"))
         sets = [replace(data, stays=list(map(labels.until_onset, data.stays))) for data in sets]
         return Cohort(sets, encounters, [note.partition(" (")[0] for note in notes])
+
+    def deaths(self, groups: Sequence[Sequence[Path]]) -> Sequence[StaySet]:
+        if self.typed.onsets or self.typed.database or not self.paths:
+            raise InputError(
+                "--outcome mortality reads deaths from PhysioNet 2012 files; "
+                "give their PATH, without --onsets or --database"
+            )
+        return self.load(groups).sets
 
     def _url(self) -> str | None:
         if self.typed.database:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
-from sepsis_engine.errors import InputError
+from sepsis_engine import InputError
 
 
 @contextmanager

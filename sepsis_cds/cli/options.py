@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, fields, is_dataclass
-from enum import StrEnum
 from functools import wraps
 from inspect import Parameter, Signature, signature
 from pathlib import Path
@@ -12,7 +11,7 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 import typer
 
-from sepsis_engine.errors import InputError
+from sepsis_engine import InputError
 
 if TYPE_CHECKING:
     from fhir_adapter.observations import ObservationReader
@@ -21,6 +20,11 @@ if TYPE_CHECKING:
 DEFAULT_CONFIG = Path("sepsis-cds.toml")
 
 _BY_NAME = Parameter.KEYWORD_ONLY
+
+
+def option(metavar: str | None, help: str, *names: str) -> Any:
+    return typer.Option(*names, metavar=metavar, help=help)
+
 
 Config = Annotated[
     Path, typer.Option(envvar="SEPSIS_CDS_CONFIG", metavar="FILE", help="The site's settings.")
@@ -51,13 +55,8 @@ def grouped(command: Callable[..., None]) -> Callable[..., None]:
     return run
 
 
-class Outcome(StrEnum):
-    SEPSIS = "sepsis"
-    MORTALITY = "mortality"
-
-
 OutcomeOption = Annotated[
-    Outcome,
+    Literal["sepsis", "mortality"],
     typer.Option(
         case_sensitive=False, help="Mortality is death in hospital, from the first 48 ICU hours."
     ),
@@ -71,12 +70,9 @@ Paths = Annotated[
         help="FHIR JSON or NDJSON (gzipped too), PhysioNet challenge files, or folders of them.",
     ),
 ]
-MappingCsv = Annotated[
-    Path | None, typer.Option(metavar="FILE.csv", help="The site's local codes and default units.")
-]
+MappingCsv = Annotated[Path | None, option("FILE.csv", "The site's local codes and default units.")]
 Zone = Annotated[
-    str | None,
-    typer.Option(metavar="NAME", help="Time zone of times with no offset, as America/Chicago."),
+    str | None, option("NAME", "Time zone of times with no offset, as America/Chicago.")
 ]
 
 
@@ -93,11 +89,10 @@ def reader_for(mapping: Path | None, zone: str | None) -> "ObservationReader":
 
 _OWN_STAYS = "A hospital's own stays"
 
-ModelFolder = Annotated[
-    Path | None,
-    typer.Option(metavar="FOLDER", help="A model to use in place of the configured or shipped."),
+ModelFolder = Annotated[Path | None, option("FOLDER", "Default: the configured or shipped model.")]
+NewFolder = Annotated[
+    Path, typer.Option("--output", "-o", metavar="FOLDER", help="A new folder for the model.")
 ]
-NewFolder = Annotated[Path, typer.Option("--output", "-o", metavar="FOLDER", help="A new folder.")]
 
 
 def _own(help: str, metavar: str | None = None, *names: str) -> Any:
@@ -130,7 +125,7 @@ class StayOptions:
     since: Annotated[str | None, _own("First day of admission.", "DATE", "--from")] = None
     until: Annotated[str | None, _own("Last day of admission.", "DATE", "--to")] = None
     unlisted: Annotated[
-        Literal["no-sepsis", "left-out"] | None, _own("What a stay is if the onsets omit it.")
+        Literal["no-sepsis", "left-out"] | None, _own("How to treat stays that the list omits.")
     ] = None
     date_order: Annotated[
         Literal["month-first", "day-first"] | None,
@@ -140,29 +135,29 @@ class StayOptions:
     zone: Zone = None
 
 
-def text_option(metavar: str, help: str, *names: str) -> Any:
-    return typer.Option(*names, metavar=metavar, help=help)
-
-
 OptionalConfig = Annotated[
-    Path | None, text_option("FILE", "The site's settings: its database, keys and zone.")
+    Path | None, option("FILE", "The site's settings: its database, keys and zone.")
 ]
-Database = Annotated[str | None, text_option("URL", "A database, or the path of an SQLite backup.")]
-KeyFiles = Annotated[
-    list[Path] | None, text_option("FILE", "A key that sealed records. Repeatable.")
-]
-Checkpoints = Annotated[
-    list[Path] | None, text_option("FILE", "A file or log with checkpoints in it.")
-]
-Mrn = Annotated[str | None, text_option("NUMBER", "A medical record number.", "--mrn", "--patient")]
-User = Annotated[str | None, text_option("ID", "A user, as in Practitioner/123.")]
-Card = Annotated[str | None, text_option("UUID", "One card.")]
+Database = Annotated[str | None, option("URL", "A database, or the path of an SQLite backup.")]
+KeyFiles = Annotated[list[Path] | None, option("FILE", "An audit key. Repeatable.")]
+Checkpoints = Annotated[list[Path] | None, option("FILE", "A file or log with checkpoints in it.")]
+Mrn = Annotated[str | None, option("NUMBER", "A medical record number.", "--mrn", "--patient")]
 Since = Annotated[
-    str | None, text_option("DATE", "As 2026-03-14 or '14 March 2026 4pm'.", "--from", "--since")
+    str | None, option("DATE", "As 2026-03-14 or '14 March 2026 4pm'.", "--from", "--since")
 ]
 Until = Annotated[
-    str | None, text_option("DATE", "The last day or minute to include.", "--to", "--until")
+    str | None, option("DATE", "The last day or minute to include.", "--to", "--until")
 ]
+
+
+@dataclass(frozen=True)
+class Filters:
+    mrn: Mrn = None
+    user: Annotated[str | None, option("ID", "Only this user, as in Practitioner/123.")] = None
+    card: Annotated[str | None, option("UUID", "Only this card.")] = None
+    since: Since = None
+    until: Until = None
+    cards_only: Annotated[bool, option(None, "Only what concerns a card.", "--cards-only")] = False
 
 
 @dataclass(frozen=True)

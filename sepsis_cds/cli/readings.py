@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from rich.table import Column, Table
 
-from sepsis_cds.cli.options import MappingCsv, Paths, Zone, reader_for
+from sepsis_cds.cli.options import MappingCsv, Paths, Zone, option, reader_for
 from sepsis_cds.cli.terminal import err, out, printable, progress
-from sepsis_engine.variables import READABLE, VARIABLES
+from sepsis_engine import READABLE, VARIABLES
 
 if TYPE_CHECKING:
     from fhir_adapter.results import Refusal
@@ -31,14 +31,13 @@ def readings(
     mapping: MappingCsv = None,
     zone: Zone = None,
     starter: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE.csv", help="Write the unmapped codes as a mapping to fill in."),
+        Path | None, option("FILE.csv", "Write the unmapped codes as a mapping to fill in.")
     ] = None,
 ) -> None:
     """Show what is read from files, and what is refused and why."""
     from fhir_adapter.mapping import write_starter_csv
     from sepsis_cds.files.listing import Refused, list_readings
-    from sepsis_cds.files.tally import Tally
+    from sepsis_cds.files.paths import Tally
 
     tally = Tally()
     values: defaultdict[str, array[float]] = defaultdict(lambda: array("d"))

@@ -13,9 +13,9 @@ from typing import IO, TYPE_CHECKING, Annotated
 import typer
 
 from fhir_adapter.spreadsheet import as_text
-from sepsis_cds.cli.options import MappingCsv, Outcome, OutcomeOption, Paths, Zone, reader_for
+from sepsis_cds.cli.options import MappingCsv, OutcomeOption, Paths, Zone, option, reader_for
 from sepsis_cds.cli.terminal import err, printable, progress
-from sepsis_engine.errors import InputError
+from sepsis_engine import InputError
 
 if TYPE_CHECKING:
     from sepsis_engine.stays import Stay
@@ -23,10 +23,12 @@ if TYPE_CHECKING:
 
 def score(
     paths: Paths,
-    output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE.csv", help="The table.")],
-    outcome: OutcomeOption = Outcome.SEPSIS,
+    output: Annotated[
+        Path, typer.Option("--output", "-o", metavar="FILE.csv", help="The CSV to write.")
+    ],
+    outcome: OutcomeOption = "sepsis",
     model: Annotated[
-        Path | None, typer.Option(metavar="FOLDER", help="A model to use in place of the shipped.")
+        Path | None, option("FOLDER", "A model to use in place of the shipped.")
     ] = None,
     mapping: MappingCsv = None,
     zone: Zone = None,
@@ -57,27 +59,16 @@ def score(
 
 
 def _scorer(
-    outcome: Outcome, folder: Path | None
+    outcome: str, folder: Path | None
 ) -> tuple[Sequence[str], Callable[["Stay"], Iterator[dict[str, str]]]]:
     from sepsis_engine import scoring
-    from sepsis_engine.assessment import Declined
     from sepsis_engine.model import Model
     from sepsis_engine.mortality import scoring as mortality
     from sepsis_engine.mortality.model import MortalityModel
-    from sepsis_engine.red_flags import RedFlags
 
-    if outcome is Outcome.MORTALITY:
+    if outcome == "mortality":
         return mortality.COLUMNS, partial(mortality.stay_rows, MortalityModel.load(folder))
-    model, rules = Model.load(folder), RedFlags.load()
-
-    def flagged_rows(stay: "Stay") -> Iterator[dict[str, str]]:
-        possible = rules.possible_in(stay.chart)
-        for hour, row in enumerate(scoring.hourly_rows(model, stay)):
-            child = row["declined"] == Declined.UNDER_18
-            flags = () if child else possible.raised(stay.chart, stay.case(hour).at)
-            yield row | {"red_flags": " ".join(flag.key for flag in flags)}
-
-    return (*scoring.COLUMNS, "red_flags"), flagged_rows
+    return scoring.COLUMNS, partial(scoring.hourly_rows, Model.load(folder))
 
 
 def _counts(counts: Counter[str]) -> str:

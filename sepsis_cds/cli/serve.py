@@ -1,29 +1,22 @@
 """`sepsis-cds serve`."""
 
 from contextlib import nullcontext
-from enum import StrEnum
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
 from sepsis_cds.cli.options import DEFAULT_CONFIG, Config
-from sepsis_engine.errors import InputError
+from sepsis_engine import InputError
 
-
-class ProcessRole(StrEnum):
-    API = "api"
-    MONITOR = "monitor"
-    ALL = "all"
+_Role = Literal["api", "monitor", "all"]
 
 
 def serve(
     config: Config = DEFAULT_CONFIG,
-    role: Annotated[
-        ProcessRole, typer.Option(help="Answer hooks, poll and score, or both.")
-    ] = ProcessRole.ALL,
-    host: Annotated[str | None, typer.Option(help="In place of server.host.")] = None,
+    role: Annotated[_Role, typer.Option(help="Answer hooks, poll and score, or both.")] = "all",
+    host: Annotated[str | None, typer.Option(help="Overrides server.host.")] = None,
     port: Annotated[
-        int | None, typer.Option(min=1, max=65535, help="In place of server.port.")
+        int | None, typer.Option(min=1, max=65535, help="Overrides server.port.")
     ] = None,
 ) -> None:
     """Run the service."""
@@ -36,14 +29,12 @@ def serve(
     from sepsis_cds.web.server import listen, run, web_server
 
     settings = load_settings(config)
-    if role is not ProcessRole.MONITOR and not settings.trust.issuers:
+    if role != "monitor" and not settings.trust.issuers:
         raise InputError(
             f"{config} trusts no caller, so every hook would be refused; add [[trust.issuers]], "
             "or only poll and score with --role monitor"
         )
-    needed = (
-        n for n in blanks(settings) if role is not ProcessRole.MONITOR or not n.startswith("trust.")
-    )
+    needed = (n for n in blanks(settings) if role != "monitor" or not n.startswith("trust."))
     if unfilled := ", ".join(needed):
         raise InputError(f"{config} is not filled in: {unfilled}; `sepsis-cds check` helps")
     require_files(settings)
@@ -51,9 +42,7 @@ def serve(
     with (
         listen(host or settings.server.host, port or settings.server.port) as listener,
         open_service(settings) as service,
-        nullcontext() if role is ProcessRole.API else monitoring(service.jobs),
+        nullcontext() if role == "api" else monitoring(service.jobs),
     ):
-        app = create_app(
-            service, hooks=role is not ProcessRole.MONITOR, monitor=role is not ProcessRole.API
-        )
+        app = create_app(service, hooks=role != "monitor", monitor=role != "api")
         run(web_server(app, settings.server), listener)

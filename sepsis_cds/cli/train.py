@@ -9,9 +9,9 @@ import typer
 
 from sepsis_cds.cli import options
 from sepsis_cds.cli.model_folder import new_folder
-from sepsis_cds.cli.options import Outcome, OutcomeOption, grouped
+from sepsis_cds.cli.options import OutcomeOption, grouped, option
 from sepsis_cds.cli.terminal import err, out
-from sepsis_engine.errors import InputError
+from sepsis_engine import InputError
 
 if TYPE_CHECKING:
     from sepsis_cds.cli.labelled import Loader
@@ -27,31 +27,29 @@ def train(
     output: options.NewFolder,
     sources: options.StayOptions,
     valid: Annotated[
-        Path | None,
-        typer.Option(
-            metavar="PATH", help="Other stays, to set risks and tiers on. By default, a fifth."
-        ),
+        Path | None, option("PATH", "Stays for calibration. Default: 20% of the stays.")
     ] = None,
-    seed: Annotated[int, typer.Option(min=0, max=10**9, help="Same seed, same model.")] = 0,
+    seed: Annotated[
+        int, typer.Option(min=0, max=10**9, help="The same seed gives the same model.")
+    ] = 0,
     effort: Annotated[
         float, typer.Option(min=0.001, max=10, help="Scales the steps; 0.1 gives a quick trial.")
     ] = 1.0,
     credit: Annotated[str, typer.Option(help="Who to credit for the data, in the manifest.")] = "",
-    outcome: OutcomeOption = Outcome.SEPSIS,
+    outcome: OutcomeOption = "sepsis",
 ) -> None:
     """Train a model. Each PATH is a data set; those without sepsis labels train the imputer."""
     if absent := [name for name in _TRAINING_NEEDS if find_spec(name) is None]:
         raise InputError(f"training needs {', '.join(absent)}; run pip install '.[train]'")
-    from sepsis_cds.cli import mortality
     from sepsis_cds.cli.labelled import Loader
 
     loader = Loader(sources)
-    if outcome is Outcome.SEPSIS:
+    if outcome == "sepsis":
         _train_sepsis(loader, valid, output, seed, effort, credit)
     elif valid:
         raise InputError("--outcome mortality is cross-validated; leave out --valid")
     else:
-        mortality.train(loader, output, seed, effort, credit)
+        _train_mortality(loader, output, seed, effort, credit)
 
 
 def _train_sepsis(
@@ -91,3 +89,19 @@ def _split(cohort: "Cohort") -> tuple[list["StaySet"], "StaySet"]:
     held = {stay.id for stay in aside.stays}
     rest = [StaySet(d.name, [stay for stay in d.stays if stay.id not in held]) for d in cohort.sets]
     return rest, StaySet(f"a fifth of {aside.name}", aside.stays)
+
+
+def _train_mortality(loader: "Loader", output: Path, seed: int, effort: float, credit: str) -> None:
+    from sepsis_cds.cli.labelled import steps
+    from sepsis_engine.evaluation.model_card import CARD_FILE
+    from sepsis_engine.evaluation.mortality_report import mortality_card
+    from sepsis_engine.training.fit_mortality import MortalityRecipe, train_mortality
+
+    with new_folder(output) as files:
+        data = loader.deaths([[path] for path in loader.paths])
+        model = train_mortality(data, MortalityRecipe(seed=seed).scaled(effort), credit, steps)
+        files |= model.files
+        files[CARD_FILE] = mortality_card(model.manifest).encode()
+    err.print(f"Wrote {output}.")
+    out.print(f"Model {model.manifest.content_hash[:12]}, by cross-validation:")
+    out.print(f"  AUROC {model.manifest.metrics['auroc']:.3f}")

@@ -10,7 +10,7 @@ from rich.text import Text
 
 from sepsis_cds.cli.options import DEFAULT_CONFIG, Config
 from sepsis_cds.cli.terminal import err, out
-from sepsis_engine.errors import InputError
+from sepsis_engine import InputError
 
 if TYPE_CHECKING:
     from sepsis_cds.onboarding.trial import AsOf

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import typer
 
-from sepsis_engine.errors import InputError
+from sepsis_engine import InputError
 
 _SHORTEST = 32
 

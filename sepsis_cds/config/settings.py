@@ -24,8 +24,7 @@ from cds_hooks.context import Site
 from fhir_adapter.config import ConfigPath, EhrConfig, SecureUrl
 from fhir_adapter.mapping import CodeMap
 from sepsis_cds.config.app import AppSettings
-from sepsis_engine import tables
-from sepsis_engine.errors import InputError
+from sepsis_engine import InputError, tables
 from sepsis_engine.manifest import Manifest
 from sepsis_engine.red_flags import RedFlags
 from sepsis_engine.tables import Section

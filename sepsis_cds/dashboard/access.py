@@ -12,10 +12,9 @@ from sqlalchemy.exc import NoResultFound
 from cds_hooks.config import Mode
 from sepsis_cds.config.app import Role
 from sepsis_cds.dashboard.pages import PageError, Pages
-from sepsis_cds.store import patients, sessions
-from sepsis_cds.store.patients import PatientState
+from sepsis_cds.store import PatientState, patients, sessions
 from sepsis_cds.store.sessions import Session
-from sepsis_cds.trail.chain import Entry
+from sepsis_cds.trail import Entry
 from sepsis_cds.trail.events import DataViewed
 
 _HOMES = (Role.WARD, Role.OPERATIONS, Role.AUDIT)

@@ -15,30 +15,22 @@ from sepsis_cds.audit.selection import Selection, patients_by_mrn
 from sepsis_cds.audit.timeline import GAP, timeline
 from sepsis_cds.config.app import Role
 from sepsis_cds.dashboard.access import Key, Viewer, Viewing
+from sepsis_cds.dashboard.formats import Page, PageNumber
 from sepsis_cds.dashboard.pages import PageError
-from sepsis_cds.dashboard.paging import Page, PageNumber
-from sepsis_cds.store import cards, patients
-from sepsis_cds.store.patients import PatientState
-from sepsis_cds.trail.events import (
-    DataViewed,
-    FeedbackReceived,
-    HookAnswered,
-    MonitoringChanged,
-    PageUpdated,
-    SnoozeChanged,
-)
+from sepsis_cds.store import PatientState, cards, patients
+from sepsis_cds.trail import events
 
 _SHOWN = {
     "all": None,
     "decisions": {
-        HookAnswered.KIND,
-        FeedbackReceived.KIND,
-        SnoozeChanged.KIND,
-        PageUpdated.KIND,
-        MonitoringChanged.KIND,
+        events.HookAnswered.KIND,
+        events.FeedbackReceived.KIND,
+        events.SnoozeChanged.KIND,
+        events.PageUpdated.KIND,
+        events.MonitoringChanged.KIND,
         GAP,
     },
-    "views": {DataViewed.KIND},
+    "views": {events.DataViewed.KIND},
 }
 _FORMATS = {
     "csv": (csv_lines, "text/csv"),

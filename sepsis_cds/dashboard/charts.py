@@ -8,8 +8,8 @@ from typing import NamedTuple, Self
 
 from sepsis_cds.store.assessments import OVERDUE
 from sepsis_cds.store.overview import RiskPoint
+from sepsis_engine import HOUR
 from sepsis_engine.assessment import Forecast
-from sepsis_engine.clock import HOUR
 from sepsis_engine.manifest import Tiers
 
 _LEAST_RISK = 0.0001

@@ -1,7 +1,12 @@
-"""How pages write times, spans and card text."""
+"""How pages write times, spans, card text and long lists."""
 
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
 from datetime import date, datetime, timedelta, tzinfo
+from typing import Annotated, Generic, Self, TypeVar
 
+from fastapi import Query
 from markdown_it import MarkdownIt
 from markupsafe import Markup
 
@@ -37,3 +42,25 @@ def age_and_sex(profile: Patient | None, today: date) -> str:
         years = today.year - born.year - ((today.month, today.day) < (born.month, born.day))
         age = f"{years} y" if years > 0 else "Under 1 y"
     return f"{age}, {profile.sex}" if profile and profile.sex else age
+
+
+PAGE_SIZE = 100
+
+T = TypeVar("T")
+PageNumber = Annotated[int, Query(ge=1)]
+
+
+@dataclass(frozen=True)
+class Page(Generic[T]):
+    items: Sequence[T]
+    number: int
+    last: int
+    total: int
+
+    @classmethod
+    def of(cls, everything: Sequence[T], number: int) -> Self:
+        """A list that has shrunk since it was opened gives its last page."""
+        last = max(math.ceil(len(everything) / PAGE_SIZE), 1)
+        number = min(number, last)
+        items = everything[(number - 1) * PAGE_SIZE : number * PAGE_SIZE]
+        return cls(items, number, last, len(everything))

@@ -12,14 +12,12 @@ from sepsis_cds.config.app import Role
 from sepsis_cds.config.settings import Settings
 from sepsis_cds.dashboard.access import Viewing
 from sepsis_cds.scoring.findings import gap_at
-from sepsis_cds.store import leases, outbox, overview, patients, refusals
+from sepsis_cds.store import PatientState, leases, outbox, overview, patients, refusals
 from sepsis_cds.store.assessments import OVERDUE
 from sepsis_cds.store.leases import CENSUS
 from sepsis_cds.store.overview import LatestAssessment
-from sepsis_cds.store.patients import PatientState
+from sepsis_engine import HOUR, READABLE
 from sepsis_engine.assessment import Tier
-from sepsis_engine.clock import HOUR
-from sepsis_engine.variables import READABLE
 
 _COVERAGE_SPAN = 24 * HOUR
 _REFUSAL_SPAN = timedelta(days=7)

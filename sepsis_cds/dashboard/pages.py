@@ -5,6 +5,7 @@ secret in a header, so the secret is in no cookie, address or referrer.
 """
 
 from collections.abc import Callable, Coroutine
+from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any
 from urllib.parse import urlsplit
@@ -14,7 +15,6 @@ from fastapi import APIRouter, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import HTMLResponse
 from fastapi.routing import APIRoute
-from jinja2 import Environment, PackageLoader, StrictUndefined
 from sqlalchemy.exc import SQLAlchemyError
 from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 from starlette.types import Receive, Scope, Send
@@ -24,34 +24,21 @@ from cds_hooks.wording import percent, sentence, when
 from sepsis_cds.config.app import AppSettings
 from sepsis_cds.config.settings import APP_PATH, Settings
 from sepsis_cds.dashboard import formats
+from sepsis_cds.dashboard.formats import card_text
 from sepsis_cds.dashboard.smart import SignInError, origin
+from sepsis_cds.store import Database
 from sepsis_cds.store.artefacts import Active
-from sepsis_cds.store.database import Database
-from sepsis_cds.trail.chain import Chain
-from sepsis_engine.clock import Clock
-from sepsis_engine.variables import READABLE
+from sepsis_cds.trail import Chain
+from sepsis_engine import READABLE, Clock
+from sepsis_engine.text import templates
 
 _LARGEST_BODY = 32 * 1024
 _POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
     "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors "
 )
-_TEMPLATES = Environment(
-    loader=PackageLoader(__package__),
-    autoescape=True,
-    undefined=StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-    auto_reload=False,
-)
-_TEMPLATES.filters |= {
-    "percent": percent,
-    "share": "{:.0%}".format,
-    "count": "{:,}".format,
-    "span": formats.span,
-    "sentence": sentence,
-    "card_text": formats.card_text,
-}
+_TEMPLATES = templates(__package__, percent=percent, span=formats.span, sentence=sentence)
+_TEMPLATES.filters |= {"share": "{:.0%}".format, "count": "{:,}".format, "card_text": card_text}
 _TEMPLATES.globals["variables"] = READABLE
 
 _Handler = Callable[[Request], Coroutine[Any, Any, Response]]
@@ -65,23 +52,21 @@ class PageError(Exception):
         self.status, self.title, self.text = status, title, text
 
 
+@dataclass
 class Pages:
-    def __init__(
-        self,
-        settings: Settings,
-        app: AppSettings,
-        database: Database,
-        chain: Chain,
-        clock: Clock,
-        site: Site,
-        active: Active,
-    ) -> None:
-        self.settings, self.app, self.site, self.active = settings, app, site, active
-        self.database, self.chain, self.clock = database, chain, clock
-        self.base = urlsplit(settings.public_url).path + APP_PATH
+    settings: Settings
+    app: AppSettings
+    database: Database
+    chain: Chain
+    clock: Clock
+    site: Site
+    active: Active
+
+    def __post_init__(self) -> None:
+        self.base = urlsplit(self.settings.app_url).path
         # A list asks this for each of thousands of patients.
-        self.mode_of = lru_cache(maxsize=1024)(settings.mode_of)
-        framers = (origin(settings.ehr.base_url), *app.frame_ancestors)
+        self.mode_of = lru_cache(maxsize=1024)(self.settings.mode_of)
+        framers = (origin(self.settings.ehr.base_url), *self.app.frame_ancestors)
         self._headers = {
             "Content-Security-Policy": _POLICY + " ".join(framers),
             "Cache-Control": "no-store",

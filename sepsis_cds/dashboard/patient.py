@@ -26,14 +26,12 @@ from sepsis_cds.hooks import responses
 from sepsis_cds.hooks.context import alert_context
 from sepsis_cds.ingest.recording import Recorder
 from sepsis_cds.monitor import mortality
-from sepsis_cds.store import assessments, cards, overview, patients, readings, snoozes
+from sepsis_cds.store import PatientState, assessments, cards, overview, patients, readings, snoozes
 from sepsis_cds.store.assessments import StoredAssessment
 from sepsis_cds.store.overview import LatestAssessment, RiskPoint
-from sepsis_cds.store.patients import PatientState
+from sepsis_engine import HOUR, with_derived
 from sepsis_engine.assessment import Declined
-from sepsis_engine.clock import HOUR
 from sepsis_engine.finding import WHY_UNKNOWN, Finding
-from sepsis_engine.readings import with_derived
 
 _SPANS = {48: "48 hours", 168: "7 days", 720: "30 days"}
 _SHORTEST_SPAN = 3 * HOUR

@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from sepsis_cds.dashboard.charts import Tick, TimeAxis, path
+from sepsis_engine import VARIABLES, Reading
 from sepsis_engine.assessment import Imputed
-from sepsis_engine.readings import Reading
-from sepsis_engine.variables import VARIABLES, Variable
+from sepsis_engine.variables import Variable
 
 # Beyond this many, dots would only thicken the line.
 _MOST_DOTS = 80

@@ -22,7 +22,7 @@ from fhir_adapter.datatypes import reference_id
 from sepsis_cds.config.app import STAFF, AppSettings
 from sepsis_cds.config.secret_files import read_secret
 from sepsis_cds.config.settings import Settings
-from sepsis_engine.clock import HOUR, Clock
+from sepsis_engine import HOUR, Clock
 
 _TIMEOUT_SECONDS = 10
 _LONGEST_LIFE_SECONDS = 366 * 24 * 3600

@@ -7,9 +7,9 @@ from enum import StrEnum
 from cds_hooks.config import Mode
 from sepsis_cds.dashboard.access import Viewer
 from sepsis_cds.scoring.findings import gap_at
+from sepsis_cds.store import PatientState
 from sepsis_cds.store.assessments import OVERDUE
 from sepsis_cds.store.overview import LatestAssessment
-from sepsis_cds.store.patients import PatientState
 from sepsis_engine.assessment import Tier
 from sepsis_engine.finding import WHY_UNKNOWN, RaisedWarning, tier_despite_gap, warning_of
 

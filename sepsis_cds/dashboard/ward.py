@@ -12,13 +12,12 @@ from sqlalchemy import Connection
 from sepsis_cds.config.app import Role
 from sepsis_cds.dashboard.access import Viewing
 from sepsis_cds.dashboard.charts import RiskAxis, TimeAxis, trend
-from sepsis_cds.dashboard.paging import Page, PageNumber
+from sepsis_cds.dashboard.formats import Page, PageNumber
 from sepsis_cds.dashboard.status import Level, Status, status_of
-from sepsis_cds.store import leases, overview, patients
+from sepsis_cds.store import PatientState, leases, overview, patients
 from sepsis_cds.store.leases import CENSUS
 from sepsis_cds.store.overview import RiskPoint
-from sepsis_cds.store.patients import PatientState
-from sepsis_engine.clock import HOUR
+from sepsis_engine import HOUR
 
 _TREND = 24 * HOUR
 _PLACE = {level: place for place, level in enumerate(Level)}
@@ -39,10 +38,7 @@ class WardRow:
 
 
 def ward(
-    viewer: Viewing,
-    unit: str = "",
-    level: Level | None = None,
-    page: PageNumber = 1,
+    viewer: Viewing, unit: str = "", level: Level | None = None, page: PageNumber = 1
 ) -> Response:
     viewer.require(Role.WARD, "ward")
     pages = viewer.pages

@@ -8,8 +8,7 @@ from datetime import datetime
 from itertools import pairwise
 from typing import NamedTuple
 
-from sepsis_engine.clock import HOUR
-from sepsis_engine.variables import VARIABLES
+from sepsis_engine import HOUR, VARIABLES
 
 Curve = tuple[tuple[float, float], ...]
 """Hours from an origin, and the severity then: 0 is well, 0.5 is sepsis and 1 is shock."""

@@ -4,8 +4,7 @@ from collections.abc import Iterable
 from datetime import datetime, timedelta
 
 from sepsis_cds.demo.ward import ICU, SimulatedPatient
-from sepsis_engine.clock import HOUR, start_of_hour
-from sepsis_engine.readings import Reading, with_derived
+from sepsis_engine import HOUR, Reading, start_of_hour, with_derived
 from sepsis_engine.stays import Stay
 
 

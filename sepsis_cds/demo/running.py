@@ -18,13 +18,13 @@ from fhir_adapter.config import EhrConfig
 from sepsis_cds.config.secret_files import demo_key_file
 from sepsis_cds.config.settings import ServerSettings
 from sepsis_cds.demo import site
-from sepsis_cds.demo.chart import CHART_PATH, chart_app
+from sepsis_cds.demo.chart.app import CHART_PATH, chart_app
 from sepsis_cds.demo.ehr import SimulatedEhr
 from sepsis_cds.demo.ehr.dialect import ADMITTED_CLASSES
 from sepsis_cds.demo.ward import SimulatedPatient
 from sepsis_cds.service import Service, open_service
 from sepsis_cds.web.server import listen, web_server
-from sepsis_engine.clock import utc_now
+from sepsis_engine import utc_now
 
 _LOOPBACK = "127.0.0.1"
 

@@ -10,10 +10,9 @@ from sepsis_cds.config.app import Role
 from sepsis_cds.config.secret_files import read_secret, write_secret
 from sepsis_cds.config.settings import Settings
 from sepsis_cds.demo.ehr.sign_in import USER
-from sepsis_cds.store import audit_records
-from sepsis_cds.store.database import Database
+from sepsis_cds.store import Database, audit_records
 from sepsis_cds.trail.chain import key_id
-from sepsis_engine.errors import InputError
+from sepsis_engine import InputError
 
 _HISTORY_HOURS = 48
 _WARD_LASTS = timedelta(days=2)

@@ -7,9 +7,8 @@ from dataclasses import dataclass
 from datetime import date, datetime, timedelta
 
 from sepsis_cds.demo.physiology import Body, Curve
-from sepsis_engine.clock import HOUR, start_of_hour
+from sepsis_engine import HOUR, Reading, start_of_hour
 from sepsis_engine.orders import ORDERS
-from sepsis_engine.readings import Reading
 from sepsis_engine.stays import Sex
 
 ICU, WARD, EMERGENCY = "Medical ICU", "4 West", "Emergency"

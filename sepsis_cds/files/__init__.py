@@ -5,12 +5,11 @@ from pathlib import Path
 
 from fhir_adapter.mapping import CodeMap
 from fhir_adapter.observations import ObservationReader
+from sepsis_cds.files.challenge import challenge_stays
 from sepsis_cds.files.export import Export
 from sepsis_cds.files.join import join_stays
-from sepsis_cds.files.outcomes import challenge_stays
-from sepsis_cds.files.paths import find_files
-from sepsis_cds.files.tally import Tally
-from sepsis_engine.errors import InputError
+from sepsis_cds.files.paths import Tally, find_files
+from sepsis_engine import InputError
 from sepsis_engine.stays import Stay
 
 __all__ = ["Tally", "load_stays"]

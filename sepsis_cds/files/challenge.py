@@ -3,17 +3,16 @@
 import csv
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
+from functools import cache
 from itertools import pairwise
 from pathlib import Path
 
+from sepsis_engine import HOUR, VARIABLES, InputError, Reading
 from sepsis_engine.chart import Chart
-from sepsis_engine.clock import HOUR
-from sepsis_engine.errors import InputError
-from sepsis_engine.readings import Reading
 from sepsis_engine.stays import SepsisLabel, Sex, Stay
-from sepsis_engine.variables import VARIABLES
 
 ADMITTED = datetime(2020, 1, 1, tzinfo=UTC)
 """The files hold no dates, so every stay starts here."""
@@ -214,3 +213,42 @@ def _elapsed(row: _Row) -> timedelta:
     if not found or int(found[1]) > _MAX_HOURS:
         raise ValueError(f"line {line} has the time {cells['time'][:20]!r}, not hours:minutes")
     return timedelta(hours=int(found[1]), minutes=int(found[2]))
+
+
+def challenge_stays(files: Iterable[Path]) -> Iterator[Stay]:
+    deaths_near = cache(_deaths_near)
+    for file in files:
+        stay = read_challenge(file)
+        if file.suffix.lower() == ".txt":
+            stay = replace(stay, died=deaths_near(file.parent).get(stay.id))
+        yield stay
+
+
+def _deaths_near(folder: Path) -> dict[str, bool]:
+    """From the Outcomes files in the folder and beside it."""
+    deaths: dict[str, bool] = {}
+    for place in (folder, folder.resolve().parent):
+        for file in sorted(place.glob("[Oo]utcomes*.txt")):
+            for line, record, died in _outcomes(file):
+                if deaths.setdefault(record, died) != died:
+                    raise InputError(
+                        f"{file}, line {line}: a second outcome for {record}; keep one"
+                    )
+    return deaths
+
+
+def _outcomes(file: Path) -> Iterator[tuple[int, str, bool]]:
+    remedy = "restore the challenge's own file, or move this one away"
+    try:
+        lines = file.read_text("utf-8-sig").lower().splitlines()
+        rows = csv.DictReader(lines, restval="", skipinitialspace=True)
+        if not {"recordid", "in-hospital_death"} <= set(rows.fieldnames or ()):
+            raise InputError(f"{file} lacks RecordID or In-hospital_death; {remedy}")
+        for row in rows:
+            record, died = row["recordid"].strip(), row["in-hospital_death"].strip()
+            if died in ("0", "1"):
+                yield rows.line_num, record, died == "1"
+            elif died not in ("", "-1"):
+                raise InputError(f"{file}, line {rows.line_num}: death is not 0 or 1; {remedy}")
+    except (csv.Error, UnicodeDecodeError) as error:
+        raise InputError(f"{file} is not valid CSV ({error}); {remedy}") from None

@@ -9,7 +9,7 @@ from typing import Any, TextIO
 from pydantic_core import from_json
 
 from fhir_adapter.datatypes import child, objects, reference_id, text
-from sepsis_engine.errors import InputError
+from sepsis_engine import InputError
 
 LARGEST_DOCUMENT = 256 * 2**20
 """Characters in one Bundle or line, which must be decoded whole."""

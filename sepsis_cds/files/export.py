@@ -13,12 +13,11 @@ import numpy as np
 from fhir_adapter.datatypes import child, instant, written_time
 from fhir_adapter.observations import ObservationReader, observation_id
 from fhir_adapter.patients import Encounter, Patient, read_encounter, read_patient
-from fhir_adapter.results import Result
+from fhir_adapter.results import ObservationVersion, Result, latest
 from fhir_adapter.specimens import specimen_type
-from fhir_adapter.versions import ObservationVersion, latest
 from sepsis_cds.files.documents import read_resources
-from sepsis_cds.files.tally import Tally
-from sepsis_engine.errors import InputError
+from sepsis_cds.files.paths import Tally
+from sepsis_engine import InputError
 
 T = TypeVar("T", bound=Patient | Encounter)
 

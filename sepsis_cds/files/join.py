@@ -11,12 +11,10 @@ from numpy.typing import NDArray
 
 from fhir_adapter.patients import Encounter, Patient
 from sepsis_cds.files.export import NEVER_HAPPENED, Export
-from sepsis_cds.files.tally import Tally
+from sepsis_cds.files.paths import Tally
+from sepsis_engine import HOUR, READABLE, Reading, from_seconds
 from sepsis_engine.chart import Chart
-from sepsis_engine.clock import HOUR, from_seconds
-from sepsis_engine.readings import Reading
 from sepsis_engine.stays import LOOK_BACK, Stay, age_on
-from sepsis_engine.variables import READABLE
 
 LONGEST_STAY_HOURS = 366 * 24
 

@@ -6,11 +6,10 @@ from dataclasses import replace
 from datetime import datetime
 from typing import Literal
 
-from sepsis_cds.files.encounters import EncounterFacts
+from sepsis_cds.files.cohort import EncounterFacts
 from sepsis_cds.files.onsets import Onset
-from sepsis_cds.files.tally import Tally
-from sepsis_engine.clock import HOUR
-from sepsis_engine.errors import InputError
+from sepsis_cds.files.paths import Tally
+from sepsis_engine import HOUR, InputError
 from sepsis_engine.stays import SepsisLabel, Stay
 
 HOURS_AFTER_ONSET = 3

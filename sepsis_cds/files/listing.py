@@ -9,10 +9,8 @@ from fhir_adapter.observations import ObservationReader
 from fhir_adapter.results import Refusal, Value
 from sepsis_cds.files.challenge import read_challenge
 from sepsis_cds.files.export import Export
-from sepsis_cds.files.paths import find_files
-from sepsis_cds.files.tally import Tally
-from sepsis_engine.errors import InputError
-from sepsis_engine.readings import Reading, with_derived
+from sepsis_cds.files.paths import Tally, find_files
+from sepsis_engine import InputError, Reading, with_derived
 
 
 class Read(NamedTuple):

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from fhir_adapter.spreadsheet import Layout, is_rounded, read_table, refuse_rows
 from fhir_adapter.values import words
 from sepsis_cds.dates import DateOrder, onset_time, order_shown_by
-from sepsis_engine.errors import InputError
+from sepsis_engine import InputError
 
 _ENCOUNTER = {"encounter", "enc", "visit", "stay"}
 _NUMBER = {"csn", "fin"}

@@ -1,18 +1,38 @@
-"""Which files a list of paths stands for, and the format of each."""
+"""Which files a list of paths stands for, and a tally of whatever loading them leaves out."""
 
 import filecmp
 from codecs import BOM_UTF8
+from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from sepsis_cds.files.tally import Tally
-from sepsis_engine.errors import InputError
+from sepsis_engine import InputError
 
 _FHIR = (".json", ".ndjson", ".jsonl")
 _PACKED = (".zip", ".tar", ".tgz", ".xz", ".bz2", ".7z", ".tar.gz", ".psv.gz", ".txt.gz")
 _COMPANIONS = ("readme", "license", "licence", "outcomes", "sha256sums", "index.html")
 _FORMATS = "FHIR .json or .ndjson files (gzipped or not), or PhysioNet .psv or .txt files"
+
+
+@dataclass
+class Tally:
+    refusals: Counter[str] = field(default_factory=Counter)
+    """Values by the reason for refusing them."""
+    _counts: Counter[str] = field(default_factory=Counter)
+    _examples: dict[str, str] = field(default_factory=dict)
+
+    def note(self, what: str, example: object, count: int = 1) -> None:
+        self._counts[what] += count
+        self._examples.setdefault(what, str(example))
+
+    def notes(self) -> list[str]:
+        """They name files and ids, so they are for the terminal and never for a log."""
+        return [
+            f"{what}: {count:,} ({'first: ' if count > 1 else ''}{self._examples[what]})"
+            for what, count in self._counts.items()
+        ]
 
 
 class Files(NamedTuple):

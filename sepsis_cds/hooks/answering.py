@@ -17,13 +17,11 @@ from sepsis_cds.hooks.gathering import Gatherer, NoDataError
 from sepsis_cds.hooks.responses import record_feedback
 from sepsis_cds.ingest.recording import Recorder
 from sepsis_cds.metrics import Metrics
-from sepsis_cds.store import cards, patients
+from sepsis_cds.store import Database, PatientState, cards, patients
 from sepsis_cds.store.assessments import AssessmentResult, StoredAssessment
-from sepsis_cds.store.database import Database
-from sepsis_cds.store.patients import PatientState
-from sepsis_cds.trail.chain import Chain, Entry
+from sepsis_cds.trail import Chain, Entry
 from sepsis_cds.trail.events import HookAnswered
-from sepsis_engine.clock import Clock
+from sepsis_engine import Clock
 
 _SIGNING_TAKES = timedelta(seconds=20)
 

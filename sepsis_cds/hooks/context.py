@@ -7,10 +7,9 @@ from sqlalchemy import Connection
 from cds_hooks.context import AlertContext
 from cds_hooks.requests import Call
 from sepsis_cds.config.settings import Settings
-from sepsis_cds.store import assessments, cards, readings, snoozes
+from sepsis_cds.store import PatientState, assessments, cards, readings, snoozes
 from sepsis_cds.store.assessments import StoredAssessment
-from sepsis_cds.store.patients import PatientState
-from sepsis_engine.clock import HOUR
+from sepsis_engine import HOUR
 from sepsis_engine.finding import Finding
 
 _TREND = 4 * HOUR

@@ -15,11 +15,9 @@ from sepsis_cds.config.settings import Settings
 from sepsis_cds.ingest.admissions import Admissions, ask_admission
 from sepsis_cds.ingest.observations import ObservationStore
 from sepsis_cds.scoring import findings
-from sepsis_cds.store import patients
-from sepsis_cds.store.database import Database
-from sepsis_cds.store.patients import PatientState
-from sepsis_cds.trail.chain import Chain
-from sepsis_engine.clock import Clock
+from sepsis_cds.store import Database, PatientState, patients
+from sepsis_cds.trail import Chain
+from sepsis_engine import Clock
 from sepsis_engine.finding import Gap
 
 _TimeLeft = Callable[[], float]
@@ -91,11 +89,7 @@ class Gatherer:
             return patients.get(db, patient.key)
 
     def _resolve_patient(
-        self,
-        call: Call,
-        prefetch: Prefetch,
-        known: PatientState | None,
-        time_left: _TimeLeft,
+        self, call: Call, prefetch: Prefetch, known: PatientState | None, time_left: _TimeLeft
     ) -> tuple[PatientState, bool]:
         """Who this is, and whether their location is known. If admitted, monitoring starts."""
         profile = prefetch.patient or (known.profile if known else None)

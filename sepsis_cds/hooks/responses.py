@@ -8,9 +8,9 @@ from cds_hooks.config import AlertConfig, Override
 from cds_hooks.context import Snooze, Topic
 from cds_hooks.feedback import Feedback
 from sepsis_cds.store import cards, patients, snoozes
-from sepsis_cds.trail.chain import Entry
+from sepsis_cds.trail import Entry
 from sepsis_cds.trail.events import FeedbackReceived, SnoozeChanged
-from sepsis_engine.clock import HOUR
+from sepsis_engine import HOUR
 
 
 def record_feedback(

@@ -12,14 +12,11 @@ from fhir_adapter.ehr import Ehr
 from fhir_adapter.patients import Encounter, Patient
 from sepsis_cds.config.settings import Settings
 from sepsis_cds.ingest import messages
-from sepsis_cds.store import patients, snoozes
+from sepsis_cds.store import Database, PatientState, patients, snoozes
 from sepsis_cds.store.artefacts import Active
-from sepsis_cds.store.database import Database
-from sepsis_cds.store.patients import PatientState
-from sepsis_cds.trail import seals
-from sepsis_cds.trail.chain import Chain, Entry
+from sepsis_cds.trail import Chain, Entry, seals
 from sepsis_cds.trail.events import PatientMoved, RecordsMerged
-from sepsis_engine.clock import HOUR, Clock, start_of_hour
+from sepsis_engine import HOUR, Clock, start_of_hour
 
 
 @dataclass(frozen=True)

@@ -7,18 +7,17 @@ from pydantic import TypeAdapter
 from sqlalchemy import Connection
 
 from cds_hooks.config import Mode
-from cds_hooks.context import active_snooze, snapshot_of
+from cds_hooks.context import RiskSnapshot, active_snooze
 from fhir_adapter.patients import Encounter
 from fhir_adapter.write_back import WriteBack
 from sepsis_cds.config.settings import Settings
-from sepsis_cds.store import outbox, patients, snoozes
+from sepsis_cds.store import PatientState, outbox, patients, snoozes
 from sepsis_cds.store.assessments import AssessmentKind, StoredAssessment
 from sepsis_cds.store.outbox import Channel, Message
-from sepsis_cds.store.patients import PatientState
-from sepsis_cds.trail.chain import Entry
+from sepsis_cds.trail import Entry
 from sepsis_cds.trail.events import PageUpdated, WriteBackUpdated
+from sepsis_engine import HOUR
 from sepsis_engine.assessment import Tier
-from sepsis_engine.clock import HOUR
 from sepsis_engine.finding import Finding
 
 WRITE_BACK = TypeAdapter(WriteBack)
@@ -112,7 +111,7 @@ def _page(
     names = {name if live else f"silent:{name}" for name in warnings}
     ended = (now - paging.episode_hours * HOUR).timestamp()
     running = {name: seen for name, seen in patient.episodes.items() if seen > ended}
-    snapshot = snapshot_of(finding, patient.unit, patient.encounter_id)
+    snapshot = RiskSnapshot.of(finding, patient.unit, patient.encounter_id)
     snoozed = active_snooze(snoozes.running(db, patient.key, now), snapshot, now)
     new = set() if snoozed else names - running.keys()
     seen = dict.fromkeys(new | (names & running.keys()), now.timestamp())

@@ -14,14 +14,11 @@ from fhir_adapter.observations import ObservationReader, observation_id
 from fhir_adapter.results import Refusal, Result
 from sepsis_cds.ingest.versions import new_versions
 from sepsis_cds.metrics import Metrics
-from sepsis_cds.store import patients, readings, refusals
+from sepsis_cds.store import Database, PatientState, patients, readings, refusals
 from sepsis_cds.store.artefacts import Artefact
-from sepsis_cds.store.database import Database
-from sepsis_cds.store.patients import PatientState
-from sepsis_cds.trail import seals
-from sepsis_cds.trail.chain import Chain, Entry
+from sepsis_cds.trail import Chain, Entry, seals
 from sepsis_cds.trail.events import PollChanged
-from sepsis_engine.clock import HOUR, Clock
+from sepsis_engine import HOUR, Clock
 
 _WITHOUT_REFERENCES = 2
 """The last version of marshal in which equal values always give equal bytes."""

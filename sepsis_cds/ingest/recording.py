@@ -2,15 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 from sqlalchemy import Connection
 
 from sepsis_cds.config.settings import Settings
 from sepsis_cds.ingest import messages
 from sepsis_cds.scoring import findings
-from sepsis_cds.scoring.scorer import NewAssessment, Scorer
-from sepsis_cds.store import assessments, patients
+from sepsis_cds.scoring.findings import NewAssessment, Scorer
+from sepsis_cds.store import Database, PatientState, assessments, patients
 from sepsis_cds.store.assessments import (
     ON_TIME,
     OVERDUE,
@@ -18,18 +17,10 @@ from sepsis_cds.store.assessments import (
     AssessmentKind,
     StoredAssessment,
 )
-from sepsis_cds.store.database import Database
-from sepsis_cds.store.patients import PatientState
-from sepsis_cds.trail.chain import Chain, Entry
+from sepsis_cds.trail import Chain, Entry
 from sepsis_cds.trail.events import AssessmentMade
-from sepsis_engine.clock import Clock
+from sepsis_engine import Clock
 from sepsis_engine.finding import Finding
-
-
-class Recorded(NamedTuple):
-    patient: PatientState
-    stored: list[StoredAssessment]
-    entries: list[Entry]
 
 
 @dataclass(frozen=True)
@@ -56,9 +47,10 @@ class Recorder:
                 return latest, None
             values = findings.known(db, inputs, self.scorer.model)
             new = self.scorer.assess(AssessmentKind.UPDATE, inputs, values)
-            recorded = self.record(db, patient, latest, [new])
-            self.chain.append(db, self.clock(), recorded.entries)
-        return recorded.stored[0], new.finding
+            _, latest, entries = self.record(db, patient, latest, [new])
+            self.chain.append(db, self.clock(), entries)
+        assert latest
+        return latest, new.finding
 
     def record(
         self,
@@ -67,14 +59,13 @@ class Recorder:
         latest: StoredAssessment | None,
         batch: Sequence[NewAssessment],
         **changes: object,
-    ) -> Recorded:
-        """The patient must be locked, and the entries audited before the commit."""
+    ) -> tuple[PatientState, StoredAssessment | None, list[Entry]]:
+        """Gives the locked patient's new state, the last one stored, and entries to audit."""
         now, active = self.clock(), self.scorer.active
         hashes = {"model": active.model.hash, "config": active.config.hash}
-        recorded, entries = [], []
+        stored, entries = None, []
         for new in batch:
             stored = assessments.add(db, new.kind, new.inputs, new.result)
-            recorded.append(stored)
             fields = vars(new.inputs) | vars(new.result) | hashes
             made = AssessmentMade(id=stored.id, kind=new.kind, readings=new.fingerprint, **fields)
             entries.append(Entry(made, patient.key))
@@ -90,7 +81,7 @@ class Recorder:
                     changes["last_warning"] = new.finding.warning
         if changes:
             patient = patients.changed(db, patient.key, **changes)
-        return Recorded(patient, recorded, entries)
+        return patient, stored, entries
 
 
 def latest_of(

@@ -9,11 +9,9 @@ from fhir_adapter.ehr import Ehr
 from fhir_adapter.errors import EhrError
 from fhir_adapter.patients import Encounter
 from sepsis_cds.ingest.admissions import Admissions
-from sepsis_cds.store import leases, patients
-from sepsis_cds.store.database import Database
+from sepsis_cds.store import Database, PatientState, leases, patients
 from sepsis_cds.store.leases import CENSUS
-from sepsis_cds.store.patients import PatientState
-from sepsis_engine.clock import Clock
+from sepsis_engine import Clock
 
 _log = structlog.get_logger()
 

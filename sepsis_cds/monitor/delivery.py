@@ -13,11 +13,10 @@ from fhir_adapter.client import EhrError
 from fhir_adapter.ehr import Ehr
 from sepsis_cds.config.settings import Settings
 from sepsis_cds.ingest import messages
-from sepsis_cds.store import outbox, patients
-from sepsis_cds.store.database import Database
+from sepsis_cds.store import Database, outbox, patients
 from sepsis_cds.store.outbox import Channel, Message
-from sepsis_cds.trail.chain import Chain
-from sepsis_engine.clock import Clock
+from sepsis_cds.trail import Chain
+from sepsis_engine import Clock
 
 _LEASE = timedelta(minutes=5)
 _FIRST_RETRY = timedelta(seconds=10)

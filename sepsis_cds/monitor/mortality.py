@@ -10,17 +10,13 @@ from sqlalchemy import Connection
 
 from sepsis_cds.config.settings import Settings
 from sepsis_cds.scoring import findings
-from sepsis_cds.store import patients
+from sepsis_cds.store import Database, PatientState, patients
 from sepsis_cds.store.artefacts import Active
 from sepsis_cds.store.audit_records import about
-from sepsis_cds.store.database import Database
-from sepsis_cds.store.patients import PatientState
-from sepsis_cds.trail import records
-from sepsis_cds.trail.chain import Chain, Entry
+from sepsis_cds.trail import Chain, Entry, Sealed, records
 from sepsis_cds.trail.events import MortalityAssessed, PatientMoved
-from sepsis_cds.trail.records import Sealed
+from sepsis_engine import HOUR, Clock
 from sepsis_engine.chart import Chart
-from sepsis_engine.clock import HOUR, Clock
 from sepsis_engine.grid import WINDOW_HOURS
 from sepsis_engine.mortality.model import MortalityModel
 

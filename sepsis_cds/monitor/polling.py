@@ -14,10 +14,8 @@ from fhir_adapter.results import Refusal, Result
 from sepsis_cds.config.settings import Settings
 from sepsis_cds.ingest.admissions import Admissions, ask_admission, unless_gone
 from sepsis_cds.ingest.observations import Batch, ObservationStore
-from sepsis_cds.store import patients, readings
-from sepsis_cds.store.database import Database
-from sepsis_cds.store.patients import PatientState
-from sepsis_engine.clock import HOUR, Clock
+from sepsis_cds.store import Database, PatientState, patients, readings
+from sepsis_engine import HOUR, Clock
 from sepsis_engine.finding import Gap
 
 _VANISHED = Refusal("vanished", "the EHR no longer has it")

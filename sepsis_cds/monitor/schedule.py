@@ -11,7 +11,7 @@ from apscheduler.executors.pool import ThreadPoolExecutor
 from apscheduler.schedulers.background import BackgroundScheduler
 from apscheduler.triggers.interval import IntervalTrigger
 
-from sepsis_engine.clock import from_seconds
+from sepsis_engine import from_seconds
 
 _log = structlog.get_logger()
 

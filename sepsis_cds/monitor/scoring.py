@@ -19,14 +19,11 @@ from sepsis_cds.config.settings import Settings
 from sepsis_cds.ingest.recording import Recorder, latest_of
 from sepsis_cds.monitor.mortality import MortalityJob
 from sepsis_cds.scoring import findings
-from sepsis_cds.scoring.scorer import Scorer
-from sepsis_cds.store import patients
+from sepsis_cds.scoring.findings import Scorer
+from sepsis_cds.store import Database, PatientState, patients
 from sepsis_cds.store.assessments import ON_TIME, AssessmentInputs, AssessmentKind, StoredAssessment
-from sepsis_cds.store.database import Database
-from sepsis_cds.store.patients import PatientState
-from sepsis_cds.trail.chain import Chain
-from sepsis_engine.clock import HOUR, Clock, start_of_hour
-from sepsis_engine.readings import Reading
+from sepsis_cds.trail import Chain
+from sepsis_engine import HOUR, Clock, Reading, start_of_hour
 
 TOGETHER = 24
 """About this many assessments share a transaction, for which their patients' hooks may wait."""
@@ -136,10 +133,10 @@ class ScoringJob:
                     unfinished.append(patient)
                     continue
                 through = {"scored_through": plan.through} if plan.through else {}
-                recorded = self.recorder.record(db, patient, plan.latest, batch, **through)
-                entries += recorded.entries
+                patient, _, own = self.recorder.record(db, patient, plan.latest, batch, **through)
+                entries += own
                 if through:
-                    unfinished.append(recorded.patient)
+                    unfinished.append(patient)
             self.chain.append(db, self.clock(), entries)
         return unfinished
 

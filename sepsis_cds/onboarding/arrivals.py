@@ -8,8 +8,7 @@ from itertools import groupby
 
 from fhir_adapter.results import Refusal, Result
 from sepsis_cds.onboarding.steps import Step, StepResult
-from sepsis_engine.readings import with_derived
-from sepsis_engine.variables import VARIABLES
+from sepsis_engine import VARIABLES, with_derived
 
 _ESSENTIAL = ("heart_rate", "resp_rate", "temperature", "spo2", "sys_bp")
 _UNIT_REASONS = ("no_unit", "unknown_unit", "conflicting_units")

@@ -1,25 +1,13 @@
 """The checks that need no patient: address, clock, token and the right to write."""
 
 import re
-from collections.abc import Iterator
 
 from fhir_adapter.auth import SKEW_ALLOWED
 from fhir_adapter.client import EhrError, Resource
 from fhir_adapter.config import EhrConfig
 from fhir_adapter.datatypes import child, objects, text
 from fhir_adapter.ehr import Ehr
-from sepsis_cds.onboarding.starter import BLANK
 from sepsis_cds.onboarding.steps import Step, StepResult, failure
-
-
-def blanks(config: EhrConfig) -> Iterator[Step]:
-    """Until these are filled in, there is nobody to ask."""
-    settings = {"ehr.base_url": config.base_url}
-    if (auth := config.auth).kind == "smart":
-        settings |= {"ehr.auth.token_url": auth.token_url, "ehr.auth.client_id": auth.client_id}
-    if names := [name for name, value in settings.items() if BLANK in value]:
-        finding = f"Still {BLANK}: {', '.join(names)}."
-        yield Step("Settings", StepResult.FAILED, finding, "Fill them in.")
 
 
 def server(capabilities: Resource, config: EhrConfig) -> Step:

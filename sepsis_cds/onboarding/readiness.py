@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 
+from pydantic import BaseModel
 from sqlalchemy.exc import DBAPIError
 
 from cds_hooks.keys import keys_of
@@ -12,16 +13,15 @@ from sepsis_cds.config.secret_files import read_secret
 from sepsis_cds.config.settings import Settings, load_site, parse_url
 from sepsis_cds.onboarding.starter import BLANK
 from sepsis_cds.onboarding.steps import Step, StepResult
-from sepsis_cds.store.database import Database
-from sepsis_engine.clock import utc_now
-from sepsis_engine.errors import InputError
+from sepsis_cds.store import Database
+from sepsis_engine import InputError, utc_now
 from sepsis_engine.model import Model
 
 # The service makes the first, and can run without the second.
 _MAY_BE_ABSENT = ("audit.checkpoint_file", "audit.old_key_files")
 
 
-def blanks(settings: Settings) -> list[str]:
+def blanks(settings: BaseModel) -> list[str]:
     """The settings that still hold what `init` wrote in place of a value."""
     found = (name for name, value in _values(settings.model_dump()) if BLANK in str(value))
     return list(dict.fromkeys(found))

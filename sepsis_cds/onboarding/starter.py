@@ -4,17 +4,18 @@ import json
 import os
 import tomllib
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
 from pydantic import ValidationError
 
 from fhir_adapter.config import Vendor
 from fhir_adapter.keys import Algorithm, SigningKey, key_set
 from sepsis_cds.config.secret_files import new_secret
 from sepsis_cds.config.settings import Settings
-from sepsis_engine.errors import InputError
+from sepsis_engine import InputError
 from sepsis_engine.tables import describe
+from sepsis_engine.text import templates
 
 BLANK = "REPLACE-ME"
 """Stands for what only the site knows. As a host it ends in .invalid, which resolves nowhere."""
@@ -72,15 +73,9 @@ def settings_text(site: NewSite) -> str:
     if site.vendor == "epic" and base_url.endswith(_EPIC_BASE):
         root = base_url.removesuffix(_EPIC_BASE)
         token_url, hook_keys_url = root + _EPIC_TOKEN, root + _EPIC_HOOK_KEYS
-    templates = Environment(
-        loader=PackageLoader(__package__),
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        keep_trailing_newline=True,
-    )
     # A JSON string is also a TOML string.
-    templates.filters["quoted"] = lambda value: json.dumps(value, ensure_ascii=False)
-    text = templates.get_template("settings.toml.jinja").render(
+    texts = templates(__package__, quoted=partial(json.dumps, ensure_ascii=False))
+    text = texts.get_template("settings.toml.jinja").render(
         vendor=site.vendor,
         zone=site.zone,
         base_url=base_url,

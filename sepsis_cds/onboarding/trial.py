@@ -13,14 +13,11 @@ from fhir_adapter.observations import ObservationReader
 from fhir_adapter.patients import Patient
 from sepsis_cds.config.settings import Settings
 from sepsis_cds.ingest.observations import own_results
+from sepsis_engine import HOUR, READABLE, InputError, Reading
 from sepsis_engine.chart import Chart
-from sepsis_engine.clock import HOUR
-from sepsis_engine.errors import InputError
 from sepsis_engine.finding import Gap, find
 from sepsis_engine.model import Model
-from sepsis_engine.readings import Reading
 from sepsis_engine.stays import Case, age_on
-from sepsis_engine.variables import READABLE
 
 AsOf = datetime | Literal["latest"] | None
 
@@ -46,13 +43,15 @@ def try_patient(
     # Today's admission and orders say nothing about a moment in the past.
     encounter = None if as_of else ehr.admission(patient.id)
     began = encounter.start if encounter and encounter.start else at
-    assessment = model.assess(_case(chart, at, began, patient))
+    case = _case(chart, at, began, patient)
     unit = encounter.unit if encounter else None
     historical = f"Historical, as of {at.astimezone(site.zone):%Y-%m-%d %H:%M %Z}. Not for care."
     context = AlertContext(
         now=at,
         call=Call(Hook.PATIENT_VIEW, "try", patient.id),
-        finding=find(assessment, chart, site.red_flags, None if found.complete else Gap.INCOMPLETE),
+        finding=find(
+            model.assess(case), case, site.red_flags, None if found.complete else Gap.INCOMPLETE
+        ),
         mode=Mode.LIVE,
         unit=unit,
         encounter_id=encounter.id if encounter else None,

@@ -16,6 +16,8 @@ from fhir_adapter.results import Result
 from fhir_adapter.searches import observation_searches, run_search
 from sepsis_cds.config.settings import Settings, folded
 from sepsis_cds.onboarding import arrivals, connection
+from sepsis_cds.onboarding.readiness import blanks
+from sepsis_cds.onboarding.starter import BLANK
 from sepsis_cds.onboarding.steps import Step, StepResult, failure
 
 _CONTEXT = {
@@ -40,8 +42,9 @@ class Wiring:
     def walk(self, patients: Sequence[str], sample: int) -> Iterator[Step]:
         """Stops at a failure that would make every later step fail."""
         ehr = self._ehr
-        if unfilled := list(connection.blanks(ehr.config)):
-            yield from unfilled
+        needed = ("base_url", "auth.token_url", "auth.client_id")
+        if names := ", ".join(f"ehr.{name}" for name in needed if name in blanks(ehr.config)):
+            yield Step("Settings", StepResult.FAILED, f"Still {BLANK}: {names}.", "Fill them in.")
             return
         capabilities: Resource = {}
         try:

@@ -2,26 +2,27 @@
 
 import hashlib
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import datetime
+from functools import lru_cache
 from operator import attrgetter
 
 import numpy as np
 from sqlalchemy import Connection
 
+from cds_hooks.context import Site
 from sepsis_cds.config.settings import PollingSettings
-from sepsis_cds.store import readings
-from sepsis_cds.store.assessments import AssessmentInputs, AssessmentResult
-from sepsis_cds.store.patients import PatientState
+from sepsis_cds.store import Database, PatientState, readings
+from sepsis_cds.store.artefacts import Active
+from sepsis_cds.store.assessments import AssessmentInputs, AssessmentKind, AssessmentResult
+from sepsis_engine import HOUR, Reading
 from sepsis_engine.assessment import Tier
 from sepsis_engine.chart import Chart
-from sepsis_engine.clock import HOUR
 from sepsis_engine.finding import Finding, Gap, find
 from sepsis_engine.measure_more import is_marked
 from sepsis_engine.model import Model
 from sepsis_engine.mortality.model import MortalityModel, Prognosis
 from sepsis_engine.orders import Order, rank_orders
-from sepsis_engine.readings import Reading
 from sepsis_engine.red_flags import RedFlags
 from sepsis_engine.stays import Case, Sex
 
@@ -40,9 +41,8 @@ def known_at(
 def evaluate(
     inputs: AssessmentInputs, values: Sequence[Reading], model: Model, flags: RedFlags
 ) -> Finding:
-    chart = Chart.of(values)
-    assessment = model.assess(Case(chart, inputs.at, inputs.age, inputs.sex))
-    finding = find(assessment, chart, flags, inputs.gap)
+    case = Case(Chart.of(values), inputs.at, inputs.age, inputs.sex)
+    finding = find(model.assess(case), case, flags, inputs.gap)
     estimate = finding.assessment.estimate
     if estimate and is_marked(estimate, model.manifest):
         return replace(finding, measure_more=True)
@@ -93,3 +93,52 @@ def gap_at(patient: PatientState, at: datetime, polling: PollingSettings) -> Gap
     if patient.polled is None or at - patient.polled > polling.stale_after:
         return Gap.STALE_FEED
     return None
+
+
+# About 30 kB each.
+_RECALLED = 4096
+
+
+@dataclass(frozen=True)
+class NewAssessment:
+    kind: AssessmentKind
+    inputs: AssessmentInputs
+    finding: Finding
+    result: AssessmentResult
+    fingerprint: str
+
+
+class Scorer:
+    def __init__(
+        self, database: Database, model: Model, site: Site, active: Active, polling: PollingSettings
+    ) -> None:
+        self.model, self.active = model, active
+        self._database, self._site, self._polling = database, site, polling
+        # A finding is a pure function of its inputs, so a cached one is never out of date.
+        self.recall = lru_cache(maxsize=_RECALLED)(self._recompute)
+
+    def inputs_at(self, patient: PatientState, at: datetime) -> AssessmentInputs:
+        return AssessmentInputs(
+            patient=patient.key,
+            at=at,
+            revision=patient.revision,
+            model=self.active.model.key,
+            config=self.active.config.key,
+            age=patient.age(at),
+            sex=patient.profile.sex if patient.profile else None,
+            encounter_id=patient.encounter_id,
+            unit=patient.unit,
+            gap=gap_at(patient, at, self._polling),
+        )
+
+    def assess(
+        self, kind: AssessmentKind, inputs: AssessmentInputs, values: Sequence[Reading]
+    ) -> NewAssessment:
+        finding = evaluate(inputs, values, self.model, self._site.red_flags)
+        result = result_of(finding, self._site.catalogue.orderable)
+        return NewAssessment(kind, inputs, finding, result, fingerprint(values))
+
+    def _recompute(self, inputs: AssessmentInputs) -> Finding:
+        with self._database.reading() as db:
+            values = known(db, inputs, self.model)
+        return evaluate(inputs, values, self.model, self._site.red_flags)

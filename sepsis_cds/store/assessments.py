@@ -5,11 +5,11 @@ from datetime import datetime, timedelta
 from enum import StrEnum
 from typing import Any
 
-from sqlalchemy import Connection, Row, bindparam, exists, insert, select
+from sqlalchemy import Connection, Row, bindparam, exists, select
 
 from sepsis_cds.store.schema import assessments, patients, readings
+from sepsis_engine import HOUR
 from sepsis_engine.assessment import Tier
-from sepsis_engine.clock import HOUR
 from sepsis_engine.finding import Gap
 from sepsis_engine.stays import Sex
 
@@ -63,7 +63,7 @@ class StoredAssessment:
     result: AssessmentResult
 
 
-_ADD = insert(assessments).returning(assessments.c.id)
+_ADD = assessments.insert().returning(assessments.c.id)
 _BY_ID = select(assessments).where(assessments.c.id == bindparam("id"))
 _BETWEEN = (
     select(assessments)

@@ -4,35 +4,22 @@ from collections.abc import Collection, Iterator, Sequence
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import (
-    BigInteger,
-    Column,
-    ColumnElement,
-    Connection,
-    Row,
-    delete,
-    exists,
-    func,
-    insert,
-    select,
-    type_coerce,
-    update,
-)
+from sqlalchemy import BigInteger, Column, Connection, Row, exists, func, select, type_coerce
 
+from sepsis_cds.store.columns import Condition
 from sepsis_cds.store.schema import audit_head, audit_records
 
 PAGE = 1000
 STUB = "stub"
 """The kind of a pruned record whose seal is kept, because the next record's seal covers it."""
-Condition = ColumnElement[bool]
 
 _column = audit_records.c
 _AT: Column[datetime] = _column.at
 _KEY_ID: Column[str] = _column.key_id
 _HEAD = select(audit_head.c.seq, audit_head.c.mac)
 _LOCK_HEAD = _HEAD.with_for_update()
-_MOVE_HEAD = update(audit_head)
-_ADD = insert(audit_records)
+_MOVE_HEAD = audit_head.update()
+_ADD = audit_records.insert()
 
 ABOUT_NO_PATIENT = _column.patient.is_(None)
 WITH_A_CARD = _column.card.is_not(None)
@@ -126,8 +113,8 @@ def blank(db: Connection, seqs: Collection[int], through: int) -> None:
     """Makes stubs of these records, and deletes each older stub that no record follows."""
     stub = {"kind": STUB, "patient": None, "user_id": None, "card": None, "body": ""}
     for seq in seqs:
-        db.execute(update(audit_records).where(_column.seq == seq), stub)
+        db.execute(audit_records.update().where(_column.seq == seq), stub)
     following = audit_records.alias()
     needed = exists().where(following.c.seq == _column.seq + 1, following.c.kind != STUB)
     stubs = ABOUT_NO_PATIENT & of_kind(STUB) & (_column.seq < through)
-    db.execute(delete(audit_records).where(stubs, ~needed))
+    db.execute(audit_records.delete().where(stubs, ~needed))

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, Select, bindparam, insert, select
+from sqlalchemy import Connection, Select, bindparam, select
 
 from cds_hooks.cards import Card
 from cds_hooks.config import Mode
@@ -74,7 +74,7 @@ def add(db: Connection, card: Card, context: AlertContext, assessment: StoredAss
         "snapshot": context.snapshot.model_dump(mode="json"),
         "orders": card.orders,
     }
-    db.execute(insert(cards), values)
+    db.execute(cards.insert(), values)
 
 
 def find(db: Connection, uuid: str) -> StoredCard | None:

@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 from zipfile import BadZipFile
 
-from sqlalchemy import BigInteger, Dialect, Integer, Text, TypeDecorator
+from sqlalchemy import BigInteger, ColumnElement, Dialect, Integer, Text, TypeDecorator
 from sqlalchemy.exc import NoResultFound
 
 UNREADABLE = (ValueError, TypeError, LookupError, OverflowError, BadZipFile, NoResultFound)
@@ -12,6 +12,8 @@ UNREADABLE = (ValueError, TypeError, LookupError, OverflowError, BadZipFile, NoR
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 MICROSECOND = timedelta(microseconds=1)
+
+Condition = ColumnElement[bool]
 
 # SQLite numbers rows by itself only in a column of exactly this type.
 Serial = BigInteger().with_variant(Integer, "sqlite")

@@ -19,7 +19,7 @@ from sqlalchemy.exc import DBAPIError, InvalidatePoolError
 from sqlalchemy.pool import ConnectionPoolEntry
 
 from sepsis_cds.config.settings import parse_url
-from sepsis_engine.errors import InputError
+from sepsis_engine import InputError
 
 _MIGRATION_LOCK = 0x5E9515
 # A replica that freezes while it holds the audit chain's lock must not stop the others.

@@ -1,23 +1,15 @@
-"""Leases on the jobs that one replica does for all, such as the census."""
+"""Leases on work that replicas share: jobs such as the census, and the EHR's rate cap."""
 
+import threading
 from datetime import datetime, timedelta
 from typing import Any
 
-from sqlalchemy import (
-    BigInteger,
-    Column,
-    ColumnElement,
-    Connection,
-    Executable,
-    bindparam,
-    case,
-    select,
-    update,
-)
+from sqlalchemy import BigInteger, Column, Connection, Executable, bindparam, case, select
 
-from sepsis_cds.store.columns import MICROSECOND, Moment
-from sepsis_cds.store.database import Upsert, prebuilt
+from sepsis_cds.store.columns import MICROSECOND, Condition, Moment
+from sepsis_cds.store.database import Database, Upsert, prebuilt
 from sepsis_cds.store.schema import leases
+from sepsis_engine import Clock, utc_now
 
 CENSUS = "census"
 
@@ -26,7 +18,7 @@ _FURTHEST_BOOKING = timedelta(minutes=2)
 _UNTIL = bindparam("until", type_=Moment)
 
 
-def is_due(due: Column[datetime]) -> ColumnElement[bool]:
+def is_due(due: Column[datetime]) -> Condition:
     """A time beyond the furthest that work is ever put off to means that a clock was set back."""
     return (due <= bindparam("now")) | (due > bindparam("too_far"))
 
@@ -36,7 +28,7 @@ def lease(now: datetime, until: datetime) -> dict[str, datetime]:
     return {"now": now, "until": until, "too_far": until + _SKEW}
 
 
-def _taking(new: Upsert, due: ColumnElement[datetime], where: Any = None) -> Executable:
+def _taking(new: Upsert, due: Any, where: Condition | None = None) -> Executable:
     first = new.values(name=bindparam("lease"), due=_UNTIL)
     later = first.on_conflict_do_update(index_elements=["name"], set_={"due": due}, where=where)
     return later.returning(leases.c.due)
@@ -63,11 +55,11 @@ def book(db: Connection, name: str, now: datetime, span: timedelta) -> datetime:
 
 def finish(db: Connection, name: str, now: datetime, error: str | None = None) -> None:
     outcome = {"error": error} if error else {"error": None, "succeeded": now}
-    db.execute(update(leases).where(leases.c.name == name), outcome)
+    db.execute(leases.update().where(leases.c.name == name), outcome)
 
 
 def make_due(db: Connection, name: str, now: datetime) -> None:
-    db.execute(update(leases).where(leases.c.name == name), {"due": now})
+    db.execute(leases.update().where(leases.c.name == name), {"due": now})
 
 
 def last_success(db: Connection, name: str) -> datetime | None:
@@ -78,3 +70,31 @@ def last_success(db: Connection, name: str) -> datetime | None:
 def errors(db: Connection) -> dict[str, str | None]:
     """How each job's last try failed, if it did."""
     return dict(db.execute(select(leases.c.name, leases.c.error)).all())
+
+
+# Requests are let through a few at a time, so that not every one costs a round trip and a sleep.
+_BLOCK_SECONDS = 0.1
+_LARGEST_BLOCK = 100
+_BLOCK_KEEPS = timedelta(seconds=1)
+
+
+class SharedRateCap:
+    """A Throttle. Replicas book blocks on one timeline, so their clocks must agree."""
+
+    def __init__(self, database: Database, per_second: float, clock: Clock = utc_now) -> None:
+        self._database = database
+        self._clock = clock
+        self._gap = timedelta(seconds=1 / per_second)
+        self._block = min(max(int(per_second * _BLOCK_SECONDS), 1), _LARGEST_BLOCK)
+        self._start, self._left = clock(), 0
+        self._lock = threading.Lock()
+
+    def __call__(self) -> float:
+        with self._lock:
+            now = self._clock()
+            if not self._left or now - self._start > _BLOCK_KEEPS:
+                with self._database.writing_one() as db:
+                    self._start = book(db, "ehr_requests", now, self._block * self._gap)
+                self._left = self._block
+            self._left -= 1
+            return max((self._start - now).total_seconds(), 0)

@@ -6,7 +6,7 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Any
 
-from sqlalchemy import Connection, bindparam, delete, func, insert, select, update
+from sqlalchemy import Connection, bindparam, func, select
 
 from sepsis_cds.store.schema import outbox
 
@@ -36,7 +36,7 @@ _LONGEST_DUE = (
     .correlate(None)
 )
 _CLAIM = (
-    update(outbox)
+    outbox.update()
     .where(outbox.c.id == _LONGEST_DUE.scalar_subquery())
     .values(due=bindparam("until"))
     .returning(*(outbox.c[field.name] for field in fields(Message)))
@@ -44,7 +44,7 @@ _CLAIM = (
 
 
 def add(db: Connection, message: Message) -> None:
-    db.execute(insert(outbox), vars(message) | {"due": message.queued})
+    db.execute(outbox.insert(), vars(message) | {"due": message.queued})
 
 
 def claim(db: Connection, kind: Channel, now: datetime, until: datetime) -> Message | None:
@@ -54,12 +54,12 @@ def claim(db: Connection, kind: Channel, now: datetime, until: datetime) -> Mess
 
 
 def retry(db: Connection, message: Message, at: datetime) -> None:
-    again = update(outbox).where(outbox.c.id == message.id)
+    again = outbox.update().where(outbox.c.id == message.id)
     db.execute(again.values(due=at, attempts=message.attempts + 1))
 
 
 def remove(db: Connection, message: Message) -> bool:
-    return db.execute(delete(outbox).where(outbox.c.id == message.id)).rowcount == 1
+    return db.execute(outbox.delete().where(outbox.c.id == message.id)).rowcount == 1
 
 
 def assessments_cited(db: Connection, patients: Collection[int]) -> set[int]:

@@ -6,22 +6,11 @@ from datetime import datetime
 from typing import Any
 
 from pydantic import BaseModel
-from sqlalchemy import (
-    Column,
-    ColumnElement,
-    Connection,
-    Row,
-    Update,
-    bindparam,
-    delete,
-    func,
-    or_,
-    select,
-    update,
-)
+from sqlalchemy import Column, Connection, Row, Update, bindparam, func, or_, select
 
 from fhir_adapter.care import Care
 from fhir_adapter.patients import Encounter, Patient
+from sepsis_cds.store.columns import Condition
 from sepsis_cds.store.database import upsert
 from sepsis_cds.store.leases import is_due, lease
 from sepsis_cds.store.schema import patients
@@ -80,17 +69,17 @@ _AMONG = patients.c.key.in_(bindparam("keys", expanding=True))
 _ALL_LOCKED = _STATE.where(_AMONG).order_by(patients.c.key).with_for_update(key_share=True)
 _MERGED_INTO = select(patients.c.id).where(patients.c.merged_into == bindparam("key"))
 _BY_ID = _STATE.where(patients.c.id == bindparam("id"))
-_CHANGE = update(patients).where(patients.c.key == bindparam("which"))
+_CHANGE = patients.update().where(patients.c.key == bindparam("which"))
 _CHANGED = _CHANGE.returning(*_COLUMNS)
 
 
-def _put_off(due: Column[datetime], *which: ColumnElement[bool]) -> Update:
+def _put_off(due: Column[datetime], *which: Condition) -> Update:
     """Those due longest, but for any whom another transaction has locked."""
     longest_due = select(patients.c.key).where(*which).order_by(due).limit(bindparam("most"))
     # As a table of its own, or PostgreSQL might run it for each row and take more than asked.
     free = longest_due.with_for_update(skip_locked=True, key_share=True).cte("free")
     taken = patients.c.key.in_(select(free.prefix_with("MATERIALIZED", dialect="postgresql")))
-    return update(patients).where(taken).values({due: bindparam("until")})
+    return patients.update().where(taken).values({due: bindparam("until")})
 
 
 _CLAIM_POLL = _put_off(patients.c.poll_due, is_due(patients.c.poll_due)).returning(*_COLUMNS)
@@ -155,7 +144,7 @@ def identified(db: Connection) -> dict[int, str | None]:
 
 
 def forget(db: Connection, keys: Collection[int]) -> None:
-    db.execute(delete(patients).where(patients.c.key.in_(keys)))
+    db.execute(patients.delete().where(patients.c.key.in_(keys)))
 
 
 def ensure(db: Connection, patient_id: str) -> int:

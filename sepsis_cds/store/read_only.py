@@ -12,7 +12,7 @@ from sqlalchemy import Connection, Engine, NullPool, create_engine, make_url
 from sqlalchemy.exc import ArgumentError, DBAPIError
 
 from sepsis_cds.store.database import Database, migrations
-from sepsis_engine.errors import InputError
+from sepsis_engine import InputError
 
 
 @contextmanager

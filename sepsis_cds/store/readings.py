@@ -4,14 +4,13 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, Row, Select, bindparam, delete, insert, select
+from sqlalchemy import Connection, Row, Select, bindparam, select
 
 from sepsis_cds.store import patients
 from sepsis_cds.store.columns import Moment
 from sepsis_cds.store.patients import PatientState
 from sepsis_cds.store.schema import readings
-from sepsis_engine.clock import from_seconds
-from sepsis_engine.readings import Reading
+from sepsis_engine import Reading, from_seconds
 
 
 class ReadingVersion(NamedTuple):
@@ -134,7 +133,7 @@ def append(
     if new:
         shared = {"patient": patient.key, "revision": patient.revision + 1, "mapping": mapping}
         rows = [{**v._asdict(), **shared, "digest": digests.get(v.observation)} for v in new]
-        db.execute(insert(readings), rows)
+        db.execute(readings.insert(), rows)
         patients.change(db, patient.key, revision=patient.revision + 1)
 
 
@@ -152,7 +151,7 @@ def of_revision(db: Connection, patient: int, revision: int, span: Sequence[int]
 
 
 def delete_revision(db: Connection, patient: int, revision: int, span: Sequence[int]) -> None:
-    db.execute(delete(readings).where(*_IN_REVISION), _revision(patient, revision, span))
+    db.execute(readings.delete().where(*_IN_REVISION), _revision(patient, revision, span))
 
 
 def _revision(patient: int, revision: int, span: Sequence[int]) -> dict[str, object]:

@@ -5,7 +5,7 @@ import secrets
 from datetime import datetime
 
 from pydantic import BaseModel
-from sqlalchemy import Connection, delete, insert, select, update
+from sqlalchemy import Connection, select
 
 from sepsis_cds.store.database import prebuilt
 from sepsis_cds.store.schema import sessions, used_tokens
@@ -27,10 +27,10 @@ class Session(BaseModel, frozen=True):
 
 def begin(db: Connection, session: Session, now: datetime, expires: datetime) -> str:
     """Returns the secret."""
-    db.execute(delete(sessions).where(sessions.c.expires <= now))
+    db.execute(sessions.delete().where(sessions.c.expires <= now))
     secret = secrets.token_urlsafe(32)
     state = session.model_dump(mode="json")
-    db.execute(insert(sessions).values(digest=_digest(secret), state=state, expires=expires))
+    db.execute(sessions.insert().values(digest=_digest(secret), state=state, expires=expires))
     return secret
 
 
@@ -41,12 +41,12 @@ def find(db: Connection, secret: str, now: datetime) -> Session | None:
 
 
 def save(db: Connection, secret: str, session: Session) -> None:
-    own = update(sessions).where(sessions.c.digest == _digest(secret))
+    own = sessions.update().where(sessions.c.digest == _digest(secret))
     db.execute(own.values(state=session.model_dump(mode="json")))
 
 
 def end(db: Connection, secret: str) -> None:
-    db.execute(delete(sessions).where(sessions.c.digest == _digest(secret)))
+    db.execute(sessions.delete().where(sessions.c.digest == _digest(secret)))
 
 
 def _digest(secret: str) -> bytes:
@@ -59,4 +59,4 @@ def first_use(db: Connection, issuer: str, token_id: str, expires: datetime) -> 
 
 
 def forget_expired_tokens(db: Connection, now: datetime) -> None:
-    db.execute(delete(used_tokens).where(used_tokens.c.expires < now))
+    db.execute(used_tokens.delete().where(used_tokens.c.expires < now))

@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, Row, bindparam, insert, select, union_all
+from sqlalchemy import Connection, Row, bindparam, select, union_all
 
 from cds_hooks.config import Override
 from cds_hooks.context import RiskSnapshot, Snooze
@@ -40,12 +40,12 @@ class SnoozeRow(NamedTuple):
 
 def add(db: Connection, patient: int, snooze: Snooze) -> None:
     snapshot = snooze.snapshot.model_dump(mode="json")
-    db.execute(insert(snoozes), vars(snooze) | {"patient": patient, "snapshot": snapshot})
+    db.execute(snoozes.insert(), vars(snooze) | {"patient": patient, "snapshot": snapshot})
 
 
 def end_all(db: Connection, patient: int, user_id: str, at: datetime) -> None:
     values = {"user_id": user_id, "reason": Override.RESUME, "start": at, "until": at}
-    db.execute(insert(snoozes), values | {"patient": patient})
+    db.execute(snoozes.insert(), values | {"patient": patient})
 
 
 def running(db: Connection, patient: int, now: datetime) -> tuple[Snooze, ...]:

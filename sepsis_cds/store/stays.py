@@ -10,9 +10,8 @@ from sqlalchemy import Connection, select
 
 from sepsis_cds.store import patients
 from sepsis_cds.store.schema import assessments, readings
+from sepsis_engine import HOUR, Reading
 from sepsis_engine.chart import Chart
-from sepsis_engine.clock import HOUR
-from sepsis_engine.readings import Reading
 from sepsis_engine.stays import LOOK_BACK, Stay
 
 _SCHEDULED = assessments.c.scheduled_hour.is_not(None)

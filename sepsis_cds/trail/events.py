@@ -265,4 +265,4 @@ def compact_json(value: object) -> str:
 
 
 def _iso_time(value: datetime) -> str:
-    return value.astimezone(UTC).isoformat()
+    return datetime.astimezone(value, UTC).isoformat()

@@ -10,7 +10,8 @@ from zoneinfo import ZoneInfo
 from sqlalchemy import Connection
 
 from sepsis_cds.store import artefacts, audit_records
-from sepsis_cds.store.audit_records import ABOUT_NO_PATIENT, Condition, between, of_kind
+from sepsis_cds.store.audit_records import ABOUT_NO_PATIENT, between, of_kind
+from sepsis_cds.store.columns import Condition
 from sepsis_cds.trail.chain import AuditRecord
 from sepsis_cds.trail.events import Event, SettingsChanged, TrailPruned, parse
 

@@ -9,18 +9,15 @@ from apscheduler.schedulers.background import BackgroundScheduler
 from fastapi import FastAPI
 from fastapi.middleware.cors import CORSMiddleware
 
-from cds_hooks.requests import Hook
 from sepsis_cds.dashboard.pages import Pages
 from sepsis_cds.dashboard.patient import PatientPages
 from sepsis_cds.dashboard.routes import add_app
 from sepsis_cds.dashboard.smart import Smart
 from sepsis_cds.service import Service
-from sepsis_cds.web.errors import handle_errors
 from sepsis_cds.web.gate import Gate
 from sepsis_cds.web.hooks import hook_routes
-from sepsis_cds.web.middleware import Guard, HookTimer
-from sepsis_cds.web.operations import operations_routes
-from sepsis_cds.web.ward_metrics import WardMetrics
+from sepsis_cds.web.middleware import Guard, handle_errors
+from sepsis_cds.web.operations import WardMetrics, operations_routes
 
 
 def create_app(
@@ -70,8 +67,7 @@ def create_app(
         return dict(service.ehr.jwks())
 
     handle_errors(app)
-    app.add_middleware(Guard)
-    app.add_middleware(HookTimer, histogram=service.metrics.hook_seconds, hooks=Hook)
+    app.add_middleware(Guard, hook_seconds=service.metrics.hook_seconds)
     # Added last, so that it is outermost and errors carry its headers too.
     app.add_middleware(
         CORSMiddleware,

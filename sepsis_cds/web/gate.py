@@ -3,6 +3,7 @@
 import threading
 from collections import Counter
 from collections.abc import Collection
+from dataclasses import dataclass
 from datetime import datetime
 
 import httpx
@@ -11,40 +12,37 @@ import structlog
 from cds_hooks.trust import RefusedCallerError, Verifier
 from sepsis_cds.config.settings import Settings
 from sepsis_cds.metrics import Metrics
-from sepsis_cds.store import sessions
-from sepsis_cds.store.database import Database
-from sepsis_cds.trail.chain import Chain, Entry
+from sepsis_cds.store import Database, sessions
+from sepsis_cds.trail import Chain, Entry
 from sepsis_cds.trail.events import CallersRefused
-from sepsis_engine.clock import Clock
+from sepsis_engine import Clock
 
 _log = structlog.get_logger()
 
 
+@dataclass
 class Gate:
-    def __init__(
-        self,
-        settings: Settings,
-        database: Database,
-        chain: Chain,
-        clock: Clock,
-        http: httpx.Client,
-        metrics: Metrics,
-    ) -> None:
-        self._public_url, self._metrics = settings.public_url, metrics
-        self._database, self._chain, self._clock = database, chain, clock
-        self._verifier = Verifier(settings.trust, http, self._first_use, clock)
+    settings: Settings
+    database: Database
+    chain: Chain
+    clock: Clock
+    http: httpx.Client
+    metrics: Metrics
+
+    def __post_init__(self) -> None:
+        self._verifier = Verifier(self.settings.trust, self.http, self._first_use, self.clock)
         self._refused: Counter[tuple[datetime, str]] = Counter()
         self._counting = threading.Lock()
 
     def admit(self, authorization: str | None, paths: Collection[str]) -> str:
         """The caller's issuer. The audience is our configured address, never the Host header."""
-        audiences = [self._public_url + path for path in paths]
+        audiences = [self.settings.public_url + path for path in paths]
         try:
             return self._verifier.verify(authorization, audiences)
         except RefusedCallerError as error:
             _log.warning("caller_refused", reason=error.reason, expected_audience=audiences[0])
-            self._metrics.refused_callers.labels(error.reason).inc()
-            minute = self._clock().replace(second=0, microsecond=0)
+            self.metrics.refused_callers.labels(error.reason).inc()
+            minute = self.clock().replace(second=0, microsecond=0)
             with self._counting:
                 self._refused[minute, error.reason] += 1
             raise
@@ -57,13 +55,13 @@ class Gate:
             Entry(CallersRefused(minute=minute, reason=reason, count=count))
             for (minute, reason), count in sorted(counted.items())
         ]
-        now = self._clock()
-        with self._database.writing() as db:
+        now = self.clock()
+        with self.database.writing() as db:
             sessions.forget_expired_tokens(db, now)
-            self._chain.append(db, now, entries)
+            self.chain.append(db, now, entries)
         with self._counting:
             self._refused -= counted
 
     def _first_use(self, issuer: str, token_id: str, expires: datetime) -> bool:
-        with self._database.writing_one() as db:
+        with self.database.writing_one() as db:
             return sessions.first_use(db, issuer, token_id, expires)

@@ -8,8 +8,8 @@ from pydantic import BaseModel
 from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 from starlette.types import Message, Receive, Scope, Send
 
-from cds_hooks.discovery import discovery
 from cds_hooks.feedback import FeedbackRequest, read_feedback
+from cds_hooks.prefetch import discovery
 from cds_hooks.requests import MAX_BODY_BYTES, BadRequestError, Hook, HookRequest, read_call
 from sepsis_cds.hooks.answering import Answerer
 from sepsis_cds.web.gate import Gate

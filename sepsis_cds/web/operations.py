@@ -1,14 +1,91 @@
 """Routes for load balancers and Prometheus. They need no token and hold no patient data."""
 
+import threading
+from collections import Counter
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+
 from fastapi import APIRouter, Response
 from fastapi.responses import JSONResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+from sqlalchemy import Connection
 from sqlalchemy.exc import SQLAlchemyError
 
-from sepsis_cds.metrics import Metrics
-from sepsis_cds.store import audit_records
-from sepsis_cds.store.database import Database
-from sepsis_cds.web.ward_metrics import WardMetrics
+from cds_hooks.config import Mode
+from sepsis_cds.config.settings import Settings
+from sepsis_cds.metrics import NAMESPACE, Metrics
+from sepsis_cds.store import Database, audit_records, leases, outbox, overview
+from sepsis_cds.store.leases import CENSUS
+from sepsis_engine import Clock
+
+# The route is open, so scraping it must not be a way to load the database.
+_KEEP = timedelta(seconds=10)
+
+
+class WardMetrics(Collector):
+    def __init__(self, settings: Settings, database: Database, clock: Clock) -> None:
+        self._settings, self._database, self._clock = settings, database, clock
+        self._started = clock()
+        self._kept: tuple[datetime, list[Metric]] | None = None
+        self._lock = threading.Lock()
+
+    def collect(self) -> list[Metric]:
+        with self._lock:
+            now = self._clock()
+            if self._kept is None or abs(now - self._kept[0]) > _KEEP:
+                self._kept = (now, self._read(now))
+            return self._kept[1]
+
+    def _read(self, now: datetime) -> list[Metric]:
+        try:
+            with self._database.reading() as db:
+                found = [*self._ward(db, now), *self._work(db, now)]
+        except SQLAlchemyError:
+            found = []
+        return [_gauge("database_up", "Whether the database answers.", bool(found)), *found]
+
+    def _ward(self, db: Connection, now: datetime) -> Iterator[Metric]:
+        counts: Counter[tuple[str, str, str]] = Counter()
+        oldest, failing = now, 0
+        for row in overview.monitored(db):
+            unit = (row.encounter or {}).get("unit")
+            mode = self._settings.mode_of(unit)
+            if mode is not Mode.OFF:
+                counts[unit or "", mode, row.tier or "unknown"] += 1
+                oldest = min(oldest, row.at or now)
+                failing += row.poll_error is not None
+        by_tier = GaugeMetricFamily(
+            f"{NAMESPACE}_patients", "Patients being monitored.", labels=("unit", "mode", "tier")
+        )
+        for labels, count in counts.items():
+            by_tier.add_metric(labels, count)
+        yield by_tier
+        yield _gauge("patients_failing", "Patients whose last poll failed.", failing)
+        yield _age("oldest_assessment", "Of the patient assessed longest ago.", now - oldest)
+
+    def _work(self, db: Connection, now: datetime) -> Iterator[Metric]:
+        census = leases.last_success(db, CENSUS)
+        yield _age("census", "Of the last whole census.", now - (census or self._started))
+        failing = GaugeMetricFamily(
+            f"{NAMESPACE}_duty_failing", "Its last try failed.", labels=["duty"]
+        )
+        for name, error in leases.errors(db).items():
+            failing.add_metric([name], error is not None)
+        yield failing
+        due = overview.longest_due(db)
+        yield _age("poll_backlog", "Of the poll longest overdue.", now - min(due or now, now))
+        queued = min((since for _, since in outbox.waiting(db).values()), default=now)
+        yield _age("outbox", "Of the oldest unsent page or write-back.", now - queued)
+
+
+def _gauge(name: str, text: str, value: float) -> Metric:
+    return GaugeMetricFamily(f"{NAMESPACE}_{name}", text, float(value))
+
+
+def _age(name: str, text: str, age: timedelta) -> Metric:
+    return _gauge(f"{name}_age_seconds", text, age.total_seconds())
 
 
 def operations_routes(database: Database, own: Metrics, ward: WardMetrics) -> APIRouter:

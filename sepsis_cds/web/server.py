@@ -9,7 +9,7 @@ import uvicorn
 from starlette.types import ASGIApp
 
 from sepsis_cds.config.settings import ServerSettings
-from sepsis_engine.errors import InputError
+from sepsis_engine import InputError
 
 _DRAIN_SECONDS = 20
 

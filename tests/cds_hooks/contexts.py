@@ -13,12 +13,13 @@ from cds_hooks.context import AlertContext, Site
 from cds_hooks.requests import Call, Hook
 from fhir_adapter.care import Care
 from fhir_adapter.mapping import CodeMap
-from sepsis_engine.assessment import Assessment, Driver, Estimate, Tier
+from sepsis_engine import Reading
+from sepsis_engine.assessment import Assessment, Declined, Driver, Estimate, Tier
 from sepsis_engine.chart import Chart
 from sepsis_engine.finding import find
 from sepsis_engine.model import Model
-from sepsis_engine.readings import Reading
 from sepsis_engine.red_flags import RedFlags
+from sepsis_engine.stays import Case
 from sepsis_engine.uncertainty import Uncertainty
 
 NOW = datetime(2026, 3, 1, 17, 0, tzinfo=UTC)
@@ -76,7 +77,12 @@ def context(
     **rest,
 ):
     made = Assessment(NOW, "m", Tier.UNKNOWN, None, declined) if declined else None
-    finding = find(made or assessment(risk, uncertainty), Chart.of(readings), RedFlags.load(), gap)
+    finding = find(
+        made or assessment(risk, uncertainty),
+        Case(Chart.of(readings), NOW, 9 if declined == Declined.UNDER_18 else 60, None),
+        RedFlags.load(),
+        gap,
+    )
     codes = tuple(code if "|" in code else f"http://loinc.org|{code}" for code in drafted)
     defaults = {"now": NOW, "mode": Mode.LIVE, "unit": "ICU", "care": NOTHING_UNDER_WAY}
     return AlertContext(

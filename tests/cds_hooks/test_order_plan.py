@@ -3,7 +3,7 @@ import pytest
 from cds_hooks.catalogue import EPIC_PREFERENCE_LIST, Catalogue
 from cds_hooks.order_plan import plan_orders
 from fhir_adapter.care import Care, LabOrder
-from sepsis_engine.errors import InputError
+from sepsis_engine import InputError
 from tests.cds_hooks.contexts import VITALS, ago, context, reading, site
 
 
@@ -31,7 +31,7 @@ def catalogue(tmp_path, text):
 
 def test_three_orders_are_ranked_and_their_narrowings_add_up_to_the_band_they_leave():
     made = plan()
-    uncertainty = context().finding.assessment.estimate.uncertainty
+    uncertainty = context(0.03).finding.assessment.estimate.uncertainty
     now, after = uncertainty.band_after(), uncertainty.band_after({"creatinine", "wbc", "lactate"})
     assert ranked() == ["bmp", "cbc", "lactate"]
     assert sum(each.narrows for each in made.ranked) == pytest.approx(

@@ -4,11 +4,9 @@ from datetime import UTC, datetime
 
 import numpy as np
 
+from sepsis_engine import HOUR, VARIABLES, Reading
 from sepsis_engine.chart import Chart
-from sepsis_engine.clock import HOUR
-from sepsis_engine.readings import Reading
 from sepsis_engine.stays import SepsisLabel, Stay
-from sepsis_engine.variables import VARIABLES
 
 ADMITTED = datetime(2026, 3, 1, 8, tzinfo=UTC)
 

@@ -8,10 +8,10 @@ import pytest
 from sepsis_engine.assessment import Tier
 from sepsis_engine.evaluation.draws import Draws
 from sepsis_engine.evaluation.shortcuts import shortcut_odds
-from sepsis_engine.grid import Windows
+from sepsis_engine.grid import Windows, lacking
 from sepsis_engine.hours import Hours
 from sepsis_engine.sufficiency import SIGNS
-from sepsis_engine.thinning import lacking
+from tests.engine.draws import ranked, recovered
 from tests.engine.patients import NORMAL_LABS, NORMAL_VITALS, SEPTIC_VITALS, charted, reading, stay
 
 NORMAL = charted(NORMAL_VITALS, range(24)) + charted(NORMAL_LABS, [2])
@@ -134,4 +134,4 @@ def test_on_real_draws_the_band_is_true_and_the_ranking_finds_the_news(model, re
     draws = Draws.find(model, Hours.of(real_stays), most=2500)
     assert 0.92 <= draws.coverage(draws.before.propagated) <= 0.98
     at_random = (np.random.default_rng(0).random(draws.drawn.shape) * draws.drawn).argmax(axis=1)
-    assert draws.recovered(draws.ranked(1)) > 2 * draws.recovered(at_random[:, None])
+    assert recovered(draws, ranked(draws, 1)) > 2 * recovered(draws, at_random[:, None])

@@ -3,11 +3,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from sepsis_engine import VARIABLES
 from sepsis_engine.chart import NAMES
-from sepsis_engine.grid import COLUMN, Windows
+from sepsis_engine.grid import COLUMN, Windows, lacking, thinned
 from sepsis_engine.manifest import scales_of
-from sepsis_engine.thinning import lacking, thinned
-from sepsis_engine.variables import VARIABLES
 from tests.engine.patients import charted, reading, stay
 
 

@@ -7,14 +7,14 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from sepsis_engine import VARIABLES, InputError
 from sepsis_engine.assessment import Declined, Tier
 from sepsis_engine.chart import Chart
-from sepsis_engine.errors import InputError
 from sepsis_engine.manifest import GRAPH_FILE, MANIFEST_FILE, VariableRole, sealed
-from sepsis_engine.model import SHIPPED, Model
+from sepsis_engine.model import Model
 from sepsis_engine.orders import rank_orders
+from sepsis_engine.packaging import SHIPPED_MODELS
 from sepsis_engine.scoring import COLUMNS, hourly_rows
-from sepsis_engine.variables import VARIABLES
 from tests.engine.patients import NORMAL_VITALS, charted, reading, stay, wandering
 
 
@@ -23,7 +23,7 @@ def risks(assessments):
 
 
 def test_the_shipped_model_is_small_and_says_where_it_came_from(model):
-    assert sum(path.stat().st_size for path in SHIPPED.iterdir()) < 5_000_000
+    assert sum(path.stat().st_size for path in (SHIPPED_MODELS / "sepsis").iterdir()) < 5_000_000
     assert {entry.role for entry in model.manifest.data} == {"risk", "imputer", "calibration"}
     assert "PhysioNet" in model.manifest.credit
     assert set(model.manifest.variables) == set(VARIABLES)

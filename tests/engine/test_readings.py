@@ -2,8 +2,8 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
+from sepsis_engine import with_derived
 from sepsis_engine.chart import Chart
-from sepsis_engine.readings import with_derived
 from tests.engine.patients import reading
 
 

@@ -1,16 +1,19 @@
 import pytest
 
+from sepsis_engine import InputError
 from sepsis_engine.chart import Chart
-from sepsis_engine.errors import InputError
 from sepsis_engine.finding import find
 from sepsis_engine.red_flags import RedFlags
+from sepsis_engine.stays import Case
 from tests.cds_hooks.contexts import NOW, ago, assessment, reading
 
 LACTATE = reading("lactate", 4.0, 2)
 
 
 def raised(*readings, rules=None):
-    return find(assessment(0.01), Chart.of(readings), rules or RedFlags.load()).flag_keys
+    return find(
+        assessment(0.01), Case(Chart.of(readings), NOW, 60, None), rules or RedFlags.load()
+    ).flag_keys
 
 
 def pressures(*values):

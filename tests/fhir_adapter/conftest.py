@@ -2,7 +2,7 @@ import pytest
 import stamina
 
 from fhir_adapter.ehr import Ehr
-from sepsis_cds.demo.ehr import SimulatedEhr
+from tests.scripted_ehr import ScriptedEhr
 from tests.simulation import BASE, NOW, small_ward
 from tests.support import FakeClock
 
@@ -15,12 +15,12 @@ def _retries_do_not_sleep():
 
 @pytest.fixture(params=["generic", "epic"])
 def hospital(request):
-    return SimulatedEhr(small_ward(), FakeClock(NOW), epic=request.param == "epic")
+    return ScriptedEhr(small_ward(), FakeClock(NOW), epic=request.param == "epic")
 
 
 @pytest.fixture
 def epic():
-    return SimulatedEhr(small_ward(), FakeClock(NOW), epic=True)
+    return ScriptedEhr(small_ward(), FakeClock(NOW), epic=True)
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 from fhir_adapter.mapping import CodeMap
 from fhir_adapter.observations import ObservationReader
-from sepsis_engine.readings import with_derived
+from sepsis_engine import with_derived
 
 READER = ObservationReader(CodeMap.load())
 AT = "2026-03-01T10:15:00Z"

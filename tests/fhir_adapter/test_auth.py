@@ -8,8 +8,7 @@ from cryptography.hazmat.primitives.asymmetric import ec, rsa
 from fhir_adapter.ehr import Ehr, EhrError
 from fhir_adapter.keys import SigningKey
 from sepsis_cds.demo.ehr.tokens import CLIENT_ID
-from sepsis_engine.clock import HOUR
-from sepsis_engine.errors import InputError
+from sepsis_engine import HOUR, InputError
 from tests.simulation import BASE, NOW, SHOCK, answered_by, readings_in
 
 PATIENT = {"resourceType": "Patient", "id": "p"}

@@ -3,8 +3,7 @@ import pytest
 
 from fhir_adapter.care import Care
 from fhir_adapter.medications import DrugClasses
-from sepsis_engine.clock import HOUR
-from sepsis_engine.errors import InputError
+from sepsis_engine import HOUR, InputError
 from tests.simulation import NOW, SHOCK, TREATED, answered_by, bundle
 
 DRUGS = DrugClasses.load()

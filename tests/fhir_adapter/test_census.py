@@ -3,9 +3,10 @@ from dataclasses import replace
 import pytest
 
 from fhir_adapter.ehr import EhrError
-from sepsis_cds.demo.ehr import Fault, SimulatedEhr
+from sepsis_cds.demo.ehr import Fault
 from sepsis_cds.demo.ward import ICU
-from sepsis_engine.clock import HOUR
+from sepsis_engine import HOUR
+from tests.scripted_ehr import ScriptedEhr
 from tests.simulation import ARRIVAL, NOW, SEPTIC, SHOCK, answered_by, readings_in, small_ward
 
 EVERYONE = {patient.id for patient in small_ward()}
@@ -24,7 +25,7 @@ def reference(to):
     ],
 )
 def test_each_kind_of_census_holds_the_admitted_and_drops_the_discharged(connect, census):
-    hospital = SimulatedEhr(small_ward(), lambda: NOW)
+    hospital = ScriptedEhr(small_ward(), lambda: NOW)
     hospital.server.page_size = 2
     ehr = connect(hospital, census=census)
     assert set(ehr.census()) == EVERYONE
@@ -33,7 +34,7 @@ def test_each_kind_of_census_holds_the_admitted_and_drops_the_discharged(connect
 
 
 def test_only_the_sites_classes_count_in_whatever_case_they_are_typed(connect):
-    ehr = connect(SimulatedEhr(small_ward(), lambda: NOW), encounter_classes=["emer"])
+    ehr = connect(ScriptedEhr(small_ward(), lambda: NOW), encounter_classes=["emer"])
     assert {admission.unit for admission in ehr.census().values()} == {"Emergency"}
 
 
@@ -64,7 +65,7 @@ def test_a_merged_patient_leads_to_the_survivor_who_has_both_charts(hospital, co
     ehr, both = connect(hospital), len(hospital.truth(SHOCK) + hospital.truth(ARRIVAL))
     hospital.merge(ARRIVAL, SHOCK)
     hospital.merge(SHOCK, SEPTIC)
-    both += len(SimulatedEhr(small_ward(), lambda: NOW).truth(SEPTIC))
+    both += len(ScriptedEhr(small_ward(), lambda: NOW).truth(SEPTIC))
     assert ehr.patient(ARRIVAL).id == SEPTIC
     assert set(ehr.census()) == EVERYONE - {ARRIVAL, SHOCK}
     assert len(readings_in(ehr.observations(SEPTIC, None).resources)) == both
@@ -93,7 +94,7 @@ def test_another_patient_in_the_answer_is_a_merge_only_if_the_record_says_so():
 
 
 def test_part_of_a_census_is_never_returned(connect):
-    hospital = SimulatedEhr(small_ward(), lambda: NOW)
+    hospital = ScriptedEhr(small_ward(), lambda: NOW)
     hospital.server.page_size = 2
     hospital.faults.queue(Fault.FOREIGN_LINK)
     with pytest.raises(EhrError, match="only part"):

@@ -6,7 +6,7 @@ import pytest
 from fhir_adapter.loinc import ENTRIES, is_loinc_code
 from fhir_adapter.tables import CODES, variable_of
 from fhir_adapter.units import CONVERSIONS
-from sepsis_engine.variables import READABLE
+from sepsis_engine import READABLE
 from tests.fhir_adapter.samples import READER, concept, observation, outcome
 from tests.support import shared
 

@@ -9,12 +9,12 @@ import pytest
 from fhir_adapter.config import EhrConfig
 from fhir_adapter.ehr import Ehr
 from fhir_adapter.write_back import WriteBack
-from sepsis_cds.demo.ehr import SimulatedEhr
 from sepsis_cds.demo.ehr.queries import WARD_LIST
+from sepsis_engine import HOUR
 from sepsis_engine.assessment import Tier
-from sepsis_engine.clock import HOUR
 from sepsis_engine.uncertainty import Band
 from tests.medplum import load, medplum_server
+from tests.scripted_ehr import ScriptedEhr
 from tests.simulation import ARRIVAL, NOW, SEPTIC, TREATED, readings_in, small_ward
 
 PATIENTS = {SEPTIC, TREATED, ARRIVAL}
@@ -23,7 +23,7 @@ SEARCHED = ("Encounter", "Observation", "ServiceRequest", "MedicationRequest", "
 
 @pytest.fixture(scope="module")
 def source():
-    hospital = SimulatedEhr([p for p in small_ward() if p.id in PATIENTS], lambda: NOW)
+    hospital = ScriptedEhr([p for p in small_ward() if p.id in PATIENTS], lambda: NOW)
     hospital.order_lab(TREATED, "2524-7", "Lactate")
     return hospital
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from fhir_adapter.datatypes import resources
 from fhir_adapter.observations import ObservationReader
-from fhir_adapter.refusals import REASONS
+from fhir_adapter.results import REASONS
 from tests.fhir_adapter.samples import (
     AT,
     MOMENT,

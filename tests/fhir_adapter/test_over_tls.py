@@ -13,9 +13,9 @@ from cryptography.hazmat.primitives import hashes, serialization
 
 from fhir_adapter.ehr import Ehr, EhrError
 from fhir_adapter.keys import SigningKey
-from sepsis_cds.demo.ehr import Fault, SimulatedEhr
-from sepsis_engine.clock import utc_now
-from sepsis_engine.errors import InputError
+from sepsis_cds.demo.ehr import Fault
+from sepsis_engine import InputError, utc_now
+from tests.scripted_ehr import ScriptedEhr
 from tests.simulation import NOW, SHOCK, readings_in, served, small_ward
 
 
@@ -42,7 +42,7 @@ def site(tmp_path_factory):
     loopback = x509.SubjectAlternativeName([x509.IPAddress(ip_address("127.0.0.1"))])
     (folder / "ca.pem").write_bytes(certificate("Hospital CA", ca_key, ca_key, *authority))
     (folder / "ehr.pem").write_bytes(key.pem() + certificate("EHR", key, ca_key, loopback))
-    epic = SimulatedEhr(small_ward(), lambda: NOW, epic=True)
+    epic = ScriptedEhr(small_ward(), lambda: NOW, epic=True)
     with served(epic, ssl_certfile=folder / "ehr.pem") as base:
 
         def connect(host="127.0.0.1", **settings):

@@ -2,7 +2,7 @@ import httpx
 import pytest
 
 from fhir_adapter.ehr import EhrError
-from sepsis_engine.clock import HOUR
+from sepsis_engine import HOUR
 from tests.simulation import NOW, SHOCK, answered_by, bundle, readings_in, small_ward
 
 

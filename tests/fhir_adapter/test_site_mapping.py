@@ -2,7 +2,7 @@ import pytest
 
 from fhir_adapter.mapping import CodeMap, write_starter_csv
 from fhir_adapter.observations import ObservationReader
-from sepsis_engine.errors import InputError
+from sepsis_engine import InputError
 from tests.fhir_adapter.samples import READER, observation, outcome
 
 HEADER = "system,code,variable,unit,factor\n"

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from fhir_adapter.tables import UNITS, variable_of
 from fhir_adapter.units import CONVERSIONS, fold
-from sepsis_engine.variables import READABLE
+from sepsis_engine import READABLE
 from tests.fhir_adapter.samples import observation, outcome
 
 UCUM = "http://unitsofmeasure.org"

@@ -9,19 +9,18 @@ import httpx
 from fastapi.testclient import TestClient
 from sqlalchemy import select
 
-from cds_hooks.discovery import PREFETCH
+from cds_hooks.prefetch import PREFETCH
 from sepsis_cds.config.secret_files import write_secret
 from sepsis_cds.config.settings import Settings
-from sepsis_cds.demo.ehr import SimulatedEhr
 from sepsis_cds.demo.ward import SimulatedPatient
 from sepsis_cds.monitor.schedule import run_once
 from sepsis_cds.service import open_service
 from sepsis_cds.store import assessments, patients, readings
 from sepsis_cds.store.schema import audit_records
 from sepsis_cds.web.app import create_app
-from sepsis_engine.clock import HOUR
-from sepsis_engine.readings import Reading
+from sepsis_engine import HOUR, Reading
 from tests.issuer import ISS, Signer
+from tests.scripted_ehr import ScriptedEhr
 from tests.support import FakeClock
 
 START = datetime(2026, 3, 1, 12, 2, tzinfo=UTC)
@@ -57,7 +56,7 @@ def septic(name="septic", **rest):
 class Harness:
     def __init__(self, folder, ward, *, epic=False, ehr=(), paging=False, now=START, **settings):
         self.folder, self.clock, self.signer = folder, FakeClock(now), Signer()
-        self.ehr = SimulatedEhr(ward, self.clock, epic)
+        self.ehr = ScriptedEhr(ward, self.clock, epic)
         self.requests, self.pages, self.pager_status = [], [], 200
         self.alter = None
         """Changes each of the EHR's answers, for behaviour that the simulation lacks."""

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sepsis_cds.dates import period
-from sepsis_engine.errors import InputError
+from sepsis_engine import InputError
 
 CHICAGO = ZoneInfo("America/Chicago")
 NOW = datetime(2026, 3, 16, 2, tzinfo=UTC)
@@ -46,6 +46,8 @@ def test_a_time_covers_its_minute(text):
         ("1 ju 2026", "not a date"),
         ("March 2026", "not a date"),
         ("2026-03-14 13pm", "not a date"),
+        ("2026-03-14 16:00 CST", "not a date"),
+        ("2026-03-14 16:00 UTC+2", "not a date"),
     ],
 )
 def test_what_is_ambiguous_or_impossible_is_refused_by_name(text, cause):

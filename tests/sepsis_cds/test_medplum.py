@@ -12,14 +12,14 @@ import pytest
 
 from cds_hooks.requests import Hook
 from sepsis_cds.config.settings import load_settings
-from sepsis_cds.demo.ehr import SimulatedEhr
 from sepsis_cds.demo.ward import synthetic_ward
 from sepsis_cds.monitor.schedule import run_once
 from sepsis_cds.service import open_service
 from sepsis_cds.store import assessments, patients
-from sepsis_engine.clock import HOUR, start_of_hour, utc_now
+from sepsis_engine import HOUR, start_of_hour, utc_now
 from tests.issuer import Signer
 from tests.medplum import installed, load, medplum_server
+from tests.scripted_ehr import ScriptedEhr
 from tests.sepsis_cds.harness import START, last_admission
 from tests.sepsis_cds.processes import free_port, site_file, started, stopped, until_answering
 from tests.support import program, shared
@@ -91,7 +91,7 @@ def test_polling_real_stays_gives_the_scores_that_score_gives(base, cli, tmp_pat
 
 def test_medplums_client_drives_all_three_hooks_and_the_orders_pass_two_validators(base, tmp_path):
     patient = synthetic_ward(utc_now() - timedelta(minutes=1), size=2, future_hours=0)[1]
-    ehr = SimulatedEhr([patient], utc_now)
+    ehr = ScriptedEhr([patient], utc_now)
     found = [ehr.prefetch(f"{kind}?patient={patient.id}") for kind in ("Encounter", "Observation")]
     resources = [entry["resource"] for bundle in found for entry in bundle["entry"]]
     load(base, [ehr.prefetch(f"Patient/{patient.id}"), *resources])

@@ -8,8 +8,8 @@ from itertools import pairwise
 import pytest
 
 from sepsis_cds.monitor.schedule import run_once
-from sepsis_cds.store.rate_cap import SharedRateCap
-from sepsis_engine.clock import HOUR
+from sepsis_cds.store.leases import SharedRateCap
+from sepsis_engine import HOUR
 from tests.sepsis_cds.harness import START, septic, well
 
 

@@ -7,17 +7,15 @@ import numpy as np
 from sepsis_engine.arrays import Doubles
 from sepsis_engine.errors import InputError
 from sepsis_engine.evaluation.alerts import alerts_at, threshold_for
-from sepsis_engine.evaluation.line import fitted_line
-from sepsis_engine.evaluation.metrics import Ranking
+from sepsis_engine.evaluation.metrics import Ranking, fitted_line
 from sepsis_engine.evaluation.scored import Scored, probability, score
-from sepsis_engine.grid import Windows
+from sepsis_engine.grid import Windows, lacking
 from sepsis_engine.hours import EARLY_HOURS, Hours
 from sepsis_engine.manifest import GRAPH_FILE, HORIZONS, Calibration, DataSet, Tiers, sealed
 from sepsis_engine.model import Model
 from sepsis_engine.progress import Progress, silently
 from sepsis_engine.stays import StaySet
 from sepsis_engine.sufficiency import SIGNS, signs_charted
-from sepsis_engine.thinning import lacking
 
 HIGH_BUDGET = 0.165
 MEDIUM_BUDGET = 0.35

@@ -3,18 +3,17 @@
 Only results that were really recorded are ever revealed.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from sepsis_engine.arrays import Doubles, Indices
+from sepsis_engine.arrays import Doubles
 from sepsis_engine.grid import BEDSIDE, Windows
 from sepsis_engine.hours import Hours
 from sepsis_engine.model import Model
 from sepsis_engine.prediction import Prediction
-from sepsis_engine.ranking import greedy_singly
 from sepsis_engine.sufficiency import reasons_to_decline
 from sepsis_engine.uncertainty import Z95
 
@@ -49,41 +48,18 @@ class Draws:
         earlier = np.arange(model.manifest.window_hours)[::-1, None] > 0
         windows = windows.without(earlier & ~BEDSIDE & first_labs)
         drawn = ~np.isnan(windows.values[:, -1, model.scales.columns]) & labs
-        before = _predicted(model, windows.without(~earlier & ~BEDSIDE))
-        return cls(model, windows, drawn, before, _predicted(model, windows).logits[:, 0])
+        before = predicted(model, windows.without(~earlier & ~BEDSIDE))
+        return cls(model, windows, drawn, before, predicted(model, windows).logits[:, 0])
 
     @property
     def moves(self) -> Doubles:
         return self.after - self.before.logits[:, 0]
 
-    @property
-    def foreseen(self) -> Doubles:
-        """The variance that the engine said measuring just these results would remove."""
-        names = np.array(self.before.names)
-        removed = [
-            self.before.uncertainty(i).removed_by(set(names[row]))
-            for i, row in enumerate(self.drawn)
-        ]
-        return np.array(removed)
-
     def coverage(self, variance: Doubles) -> float:
         """The share of the logit's moves that lie within the 95% band of this variance."""
         return float(np.mean(np.abs(self.moves) <= Z95 * np.sqrt(variance)))
 
-    def ranked(self, limit: int) -> Indices:
-        """The engine's choice among the results of each draw."""
-        return greedy_singly(self.before.covariance, self.before.gradients, self.drawn, limit)
 
-    def recovered(self, picks: Indices) -> float:
-        """The share of the squared move that revealing these [draw, pick] results recovers."""
-        shown = (picks[:, :, None] == np.arange(self.drawn.shape[1])).any(axis=1)
-        values = self.windows.values.copy()
-        draw, variable = np.nonzero(self.drawn & ~shown)
-        values[draw, -1, self.model.scales.columns[variable]] = np.nan
-        logits = _predicted(self.model, replace(self.windows, values=values)).logits[:, 0]
-        return float(1 - np.mean((self.after - logits) ** 2) / np.mean(self.moves**2))
-
-
-def _predicted(model: Model, windows: Windows) -> Prediction:
+def predicted(model: Model, windows: Windows) -> Prediction:
     starts = range(0, len(windows), _BATCH)
     return Prediction.joined([model.predict(windows[i : i + _BATCH]) for i in starts])

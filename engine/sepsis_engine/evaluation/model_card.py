@@ -1,6 +1,5 @@
 """A model's card: the source attributes that US rules list for predictive decision support."""
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
 from pydantic import BaseModel
 
 from sepsis_engine.evaluation.figures import Figures
@@ -9,6 +8,7 @@ from sepsis_engine.hours import EARLY_HOURS
 from sepsis_engine.manifest import Manifest, VariableRole
 from sepsis_engine.model import Model
 from sepsis_engine.sufficiency import ADULT_AGE, FRESH_HOURS, LEAST_VITALS
+from sepsis_engine.text import templates
 from sepsis_engine.variables import VARIABLES
 
 CARD_FILE = "model-card.md"
@@ -16,13 +16,9 @@ CARD_FILE = "model-card.md"
 
 def render(template: str, manifest: BaseModel, **more: object) -> str:
     """The template, named from `sepsis_engine/`, extends `evaluation/cards/attributes.md.jinja`."""
-    cards = Environment(
-        loader=PackageLoader("sepsis_engine", "."),
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        keep_trailing_newline=True,
+    cards = templates(
+        "sepsis_engine", ".", number=number, percent=percent, plain=_plain, line=_line
     )
-    cards.filters |= {"number": number, "percent": percent, "plain": _plain, "line": _line}
     return cards.get_template(template).render(manifest=manifest, **more)
 
 

@@ -1,24 +1,24 @@
 """Every figure of a mortality model's evaluation, as plain data."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from sepsis_engine.arrays import Doubles, Flags
+from sepsis_engine.errors import InputError
 from sepsis_engine.evaluation import metrics
 from sepsis_engine.evaluation.figures import groups_of, provenance
 from sepsis_engine.evaluation.less_data import Scores, at_each_share, less_data
 from sepsis_engine.evaluation.scored import probability
-from sepsis_engine.grid import Windows
-from sepsis_engine.mortality.labels import deaths, require_both_outcomes
+from sepsis_engine.grid import Windows, lacking
 from sepsis_engine.mortality.manifest import TrainingSource
 from sepsis_engine.mortality.model import MortalityModel, MortalityOutputs, stay_windows
 from sepsis_engine.progress import Progress, silently
-from sepsis_engine.stays import StaySet
-from sepsis_engine.thinning import lacking
+from sepsis_engine.stays import Stay, StaySet
 from sepsis_engine.variables import VARIABLES
 
 _LACKS = {
@@ -109,3 +109,23 @@ def _without(died: Flags, said: Scores) -> dict[str, float | None]:
         "auroc": metrics.auroc(died[rows], said.risk[rows]),
         "observed_over_expected": metrics.observed_over_expected(died[rows], said.risk[rows]),
     }
+
+
+LEAST_STAYS = 10
+
+
+def deaths(stays: Sequence[Stay], name: str) -> NDArray[np.bool_]:
+    if unknown := [stay.id for stay in stays if stay.died is None]:
+        raise InputError(
+            f"{len(unknown):,} stays of {name} have no outcome, such as {unknown[0][:40]!r}. "
+            "Give PhysioNet 2012 files, with their Outcomes file in or beside their folder."
+        )
+    return np.array([stay.died for stay in stays], np.bool_)
+
+
+def require_both_outcomes(died: NDArray[np.bool_], name: str) -> None:
+    if min(died.sum(), (~died).sum()) < LEAST_STAYS:
+        raise InputError(
+            f"{name} has {died.sum()} deaths and {(~died).sum()} survivors among the adults with "
+            f"values. Give at least {LEAST_STAYS} of each, and hundreds if you can."
+        )

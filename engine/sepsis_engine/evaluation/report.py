@@ -1,12 +1,11 @@
 """The evaluation as one self-contained page."""
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
-
 from sepsis_engine.evaluation.alerts import QUIET_HOURS
 from sepsis_engine.evaluation.figures import Figures
 from sepsis_engine.evaluation.metrics import verdict
 from sepsis_engine.evaluation.plots import plots
 from sepsis_engine.hours import EARLY_HOURS
+from sepsis_engine.text import templates
 
 _NOT_AVAILABLE = "–"
 
@@ -16,17 +15,9 @@ def as_html(figures: Figures) -> str:
 
 
 def page(template: str, figures: Figures, **more: object) -> str:
-    pages = Environment(
-        loader=PackageLoader("sepsis_engine.evaluation", "."),
-        autoescape=True,
-        undefined=StrictUndefined,
+    pages = templates(
+        __package__, ".", number=number, percent=percent, interval=interval, verdict=verdict
     )
-    pages.filters |= {
-        "number": number,
-        "percent": percent,
-        "interval": interval,
-        "verdict": verdict,
-    }
     return pages.get_template(template).render(
         figures, early=EARLY_HOURS, quiet=QUIET_HOURS, **more
     )

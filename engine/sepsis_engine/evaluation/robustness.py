@@ -7,11 +7,10 @@ import numpy as np
 
 from sepsis_engine.evaluation.metrics import auroc
 from sepsis_engine.evaluation.scored import Recharting, Scored, sampled_rows, score
-from sepsis_engine.grid import BEDSIDE
+from sepsis_engine.grid import BEDSIDE, lacking, thinned
 from sepsis_engine.manifest import HORIZONS
 from sepsis_engine.model import Model
 from sepsis_engine.progress import Progress
-from sepsis_engine.thinning import lacking, thinned
 from sepsis_engine.variables import VARIABLES
 
 

@@ -5,10 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from sepsis_engine.chart import NAMES
-from sepsis_engine.grid import COLUMN, VITALS, Windows
+from sepsis_engine.grid import COLUMN, VITALS, Windows, thinned
 from sepsis_engine.hours import Hours
 from sepsis_engine.model import Model
-from sepsis_engine.thinning import thinned
 from sepsis_engine.variables import VARIABLES
 
 ORDINARY_LACTATE = 1.2

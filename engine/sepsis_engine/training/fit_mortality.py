@@ -12,12 +12,11 @@ from torch.nn import functional
 
 from sepsis_engine.arrays import Doubles, Flags
 from sepsis_engine.errors import InputError
-from sepsis_engine.evaluation.line import fitted_line
-from sepsis_engine.evaluation.metrics import Ranking
+from sepsis_engine.evaluation.metrics import Ranking, fitted_line
+from sepsis_engine.evaluation.mortality import deaths, require_both_outcomes
 from sepsis_engine.graph import GraphInputs, fingerprint, probe
 from sepsis_engine.grid import WINDOW_HOURS, Windows
 from sepsis_engine.manifest import VariableFacts, VariableRole, scales_of, sealed
-from sepsis_engine.mortality.labels import deaths, require_both_outcomes
 from sepsis_engine.mortality.manifest import MortalityManifest, TrainingSource
 from sepsis_engine.mortality.model import (
     MortalityModel,
@@ -29,11 +28,10 @@ from sepsis_engine.mortality.model import (
 from sepsis_engine.progress import Progress, silently
 from sepsis_engine.scales import Scales
 from sepsis_engine.stays import Stay, StaySet
-from sepsis_engine.training.export import to_onnx
 from sepsis_engine.training.losses import noisy_cross_entropy
 from sepsis_engine.training.mortality_network import Describer, Ensemble, Features, Member
 from sepsis_engine.training.optimising import minimise
-from sepsis_engine.training.train import seeded
+from sepsis_engine.training.train import seeded, to_onnx
 from sepsis_engine.training.variables import ENOUGH_STAYS, describe_variables
 
 FOLDS = 5

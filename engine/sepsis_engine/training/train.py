@@ -1,11 +1,14 @@
 """From stays to a calibrated model."""
 
+import io
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor, nn
 
 from sepsis_engine.errors import InputError
 from sepsis_engine.evaluation.calibration import calibrated, require_both_outcomes
@@ -24,7 +27,6 @@ from sepsis_engine.manifest import (
 from sepsis_engine.model import Model
 from sepsis_engine.progress import Progress, silently
 from sepsis_engine.stays import StaySet
-from sepsis_engine.training.export import to_onnx
 from sepsis_engine.training.fit_imputer import fit_imputer
 from sepsis_engine.training.fit_risk import fit_risk, prepare
 from sepsis_engine.training.network import Network
@@ -82,6 +84,32 @@ def seeded(seed: int) -> np.random.Generator:
     torch.set_num_threads(1)
     torch.manual_seed(seed)
     return np.random.default_rng(seed)
+
+
+_OPSET = 18
+
+
+def to_onnx(
+    network: nn.Module, example: tuple[Tensor, ...], inputs: Sequence[str], outputs: Sequence[str]
+) -> bytes:
+    """The first axis of every input and output counts cases."""
+    graph = io.BytesIO()
+    with warnings.catch_warnings():
+        # The tracing exporter takes seconds over the unrolled imputer, and keeps weights' names.
+        warnings.simplefilter("ignore", DeprecationWarning)
+        warnings.simplefilter("ignore", torch.jit.TracerWarning)  # type: ignore[attr-defined]
+        torch.onnx.export(
+            network.eval(),
+            example,
+            graph,  # type: ignore[arg-type]
+            input_names=list(inputs),
+            output_names=list(outputs),
+            dynamic_axes={name: {0: "case"} for name in (*inputs, *outputs)},
+            opset_version=_OPSET,
+            do_constant_folding=False,
+            dynamo=False,
+        )
+    return graph.getvalue()
 
 
 def exported(

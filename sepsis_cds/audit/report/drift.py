@@ -9,9 +9,9 @@ import numpy as np
 from sqlalchemy import Connection
 
 from sepsis_cds.store import patients, readings
+from sepsis_engine import VARIABLES, with_derived
 from sepsis_engine.manifest import Manifest, VariableFacts
-from sepsis_engine.readings import with_derived
-from sepsis_engine.variables import VARIABLES, Variable
+from sepsis_engine.variables import Variable
 
 LEAST_VALUES = 30
 NOTABLE_SHIFT = 0.5

@@ -10,22 +10,9 @@ from cds_hooks.policy import Rule
 from sepsis_cds.audit.coverage import Coverage, Span
 from sepsis_cds.store import audit_records
 from sepsis_cds.store.audit_records import ABOUT_NO_PATIENT, after, between, of_kind
-from sepsis_cds.trail import records
-from sepsis_cds.trail.events import (
-    AssessmentMade,
-    CallersRefused,
-    DataViewed,
-    DowntimeEnded,
-    Event,
-    HookAnswered,
-    PageUpdated,
-    ReadingsStored,
-    SettingsChanged,
-    WriteBackUpdated,
-)
-from sepsis_cds.trail.records import Sealed
+from sepsis_cds.trail import Event, Sealed, events, records
+from sepsis_engine import HOUR
 from sepsis_engine.assessment import Tier
-from sepsis_engine.clock import HOUR
 
 NO_UNIT = "No unit named"
 
@@ -68,12 +55,14 @@ def monitoring(db: Connection, since: datetime, until: datetime) -> Monitoring:
                 found.hours[span.unit or NO_UNIT][span.state] += hours
 
     encounters: dict[int, str] = {}
-    whole = (after(records.pruned_through(db)), ~of_kind(ReadingsStored.KIND))
+    whole = (after(records.pruned_through(db)), ~of_kind(events.ReadingsStored.KIND))
     for record in records.read(db, *whole, *between(since - _LEAD_IN, until)):
         count(coverage.feed(record))
         if record.at >= since:
             _note(found, record, encounters)
-    for down in records.read_kind(DowntimeEnded, db, ABOUT_NO_PATIENT, *between(since, None)):
+    for down in records.read_kind(
+        events.DowntimeEnded, db, ABOUT_NO_PATIENT, *between(since, None)
+    ):
         if down.event.since < until and down.at > since:
             found.downtime.append((max(down.event.since, since), min(down.at, until)))
             if down.at >= until:
@@ -85,23 +74,23 @@ def monitoring(db: Connection, since: datetime, until: datetime) -> Monitoring:
 def _note(found: Monitoring, record: Sealed[Event], encounters: dict[int, str]) -> None:
     patient = record.patient or 0
     match record.event:
-        case AssessmentMade(encounter_id=str(encounter)) as made if made.is_live:
+        case events.AssessmentMade(encounter_id=str(encounter)) as made if made.is_live:
             encounters[patient] = encounter
             stay = found.stays.setdefault((patient, encounter), MonitoredStay(None, None))
             stay.age, stay.sex = made.age, made.sex
             stay.high |= made.tier is Tier.HIGH
             stay.flagged |= bool(made.flags)
-        case HookAnswered(rule=rule):
+        case events.HookAnswered(rule=rule):
             found.rules[rule] += 1
             if patient in encounters and rule in (Rule.HIGH_RISK, Rule.RED_FLAG):
                 found.stays[patient, encounters[patient]].warned = True
-        case PageUpdated(outcome=outcome):
+        case events.PageUpdated(outcome=outcome):
             found.pages[outcome] += 1
-        case WriteBackUpdated(outcome=outcome):
+        case events.WriteBackUpdated(outcome=outcome):
             found.write_backs[outcome] += 1
-        case DataViewed(outcome=outcome):
+        case events.DataViewed(outcome=outcome):
             found.views[outcome] += 1
-        case CallersRefused(count=count):
+        case events.CallersRefused(count=count):
             found.refused_callers += count
-        case SettingsChanged():
+        case events.SettingsChanged():
             found.changes.append(record)

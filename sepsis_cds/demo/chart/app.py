@@ -7,7 +7,6 @@ import httpx
 from fastapi import FastAPI, HTTPException, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
 from fastapi.staticfiles import StaticFiles
-from jinja2 import Environment, PackageLoader, StrictUndefined
 from pydantic import BaseModel
 
 from cds_hooks.catalogue import Catalogue
@@ -15,15 +14,13 @@ from sepsis_cds.config.settings import APP_PATH
 from sepsis_cds.dashboard.formats import card_text
 from sepsis_cds.demo.chart.open_chart import OpenChart
 from sepsis_cds.demo.ehr import SimulatedEhr
-from sepsis_engine.variables import READABLE
+from sepsis_engine import READABLE
+from sepsis_engine.text import templates
 
 CHART_PATH = "/chart"
 
 _MENU = {order.loinc: order.label for order in Catalogue.load().orderable}
-_TEMPLATES = Environment(
-    loader=PackageLoader(__package__), autoescape=True, undefined=StrictUndefined
-)
-_TEMPLATES.filters["card_text"] = card_text
+_TEMPLATES = templates(__package__, card_text=card_text)
 
 
 class _Action(BaseModel, frozen=True):

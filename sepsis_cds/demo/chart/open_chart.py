@@ -7,13 +7,13 @@ from uuid import uuid4
 
 import httpx
 
-from cds_hooks.discovery import PREFETCH
+from cds_hooks.prefetch import PREFETCH
 from cds_hooks.requests import Hook
 from fhir_adapter.datatypes import LOINC
 from sepsis_cds.demo.ehr import SimulatedEhr
 from sepsis_cds.demo.ehr.records import PatientRecord, PlacedOrder
 from sepsis_cds.demo.ehr.sign_in import USER
-from sepsis_engine.readings import Reading
+from sepsis_engine import Reading
 
 Card = dict[str, Any]
 

@@ -10,8 +10,7 @@ from fhir_adapter.datatypes import HL7, LOINC
 from fhir_adapter.mapping import CodeMap
 from sepsis_cds.demo.ehr.records import Admission, ChartedResult, PatientRecord, Resource
 from sepsis_cds.demo.ward import EMERGENCY
-from sepsis_engine.readings import Reading
-from sepsis_engine.variables import READABLE
+from sepsis_engine import READABLE, Reading
 
 EPIC_OID = "urn:oid:1.2.840.114350.1.13.0.1.7"
 MRN_SYSTEM = "urn:sepsis-cds:simulated:mrn"

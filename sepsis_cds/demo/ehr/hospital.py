@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterable
-from datetime import datetime, timedelta
+from datetime import timedelta
 
 from fhir_adapter.datatypes import LOINC
 from fhir_adapter.mapping import CodeMap
@@ -16,10 +16,8 @@ from sepsis_cds.demo.ehr.records import (
     Results,
 )
 from sepsis_cds.demo.ward import SimulatedPatient
-from sepsis_engine.clock import Clock
+from sepsis_engine import VARIABLES, Clock, Reading
 from sepsis_engine.orders import ORDERS
-from sepsis_engine.readings import Reading
-from sepsis_engine.variables import VARIABLES
 
 _ENTRIES_PER_PATIENT = 1_000_000
 
@@ -58,60 +56,6 @@ class Hospital:
             if admission := self.records[patient_id].admission(self.clock()):
                 admission.end = self.clock()
 
-    def transfer(self, patient_id: str, unit: str, bed: str = "Bed 1") -> None:
-        with self.lock:
-            self.records[patient_id].admissions[-1].places.append((unit, bed, self.clock()))
-
-    def merge(self, old: str, survivor: str) -> None:
-        """Results and orders move to the survivor, as does the admission if it has none."""
-        with self.lock:
-            gone, kept = self.records[old], self.records[survivor]
-            gone.replaced_by = survivor
-            kept.replaces.append(old)
-            self.results[survivor].take_over(self.results[old])
-            kept.lab_orders += gone.lab_orders
-            kept.medications += gone.medications
-            if not kept.admission(self.clock()):
-                kept.admissions += gone.admissions
-            gone.admissions, gone.lab_orders, gone.medications = [], [], []
-
-    def add(
-        self,
-        patient_id: str,
-        variable: str,
-        value: float,
-        time: datetime,
-        issued: datetime | None = None,
-    ) -> str:
-        """Returns the Observation's id. By default it is issued now, or at `time` if later."""
-        with self.lock:
-            reading = Reading(variable, value, time, max(time, issued or self.clock()))
-            return self.dialect.observation_id(self.results[patient_id].add([reading])[0].number)
-
-    def add_resource(self, patient_id: str, resource: Resource) -> None:
-        """Serves a resource as it is, but for its subject. `truth` leaves it out."""
-        with self.lock:
-            subject = {"reference": f"Patient/{patient_id}"}
-            self.records[patient_id].verbatim.append(resource | {"subject": subject})
-
-    def correct(self, observation_id: str, value: float) -> None:
-        """Issues it again. Of a blood pressure, the systolic is what changes."""
-        with self.lock:
-            entry = self._entry(observation_id)[1]
-            known = max(entry.time, self.clock())
-            first, *rest = (reading._replace(known=known) for reading in entry.readings)
-            entry.readings, entry.status = (first._replace(value=value), *rest), "corrected"
-
-    def retract(self, observation_id: str) -> None:
-        with self.lock:
-            self._entry(observation_id)[1].status = "entered-in-error"
-
-    def vanish(self, observation_id: str) -> None:
-        """Deletes it without a trace."""
-        with self.lock:
-            record, entry = self._entry(observation_id)
-            self.results[record.patient.id].entries.remove(entry)
-
     def order_lab(
         self,
         patient_id: str,
@@ -128,10 +72,6 @@ class Hospital:
             if resulted:
                 readings = (Reading(name, value, now, resulted) for name, value in values.items())
                 self.results[patient_id].add(readings)
-
-    def start_medication(self, patient_id: str, name: str) -> None:
-        with self.lock:
-            self.records[patient_id].medications.append((name, self.clock()))
 
     def truth(self, patient_id: str) -> list[Reading]:
         """What a faultless reader would hold now. Each source is an Observation's id."""
@@ -153,11 +93,6 @@ class Hospital:
 
     def survivor(self, record: PatientRecord) -> PatientRecord:
         return self.survivor(self.records[record.replaced_by]) if record.replaced_by else record
-
-    def _entry(self, observation_id: str) -> tuple[PatientRecord, ChartedResult]:
-        if found := self.find(observation_id):
-            return found
-        raise KeyError(observation_id)
 
 
 def _yields(loinc: str) -> tuple[str, ...]:

@@ -9,9 +9,8 @@ from httpx import QueryParams
 
 from fhir_adapter.datatypes import child, codes, instant, objects
 from sepsis_cds.demo.ehr.dialect import EPIC_OID, subject
-from sepsis_cds.demo.ehr.faults import Fault, Faults
+from sepsis_cds.demo.ehr.faults import Fault, Faults, RefusedRequestError, issue
 from sepsis_cds.demo.ehr.hospital import Hospital
-from sepsis_cds.demo.ehr.outcomes import RefusedRequestError, issue
 from sepsis_cds.demo.ehr.records import PatientRecord, Resource
 
 WARD_LIST = f"{EPIC_OID}.2.806567|5332"

@@ -10,7 +10,7 @@ from operator import attrgetter
 from typing import Any
 
 from sepsis_cds.demo.ward import SimulatedPatient
-from sepsis_engine.readings import Reading
+from sepsis_engine import Reading
 
 Resource = dict[str, Any]
 

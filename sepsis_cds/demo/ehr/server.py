@@ -12,9 +12,8 @@ from httpx import URL, QueryParams, Request, Response
 
 from fhir_adapter.config import EPIC_FLOWSHEET
 from fhir_adapter.datatypes import codes, reference_id
-from sepsis_cds.demo.ehr.faults import Fault, Faults
+from sepsis_cds.demo.ehr.faults import Fault, Faults, RefusedRequestError, issue, outcome
 from sepsis_cds.demo.ehr.hospital import Hospital
-from sepsis_cds.demo.ehr.outcomes import RefusedRequestError, issue, outcome
 from sepsis_cds.demo.ehr.queries import Queries
 from sepsis_cds.demo.ehr.records import PatientRecord, Resource
 from sepsis_cds.demo.ehr.sign_in import SignIn

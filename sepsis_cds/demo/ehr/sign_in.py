@@ -12,7 +12,7 @@ from jwt.utils import base64url_encode
 
 from fhir_adapter.keys import SigningKey, key_set
 from sepsis_cds.demo.ehr.records import Resource
-from sepsis_engine.clock import Clock
+from sepsis_engine import Clock
 
 APP_CLIENT_ID = "simulated-app"
 USER = "Practitioner/demo"

@@ -25,7 +25,7 @@ from sepsis_cds.demo.ehr.server import OPEN_PATH, SCORE_ROW, TOKEN_PATH, Server
 from sepsis_cds.demo.ehr.sign_in import APP_CLIENT_ID, ISSUER_PATH, SignIn
 from sepsis_cds.demo.ehr.tokens import CLIENT_ID, Tokens
 from sepsis_cds.demo.ward import SimulatedPatient
-from sepsis_engine.clock import Clock
+from sepsis_engine import Clock
 
 
 class SimulatedEhr(Hospital):

@@ -8,7 +8,7 @@ from typing import Any
 import jwt
 
 from sepsis_cds.demo.ehr.records import Resource
-from sepsis_engine.clock import Clock
+from sepsis_engine import Clock
 
 CLIENT_ID = "simulated-client"
 

@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from sepsis_engine.errors import InputError
+from sepsis_engine import InputError
 from sepsis_engine.evaluation.alerts import alerts_at
 from sepsis_engine.evaluation.calibration import calibrated
 from sepsis_engine.evaluation.scored import probability, score

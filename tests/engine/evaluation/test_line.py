@@ -4,7 +4,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 from sklearn.linear_model import LogisticRegression
 
-from sepsis_engine.evaluation.line import fitted_line
+from sepsis_engine.evaluation.metrics import fitted_line
 from sepsis_engine.evaluation.scored import probability
 
 

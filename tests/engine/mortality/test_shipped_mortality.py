@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
+from sepsis_engine import InputError
 from sepsis_engine.assessment import Declined, Tier
-from sepsis_engine.errors import InputError
 from sepsis_engine.evaluation.mortality_report import mortality_card
 from sepsis_engine.manifest import GRAPH_FILE
 from sepsis_engine.model import Model

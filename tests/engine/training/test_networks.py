@@ -5,9 +5,9 @@ import torch
 from sepsis_engine.graph import GraphInputs
 from sepsis_engine.grid import Windows
 from sepsis_engine.training.examples import View
-from sepsis_engine.training.export import network_of
 from sepsis_engine.training.fit_imputer import correlation_of
 from sepsis_engine.training.losses import noisy_cross_entropy, nonlinearity
+from tests.engine.networks import network_of
 from tests.engine.patients import NORMAL_LABS, NORMAL_VITALS, wandering
 
 VARIABLES = (*NORMAL_VITALS, *NORMAL_LABS, "fio2", "lactate", "sodium")

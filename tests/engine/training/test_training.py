@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from sepsis_engine.errors import InputError
+from sepsis_engine import VARIABLES, InputError
 from sepsis_engine.hours import Hours
 from sepsis_engine.manifest import VariableRole
 from sepsis_engine.stays import StaySet
@@ -11,7 +11,6 @@ from sepsis_engine.training.examples import sample
 from sepsis_engine.training.recipe import Recipe
 from sepsis_engine.training.train import train
 from sepsis_engine.training.variables import describe_variables
-from sepsis_engine.variables import VARIABLES
 from tests.engine.patients import NORMAL_VITALS, cohort, stay, wandering
 
 QUICK = Recipe(members=2, imputer_steps=10, risk_steps=60, trees=5, teaching=0.2, quiet_hours=0.5)

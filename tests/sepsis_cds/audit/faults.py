@@ -13,14 +13,14 @@ from uuid import uuid4
 import httpx
 
 from sepsis_cds.audit.verify import verify
-from sepsis_cds.demo.ehr import SimulatedEhr
 from sepsis_cds.demo.ward import synthetic_ward
 from sepsis_cds.store.audit_records import of_kind
 from sepsis_cds.store.read_only import examining
 from sepsis_cds.trail import records
 from sepsis_cds.trail.chain import read_keys
-from sepsis_engine.clock import utc_now
+from sepsis_engine import utc_now
 from tests.issuer import Signer
+from tests.scripted_ehr import ScriptedEhr
 from tests.sepsis_cds.processes import free_port, site_file
 from tests.simulation import SHOCK, served
 
@@ -93,6 +93,6 @@ class Site:
 
 @contextmanager
 def running_site(folder, database):
-    ehr = SimulatedEhr(synthetic_ward(utc_now(), size=1, future_hours=2), utc_now, epic=False)
+    ehr = ScriptedEhr(synthetic_ward(utc_now(), size=1, future_hours=2), utc_now, epic=False)
     with served(ehr) as ehr_url:
         yield Site(folder, ehr_url, database)

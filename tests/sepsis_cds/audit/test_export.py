@@ -10,7 +10,7 @@ import pytest
 
 from sepsis_cds.audit.export import csv_lines, ndjson_lines
 from sepsis_cds.audit.selection import Selection
-from sepsis_cds.trail.chain import Entry
+from sepsis_cds.trail import Entry
 from sepsis_cds.trail.events import DataViewed
 from tests.medplum import installed
 from tests.sepsis_cds.audit.scenes import COMMENT, shocked

@@ -4,10 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from sepsis_cds.audit.report.figures import figures
-from sepsis_cds.audit.report.groups import Group
+from sepsis_cds.audit.report.figures import Group, figures
 from sepsis_cds.store.read_only import examining
-from sepsis_engine.clock import HOUR
+from sepsis_engine import HOUR
 from tests.sepsis_cds.audit.scenes import shocked
 from tests.sepsis_cds.harness import START, patient
 

@@ -7,7 +7,7 @@ from cds_hooks.policy import Rule
 from sepsis_cds.audit.selection import patients_by_mrn
 from sepsis_cds.audit.timeline import timeline
 from sepsis_cds.store import patients
-from sepsis_cds.trail.chain import Entry
+from sepsis_cds.trail import Entry
 from sepsis_cds.trail.events import DataViewed
 from tests.sepsis_cds.audit.scenes import shocked
 from tests.sepsis_cds.harness import well

@@ -6,7 +6,7 @@ from sqlalchemy import text
 from sepsis_cds.scoring.findings import fingerprint
 from sepsis_cds.trail import seals
 from sepsis_cds.trail.chain import AuditRecord, seal
-from sepsis_engine.readings import Reading
+from sepsis_engine import Reading
 from tests.sepsis_cds.audit.scenes import (
     SETTINGS,
     eventful_morning,

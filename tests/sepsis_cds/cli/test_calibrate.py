@@ -9,11 +9,9 @@ import pytest
 
 from sepsis_cds.cli.labelled import Loader
 from sepsis_cds.cli.options import StayOptions
-from sepsis_engine.clock import HOUR
-from sepsis_engine.errors import InputError
+from sepsis_engine import HOUR, VARIABLES, InputError
 from sepsis_engine.manifest import sealed
 from sepsis_engine.model import Model
-from sepsis_engine.variables import VARIABLES
 from tests.engine.patients import ADMITTED, wandering
 from tests.fhir_adapter.samples import encounter, observation, patient
 from tests.sepsis_cds.harness import START, septic, well

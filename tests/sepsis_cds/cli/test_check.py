@@ -7,13 +7,13 @@ import pytest
 import stamina
 
 from fhir_adapter.ehr import Ehr
-from sepsis_cds.demo.ehr import SimulatedEhr
 from sepsis_cds.demo.ehr.queries import WARD_LIST
 from sepsis_cds.demo.ehr.server import SCORE_ROW
 from sepsis_cds.demo.ehr.tokens import CLIENT_ID
 from sepsis_cds.demo.ward import synthetic_ward
-from sepsis_engine.clock import HOUR, utc_now
+from sepsis_engine import HOUR, utc_now
 from tests.fhir_adapter.samples import observation
+from tests.scripted_ehr import ScriptedEhr
 from tests.simulation import SHOCK, served
 
 WRITE_BACK = ("# [ehr.write_back]", f'[ehr.write_back]\nkind = "flowsheet"\nrow = "{SCORE_ROW}"')
@@ -26,7 +26,7 @@ class Site:
     def __init__(self, cli, folder):
         self.cli, self.config = cli, folder / "sepsis-cds.toml"
         ward = synthetic_ward(utc_now(), size=2, future_hours=1)
-        self.epic = SimulatedEhr(ward, utc_now, epic=True)
+        self.epic = ScriptedEhr(ward, utc_now, epic=True)
 
     def set_up(self, base):
         addresses = ("--base-url", base, "--token-url", f"{base}/oauth2/token")

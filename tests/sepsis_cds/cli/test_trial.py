@@ -5,8 +5,8 @@ from dataclasses import replace
 import pytest
 
 from fhir_adapter.datatypes import resources
-from sepsis_cds.demo.ehr import SimulatedEhr
-from sepsis_engine.clock import HOUR, utc_now
+from sepsis_engine import HOUR, utc_now
+from tests.scripted_ehr import ScriptedEhr
 from tests.sepsis_cds.harness import START, patient, septic, well
 from tests.sepsis_cds.processes import site_file
 from tests.simulation import served
@@ -15,7 +15,7 @@ from tests.support import shared
 
 @pytest.fixture
 def ehr():
-    return SimulatedEhr([septic(until=0), well(until=0), patient("empty", {})], utc_now)
+    return ScriptedEhr([septic(until=0), well(until=0), patient("empty", {})], utc_now)
 
 
 @pytest.fixture

@@ -1,7 +1,7 @@
 import pytest
 
 from sepsis_cds.config.settings import load_settings, typed_database_url
-from sepsis_engine.errors import InputError
+from sepsis_engine import InputError
 
 LEAST = """\
 mode = "silent"

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from sepsis_cds.dashboard.charts import RiskAxis, TimeAxis, curve, trend
 from sepsis_cds.dashboard.formats import card_text
 from sepsis_cds.store.overview import RiskPoint
-from sepsis_engine.clock import HOUR
+from sepsis_engine import HOUR
 
 START = datetime(2026, 3, 8, tzinfo=UTC)
 

@@ -2,6 +2,7 @@ import re
 from dataclasses import replace
 
 from cds_hooks.wording import percent
+from sepsis_engine.clock import HOUR
 from sepsis_engine.orders import ORDERS
 from tests.sepsis_cds.dashboard.visitors import Visitor, attribute, text_of
 from tests.sepsis_cds.harness import START, WELL, patient, septic, well
@@ -122,3 +123,12 @@ def test_a_refresh_does_not_ask_the_ehr(site):
     before = len(made.requests)
     assert nurse.get(nurse.home, refresh=True).is_success
     assert len(made.requests) == before
+
+
+def test_an_order_whose_blood_was_drawn_just_before_it_is_resulted_on_page_and_card_alike(site):
+    made = site(septic())
+    made.ehr.order_lab("septic", ORDERS["magnesium"].loinc, "Magnesium", turnaround=None)
+    made.ehr.add("septic", "magnesium", 2, START - HOUR / 2)
+    nurse = Visitor(made.skip(minutes=30).run(), "nobody", "septic")
+    assert "Ordered" not in part("offer-magnesium", nurse.get(nurse.home).text)
+    assert "overdue" not in made.skip(hours=2).run().cards("septic")[0]["detail"]

@@ -1,4 +1,4 @@
-from sepsis_cds.dashboard import paging
+from sepsis_cds.dashboard import formats
 from sepsis_cds.store import patients
 from tests.sepsis_cds.dashboard.visitors import Visitor
 from tests.sepsis_cds.harness import START, WELL, patient, septic, well
@@ -65,7 +65,7 @@ def test_a_withdrawn_vital_sign_does_not_make_the_data_look_fresh(site, database
 
 
 def test_a_long_list_is_paged_and_only_those_shown_are_audited(site, monkeypatch):
-    monkeypatch.setattr(paging, "PAGE_SIZE", 2)
+    monkeypatch.setattr(formats, "PAGE_SIZE", 2)
     made = site(well("a"), well("b"), septic())
     nurse = Visitor(made)
     assert [list(nurse.ward(page=n)) for n in (1, 2, 9)] == [["septic", "a"], ["b"], ["b"]]

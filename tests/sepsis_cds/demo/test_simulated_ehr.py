@@ -8,11 +8,11 @@ import httpx
 import pytest
 
 from cds_hooks.config import SANDBOX
-from cds_hooks.discovery import PREFETCH
+from cds_hooks.prefetch import PREFETCH
 from fhir_adapter.keys import SigningKey
-from sepsis_cds.demo.ehr import SimulatedEhr
 from sepsis_cds.demo.ehr.tokens import CLIENT_ID
-from sepsis_engine.clock import HOUR
+from sepsis_engine import HOUR
+from tests.scripted_ehr import ScriptedEhr
 from tests.simulation import ARRIVAL, BASE, NOW, SHOCK, STALE, TREATED, served, small_ward
 from tests.support import FakeClock
 
@@ -21,7 +21,7 @@ VITALS = f"Observation?patient={SHOCK}&category=vital-signs"
 
 class Caller:
     def __init__(self, folder):
-        self.epic = SimulatedEhr(small_ward(), FakeClock(NOW), epic=True)
+        self.epic = ScriptedEhr(small_ward(), FakeClock(NOW), epic=True)
         self.key = SigningKey.load(self.epic.config(BASE, folder).auth.key_file)
         self.http = httpx.Client(base_url=BASE, transport=self.epic.transport())
         token = self.sign_in(jti="first").json()["access_token"]
@@ -95,7 +95,7 @@ def test_epics_pages_are_opaque_unordered_and_expire(caller):
 
 
 def test_the_generic_mode_writes_valid_fhir_and_finds_nothing_by_an_unknown_parameter():
-    hospital = SimulatedEhr(small_ward(), lambda: NOW)
+    hospital = ScriptedEhr(small_ward(), lambda: NOW)
     hospital.order_lab(TREATED, "2524-7", "Lactate")
     kinds = ("Encounter", "Observation", "ServiceRequest", "MedicationRequest", "Condition")
     queries = [f"Patient/{TREATED}", "List/ward", "Group/ward"]
@@ -105,7 +105,7 @@ def test_the_generic_mode_writes_valid_fhir_and_finds_nothing_by_an_unknown_para
 
 
 def test_the_open_address_serves_the_same_resources_to_the_sandbox_but_only_to_read():
-    epic = SimulatedEhr(small_ward(), lambda: NOW, epic=True)
+    epic = ScriptedEhr(small_ward(), lambda: NOW, epic=True)
     context = {
         "patientId": SHOCK,
         "encounterId": epic.prefetch(VITALS)["entry"][-1]["resource"]["encounter"][
@@ -132,7 +132,7 @@ def test_the_open_address_serves_the_same_resources_to_the_sandbox_but_only_to_r
 
 
 def test_nothing_shows_before_it_is_issued():
-    hospital = SimulatedEhr(small_ward(), FakeClock(NOW))
+    hospital = ScriptedEhr(small_ward(), FakeClock(NOW))
     id = hospital.add(ARRIVAL, "crp", 80, NOW - HOUR, issued=NOW + HOUR)
     http = httpx.Client(base_url=BASE, transport=hospital.transport())
     assert max(reading.known for reading in hospital.truth(ARRIVAL)) <= NOW
@@ -142,7 +142,7 @@ def test_nothing_shows_before_it_is_issued():
 
 
 def test_an_ordered_lab_follows_the_patients_course():
-    hospital = SimulatedEhr(small_ward(), FakeClock(NOW))
+    hospital = ScriptedEhr(small_ward(), FakeClock(NOW))
     for patient in (SHOCK, STALE):
         hospital.order_lab(patient, "2524-7", "Lactate", turnaround=HOUR / 6)
 

@@ -7,17 +7,15 @@ import numpy as np
 import pytest
 
 from fhir_adapter.ehr import Ehr
-from sepsis_cds.demo.ehr import SimulatedEhr
 from sepsis_cds.demo.replay import replayed_ward
 from sepsis_cds.demo.ward import synthetic_ward
 from sepsis_cds.files import load_stays
+from sepsis_engine import HOUR, VARIABLES, Reading, with_derived
 from sepsis_engine.chart import Chart
-from sepsis_engine.clock import HOUR
 from sepsis_engine.grid import Windows
 from sepsis_engine.model import Model
-from sepsis_engine.readings import Reading, with_derived
 from sepsis_engine.stays import Case, SepsisLabel, Stay, age_on
-from sepsis_engine.variables import VARIABLES
+from tests.scripted_ehr import ScriptedEhr
 from tests.simulation import BASE, NOW, readings_in
 from tests.support import shared
 
@@ -81,7 +79,7 @@ def test_a_replay_starts_shortly_before_onset_or_else_mid_stay():
 
 def assert_polling_shows_the_model_the_same(stay, epic, folder):
     [patient] = replayed_ward([stay], NOW)
-    hospital = SimulatedEhr([patient], lambda: NOW + 10_000 * HOUR, epic)
+    hospital = ScriptedEhr([patient], lambda: NOW + 10_000 * HOUR, epic)
     ehr = Ehr(hospital.config(BASE, folder), clock=hospital.clock, transport=hospital.transport())
     chart = Chart.of(readings_in(ehr.observations(patient.id, None).resources))
     who, start = ehr.patient(patient.id), ehr.admission(patient.id).start

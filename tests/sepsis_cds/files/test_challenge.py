@@ -3,8 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sepsis_cds.files.challenge import ADMITTED, MAX_BYTES, read_challenge
-from sepsis_engine.clock import HOUR
-from sepsis_engine.errors import InputError
+from sepsis_engine import HOUR, InputError
 from sepsis_engine.stays import SepsisLabel
 
 PSV = """\

@@ -3,11 +3,9 @@ from dataclasses import replace
 import pytest
 
 from sepsis_cds.files import Tally, labels
-from sepsis_cds.files.cohort import Cohort, in_scope, inpatient
-from sepsis_cds.files.encounters import EncounterFacts
+from sepsis_cds.files.cohort import Cohort, EncounterFacts, in_scope, inpatient
 from sepsis_cds.files.onsets import Onset
-from sepsis_engine.clock import HOUR
-from sepsis_engine.errors import InputError
+from sepsis_engine import HOUR, InputError
 from sepsis_engine.stays import SepsisLabel, StaySet
 from tests.engine.patients import ADMITTED, reading, stay
 

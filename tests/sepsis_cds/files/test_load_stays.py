@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 
 from sepsis_cds.files import Tally, documents, load_stays
-from sepsis_engine.errors import InputError
+from sepsis_engine import InputError
 from sepsis_engine.model import Model
 from sepsis_engine.stays import LOOK_BACK
 from tests.fhir_adapter.samples import bundle, concept, encounter, observation, patient

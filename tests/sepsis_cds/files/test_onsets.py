@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from sepsis_cds.dates import onset_time
 from sepsis_cds.files.onsets import read_onsets
-from sepsis_engine.errors import InputError
+from sepsis_engine import InputError
 
 CHICAGO = ZoneInfo("America/Chicago")
 ONSET = datetime(2026, 3, 14, 21, 30, tzinfo=UTC)

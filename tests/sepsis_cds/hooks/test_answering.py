@@ -4,7 +4,7 @@ import pytest
 from sqlalchemy import event
 
 from sepsis_cds.hooks import answering
-from sepsis_engine.clock import HOUR
+from sepsis_engine import HOUR
 from tests.sepsis_cds.harness import SEPTIC, START, same_values, septic, well
 
 

@@ -3,7 +3,7 @@ from datetime import timedelta
 
 import pytest
 
-from sepsis_engine.clock import HOUR
+from sepsis_engine import HOUR
 from tests.sepsis_cds.harness import START, septic
 
 

@@ -5,7 +5,7 @@ import pytest
 from sepsis_cds.audit.verify import verify
 from sepsis_cds.store.read_only import examining
 from sepsis_cds.trail.chain import read_keys
-from sepsis_engine.clock import HOUR
+from sepsis_engine import HOUR
 from tests.sepsis_cds.harness import START, same_values, septic, well
 
 both_dialects = pytest.mark.parametrize("epic", [False, True])

@@ -7,7 +7,7 @@ import pytest
 from sepsis_cds.audit import retention
 from sepsis_cds.monitor import mortality
 from sepsis_cds.trail.chain import read_keys
-from sepsis_engine.clock import HOUR
+from sepsis_engine import HOUR
 from tests.sepsis_cds.harness import START, WELL, patient
 
 ON = {"mortality": {"units": ["icu"]}, "polling": {"history_hours": 0}}

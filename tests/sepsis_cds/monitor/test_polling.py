@@ -8,8 +8,8 @@ from fhir_adapter.ehr import Ehr, EhrError
 from sepsis_cds.demo.ehr import Fault
 from sepsis_cds.ingest.observations import ObservationStore
 from sepsis_cds.store import refusals
+from sepsis_engine import HOUR
 from sepsis_engine.assessment import Tier
-from sepsis_engine.clock import HOUR
 from tests.sepsis_cds.harness import LONG_AGO, START, same_values, septic, well
 
 both_dialects = pytest.mark.parametrize("epic", [False, True])

@@ -9,7 +9,7 @@ from sepsis_cds.monitor.mortality import MortalityJob
 from sepsis_cds.monitor.scoring import ScoringJob
 from sepsis_cds.scoring import findings
 from sepsis_cds.store import patients
-from sepsis_engine.clock import HOUR
+from sepsis_engine import HOUR
 from tests.sepsis_cds.harness import START, patient, septic, well
 
 

@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 from sepsis_cds.config.settings import load_settings
+from sepsis_cds.store import Database
 from sepsis_cds.store.audit_records import STUB
-from sepsis_cds.store.database import Database
 from sepsis_cds.store.read_only import examining
 from sepsis_cds.trail import records
 from sepsis_engine.model import Model

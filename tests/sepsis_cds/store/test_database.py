@@ -8,9 +8,9 @@ import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
-from sepsis_cds.store.database import Database
+from sepsis_cds.store import Database
 from sepsis_cds.store.schema import metadata
-from sepsis_engine.errors import InputError
+from sepsis_engine import InputError
 
 
 def test_the_migrations_build_exactly_the_schema(database):

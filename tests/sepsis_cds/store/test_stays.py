@@ -1,7 +1,7 @@
 import pytest
 
 from sepsis_cds.store import stays
-from sepsis_engine.clock import HOUR
+from sepsis_engine import HOUR
 from tests.fhir_adapter.samples import observation
 from tests.sepsis_cds.harness import START, septic, well
 

@@ -1,0 +1,35 @@
+"""What all text for people shares: templates, and stored words that can explain themselves."""
+
+from collections.abc import Callable
+from enum import StrEnum
+from typing import Any, Self
+
+from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
+
+
+class Explained(StrEnum):
+    """Each member is a fixed word for records, and a phrase for people."""
+
+    explanation: str
+
+    def __new__(cls, word: str, explanation: str = "") -> Self:
+        member = str.__new__(cls, word)
+        member._value_, member.explanation = word, explanation
+        return member
+
+
+def templates(
+    package: str, folder: str = "templates", **filters: Callable[..., Any]
+) -> Environment:
+    """HTML is escaped, and a name that a template lacks is an error."""
+    loaded = Environment(
+        loader=PackageLoader(package, folder),
+        autoescape=select_autoescape(),
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+        auto_reload=False,
+    )
+    loaded.filters |= filters
+    return loaded
