@@ -33,6 +33,7 @@ from sepsis_engine.training.recipe import Recipe
 from sepsis_engine.training.teachers import features_of, fit_trees
 from sepsis_engine.training.train import exported, seeded
 from sepsis_engine.training.variables import describe_variables
+from tests.engine.draws import ranked, recovered
 from tests.engine.networks import network_of
 
 LSTM_STEPS = 800
@@ -139,7 +140,7 @@ def judge(model: Model, test: list[Stay]) -> None:
     assert draws
     print(
         f"  real draws: covered {draws.coverage(draws.before.propagated):.1%}, "
-        f"first lab recovers {draws.recovered(draws.ranked(1)):.2f}, "
+        f"first lab recovers {recovered(draws, ranked(draws, 1)):.2f}, "
         f"mean move {draws.moves.mean():+.3f}; "
         f"ordinary lactate {shortcut_odds(model, hours)['ordinary_lactate']:.2f}"
     )
