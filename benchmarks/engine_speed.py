@@ -16,11 +16,12 @@ from torch import Tensor, nn
 
 from sepsis_cds.files import load_stays
 from sepsis_engine import HOUR
+from sepsis_engine.assessor import Assessor
 from sepsis_engine.chart import Chart
 from sepsis_engine.graph import session
 from sepsis_engine.grid import Windows
 from sepsis_engine.model import Model
-from sepsis_engine.orders import rank_orders
+from sepsis_engine.rules import Rules
 from sepsis_engine.stays import Case, Stay
 from sepsis_engine.training.risk import Evidence, RiskNetwork
 from sepsis_engine.training.train import to_onnx
@@ -109,21 +110,19 @@ def uncertainty(model: Model, cases: list[Case]) -> None:
         print(f"  {name:22}{each:8.0f} µs a patient{ratio:7.1f} times")
 
 
-def throughput(model: Model, stays: list[Stay]) -> None:
+def throughput(assessor: Assessor, stays: list[Stay]) -> None:
     patients = [(stay.case(stay.hours - 1), stay.chart.readings()) for stay in stays]
 
     def assess(count: int) -> None:
         cases = [replace(case, chart=Chart.of(readings)) for case, readings in patients[:count]]
-        for assessment in model.assess_many(cases):
-            if assessment.estimate:
-                rank_orders(assessment.estimate.uncertainty)
+        list(assessor.find_many(cases))
 
     seconds = race(3, few=lambda: assess(PATIENTS // 10), all=lambda: assess(PATIENTS))
     print(f"{PATIENTS:,} patients from readings, with orders ranked: {seconds['all']:.2f} s")
     print(f"  ten times the patients cost {seconds['all'] / seconds['few']:.1f} times as much")
 
 
-def long_stay(model: Model, stay: Stay) -> None:
+def long_stay(assessor: Assessor, stay: Stay) -> None:
     day = [r for r in stay.chart.readings() if r.time <= stay.case(23).at]
 
     def on_day(days: int) -> Case:
@@ -132,7 +131,7 @@ def long_stay(model: Model, stay: Stay) -> None:
         return replace(stay, chart=Chart.of(readings)).case(24 * days - 1)
 
     early, late = on_day(3), on_day(30)
-    seconds = race(200, early=lambda: model.assess(early), late=lambda: model.assess(late))
+    seconds = race(200, early=lambda: assessor.find(early), late=lambda: assessor.find(late))
     print(f"One assessment on day 3: {seconds['early'] * 1e3:.2f} ms")
     print(f"  on day 30 it costs {seconds['late'] / seconds['early']:.2f} times as much")
 
@@ -142,8 +141,9 @@ def main(folder: Path) -> None:
     model, stays = Model.load(), list(islice(load_stays([folder]), PATIENTS))
     for count in (1, 32):
         uncertainty(model, [stay.case(6) for stay in stays[:count]])
-    throughput(model, stays)
-    long_stay(model, next(stay for stay in stays if stay.hours >= 24))
+    assessor = Assessor(model, Rules.load())
+    throughput(assessor, stays)
+    long_stay(assessor, next(stay for stay in stays if stay.hours >= 24))
 
 
 if __name__ == "__main__":

@@ -62,6 +62,7 @@ def monte_carlo(
         sampled = completed[case]
         sampled[torch.arange(len(case)), lab] += sigma[case, lab] * torch.randn(len(case))
         logits = network.risk(Evidence(*(x[case] for x in evidence)), sampled @ network.direct)[0]
+        logits = logits + network.terms(sampled)[0][:, None]
         merit[*pairs.T] = logits[:, :, 0].unflatten(1, (-1, SAMPLES_PER_LAB)).var(dim=2).mean(dim=0)
     return merit.numpy()
 
@@ -139,7 +140,7 @@ class ColdStart:
         for batch in np.array_split(rows, len(rows) // 256 + 1):
             stay, hour = self.hours.stay[batch], self.hours.hour[batch]
             values = known.values[stay[:, None], hour[:, None] + np.arange(WINDOW_HOURS)]
-            parts.append(self.model.predict(Windows(values, known.age[stay], known.male[stay])))
+            parts.append(self.model.predict(replace(known[stay], values=values)))
         said = Prediction.joined(parts)
         return auroc(label[rows][said.scored], said.logits[said.scored, 0])
 

@@ -31,8 +31,9 @@ from sepsis_engine.training.network import Network
 from sepsis_engine.training.optimising import minimise
 from sepsis_engine.training.recipe import Recipe
 from sepsis_engine.training.teachers import features_of, fit_trees
+from sepsis_engine.training.terms import terms_for
 from sepsis_engine.training.train import exported, seeded
-from sepsis_engine.training.variables import describe_variables
+from sepsis_engine.training.variables import ENOUGH_STAYS, describe_variables
 from tests.engine.draws import ranked, recovered
 from tests.engine.networks import network_of
 
@@ -41,8 +42,8 @@ SMALL = replace(Recipe(members=4, quiet_hours=0.1).scaled(0.5), trees=300, decay
 ABLATIONS = {
     "as shipped": {},
     "no adversarial training": {"linearity": 0},
-    "30 times the adversarial weight": {"linearity": 30 * SMALL.linearity},
-    "no adversary, no synthetic draws": {"linearity": 0, "neutrality": 0},
+    "no penalty on worse values": {"monotony": 0},
+    "no synthetic draws": {"neutrality": 0},
 }
 
 
@@ -114,15 +115,16 @@ def rivals(train: list[Stay], test: list[Stay]) -> None:
 def from_hospital_a(train: list[Stay], valid: list[Stay], test: list[Stay]) -> None:
     train, valid = ([stay for stay in stays if stay.hospital == "A"] for stays in (train, valid))
     random, variables = seeded(0), describe_variables(train)
-    start = Network(variables, WINDOW_HOURS, SMALL.members)
+    start = Network(variables, WINDOW_HOURS, SMALL.members, terms_for(variables))
+    rare = [n for n in start.scales.names if variables[n].stays < ENOUGH_STAYS]
     correlation = fit_imputer(
-        start.imputer, train, start.scales, SMALL.imputer_steps, random, silently
+        start.imputer, train, start.scales, rare, SMALL.imputer_steps, random, silently
     )
     training_set = prepare(start, correlation, Hours.of(train), SMALL, random, silently)
     for name, changes in ABLATIONS.items():
         network, recipe = deepcopy(start), replace(SMALL, **changes)
         seeded(0)
-        fit_risk(network.risk, training_set, recipe, silently)
+        fit_risk(network, training_set, recipe, silently)
         model = calibrated(exported(network, variables, correlation, recipe), StaySet("A", valid))
         print(f"Trained on A, {name}")
         judge(model, test)

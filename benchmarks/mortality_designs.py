@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from sepsis_cds.files import load_stays
-from sepsis_engine.evaluation.scored import probability
+from sepsis_engine.arrays import probability
 from sepsis_engine.grid import COLUMN, Windows
 from sepsis_engine.mortality.model import MortalityModel, stay_windows
 from sepsis_engine.stays import StaySet

@@ -22,22 +22,20 @@ from fhir_adapter.mapping import CodeMap
 from sepsis_cds.files import load_stays
 from sepsis_engine import HOUR
 from sepsis_engine.assessment import Tier
-from sepsis_engine.finding import find
+from sepsis_engine.assessor import Assessor
 from sepsis_engine.model import Model
-from sepsis_engine.red_flags import RedFlags
-from sepsis_engine.stays import Case
+from sepsis_engine.rules import Rules
 
 HOURS = 48
 
 
-def replay(stay, model, site, flags):
+def replay(stay, assessor, site):
     """Each hour's finding, and the card that was shown, if any."""
     onset = stay.sepsis.onset_hour
     hours = min(HOURS, stay.hours, HOURS if onset is None else onset + 1)
     snoozes = ()
-    for assessment in model.assess_many([stay.case(hour) for hour in range(hours)]):
-        now = assessment.at
-        finding = find(assessment, Case(stay.chart, now, stay.age, stay.sex), flags)
+    for finding in assessor.find_many([stay.case(hour) for hour in range(hours)]):
+        now = finding.assessment.at
         call = Call(Hook.PATIENT_VIEW, "clinician", stay.id)
         context = AlertContext(now, call, finding, Mode.LIVE, snoozes=snoozes)
         card = decide(context, site).shown
@@ -54,7 +52,9 @@ def first_hours(replayed):
         applies = {
             "high tier": finding.tier is Tier.HIGH,
             "red flag": finding.flags,
-            "either warning": card and card.topic.interrupts,
+            "either warning": finding.status.warns(),
+            "positive screen": finding.screen.keys,
+            "any of those": finding.status.needs_attention,
             "info card": card and card.topic is Topic.UNCERTAIN,
         }
         first = {name: hour for name, does in applies.items() if does} | first
@@ -67,14 +67,15 @@ def main():
     parser.add_argument("--info-chance", type=float, default=AlertConfig().info_chance)
     parser.add_argument("--every", type=int, default=1, help="take every nth stay")
     options = parser.parse_args()
-    model, flags = Model.load(), RedFlags.load()
+    model, rules = Model.load(), Rules.load()
     alerts = AlertConfig(info_chance=options.info_chance)
-    site = Site(alerts, Catalogue.load(), CodeMap.load(), model.manifest, UTC, RedFlags.load())
+    site = Site(alerts, Catalogue.load(), CodeMap.load(), model.manifest, UTC, rules)
+    assessor = Assessor(model, rules)
 
     cards, labs, stays, false, leads = Counter(), Counter(), Counter(), Counter(), defaultdict(list)
     days = 0
     for stay in islice(load_stays(options.paths), 0, None, options.every):
-        replayed = list(replay(stay, model, site, flags))
+        replayed = list(replay(stay, assessor, site))
         days += len(replayed) / 24
         for card in (card for _, card in replayed if card):
             cards[card.topic] += 1

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from sepsis_cds.files import load_stays
-from sepsis_engine.evaluation.scored import probability
+from sepsis_engine.arrays import probability
 from sepsis_engine.grid import batches, lacking
 from sepsis_engine.hours import EARLY_HOURS
 from sepsis_engine.manifest import VariableRole
@@ -17,7 +17,9 @@ from sepsis_engine.model import Model
 
 model = Model.load()
 extra = [
-    name for name, facts in model.manifest.variables.items() if facts.reach is VariableRole.IMPUTER
+    name
+    for name, facts in model.manifest.variables.items()
+    if facts.reach is not VariableRole.DIRECT
 ]
 for path in map(Path, sys.argv[1:]):
     moments = [(s, h) for s in load_stays([path]) for h in range(3, min(s.hours, EARLY_HOURS), 6)]

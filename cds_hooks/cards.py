@@ -18,7 +18,6 @@ TOPIC_SYSTEM = "urn:sepsis-cds:topic"
 OVERRIDE_SYSTEM = "urn:sepsis-cds:override-reason"
 _ORDER_CATEGORY = f"{HL7}/medicationrequest-category"
 
-_INDICATORS = {Topic.RED_FLAG: "critical", Topic.HIGH_RISK: "warning"}
 _SNOOZING = tuple(reason for reason in Override if reason is not Override.RESUME)
 _OVERRIDES = {Topic.NOT_MONITORED: (), Topic.SNOOZED: (Override.RESUME,)}
 
@@ -31,17 +30,20 @@ class Card:
     """The key of the order behind each suggestion's uuid."""
     json: dict[str, Any]
 
+    @property
+    def interrupts(self) -> bool:
+        return bool(self.json["indicator"] != "info")
+
 
 def make_card(topic: Topic, plan: OrderPlan | None, context: AlertContext, site: Site) -> Card:
     offers = []
     if plan:
         offers += [(order, f"Sepsis protocol: {order.label}") for order in plan.protocol]
         offers += [
-            (each.order, f"{each.order.label}: {wording.narrowing(each.narrows)}")
-            for each in plan.ranked
+            (o, f"{o.label}: {wording.prospect(context.finding, o.key)}") for o in plan.ranked
         ]
     summary = wording.summary(topic, context, site)
-    return _card(topic, summary, wording.detail(topic, plan, context, site), offers, context)
+    return _card(topic, summary, wording.detail(plan, context, site), offers, context)
 
 
 def make_snooze_card(snooze: Snooze, context: AlertContext, site: Site) -> Card:
@@ -62,7 +64,7 @@ def _card(
     fields = {
         "uuid": str(uuid),
         "summary": summary,
-        "indicator": _INDICATORS.get(topic, "info"),
+        "indicator": _indicator(topic, context),
         "detail": detail,
         "source": {"label": "sepsis-cds", "topic": {"system": TOPIC_SYSTEM, "code": topic.value}},
         "suggestions": suggestions,
@@ -76,6 +78,12 @@ def _card(
     orders = {s["uuid"]: order.key for s, (order, _) in zip(suggestions, offers, strict=True)}
     # The protocol bans null and empty fields.
     return Card(str(uuid), topic, orders, {name: value for name, value in fields.items() if value})
+
+
+def _indicator(topic: Topic, context: AlertContext) -> str:
+    if topic is Topic.SNOOZED or not context.warns:
+        return "info"
+    return "critical" if topic is Topic.RED_FLAG else "warning"
 
 
 def _suggestion(card: UUID, order: SiteOrder, text: str, context: AlertContext) -> dict[str, Any]:

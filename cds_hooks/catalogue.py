@@ -25,7 +25,6 @@ class SiteOrder(Order, frozen=True):
     loinc: _Loinc
     yields: tuple[VariableName, ...]
     marks: tuple[VariableName, ...] = ()
-    protocol: bool = False
     repeat_above: float | None = None
     repeat_hours: PositiveFloat = 2
     epic_key: str | None = Field(None, pattern=r"^\S+( \S+)*$")

@@ -71,7 +71,7 @@ class SnoozeHours(Section, frozen=True):
 
 class AlertConfig(Section, frozen=True):
     info_chance: Annotated[float, Field(gt=0, le=1)] = 0.15
-    """Below the high tier, speak if results have this chance of reaching it. 1 is never."""
+    """Speak if a result has this chance of making the patient need attention. 1 is never."""
     repeat_minutes: NonNegativeFloat = 60
     """How long a clinician who is entering orders is spared a card that they have seen."""
     fresh_hours: PositiveFloat = 4
@@ -79,9 +79,10 @@ class AlertConfig(Section, frozen=True):
     due_hours: PositiveFloat = 2
     """An active order is waited for from this long before it is due until this long after."""
     min_narrowing: Annotated[float, Field(ge=0, lt=1)] = 0.01
-    """The share of the band's width that an order must remove to be suggested."""
+    """The share of the band that an order must remove to be suggested for the model's sake."""
     snooze_hours: SnoozeHours = SnoozeHours()
     override_codes: dict[str, Override] = Field(default_factory=dict)
     """The EHR's own override codes, such as Epic's reason categories."""
     red_flags_file: ConfigPath | None = None
+    screen_file: ConfigPath | None = None
     orders_file: ConfigPath | None = None

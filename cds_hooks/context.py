@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, tzinfo
 from enum import StrEnum
-from typing import Self
+from typing import Any, Self
 
 from pydantic import BaseModel
 
@@ -17,7 +17,7 @@ from sepsis_engine import VARIABLES
 from sepsis_engine.assessment import Tier
 from sepsis_engine.finding import Finding, RaisedWarning
 from sepsis_engine.manifest import Manifest
-from sepsis_engine.red_flags import RedFlags
+from sepsis_engine.rules import Rules
 
 
 class Topic(StrEnum):
@@ -25,19 +25,16 @@ class Topic(StrEnum):
 
     RED_FLAG = "sepsisRedFlag"
     HIGH_RISK = "sepsisHighRisk"
+    SCREEN = "sepsisScreen"
     UNCERTAIN = "sepsisUncertain"
     NOT_MONITORED = "sepsisNotMonitored"
     SNOOZED = "sepsisSnoozed"
-
-    @property
-    def interrupts(self) -> bool:
-        return self in (Topic.RED_FLAG, Topic.HIGH_RISK)
 
 
 _SEVERITY = {Tier.UNKNOWN: 0, Tier.LOW: 0, Tier.MEDIUM: 1, Tier.HIGH: 2}
 
 
-class RiskSnapshot(BaseModel, frozen=True):
+class RiskSnapshot(BaseModel, frozen=True, extra="forbid"):
     """A patient's state when a card was made, so that a change for the worse can be seen."""
 
     tier: Tier
@@ -45,17 +42,25 @@ class RiskSnapshot(BaseModel, frozen=True):
     flags: tuple[str, ...]
     unit: str | None
     encounter_id: str | None
+    screen: bool = False
 
     @classmethod
     def of(cls, finding: Finding, unit: str | None, encounter_id: str | None) -> Self:
         state = {"tier": finding.tier, "risk": finding.risk, "flags": finding.flag_keys}
-        return cls.model_validate(state | {"unit": unit, "encounter_id": encounter_id})
+        place = {"unit": unit, "encounter_id": encounter_id}
+        return cls.model_validate(state | place | {"screen": bool(finding.screen.keys)})
+
+    def as_json(self) -> dict[str, Any]:
+        """Without a field that it was stored without."""
+        return self.model_dump(mode="json", exclude_unset=True)
 
     def change_since(self, before: "RiskSnapshot") -> str | None:
         if set(self.flags) - set(before.flags):
             return "new_red_flag"
         if _SEVERITY[self.tier] > _SEVERITY[before.tier]:
             return "higher_tier"
+        if self.screen and not before.screen:
+            return "positive_screen"
         if self.risk and before.risk and _odds(self.risk) >= 2 * _odds(before.risk):
             return "doubled_odds"
         if (self.unit, self.encounter_id) != (before.unit, before.encounter_id):
@@ -111,6 +116,8 @@ class AlertContext:
     encounter_id: str | None = None
     validated_unit: bool = False
     """Whether the unit is of a kind that the model was validated on."""
+    screen_warns: bool = False
+    """Whether a positive screen interrupts on this unit."""
     earlier: tuple[datetime, float] | None = None
     """The risk a few hours ago, for the trend."""
     last_warning: RaisedWarning | None = None
@@ -134,6 +141,10 @@ class AlertContext:
         }
 
     @property
+    def warns(self) -> bool:
+        return self.finding.status.warns(self.screen_warns)
+
+    @property
     def snapshot(self) -> RiskSnapshot:
         return RiskSnapshot.of(self.finding, self.unit, self.encounter_id)
 
@@ -147,4 +158,4 @@ class Site:
     codes: CodeMap
     manifest: Manifest
     zone: tzinfo
-    red_flags: RedFlags
+    rules: Rules

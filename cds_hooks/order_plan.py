@@ -9,24 +9,19 @@ from cds_hooks.context import AlertContext, Site
 from fhir_adapter.care import LabOrder
 from fhir_adapter.loinc import code_key
 from sepsis_engine import HOUR
-from sepsis_engine.orders import rank_orders
-from sepsis_engine.uncertainty import Band, Uncertainty
+from sepsis_engine.finding import Finding
+from sepsis_engine.orders import rank_by_chance
+from sepsis_engine.status import Status
 
 # An order still active after this long is a leftover, not a test that someone is waiting for.
 _FORGOTTEN = timedelta(hours=24)
+_BY_RULE = {Status.RED_FLAG, Status.SCREEN_POSITIVE}
 _DRAWN_EARLY = timedelta(minutes=45)
 
 
 @dataclass(frozen=True)
-class Ranked:
-    order: SiteOrder
-    narrows: float
-    """The share of today's band that it removes, beyond the orders before it."""
-
-
-@dataclass(frozen=True)
 class OrderPlan:
-    ranked: tuple[Ranked, ...]
+    ranked: tuple[SiteOrder, ...]
     protocol: tuple[SiteOrder, ...]
     overdue: tuple[LabOrder, ...]
     ordered: frozenset[str]
@@ -40,38 +35,24 @@ def plan_orders(context: AlertContext, site: Site) -> OrderPlan:
     orderable = site.catalogue.orderable
     ordered = frozenset(o.key for o in orderable if o.key in keys or o.markers & pending)
     open_orders = [o for o in orderable if o.key not in ordered and not _is_fresh(o, context, site)]
-    protocol = tuple(order for order in open_orders if order.protocol and context.finding.warning)
-    pending.update(name for order in protocol for name in order.yields)
+    protocol = tuple(order for order in open_orders if order.protocol and context.warns)
 
     late = context.now - site.alerts.due_hours * HOUR
     # Cultures take days and their results are not read, so they cannot be called overdue.
     overdue = tuple(o for o in awaited if o.due and o.due < late and _members(o.codes, site)[1])
 
-    estimate = context.finding.assessment.estimate
+    useful = [o for o in open_orders if o not in protocol and _could_tell(o, context.finding, site)]
+    ranked = rank_by_chance(useful, (context.finding.prospects[o.key].change for o in useful))
+    return OrderPlan(tuple(ranked), protocol, overdue, ordered)
+
+
+def _could_tell(order: SiteOrder, finding: Finding, site: Site) -> bool:
+    """At the very edge of a tier, any test could tip a risk over it without teaching anything."""
+    estimate = finding.assessment.estimate
     if estimate is None:
-        return OrderPlan((), protocol, overdue, ordered)
-    ranked = _rank(
-        estimate.uncertainty, [o for o in open_orders if o not in protocol], pending, site
-    )
-    return OrderPlan(ranked, protocol, overdue, ordered)
-
-
-def _rank(
-    uncertainty: Uncertainty, orders: list[SiteOrder], pending: set[str], site: Site
-) -> tuple[Ranked, ...]:
-    whole, left = _width(uncertainty.band_after()), _width(uncertainty.band_after(pending))
-    ranked = []
-    for each in rank_orders(uncertainty, orders, pending):
-        narrows = (left - _width(each.band)) / whole
-        if narrows < site.alerts.min_narrowing:
-            break
-        ranked.append(Ranked(site.catalogue.orders[each.order.key], narrows))
-        left = _width(each.band)
-    return tuple(ranked)
-
-
-def _width(band: Band) -> float:
-    return band.high - band.low
+        return False
+    by_rule = {finding.status, finding.prospects[order.key].likeliest} & _BY_RULE
+    return bool(by_rule) or estimate.narrowing(order.yields) >= site.alerts.min_narrowing
 
 
 def _members(codes: Collection[str], site: Site) -> tuple[set[str], set[str]]:

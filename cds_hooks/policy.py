@@ -1,19 +1,15 @@
 """The alert policy: whether a call gets a card, and the rule that decided. A pure function."""
 
-import math
 from dataclasses import dataclass
 from datetime import timedelta
-from statistics import NormalDist
 
 from cds_hooks.cards import Card, make_card, make_snooze_card
 from cds_hooks.config import Mode, Override
 from cds_hooks.context import AlertContext, Site, Snooze, Topic, active_snooze
 from cds_hooks.order_plan import plan_orders
 from cds_hooks.requests import Hook
-from sepsis_engine.assessment import Tier
-from sepsis_engine.prediction import tier_of
+from sepsis_engine.status import Status
 from sepsis_engine.text import Explained
-from sepsis_engine.uncertainty import Z95, logit
 
 
 class Rule(Explained):
@@ -21,21 +17,30 @@ class Rule(Explained):
     NOT_ADMITTED = "not_admitted", "the patient has no admission of a monitored class"
     RED_FLAG = "red_flag", "measured values met a red-flag rule"
     HIGH_RISK = "high_risk", "the risk was in the high tier"
+    SCREEN_POSITIVE = "screen_positive", "measured values met the sepsis screen"
     COULD_REACH_HIGH = (
         "could_reach_high",
-        "lab results could plausibly lift the risk into the high tier",
+        "a lab result could well show that the patient needs attention",
     )
     BELOW_HIGH = (
         "below_high",
-        "the risk was below the high tier, and labs were unlikely to lift it there",
+        "the risk was below the high tier, and no test was likely to change that",
     )
     NOT_MONITORED = "not_monitored", "the risk could not be assessed"
     NOT_MONITORED_ORDERING = (
         "not_monitored_ordering",
-        "no risk could be given, which is not said while ordering",
+        "no risk could be given, and that notice is not shown during ordering",
     )
     SNOOZED = "snoozed", "a clinician had snoozed this patient's cards"
     ALREADY_SEEN = "already_seen", "this clinician had just seen the card, and nothing was worse"
+
+
+_MORE_LIKELY_THAN_NOT = 0.5
+_ATTENTION = {
+    Status.RED_FLAG: (Rule.RED_FLAG, Topic.RED_FLAG),
+    Status.HIGH: (Rule.HIGH_RISK, Topic.HIGH_RISK),
+    Status.SCREEN_POSITIVE: (Rule.SCREEN_POSITIVE, Topic.SCREEN),
+}
 
 
 @dataclass(frozen=True)
@@ -72,52 +77,33 @@ def decide(context: AlertContext, site: Site) -> Decision:
     return Decision(rule, card, None, silent, next(filter(None, breaks), None))
 
 
-def is_out_of_reach(risk: float, band_top: float, site: Site) -> bool:
-    """True only if no results could lift this risk to the high tier: they settle part of the band.
-
-    Without a red flag the decision is then BELOW_HIGH, whatever else the context holds.
-    """
-    variance = ((logit(band_top) - logit(risk)) / Z95) ** 2
-    below = tier_of(risk, site.manifest.tiers) is not Tier.HIGH
-    return below and not _could_reach_high(logit(risk), variance, site)
+def is_quiet(status: Status, rise: float | None, screen_warns: bool, site: Site) -> bool:
+    """True only if the rule will be BELOW_HIGH, whatever is ordered and whoever is asking."""
+    least = site.alerts.info_chance
+    if status is Status.LOW and not screen_warns:
+        # Most ICU patients have two signs of infection, and some organ that was not tested today.
+        least = max(least, _MORE_LIKELY_THAN_NOT)
+    return status in (Status.LOW, Status.MEDIUM) and (rise or 0) < least
 
 
 def _card_called_for(context: AlertContext, site: Site) -> tuple[Rule, Card | None]:
     """The card that the patient's state calls for, before anyone's past responses count."""
     finding = context.finding
-    if finding.warning:
-        plan = plan_orders(context, site)
-        if finding.flags:
-            return Rule.RED_FLAG, make_card(Topic.RED_FLAG, plan, context, site)
-        return Rule.HIGH_RISK, make_card(Topic.HIGH_RISK, plan, context, site)
-
-    if finding.tier is Tier.UNKNOWN:
+    if finding.status is Status.UNKNOWN:
         if not context.admitted:
             return Rule.NOT_ADMITTED, None
         if context.call.hook is not Hook.PATIENT_VIEW:
             return Rule.NOT_MONITORED_ORDERING, None
         return Rule.NOT_MONITORED, make_card(Topic.NOT_MONITORED, None, context, site)
 
-    estimate = finding.assessment.estimate
-    # Most patients could not get there with every test, and need no ranking to show it.
-    if estimate and _could_reach_high(
-        estimate.uncertainty.logit, estimate.uncertainty.propagated, site
-    ):
-        plan = plan_orders(context, site)
-        removed = estimate.uncertainty.removed_by(
-            {n for each in plan.ranked for n in each.order.yields}
-        )
-        if _could_reach_high(estimate.uncertainty.logit, removed, site):
-            return Rule.COULD_REACH_HIGH, make_card(Topic.UNCERTAIN, plan, context, site)
-    return Rule.BELOW_HIGH, None
-
-
-def _could_reach_high(log_odds: float, removed: float, site: Site) -> bool:
-    """Results move the logit by a Gaussian step whose variance is the variance they remove."""
-    if removed <= 0:
-        return False
-    step = NormalDist(log_odds, math.sqrt(removed))
-    return 1 - step.cdf(logit(site.manifest.tiers.high)) >= site.alerts.info_chance
+    plan = plan_orders(context, site)
+    if finding.status.needs_attention:
+        rule, topic = _ATTENTION[finding.status]
+        return rule, make_card(topic, plan, context, site)
+    rise = max((finding.prospects[order.key].rise for order in plan.ranked), default=0)
+    if is_quiet(finding.status, rise, context.screen_warns, site):
+        return Rule.BELOW_HIGH, None
+    return Rule.COULD_REACH_HIGH, make_card(Topic.UNCERTAIN, plan, context, site)
 
 
 def _just_seen(topic: Topic, context: AlertContext, site: Site) -> bool:
@@ -140,6 +126,6 @@ def _snooze_notice(snooze: Snooze, hidden: Card, context: AlertContext, site: Si
         (card.user_id, card.topic) == (user, Topic.SNOOZED) and card.at >= snooze.start
         for card in context.shown
     )
-    if told or not hidden.topic.interrupts or context.call.hook is not Hook.PATIENT_VIEW:
+    if told or not hidden.interrupts or context.call.hook is not Hook.PATIENT_VIEW:
         return None
     return make_snooze_card(snooze, context, site)

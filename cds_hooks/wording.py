@@ -9,8 +9,9 @@ from fhir_adapter.care import Medication
 from sepsis_engine import VARIABLES, Reading
 from sepsis_engine.assessment import Estimate, Tier
 from sepsis_engine.finding import Finding
-from sepsis_engine.measure_more import signs_to_retake
-from sepsis_engine.red_flags import RedFlag
+from sepsis_engine.retaking import signs_to_retake
+from sepsis_engine.rules import Met
+from sepsis_engine.status import Status
 from sepsis_engine.uncertainty import Band
 
 _BEDSIDE = "**Assess at the bedside; do not delay treatment for these tests.**"
@@ -26,8 +27,20 @@ _SIGNS = {
 }
 _STALE_VITAL = timedelta(hours=4)
 _STALE_LAB = timedelta(hours=24)
-_MOST_DRIVERS = 4
-_LEAST_EFFECT = 0.05
+MOST_DRIVERS = 5
+_MOSTLY = 0.75
+_RISES = {
+    Status.RED_FLAG: "raises a red flag",
+    Status.HIGH: "shows a high risk",
+    Status.SCREEN_POSITIVE: "makes the sepsis screen positive",
+    Status.MEDIUM: "raises the risk to medium",
+}
+_FALLS = {
+    Status.RED_FLAG: "clears the red flag",
+    Status.HIGH: "brings the risk below high",
+    Status.SCREEN_POSITIVE: "clears the sepsis screen",
+    Status.MEDIUM: "lowers the risk to low",
+}
 _LEAST_TREND = 1.2
 _LONGEST_NAME = 80
 
@@ -61,33 +74,34 @@ def summary(topic: Topic, context: AlertContext, site: Site) -> str:
         first, *others = _distinct(finding.flags)
         more = f" (+{len(others)} more)" if others else ""
         return f"Red-flag rule: {first.label}{more}. Assess now."
+    if topic is Topic.SCREEN:
+        first, *others = finding.screen.organs
+        more = f" (+{len(others)} more)" if others else ""
+        signs = f"{len(finding.screen.signs)} signs of infection"
+        return f"Sepsis screen positive: {signs} with {first.label.lower()}{more}."
     estimate = finding.assessment.estimate
     if estimate is None:
         return f"Sepsis risk is not being monitored: {_why_unknown(context)}"
     risk = f"{percent(estimate.risk)} within 4 h (range {_range(estimate.band)})"
     if topic is Topic.HIGH_RISK:
         return f"High sepsis risk: {risk}, {_against_usual(estimate, site)}. Assess at the bedside."
-    return f"Sepsis risk is uncertain: {risk}. Lab results could show it to be high."
+    return f"Sepsis risk is uncertain: {risk}. A lab result could well change the picture."
 
 
-def detail(topic: Topic, plan: OrderPlan | None, context: AlertContext, site: Site) -> str:
+def detail(plan: OrderPlan | None, context: AlertContext, site: Site) -> str:
     return _paragraphs(
-        _BEDSIDE if topic.interrupts else None,
+        _BEDSIDE if context.finding.status.needs_attention else None,
         context.notice and f"**{context.notice}**",
         _flags(context, site) or _last_warning(context, site),
+        _screen(context, site),
         _risk(context, site),
         _drivers(context, site),
-        _treatment(context, site) if topic.interrupts else None,
+        _treatment(context, site) if context.finding.status.needs_attention else None,
         _retake(context, site),
         *(_orders(plan, context, site) if plan else ()),
         _data(context, site),
         _caveats(context, site),
     )
-
-
-def overview(context: AlertContext, site: Site) -> str:
-    """For a patient who merits no card."""
-    return detail(Topic.UNCERTAIN, None, context, site)
 
 
 def snooze_summary(snooze: Snooze, context: AlertContext, site: Site) -> str:
@@ -101,12 +115,37 @@ def snooze_detail(snooze: Snooze, context: AlertContext, site: Site) -> str:
         f"Snoozed at {_when(snooze.start, context, site)} by {escape(snooze.user_id)}. "
         "Choose “Resume sepsis alerts” to undo it.",
         _flags(context, site),
+        _screen(context, site),
         _risk(context, site),
     )
 
 
-def narrowing(share: float) -> str:
-    return f"should narrow the range by about {share:.0%}"
+def prospect(finding: Finding, order: str) -> str:
+    """As in "about 1 in 3 that this shows organ dysfunction"."""
+    change, _, likeliest, chance, by_organ = finding.prospects[order]
+    if chance < _MOSTLY * change:
+        return f"{one_in(change)} that this changes the status"
+    statuses = list(Status)
+    if statuses.index(likeliest) > statuses.index(finding.status):
+        what = _FALLS[finding.status]
+    elif likeliest is Status.SCREEN_POSITIVE and by_organ:
+        what = "shows organ dysfunction"
+    else:
+        what = _RISES[likeliest]
+    return f"{one_in(chance)} that this {what}"
+
+
+def one_in(chance: float) -> str:
+    if chance >= 0.58:
+        return f"about {min(round(10 * chance), 9)} in 10"
+    odds = 1 / chance
+    return f"about 1 in {round(odds) if odds < 10 else 5 * round(odds / 5)}"
+
+
+def value(reading: Reading) -> str:
+    variable = VARIABLES[reading.variable]
+    rate = " an hour" if reading.variable == "urine_output" and reading.derived else ""
+    return f"{variable.label} {variable.show(reading.value)}{rate}"
 
 
 def vitals_to_retake(finding: Finding, site: Site) -> str:
@@ -123,7 +162,7 @@ def _retake(context: AlertContext, site: Site) -> str | None:
     return f"**Take again:** {signs}. Fresh vital signs would narrow the range." if signs else None
 
 
-def _distinct(flags: tuple[RedFlag, ...]) -> list[RedFlag]:
+def _distinct(flags: tuple[Met, ...]) -> list[Met]:
     """A flag that only repeats part of another is left unsaid."""
     return [f for f in flags if not any(set(f.evidence) < set(other.evidence) for other in flags)]
 
@@ -160,26 +199,37 @@ def _risk(context: AlertContext, site: Site) -> str:
         ratio = estimate.risk / before
         way = "Up" if ratio >= _LEAST_TREND else "Down" if ratio <= 1 / _LEAST_TREND else "Steady"
         line += f" {way} from {percent(before)} at {_when(then, context, site)}."
+    if finding.status.needs_attention and finding.tier is not Tier.HIGH:
+        # The model forecasts a new onset, and says little of a patient who is ill already.
+        return f"The model's 4-hour forecast, {percent(estimate.risk)}, does not outweigh this."
     return line if finding.tier is Tier.HIGH else f"{line} {_NOT_RULED_OUT}"
 
 
-def _drivers(context: AlertContext, site: Site) -> str | None:
-    estimate = context.finding.assessment.estimate
-    drivers = estimate.drivers if estimate else ()
-    latest = context.finding.latest
-    parts = []
-    for title, sign, most in (("Raising it", 1, _MOST_DRIVERS), ("Lowering it", -1, 2)):
-        moving = (d for d in drivers if sign * d.effect >= _LEAST_EFFECT)
-        # The model may count a white count of 0.2 in a patient's favour; a card must not.
-        chosen = [d.variable for d in moving if sign > 0 or _is_normal(latest[d.variable])][:most]
-        if values := [_measured(latest[name], context, site) for name in chosen]:
-            parts.append(f"**{title}:** {', '.join(values)}.")
+def _drivers(context: AlertContext, site: Site) -> str:
+    drivers, parts = context.finding.drivers[:MOST_DRIVERS], []
+    for title, raises in (("Raising the risk", True), ("Lowering it", False)):
+        chosen = (driver.reading for driver in drivers if (driver.effect > 0) == raises)
+        if values := ", ".join(_measured(reading, context, site) for reading in chosen):
+            parts.append(f"**{title}:** {values}.")
     return " ".join(parts)
 
 
-def _is_normal(reading: Reading) -> bool:
-    normal = VARIABLES[reading.variable].normal
-    return normal is not None and normal[0] <= reading.value <= normal[1]
+def _screen(context: AlertContext, site: Site) -> str | None:
+    """What a red flag has just listed is not listed again."""
+    screen, said = context.finding.screen, {r for f in context.finding.flags for r in f.evidence}
+    parts = []
+    for title, criteria in (
+        ("Signs of infection", screen.signs),
+        ("Organ dysfunction", screen.organs),
+    ):
+        new = (reading for met in criteria for reading in met.evidence if reading not in said)
+        if values := ", ".join(_measured(reading, context, site) for reading in new):
+            parts.append(f"{title}: {values}.")
+    return (
+        f"**Sepsis screen positive (a fixed rule, not the model).** {' '.join(parts)}"
+        if parts
+        else None
+    )
 
 
 def _treatment(context: AlertContext, site: Site) -> str:
@@ -207,11 +257,11 @@ def _orders(plan: OrderPlan, context: AlertContext, site: Site) -> list[str]:
         names = ", ".join(escape(order.label) for order in plan.protocol)
         parts.append(f"**Sepsis protocol** (not ranked by the model): {names}.")
     if plan.ranked:
-        parts.append("**Tests that would narrow the range most:**")
+        parts.append("**Tests most likely to change the picture:**")
         parts.append(
             "\n".join(
-                f"{place}. {escape(each.order.label)}: {narrowing(each.narrows)}"
-                for place, each in enumerate(plan.ranked, 1)
+                f"{place}. {escape(order.label)}: {prospect(context.finding, order.key)}"
+                for place, order in enumerate(plan.ranked, 1)
             )
         )
     if plan.overdue:
@@ -271,9 +321,7 @@ def _why_unknown(context: AlertContext) -> str:
 
 
 def _measured(reading: Reading, context: AlertContext, site: Site) -> str:
-    variable = VARIABLES[reading.variable]
-    when = _when(reading.time, context, site)
-    return f"{variable.label} {variable.show(reading.value)} ({when})"
+    return f"{value(reading)} ({_when(reading.time, context, site)})"
 
 
 def _against_usual(estimate: Estimate, site: Site) -> str:

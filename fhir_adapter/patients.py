@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable
 from datetime import UTC, date, datetime, time, tzinfo
+from itertools import groupby
 from typing import Any
 
 from pydantic import BaseModel
@@ -37,6 +38,8 @@ class Encounter(BaseModel, frozen=True):
     unit: str | None = None
     bed: str | None = None
     part_of: str | None = None
+    arrivals: tuple[tuple[str, datetime | None], ...] = ()
+    """Each unit so far, and when the patient came to it, oldest first."""
 
 
 def read_patient(resource: object, mrn_system: str | None = None) -> Patient | None:
@@ -73,6 +76,7 @@ def read_encounter(resource: object, zone: tzinfo | None) -> Encounter | None:
         end=_boundary(child(resource, "period", "end"), zone, time.max),
         unit=unit,
         bed=bed,
+        arrivals=_arrivals(objects(resource.get("location")), unit, zone),
         part_of=reference_id(resource.get("partOf"), "Encounter"),
     )
 
@@ -163,3 +167,20 @@ def _place(locations: list[dict[str, Any]], zone: tzinfo | None) -> tuple[str | 
             kinds = [code.rpartition("|")[2] for code in codes(entry.get("physicalType"))]
             current[next((kind for kind in kinds if kind in ("wa", "ro", "bd")), "other")] = name
     return current.get("wa") or current.get("other"), current.get("bd") or current.get("ro")
+
+
+def _arrivals(
+    locations: list[dict[str, Any]], unit: str | None, zone: tzinfo | None
+) -> tuple[tuple[str, datetime | None], ...]:
+    dated = []
+    for entry in locations:
+        name, _ = _place([entry | {"status": "active"}], zone)
+        since = _boundary(child(entry, "period", "start"), zone, time.min)
+        if name and since and entry.get("status") not in ("planned", "reserved"):
+            dated.append((since, name))
+    # A change of bed within a unit is no arrival.
+    stays = groupby(sorted(dated), lambda each: each[1])
+    arrivals: list[tuple[str, datetime | None]] = [(name, next(own)[0]) for name, own in stays]
+    if unit and (not arrivals or arrivals[-1][0] != unit):
+        arrivals.append((unit, None))
+    return tuple(arrivals)

@@ -11,12 +11,15 @@ from fhir_adapter.http import retrying
 from fhir_adapter.pacing import Deadline
 from sepsis_engine import HOUR
 from sepsis_engine.assessment import Tier
+from sepsis_engine.status import Status, status_of
 from sepsis_engine.uncertainty import Band
 
 NOT_ASSESSED = "Not assessed"
 RED_FLAG = "Red flag"
 
 _HORIZON = 4 * HOUR
+SCREEN_POSITIVE = "Sepsis screen positive"
+_WORDS = {Status.RED_FLAG: RED_FLAG, Status.SCREEN_POSITIVE: SCREEN_POSITIVE}
 _MODEL_SYSTEM = "urn:sepsis-cds:model"
 _URI = "urn:ietf:rfc:3986"
 _LIKELIHOOD = {Tier.LOW: "low", Tier.MEDIUM: "moderate", Tier.HIGH: "high"}
@@ -37,26 +40,31 @@ class WriteBack:
     """Why there is no score."""
     flags: tuple[str, ...] = ()
     """The labels of the red flags that are raised."""
+    screen: tuple[str, ...] = ()
+    """The labels of the organ dysfunctions, if the screen is positive."""
+
+    @property
+    def status(self) -> Status:
+        return status_of(self.tier, self.flags, self.screen)
 
     @property
     def percent(self) -> float | None:
-        """None also where a number would reassure beside a red flag."""
-        if (
-            self.risk is None
-            or self.tier is Tier.UNKNOWN
-            or (self.flags and self.tier is not Tier.HIGH)
-        ):
+        """None also where a number would reassure beside a red flag or a positive screen."""
+        reassures = self.status.needs_attention and self.tier is not Tier.HIGH
+        if self.risk is None or self.tier is Tier.UNKNOWN or reassures:
             return None
         return round(100 * self.risk, 1)
 
     @property
     def words(self) -> str:
-        """What stands in place of a number."""
-        return RED_FLAG if self.flags else NOT_ASSESSED
+        """What is written in place of a number."""
+        return _WORDS.get(self.status, NOT_ASSESSED)
 
     @property
     def remark(self) -> str:
         flags = "".join(f"{RED_FLAG}: {label}. " for label in self.flags)
+        if self.screen:
+            flags += f"{SCREEN_POSITIVE}: {', '.join(self.screen).lower()}. "
         if self.percent is None:
             why = f": {self.reason.rstrip('.')}" if self.reason else ""
             return flags.strip() or f"{NOT_ASSESSED}{why}. This does not mean low risk."

@@ -13,8 +13,12 @@ DateOrder = Literal["month-first", "day-first"]
 
 _NUMERIC = re.compile(r"(\d\d?)[/.\- ](\d\d?)[/.\- ](\d{4}|\d\d)(?![\d:])")
 _WEEKDAY = re.compile(r"^(MON|TUE|WED|THU|FRI|SAT|SUN)[A-Z]*\.?,? ")
-# dateutil reads UTC+2 as POSIX does, two hours behind.
-_NAMED_OFFSET = re.compile(r"(UTC|GMT|Z) ?[+-]")
+# dateutil reads more than this, but would then guess the order of day, month and year.
+_KNOWN_ORDER = re.compile(
+    rf"\d{{4}}\D|\d{{8}}(?!\d)|{_NUMERIC.pattern}|(\d\d?\W*(\w\w OF )?)?[A-Z]{{3}}"
+)
+# It reads UTC+2 as POSIX does, two hours behind, and 30M as half past midnight.
+_MISREAD = re.compile(r"(UTC|GMT|Z) ?[+-]|\d ?[HMS]\b")
 _DAYS_AGO = {"TODAY": 0, "YESTERDAY": 1}
 _YEARS = range(1970, 2200)
 _LONGEST = 60
@@ -121,7 +125,7 @@ def _parse(text: str, order: DateOrder | None) -> tuple[datetime, timedelta] | N
     except (ValueError, ArithmeticError):
         return None
     whole = one.date() == other.date() and one.year in _YEARS and len(text) <= _LONGEST
-    if not whole or _NAMED_OFFSET.search(text):
+    if not whole or _MISREAD.search(text) or not _KNOWN_ORDER.match(text):
         return None
     if one.hour != other.hour:
         return one, _DAY

@@ -95,7 +95,7 @@ def open_service(
         observations = ObservationStore(
             database, chain, clock, metrics, reader, active.mapping, window, ehr.is_own_output
         )
-        scorer = Scorer(database, model, site, active, settings.polling)
+        scorer = Scorer(database, model, site, active, settings)
         recorder, admissions = Recorder(*base, scorer), Admissions(*base, active)
         gatherer = Gatherer(*base, ehr, admissions, observations)
         mortality_job = MortalityJob(*base, mortality, active) if mortality else None

@@ -1,9 +1,11 @@
 """What the engine says about one patient at one moment."""
 
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
 from datetime import datetime
 from enum import StrEnum
 
+from sepsis_engine.readings import Reading
 from sepsis_engine.text import Explained
 from sepsis_engine.uncertainty import Band, Uncertainty
 
@@ -33,11 +35,11 @@ class Forecast:
 
 @dataclass(frozen=True)
 class Driver:
-    """What a measured variable does to the risk."""
+    """An abnormal value, and what its variable does to the risk."""
 
-    variable: str
+    reading: Reading
     effect: float
-    """In log odds against a typical value; positive raises the risk."""
+    """In log odds, against a course within the normal range. Positive raises the risk."""
 
 
 @dataclass(frozen=True)
@@ -57,9 +59,18 @@ class Estimate:
     band: Band
     forecast: tuple[Forecast, ...]
     uncertainty: Uncertainty
-    drivers: tuple[Driver, ...]
-    """Largest effect first."""
     imputed: tuple[Imputed, ...]
+    realised: Mapping[str, float] = field(default_factory=dict)
+    """The manifest's `results.narrowing`."""
+
+    def narrowing(self, variables: Collection[str]) -> float:
+        """The share of the band's width that measuring these is expected to remove."""
+        return self.uncertainty.narrowing(variables, self.realised)
+
+    def band_after(self, variables: Collection[str]) -> Band:
+        """Narrowed by that share. Its centre will move with the results."""
+        share, (low, high) = self.narrowing(variables), self.band
+        return Band(low + share * (self.risk - low), high - share * (high - self.risk))
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,13 @@
 """A patient's readings in columns, so that any window of them is two binary searches away."""
 
+from bisect import bisect_right
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from datetime import datetime
-from functools import cache
-from typing import Self
+from functools import cache, cached_property
+from math import inf
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +18,19 @@ from sepsis_engine.variables import VARIABLES
 
 NAMES = tuple(VARIABLES)
 _INDEX = {name: index for index, name in enumerate(NAMES)}
+
+
+class Point(NamedTuple):
+    """One variable's value, with its times in seconds since the epoch."""
+
+    time: float
+    known: float
+    value: float
+    derived: bool
+
+    def reading(self, variable: str) -> Reading:
+        time, known = from_seconds(self.time), from_seconds(self.known)
+        return Reading(variable, self.value, time, known, derived=self.derived)
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +57,10 @@ class Chart:
         order = np.lexsort((known, value, ~derived, variable, time))
         return cls(variable[order], value[order], time[order], known[order], derived[order])
 
+    def without(self, hidden: NDArray[np.bool_]) -> Self:
+        kept = ~hidden
+        return type(self)(*(getattr(self, field.name)[kept] for field in fields(self)))
+
     def readings(self) -> list[Reading]:
         return [self._reading(row) for row in range(len(self.value))]
 
@@ -50,21 +70,31 @@ class Chart:
         last = dict(zip(self.variable[rows].tolist(), rows.tolist(), strict=True))
         return {NAMES[variable]: self._reading(row) for variable, row in last.items()}
 
-    def newest_first(self, variable: str, at: datetime) -> Iterator[Reading]:
-        """The values known by then. A derived one yields to a measured one of the same time."""
-        rows = np.flatnonzero((self.variable == _INDEX[variable]) & self._known_by(at))
+    def newest_first(self, variable: str, at: float, until: float | None = None) -> Iterator[Point]:
+        """The values known by `at` and taken by `until`. Both are in seconds since the epoch.
+
+        A derived value yields to a measured one of the same time.
+        """
+        points = self._points.get(_INDEX[variable], ())
         measured_at = None
-        for row in rows[::-1].tolist():
-            if not self.derived[row]:
-                measured_at = self.time[row]
-            elif self.time[row] == measured_at:
-                continue
-            yield self._reading(row)
+        for index in range(bisect_right(points, (at if until is None else until, inf)), 0, -1):
+            point = points[index - 1]
+            if point.known <= at and not (point.derived and point.time == measured_at):
+                measured_at = measured_at if point.derived else point.time
+                yield point
+
+    @cached_property
+    def _points(self) -> dict[int, list[Point]]:
+        found = defaultdict(list)
+        columns = (self.time, self.known, self.value, self.derived)
+        rows = map(Point._make, zip(*(column.tolist() for column in columns), strict=True))
+        for variable, point in zip(self.variable.tolist(), rows, strict=True):
+            found[variable].append(point)
+        return found
 
     def _known_by(self, at: datetime) -> NDArray[np.bool_]:
         return np.maximum(self.time, self.known) <= at.timestamp()
 
     def _reading(self, row: int) -> Reading:
-        time, known = from_seconds(self.time[row]), from_seconds(self.known[row])
-        name, value = NAMES[self.variable[row]], float(self.value[row])
-        return Reading(name, value, time, known, derived=bool(self.derived[row]))
+        columns = (self.time, self.known, self.value, self.derived)
+        return Point(*(column[row].item() for column in columns)).reading(NAMES[self.variable[row]])

@@ -1,15 +1,17 @@
-"""A finding: the model's assessment of a patient, together with red flags and gaps in the data."""
+"""A finding: the model's assessment of a patient, with red flags, the screen and data gaps."""
 
-from collections.abc import Mapping, Sized
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from datetime import datetime
+from functools import cached_property
+from typing import NamedTuple, Self
 
 from pydantic import BaseModel
 
-from sepsis_engine.assessment import Assessment, Declined, Tier
+from sepsis_engine.assessment import Assessment, Declined, Driver, Tier
 from sepsis_engine.readings import Reading
-from sepsis_engine.red_flags import RedFlag, RedFlags
-from sepsis_engine.stays import Case
+from sepsis_engine.rules import Met, ScreenResult
+from sepsis_engine.status import Status, status_of
 from sepsis_engine.text import Explained
 
 
@@ -32,15 +34,27 @@ class RaisedWarning(BaseModel, frozen=True):
     """A red flag, or else the high tier."""
     at: datetime
 
+    @classmethod
+    def of(cls, status: Status, at: datetime) -> Self | None:
+        return cls(flagged=status is Status.RED_FLAG, at=at) if status.warns() else None
 
-def warning_of(tier: str, flags: Sized, at: datetime) -> RaisedWarning | None:
-    """A red flag or the high tier. Only these interrupt a clinician."""
-    return RaisedWarning(flagged=bool(flags), at=at) if flags or tier == Tier.HIGH else None
+    @property
+    def status(self) -> Status:
+        return Status.RED_FLAG if self.flagged else Status.HIGH
 
 
-def tier_despite_gap(tier: str) -> Tier:
-    """Partial data may warn, but it may not reassure."""
-    return Tier.HIGH if tier == Tier.HIGH else Tier.UNKNOWN
+class Prospect(NamedTuple):
+    """What one order's results could do."""
+
+    change: float
+    """The chance that they change the status."""
+    rise: float
+    """That they make it graver, and one that needs attention."""
+    likeliest: Status
+    """Of the other statuses."""
+    likeliest_chance: float
+    by_organ: bool
+    """A positive screen would come from organ dysfunction, since the signs are there already."""
 
 
 @dataclass(frozen=True)
@@ -48,10 +62,23 @@ class Finding:
     assessment: Assessment
     latest: Mapping[str, Reading]
     """Each variable's last value at the moment of assessment."""
-    flags: tuple[RedFlag, ...]
+    flags: tuple[Met, ...]
+    screen: ScreenResult
     gap: Gap | None
-    measure_more: bool = False
-    """The risk is middling and unsure. It marks the ward list, and never causes a card."""
+    prospects: Mapping[str, Prospect]
+    """By the order's key. Empty without a risk."""
+    orders: tuple[str, ...]
+    """The protocol if there is a warning, then the ranked orders. It knows of none under way."""
+    explain: Callable[[], tuple[Driver, ...]] = tuple
+
+    @cached_property
+    def drivers(self) -> tuple[Driver, ...]:
+        """Worked out when first asked for, since it runs the model again."""
+        return self.explain() if self.assessment.estimate else ()
+
+    @property
+    def status(self) -> Status:
+        return status_of(self.tier, self.flags, self.screen.keys)
 
     @property
     def tier(self) -> Tier:
@@ -67,7 +94,7 @@ class Finding:
 
     @property
     def warning(self) -> RaisedWarning | None:
-        return warning_of(self.tier, self.flags, self.assessment.at)
+        return RaisedWarning.of(self.status, self.assessment.at)
 
     @property
     def why_unknown(self) -> Declined | Gap | None:
@@ -77,9 +104,3 @@ class Finding:
             return Declined.UNDER_18
         # A gap in the feed is the likelier cause of vital signs that seem missing.
         return self.gap or self.assessment.declined
-
-
-def find(assessment: Assessment, case: Case, rules: RedFlags, gap: Gap | None = None) -> Finding:
-    if gap and tier_despite_gap(assessment.tier) is Tier.UNKNOWN:
-        assessment = replace(assessment, tier=Tier.UNKNOWN, estimate=None)
-    return Finding(assessment, case.chart.latest(case.at), rules.raised(case), gap)

@@ -1,11 +1,14 @@
 """The ONNX graph: one window in; logits, their Jacobian and the imputer's Gaussians out."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import onnxruntime
 from numpy.typing import NDArray
+
+from sepsis_engine.grid import Windows
+from sepsis_engine.scales import Scales
 
 Floats = NDArray[np.float32]
 
@@ -16,6 +19,12 @@ class GraphInputs(NamedTuple):
     mask: Floats
     age: Floats
     male: Floats
+    icu: Floats
+
+    @classmethod
+    def of(cls, windows: Windows, scales: Scales) -> Self:
+        z, mask = scales.standardise(windows.values)
+        return cls(z, mask, np.nan_to_num(windows.age), windows.male, windows.icu)
 
 
 class GraphOutputs(NamedTuple):
@@ -27,27 +36,25 @@ class GraphOutputs(NamedTuple):
     """[case, member]: the learned standard deviation of the 4-hour logit."""
     gradients: Floats
     """[case, member, variable]: of the 4-hour logit, over this hour's values."""
-    effects: Floats
-    """[case, variable]: on the 4-hour logit, against a typical course of that variable."""
     completed: Floats
     """[case, variable]: this hour's values, measured or imputed."""
     sigma: Floats
     """[case, variable]: before this hour's measurements are taken into account."""
 
 
-def session(graph: bytes) -> onnxruntime.InferenceSession:
-    """On one thread: callers bring their own."""
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = options.inter_op_num_threads = 1
-    return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
-
-
 class Graph:
-    def __init__(self, graph: bytes) -> None:
-        self._session = session(graph)
+    """Runs on one thread: callers bring their own."""
 
-    def __call__(self, inputs: GraphInputs) -> GraphOutputs:
-        return GraphOutputs(*self._session.run(GraphOutputs._fields, inputs._asdict()))
+    def __init__(self, graph: bytes) -> None:
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = options.inter_op_num_threads = 1
+        self._session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
+        self._inputs = [each.name for each in self._session.get_inputs()]
+
+    def run(self, inputs: GraphInputs, outputs: Sequence[str] | None = None) -> list[Floats]:
+        """A graph is given the inputs that it declares. By default it gives all its outputs."""
+        given = {name: getattr(inputs, name) for name in self._inputs}
+        return list(self._session.run(outputs, given))
 
 
 def probe(hours: int, variables: int) -> GraphInputs:
@@ -55,7 +62,8 @@ def probe(hours: int, variables: int) -> GraphInputs:
     cell = np.arange(2 * hours * variables).reshape(2, hours, variables)
     mask = (cell % 7 < 2).astype(np.float32)
     z = ((cell % 11 - 5) / 4).astype(np.float32) * mask
-    return GraphInputs(z, mask, np.array([45, 80], np.float32), np.array([0, 1], np.float32))
+    facts = ([45, 80], [0, 1], [[0, -1], [1, 30]])
+    return GraphInputs(z, mask, *(np.array(each, np.float32) for each in facts))
 
 
 def fingerprint(outputs: Sequence[Floats]) -> NDArray[np.float64]:

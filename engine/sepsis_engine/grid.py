@@ -20,6 +20,7 @@ VITALS = BEDSIDE & ~np.isin(NAMES, ("fio2", "gcs", "urine_output"))
 
 _SECONDS_PER_HOUR = 3600
 _URINE = COLUMN["urine_output"]
+_ICU = {"medical": 1, "surgical": -1, None: 0}
 _MALE = {"female": 0.0, "male": 1.0, None: 0.5}
 
 
@@ -33,6 +34,8 @@ class Windows:
     """Whole years, because sources differ in the decimals. NaN if unknown."""
     male: NDArray[np.float32]
     """1, 0, or a half if unknown."""
+    icu: NDArray[np.float32]
+    """[case, 2]: 1 if medical, -1 if surgical, else 0; and the hours before it, -1 if unknown."""
 
     @classmethod
     def of(cls, cases: Sequence[Case], hours: int = WINDOW_HOURS) -> Self:
@@ -41,19 +44,31 @@ class Windows:
             _fill(window, case)
         age = [math.nan if case.age is None else case.age for case in cases]
         male = [_MALE[case.sex] for case in cases]
-        return cls(values, np.floor(age).astype(np.float32), np.array(male, np.float32))
+        icu = [(_ICU[kind], -1 if wait is None else wait) for kind, wait in (c.icu for c in cases)]
+        return cls(
+            values,
+            np.floor(age).astype(np.float32),
+            np.array(male, np.float32),
+            np.array(icu, np.float32).reshape(-1, 2),
+        )
 
     def __len__(self) -> int:
         return len(self.values)
 
     def __getitem__(self, rows: slice | NDArray[np.bool_] | NDArray[np.intp]) -> "Windows":
-        return Windows(self.values[rows], self.age[rows], self.male[rows])
+        return Windows(self.values[rows], self.age[rows], self.male[rows], self.icu[rows])
 
     def latest(self) -> NDArray[np.float32]:
         """[case, variable]: the last value in the window, NaN if there is none."""
         newest_first = self.values[:, ::-1]
         ago = np.isnan(newest_first).argmin(axis=1, keepdims=True)
         return np.take_along_axis(newest_first, ago, axis=1)[:, 0]
+
+    def carried_forward(self) -> NDArray[np.float32]:
+        """[case, hour, variable]: the last value by each hour."""
+        hour = np.arange(self.values.shape[1])[:, None]
+        latest = np.maximum.accumulate(np.where(np.isnan(self.values), 0, hour), axis=1)
+        return np.take_along_axis(self.values, latest, axis=1)
 
     def without(self, hidden: NDArray[np.bool_]) -> Self:
         """As if the values marked in `hidden`, which broadcasts, had never been measured."""

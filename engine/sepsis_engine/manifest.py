@@ -17,6 +17,8 @@ from sepsis_engine.tables import Section
 MANIFEST_FILE = "manifest.json"
 GRAPH_FILE = "model.onnx"
 
+GAUSSIAN = (1.702, 0.0)
+"""The logistic line that is closest to the normal distribution."""
 HORIZONS = (4, 6, 12, 24)
 """Hours ahead. The first is the one meant by `risk`."""
 
@@ -25,6 +27,8 @@ class VariableRole(StrEnum):
     """How a variable gets to the risk."""
 
     DIRECT = "direct"
+    PRIOR = "prior"
+    """No labelled stays had it. It has a small term from published likelihood ratios."""
     IMPUTER = "imputer"
     """No labelled stays had it. It only informs the imputer's guesses of the others."""
     NONE = "none"
@@ -47,6 +51,17 @@ class VariableFacts(Section, frozen=True):
         return max(-5, min((value - self.mean) / self.sd, 5)) if self.mean and self.sd else 0
 
 
+class Term(Section, frozen=True):
+    """A smooth step added to the logit as a value goes from `start` to `full`."""
+
+    variable: str
+    start: float
+    full: float
+    weight: float
+    source: str = "fitted"
+    """The publication behind a prior. Other terms are fitted to the labels."""
+
+
 class Calibration(Section, frozen=True):
     """A line for the 4-hour logit, and a factor for each step up to a later horizon."""
 
@@ -65,6 +80,21 @@ class Calibration(Section, frozen=True):
             intercept=later.slope * self.intercept + later.intercept,
             stretches=tuple(np.multiply(self.stretches, later.stretches)),
         )
+
+
+class Results(Section, frozen=True):
+    """How real results behave, against what the imputer's Gaussians and the Jacobian foresee.
+
+    Each chance is sigmoid(slope × distance + intercept), with the distance in standard
+    deviations. The default line is the Gaussian's own tail.
+    """
+
+    tails: dict[str, tuple[float, float]] = Field(default_factory=dict)
+    """Of a result passing a limit, by variable and side, as in `lactate above`."""
+    crossing: tuple[float, float] = GAUSSIAN
+    """Of the risk passing the edge of a tier."""
+    narrowing: dict[str, float] = Field(default_factory=dict)
+    """By variable: the share of the foreseen narrowing of the band that comes."""
 
 
 class Tiers(Section, frozen=True):
@@ -101,7 +131,7 @@ class DataSet(Section, frozen=True):
 
 
 class Manifest(Section, frozen=True):
-    format: Literal[1] = 1
+    format: Literal[1, 2] = 2
     outcome: Literal["sepsis"] = "sepsis"
     content_hash: str = ""
     window_hours: int
@@ -115,6 +145,7 @@ class Manifest(Section, frozen=True):
 
     The Jacobian speaks for this hour's value alone, but then the sign's whole course is unknown.
     """
+    results: Results = Results()
     metrics: dict[str, float]
     """On the calibration data."""
     data: tuple[DataSet, ...]
@@ -122,6 +153,7 @@ class Manifest(Section, frozen=True):
     recipe: dict[str, float]
     """The settings of training, with the seed."""
     variables: dict[str, VariableFacts]
+    terms: tuple[Term, ...] = ()
     correlation: tuple[tuple[float, ...], ...]
     """Of the imputer's held-out residuals, over the variables that have a scale."""
     self_test: tuple[float, ...]

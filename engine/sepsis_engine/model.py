@@ -7,17 +7,24 @@ import numpy as np
 
 from sepsis_engine.arrays import Doubles
 from sepsis_engine.assessment import Assessment, Driver, Estimate, Forecast, Imputed, Tier
-from sepsis_engine.graph import Graph, GraphInputs, fingerprint, probe
-from sepsis_engine.grid import COLUMN, Windows, visible
+from sepsis_engine.chart import NAMES
+from sepsis_engine.graph import Graph, GraphInputs, GraphOutputs, fingerprint, probe
+from sepsis_engine.grid import COLUMN, Windows
 from sepsis_engine.manifest import GRAPH_FILE, Manifest, scales_of
 from sepsis_engine.packaging import Packaged, require_self_test
 from sepsis_engine.prediction import Prediction, given, tier_of
+from sepsis_engine.readings import Reading
 from sepsis_engine.stays import Case
 from sepsis_engine.sufficiency import SIGNS, reasons_to_decline, signs_charted
 from sepsis_engine.uncertainty import DECIMALS, Z95, band, sigmoid
+from sepsis_engine.variables import VARIABLES
 
 _BATCH = 128
-_LEAST_EFFECT = 0.01
+_LEAST_EFFECT = 0.05
+_HARMLESS_LOW, _HARMLESS_HIGH = np.array([VARIABLES[n].harmless for n in NAMES], np.float32).T
+# Values that measure one thing are explained together, or each would stand in for the others.
+_TOGETHER = (("mean_bp", "sys_bp", "dias_bp"), ("hemoglobin", "hematocrit"), ("inr", "pt"))
+_EXPLAINED = (*_TOGETHER, *((n,) for n in NAMES if not any(n in group for group in _TOGETHER)))
 
 
 class Model(Packaged):
@@ -34,7 +41,9 @@ class Model(Packaged):
         # The same few sets of variables are measured together again and again.
         self._correlation_given = lru_cache(maxsize=1024)(self._condition)
 
-        answer = fingerprint(self.graph(probe(self.manifest.window_hours, len(self.scales.names))))
+        answer = fingerprint(
+            self.graph.run(probe(self.manifest.window_hours, len(self.scales.names)))
+        )
         require_self_test(answer, self.manifest.self_test)
 
     def assess(self, case: Case) -> Assessment:
@@ -45,13 +54,13 @@ class Model(Packaged):
         for start in range(0, len(cases), _BATCH):
             batch = cases[start : start + _BATCH]
             prediction = self.predict(Windows.of(batch, self.manifest.window_hours))
-            assessments += [self._assessment(case, prediction, i) for i, case in enumerate(batch)]
+            assessments += [self.assessment(case, prediction, i) for i, case in enumerate(batch)]
         return assessments
 
     def predict(self, windows: Windows) -> Prediction:
-        z, mask = self.scales.standardise(windows.values)
-        raw = self.graph(GraphInputs(z, mask, np.nan_to_num(windows.age), windows.male))
-        measured = mask[:, -1] > 0
+        inputs = GraphInputs.of(windows, self.scales)
+        raw = GraphOutputs(*self.graph.run(inputs, GraphOutputs._fields))
+        measured = inputs.mask[:, -1] > 0
         sigma = raw.sigma.astype(np.float64)
         correlation = np.array([self._correlation_given(row.tobytes()) for row in measured])
 
@@ -69,13 +78,29 @@ class Model(Packaged):
             covariance=correlation * sigma[:, :, None] * sigma[:, None, :],
             measured=measured,
             completed=raw.completed.astype(np.float64),
-            effects=slope * raw.effects,
         )
+
+    def explain(self, case: Case) -> tuple[Driver, ...]:
+        """What each abnormal variable adds, against the edge of its normal range. Largest first."""
+        window = Windows.of([case], self.manifest.window_hours)
+        within = window.values.clip(_HARMLESS_LOW, _HARMLESS_HIGH)
+        abnormal = (within != window.values) & ~np.isnan(window.values)
+        groups = [g for g in _EXPLAINED if abnormal[:, :, [COLUMN[name] for name in g]].any()]
+        worlds = window[np.zeros(len(groups) + 1, np.intp)]
+        for world, group in zip(worlds.values[1:], groups, strict=True):
+            columns = [COLUMN[name] for name in group]
+            world[:, columns] = within[0][:, columns]
+        logits = self.predict(worlds).logits[:, 0]
+        drivers = []
+        for group, effect in zip(groups, (logits[0] - logits[1:]).round(DECIMALS), strict=True):
+            if abs(effect) >= _LEAST_EFFECT:
+                drivers.append(Driver(_evidence(case, group, self.manifest.window_hours), effect))
+        return tuple(sorted(drivers, key=lambda driver: -abs(driver.effect)))
 
     def _condition(self, measured: bytes) -> Doubles:
         return given(self._correlation, np.frombuffer(measured, np.bool_))
 
-    def _assessment(self, case: Case, prediction: Prediction, row: int) -> Assessment:
+    def assessment(self, case: Case, prediction: Prediction, row: int) -> Assessment:
         version = self.manifest.content_hash
         if declined := prediction.declined[row]:
             return Assessment(case.at, version, Tier.UNKNOWN, declined=declined)
@@ -88,21 +113,10 @@ class Model(Packaged):
             band=forecast[0].band,
             forecast=forecast,
             uncertainty=uncertainty,
-            drivers=self._drivers(case, prediction.effects[row]),
             imputed=self._imputed(prediction, row),
+            realised=self.manifest.results.narrowing,
         )
         return Assessment(case.at, version, tier_of(estimate.risk, self.manifest.tiers), estimate)
-
-    def _drivers(self, case: Case, effects: Doubles) -> tuple[Driver, ...]:
-        measured = set(case.chart.variable[visible(case, self.manifest.window_hours)].tolist())
-        drivers = [
-            Driver(name, effect)
-            for name, effect in zip(
-                self.scales.names, effects.round(DECIMALS).tolist(), strict=True
-            )
-            if COLUMN[name] in measured and abs(effect) >= _LEAST_EFFECT
-        ]
-        return tuple(sorted(drivers, key=lambda driver: -abs(driver.effect)))
 
     def _imputed(self, prediction: Prediction, row: int) -> tuple[Imputed, ...]:
         reach = Z95 * np.sqrt(prediction.covariance[row].diagonal())
@@ -113,3 +127,15 @@ class Model(Packaged):
             for (name, low, value, high), known in zip(found, prediction.measured[row], strict=True)
             if not known
         )
+
+
+def _evidence(case: Case, group: Sequence[str], hours: int) -> Reading:
+    """The latest abnormal value of the first of these variables that has one."""
+    at = case.at.timestamp()
+    return next(
+        point.reading(name)
+        for name in group
+        for point in case.chart.newest_first(name, at)
+        if point.time > at - hours * 3600
+        and not VARIABLES[name].harmless[0] <= point.value <= VARIABLES[name].harmless[1]
+    )

@@ -1,13 +1,14 @@
-"""Laboratory orders, and which of them would settle the most uncertainty."""
+"""Laboratory orders, and the two ways of ranking them."""
 
-from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from enum import StrEnum
+from typing import TypeVar
 
 from pydantic import PositiveFloat
 
 from sepsis_engine.ranking import greedy, members_of
 from sepsis_engine.tables import Section, shipped
-from sepsis_engine.uncertainty import Band, Uncertainty
+from sepsis_engine.uncertainty import DECIMALS, Uncertainty
 
 
 class Order(Section, frozen=True):
@@ -16,44 +17,44 @@ class Order(Section, frozen=True):
     loinc: str
     yields: tuple[str, ...]
     cost: PositiveFloat = 1.0
+    protocol: bool = False
 
 
 _TABLE = shipped("sepsis_engine", "orders.toml")
 ORDERS: Mapping[str, Order] = {key: Order(key=key, **row) for key, row in _TABLE.items()}
 
 
-@dataclass(frozen=True)
-class RankedOrder:
-    order: Order
-    removed: float
-    """The variance it removes beyond what is pending or ranked above it."""
-    band: Band
-    """What is left after it, what is pending and what is ranked above it."""
+LEAST_CHANCE = 0.03
+"""An order that is less likely than this to change the status is not suggested."""
+MOST_SUGGESTED = 3
 
 
-def rank_orders(
-    uncertainty: Uncertainty,
-    orders: Iterable[Order] = ORDERS.values(),
-    pending: Collection[str] = (),
-    limit: int = 3,
-) -> list[RankedOrder]:
-    """Greedy by variance removed per cost, given results for the `pending` variables.
+_Order = TypeVar("_Order", bound=Order)
 
-    An order that cannot move the risk is never listed. Ties go to the earlier order.
-    """
+
+class Ranking(StrEnum):
+    """Stored with each assessment, so that a replay ranks as it did."""
+
+    VARIANCE = "variance"
+    STATUS = "status"
+
+
+def rank_by_chance(orders: Iterable[_Order], chances: Iterable[float]) -> list[_Order]:
+    """By the chance of a changed status, per cost. Ties go to the earlier order."""
+    likely = [(o, c / o.cost) for o, c in zip(orders, chances, strict=True) if c >= LEAST_CHANCE]
+    ranked: list[_Order] = []
+    for order, _ in sorted(likely, key=lambda each: -round(each[1], DECIMALS - 1)):
+        # A count with a differential holds a count, so one of the two is enough.
+        own = set(order.yields)
+        if not any(own <= set(other.yields) or own >= set(other.yields) for other in ranked):
+            ranked.append(order)
+    return ranked[:MOST_SUGGESTED]
+
+
+def rank_by_variance(uncertainty: Uncertainty, orders: Iterable[Order]) -> list[Order]:
+    """The paper's ranking: greedy, by the variance removed per cost."""
     offered = list(orders)
-    picks, gains = greedy(
-        uncertainty.covariance[None],
-        uncertainty.gradients[None],
-        members_of([order.yields for order in offered], uncertainty.unmeasured),
-        [order.cost for order in offered],
-        limit,
-        pending=members_of([pending], uncertainty.unmeasured)[0],
-    )
-    covered = set(pending)
-    ranked = []
-    for pick, gain in zip(picks[0].tolist(), gains[0].tolist(), strict=True):
-        if pick >= 0:
-            covered.update(offered[pick].yields)
-            ranked.append(RankedOrder(offered[pick], gain, uncertainty.band_after(covered)))
-    return ranked
+    groups = members_of([order.yields for order in offered], uncertainty.unmeasured)
+    arrays = (uncertainty.covariance[None], uncertainty.gradients[None])
+    picks, _ = greedy(*arrays, groups, [order.cost for order in offered], MOST_SUGGESTED)
+    return [offered[pick] for pick in picks[0].tolist() if pick >= 0]

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
+from itertools import compress
 from typing import Protocol
 
 import numpy as np
@@ -9,7 +10,7 @@ from numpy.typing import NDArray
 
 from sepsis_engine.arrays import Doubles
 from sepsis_engine.assessment import Declined, Tier
-from sepsis_engine.uncertainty import DECIMALS, Uncertainty
+from sepsis_engine.uncertainty import DECIMALS, Uncertainty, sigmoid
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,8 +32,6 @@ class Prediction:
     """[case, variable], this hour."""
     completed: Doubles
     """[case, variable], standardised."""
-    effects: Doubles
-    """[case, variable]"""
 
     @staticmethod
     def joined(parts: Sequence["Prediction"]) -> "Prediction":
@@ -51,6 +50,13 @@ class Prediction:
         variances = ((self.gradients @ self.covariance) * self.gradients).sum(axis=2)
         mean: Doubles = variances.mean(axis=1)
         return mean
+
+    def tiers(self, cuts: "Cuts") -> list[Tier]:
+        pairs = zip(self.logits[:, 0].tolist(), self.declined, strict=True)
+        return [Tier.UNKNOWN if why else tier_of(sigmoid(logit), cuts) for logit, why in pairs]
+
+    def measured_names(self, case: int) -> list[str]:
+        return list(compress(self.names, self.measured[case].tolist()))
 
     def uncertainty(self, case: int) -> Uncertainty:
         unmeasured = np.flatnonzero(~self.measured[case])

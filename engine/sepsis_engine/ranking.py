@@ -24,32 +24,28 @@ def members_of(groups: Sequence[Collection[str]], names: Sequence[str]) -> Indic
     return np.array(padded, np.intp).reshape(len(groups), width)
 
 
+def removed_by_each(covariance: Doubles, gradients: Doubles, groups: Indices) -> Doubles:
+    """[case, group]: the variance that each group would remove by itself."""
+    return _gains(_joint(covariance, gradients), groups)
+
+
 def greedy(
     covariance: Doubles,
     gradients: Doubles,
     groups: Indices,
     costs: Sequence[float],
     limit: int,
-    pending: Indices | None = None,
 ) -> tuple[Indices, Doubles]:
     """[case, rank]: the groups chosen and the variance each removes. -1 once none removes any.
 
     Ties go to the earlier group.
     """
-    # The padding index, -1, lands on an extra variable that has no variance.
-    cases, members, variables = gradients.shape
-    joint = np.zeros((cases, variables + 1, variables + 1 + members))
-    joint[:, :variables, :variables] = covariance
-    joint[:, :variables, variables + 1 :] = covariance @ gradients.mT / np.sqrt(members)
-    if pending is not None:
-        _condition(joint, np.tile(pending, (cases, 1)))
+    cases, joint = len(covariance), _joint(covariance, gradients)
 
     rounds = max(min(limit, len(groups)), 0)
     picks, removed = np.full((cases, rounds), -1, np.intp), np.zeros((cases, rounds))
     for rank in range(rounds):
-        pull = joint[:, :, variables + 1 :][:, groups]
-        blocks = joint[:, groups[:, :, None], groups[:, None, :]]
-        gains = (pull * _solve(blocks, pull)).sum(axis=(2, 3))
+        gains = _gains(joint, groups)
         worth = (gains / costs).round(DECIMALS)
         best, useful = worth.argmax(axis=1), worth.max(axis=1) > 0
         if not useful.any():
@@ -87,6 +83,22 @@ def greedy_singly(
         pull -= (pull[each, :, best] * weight)[:, :, None] * factor[:, None, :]
         variance -= factor**2
     return picks
+
+
+def _joint(covariance: Doubles, gradients: Doubles) -> Doubles:
+    """Σ beside Σg. The padding index, -1, lands on an extra variable that has no variance."""
+    cases, members, variables = gradients.shape
+    joint = np.zeros((cases, variables + 1, variables + 1 + members))
+    joint[:, :variables, :variables] = covariance
+    joint[:, :variables, variables + 1 :] = covariance @ gradients.mT / np.sqrt(members)
+    return joint
+
+
+def _gains(joint: Doubles, groups: Indices) -> Doubles:
+    pull = joint[:, :, joint.shape[1] :][:, groups]
+    blocks = joint[:, groups[:, :, None], groups[:, None, :]]
+    gains: Doubles = (pull * _solve(blocks, pull)).sum(axis=(2, 3))
+    return gains
 
 
 def _condition(joint: Doubles, chosen: Indices) -> None:

@@ -16,7 +16,7 @@ _LIMIT = 6.0
 class Scale(Section, frozen=True):
     """z = (u - centre) / spread, where u is the value, or log |value - origin| if it is skewed."""
 
-    origin: float | None
+    origin: float | None = None
     centre: float
     spread: float
 
@@ -48,6 +48,27 @@ class Scales:
         z = np.zeros(own.size, np.float32)
         z[cells] = ((unskewed - self._centre[column]) / self._spread[column]).clip(-_LIMIT, _LIMIT)
         return z.reshape(own.shape), measured.astype(np.float32)
+
+    def z_of(self, name: str, value: float) -> float:
+        z, _ = self.standardise(np.full(len(COLUMN), value, np.float32))
+        return float(z[self.names.index(name)])
+
+    def direction(self, name: str) -> int:
+        """-1 where z falls as the value rises, as it does for SpO2."""
+        index = self.names.index(name)
+        return -1 if self._origin[index] > self._high[index] else 1
+
+    def shifted(
+        self, name: str, values: NDArray[np.floating], spreads: float
+    ) -> NDArray[np.floating]:
+        """One variable's values, raised by that many of its standard deviations."""
+        index = self.names.index(name)
+        origin, step = self._origin[index], spreads * self._spread[index]
+        gap = values - origin
+        moved: NDArray[np.floating] = (
+            origin + gap * np.exp(np.sign(gap) * step) if self._skewed[index] else values + step
+        )
+        return moved
 
     def restore(self, z: NDArray[np.floating]) -> NDArray[np.float64]:
         """Back to clinical units, within the plausible range."""

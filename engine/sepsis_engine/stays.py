@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from sepsis_engine.chart import Chart
 from sepsis_engine.clock import HOUR
 
 Sex = Literal["female", "male"]
+IcuKind = Literal["medical", "surgical"]
 
 LOOK_BACK = timedelta(days=7)
 """How far before admission a stay's chart begins. It must cover any model's window."""
@@ -17,6 +18,23 @@ LOOK_BACK = timedelta(days=7)
 def age_on(day: date, birth: date) -> float:
     """Years, to the two decimals of the training data."""
     return round((day - birth).days / 365.25, 2)
+
+
+class IcuContext(NamedTuple):
+    """Two optional inputs. Neither changes while the patient stays in one intensive care unit."""
+
+    kind: IcuKind | None = None
+    hours_before: float | None = None
+    """Hours in hospital before they came to it."""
+
+
+NO_ICU = IcuContext()
+Units = Sequence[tuple[datetime | None, IcuContext]]
+"""When a patient came to each unit, if that is known, oldest first."""
+
+
+def icu_at(units: Units, at: datetime) -> IcuContext:
+    return next((icu for since, icu in reversed(units) if not since or since <= at), NO_ICU)
 
 
 @dataclass(frozen=True)
@@ -28,6 +46,7 @@ class Case:
     age: float | None
     """At admission, so that a birthday does not move the score."""
     sex: Sex | None
+    icu: IcuContext = NO_ICU
 
 
 @dataclass(frozen=True)
@@ -50,10 +69,12 @@ class Stay:
     died: bool | None = None
     hours_before: int = 0
     """Hours already spent in the unit when the record starts. No model sees this."""
+    units: Units = ()
 
     def case(self, hour: int) -> Case:
         """Hour 0 is assessed one hour after admission."""
-        return Case(self.chart, self.admitted + (hour + 1) * HOUR, self.age, self.sex)
+        at = self.admitted + (hour + 1) * HOUR
+        return Case(self.chart, at, self.age, self.sex, icu_at(self.units, at))
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """How unsure a risk is, and how much of that a set of measurements would settle."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -71,6 +71,19 @@ class Uncertainty:
     def band_after(self, variables: Collection[str] = ()) -> Band:
         """The band that measuring these would leave. Its centre will move with the results."""
         return band(self.logit, self.propagated - self.removed_by(variables) + self.epistemic)
+
+    def narrowing(self, variables: Collection[str], realised: Mapping[str, float]) -> float:
+        """The share of the band's width that measuring these should remove, on average.
+
+        `realised` is the share of what is foreseen that came on real draws, by variable. A set
+        gets its members' average, weighted by what each would settle.
+        """
+        now, after = self.band_after(), self.band_after(variables)
+        foreseen = 1 - (after.high - after.low) / (now.high - now.low or math.inf)
+        parts = {name: self.removed_by([name]) for name in variables}
+        whole = sum(parts.values())
+        kept = sum(part * realised.get(name, 1) for name, part in parts.items())
+        return max(foreseen * kept / whole, 0) if whole > 0 else 0.0
 
     def reach_of(self, variables: Collection[str]) -> Band:
         """Where the results of these measurements could plausibly move the risk."""

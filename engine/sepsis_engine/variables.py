@@ -1,7 +1,8 @@
 """The clinical variables, as `variables.toml` defines them."""
 
 from collections.abc import Mapping
-from typing import Annotated
+from math import inf
+from typing import Annotated, Literal
 
 from pydantic import AfterValidator
 
@@ -16,8 +17,18 @@ class Variable(Section, frozen=True):
     bedside: bool = False
     plausible: tuple[float, float]
     normal: tuple[float, float] | None = None
+    worse: Literal["high", "low", "either"] | None = None
     decimals: int = 0
     part_of: str | None = None
+
+    @property
+    def harmless(self) -> tuple[float, float]:
+        """The normal range, left open on any side that is no sign of sepsis."""
+        low, high = self.normal or (-inf, inf)
+        return (
+            low if self.worse in ("low", "either") else -inf,
+            high if self.worse in ("high", "either") else inf,
+        )
 
     def is_plausible(self, value: float) -> bool:
         return self.plausible[0] <= value <= self.plausible[1]

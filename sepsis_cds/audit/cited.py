@@ -1,13 +1,15 @@
 """Whether the rows that records cite are still as they were sealed, and are the only ones."""
 
+import json
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from sqlalchemy import Connection
 
 from cds_hooks.config import Override
+from fhir_adapter.patients import Patient
 from sepsis_cds.store import artefacts, assessments, cards, overview, patients, readings, snoozes
 from sepsis_cds.store.columns import UNREADABLE, storable
 from sepsis_cds.store.snoozes import SnoozeRow
@@ -61,13 +63,14 @@ class Citations:
 
     def leftovers(self) -> Iterator[Problem]:
         """To be asked once every record has been checked and found sound."""
-        numbers = patients.identified(self._db)
-        for key, sealed in self._identities.items():
-            if not self._is_still(key, numbers.get(key), sealed):
-                text = "is intact, but the name, number or merge of its patient was edited"
-                yield Problem(sealed.seq, text)
-        for key in sorted(numbers.keys() - self._identities.keys()):
-            yield Problem(None, f"No record vouches for who the patient with key {key} is")
+        edited = "is intact, but the name, number or merge of its patient was edited"
+        for key, *stored in patients.identities(self._db):
+            if sealed := self._identities.pop(key, None):
+                if not _is_still(sealed, *stored):
+                    yield Problem(sealed.seq, edited)
+            elif any(stored[1:]):
+                yield Problem(None, f"No record vouches for who the patient with key {key} is")
+        yield from (Problem(removed.seq, edited) for removed in self._identities.values())
         for table, patient, count in overview.row_counts(self._db):
             if (extra := count - self._rows[table, patient]) > 0:
                 text = f"The table `{table}` has rows that no record vouches for"
@@ -136,26 +139,22 @@ class Citations:
         if known:
             self._identities[record.patient] = known
 
-    def _is_still(self, key: int, mrn: str | None, sealed: _Identity) -> bool:
-        with suppress(*UNREADABLE):
-            row = patients.get(self._db, key)
-            into = patients.get(self._db, row.merged_into).id if row.merged_into else None
-            hashed = hash(seals.identity(row.profile)) if row.profile else None
-            claimed = (
-                sealed.hashed,
-                sealed.id,
-                sealed.merged_into,
-                row.profile and row.profile.mrn,
-            )
-            return _as_stored(*claimed) == (hashed, row.id, into, mrn)
-        return False
+
+def _is_still(sealed: _Identity, *stored: Any) -> bool:
+    patient_id, mrn, profile, into = stored
+    with suppress(*UNREADABLE):
+        person = profile and Patient.model_validate(json.loads(profile))
+        hashed = hash(seals.identity(person)) if person else None
+        claimed = (sealed.hashed, sealed.id, sealed.merged_into, person.mrn if person else None)
+        return _as_stored(*claimed) == (hashed, patient_id, into, mrn)
+    return False
 
 
 def snooze_row(record: Sealed[Event]) -> SnoozeRow | None:
     """The row that was written with this record. Leaving the hospital ends every snooze."""
     match record.event:
         case events.SnoozeChanged(reason=reason, start=start, until=until, snapshot=snapshot):
-            state = snapshot.model_dump(mode="json") if snapshot else None
+            state = snapshot.as_json() if snapshot else None
             return SnoozeRow(record.user_id or "", reason, start, until or start, state)
         case events.PatientMoved(event="left"):
             return SnoozeRow("", Override.RESUME, record.at, record.at)

@@ -22,7 +22,7 @@ _LABELS: dict[str, str] = {
     events.AssessmentMade.KIND: "score",
     events.HookAnswered.KIND: "call",
     events.FeedbackReceived.KIND: "response",
-    events.WriteBackUpdated.KIND: "write-back",
+    events.WriteBackUpdated.KIND: "to chart",
     events.MonitoringChanged.KIND: "status",
 }
 # In a file or a pipe each entry stays on one line, so that it can be searched for.
@@ -82,7 +82,7 @@ def card(found: Recommendation, zone: tzinfo) -> Iterator[str]:
     how = "Sent to" if call.shown else "Not sent (silent mode). It was for"
     yield _who(found.patient)
     at = when(record.at, zone)
-    yield f"{how} {record.user_id} at {at}, on {call.hook}, because {found.why}."
+    yield f"{how} {record.user_id}, who {wording.ACTIONS[call.hook]} at {at}, because {found.why}."
     yield ""
     yield from _wrapped(found.card["summary"], "  | ")
     for paragraph in ("", *found.card["detail"].splitlines()):

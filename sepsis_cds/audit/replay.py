@@ -1,7 +1,7 @@
 """Making a past assessment again, from nothing but what the database kept."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from operator import attrgetter
 from typing import cast
@@ -16,10 +16,11 @@ from sepsis_cds.store.audit_records import about, containing
 from sepsis_cds.trail import Sealed, records
 from sepsis_cds.trail.events import AssessmentMade, HookAnswered, MortalityAssessed
 from sepsis_engine import Reading
+from sepsis_engine.assessor import Assessor
 from sepsis_engine.model import Model
 from sepsis_engine.mortality.model import MortalityModel, Prognosis
-from sepsis_engine.orders import Order
-from sepsis_engine.red_flags import RedFlags
+from sepsis_engine.orders import Order, Ranking, rank_by_variance
+from sepsis_engine.rules import RedFlags, Rules, Screen
 
 TOLERANCE = 1e-5
 """ONNX Runtime's last digits vary with its version and the processor."""
@@ -62,7 +63,7 @@ class Replayer:
         self._mortality = lru_cache(maxsize=4)(
             partial(artefacts.load_model, db, kind=MortalityModel)
         )
-        self._rules = lru_cache(maxsize=64)(self._load_rules)
+        self._assessor = lru_cache(maxsize=8)(self._load_assessor)
 
     def replay(self, record: Replayable) -> Replayed:
         """It is compared with the sealed record, not with the row that could have been edited."""
@@ -70,18 +71,26 @@ class Replayer:
             return self._replay_mortality(record, made)
         inputs = assessments.get(self._db, made.id).inputs
         kept = (self._intact.get(inputs.model), self._intact.get(inputs.config))
-        if kept != (made.model, made.config) or not (rules := self._rules(made.config)):
+        assessor = (
+            self._assessor(made.model, made.config) if kept == (made.model, made.config) else None
+        )
+        if assessor is None:
             return Replayed(record, None, 0, ("the model, mapping or settings kept for it",))
-        model, (flags, orderable) = self._model(made.model), rules
-        values = findings.known(self._db, inputs, model)
-        again = findings.result_of(findings.evaluate(inputs, values, model, flags), orderable)
-        facts = attrgetter("patient", "revision", "age", "sex", "gap", "at")
+        values = findings.known(self._db, inputs, assessor.model)
+        finding = findings.evaluate(inputs, values, assessor)
+        again, estimate = findings.result_of(finding), finding.assessment.estimate
+        if made.ranking is Ranking.VARIANCE:
+            ranked = rank_by_variance(estimate.uncertainty, assessor.orders) if estimate else ()
+            again = replace(again, orders=tuple(order.key for order in ranked))
+        facts = attrgetter(
+            "patient", "revision", "age", "sex", "gap", "at", "icu_kind", "hours_before_icu"
+        )
         same = {
-            "the patient's age, sex or time": facts(inputs) == facts(made),
+            "the patient's age, sex, unit or time": facts(inputs) == facts(made),
             **_same_risk(again, values, made),
             "the orders": again.orders == made.orders,
             "the red flags": set(again.flags) == set(made.flags),
-            "the mark to measure more often": again.measure_more == made.measure_more,
+            "the sepsis screen": set(again.screen) == set(made.screen),
         }
         return Replayed(record, again, len(values), _differing(same))
 
@@ -95,14 +104,16 @@ class Replayer:
         again = findings.prognosis(model, values, made.at, made.age, made.sex)
         return Replayed(record, again, len(values), _differing(_same_risk(again, values, made)))
 
-    def _load_rules(self, digest: str) -> tuple[RedFlags, list[Order]] | None:
+    def _load_assessor(self, model: str, digest: str) -> Assessor | None:
         """Values are stored as the mapping read them, so it need only be there and intact."""
         config = artefacts.load_json(self._db, digest)
         if config["mapping"] not in self._intact.values():
             return None
         kept = (config["catalogue"]["orders"][key] for key in config["orderable"])
         orderable = [Order(**{name: each[name] for name in Order.model_fields}) for each in kept]
-        return RedFlags.model_validate(config["red_flags"]), orderable
+        screen = Screen.model_validate(config.get("screen", {}))
+        rules = Rules(RedFlags.model_validate(config["red_flags"]), screen)
+        return Assessor(self._model(model), rules, orderable)
 
 
 def _same_risk(

@@ -143,7 +143,7 @@ class _Walk:
             outcome.first, outcome.last = outcome.first or record.at, record.at
             began = outcome.keys.get(record.key_id, (record.seq,))[0]
             outcome.keys[record.key_id] = (began, record.seq)
-            if isinstance(record.event, KeyHandedOver):
+            if record.kind == KeyHandedOver.KIND and isinstance(record.event, KeyHandedOver):
                 self._handover(record.seq, record.event)
             if problem := self._citations.check(record):
                 outcome.add(problem)

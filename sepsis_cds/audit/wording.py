@@ -15,7 +15,7 @@ from sepsis_engine.mortality.model import Prognosis
 
 _RULES: dict[str, str] = {rule: rule.explanation for rule in Rule}
 _RULES["no_data"] = "the call brought too little data, and failed"
-_ACTIONS = {
+ACTIONS = {
     "patient-view": "opened the chart",
     "order-select": "chose an order",
     "order-sign": "went to sign orders",
@@ -68,7 +68,7 @@ def describe(record: Sealed[Event], zone: tzinfo) -> str:
             span = f"from {when(made.since, zone)} to {when(made.at, zone)}"
             return f"{score(made)} Made once, of the values {span}. It never alerts."
         case events.HookAnswered() as call:
-            return f"{record.user_id} {_ACTIONS[call.hook]}. {_hook(call)}"
+            return f"{record.user_id} {ACTIONS[call.hook]}. {_hook(call)}"
         case events.FeedbackReceived() as sent:
             return _feedback(sent, record.user_id, zone)
         case events.SnoozeChanged(reason=reason, until=datetime() as until):
@@ -114,7 +114,11 @@ def score(
     text = f"Risk was {made.tier}: {risk}." if risk else f"No risk could be given: {why}."
     if made.measure_more:
         text += " Marked to be measured more often."
-    return f"{text} Red flag: {listed(made.flags)}." if made.flags else text
+    if made.flags:
+        text += f" Red flag: {listed(made.flags)}."
+    if made.screen:
+        text += f" Sepsis screen positive: {listed(made.screen)}."
+    return f"{text} Status: {spaced(made.status)}."
 
 
 def value(version: ReadingVersion) -> str:
@@ -145,7 +149,9 @@ def _hook(call: events.HookAnswered) -> str:
     else:
         what = "Only a notice was shown" if call.rule == Rule.SNOOZED else "A card was shown"
         if not call.shown:
-            what = "No card was shown, because the unit was in silent mode. One would have been"
+            what = (
+                "No card was shown, because the unit was in silent mode. One would have been shown"
+            )
         text = f"{what}, because {why}: “{call.card['summary']}”"
     if call.suppressed:
         text += f" Held back: “{call.suppressed}”"
@@ -210,7 +216,7 @@ def _of_the_service(record: Sealed[Event], zone: tzinfo) -> str:
             return f"{pruned} were deleted under the retention setting."
         case events.KeyHandedOver():
             return f"The key {record.key_id} took over sealing the trail."
-    raise LookupError(record.kind)
+    return f"A record of the kind {record.kind}, which this release cannot describe."
 
 
 def what_changed(change: events.SettingsChanged) -> str:

@@ -43,7 +43,7 @@ def verify(checkpoints: options.Checkpoints = None, *, trail: TrailOptions) -> N
 @audit.command()
 @grouped
 def timeline(
-    number: Annotated[str | None, typer.Argument(metavar="MRN", show_default=False)] = None,
+    number: Annotated[str | None, typer.Argument(metavar="MRN", help="The record number.")] = None,
     mrn: options.Mrn = None,
     since: options.Since = None,
     until: options.Until = None,

@@ -33,7 +33,7 @@ def score(
     mapping: MappingCsv = None,
     zone: Zone = None,
 ) -> None:
-    """Score every hour of every stay in files or, for mortality, hour 47."""
+    """Score every hour of every stay in files or, for mortality, once at 48 hours."""
     from sepsis_cds.files import Tally, load_stays
 
     _check_output(output, [*paths, *filter(None, [mapping])])
@@ -47,7 +47,7 @@ def score(
         for stay in progress(load_stays(paths, reader, tally), "Scoring"):
             stays += 1
             for row in rows_of(stay):
-                tiers[row["tier"]] += 1
+                tiers[row.get("status") or row["tier"]] += 1
                 table.writerow(row | {"stay": as_text(row["stay"])})
 
     for note in tally.notes():
@@ -62,13 +62,15 @@ def _scorer(
     outcome: str, folder: Path | None
 ) -> tuple[Sequence[str], Callable[["Stay"], Iterator[dict[str, str]]]]:
     from sepsis_engine import scoring
+    from sepsis_engine.assessor import Assessor
     from sepsis_engine.model import Model
     from sepsis_engine.mortality import scoring as mortality
     from sepsis_engine.mortality.model import MortalityModel
+    from sepsis_engine.rules import Rules
 
     if outcome == "mortality":
         return mortality.COLUMNS, partial(mortality.stay_rows, MortalityModel.load(folder))
-    return scoring.COLUMNS, partial(scoring.hourly_rows, Model.load(folder))
+    return scoring.COLUMNS, partial(scoring.hourly_rows, Assessor(Model.load(folder), Rules.load()))
 
 
 def _counts(counts: Counter[str]) -> str:

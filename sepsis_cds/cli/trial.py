@@ -48,7 +48,7 @@ def try_(
         out.print(Text(card.json["summary"], style="bold"))
         out.print(Panel(Markdown(card.json["detail"]), title=card.json["indicator"]))
     else:
-        out.print(Panel(Markdown(wording.overview(context, site))))
+        out.print(Panel(Markdown(wording.detail(None, context, site))))
     if card is None:
         (err if json else out).print(f"No card: {decision.rule.explanation}.")
     if context.finding.risk is None and as_of is None:

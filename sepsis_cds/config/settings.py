@@ -1,9 +1,9 @@
 """A site's settings: one TOML file, with secrets in files beside it."""
 
 from contextlib import suppress
-from datetime import timedelta
+from datetime import datetime, timedelta
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -23,11 +23,14 @@ from cds_hooks.config import AlertConfig, Mode, TrustConfig
 from cds_hooks.context import Site
 from fhir_adapter.config import ConfigPath, EhrConfig, SecureUrl
 from fhir_adapter.mapping import CodeMap
+from fhir_adapter.patients import Encounter
 from sepsis_cds.config.app import AppSettings
 from sepsis_engine import InputError, tables
 from sepsis_engine.manifest import Manifest
-from sepsis_engine.red_flags import RedFlags
+from sepsis_engine.rules import Rules
+from sepsis_engine.stays import IcuContext, icu_at
 from sepsis_engine.tables import Section
+from sepsis_engine.units import UnitKind, icu_contexts, kind_by_name
 
 APP_PATH = "/app"
 
@@ -52,8 +55,15 @@ def _database_url(text: str, info: ValidationInfo) -> str:
 
 class UnitSettings(Section, frozen=True):
     mode: Mode | None = None
+    kind: UnitKind | None = None
+    screen: Literal["info", "warn"] | None = None
+    """What a positive screen does. It warns by default on a ward or in an emergency department."""
     validated: bool = False
     """An adult ICU, or a unit where the site has validated the model. Elsewhere cards say so."""
+
+    @property
+    def screen_warns(self) -> bool:
+        return self.screen == "warn" if self.screen else self.kind in ("ward", "emergency")
 
 
 class PollingSettings(Section, frozen=True):
@@ -151,6 +161,13 @@ class Settings(Section, frozen=True):
     def mode_of(self, unit: str | None) -> Mode:
         return self.unit(unit).mode or self.mode
 
+    def icu_of(self, encounter: Encounter | None, at: datetime) -> IcuContext:
+        def kind_of(name: str) -> UnitKind | None:
+            return self.unit(name).kind or kind_by_name(name)
+
+        units = icu_contexts(encounter.arrivals, encounter.start, kind_of) if encounter else ()
+        return icu_at(units, at)
+
     def has_mortality(self, unit: str | None) -> bool:
         if self.mortality is None or unit is None or self.mode_of(unit) is Mode.OFF:
             return False
@@ -185,8 +202,9 @@ def load_settings(path: Path) -> Settings:
 def load_site(settings: Settings, manifest: Manifest) -> Site:
     """The shipped clinical tables, as the site's own files amend them."""
     alerts, ehr = settings.alerts, settings.ehr
+    rules = Rules.load(alerts.red_flags_file, alerts.screen_file)
     catalogue, codes = Catalogue.load(alerts.orders_file), CodeMap.load(ehr.mapping_csv)
-    return Site(alerts, catalogue, codes, manifest, ehr.zone, RedFlags.load(alerts.red_flags_file))
+    return Site(alerts, catalogue, codes, manifest, ehr.zone, rules)
 
 
 def _with_password(database: str) -> str:

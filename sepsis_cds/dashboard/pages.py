@@ -16,16 +16,16 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import HTMLResponse
 from fastapi.routing import APIRoute
 from sqlalchemy.exc import SQLAlchemyError
-from starlette.middleware.body_limit import RequestBodyLimitMiddleware
-from starlette.types import Receive, Scope, Send
+from starlette.types import Message
 
 from cds_hooks.context import Site
-from cds_hooks.wording import percent, sentence, when
+from cds_hooks.wording import percent, sentence, value, when
 from sepsis_cds.config.app import AppSettings
 from sepsis_cds.config.settings import APP_PATH, Settings
 from sepsis_cds.dashboard import formats
 from sepsis_cds.dashboard.formats import card_text
 from sepsis_cds.dashboard.smart import SignInError, origin
+from sepsis_cds.hooks.bodies import read_body
 from sepsis_cds.store import Database
 from sepsis_cds.store.artefacts import Active
 from sepsis_cds.trail import Chain
@@ -37,7 +37,9 @@ _POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
     "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors "
 )
-_TEMPLATES = templates(__package__, percent=percent, span=formats.span, sentence=sentence)
+_TEMPLATES = templates(
+    __package__, percent=percent, span=formats.span, sentence=sentence, value=value
+)
 _TEMPLATES.filters |= {"share": "{:.0%}".format, "count": "{:,}".format, "card_text": card_text}
 _TEMPLATES.globals["variables"] = READABLE
 
@@ -95,10 +97,6 @@ class Pages:
         pages = self
 
         class Route(APIRoute):
-            async def handle(self, scope: Scope, receive: Receive, send: Send) -> None:
-                limited = RequestBodyLimitMiddleware(super().handle, _LARGEST_BODY)
-                await limited(scope, receive, send)
-
             def get_route_handler(self) -> _Handler:
                 return partial(pages._serve, super().get_route_handler(), signed_in)
 
@@ -120,8 +118,14 @@ class Pages:
 
 
 async def _explained(handler: _Handler, request: Request) -> Response:
+    too_large = PageError(413, "Too large", "The request is larger than any that this app makes.")
+    body = await read_body(request, _LARGEST_BODY, too_large)
+
+    async def again() -> Message:
+        return {"type": "http.request", "body": body}
+
     try:
-        return await handler(request)
+        return await handler(Request(request.scope, again))
     except RequestValidationError as error:
         fields = ", ".join(dict.fromkeys(str(each["loc"][-1]) for each in error.errors()))
         raise PageError(400, "That request is not valid", f"Check: {fields}.") from None

@@ -12,7 +12,7 @@ from sqlalchemy.exc import NoResultFound
 from cds_hooks.context import active_snooze
 from cds_hooks.order_plan import plan_orders
 from cds_hooks.requests import Call, Hook
-from cds_hooks.wording import vitals_to_retake
+from cds_hooks.wording import MOST_DRIVERS, vitals_to_retake
 from fhir_adapter.client import EhrError
 from fhir_adapter.ehr import Ehr
 from sepsis_cds.config.app import Role
@@ -20,7 +20,7 @@ from sepsis_cds.dashboard.access import Key, Viewer, Viewing
 from sepsis_cds.dashboard.charts import RiskAxis, RiskChart, TimeAxis
 from sepsis_cds.dashboard.pages import PageError
 from sepsis_cds.dashboard.series import all_series
-from sepsis_cds.dashboard.status import status_of
+from sepsis_cds.dashboard.status import shown_as
 from sepsis_cds.dashboard.what_if import WhatIf, offers, what_if
 from sepsis_cds.hooks import responses
 from sepsis_cds.hooks.context import alert_context
@@ -67,7 +67,7 @@ class PatientPages:
                 with suppress(EhrError):
                     patient = replace(patient, profile=self.ehr.patient(patient.id, deadline))
             viewer.record("patient", patient.key)
-            status = status_of(viewer, patient, None, pages.clock())
+            status = shown_as(viewer, patient, None, pages.clock())
             return viewer.render("unscored.html", patient=patient, status=status)
 
         stored, finding = self.recorder.current(patient)
@@ -98,7 +98,7 @@ class PatientPages:
         return viewer.render(
             "patient.html",
             patient=patient,
-            status=status_of(viewer, patient, LatestAssessment.of(stored), now),
+            status=shown_as(viewer, patient, LatestAssessment.of(stored), now),
             outlook=outlook,
             offers=ranked,
             protocol=plan.protocol,
@@ -112,6 +112,7 @@ class PatientPages:
             context=context,
             prognosis=prognosis,
             reasons=WHY_UNKNOWN,
+            drivers=finding.drivers[:MOST_DRIVERS],
             retake=vitals_to_retake(finding, pages.site),
             catalogue=pages.site.catalogue.orders,
         )
@@ -185,7 +186,7 @@ def _outlook(
         start=start,
         chart=RiskChart.of(points, estimate.forecast if estimate else (), start, at, tiers),
         earlier=earlier,
-        what_if=what_if(viewer.pages.site, estimate.uncertainty, chosen) if estimate else None,
+        what_if=what_if(viewer.pages.site, estimate, chosen) if estimate else None,
         gauge=RiskAxis.around([*edges, tiers.high]),
     )
 

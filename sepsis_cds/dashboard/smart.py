@@ -221,7 +221,8 @@ class Smart:
         try:
             return check_lifetime(claims, self._clock().timestamp(), _LONGEST_LIFE_SECONDS)
         except RefusedCallerError as error:
-            raise SignInError("bad_token" if error.reason == "no_lifetime" else "expired") from None
+            timing = error.reason in ("expired", "not_yet_valid")
+            raise SignInError("expired" if timing else "bad_token") from None
 
 
 def origin(url: str) -> str:

@@ -11,7 +11,8 @@ from sepsis_cds.store import PatientState
 from sepsis_cds.store.assessments import OVERDUE
 from sepsis_cds.store.overview import LatestAssessment
 from sepsis_engine.assessment import Tier
-from sepsis_engine.finding import WHY_UNKNOWN, RaisedWarning, tier_despite_gap, warning_of
+from sepsis_engine.finding import WHY_UNKNOWN
+from sepsis_engine.status import Status, status_of, tier_despite_gap
 
 _UNSHOWN = {
     Mode.OFF: "this unit is excluded from monitoring",
@@ -24,6 +25,7 @@ class Level(StrEnum):
 
     FLAG = "flag"
     HIGH = "high"
+    SCREEN = "screen"
     MEDIUM = "medium"
     UNMONITORED = "unmonitored"
     LOW = "low"
@@ -32,61 +34,62 @@ class Level(StrEnum):
     @property
     def label(self) -> str:
         special = {"flag": "Red flag", "unmonitored": "Not monitored", "unshown": "Not shown"}
-        return special.get(self, self.capitalize())
+        return (special | {"screen": "Screen positive"}).get(self, self.capitalize())
+
+
+_LEVELS = {
+    Status.RED_FLAG: Level.FLAG,
+    Status.HIGH: Level.HIGH,
+    Status.SCREEN_POSITIVE: Level.SCREEN,
+    Status.MEDIUM: Level.MEDIUM,
+    Status.LOW: Level.LOW,
+    Status.UNKNOWN: Level.UNMONITORED,
+}
 
 
 @dataclass(frozen=True)
-class Status:
+class Shown:
     level: Level
     score: LatestAssessment | None = None
     """Only if its risk may be shown as the present one."""
     why: str | None = None
     """Why there is no risk, or why it may be out of date."""
     flags: tuple[str, ...] = ()
+    """The labels of the red flags or, without any, of a positive screen's organ dysfunctions."""
     last_warning: tuple[Level, datetime] | None = None
     """The warning when assessments or results stopped, if it was graver than the present one."""
 
-    @property
-    def measure_more(self) -> bool:
-        """A red flag already asks for more than that."""
-        return bool(self.score and self.score.measure_more and not self.flags)
 
-
-def status_of(
+def shown_as(
     viewer: Viewer, patient: PatientState, latest: LatestAssessment | None, now: datetime
-) -> Status:
+) -> Shown:
     settings = viewer.pages.settings
     mode = viewer.pages.mode_of(patient.unit)
     if not viewer.sees_scores(mode):
-        return Status(Level.UNSHOWN, why=_UNSHOWN[mode])
+        return Shown(Level.UNSHOWN, why=_UNSHOWN[mode])
     gap = gap_at(patient, now, settings.polling)
     if patient.encounter is None:
         why = gap.explanation if gap and patient.poll_due else "no current admission is known"
-        return Status(Level.UNMONITORED, why=why)
+        return Shown(Level.UNMONITORED, why=why)
     if latest is None or latest.encounter_id != patient.encounter_id:
-        return Status(Level.UNMONITORED, why="no assessment has been made yet")
+        return Shown(Level.UNMONITORED, why="no assessment has been made yet")
 
-    current = _level_of(warning_of(latest.tier, latest.flags, latest.at))
-    warning = current[0] if current else None
-    before = _level_of(patient.last_warning) if latest.gap else None
+    status = status_of(latest.tier, latest.flags, latest.screen)
+    last = patient.last_warning if latest.gap else None
+    before = (_LEVELS[last.status], last.at) if last else None
     if now - latest.at > OVERDUE:
-        return Status(
-            Level.UNMONITORED,
-            why="the hourly assessment is overdue",
-            last_warning=current or before,
-        )
-    if latest.tier == Tier.UNKNOWN:
-        level, shown, reason = Level.UNMONITORED, None, WHY_UNKNOWN[latest.why_unknown]
-    elif lapse := gap or latest.gap:
-        shown = None if tier_despite_gap(latest.tier) is Tier.UNKNOWN else latest
-        level, reason = Level.UNMONITORED, WHY_UNKNOWN[lapse]
-    else:
-        level, shown, reason = Level(latest.tier), latest, None
-    rules = viewer.pages.site.red_flags.root
-    flags = tuple(rules[key].label if key in rules else key for key in latest.flags)
-    faded = before if before and warning not in (before[0], Level.FLAG) else None
-    return Status(warning or level, shown, reason, flags, faded)
+        then = (_LEVELS[status], latest.at) if status.needs_attention else before
+        return Shown(Level.UNMONITORED, why="the hourly assessment is overdue", last_warning=then)
 
-
-def _level_of(warning: RaisedWarning | None) -> tuple[Level, datetime] | None:
-    return (Level.FLAG if warning.flagged else Level.HIGH, warning.at) if warning else None
+    lapse = gap or latest.gap
+    tier = tier_despite_gap(latest.tier) if lapse else latest.tier
+    reason = latest.why_unknown if latest.tier == Tier.UNKNOWN else lapse
+    level, rules = _LEVELS[status_of(tier, latest.flags, latest.screen)], viewer.pages.site.rules
+    keys = latest.flags or [key for key in latest.screen if key not in rules.screen.signs]
+    return Shown(
+        level,
+        None if tier == Tier.UNKNOWN else latest,
+        WHY_UNKNOWN[reason] if reason else None,
+        tuple(map(rules.label_of, keys)),
+        before if before and level not in (before[0], Level.FLAG) else None,
+    )

@@ -13,7 +13,7 @@ from sepsis_cds.config.app import Role
 from sepsis_cds.dashboard.access import Viewing
 from sepsis_cds.dashboard.charts import RiskAxis, TimeAxis, trend
 from sepsis_cds.dashboard.formats import Page, PageNumber
-from sepsis_cds.dashboard.status import Level, Status, status_of
+from sepsis_cds.dashboard.status import Level, Shown, shown_as
 from sepsis_cds.store import PatientState, leases, overview, patients
 from sepsis_cds.store.leases import CENSUS
 from sepsis_cds.store.overview import RiskPoint
@@ -25,13 +25,13 @@ _PLACE = {level: place for place, level in enumerate(Level)}
 
 class _Listed(NamedTuple):
     patient: PatientState
-    status: Status
+    status: Shown
 
 
 @dataclass(frozen=True)
 class WardRow:
     patient: PatientState
-    status: Status
+    status: Shown
     trend: str
     """SVG path data."""
     last_vitals: datetime | None
@@ -48,7 +48,7 @@ def ward(
     with pages.database.reading() as db:
         everyone, latest = patients.tracked(db), overview.latest_assessments(db)
         in_unit = [
-            _Listed(p, status_of(viewer, p, latest.get(p.key), now))
+            _Listed(p, shown_as(viewer, p, latest.get(p.key), now))
             for p in everyone
             if unit in ("", p.unit)
         ]
@@ -73,7 +73,7 @@ def ward(
     )
 
 
-def _levels(status: Status) -> set[Level | None]:
+def _levels(status: Shown) -> set[Level | None]:
     """The filters that list a patient. A warning can hold though monitoring has lapsed."""
     lapsed = status.why and status.level is not Level.UNSHOWN
     return {None, status.level, Level.UNMONITORED if lapsed else None}

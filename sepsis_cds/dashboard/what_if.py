@@ -4,18 +4,23 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import datetime
 
+from cds_hooks import wording
 from cds_hooks.catalogue import SiteOrder
 from cds_hooks.context import AlertContext, Site
 from cds_hooks.order_plan import OrderPlan
+from sepsis_engine.assessment import Estimate
 from sepsis_engine.manifest import VariableRole
-from sepsis_engine.uncertainty import Band, Uncertainty
+from sepsis_engine.orders import LEAST_CHANCE
+from sepsis_engine.uncertainty import Band
 
 
 @dataclass(frozen=True)
 class Offer:
     order: SiteOrder
     narrows: float
-    """The share of today's band that it removes by itself."""
+    """The share of today's band that it is expected to remove by itself."""
+    prospect: str | None
+    """What it could change, in a card's words. None if that is too unlikely to suggest it for."""
     rank: int | None
     """Its place among those suggested, which allows for what is pending, fresh or ranked above."""
     modelled: bool
@@ -34,14 +39,12 @@ class WhatIf:
     """Where the results could move the risk."""
 
 
-def what_if(site: Site, uncertainty: Uncertainty, keys: Collection[str]) -> WhatIf:
+def what_if(site: Site, estimate: Estimate, keys: Collection[str]) -> WhatIf:
     orders = [order for order in site.catalogue.orderable if order.key in keys]
     variables = {name for order in orders for name in order.yields}
+    left, narrows = estimate.band_after(variables), estimate.narrowing(variables)
     return WhatIf(
-        tuple(order.key for order in orders),
-        uncertainty.band_after(variables),
-        _narrows(uncertainty, variables),
-        uncertainty.reach_of(variables),
+        tuple(o.key for o in orders), left, narrows, estimate.uncertainty.reach_of(variables)
     )
 
 
@@ -50,7 +53,7 @@ def offers(context: AlertContext, plan: OrderPlan, site: Site) -> list[Offer]:
     finding, estimate = context.finding, context.finding.assessment.estimate
     if estimate is None:
         return []
-    ranks = {each.order.key: rank for rank, each in enumerate(plan.ranked, 1)}
+    ranks = {order.key: rank for rank, order in enumerate(plan.ranked, 1)}
     found = []
     for order in (order for order in site.catalogue.orderable if order.yields):
         times = [finding.latest[name].time for name in order.markers if name in finding.latest]
@@ -58,13 +61,9 @@ def offers(context: AlertContext, plan: OrderPlan, site: Site) -> list[Offer]:
             site.manifest.variables[n].reach is not VariableRole.NONE for n in order.yields
         )
         done = min(times) if len(times) == len(order.markers) else None
-        narrows = _narrows(estimate.uncertainty, order.yields)
+        narrows = estimate.narrowing(order.yields)
+        likely = finding.prospects[order.key].change >= LEAST_CHANCE
+        could = wording.prospect(finding, order.key) if likely else None
         ordered = order.key in plan.ordered
-        found.append(Offer(order, narrows, ranks.get(order.key), modelled, ordered, done))
+        found.append(Offer(order, narrows, could, ranks.get(order.key), modelled, ordered, done))
     return sorted(found, key=lambda offer: (offer.rank or len(found), -offer.narrows))
-
-
-def _narrows(uncertainty: Uncertainty, variables: Collection[str]) -> float:
-    now, after = uncertainty.band_after(), uncertainty.band_after(variables)
-    whole = now.high - now.low
-    return max(1 - (after.high - after.low) / whole, 0) if whole else 0.0

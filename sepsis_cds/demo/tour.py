@@ -14,11 +14,11 @@ from sepsis_cds.demo.running import Demo
 from sepsis_cds.demo.ward import SimulatedPatient
 from sepsis_cds.store import assessments, patients
 from sepsis_cds.store.assessments import AssessmentResult
-from sepsis_engine.assessment import Tier
+from sepsis_engine.status import Status
 
 Row = tuple[SimulatedPatient, AssessmentResult]
 
-_COLOURS = {Tier.HIGH: "red", Tier.MEDIUM: "yellow", Tier.UNKNOWN: "dim"}
+_COLOURS = dict(zip(Status, ("bold red", "red", "magenta", "yellow", None, "dim"), strict=True))
 
 
 def ward_rows(demo: Demo) -> list[Row]:
@@ -30,12 +30,12 @@ def ward_rows(demo: Demo) -> list[Row]:
             for patient in patients.tracked(db)
             if patient.latest_assessment and patient.id in simulated
         ]
-    return sorted(rows, key=lambda row: (not row[1].flags, -(row[1].risk or 0)))
+    return sorted(rows, key=lambda row: (list(Status).index(row[1].status), -(row[1].risk or 0)))
 
 
 def ward_table(rows: list[Row], title: str) -> Table:
     table = Table(title=title, box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
-    for heading in ("Patient", "Tier", "4 h risk (95% band)"):
+    for heading in ("Patient", "Status", "4 h risk (95% range)"):
         table.add_column(heading, no_wrap=True)
     table.add_column("Next order")
     table.add_column("Story")
@@ -43,8 +43,8 @@ def ward_table(rows: list[Row], title: str) -> Table:
         risk = (result.why_unknown or "").replace("_", " ")
         if result.risk and result.low and result.high:
             risk = f"{percent(result.risk)} ({result.low:.1%}-{result.high:.1%})"
-        tier = "red flag" if result.flags else result.tier
-        colour = "bold red" if result.flags else _COLOURS.get(result.tier)
+        tier = result.status.replace("_", " ")
+        colour = _COLOURS[result.status]
         table.add_row(
             patient.id, tier, risk, " ".join(result.orders[:1]), patient.story, style=colour
         )
@@ -53,7 +53,7 @@ def ward_table(rows: list[Row], title: str) -> Table:
 
 def steps(demo: Demo, rows: list[Row]) -> str:
     settings = demo.service.settings
-    high = (p for p, result in rows if result.tier is Tier.HIGH and not result.flags)
+    high = (p for p, result in rows if result.status is Status.HIGH)
     patient = next(high, rows[0][0] if rows else demo.ward[0])
     call = {
         "hook": "patient-view",

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from sepsis_engine import HOUR, VARIABLES, InputError, Reading
 from sepsis_engine.chart import Chart
-from sepsis_engine.stays import SepsisLabel, Sex, Stay
+from sepsis_engine.stays import IcuContext, IcuKind, SepsisLabel, Sex, Stay
 
 ADMITTED = datetime(2020, 1, 1, tzinfo=UTC)
 """The files hold no dates, so every stay starts here."""
@@ -154,7 +154,16 @@ def _read_2019(name: str, rows: list[_Row]) -> Stay:
         hospital=_HOSPITALS.get(name[:2], "") if re.fullmatch(r"p\d{6}", name) else "",
         sepsis=_label(rows),
         hours_before=_hours_before(rows),
+        units=((ADMITTED, _icu(rows[0])),),
     )
+
+
+def _icu(row: _Row) -> IcuContext:
+    """Unit1 is the medical ICU and Unit2 the surgical. HospAdmTime counts back from the ICU."""
+    kinds: dict[object, IcuKind] = {(1, 0): "medical", (0, 1): "surgical"}
+    admitted = _number(row, "hospadmtime")
+    kind = kinds.get((_number(row, "unit1"), _number(row, "unit2")))
+    return IcuContext(kind, None if admitted is None else max(-admitted, 0))
 
 
 def _label(rows: list[_Row]) -> SepsisLabel | None:

@@ -15,6 +15,7 @@ from sepsis_cds.files.paths import Tally
 from sepsis_engine import HOUR, READABLE, Reading, from_seconds
 from sepsis_engine.chart import Chart
 from sepsis_engine.stays import LOOK_BACK, Stay, age_on
+from sepsis_engine.units import icu_contexts
 
 LONGEST_STAY_HOURS = 366 * 24
 
@@ -93,6 +94,8 @@ def _stays(
         inside = time >= (start - LOOK_BACK).timestamp()
         inside &= time <= (start + hours * HOUR).timestamp()
         used |= inside
+        # A stay in intensive care can be an Encounter of its own, within the admission.
+        whole = next((other for other in visits if other.id == visit.part_of), visit)
         if birth is None:
             tally.note("stays with no age, for want of a Patient with a birth date", visit.id)
         yield Stay(
@@ -101,6 +104,7 @@ def _stays(
             hours=hours,
             age=age_on(start.date(), birth) if birth else None,
             sex=patient.sex if patient else None,
+            units=icu_contexts(visit.arrivals, whole.start),
             chart=Chart.of(
                 Reading(
                     _NAMES[int(variable)], value, from_seconds(at), from_seconds(known), str(source)

@@ -9,7 +9,7 @@ from sqlalchemy import Connection
 from cds_hooks.config import Mode
 from cds_hooks.context import AlertContext, Site
 from cds_hooks.feedback import Feedback
-from cds_hooks.policy import Decision, Rule, decide, is_out_of_reach
+from cds_hooks.policy import Decision, Rule, decide, is_quiet
 from cds_hooks.requests import Call, Hook
 from sepsis_cds.config.settings import Settings
 from sepsis_cds.hooks.context import alert_context
@@ -18,7 +18,7 @@ from sepsis_cds.hooks.responses import record_feedback
 from sepsis_cds.ingest.recording import Recorder
 from sepsis_cds.metrics import Metrics
 from sepsis_cds.store import Database, PatientState, cards, patients
-from sepsis_cds.store.assessments import AssessmentResult, StoredAssessment
+from sepsis_cds.store.assessments import StoredAssessment
 from sepsis_cds.trail import Chain, Entry
 from sepsis_cds.trail.events import HookAnswered
 from sepsis_engine import Clock
@@ -54,7 +54,8 @@ class Answerer:
                 self._audit(db, self.clock(), call, caller, patient.key, **outcome)
             return []
         stored, finding = self.recorder.current(patient)
-        if _is_quiet(stored.result, self.site):
+        screen_warns = self.settings.unit(patient.unit).screen_warns
+        if is_quiet(stored.result.status, stored.result.rise, screen_warns, self.site):
             # Most calls end here, with no need of the model or of anyone's past responses.
             with self.database.writing() as db:
                 self._conclude(db, call, caller, patient, stored, Decision(Rule.BELOW_HIGH))
@@ -124,9 +125,3 @@ class Answerer:
         )
         uuid = event.card["uuid"] if event.card else None
         self.chain.append(db, at, [Entry(event, key, call.user_id, uuid)])
-
-
-def _is_quiet(result: AssessmentResult, site: Site) -> bool:
-    if result.flags or result.risk is None or result.high is None:
-        return False
-    return is_out_of_reach(result.risk, result.high, site)

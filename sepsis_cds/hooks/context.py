@@ -36,6 +36,7 @@ def alert_context(
         unit=patient.unit,
         encounter_id=patient.encounter_id,
         validated_unit=settings.unit(patient.unit).validated,
+        screen_warns=settings.unit(patient.unit).screen_warns,
         earlier=_earlier(db, stored),
         last_warning=patient.last_warning,
         care=patient.care,

@@ -12,7 +12,7 @@ from fhir_adapter.patients import Encounter
 from fhir_adapter.write_back import WriteBack
 from sepsis_cds.config.settings import Settings
 from sepsis_cds.store import PatientState, outbox, patients, snoozes
-from sepsis_cds.store.assessments import AssessmentKind, StoredAssessment
+from sepsis_cds.store.assessments import AssessmentKind, AssessmentResult, StoredAssessment
 from sepsis_cds.store.outbox import Channel, Message
 from sepsis_cds.trail import Entry
 from sepsis_cds.trail.events import PageUpdated, WriteBackUpdated
@@ -99,11 +99,14 @@ def _page(
     finding: Finding,
     live: bool,
 ) -> dict[str, object] | None:
-    """Once for each episode of the high tier, and of each red flag."""
+    """Once for each episode of a red flag, the high tier, or a positive screen where that warns."""
     paging = settings.paging
     warnings = {f"flag:{flag.key}": f"Red-flag rule: {flag.label}" for flag in finding.flags}
     if finding.tier is Tier.HIGH:
         warnings["high"] = "High sepsis risk"
+    if finding.screen.organs and settings.unit(patient.unit).screen_warns:
+        organs = ", ".join(met.label.lower() for met in finding.screen.organs)
+        warnings["screen"] = f"Positive sepsis screen: {organs}"
     if paging is None or not warnings:
         return None
 
@@ -122,6 +125,7 @@ def _page(
         "id": str(uuid4()),
         "assessed": finding.assessment.at.isoformat(),
         "warnings": list(warnings.values()),
+        "status": finding.status,
         "tier": finding.tier,
         "risk": finding.risk,
         "patient": patient.id,
@@ -139,11 +143,11 @@ def _write_back(
     finding: Finding,
     before: StoredAssessment | None,
 ) -> dict[str, object] | None:
-    """Each hour, and between hours when the tier or the flags change, as when scoring lapses."""
+    """Each hour, and between hours when the status, the tier or the flags change."""
     written = (
         before
         and before.kind is not AssessmentKind.BACKFILL
-        and (before.result.tier, before.result.flags) == (finding.tier, finding.flag_keys)
+        and _summary(before.result) == _summary(stored.result)
         and settings.mode_of(before.inputs.unit) is settings.mode_of(patient.unit)
     )
     if settings.ehr.write_back is None or (stored.kind is AssessmentKind.UPDATE and written):
@@ -161,5 +165,10 @@ def _write_back(
         band=assessment.estimate.band if assessment.estimate else None,
         reason=why.explanation if why else None,
         flags=tuple(flag.label for flag in finding.flags),
+        screen=tuple(met.label for met in finding.screen.organs),
     )
     return dict(WRITE_BACK.dump_python(score, mode="json"))
+
+
+def _summary(result: AssessmentResult) -> tuple[object, ...]:
+    return result.status, result.tier, result.flags

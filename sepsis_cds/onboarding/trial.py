@@ -1,5 +1,6 @@
 """One patient's card, made straight from the EHR without storing anything."""
 
+from dataclasses import replace
 from datetime import datetime
 from typing import Literal
 
@@ -14,8 +15,9 @@ from fhir_adapter.patients import Patient
 from sepsis_cds.config.settings import Settings
 from sepsis_cds.ingest.observations import own_results
 from sepsis_engine import HOUR, READABLE, InputError, Reading
+from sepsis_engine.assessor import Assessor
 from sepsis_engine.chart import Chart
-from sepsis_engine.finding import Gap, find
+from sepsis_engine.finding import Gap
 from sepsis_engine.model import Model
 from sepsis_engine.stays import Case, age_on
 
@@ -43,19 +45,19 @@ def try_patient(
     # Today's admission and orders say nothing about a moment in the past.
     encounter = None if as_of else ehr.admission(patient.id)
     began = encounter.start if encounter and encounter.start else at
-    case = _case(chart, at, began, patient)
+    case = replace(_case(chart, at, began, patient), icu=settings.icu_of(encounter, at))
+    assessor = Assessor(model, site.rules, site.catalogue.orderable)
     unit = encounter.unit if encounter else None
     historical = f"Historical, as of {at.astimezone(site.zone):%Y-%m-%d %H:%M %Z}. Not for care."
     context = AlertContext(
         now=at,
         call=Call(Hook.PATIENT_VIEW, "try", patient.id),
-        finding=find(
-            model.assess(case), case, site.red_flags, None if found.complete else Gap.INCOMPLETE
-        ),
+        finding=assessor.find(case, None if found.complete else Gap.INCOMPLETE),
         mode=Mode.LIVE,
         unit=unit,
         encounter_id=encounter.id if encounter else None,
         validated_unit=settings.unit(unit).validated,
+        screen_warns=settings.unit(unit).screen_warns,
         care=Care() if as_of else ehr.care(patient.id),
         notice=historical if as_of else "A trial, and not audited. Not for care.",
     )

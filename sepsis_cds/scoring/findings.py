@@ -1,8 +1,8 @@
 """From stored inputs to a finding. Scoring, hooks and replay all come through here."""
 
 import hashlib
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from datetime import datetime
 from functools import lru_cache
 from operator import attrgetter
@@ -11,20 +11,19 @@ import numpy as np
 from sqlalchemy import Connection
 
 from cds_hooks.context import Site
-from sepsis_cds.config.settings import PollingSettings
+from sepsis_cds.config.settings import PollingSettings, Settings
 from sepsis_cds.store import Database, PatientState, readings
 from sepsis_cds.store.artefacts import Active
 from sepsis_cds.store.assessments import AssessmentInputs, AssessmentKind, AssessmentResult
 from sepsis_engine import HOUR, Reading
 from sepsis_engine.assessment import Tier
+from sepsis_engine.assessor import Assessor
 from sepsis_engine.chart import Chart
-from sepsis_engine.finding import Finding, Gap, find
-from sepsis_engine.measure_more import is_marked
+from sepsis_engine.finding import Finding, Gap
 from sepsis_engine.model import Model
 from sepsis_engine.mortality.model import MortalityModel, Prognosis
-from sepsis_engine.orders import Order, rank_orders
-from sepsis_engine.red_flags import RedFlags
-from sepsis_engine.stays import Case, Sex
+from sepsis_engine.orders import Ranking
+from sepsis_engine.stays import Case, IcuContext, Sex
 
 
 def known(db: Connection, inputs: AssessmentInputs, model: Model) -> list[Reading]:
@@ -38,31 +37,26 @@ def known_at(
     return [reading for reading in values if reading.known <= at]
 
 
-def evaluate(
-    inputs: AssessmentInputs, values: Sequence[Reading], model: Model, flags: RedFlags
-) -> Finding:
-    case = Case(Chart.of(values), inputs.at, inputs.age, inputs.sex)
-    finding = find(model.assess(case), case, flags, inputs.gap)
-    estimate = finding.assessment.estimate
-    if estimate and is_marked(estimate, model.manifest):
-        return replace(finding, measure_more=True)
-    return finding
+def evaluate(inputs: AssessmentInputs, values: Sequence[Reading], assessor: Assessor) -> Finding:
+    icu = IcuContext(inputs.icu_kind, inputs.hours_before_icu)
+    return assessor.find(Case(Chart.of(values), inputs.at, inputs.age, inputs.sex, icu), inputs.gap)
 
 
-def result_of(finding: Finding, orderable: Iterable[Order]) -> AssessmentResult:
+def result_of(finding: Finding) -> AssessmentResult:
     estimate = finding.assessment.estimate
     low, high = estimate.band if estimate else (None, None)
-    ranked = rank_orders(estimate.uncertainty, orderable) if estimate else []
-    orders = tuple(each.order.key for each in ranked)
     return AssessmentResult(
         tier=finding.tier,
         why_unknown=finding.why_unknown,
         risk=finding.risk,
         low=low,
         high=high,
-        orders=orders,
+        orders=finding.orders,
         flags=finding.flag_keys,
-        measure_more=finding.measure_more,
+        measure_more=False,
+        screen=finding.screen.keys,
+        ranking=Ranking.STATUS,
+        rise=max((prospect.rise for prospect in finding.prospects.values()), default=None),
     )
 
 
@@ -110,14 +104,16 @@ class NewAssessment:
 
 class Scorer:
     def __init__(
-        self, database: Database, model: Model, site: Site, active: Active, polling: PollingSettings
+        self, database: Database, model: Model, site: Site, active: Active, settings: Settings
     ) -> None:
         self.model, self.active = model, active
-        self._database, self._site, self._polling = database, site, polling
+        self._database, self._settings = database, settings
+        self._assessor = Assessor(model, site.rules, site.catalogue.orderable)
         # A finding is a pure function of its inputs, so a cached one is never out of date.
         self.recall = lru_cache(maxsize=_RECALLED)(self._recompute)
 
     def inputs_at(self, patient: PatientState, at: datetime) -> AssessmentInputs:
+        icu = self._settings.icu_of(patient.encounter, at)
         return AssessmentInputs(
             patient=patient.key,
             at=at,
@@ -128,17 +124,18 @@ class Scorer:
             sex=patient.profile.sex if patient.profile else None,
             encounter_id=patient.encounter_id,
             unit=patient.unit,
-            gap=gap_at(patient, at, self._polling),
+            gap=gap_at(patient, at, self._settings.polling),
+            icu_kind=icu.kind,
+            hours_before_icu=icu.hours_before,
         )
 
     def assess(
         self, kind: AssessmentKind, inputs: AssessmentInputs, values: Sequence[Reading]
     ) -> NewAssessment:
-        finding = evaluate(inputs, values, self.model, self._site.red_flags)
-        result = result_of(finding, self._site.catalogue.orderable)
-        return NewAssessment(kind, inputs, finding, result, fingerprint(values))
+        finding = evaluate(inputs, values, self._assessor)
+        return NewAssessment(kind, inputs, finding, result_of(finding), fingerprint(values))
 
     def _recompute(self, inputs: AssessmentInputs) -> Finding:
         with self._database.reading() as db:
             values = known(db, inputs, self.model)
-        return evaluate(inputs, values, self.model, self._site.red_flags)
+        return evaluate(inputs, values, self._assessor)

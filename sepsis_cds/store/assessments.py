@@ -5,13 +5,16 @@ from datetime import datetime, timedelta
 from enum import StrEnum
 from typing import Any
 
+from pydantic import TypeAdapter
 from sqlalchemy import Connection, Row, bindparam, exists, select
 
 from sepsis_cds.store.schema import assessments, patients, readings
 from sepsis_engine import HOUR
 from sepsis_engine.assessment import Tier
 from sepsis_engine.finding import Gap
-from sepsis_engine.stays import Sex
+from sepsis_engine.orders import Ranking
+from sepsis_engine.status import Status, status_of
+from sepsis_engine.stays import IcuKind, Sex
 
 ON_TIME = timedelta(minutes=10)
 """An hour scored later than this counts as filled in."""
@@ -41,6 +44,8 @@ class AssessmentInputs:
     encounter_id: str | None
     unit: str | None
     gap: Gap | None
+    icu_kind: IcuKind | None
+    hours_before_icu: float | None
 
 
 @dataclass(frozen=True)
@@ -53,6 +58,15 @@ class AssessmentResult:
     orders: tuple[str, ...]
     flags: tuple[str, ...]
     measure_more: bool
+    screen: tuple[str, ...]
+    """The criteria met, if the screen was positive."""
+    ranking: Ranking
+    rise: float | None
+    """The best chance, of any one order, that its result makes the patient need attention."""
+
+    @property
+    def status(self) -> Status:
+        return status_of(self.tier, self.flags, self.screen)
 
 
 @dataclass(frozen=True)
@@ -63,6 +77,7 @@ class StoredAssessment:
     result: AssessmentResult
 
 
+_KEYS = TypeAdapter(tuple[str, ...])
 _ADD = assessments.insert().returning(assessments.c.id)
 _BY_ID = select(assessments).where(assessments.c.id == bindparam("id"))
 _BETWEEN = (
@@ -136,8 +151,10 @@ def _from_row(row: Row[Any]) -> StoredAssessment:
     values: dict[str, Any] = row._asdict() | {
         "gap": row.gap and Gap(row.gap),
         "tier": Tier(row.tier),
-        "orders": tuple(row.orders),
-        "flags": tuple(row.flags),
+        "screen": _KEYS.validate_python(row.screen),
+        "ranking": Ranking(row.ranking),
+        "orders": _KEYS.validate_python(row.orders),
+        "flags": _KEYS.validate_python(row.flags),
     }
     return StoredAssessment(
         row.id,

@@ -71,7 +71,7 @@ def add(db: Connection, card: Card, context: AlertContext, assessment: StoredAss
         "topic": card.topic,
         "silent": context.mode is Mode.SILENT,
         "summary": card.json["summary"],
-        "snapshot": context.snapshot.model_dump(mode="json"),
+        "snapshot": context.snapshot.as_json(),
         "orders": card.orders,
     }
     db.execute(cards.insert(), values)

@@ -28,7 +28,7 @@ class LatestAssessment(NamedTuple):
     low: float | None
     high: float | None
     flags: Sequence[str]
-    measure_more: bool
+    screen: Sequence[str]
 
     @classmethod
     def of(cls, stored: StoredAssessment) -> Self:
@@ -91,9 +91,10 @@ def measured(db: Connection, keys: Collection[int], since: datetime) -> dict[str
     return dict(rows.all())
 
 
-def monitored(db: Connection) -> Sequence[Row[Any, str | None, datetime | None, str | None]]:
-    """Each patient's encounter, poll error, and latest assessment's time and tier."""
-    columns = (patients.c.encounter, patients.c.poll_error, assessments.c.at, assessments.c.tier)
+def monitored(db: Connection) -> Sequence[Row[Any]]:
+    """Each patient's encounter, poll error, and latest assessment's time, tier and rules met."""
+    said = (assessments.c[name] for name in ("at", "tier", "flags", "screen"))
+    columns = (patients.c.encounter, patients.c.poll_error, *said)
     joined = patients.outerjoin(assessments, assessments.c.id == patients.c.latest_assessment)
     query = select(*columns).select_from(joined).where(patients.c.poll_due.is_not(None))
     return db.execute(query).all()

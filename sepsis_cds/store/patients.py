@@ -1,12 +1,12 @@
 """Each patient's present state, and the leases by which replicas share the work."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, fields
 from datetime import datetime
 from typing import Any
 
 from pydantic import BaseModel
-from sqlalchemy import Column, Connection, Row, Update, bindparam, func, or_, select
+from sqlalchemy import Column, Connection, Row, Text, Update, bindparam, func, select
 
 from fhir_adapter.care import Care
 from fhir_adapter.patients import Encounter, Patient
@@ -137,10 +137,11 @@ def with_mrn(db: Connection, mrn: str) -> list[int]:
     return list(db.scalars(select(patients.c.key).where(same)))
 
 
-def identified(db: Connection) -> dict[int, str | None]:
-    """The searchable record number of everyone who has a name, a number or a merge."""
-    claims = (patients.c[name].is_not(None) for name in ("profile", "mrn", "merged_into"))
-    return dict(db.execute(select(patients.c.key, patients.c.mrn).where(or_(*claims))).all())
+def identities(db: Connection) -> Iterator[Row[int, str, str | None, str | None, str | None]]:
+    """Each patient's key, id, record number, profile as JSON text, and survivor's id."""
+    into, own = patients.alias(), patients.c
+    named = select(own.key, own.id, own.mrn, own.profile.cast(Text), into.c.id)
+    yield from db.execute(named.outerjoin_from(patients, into, into.c.key == own.merged_into))
 
 
 def forget(db: Connection, keys: Collection[int]) -> None:

@@ -39,7 +39,7 @@ class SnoozeRow(NamedTuple):
 
 
 def add(db: Connection, patient: int, snooze: Snooze) -> None:
-    snapshot = snooze.snapshot.model_dump(mode="json")
+    snapshot = snooze.snapshot.as_json()
     db.execute(snoozes.insert(), vars(snooze) | {"patient": patient, "snapshot": snapshot})
 
 

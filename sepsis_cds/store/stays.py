@@ -3,7 +3,7 @@
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from datetime import datetime
-from itertools import accumulate
+from itertools import accumulate, groupby
 from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, select
@@ -12,7 +12,7 @@ from sepsis_cds.store import patients
 from sepsis_cds.store.schema import assessments, readings
 from sepsis_engine import HOUR, Reading
 from sepsis_engine.chart import Chart
-from sepsis_engine.stays import LOOK_BACK, Stay
+from sepsis_engine.stays import LOOK_BACK, IcuContext, Stay
 
 _SCHEDULED = assessments.c.scheduled_hour.is_not(None)
 
@@ -39,9 +39,9 @@ def patient_of(db: Connection, visit: Watched) -> str:
 def stay_of(db: Connection, visit: Watched) -> Stay:
     """Its hours are those that the service scored, from the first to the last."""
     row = assessments.c
-    own = select(row.patient, row.at, row.revision, row.age, row.sex).where(
-        row.patient.in_(visit.records), row.encounter_id == visit.encounter_id, _SCHEDULED
-    )
+    own = select(
+        row.patient, row.at, row.revision, row.age, row.sex, row.icu_kind, row.hours_before_icu
+    ).where(row.patient.in_(visit.records), row.encounter_id == visit.encounter_id, _SCHEDULED)
     scored = db.execute(own.order_by(row.at)).all()
     admitted, last = scored[0].at - HOUR, scored[-1]
 
@@ -53,8 +53,16 @@ def stay_of(db: Connection, visit: Watched) -> Stay:
             if not (old and new and (old.value, old.time) == (new.value, new.time)):
                 latest[name] = new
     chart = Chart.of(filter(None, latest.values()))
+    contexts = groupby(scored, lambda each: IcuContext(each.icu_kind, each.hours_before_icu))
+    units = [(next(own).at, icu) for icu, own in contexts]
     return Stay(
-        visit.encounter_id, admitted, (last.at - admitted) // HOUR, last.age, last.sex, chart
+        visit.encounter_id,
+        admitted,
+        (last.at - admitted) // HOUR,
+        last.age,
+        last.sex,
+        chart,
+        units=units,
     )
 
 

@@ -15,10 +15,12 @@ from cds_hooks.context import RiskSnapshot
 from sepsis_cds.store.assessments import AssessmentKind
 from sepsis_cds.store.audit_records import STUB
 from sepsis_engine.assessment import Tier
-from sepsis_engine.stays import Sex
+from sepsis_engine.orders import Ranking
+from sepsis_engine.status import Status, status_of
+from sepsis_engine.stays import IcuKind, Sex
 
 
-class Event(BaseModel, frozen=True, populate_by_name=True):
+class Event(BaseModel, frozen=True, populate_by_name=True, extra="forbid"):
     KIND: ClassVar[str]
 
     def body(self) -> str:
@@ -49,6 +51,15 @@ class AssessmentMade(Event, frozen=True):
     measure_more: bool
     readings: str
     """The fingerprint of the values that it saw."""
+    icu_kind: IcuKind | None = None
+    hours_before_icu: float | None = None
+    screen: tuple[str, ...] = ()
+    ranking: Ranking = Ranking.VARIANCE
+    rise: float | None = None
+
+    @property
+    def status(self) -> Status:
+        return status_of(self.tier, self.flags, self.screen)
 
     @property
     def is_live(self) -> bool:
@@ -238,7 +249,9 @@ class TrailPruned(Event, frozen=True):
     deleted: int
 
 
-class Stub(Event, frozen=True):
+class Unknown(Event, frozen=True):
+    """A pruned record's stub, or a kind that only a later release knows."""
+
     KIND = STUB
 
 
@@ -256,8 +269,8 @@ _MONITORING = {
 
 def parse(kind: str, body: str) -> Event:
     fields = json.loads(body or "{}")
-    of_kind = _MONITORING[fields["event"]] if kind == MonitoringChanged.KIND else _KINDS[kind]
-    return of_kind.model_validate(fields)
+    known = _MONITORING.get(fields["event"]) if kind == MonitoringChanged.KIND else _KINDS.get(kind)
+    return (known or Unknown).model_validate(fields, extra="ignore")
 
 
 def compact_json(value: object) -> str:

@@ -78,7 +78,8 @@ def keep_active(
         "thresholds": {"medium": model.manifest.tiers.medium, "high": model.manifest.tiers.high},
         "mapping": mapping.hash,
         "settings": settings.without_secrets(),
-        "red_flags": site.red_flags.model_dump(mode="json"),
+        "red_flags": site.rules.red_flags.model_dump(mode="json"),
+        "screen": site.rules.screen.model_dump(mode="json"),
         "catalogue": site.catalogue.model_dump(mode="json"),
         # Ties in the ranking go to the earlier order, and the tables above are stored sorted.
         "orderable": [order.key for order in site.catalogue.orderable],

@@ -5,13 +5,12 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Depends, HTTPException, Path, Request
 from fastapi.responses import JSONResponse
 from pydantic import BaseModel
-from starlette.middleware.body_limit import RequestBodyLimitMiddleware
-from starlette.types import Message, Receive, Scope, Send
 
 from cds_hooks.feedback import FeedbackRequest, read_feedback
 from cds_hooks.prefetch import discovery
 from cds_hooks.requests import MAX_BODY_BYTES, BadRequestError, Hook, HookRequest, read_call
 from sepsis_cds.hooks.answering import Answerer
+from sepsis_cds.hooks.bodies import read_body
 from sepsis_cds.web.gate import Gate
 
 
@@ -80,17 +79,8 @@ async def _hook(service_id: Annotated[str, Path(json_schema_extra={"enum": [*Hoo
 
 
 async def _body(request: Request) -> bytes:
-    """Starlette's limit is applied here, so that a stranger gets 401 and a refusal is FHIR."""
-    body: list[bytes] = []
-
-    async def read(scope: Scope, receive: Receive, _send: Send) -> None:
-        body.append(await Request(scope, receive).body())
-
-    async def refuse(_message: Message) -> None:
-        raise HTTPException(413, f"the body is over {MAX_BODY_BYTES // 2**20} MB")
-
-    await RequestBodyLimitMiddleware(read, MAX_BODY_BYTES)(request.scope, request.receive, refuse)
-    return body[0]
+    too_large = HTTPException(413, f"the body is over {MAX_BODY_BYTES // 2**20} MB")
+    return await read_body(request, MAX_BODY_BYTES, too_large)
 
 
 _Hook = Annotated[Hook, Depends(_hook)]

@@ -19,6 +19,7 @@ from sepsis_cds.metrics import NAMESPACE, Metrics
 from sepsis_cds.store import Database, audit_records, leases, outbox, overview
 from sepsis_cds.store.leases import CENSUS
 from sepsis_engine import Clock
+from sepsis_engine.status import status_of
 
 # The route is open, so scraping it must not be a way to load the database.
 _KEEP = timedelta(seconds=10)
@@ -48,20 +49,24 @@ class WardMetrics(Collector):
 
     def _ward(self, db: Connection, now: datetime) -> Iterator[Metric]:
         counts: Counter[tuple[str, str, str]] = Counter()
+        statuses: Counter[tuple[str, str, str]] = Counter()
         oldest, failing = now, 0
         for row in overview.monitored(db):
             unit = (row.encounter or {}).get("unit")
             mode = self._settings.mode_of(unit)
             if mode is not Mode.OFF:
                 counts[unit or "", mode, row.tier or "unknown"] += 1
+                statuses[
+                    unit or "", mode, status_of(row.tier or "unknown", row.flags, row.screen)
+                ] += 1
                 oldest = min(oldest, row.at or now)
                 failing += row.poll_error is not None
-        by_tier = GaugeMetricFamily(
-            f"{NAMESPACE}_patients", "Patients being monitored.", labels=("unit", "mode", "tier")
-        )
-        for labels, count in counts.items():
-            by_tier.add_metric(labels, count)
-        yield by_tier
+        for name, label, tally in (("patients", "tier", counts), ("statuses", "status", statuses)):
+            text, labels = f"Patients being monitored, by {label}.", ("unit", "mode", label)
+            family = GaugeMetricFamily(f"{NAMESPACE}_{name}", text, labels=labels)
+            for values, count in tally.items():
+                family.add_metric(values, count)
+            yield family
         yield _gauge("patients_failing", "Patients whose last poll failed.", failing)
         yield _age("oldest_assessment", "Of the patient assessed longest ago.", now - oldest)
 

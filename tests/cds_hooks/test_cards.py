@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -7,17 +5,18 @@ from markdown_it import MarkdownIt
 
 from cds_hooks.catalogue import EPIC_PREFERENCE_LIST, Catalogue
 from cds_hooks.policy import decide
-from cds_hooks.wording import escape, percent
+from cds_hooks.wording import escape, one_in, percent
 from fhir_adapter.care import Care, Medication
-from sepsis_engine.assessment import Declined, Driver
+from sepsis_engine.assessment import Declined
 from sepsis_engine.finding import Gap
-from tests.cds_hooks.contexts import SHOCK, VITALS, ago, context, reading, site
+from tests.cds_hooks.contexts import SCREENED, SHOCK, VITALS, ago, context, reading, site
 
 STATES = [
     {"risk": 0.08},
     {"risk": 0.97},
     {"risk": 0.03},
     {"risk": 0.0001, "readings": SHOCK},
+    {"risk": 0.0001, "readings": SCREENED},
     {"risk": 0.08, "uncertainty": 0, "drafted": ("2524-7", "600-7")},
     *({"declined": why, "readings": ()} for why in Declined),
     *({"risk": 0.01, "gap": gap} for gap in Gap),
@@ -53,16 +52,16 @@ def test_every_card_keeps_to_the_protocol_and_to_epics_limits(state):
 def test_the_high_card_says_all_that_a_clinician_needs_in_the_sites_time():
     care = Care(lab_orders=(), antimicrobials=(Medication(display="Cefepime", started=ago(3)),))
     readings = (*VITALS, reading("wbc", 14, 30))
-    made = card(care=care, readings=readings, earlier=(ago(4), 0.02))
+    made = card(risk=0.06, care=care, readings=readings, earlier=(ago(4), 0.02))
     assert made["detail"].startswith("**Assess at the bedside; do not delay treatment for these")
-    assert "8.0% within 4 h" in made["summary"]
+    assert "6.0% within 4 h" in made["summary"]
     for words in (
-        "8.0 times the usual risk",
+        "6.0 times the usual risk",
         "Up from 2.0% at 08:00",
         "Heart rate 121/min (11:45)",
         "Cefepime since 09:00; vasopressors unknown",
         "**Sepsis protocol** (not ranked by the model): Lactate, Blood cultures",
-        "1. Basic metabolic panel: should narrow the range by",
+        "1. Basic metabolic panel: about 1 in 6 that this brings the risk below high",
         "Vital signs are 15 min old",
         "Stale: White cells (30 h)",
         "None in 48 h: Respiratory rate, SpO2, Lactate",
@@ -119,11 +118,35 @@ def test_a_high_lactate_is_flagged_alone_but_not_twice_beside_shock():
     assert card(readings=SHOCK)["detail"].count("**Red flag") == 1
 
 
-def test_an_abnormal_value_is_never_shown_as_lowering_the_risk():
-    readings = (*VITALS, reading("wbc", 0.2), reading("bun", 12))
-    asked = context(readings=readings)
-    drivers = (Driver("wbc", -0.8), Driver("bun", -0.3))
-    made = asked.finding.assessment
-    made = replace(made, estimate=replace(made.estimate, drivers=drivers))
-    asked = replace(asked, finding=replace(asked.finding, assessment=made))
-    assert "**Lowering it:** BUN 12 mg/dL (11:45)." in decide(asked, site()).card.json["detail"]
+@pytest.mark.parametrize(
+    ("chance", "words"),
+    [
+        (0.03, "1 in 35"),
+        (0.1, "1 in 10"),
+        (0.3, "1 in 3"),
+        (0.5, "1 in 2"),
+        (0.72, "7 in 10"),
+        (1, "9 in 10"),
+    ],
+)
+def test_a_chance_is_given_in_round_odds_and_never_as_certain(chance, words):
+    assert one_in(chance) == f"about {words}"
+
+
+def test_a_positive_screen_names_its_criteria_and_warns_only_where_the_unit_says_so():
+    quiet, loud = (card(risk=0.001, readings=SCREENED, screen_warns=on) for on in (False, True))
+    assert (quiet["indicator"], loud["indicator"]) == ("info", "warning")
+    assert (
+        quiet["summary"] == "Sepsis screen positive: 2 signs of infection with raised creatinine."
+    )
+    assert "Organ dysfunction: Creatinine 2.6" in quiet["detail"]
+    assert "Signs of infection: Temperature 39.1" in quiet["detail"]
+    assert "low" not in quiet["detail"].lower().split()
+    assert loud["suggestions"][0]["label"] == "Sepsis protocol: Lactate"
+
+
+def test_with_signs_of_infection_a_lactate_is_offered_for_the_organ_dysfunction_it_could_show():
+    state = {"risk": 0.001, "expected": {"lactate": 1.7}, "spread": 0.7}
+    assert decide(context(**state), site()).card is None
+    (first, *_) = card(**state, screen_warns=True)["suggestions"]
+    assert first["label"] == "Lactate: about 1 in 3 that this shows organ dysfunction"

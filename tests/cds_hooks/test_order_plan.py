@@ -1,9 +1,12 @@
+from statistics import NormalDist
+
 import pytest
 
 from cds_hooks.catalogue import EPIC_PREFERENCE_LIST, Catalogue
 from cds_hooks.order_plan import plan_orders
 from fhir_adapter.care import Care, LabOrder
 from sepsis_engine import InputError
+from sepsis_engine.uncertainty import logit
 from tests.cds_hooks.contexts import VITALS, ago, context, reading, site
 
 
@@ -12,7 +15,7 @@ def plan(catalogue=None, protocol=False, **state):
 
 
 def ranked(**state):
-    return [each.order.key for each in plan(**state).ranked]
+    return [order.key for order in plan(**state).ranked]
 
 
 def protocol(**state):
@@ -29,14 +32,21 @@ def catalogue(tmp_path, text):
     return Catalogue.load(tmp_path / "orders.toml")
 
 
-def test_three_orders_are_ranked_and_their_narrowings_add_up_to_the_band_they_leave():
-    made = plan()
-    uncertainty = context(0.03).finding.assessment.estimate.uncertainty
-    now, after = uncertainty.band_after(), uncertainty.band_after({"creatinine", "wbc", "lactate"})
+def test_three_orders_are_ranked_by_their_chance_of_changing_the_status():
     assert ranked() == ["bmp", "cbc", "lactate"]
-    assert sum(each.narrows for each in made.ranked) == pytest.approx(
-        1 - (after.high - after.low) / (now.high - now.low)
-    )
+    # A step with a deviation of 0.5 must take the risk from 3% to under 2%, or to 4% and over.
+    step = NormalDist(logit(0.03), 0.5)
+    chance = step.cdf(logit(0.02)) + 1 - step.cdf(logit(0.04))
+    assert context(0.03).finding.prospects["bmp"].change == pytest.approx(chance, abs=0.02)
+
+
+def test_nothing_is_ranked_where_no_result_could_change_the_status():
+    assert ranked(risk=0.5) == ranked(risk=0.0005) == []
+    assert protocol(risk=0.5) == ["lactate", "blood_cultures"]
+
+
+def test_at_the_very_edge_of_a_tier_a_test_that_teaches_nothing_is_not_suggested():
+    assert ranked(risk=0.0399, uncertainty=0.02) == []
 
 
 @pytest.mark.parametrize(
@@ -75,7 +85,7 @@ def test_an_order_due_soon_is_waited_for_but_tomorrows_is_not():
 def test_an_overdue_order_is_named_instead_of_suggested():
     made = plan(care=ordered("58410-2", 6))
     assert [order.id for order in made.overdue] == ["1"]
-    assert "cbc" not in [each.order.key for each in made.ranked]
+    assert "cbc" not in [order.key for order in made.ranked]
 
 
 def test_an_order_left_active_after_its_result_is_not_overdue():
@@ -90,7 +100,7 @@ def test_cultures_in_the_lab_are_neither_offered_again_nor_overdue():
 
 def test_the_protocol_is_offered_apart_from_the_ranking_however_sure_the_model_is():
     assert protocol(uncertainty=0) == ["lactate", "blood_cultures"]
-    assert ranked(protocol=True) == ["bmp", "cbc", "blood_gas"]
+    assert ranked(protocol=True, risk=0.045) == ["bmp", "cbc", "bilirubin"]
 
 
 def test_a_site_can_disable_orders_and_name_them_by_its_own_keys(tmp_path):

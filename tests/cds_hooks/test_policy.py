@@ -6,10 +6,12 @@ from hypothesis import strategies as st
 
 from cds_hooks.config import Mode, Override
 from cds_hooks.context import ShownCard, Snooze, Topic
-from cds_hooks.policy import Rule, decide, is_out_of_reach
+from cds_hooks.policy import Rule, decide, is_quiet
 from cds_hooks.requests import Hook
+from sepsis_cds.scoring.findings import result_of
 from sepsis_engine.assessment import Declined
 from sepsis_engine.finding import Gap
+from sepsis_engine.status import Status
 from tests.cds_hooks.contexts import SHOCK, VITALS, ago, context, reading, site
 
 
@@ -34,18 +36,21 @@ def test_a_risk_that_no_result_could_lift_to_high_is_silent():
 
 
 @given(risk=st.floats(1e-4, 0.2), uncertainty=st.floats(0, 4), chance=st.floats(0.001, 1))
-def test_a_risk_out_of_reach_by_its_band_alone_is_one_that_the_policy_is_silent_on(
+def test_a_stored_result_that_is_quiet_is_one_that_the_policy_is_silent_on(
     risk, uncertainty, chance
 ):
     here, patient = site(info_chance=chance), context(risk, uncertainty=uncertainty)
-    top = patient.finding.assessment.estimate.band.high
-    assert not is_out_of_reach(risk, top, here) or decide(patient, here).rule is Rule.BELOW_HIGH
+    stored = result_of(patient.finding)
+    assert (
+        not is_quiet(stored.status, stored.rise, False, here)
+        or decide(patient, here).rule is Rule.BELOW_HIGH
+    )
 
 
-def test_only_a_band_well_below_the_high_tier_is_out_of_reach():
-    assert is_out_of_reach(0.005, 0.02, site())
-    assert not is_out_of_reach(0.02, 0.1, site())
-    assert not is_out_of_reach(0.05, 0.051, site(info_chance=1))
+def test_only_a_status_that_no_test_is_likely_to_raise_is_quiet():
+    assert is_quiet(Status.LOW, 0.1, False, site())
+    assert not is_quiet(Status.MEDIUM, 0.2, False, site())
+    assert not any(is_quiet(s, 0, False, site()) for s in (Status.SCREEN_POSITIVE, Status.UNKNOWN))
 
 
 def test_a_risk_that_results_could_lift_to_high_gets_an_info_card_with_those_orders():
@@ -141,7 +146,7 @@ def test_a_snooze_keeps_the_card_back_until_it_runs_out():
 )
 def test_a_change_for_the_worse_breaks_any_snooze_but_comfort_care(before, now, why):
     decision = decide(context(snoozes=snooze(**before), **now), site())
-    assert (decision.shown.topic.interrupts, decision.snooze_broken_by) == (True, why)
+    assert (decision.shown.interrupts, decision.snooze_broken_by) == (True, why)
     comfort = snooze(Override.COMFORT_CARE, **before)
     assert decide(context(snoozes=comfort, **now), site()).card is None
 
@@ -167,3 +172,36 @@ def test_the_same_situation_gives_the_same_decision():
 
 def test_every_rule_has_an_explanation():
     assert all(rule.explanation for rule in Rule)
+
+
+SCREENED = (*VITALS, reading("creatinine", 2.6, 3))
+
+
+@pytest.mark.parametrize(
+    "state", [{}, {"gap": Gap.POLL_FAILED}, {"declined": Declined.AGE_UNKNOWN}]
+)
+def test_a_positive_screen_gives_an_info_card_that_names_its_criteria(state):
+    decision = decide(context(0.002, readings=SCREENED, **state), site())
+    card = decision.shown.json
+    assert (decision.rule, card["indicator"]) == (Rule.SCREEN_POSITIVE, "info")
+    assert card["summary"] == "Sepsis screen positive: 2 signs of infection with raised creatinine."
+    assert "Signs of infection: Temperature 39.1 °C (11:45), Heart rate 121/min" in card["detail"]
+    assert "Organ dysfunction: Creatinine 2.60 mg/dL (09:00)." in card["detail"]
+    assert "is low" not in card["detail"]
+
+
+def test_where_the_screen_warns_its_card_interrupts_and_offers_the_protocol():
+    card = decide(context(0.002, readings=SCREENED, screen_warns=True), site()).shown
+    assert card.json["indicator"] == "warning"
+    assert list(card.orders.values())[:2] == ["lactate", "blood_cultures"]
+
+
+def test_a_screen_that_turns_positive_breaks_a_snooze():
+    decision = decide(context(readings=SCREENED, snoozes=snooze()), site())
+    assert (decision.rule, decision.snooze_broken_by) == (Rule.HIGH_RISK, "positive_screen")
+
+
+def test_signs_of_infection_without_labs_get_a_card_for_the_test_that_could_show_an_organ():
+    patient = context(0.002, uncertainty=0, expected={"lactate": 1.76}, spread=0.5, screen_warns=True)
+    first = decide(patient, site()).shown.json["suggestions"][0]
+    assert first["label"] == "Lactate: about 1 in 3 that this shows organ dysfunction"

@@ -4,13 +4,20 @@ from itertools import islice
 import pytest
 
 from sepsis_cds.files.challenge import read_challenge
+from sepsis_engine.assessor import Assessor
 from sepsis_engine.model import Model
+from sepsis_engine.rules import Rules
 from tests.support import shared
 
 
 @pytest.fixture(scope="session")
 def model():
     return Model.load()
+
+
+@pytest.fixture(scope="session")
+def assessor(model):
+    return Assessor(model, Rules.load())
 
 
 @pytest.fixture(scope="session")

@@ -13,6 +13,8 @@ def network_of(model: Model) -> Network:
     graph = onnx.load_from_string(model.files[GRAPH_FILE]).graph
     weights = {w.name: torch.tensor(onnx.numpy_helper.to_array(w)) for w in graph.initializer}
     manifest = model.manifest
-    network = Network(manifest.variables, manifest.window_hours, len(weights["risk.middle"]))
+    network = Network(
+        manifest.variables, manifest.window_hours, len(weights["risk.middle"]), manifest.terms
+    )
     network.load_state_dict({name: weights[name] for name in network.state_dict()})
     return network.eval()

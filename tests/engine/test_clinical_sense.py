@@ -1,17 +1,22 @@
 """What the shipped model must and must not respond to."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
+from sepsis_engine import VARIABLES
 from sepsis_engine.assessment import Tier
+from sepsis_engine.chart import NAMES
 from sepsis_engine.evaluation.draws import Draws
 from sepsis_engine.evaluation.shortcuts import shortcut_odds
+from sepsis_engine.evaluation.worse_values import worse_values
 from sepsis_engine.grid import Windows, lacking
 from sepsis_engine.hours import Hours
+from sepsis_engine.stays import NO_ICU, IcuContext
 from sepsis_engine.sufficiency import SIGNS
-from tests.engine.draws import ranked, recovered
+from tests.engine.draws import foreseen, ranked, recovered
 from tests.engine.patients import NORMAL_LABS, NORMAL_VITALS, SEPTIC_VITALS, charted, reading, stay
 
 NORMAL = charted(NORMAL_VITALS, range(24)) + charted(NORMAL_LABS, [2])
@@ -43,13 +48,13 @@ def test_fever_tachycardia_hypotension_and_lactate_rank_far_above_normal(model):
     assert septic.estimate.risk > 8 * normal.estimate.risk
 
 
-def test_drivers_name_the_measured_values_behind_a_high_risk(estimate):
-    drivers = estimate(SEPTIC).drivers
-    fever = next(driver for driver in drivers[:3] if driver.variable == "temperature")
-    shown = stay(SEPTIC).chart.latest(reading("", 0, 24).time)[fever.variable]
-    assert (shown.value, shown.time) == (39.2, reading("", 0, 23.5).time)
+def test_drivers_name_the_measured_values_behind_a_high_risk(model):
+    drivers = model.explain(stay(SEPTIC).case(23))
+    fever = next(driver for driver in drivers[:3] if driver.reading.variable == "temperature")
+    assert (fever.reading.value, fever.reading.time) == (39.2, reading("", 0, 23.5).time)
     assert fever.effect > 0.3
-    assert {d.variable for d in drivers} <= {r.variable for r in SEPTIC} | {"mean_bp"}
+    assert {d.reading.variable for d in drivers} <= {*SEPTIC_VITALS, "mean_bp", "lactate"}
+    assert all(driver.effect > 0 for driver in drivers)
     assert sorted(drivers, key=lambda driver: -abs(driver.effect)) == list(drivers)
 
 
@@ -63,9 +68,44 @@ def test_an_unchanging_patient_has_the_same_risk_on_day_five_as_on_day_one(
 
 
 @pytest.mark.parametrize("patient", [NORMAL, SEPTIC[:-1]], ids=["normal", "septic"])
-def test_an_ordinary_lactate_does_not_raise_the_odds(estimate, patient):
-    drawn = [*patient, reading("lactate", 1.2, 18.5)]
-    assert odds_ratio(estimate, patient, drawn, range(18, 24)) <= 1.1
+def test_a_lactate_raises_the_odds_by_its_value_and_not_by_being_drawn(estimate, patient):
+    ordinary, grave = (
+        odds_ratio(estimate, patient, [*patient, reading("lactate", value, 18.5)], range(18, 24))
+        for value in (1.2, 15)
+    )
+    assert ordinary <= 1.1 < grave
+
+
+def test_a_normal_patient_has_nothing_to_explain(model):
+    assert model.explain(stay(NORMAL).case(23)) == ()
+
+
+def test_a_worse_value_does_not_lower_real_patients_risk(model, real_stays):
+    figures = worse_values(model, Hours.of(real_stays), most=150)
+    assert np.mean([each["lowered"] for each in figures.values()]) <= 0.01
+    assert min(figures[name]["odds"] for name in ("White cells down", "Temperature down")) >= 2
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_each_variable_can_change_the_risk_or_the_status(assessor, name):
+    feverish = charted(NORMAL_VITALS | {"heart_rate": 95, "resp_rate": 22}, range(24))
+    others = [reading for reading in feverish if reading.variable != name]
+    low, high = VARIABLES[name].plausible
+    usual = np.mean(VARIABLES[name].normal or (low, high))
+    findings = [
+        assessor.find(stay(others + charted({name: value}, range(18, 24))).case(23))
+        for value in (usual, (3 * low + usual) / 4, (high + 3 * usual) / 4)
+    ]
+    risks = [finding.risk for finding in findings]
+    assert len({finding.status for finding in findings}) > 1 or max(risks) > 1.05 * min(risks)
+
+
+def test_the_icus_context_moves_the_risk_and_is_not_needed(model):
+    case = stay(NORMAL).case(23)
+    contexts = (NO_ICU, IcuContext("medical", 0), IcuContext("surgical", 5))
+    risks = [model.assess(replace(case, icu=icu)).estimate.risk for icu in contexts]
+    assert risks[1] > 1.1 * risks[2]
+    assert risks[2] / 1.5 < risks[0] < 1.5 * risks[1]
 
 
 @pytest.mark.parametrize("hours", [[18], range(17, 24)])
@@ -132,6 +172,6 @@ def test_real_patients_show_neither_the_clock_nor_the_draw(model, real_stays):
 
 def test_on_real_draws_the_band_is_true_and_the_ranking_finds_the_news(model, real_stays):
     draws = Draws.find(model, Hours.of(real_stays), most=2500)
-    assert 0.92 <= draws.coverage(draws.before.propagated) <= 0.98
+    assert 0.92 <= draws.coverage(foreseen(draws)) <= 0.98
     at_random = (np.random.default_rng(0).random(draws.drawn.shape) * draws.drawn).argmax(axis=1)
     assert recovered(draws, ranked(draws, 1)) > 2 * recovered(draws, at_random[:, None])

@@ -12,7 +12,7 @@ from sepsis_engine.assessment import Declined, Tier
 from sepsis_engine.chart import Chart
 from sepsis_engine.manifest import GRAPH_FILE, MANIFEST_FILE, VariableRole, sealed
 from sepsis_engine.model import Model
-from sepsis_engine.orders import rank_orders
+from sepsis_engine.orders import ORDERS, rank_by_variance
 from sepsis_engine.packaging import SHIPPED_MODELS
 from sepsis_engine.scoring import COLUMNS, hourly_rows
 from tests.engine.patients import NORMAL_VITALS, charted, reading, stay, wandering
@@ -54,7 +54,7 @@ def test_an_edited_threshold_or_weight_is_refused(model):
             Model.from_files(model.files | change)
 
 
-@pytest.mark.parametrize("content", [b"", b"[]", b'{"format": 2}', b"\xff"])
+@pytest.mark.parametrize("content", [b"", b"[]", b'{"format": 3}', b"\xff"])
 def test_an_unreadable_manifest_is_refused(model, content):
     with pytest.raises(InputError, match="damaged, or from a newer version"):
         Model.from_files(model.files | {MANIFEST_FILE: content})
@@ -80,11 +80,13 @@ def test_a_score_depends_neither_on_its_batch_nor_on_other_threads(model):
     assert [a.tier for a in alone] == [a.tier for a in together]
 
 
-def test_cutting_a_stay_short_never_changes_its_earlier_rows(model):
+def test_cutting_a_stay_short_never_changes_its_earlier_rows(assessor):
     whole = wandering(1, 70, onset=66)
     kept = [r for r in whole.chart.readings() if r.time <= whole.case(29).at]
     short = replace(whole, hours=30, chart=Chart.of(kept))
-    for early, late in zip(hourly_rows(model, short), hourly_rows(model, whole), strict=False):
+    for early, late in zip(
+        hourly_rows(assessor, short), hourly_rows(assessor, whole), strict=False
+    ):
         assert float(early["risk"] or 0) == pytest.approx(float(late["risk"] or 0), abs=1e-6)
         assert (early["tier"], early["orders"]) == (late["tier"], late["orders"])
 
@@ -95,9 +97,9 @@ def test_nothing_older_than_the_window_matters(model):
     assert len({*risks(model.assess(stay(r).case(99)) for r in (recent, old + recent))}) == 1
 
 
-def test_a_row_says_what_the_assessment_says(model):
+def test_a_row_says_what_the_assessment_says(assessor, model):
     patient = wandering(2, 20, onset=18)
-    *_, row = hourly_rows(model, patient)
+    *_, row = hourly_rows(assessor, patient)
     assessment = model.assess(patient.case(19))
     estimate = assessment.estimate
     assert tuple(row) == COLUMNS
@@ -105,14 +107,13 @@ def test_a_row_says_what_the_assessment_says(model):
         [estimate.risk, *estimate.band, estimate.forecast[-1].risk], abs=1e-6
     )
     assert row["tier"] == assessment.tier
-    assert row["orders"].split() == [
-        choice.order.key for choice in rank_orders(estimate.uncertainty)
-    ]
+    finding = assessor.find(patient.case(19))
+    assert (row["status"], tuple(row["orders"].split())) == (finding.status, finding.orders)
 
 
-def test_only_unmeasured_labs_that_reach_the_risk_are_ranked(model):
+def test_only_unmeasured_labs_that_reach_the_risk_are_ranked(assessor, model):
     patient = stay([*charted(NORMAL_VITALS, range(3)), reading("wbc", 9, 2.5)], hours=3)
-    *_, row = hourly_rows(model, patient)
+    *_, row = hourly_rows(assessor, patient)
     labs, facts = row["labs"].split(), model.manifest.variables
     assert "bun" in labs
     assert "wbc" not in labs
@@ -133,7 +134,7 @@ def test_the_most_extreme_plausible_values_still_give_a_probability(model, end):
     extremes = {name: variable.plausible[end] for name, variable in VARIABLES.items()}
     estimate = model.assess(stay(charted(extremes, range(48)), age=120).case(47)).estimate
     assert 0 < estimate.band.low < estimate.risk < estimate.band.high < 1
-    assert rank_orders(estimate.uncertainty) == []
+    assert rank_by_variance(estimate.uncertainty, ORDERS.values()) == []
 
 
 @pytest.mark.parametrize(
@@ -146,15 +147,15 @@ def test_the_most_extreme_plausible_values_still_give_a_probability(model, end):
         (charted(NORMAL_VITALS, range(12)), 60, Declined.STALE_VITALS),
     ],
 )
-def test_a_declined_hour_gives_its_reason_and_no_number(model, readings, age, reason):
+def test_a_declined_hour_gives_its_reason_and_no_number(assessor, model, readings, age, reason):
     patient = stay(readings, age=age)
     assessment = model.assess(patient.case(23))
     assert (assessment.tier, assessment.declined) == (Tier.UNKNOWN, reason)
     assert assessment.estimate is None
-    *_, row = hourly_rows(model, patient)
-    assert {name for name in row if row[name]} == {"stay", "hour", "tier", "declined"}
+    *_, row = hourly_rows(assessor, patient)
+    assert {name for name in row if row[name]} == {"stay", "hour", "tier", "status", "declined"}
 
 
-def test_an_adult_of_unknown_sex_charted_every_eight_hours_is_always_scored(model):
+def test_an_adult_of_unknown_sex_charted_every_eight_hours_is_always_scored(assessor):
     patient = stay(charted(NORMAL_VITALS, range(0, 40, 8)), hours=40, age=18, sex=None)
-    assert all(row["risk"] for row in hourly_rows(model, patient))
+    assert all(row["risk"] for row in hourly_rows(assessor, patient))

@@ -3,9 +3,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sepsis_engine.orders import ORDERS, Order, rank_orders
+from sepsis_engine.orders import ORDERS, Order, rank_by_chance, rank_by_variance
 from sepsis_engine.prediction import given as conditioned
-from sepsis_engine.ranking import greedy, greedy_singly, members_of
+from sepsis_engine.ranking import greedy, greedy_singly, members_of, removed_by_each
 from sepsis_engine.uncertainty import Uncertainty
 
 NAMES = ("bun", "creatinine", "wbc", "platelets", "lactate", "ph", "bicarbonate", "temperature")
@@ -29,7 +29,7 @@ def simple_uncertainty(gradients, correlation=0.0):
 
 
 def keys(ranked):
-    return [choice.order.key for choice in ranked]
+    return [choice.key for choice in ranked]
 
 
 @given(seeds, st.sets(st.sampled_from(NAMES)))
@@ -40,19 +40,25 @@ def test_what_is_removed_and_what_is_left_after_conditioning_add_up(seed, measur
     assert uncertainty.removed_by(measured) + remaining == pytest.approx(uncertainty.propagated)
 
 
-@given(seeds, st.sets(st.sampled_from(NAMES), max_size=3))
-def test_each_order_is_the_best_buy_given_those_before_it(seed, pending):
-    uncertainty, covered = random_uncertainty(seed), set(pending)
-    for choice in rank_orders(uncertainty, pending=pending, limit=4):
+@given(seeds)
+def test_each_order_is_the_best_buy_given_those_before_it(seed):
+    uncertainty, covered = random_uncertainty(seed), set()
+    for choice in rank_by_variance(uncertainty, ORDERS.values()):
         settled = uncertainty.removed_by(covered)
         gains = {
             o: uncertainty.removed_by(covered | {*o.yields}) - settled for o in ORDERS.values()
         }
         best = max(gain / order.cost for order, gain in gains.items())
-        assert choice.removed == pytest.approx(gains[choice.order], abs=1e-7)
-        assert choice.removed / choice.order.cost == pytest.approx(best, abs=1e-5)
-        covered |= {*choice.order.yields}
-        assert choice.band == uncertainty.band_after(covered)
+        assert gains[choice] / choice.cost == pytest.approx(best, abs=1e-5)
+        covered |= {*choice.yields}
+
+
+@given(seeds)
+def test_a_batch_gives_each_group_the_variance_that_it_would_remove_alone(seed):
+    uncertainty, groups = random_uncertainty(seed), [order.yields for order in ORDERS.values()]
+    arrays = (uncertainty.covariance[None], uncertainty.gradients[None], members_of(groups, NAMES))
+    alone = [uncertainty.removed_by(group) for group in groups]
+    np.testing.assert_allclose(removed_by_each(*arrays)[0], alone, atol=1e-7)
 
 
 @given(seeds)
@@ -71,21 +77,30 @@ def test_a_test_that_mostly_repeats_a_chosen_one_drops_down_the_list():
     uncertainty = simple_uncertainty(
         {"lactate": 0.5, "magnesium": 0.4, "wbc": 0.3}, correlation=0.95
     )
-    assert keys(rank_orders(uncertainty)) == ["lactate", "cbc", "magnesium"]
+    assert keys(rank_by_variance(uncertainty, ORDERS.values())) == ["lactate", "cbc", "magnesium"]
 
 
 def test_a_lab_that_cannot_move_the_risk_is_never_listed():
-    assert keys(rank_orders(simple_uncertainty({"lactate": 0.5, "crp": 0.0}))) == ["lactate"]
+    assert keys(
+        rank_by_variance(simple_uncertainty({"lactate": 0.5, "crp": 0.0}), ORDERS.values())
+    ) == ["lactate"]
 
 
 def test_a_lab_that_the_risk_does_not_read_is_listed_if_it_tells_of_one_that_it_does():
     uncertainty = simple_uncertainty({"temperature": 0.5, "crp": 0.0}, correlation=0.5)
-    assert keys(rank_orders(uncertainty)) == ["crp"]
+    assert keys(rank_by_variance(uncertainty, ORDERS.values())) == ["crp"]
 
 
-def test_what_is_pending_is_not_suggested_again():
-    uncertainty = simple_uncertainty({"lactate": 0.5, "wbc": 0.3})
-    assert keys(rank_orders(uncertainty, pending=["lactate"])) == ["cbc"]
+def test_orders_rank_by_chance_per_cost_and_a_count_stands_for_one_with_a_differential():
+    chances = {
+        "blood_gas": 0.4,
+        "cbc": 0.25,
+        "manual_differential": 0.45,
+        "lactate": 0.2,
+        "crp": 0.01,
+    }
+    ranked = rank_by_chance([ORDERS[key] for key in chances], chances.values())
+    assert keys(ranked) == ["cbc", "lactate", "blood_gas"]
 
 
 def test_the_cheaper_of_two_equal_orders_wins_and_a_tie_goes_to_the_first():
@@ -96,8 +111,8 @@ def test_the_cheaper_of_two_equal_orders_wins_and_a_tie_goes_to_the_first():
         ]
 
     uncertainty = simple_uncertainty({"lactate": 0.5, "wbc": 0.3})
-    assert keys(rank_orders(uncertainty, offered(2, 1, 1))) == ["1"]
-    assert rank_orders(uncertainty, offered()) == []
+    assert keys(rank_by_variance(uncertainty, offered(2, 1, 1))) == ["1"]
+    assert rank_by_variance(uncertainty, offered()) == []
 
 
 def test_measuring_everything_leaves_only_the_models_own_uncertainty():

@@ -31,6 +31,8 @@ WELL = {"heart_rate": 72, "resp_rate": 15, "temperature": 36.8, "spo2": 98}
 WELL |= {"sys_bp": 124, "dias_bp": 72}
 SEPTIC = {"heart_rate": 132, "resp_rate": 31, "temperature": 39.6, "spo2": 91, "fio2": 60}
 SEPTIC |= {"sys_bp": 98, "dias_bp": 52}
+FEVERISH = WELL | {"heart_rate": 98, "temperature": 38.4}
+"""Two signs of infection, and no more."""
 NORMAL_LABS = {"wbc": 7, "creatinine": 0.8, "bun": 12, "lactate": 1, "platelets": 250}
 
 

@@ -119,5 +119,5 @@ def test_medplums_client_drives_all_three_hooks_and_the_orders_pass_two_validato
     assert list(answers) == list(Hook)
     for answer in answers.values():
         assert (answer["cards"][0]["indicator"], answer["issues"]) == ("warning", [])
-        assert len(answer["drafts"]) >= 3
+        assert len(answer["drafts"]) >= 2
         assert [str(issue) for draft in answer["drafts"] for issue in fhirkit.validate(draft)] == []

@@ -1,20 +1,22 @@
 """Refits a model's probabilities and tiers to labelled stays. The graph is left as it is."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
 
-from sepsis_engine.arrays import Doubles
+from sepsis_engine.arrays import Doubles, probability
 from sepsis_engine.errors import InputError
 from sepsis_engine.evaluation.alerts import alerts_at, threshold_for
 from sepsis_engine.evaluation.metrics import Ranking, fitted_line
-from sepsis_engine.evaluation.scored import Scored, probability, score
+from sepsis_engine.evaluation.results import fitted_results
+from sepsis_engine.evaluation.scored import Scored, score
 from sepsis_engine.grid import Windows, lacking
 from sepsis_engine.hours import EARLY_HOURS, Hours
 from sepsis_engine.manifest import GRAPH_FILE, HORIZONS, Calibration, DataSet, Tiers, sealed
 from sepsis_engine.model import Model
 from sepsis_engine.progress import Progress, silently
-from sepsis_engine.stays import StaySet
+from sepsis_engine.stays import SepsisLabel, StaySet
 from sepsis_engine.sufficiency import SIGNS, signs_charted
 
 HIGH_BUDGET = 0.165
@@ -65,6 +67,19 @@ def calibrated(
         },
         "data": (*kept, DataSet.of(data, "calibration")),
     }
+    refitted = _changed(model, changes)
+    return _changed(refitted, {"format": 2, "results": fitted_results(refitted, before.hours)})
+
+
+def with_tails_from(model: Model, data: StaySet) -> Model:
+    """For the tests that the calibration stays lacked, such as INR. It needs no labels."""
+    results = model.manifest.results
+    hours = Hours.of([replace(stay, sepsis=SepsisLabel(None)) for stay in data.stays])
+    tails = fitted_results(model, hours[hours.early]).tails | results.tails
+    return _changed(model, {"results": results.model_copy(update={"tails": tails})})
+
+
+def _changed(model: Model, changes: Mapping[str, object]) -> Model:
     return Model(sealed(model.manifest.model_copy(update=changes), model.files[GRAPH_FILE]))
 
 

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from sepsis_engine.arrays import Doubles, Flags
+from sepsis_engine.arrays import Doubles, Flags, probability
+from sepsis_engine.assessor import Assessor, in_batches
 from sepsis_engine.errors import InputError
 from sepsis_engine.evaluation import metrics
 from sepsis_engine.evaluation.alerts import alerts_at, threshold_for
@@ -14,23 +15,28 @@ from sepsis_engine.evaluation.baselines import BASELINES, latest_values
 from sepsis_engine.evaluation.calibration import require_both_outcomes
 from sepsis_engine.evaluation.draws import Draws
 from sepsis_engine.evaluation.measure_more import with_less_data
+from sepsis_engine.evaluation.orders import order_figures
 from sepsis_engine.evaluation.robustness import robustness
-from sepsis_engine.evaluation.scored import Scored, probability, score
+from sepsis_engine.evaluation.scored import Scored, score
 from sepsis_engine.evaluation.shortcuts import shortcut_odds
 from sepsis_engine.evaluation.whole_stays import calibration_of, whole_stays
+from sepsis_engine.evaluation.worse_values import worse_values
 from sepsis_engine.hours import EARLY_HOURS, Hours
 from sepsis_engine.manifest import HORIZONS, Manifest
 from sepsis_engine.model import Model
 from sepsis_engine.mortality.manifest import MortalityManifest
 from sepsis_engine.progress import Progress, silently
+from sepsis_engine.rules import Rules
 from sepsis_engine.stays import Stay, StaySet
 from sepsis_engine.sufficiency import AGE_BANDS, age_band
+from sepsis_engine.uncertainty import DECIMALS
 from sepsis_engine.variables import VARIABLES
 
 MODEL = "Model"
 CHALLENGE_HORIZON = 6
 """The 2019 challenge's label, against which others report AUROC."""
 
+_WARNING = "The high tier or a red flag"
 _UNCERTAINTY_GROUPS = 6
 _MOST_DRAWS = 4000
 
@@ -43,6 +49,8 @@ class _Contest:
 
     scored: Scored
     scores: Mapping[str, Doubles]
+    flagged: Flags
+    screened: Flags
 
     @property
     def hours(self) -> Hours:
@@ -65,7 +73,8 @@ def evaluate(model: Model, data: StaySet, progress: Progress = silently) -> Figu
     require_both_outcomes(hours, data.name)
     scored, latest = score(model, hours, progress), latest_values(hours)
     baselines = {name: baseline.score(latest) for name, baseline in BASELINES.items()}
-    contest = _Contest(scored, {MODEL: scored.risk} | baselines)
+    assessor = Assessor(model, Rules.load())
+    contest = _Contest(scored, {MODEL: scored.risk} | baselines, *_rules_met(assessor.rules, hours))
     judged, label = contest.judged, contest.label
     require_both_scored(label[judged], data.name)
     return {
@@ -81,6 +90,9 @@ def evaluate(model: Model, data: StaySet, progress: Progress = silently) -> Figu
         "discrimination": {name: _discrimination(contest, s) for name, s in contest.scores.items()},
         "curves": {n: metrics.curves(label[judged], s[judged]) for n, s in contest.scores.items()},
         "alerts": dict(_alerts(model, contest)),
+        "statuses": _statuses(model, contest, np.ones(len(hours), np.bool_)),
+        "orders": order_figures(assessor, hours[hours.early]),
+        "worse_values": worse_values(model, hours[judged]),
         "calibration": _calibration(contest),
         "whole_stays": whole_stays(scored, model.manifest.tiers),
         "groups": {
@@ -90,7 +102,7 @@ def evaluate(model: Model, data: StaySet, progress: Progress = silently) -> Figu
         "uncertainty": _uncertainty(model, contest),
         "robustness": robustness(model, scored, progress),
         "shortcuts": shortcut_odds(model, hours[judged]),
-        **with_less_data(model, hours, progress),
+        **with_less_data(assessor, hours, progress),
     }
 
 
@@ -135,6 +147,30 @@ def _alerts(model: Model, contest: _Contest) -> Iterator[tuple[str, Figures]]:
         yield rule, asdict(alerts_at(hours, assessed, scores, threshold)) | {"utility": utility}
 
 
+def _rules_met(rules: Rules, hours: Hours) -> tuple[Flags, Flags]:
+    """For each hour: any red flag, and a positive screen."""
+    checks = map(rules.check, in_batches([stay.case(hour) for stay, hour in hours.moments()]))
+    holding = [rules.holding(checked.met, checked.signs_before) for checked in checks]
+    flagged = np.concatenate([each.flags for each in holding]).sum(axis=1) > 0
+    return flagged, np.concatenate([each.screen for each in holding]) > 0
+
+
+def _statuses(model: Model, contest: _Contest, members: Flags) -> Figures:
+    high = contest.scores[MODEL].round(DECIMALS) >= model.manifest.tiers.high
+    rules = {
+        "A red flag": contest.flagged,
+        _WARNING: high | contest.flagged,
+        "A positive screen": contest.screened,
+        "Any of the three": high | contest.flagged | contest.screened,
+    }
+    hours, assessed = contest.hours[members], contest.scored.assessed[members]
+    return {
+        name: asdict(alerts_at(hours, assessed, met[members].astype(np.float64), 1))
+        | {"hours": met[members & contest.hours.early].mean()}
+        for name, met in rules.items()
+    }
+
+
 def _calibration(contest: _Contest) -> Figures:
     scored, rows = contest.scored, contest.judged
     risks = probability(scored.logits[rows]).T
@@ -175,6 +211,7 @@ def _group(model: Model, contest: _Contest, members: Flags) -> Figures:
         "aurocs": contest.aurocs(rows),
         "observed_over_expected": metrics.observed_over_expected(begun[rows], risk[rows]),
         "high_tier": asdict(high),
+        "warning": _statuses(model, contest, members)[_WARNING],
     }
 
 

@@ -6,8 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from sepsis_engine.arrays import Doubles, Flags
-from sepsis_engine.evaluation.scored import probability
+from sepsis_engine.arrays import Doubles, Flags, probability
 
 WELL_CALIBRATED = (0.8, 1.25)
 """The limits of observed over expected."""

@@ -29,6 +29,7 @@ def sepsis_card(manifest: Manifest, local: Figures | None = None) -> str:
         "evaluation/cards/sepsis.md.jinja",
         manifest,
         local=local,
+        labels={name: variable.label for name, variable in VARIABLES.items()},
         inputs={
             reach.value: [VARIABLES[name].label for name in facts if facts[name].reach is reach]
             for reach in VariableRole

@@ -8,12 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from sepsis_engine.arrays import Doubles, Flags
+from sepsis_engine.arrays import Doubles, Flags, probability
 from sepsis_engine.errors import InputError
 from sepsis_engine.evaluation import metrics
 from sepsis_engine.evaluation.figures import groups_of, provenance
 from sepsis_engine.evaluation.less_data import Scores, at_each_share, less_data
-from sepsis_engine.evaluation.scored import probability
 from sepsis_engine.grid import Windows, lacking
 from sepsis_engine.mortality.manifest import TrainingSource
 from sepsis_engine.mortality.model import MortalityModel, MortalityOutputs, stay_windows

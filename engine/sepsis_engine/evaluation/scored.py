@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from sepsis_engine.arrays import Doubles
+from sepsis_engine.arrays import Doubles, probability
 from sepsis_engine.grid import Windows
 from sepsis_engine.hours import Hours
 from sepsis_engine.model import Model
@@ -40,11 +40,6 @@ class Scored:
     def band_width(self) -> Doubles:
         """In log odds."""
         return 2 * Z95 * np.sqrt(self.propagated + self.epistemic)
-
-
-def probability(logits: Doubles) -> Doubles:
-    chance: Doubles = np.exp(-np.logaddexp(0, -logits))
-    return chance
 
 
 def sampled_rows(eligible: NDArray[np.bool_], positive: NDArray[np.bool_]) -> NDArray[np.intp]:

@@ -43,7 +43,7 @@ def _odds_ratio(model: Model, before: Windows, after: Windows) -> float | None:
 def _unchanging(windows: Windows) -> tuple[Windows, Windows]:
     """Each patient's latest values, charted again every hour, for 24 hours and for 120."""
     length = windows.values.shape[1]
-    steady = replace(windows, values=_carried_forward(windows)[:, -1:].repeat(length, axis=1))
+    steady = replace(windows, values=windows.carried_forward()[:, -1:].repeat(length, axis=1))
     return steady.without(np.arange(length)[:, None] < length - 24), steady
 
 
@@ -58,7 +58,7 @@ def _with_ordinary_lactate(windows: Windows) -> tuple[Windows, Windows]:
 def _with_vitals_retaken(windows: Windows) -> tuple[Windows, Windows]:
     """Vital signs that were normal when last taken are taken again, with the same result."""
     cells = _recently(windows)
-    last = _carried_forward(windows)[cells]
+    last = windows.carried_forward()[cells]
     retaken = VITALS & (last >= _NORMAL_LOW) & (last <= _NORMAL_HIGH)
     retaken &= np.isnan(windows.values[cells])
     values = windows.values.copy()
@@ -71,9 +71,3 @@ def _recently(windows: Windows) -> tuple[np.ndarray, np.ndarray]:
     """One hour of each window, spread evenly over the last six."""
     each = np.arange(len(windows))
     return each, -1 - each % FOLLOWING_HOURS
-
-
-def _carried_forward(windows: Windows) -> np.ndarray:
-    hour = np.arange(windows.values.shape[1])[:, None]
-    latest = np.maximum.accumulate(np.where(np.isnan(windows.values), 0, hour), axis=1)
-    return np.take_along_axis(windows.values, latest, axis=1)

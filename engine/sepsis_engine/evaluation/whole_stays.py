@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from sepsis_engine.arrays import Flags
+from sepsis_engine.arrays import Flags, probability
 from sepsis_engine.evaluation import metrics
 from sepsis_engine.evaluation.alerts import alerts_at
-from sepsis_engine.evaluation.scored import Scored, probability
+from sepsis_engine.evaluation.scored import Scored
 from sepsis_engine.manifest import HORIZONS, Tiers
 
 _RESAMPLES = 1000

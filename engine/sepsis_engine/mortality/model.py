@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from sepsis_engine.arrays import Doubles
 from sepsis_engine.assessment import Declined, Tier
-from sepsis_engine.graph import Floats, GraphInputs, fingerprint, probe, session
+from sepsis_engine.graph import Floats, Graph, GraphInputs, fingerprint, probe
 from sepsis_engine.grid import WINDOW_HOURS, Windows
 from sepsis_engine.manifest import GRAPH_FILE, scales_of
 from sepsis_engine.mortality.manifest import MortalityManifest
@@ -74,7 +74,7 @@ class MortalityModel(Packaged):
         super().__init__(files)
         self.manifest = self._verified(MortalityManifest)
         self.scales = scales_of(self.manifest.variables)
-        self._session = session(files[GRAPH_FILE])
+        self._graph = Graph(files[GRAPH_FILE])
         answer = self._run(probe(self.manifest.window_hours, len(self.scales.names)))
         require_self_test(fingerprint(answer), self.manifest.self_test)
 
@@ -90,7 +90,10 @@ class MortalityModel(Packaged):
         return Prognosis(tier, None, risk, *band(logit, epistemic), epistemic, aleatoric, caution)
 
     def predict(self, windows: Windows) -> Predicted:
-        raw, slope = self._run(inputs_of(windows, self.scales)), np.float64(self.manifest.slope)
+        raw, slope = (
+            self._run(GraphInputs.of(windows, self.scales)),
+            np.float64(self.manifest.slope),
+        )
         return Predicted(
             declined=declined(windows, self.scales),
             logit=(slope * raw.logits).mean(axis=1) + self.manifest.intercept,
@@ -100,18 +103,12 @@ class MortalityModel(Packaged):
         )
 
     def _run(self, inputs: GraphInputs) -> MortalityOutputs:
-        return MortalityOutputs(*self._session.run(MortalityOutputs._fields, inputs._asdict()))
+        return MortalityOutputs(*self._graph.run(inputs, MortalityOutputs._fields))
 
 
 def hour_of(stay: Stay) -> int:
     """The one hour for which the model is validated, or the last if the record stops sooner."""
     return min(stay.hours, WINDOW_HOURS) - 1
-
-
-def inputs_of(windows: Windows, scales: Scales) -> GraphInputs:
-    return GraphInputs(
-        *scales.standardise(windows.values), np.nan_to_num(windows.age), windows.male
-    )
 
 
 def declined(windows: Windows, scales: Scales) -> list[Declined | None]:

@@ -13,7 +13,7 @@ _SEVERITIES = (0.0, 0.1, 0.3)
 
 
 def as_charted_elsewhere(windows: Windows, random: np.random.Generator) -> Windows:
-    """With whole variables missing, and with bedside values only every few hours."""
+    """With whole variables or the ICU's context missing, and vital signs every few hours."""
     count = len(windows)
     every = random.choice(_ROUNDS, count, p=_ROUND_SHARES)
     columns = np.where(random.random((count, 1, 1)) < 0.5, BEDSIDE, VITALS)
@@ -24,7 +24,9 @@ def as_charted_elsewhere(windows: Windows, random: np.random.Generator) -> Windo
     dropped = random.random((count, len(NAMES))) < random.choice(_SEVERITIES, (count, 1))
     dropped[:, COLUMN["fio2"]] |= random.random(count) < 0.15
     dropped |= ~BEDSIDE & (random.random((count, 1)) < 0.08)
-    return sparse.without(dropped[:, None, :])
+    outside = (random.random((count, 1)) < 0.5) | (random.random((count, 2)) < 0.2)
+    icu = np.where(outside, np.array([0, -1], np.float32), windows.icu)
+    return replace(sparse.without(dropped[:, None, :]), icu=icu)
 
 
 def _on_rounds(windows: Windows, every: np.ndarray, random: np.random.Generator) -> Windows:

@@ -19,7 +19,9 @@ from sepsis_engine.training.risk import Evidence
 _NEAR_ONSET_HOURS = 12
 _CLOCK_EDGES = (4, 6, 9, 12, 18, 24, 30, 36, 42, 48, 52, 56, 60, 72, 96, 144)
 _PRIOR_HOURS = 100
-_BATCH = 512
+_LATE_WEIGHT = 0.3
+"""Those who stay past the early hours are few, and unlike the patients that a ward has."""
+BATCH = 512
 
 
 class Targets(NamedTuple):
@@ -48,6 +50,8 @@ class View(NamedTuple):
     sigma: Tensor
     """Zero for what was measured."""
     scored: Tensor
+    steps: Tensor
+    """Of the terms beside the networks."""
 
     def rows(self, index: Tensor | slice) -> "View":
         return View(*(column[index] for column in self))
@@ -72,6 +76,7 @@ def sample(hours: Hours, quiet: float, random: np.random.Generator) -> tuple[Hou
     in_period = np.eye(len(_CLOCK_EDGES) + 1)[period]
     events = in_period.T @ (labels * weights) + _PRIOR_HOURS * usual
     rates = events / (in_period.T @ weights + _PRIOR_HOURS)
+    weights = np.where(early[:, None], weights, _LATE_WEIGHT * weights)
     columns = (labels, weights, _logit(rates)[period] - _logit(usual), _logit(usual))
     return hours, Targets(*(column.astype(np.float32) for column in columns))
 
@@ -85,16 +90,20 @@ def view_of(
 ) -> View:
     """`recharted` changes a batch of windows, and is told which rows of `hours` they are."""
     moments, parts = hours.moments(), []
-    for start in progress(range(0, len(moments), _BATCH), "Examples"):
-        rows = slice(start, start + _BATCH)
+    for start in progress(range(0, len(moments), BATCH), "Examples"):
+        rows = slice(start, start + BATCH)
         windows = Windows.of([stay.case(hour) for stay, hour in moments[rows]])
-        windows = recharted(windows, rows) if recharted else windows
-        inputs = network.inputs(windows)
-        evidence, completed, sigma = network.see(*inputs)
-        unknown = sigma * (1 - inputs[1][:, -1])
-        scored = torch.tensor([reason is None for reason in reasons_to_decline(windows)])
-        parts.append(View(*evidence, completed @ network.direct, unknown @ network.direct, scored))
+        parts.append(view_of_windows(network, recharted(windows, rows) if recharted else windows))
     return joined(*parts)
+
+
+@torch.no_grad()
+def view_of_windows(network: Network, windows: Windows) -> View:
+    inputs = network.inputs(windows)
+    evidence, completed, sigma = network.see(*inputs)
+    now, unknown = completed @ network.direct, sigma * (1 - inputs[1][:, -1]) @ network.direct
+    scored = torch.tensor([reason is None for reason in reasons_to_decline(windows)])
+    return View(*evidence, now, unknown, scored, network.terms.steps(completed))
 
 
 def joined(*views: View) -> View:

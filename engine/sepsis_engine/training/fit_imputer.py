@@ -1,13 +1,13 @@
 """Fits the imputer on every stay, labelled or not, and the correlations of its errors."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from sepsis_engine.grid import BEDSIDE, WINDOW_HOURS, Windows, batches
+from sepsis_engine.grid import BEDSIDE, WINDOW_HOURS, Windows, batches, lacking
 from sepsis_engine.progress import Progress
 from sepsis_engine.scales import Scales
 from sepsis_engine.stays import Stay
@@ -26,14 +26,20 @@ def fit_imputer(
     imputer: Imputer,
     stays: Sequence[Stay],
     scales: Scales,
+    rare: Collection[str],
     steps: int,
     random: np.random.Generator,
     progress: Progress,
 ) -> NDArray[np.float64]:
-    """Returns the correlations, from stays that the fit did not see."""
+    """Returns the correlations, from stays that the fit did not see.
+
+    Nothing is learned of the `rare` variables: each keeps to its own last values.
+    """
+    unlearned = [scales.names.index(name) for name in rare]
+    imputer.isolate(unlearned)
     held_out = stays[::_HELD_OUT_EVERY]
     moments = _covering([stay for i, stay in enumerate(stays) if i % _HELD_OUT_EVERY])
-    windows = Windows.of([stay.case(hour) for stay, hour in moments])
+    windows = lacking(Windows.of([stay.case(hour) for stay, hour in moments]), rare)
 
     # Windows with rare variables are drawn more often, and rare variables weigh more.
     counts = (~np.isnan(windows.values)).sum(axis=1)[:, scales.columns]
@@ -47,7 +53,10 @@ def fit_imputer(
         return (_losses(imputer, scales, whole, _partly_hidden(whole, random)) @ weights).mean()
 
     minimise(imputer, loss, progress(range(steps), "Imputer"), steps, rate=0.02, decay=0.01)
-    return correlation_of(residuals(imputer, scales, held_out))
+    imputer.isolate(unlearned)
+    errors = residuals(imputer, scales, held_out)
+    errors[:, unlearned] = np.nan
+    return correlation_of(errors)
 
 
 def tensors(scales: Scales, windows: Windows) -> tuple[Tensor, Tensor]:

@@ -22,7 +22,6 @@ from sepsis_engine.mortality.model import (
     MortalityModel,
     MortalityOutputs,
     declined,
-    inputs_of,
     stay_windows,
 )
 from sepsis_engine.progress import Progress, silently
@@ -40,6 +39,10 @@ _BATCH = 128
 _THINNED_VIEWS = 4
 _LEAST_KEPT = 0.1
 _VARIABLES_DROPPED = 0.08
+
+
+_READ = 4
+"""Of a graph's inputs. This model is not told of the ICU."""
 
 
 @dataclass(frozen=True)
@@ -105,7 +108,7 @@ def train_mortality(
             "Check the outcomes, or give more stays or more --effort."
         )
     auroc, auprc = Ranking(died, held_out).areas()
-    example = tuple(map(torch.from_numpy, probe(WINDOW_HOURS, len(scales.names))))
+    example = tuple(map(torch.from_numpy, probe(WINDOW_HOURS, len(scales.names))[:_READ]))
     with torch.no_grad():
         answer = MortalityOutputs(*(output.numpy() for output in ensemble(*example)))
     manifest = MortalityManifest(
@@ -123,7 +126,7 @@ def train_mortality(
         variables=variables,
         self_test=fingerprint(answer).round(6).tolist(),
     )
-    graph = to_onnx(ensemble, example, GraphInputs._fields, MortalityOutputs._fields)
+    graph = to_onnx(ensemble, example, GraphInputs._fields[:_READ], MortalityOutputs._fields)
     return MortalityModel(sealed(manifest, graph))
 
 
@@ -141,7 +144,9 @@ def _variables(stays: Sequence[Stay], recipe: MortalityRecipe) -> dict[str, Vari
 
 
 def _features(windows: Windows, scales: Scales) -> Features:
-    features: Features = Describer(WINDOW_HOURS)(*map(torch.from_numpy, inputs_of(windows, scales)))
+    features: Features = Describer(WINDOW_HOURS)(
+        *map(torch.from_numpy, GraphInputs.of(windows, scales)[:_READ])
+    )
     return features
 
 

@@ -8,24 +8,40 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
+from sepsis_engine.grid import Windows
 from sepsis_engine.hours import Hours
 from sepsis_engine.progress import Progress
 from sepsis_engine.training.augmenting import as_charted_elsewhere
-from sepsis_engine.training.examples import Targets, View, joined, sample, view_of
-from sepsis_engine.training.losses import noisy_cross_entropy, nonlinearity
+from sepsis_engine.training.examples import (
+    BATCH,
+    Targets,
+    View,
+    joined,
+    sample,
+    view_of,
+    view_of_windows,
+)
+from sepsis_engine.training.losses import WrongWay, noisy_cross_entropy, nonlinearity
 from sepsis_engine.training.network import Network
 from sepsis_engine.training.optimising import minimise
 from sepsis_engine.training.recipe import Recipe
-from sepsis_engine.training.risk import RiskNetwork
 from sepsis_engine.training.synthetic_draws import KINDS, DrawEffect, with_synthetic_draws
-from sepsis_engine.training.teachers import features_of, teach
+from sepsis_engine.training.teachers import TAUGHT_HORIZON, features_of, teach
+from sepsis_engine.training.worsening import worse_pairs
 
-_BATCH = 256
+_STEP_BATCH = 256
 _ADVERSARIAL_BATCH = 32
 _DRAW_BATCH = 48
 _DRAW_EVERY = 3
 _HORIZON_WEIGHTS = (1.0, 1.0, 0.25, 0.25)
 _NOISE_WEIGHT = 0.2
+
+
+class WorsePairs(NamedTuple):
+    better: View
+    worse: View
+    margins: Tensor
+    weights: Tensor
 
 
 class TrainingSet(NamedTuple):
@@ -41,6 +57,7 @@ class TrainingSet(NamedTuple):
     drawn: View
     """Every `_DRAW_EVERY`th example with a synthetic blood draw."""
     kinds: Tensor
+    pairs: WorsePairs
 
 
 def prepare(
@@ -65,8 +82,7 @@ def prepare(
 
     in_bag = random.random((recipe.members, len(hours.stays))) < recipe.bagging
     bags = in_bag[:, hours.stay] & charted.scored.numpy()
-    features = features_of(network, charted)
-    teacher_logits = teach(features, targets, bags, recipe.trees, recipe.seed, progress)
+    teacher_logits = taught_logits(network, charted, targets, bags, recipe, progress)
     return TrainingSet(
         joined(charted, elsewhere),
         targets,
@@ -74,31 +90,70 @@ def prepare(
         torch.tensor(teacher_logits),
         drawn,
         torch.tensor(kinds),
+        _worse_pairs(network, hours, recipe.pairs, random, progress),
     )
 
 
+def taught_logits(
+    network: Network,
+    charted: View,
+    targets: Targets,
+    bags: NDArray[np.bool_],
+    recipe: Recipe,
+    progress: Progress,
+) -> NDArray[np.float32]:
+    """The tails are fitted first. Teachers then learn what the terms leave, for or against."""
+    labels, weights, clock = (torch.from_numpy(column[:, TAUGHT_HORIZON]) for column in targets[:3])
+    network.terms.fit_tails(charted.steps, clock, labels, weights * charted.scored)
+    known: NDArray[np.float32] = (charted.steps @ network.terms.weights).numpy()
+    rest = targets._replace(clock=targets.clock + known[:, None])
+    return known + teach(
+        features_of(network, charted), rest, bags, recipe.trees, recipe.seed, progress
+    )
+
+
+def _worse_pairs(
+    network: Network, hours: Hours, count: int, random: np.random.Generator, progress: Progress
+) -> WorsePairs:
+    better, worse, demands = [], [], []
+    for batch in progress(range(0, count, BATCH), "Worse values"):
+        moments = hours[random.integers(len(hours), size=BATCH)].moments()
+        windows = Windows.of([stay.case(hour) for stay, hour in moments])
+        if batch // BATCH % 4 == 3:
+            windows = as_charted_elsewhere(windows, random)
+        before, after, demand = worse_pairs(windows, network.scales, random)
+        differ = (np.nan_to_num(before.values) != np.nan_to_num(after.values)).any(axis=(1, 2))
+        better.append(view_of_windows(network, before[differ]))
+        worse.append(view_of_windows(network, after[differ]))
+        demands.append(torch.from_numpy(demand[differ]))
+    return WorsePairs(joined(*better), joined(*worse), *torch.cat(demands).T)
+
+
 def fit_risk(
-    risk: RiskNetwork, training_set: TrainingSet, recipe: Recipe, progress: Progress
+    network: Network, training_set: TrainingSet, recipe: Recipe, progress: Progress
 ) -> None:
+    risk, terms = network.risk, network.terms
     labels, weights, clock, base = map(torch.from_numpy, training_set.targets)
     weights = weights * torch.tensor(_HORIZON_WEIGHTS)
     count = len(labels)
     shares = torch.tensor([1 - recipe.elsewhere, recipe.elsewhere]).repeat_interleave(count)
-    draws = torch.multinomial(shares * training_set.views.scored, recipe.risk_steps * _BATCH, True)
-    batches = iter(draws.reshape(-1, _BATCH))
+    draws = torch.multinomial(
+        shares * training_set.views.scored, recipe.risk_steps * _STEP_BATCH, True
+    )
+    batches = iter(draws.reshape(-1, _STEP_BATCH))
 
     usual = training_set.views.rows(draws[:20_000])
     risk.standardise_on(usual.evidence, usual.now)
     with torch.no_grad():
         risk.head_bias[0] = base[0]
         risk.head_bias[1:-1] = base.diff().clamp(min=0.01).expm1().log()
-    draw_effect = DrawEffect(risk.members)
+    draw_effect, wrong_way = DrawEffect(risk.members), WrongWay(network, *training_set.pairs)
 
     def loss() -> Tensor:
         rows = next(batches)
         view, example = training_set.views.rows(rows), rows % count
         logits, noise = risk(view.evidence, view.now, dropout=True)
-        logits = logits + clock[example]
+        logits = logits + clock[example] + (view.steps @ terms.weights)[:, None]
 
         taught = torch.sigmoid(
             training_set.teacher_logits[:, example, None] + base + clock[example]
@@ -116,6 +171,7 @@ def fit_risk(
         total = total + recipe.neutrality * draw_effect(
             risk, before, after, training_set.kinds[pairs]
         )
+        total = total + recipe.monotony * wrong_way()
         if recipe.linearity:
             some = view.rows(slice(_ADVERSARIAL_BATCH))
             total = total + recipe.linearity * nonlinearity(risk, some).square().mean()

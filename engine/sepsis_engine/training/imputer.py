@@ -58,6 +58,12 @@ class Imputer(nn.Module):
             nn.Linear(_SIGMA_WIDTH, variables),
         )
 
+    @torch.no_grad()
+    def isolate(self, variables: list[int]) -> None:
+        """Cuts these variables' means off from all the others, in both directions."""
+        self.read[variables] = self.across[variables] = 0
+        self.write[:, variables] = self.across[:, variables] = 0
+
     def forward(self, z: Tensor, mask: Tensor) -> Track:
         # The longer a variable has gone unmeasured, the more a surprise says about its level.
         # What other variables imply has a fixed gain, or an earlier draw would show through it.

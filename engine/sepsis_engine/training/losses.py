@@ -6,10 +6,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from sepsis_engine.training.examples import View
+from sepsis_engine.training.examples import View, joined
+from sepsis_engine.training.network import Network
 from sepsis_engine.training.risk import RiskNetwork
 
 _NOISE_SAMPLES = 8
+_PAIRS, _RETRIED_PAIRS, _REMEMBERED_PAIRS = 128, 48, 20_000
 _BOUND = 2.0
 _ASCENT_STEPS = 2
 _ASCENT_STRIDE = 0.75
@@ -38,3 +40,33 @@ def nonlinearity(risk: RiskNetwork, view: View) -> Tensor:
             uphill = (gap(step, there.logits).sign()[:, :, None] * (slope - gradient)).sum(dim=0)
             step = (step + _ASCENT_STRIDE * uphill.sign()).clamp(-_BOUND, _BOUND)
     return gap(step, risk(view.evidence, view.now + step * view.sigma).logits).abs()
+
+
+def logit_of(network: Network, view: View) -> Tensor:
+    """[member, case], at four hours."""
+    logits: Tensor = network.risk(view.evidence, view.now).logits[:, :, 0]
+    return logits + view.steps @ network.terms.weights
+
+
+class WrongWay:
+    """The penalty on pairs in which the worse chart does not get the higher risk.
+
+    Such pairs soon become rare, so those that have failed are drawn again until they pass.
+    """
+
+    def __init__(
+        self, network: Network, better: View, worse: View, margins: Tensor, weights: Tensor
+    ) -> None:
+        self._network, self._better, self._worse = network, better, worse
+        self._margins, self._weights = margins, weights
+        self._failed = torch.zeros(0, dtype=torch.long)
+
+    def __call__(self) -> Tensor:
+        again, self._failed = self._failed[:_RETRIED_PAIRS], self._failed[_RETRIED_PAIRS:]
+        rows = torch.cat([again, torch.randint(len(self._margins), (_PAIRS - len(again),))])
+        both = logit_of(self._network, joined(self._better.rows(rows), self._worse.rows(rows)))
+        before, after = both.chunk(2, dim=1)
+        # Members may differ. It is their mean that is shown.
+        short = (self._margins[rows] - (after - before).mean(dim=0)).relu()
+        self._failed = torch.cat([self._failed, rows[short.detach() > 0]])[-_REMEMBERED_PAIRS:]
+        return (short * self._weights[rows]).mean()

@@ -1,6 +1,6 @@
 """The imputer and the risk network joined, as they are exported."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -8,14 +8,17 @@ import torch
 from torch import Tensor, nn
 
 from sepsis_engine.chart import NAMES
+from sepsis_engine.graph import GraphInputs
 from sepsis_engine.grid import Windows
-from sepsis_engine.manifest import VariableFacts, VariableRole, scales_of
+from sepsis_engine.manifest import Term, VariableFacts, VariableRole, scales_of
 from sepsis_engine.training.imputer import Imputer
 from sepsis_engine.training.risk import Evidence, RiskNetwork
+from sepsis_engine.training.terms import Terms
 from sepsis_engine.variables import VARIABLES
 
 _OXYGEN_MEMORY_HOURS = (2.0, 8.0, 24.0)
 _ROOM_AIR_UP_TO = 22.0
+_WAIT_HOURS = (0.3, 2.0, 8.0, 30.0, 100.0, 300.0)
 _AGE_CENTRE, _AGE_SPREAD, _OLDEST = 62.0, 16.0, 90.0
 
 
@@ -34,34 +37,40 @@ class Network(nn.Module):
     bedside: Tensor
     fio2: Tensor
     recencies: Tensor
-    kept_when_typical: Tensor
+    wait_knots: Tensor
 
-    def __init__(self, variables: Mapping[str, VariableFacts], hours: int, members: int) -> None:
+    def __init__(
+        self,
+        variables: Mapping[str, VariableFacts],
+        hours: int,
+        members: int,
+        terms: Sequence[Term],
+    ) -> None:
         super().__init__()
         self.scales = scales_of(variables)
         names = self.scales.names
         direct = [name for name in names if variables[name].reach is VariableRole.DIRECT]
-        # The one thing besides values that the risk may know: how recently oxygen was given.
-        facts = ["fio2"] * len(_OXYGEN_MEMORY_HOURS) + ["age", "sex"]
+        # Besides values, the risk may know how recently oxygen was given, age, sex and the ICU.
+        facts = len(_OXYGEN_MEMORY_HOURS) + 2 + 2 + 1 + len(_WAIT_HOURS)
         buffers = {
             "direct": [[name == other for other in direct] for name in names],
             "bedside": [VARIABLES[name].bedside for name in names],
             "fio2": [name == "fio2" for name in names],
             "recencies": np.exp(-np.arange(hours)[::-1, None] / _OXYGEN_MEMORY_HOURS).tolist(),
-            "kept_when_typical": [[[fact != name for fact in facts]] for name in direct],
+            "wait_knots": np.log(_WAIT_HOURS).tolist(),
         }
         for name, values in buffers.items():
             self.register_buffer(name, torch.tensor(values, dtype=torch.float32), persistent=False)
         z, _ = self.scales.standardise(np.full(len(NAMES), _ROOM_AIR_UP_TO, np.float32))
         self._room_air = float(z @ self.fio2.numpy())
         self.imputer = Imputer(len(names), hours)
-        self.risk = RiskNetwork(len(direct), len(facts), hours, members)
+        self.terms = Terms(terms, self.scales)
+        self.risk = RiskNetwork(len(direct), facts, hours, members)
 
     def inputs(self, windows: Windows) -> tuple[Tensor, ...]:
-        z, mask = self.scales.standardise(windows.values)
-        return tuple(map(torch.from_numpy, (z, mask, np.nan_to_num(windows.age), windows.male)))
+        return tuple(map(torch.from_numpy, GraphInputs.of(windows, self.scales)))
 
-    def see(self, z: Tensor, mask: Tensor, age: Tensor, male: Tensor) -> Seen:
+    def see(self, z: Tensor, mask: Tensor, age: Tensor, male: Tensor, icu: Tensor) -> Seen:
         # Some sites chart an FiO2 of 21% for everyone, and others nothing. Both mean room air.
         on_oxygen = (mask * (z > self._room_air)) @ self.fio2[:, None]
         ignored = self.fio2 * (1 - on_oxygen.amax(dim=1))
@@ -76,20 +85,24 @@ class Network(nn.Module):
         # The data gives every age over 89 as one number, and each hospital as another.
         person = [(age.clamp(max=_OLDEST) - _AGE_CENTRE) / _AGE_SPREAD, 2 * male - 1]
         context = [3 * (on_oxygen * self.recencies).amax(dim=1), torch.stack(person, 1)]
+        kind, wait = icu[:, :1], icu[:, 1:]
+        known = (wait >= 0).float()
+        waited = torch.tanh(1.5 * ((wait.clamp(min=0) + 0.1).log() - self.wait_knots))
+        context += [2 * kind, 2 * kind.abs(), known, known * waited]
         evidence = Evidence(*past, (1 - ignored) @ self.direct, torch.cat(context, 1))
         return Seen(evidence, track.completed[:, -1], sigma)
 
-    def forward(self, z: Tensor, mask: Tensor, age: Tensor, male: Tensor) -> tuple[Tensor, ...]:
+    def forward(
+        self, z: Tensor, mask: Tensor, age: Tensor, male: Tensor, icu: Tensor
+    ) -> tuple[Tensor, ...]:
         """The fields of `sepsis_engine.graph.Outputs`."""
-        evidence, completed, sigma = self.see(z, mask, age, male)
-        now = completed @ self.direct
-        risk, gradient = self.risk.with_gradient(evidence, now)
-        effects = self.risk.effects(evidence, evidence.context * self.kept_when_typical, now)
+        evidence, completed, sigma = self.see(z, mask, age, male, icu)
+        risk, gradient = self.risk.with_gradient(evidence, completed @ self.direct)
+        added, slope = self.terms(completed)
         return (
-            risk.logits.transpose(0, 1),
+            (risk.logits + added[:, None]).transpose(0, 1),
             risk.noise.transpose(0, 1),
-            (gradient @ self.direct.T).transpose(0, 1),
-            effects @ self.direct.T,
+            (gradient @ self.direct.T + slope).transpose(0, 1),
             completed,
             sigma,
         )

@@ -14,7 +14,7 @@ _SHARPNESS = 2.5
 _LEAST_SPREAD = 0.7
 """Keeps the bins of a summary that rarely moves wide enough to be nearly linear within ±2σ."""
 _WIDTHS = (32, 16)
-_DROPOUT = 0.2
+_DROPOUT = 0.05
 
 
 class Evidence(NamedTuple):
@@ -97,22 +97,6 @@ class RiskNetwork(nn.Module):
         first_slopes = self._by_member(torch.cat([slopes, soft_slopes], 2) @ self.from_bins)
         gradient = (first_slopes * to_first.transpose(0, 1)).sum(dim=3)
         return self._risk(second), gradient.permute(2, 1, 0)
-
-    def effects(self, evidence: Evidence, typical_context: Tensor, now: Tensor) -> Tensor:
-        """[case, variable]: the logit, less the logit had that variable run a typical course.
-
-        `typical_context` is [variable, case, fact]: the context in each of those other worlds.
-        """
-        bins = self._bins(self._standardised(evidence, now)[0])
-        first = self._first(bins, evidence)
-        change = (self._bins(torch.zeros_like(self.centre)) - bins) @ self.from_bins
-        change = change + (typical_context - evidence.context) @ self.from_context
-        others = first[:, None] + self._by_member(change).permute(2, 0, 1, 3)
-        worlds = torch.cat([first[:, None], others], 1)
-        second = functional.silu(worlds).flatten(1, 2) @ self.middle
-        logits = (functional.silu(second) @ self.heads[:, :, :1]).mean(dim=0)
-        logits = logits.reshape(len(self.centre) + 1, -1)
-        return (logits[:1] - logits[1:]).T
 
     def _standardised(self, evidence: Evidence, now: Tensor) -> tuple[Tensor, Tensor]:
         """[variable, case, summary]"""

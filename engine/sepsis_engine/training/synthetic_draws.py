@@ -23,7 +23,7 @@ from sepsis_engine.training.risk import RiskNetwork
 _LAG_EDGES = np.array([0, 1, 6, 24])
 """Hours ago. Each order is held to no effect within each of these spans."""
 _SPANS = len(_LAG_EDGES) - 1
-_PANELS = (*(order.yields for order in ORDERS.values()), ("lactate",))
+_PANELS = (*(order.yields for order in ORDERS.values() if order.yields), ("lactate",))
 _NORMAL_LACTATE = len(_PANELS) - 1
 KINDS = len(_PANELS) * _SPANS
 _NORMAL_RANGE = (0.7, 1.7)

@@ -4,6 +4,7 @@ import io
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
+from functools import reduce
 
 import numpy as np
 import torch
@@ -11,7 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from sepsis_engine.errors import InputError
-from sepsis_engine.evaluation.calibration import calibrated, require_both_outcomes
+from sepsis_engine.evaluation.calibration import calibrated, require_both_outcomes, with_tails_from
 from sepsis_engine.graph import GraphInputs, GraphOutputs, fingerprint, probe
 from sepsis_engine.grid import WINDOW_HOURS
 from sepsis_engine.hours import Hours
@@ -31,6 +32,7 @@ from sepsis_engine.training.fit_imputer import fit_imputer
 from sepsis_engine.training.fit_risk import fit_risk, prepare
 from sepsis_engine.training.network import Network
 from sepsis_engine.training.recipe import Recipe
+from sepsis_engine.training.terms import terms_for
 from sepsis_engine.training.variables import ENOUGH_STAYS, describe_variables
 from sepsis_engine.variables import VARIABLES
 
@@ -64,19 +66,21 @@ def train(
         raise InputError(f"No vital sign is in {ENOUGH_STAYS} labelled stays. Give more stays.")
 
     random = seeded(recipe.seed)
-    network = Network(variables, WINDOW_HOURS, recipe.members)
+    network = Network(variables, WINDOW_HOURS, recipe.members, terms_for(variables))
+    rare = [n for n in network.scales.names if variables[n].stays < ENOUGH_STAYS]
     correlation = fit_imputer(
-        network.imputer, stays, network.scales, recipe.imputer_steps, random, progress
+        network.imputer, stays, network.scales, rare, recipe.imputer_steps, random, progress
     )
     training_set = prepare(network, correlation, hours, recipe, random, progress)
-    fit_risk(network.risk, training_set, recipe, progress)
+    fit_risk(network, training_set, recipe, progress)
 
     sources = [
         DataSet.of(source, "risk" if any(stay.sepsis for stay in source.stays) else "imputer")
         for source in data
     ]
     model = exported(network, variables, correlation, recipe, sources, credit)
-    return calibrated(model, valid, progress=progress)
+    unlabelled = (source for source in data if not any(stay.sepsis for stay in source.stays))
+    return reduce(with_tails_from, unlabelled, calibrated(model, valid, progress=progress))
 
 
 def seeded(seed: int) -> np.random.Generator:
@@ -134,6 +138,7 @@ def exported(
         credit=credit,
         recipe=asdict(recipe),
         variables=dict(variables),
+        terms=network.terms.fitted(),
         correlation=correlation.round(5).tolist(),
         self_test=fingerprint(answer).round(6).tolist(),
     )

@@ -8,6 +8,7 @@ from sepsis_engine.chart import NAMES
 from sepsis_engine.manifest import VariableFacts, VariableRole
 from sepsis_engine.scales import Scale
 from sepsis_engine.stays import Stay
+from sepsis_engine.training.terms import PRIOR_SCALES
 
 ENOUGH_STAYS = 50
 
@@ -39,7 +40,8 @@ def describe_variables(stays: Sequence[Stay]) -> dict[str, VariableFacts]:
         counts = np.bincount(owners, minlength=len(stays))
         having = int(np.count_nonzero(counts))
         if having < ENOUGH_STAYS or np.ptp(values) == 0:
-            facts[name] = VariableFacts(reach=VariableRole.NONE, stays=having)
+            role = VariableRole.PRIOR if name in PRIOR_SCALES else VariableRole.NONE
+            facts[name] = VariableFacts(reach=role, stays=having, scale=PRIOR_SCALES.get(name))
             continue
         origin = _ORIGINS.get(name)
         unskewed = values if origin is None else np.log(np.abs(values - origin))
@@ -47,8 +49,9 @@ def describe_variables(stays: Sequence[Stay]) -> dict[str, VariableFacts]:
         # imputer expects of a patient who was never measured at all.
         centre = np.average(unskewed, weights=1 / counts[owners])
         direct = np.count_nonzero(counts[labelled]) >= ENOUGH_STAYS
+        unlabelled = VariableRole.PRIOR if name in PRIOR_SCALES else VariableRole.IMPUTER
         facts[name] = VariableFacts(
-            reach=VariableRole.DIRECT if direct else VariableRole.IMPUTER,
+            reach=VariableRole.DIRECT if direct else unlabelled,
             stays=having,
             mean=round(values.mean(), 4),
             sd=round(values.std(), 4),

@@ -17,6 +17,7 @@ RESULT_HOURS = 6
 KINDS = {
     Topic.RED_FLAG: "Red flag",
     Topic.HIGH_RISK: "High risk",
+    Topic.SCREEN: "Positive screen",
     Topic.UNCERTAIN: "Uncertain risk",
 }
 """The cards that count as alerts. The others are notices."""

@@ -6,7 +6,6 @@ from datetime import datetime, timedelta
 
 from sqlalchemy import Connection
 
-from cds_hooks.policy import Rule
 from sepsis_cds.audit.coverage import Coverage, Span
 from sepsis_cds.store import audit_records
 from sepsis_cds.store.audit_records import ABOUT_NO_PATIENT, after, between, of_kind
@@ -80,9 +79,9 @@ def _note(found: Monitoring, record: Sealed[Event], encounters: dict[int, str]) 
             stay.age, stay.sex = made.age, made.sex
             stay.high |= made.tier is Tier.HIGH
             stay.flagged |= bool(made.flags)
-        case events.HookAnswered(rule=rule):
+        case events.HookAnswered(rule=rule, card=card):
             found.rules[rule] += 1
-            if patient in encounters and rule in (Rule.HIGH_RISK, Rule.RED_FLAG):
+            if patient in encounters and card and card["indicator"] != "info":
                 found.stays[patient, encounters[patient]].warned = True
         case events.PageUpdated(outcome=outcome):
             found.pages[outcome] += 1

@@ -3,9 +3,10 @@ from dataclasses import replace
 import pytest
 
 from sepsis_engine import InputError
+from sepsis_engine.arrays import probability
 from sepsis_engine.evaluation.alerts import alerts_at
 from sepsis_engine.evaluation.calibration import calibrated
-from sepsis_engine.evaluation.scored import probability, score
+from sepsis_engine.evaluation.scored import score
 from sepsis_engine.hours import Hours
 from sepsis_engine.manifest import GRAPH_FILE, HORIZONS, Calibration, sealed
 from sepsis_engine.model import Model

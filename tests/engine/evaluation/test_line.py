@@ -4,8 +4,8 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 from sklearn.linear_model import LogisticRegression
 
+from sepsis_engine.arrays import probability
 from sepsis_engine.evaluation.metrics import fitted_line
-from sepsis_engine.evaluation.scored import probability
 
 
 @given(

@@ -23,14 +23,20 @@ def test_the_card_answers_all_31_attributes_in_nine_groups_and_warns_once(model)
 
 def test_the_card_names_the_blind_spots_and_calls_its_own_figures_optimistic(model):
     card = sepsis_card(model.manifest)
-    for words in ("lactate barely", "optimistic", "chose the design", "docs/evaluation.md"):
+    for words in (
+        "already ill can score low",
+        "Prior. Likelihood ratio",
+        "optimistic",
+        "chose the design",
+        "docs/evaluation.md",
+    ):
         assert words in card
 
 
 def test_a_card_of_a_hospitals_own_model_claims_no_other_data_and_keeps_names_as_text(model):
     data = [entry.model_copy(update={"name": "<b>a|b"}) for entry in model.manifest.data]
     card = sepsis_card(model.manifest.model_copy(update={"data": data, "credit": ""}))
-    assert "ICU" not in card
+    assert "US ICU" not in card
     assert "PhysioNet" not in card
     assert "blind spots" not in card
     assert r"| \<b\>a\|b |" in card

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from sepsis_engine.graph import GraphInputs
+from sepsis_engine.graph import GraphInputs, GraphOutputs
 from sepsis_engine.grid import Windows
 from sepsis_engine.training.examples import View
 from sepsis_engine.training.fit_imputer import correlation_of
@@ -29,12 +29,13 @@ def inputs(network, count, hours):
 @pytest.mark.parametrize("hours", [2, 200])
 def test_the_jacobian_from_onnx_equals_autograd(model, network, count, hours):
     given = inputs(network, count, hours)
-    served = model.graph(GraphInputs(*(tensor.numpy() for tensor in given)))
+    served = GraphOutputs(*model.graph.run(GraphInputs(*(tensor.numpy() for tensor in given))))
 
     with torch.no_grad():
         evidence, completed, _ = network.see(*given)
     completed.requires_grad_()
     logits = network.risk(evidence, completed @ network.direct).logits
+    logits = logits + network.terms(completed)[0][:, None]
     by_member = [
         torch.autograd.grad(logit.sum(), completed, retain_graph=True)[0]
         for logit in logits[:, :, 0]
@@ -56,32 +57,24 @@ def test_the_imputer_never_looks_ahead(network):
 
 @torch.no_grad()
 def test_a_result_just_as_expected_narrows_sigma_and_leaves_the_risk_alone(network):
-    z, mask, age, male = inputs(network, 3, 48)
+    z, mask, *facts = inputs(network, 3, 48)
     lab = network.scales.names.index("bilirubin_total")
     mask[:, -3] = mask[:, :, network.scales.names.index("fio2")] = 0
-    logits, *_, sigma = network(z, mask, age, male)
+    logits, *_, sigma = network(z, mask, *facts)
 
     z[:, -3, lab], mask[:, -3, lab] = network.imputer(z, mask).expected[:, -3, lab], 1
-    logits_after, *_, sigma_after = network(z, mask, age, male)
+    logits_after, *_, sigma_after = network(z, mask, *facts)
     torch.testing.assert_close(logits_after, logits)
     assert (sigma_after[:, lab] < sigma[:, lab]).all()
-
-
-@torch.no_grad()
-def test_an_effect_is_the_change_in_the_logit_against_a_typical_course(network):
-    given = inputs(network, 5, 30)
-    effects = network(*given)[3] @ network.direct
-    evidence, completed, _ = network.see(*given)
-    typical = evidence._replace(heeded=evidence.heeded * (torch.arange(effects.shape[1]) != 0))
-    real, other = (network.risk(e, completed @ network.direct).logits for e in (evidence, typical))
-    torch.testing.assert_close(effects[:, 0], (real - other)[:, :, 0].mean(0), atol=1e-4, rtol=0)
 
 
 @torch.no_grad()
 def test_the_adversary_finds_more_curvature_than_chance_and_none_without_uncertainty(network):
     torch.manual_seed(0)
     evidence, completed, sigma = network.see(*inputs(network, 40, 30))
-    view = View(*evidence, completed @ network.direct, sigma @ network.direct, torch.ones(40))
+    view = View(
+        *evidence, completed @ network.direct, sigma @ network.direct, torch.ones(40), completed
+    )
     here, gradient = network.risk.with_gradient(evidence, view.now)
     step = torch.randn_like(view.now).clamp(-2, 2) * view.sigma
     moved = (network.risk(evidence, view.now + step).logits - here.logits)[:, :, 0]

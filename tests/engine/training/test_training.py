@@ -32,11 +32,11 @@ def test_reach_says_whether_labelled_unlabelled_or_too_few_stays_had_a_variable(
     unlabelled = [replace(s, sepsis=None) for s in cohort(range(60), variables=["gcs"])]
     stays = cohort(range(60), variables=["heart_rate"]) + unlabelled
     facts = describe_variables(stays + cohort(range(7), variables=["crp"]))
-    reaches = [facts[name].reach for name in ("heart_rate", "gcs", "crp", "inr")]
+    reaches = [facts[name].reach for name in ("heart_rate", "gcs", "crp", "ph")]
     assert reaches == [
         VariableRole.DIRECT,
         VariableRole.IMPUTER,
-        VariableRole.NONE,
+        VariableRole.PRIOR,
         VariableRole.NONE,
     ]
     assert facts["heart_rate"].deciles[4] == pytest.approx(80, abs=8)

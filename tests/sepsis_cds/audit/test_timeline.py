@@ -33,7 +33,8 @@ def test_it_says_in_order_what_arrived_what_was_shown_and_who_responded(cli, mor
         "Filled in afterwards",
         "06:02  values    Values taken 2026-03-01 03:30 CST reached us: Heart rate 130/min",
         "A page was delivered",
-        f"Practitioner/a opened the chart. A card was shown, because {Rule.RED_FLAG.explanation}",
+        "Practitioner/a opened the chart. A card was shown, because",
+        Rule.RED_FLAG.explanation,
         "Practitioner/b accepted the card",
         "Reason: Not sepsis",
         f"No card was shown, because {Rule.SNOOZED.explanation}. Held back:",
@@ -122,7 +123,7 @@ def test_a_gap_shows_even_if_the_service_never_came_back_to_record_it(hospital):
 def test_a_card_is_shown_as_sent_with_the_values_known_then(cli, morning):
     text = cli("audit", "card", morning.card["uuid"].upper(), *morning.options).out
     assert all(line in text for line in morning.card["detail"].splitlines())
-    assert "Sent to Practitioner/a at 2026-03-01 06:02 CST" in text
+    assert "Sent to Practitioner/a, who opened the chart at 2026-03-01 06:02 CST" in text
     assert "overridden; Not sepsis" in text
     values = text.partition("The 15 values that it saw:\n")[2]
     assert (len(values.splitlines()), "Lactate" in values) == (15, False)

@@ -5,7 +5,8 @@ from sqlalchemy import text
 
 from sepsis_cds.scoring.findings import fingerprint
 from sepsis_cds.trail import seals
-from sepsis_cds.trail.chain import AuditRecord, seal
+from sepsis_cds.trail.chain import AuditRecord, Entry, seal
+from sepsis_cds.trail.events import Event
 from sepsis_engine import Reading
 from tests.sepsis_cds.audit.scenes import (
     SETTINGS,
@@ -177,3 +178,13 @@ def test_what_is_sealed_never_changes_its_form_or_old_trails_would_fail():
     assert seal(b"key", b"previous", record).hex()[:16] == "f1a11145b3ce79af"
     assert seals.digest([("é", 1, -0.0, at, None)]) == "8ae37c802a9c3a16a054a959d3ef56df"
     assert fingerprint([Reading("wbc", 7.5, at, at, "o")]) == "779faa054543fc57c71dd663e46c9407"
+
+
+def test_a_sound_record_of_a_kind_that_a_later_release_wrote_verifies(hospital):
+    class Later(Event, frozen=True):
+        KIND = "later"
+
+    h = hospital()
+    with h.service.database.writing() as db:
+        h.service.chain.append(db, h.clock(), [Entry(Later())])
+    assert verified(h).problems == []

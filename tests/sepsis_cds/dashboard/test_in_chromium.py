@@ -95,15 +95,13 @@ def test_the_demos_address_opens_on_the_ward_list_which_filters_and_reloads(page
 def test_ticking_orders_redraws_the_band_and_outlasts_a_refresh(page, demo):
     page.goto(f"/app/patients/{latest(demo, SEPTIC).inputs.patient}")
     expect(page.get_by_role("heading", level=1)).to_have_text(name_of(demo, SEPTIC))
-    uncertainty = demo.service.scorer.recall(
-        latest(demo, SEPTIC).inputs
-    ).assessment.estimate.uncertainty
+    estimate = demo.service.scorer.recall(latest(demo, SEPTIC).inputs).assessment.estimate
     widths, ticked = [width(page, "range-now")], set()
     for key in ("bmp", "cbc"):
         with page.expect_response(re.compile("what-if")):
             page.get_by_label(ORDERS[key].label).check()
         ticked.update(ORDERS[key].yields)
-        left = " to ".join(map(percent, uncertainty.band_after(ticked)))
+        left = " to ".join(map(percent, estimate.band_after(ticked)))
         expect(page.locator("#range-left")).to_contain_text(left)
         expect(page.locator("#range-left .left")).not_to_have_attribute("width", f"{widths[-1]}%")
         widths.append(width(page, "range-left"))

@@ -1,30 +1,12 @@
-from sepsis_engine import measure_more
 from tests.sepsis_cds.dashboard.visitors import Visitor
 from tests.sepsis_cds.harness import NORMAL_LABS, SEPTIC, patient, septic, well
 from tests.sepsis_cds.monitor.test_mortality_in_service import ON, hour_later, nearly_due
-
-MARK = "Measure more often"
-
-
-def test_a_middling_and_unsure_risk_is_marked_only_while_its_score_stands(site, monkeypatch):
-    monkeypatch.setattr(measure_more, "LEAST_OF_USUAL", 0)
-    monkeypatch.setattr(measure_more, "LEAST_EPISTEMIC", 0)
-    made = site(well(), septic())
-    nurse = Visitor(made)
-    assert {name: MARK in row for name, row in nurse.ward().items()} == {
-        "septic": False,
-        "well": True,
-    }
-    assert MARK in nurse.read(nurse.page_of("well"))
-    assert made.cards("well") == []
-    made.skip(minutes=16)
-    assert MARK not in nurse.ward()["well"]
 
 
 def test_the_card_and_the_page_name_the_vital_signs_to_take_again(site):
     stale = patient("stale", SEPTIC, hours=12, until=-9)
     made = site(stale, septic())
-    for name, value in NORMAL_LABS.items():
+    for name, value in (NORMAL_LABS | {"inr": 1, "pt": 12, "aptt": 30, "crp": 3}).items():
         made.ehr.add("stale", name, value, made.clock())
     nurse = Visitor(made.run(5))
     (line,) = (p for p in made.cards("stale")[0]["detail"].split("\n\n") if "Take again" in p)

@@ -5,7 +5,7 @@ from cds_hooks.wording import percent
 from sepsis_engine.clock import HOUR
 from sepsis_engine.orders import ORDERS
 from tests.sepsis_cds.dashboard.visitors import Visitor, attribute, text_of
-from tests.sepsis_cds.harness import START, WELL, patient, septic, well
+from tests.sepsis_cds.harness import FEVERISH, START, WELL, patient, septic, well
 
 
 def part(id_, markup, tag="li"):
@@ -26,7 +26,6 @@ def test_the_page_gives_the_engines_risk_forecast_and_reasons(site):
         "1955-06-01",
         "Pneumonia",
         "Raises",
-        "Chance",
         "not been validated",
     ):
         assert words in page
@@ -43,15 +42,15 @@ def test_the_what_if_is_the_engines_band_for_the_assessment_on_screen(site):
     for variable, value in {"wbc": 30, "creatinine": 4, "lactate": 3}.items():
         made.ehr.add("septic", variable, value, made.clock())
     assert made.run(5).latest("septic").id != shown.id
-    uncertainty = made.service.scorer.recall(shown.inputs).assessment.estimate.uncertainty
+    estimate = made.service.scorer.recall(shown.inputs).assessment.estimate
     for keys in (["bmp"], ["bmp", "cbc", "manual_differential"], []):
-        band = uncertainty.band_after({name for key in keys for name in ORDERS[key].yields})
+        band = estimate.band_after({name for key in keys for name in ORDERS[key].yields})
         markup = nurse.get(address + "".join(f"&order={key}" for key in [*keys, "x"])).text
         assert f"{percent(band.low)} to {percent(band.high)}" in part("range-left", markup, "div")
 
 
 def test_an_order_on_its_way_is_marked_and_not_suggested(site):
-    made = site(septic())
+    made = site(patient("septic", FEVERISH))
     nurse = Visitor(made, "nobody", "septic")
     nurse.get(nurse.home)
     first = made.audit("view")[-1]["orders"][0]
@@ -132,3 +131,21 @@ def test_an_order_whose_blood_was_drawn_just_before_it_is_resulted_on_page_and_c
     nurse = Visitor(made.skip(minutes=30).run(), "nobody", "septic")
     assert "Ordered" not in part("offer-magnesium", nurse.get(nurse.home).text)
     assert "overdue" not in made.skip(hours=2).run().cards("septic")[0]["detail"]
+
+
+def test_card_and_page_say_the_same_of_an_order(site):
+    made = site(patient("p", FEVERISH, unit="West"), units={"West": {"kind": "ward"}})
+    nurse = Visitor(made, "nobody", "p")
+    markup, (card,) = nurse.get(nurse.home).text, made.cards("p")
+    keys = {order.label: key for key, order in ORDERS.items()}
+    said = dict(each["label"].split(": ") for each in card["suggestions"])
+    assert said["Lactate"].startswith("about 1 in ")
+    for label, words in said.items():
+        assert words in part(f"offer-{keys[label]}", markup).lower()
+
+
+def test_a_very_high_lactate_is_never_said_to_lower_the_risk(site):
+    made = site(septic(labs={"lactate": 11.9}))
+    nurse = Visitor(made, "nobody", "septic")
+    assert not re.search(r"Lactate 11.9 mmol/L[^A-Z]*Lowers", nurse.read(nurse.home))
+    assert "Lactate" not in made.cards("septic")[0]["detail"].partition("Lowering it")[2][:60]

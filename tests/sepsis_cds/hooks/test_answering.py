@@ -125,10 +125,10 @@ def test_orders_drafted_or_active_in_the_ehr_are_not_suggested_and_treatment_is_
     assert not any("Lactate" in label for label in labels(first))
     assert "vancomycin 1 g IV since 12:02" in first["detail"]
 
-    top = first["suggestions"][1]
+    top = first["suggestions"][0]
     drafts = {"resourceType": "Bundle", "entry": [{"resource": top["actions"][0]["resource"]}]}
     (second,) = h.cards("septic", "order-sign", context={"draftOrders": drafts})
-    assert top["label"].split(":")[0] not in " ".join(labels(second))
+    assert top["label"] not in [each["label"] for each in second.get("suggestions", ())]
 
 
 def test_entering_several_orders_shows_the_card_once(hospital):
@@ -151,7 +151,7 @@ def test_no_card_leaves_if_its_record_cannot_be_committed(hospital):
     assert (reply.status_code // 100, "cards" in reply.json(), h.audit("hook")) == (5, False, [])
 
 
-@pytest.mark.parametrize(("who", "broken"), [("septic", "decide"), ("well", "is_out_of_reach")])
+@pytest.mark.parametrize(("who", "broken"), [("septic", "decide"), ("well", "is_quiet")])
 def test_an_internal_failure_is_never_an_empty_200(hospital, monkeypatch, who, broken):
     h = hospital(septic(), well()).run()
     monkeypatch.setattr(answering, broken, None)

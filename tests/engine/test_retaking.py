@@ -1,16 +1,9 @@
 import numpy as np
 import pytest
 
-from sepsis_engine.measure_more import LEAST_EPISTEMIC, measure_more, signs_to_retake
+from sepsis_engine.retaking import signs_to_retake
 from sepsis_engine.uncertainty import Uncertainty
 from tests.engine.patients import ADMITTED, NORMAL_VITALS, reading
-
-
-def test_only_a_middling_risk_that_is_unsure_is_marked(model):
-    usual, high = model.manifest.usual_risk, model.manifest.tiers.high
-    risks = [usual / 4, usual, high - 0.001, high]
-    assert measure_more(risks, LEAST_EPISTEMIC, model.manifest).tolist() == [0, 1, 1, 0]
-    assert not measure_more(risks, LEAST_EPISTEMIC - 0.001, model.manifest).any()
 
 
 def retake(model, pulls, hours_old, missing_signs=()):

@@ -1,0 +1,133 @@
+"""From cases to findings, with one model and one site's rules and orders."""
+
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+
+import numpy as np
+
+from sepsis_engine.arrays import Doubles, Indices
+from sepsis_engine.assessment import Tier
+from sepsis_engine.chances import OUTCOMES, Foreseen, Foresight
+from sepsis_engine.finding import Finding, Gap, Prospect
+from sepsis_engine.grid import Windows
+from sepsis_engine.model import Model
+from sepsis_engine.orders import ORDERS, Order, rank_by_chance
+from sepsis_engine.prediction import Prediction
+from sepsis_engine.rules import Checked, Holding, Rules, ScreenResult
+from sepsis_engine.status import Status, status_of, tier_despite_gap
+from sepsis_engine.stays import Case
+from sepsis_engine.uncertainty import DECIMALS
+
+_BATCH = 256
+_ATTENTION = np.array([status.needs_attention for status in OUTCOMES])
+
+
+@dataclass(frozen=True, eq=False)
+class Assessed:
+    """A batch of cases, as arrays and lists by case."""
+
+    prediction: Prediction
+    checked: Checked
+    holding: Holding
+    foreseen: Foreseen
+    tiers: list[Tier]
+    statuses: list[Status]
+
+    @cached_property
+    def _places(self) -> Indices:
+        places = [OUTCOMES.index(s) if s in OUTCOMES else len(OUTCOMES) for s in self.statuses]
+        return np.array(places)[:, None, None]
+
+    @cached_property
+    def others(self) -> Doubles:
+        """[case, group, outcome]: the chance of each status but the present. 0 without a risk."""
+        other = np.arange(len(OUTCOMES)) != self._places
+        chances: Doubles = self.foreseen.statuses * other * self.prediction.scored[:, None, None]
+        return chances
+
+    @property
+    def change(self) -> Doubles:
+        change: Doubles = self.others.sum(axis=2).round(DECIMALS)
+        return change
+
+    @property
+    def rise(self) -> Doubles:
+        graver = _ATTENTION & (np.arange(len(OUTCOMES)) < self._places)
+        rise: Doubles = (self.others * graver).sum(axis=2).round(DECIMALS)
+        return rise
+
+
+def in_batches(cases: Sequence[Case]) -> Iterator[Sequence[Case]]:
+    """Few enough at a time to stay in the processor's cache."""
+    return (cases[start : start + _BATCH] for start in range(0, len(cases), _BATCH))
+
+
+class Assessor:
+    """Safe to share between threads."""
+
+    def __init__(
+        self, model: Model, rules: Rules, orders: Iterable[Order] = ORDERS.values()
+    ) -> None:
+        self.model, self.rules, self.orders = model, rules, list(orders)
+        self.foresight = Foresight(model.manifest, rules, [order.yields for order in self.orders])
+
+    def assess(self, cases: Sequence[Case]) -> Assessed:
+        manifest = self.model.manifest
+        prediction = self.model.predict(Windows.of(cases, manifest.window_hours))
+        checked = self.rules.check(cases)
+        holding = self.rules.holding(checked.met, checked.signs_before)
+        tiers = prediction.tiers(manifest.tiers)
+        flagged, positive = holding.flags.sum(axis=1).tolist(), holding.screen.tolist()
+        statuses = list(map(status_of, tiers, flagged, positive))
+        foreseen = self.foresight(prediction, checked)
+        return Assessed(prediction, checked, holding, foreseen, tiers, statuses)
+
+    def suggest(
+        self, status: Status, change: Sequence[float], measured: Collection[str]
+    ) -> list[Order]:
+        """With a warning, the protocol comes first, but for what was `measured` this hour."""
+        protocol = [o for o in self.orders if o.protocol] if status.warns() else []
+        chances = (
+            0 if o in protocol else chance for o, chance in zip(self.orders, change, strict=True)
+        )
+        due = [o for o in protocol if not any(name in measured for name in o.yields)]
+        return due + rank_by_chance(self.orders, chances)
+
+    def find(self, case: Case, gap: Gap | None = None) -> Finding:
+        return self._finding(case, gap, self.assess([case]), 0)
+
+    def find_many(self, cases: Sequence[Case]) -> Iterator[Finding]:
+        for batch in in_batches(cases):
+            assessed = self.assess(batch)
+            yield from (self._finding(case, None, assessed, row) for row, case in enumerate(batch))
+
+    def _finding(self, case: Case, gap: Gap | None, assessed: Assessed, row: int) -> Finding:
+        assessment = self.model.assessment(case, assessed.prediction, row)
+        if gap and tier_despite_gap(assessment.tier) is Tier.UNKNOWN:
+            assessment = replace(assessment, tier=Tier.UNKNOWN, estimate=None)
+        evidence, holding = assessed.checked.evidence[row], assessed.holding
+        flags = self.rules.raised(holding.flags[row], evidence)
+        screen = self.rules.screen_result(evidence) if holding.screen[row] else ScreenResult()
+        prospects = self._prospects(assessed, row) if assessment.estimate else {}
+        change = [prospects[o.key].change if prospects else 0 for o in self.orders]
+        status = status_of(assessment.tier, flags, screen.keys)
+        orders = self.suggest(status, change, assessed.prediction.measured_names(row))
+        keys, explain = tuple(order.key for order in orders), partial(self.model.explain, case)
+        latest = case.chart.latest(case.at)
+        return Finding(assessment, latest, flags, screen, gap, prospects, keys, explain)
+
+    def _prospects(self, assessed: Assessed, row: int) -> dict[str, Prospect]:
+        others, has_organ = assessed.others[row], bool(assessed.holding.organ[row])
+        columns = (
+            assessed.change[row],
+            assessed.rise[row],
+            others.argmax(axis=1),
+            others.max(axis=1),
+        )
+        return {
+            order.key: Prospect(change, rise, OUTCOMES[likeliest], chance, not has_organ)
+            for order, change, rise, likeliest, chance in zip(
+                self.orders, *(column.tolist() for column in columns), strict=True
+            )
+        }

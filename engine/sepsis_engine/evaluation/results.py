@@ -1,0 +1,81 @@
+"""Fits what is foreseen of a lab result to what real results did."""
+
+from collections import defaultdict
+
+import numpy as np
+
+from sepsis_engine.arrays import Doubles, Flags
+from sepsis_engine.assessor import Assessor
+from sepsis_engine.chances import edge_logit, tail_name
+from sepsis_engine.evaluation.metrics import fitted_line
+from sepsis_engine.evaluation.revealed import Revealed, outcomes
+from sepsis_engine.grid import COLUMN
+from sepsis_engine.hours import Hours
+from sepsis_engine.manifest import Results
+from sepsis_engine.model import Model
+from sepsis_engine.rules import Rules
+from sepsis_engine.variables import VARIABLES
+
+_MOST_DRAWS = 5000
+_LEAST_EVENTS = 30
+_PRIOR_NARROWING = 10
+"""An order needs this much foreseen narrowing, summed over its draws, to count as much as all."""
+
+
+def fitted_results(model: Model, hours: Hours) -> Results:
+    """Whatever these stays have too few draws of is left as it was."""
+    was = model.manifest.results
+    draws = Revealed.find(Assessor(model, Rules.load()), hours, _MOST_DRAWS)
+    if draws is None:
+        return was
+    return Results(
+        tails=was.tails | _tails(draws),
+        crossing=_crossing(draws) or was.crossing,
+        narrowing=was.narrowing | _narrowing(draws),
+    )
+
+
+def _tails(draws: Revealed) -> dict[str, tuple[float, float]]:
+    foresight, conditions = draws.assessor.foresight, draws.assessor.rules.conditions
+    distances = draws.joined(lambda batch: foresight.distances(batch.prediction))
+    pooled = defaultdict(list)
+    for column, condition in enumerate(conditions):
+        name, (least, most) = condition.variable, condition.limits
+        values = draws.values[:, COLUMN[name]]
+        if not VARIABLES[name].bedside and name in draws.assessor.model.scales.names:
+            met = (least <= values) & (values <= most)
+            pooled[tail_name(condition)].append(
+                np.stack([distances[:, column], met])[:, ~np.isnan(values)]
+            )
+    lines = {name: _line(*np.hstack(parts)) for name, parts in pooled.items()}
+    return {name: line for name, line in lines.items() if line}
+
+
+def _crossing(draws: Revealed) -> tuple[float, float] | None:
+    tiers, before = draws.assessor.model.manifest.tiers, outcomes(draws.before)[1][:, None]
+    spread = np.sqrt(draws.joined(lambda batch: batch.foreseen.removed).clip(1e-12))
+    edges = np.array([edge_logit(tiers.medium), edge_logit(tiers.high)])[:, None, None]
+    distances, crossed = (
+        np.abs(before - edges) / spread,
+        (before >= edges) != (draws.logit >= edges),
+    )
+    near = draws.drawn & (distances < 3)
+    return _line(-distances[near], crossed[near])
+
+
+def _line(distances: Doubles, happened: Doubles | Flags) -> tuple[float, float] | None:
+    if min(happened.sum(), len(happened) - happened.sum()) < _LEAST_EVENTS:
+        return None
+    slope, intercept = fitted_line(distances, happened > 0)
+    return (round(slope, 3), round(intercept, 3)) if slope > 0 else None
+
+
+def _narrowing(draws: Revealed) -> dict[str, float]:
+    foreseen, came = draws.promised({}).sum(axis=0), (draws.narrowed * draws.drawn).sum(axis=0)
+    if foreseen.sum() < _PRIOR_NARROWING:
+        return {}
+    usual = came.sum() / foreseen.sum()
+    shares = ((came + _PRIOR_NARROWING * usual) / (foreseen + _PRIOR_NARROWING)).clip(0, 1.5)
+    # A variable of several orders goes with the first.
+    pairs = reversed(list(zip(draws.assessor.orders, shares.round(3).tolist(), strict=True)))
+    return {name: share for order, share in pairs for name in order.yields}

@@ -1,0 +1,227 @@
+"""Red flags and the sepsis screen: rules on measured values, which hold whatever the model says.
+
+The rules are worked out on chances. A measured fact has a chance of 0 or 1, so the same code says
+what holds now and how likely a new result is to change that.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple, Self
+
+import numpy as np
+from pydantic import Field, NonNegativeInt, PositiveInt, RootModel, model_validator
+
+from sepsis_engine import tables
+from sepsis_engine.arrays import Doubles, Flags
+from sepsis_engine.chart import Chart, Point
+from sepsis_engine.conditions import Condition
+from sepsis_engine.errors import InputError
+from sepsis_engine.readings import Reading
+from sepsis_engine.stays import Case
+from sepsis_engine.sufficiency import ADULT_AGE
+from sepsis_engine.tables import Section
+from sepsis_engine.variables import VARIABLES
+
+_BETWEEN_CHARTINGS = 15 * 60
+"""Seconds. Vital signs closer together than this are one charting."""
+
+
+class Criterion(Section, frozen=True):
+    label: str = Field(min_length=1, max_length=80)
+    any: tuple[Condition, ...] = Field(min_length=1)
+    enabled: bool = True
+
+
+class Screen(Section, frozen=True):
+    """Without criteria it is never positive, as before there was a screen."""
+
+    signs_needed: PositiveInt = 2
+    signs: dict[str, Criterion] = Field(default_factory=dict)
+    organs: dict[str, Criterion] = Field(default_factory=dict)
+
+    @model_validator(mode="after")
+    def _keys_differ(self) -> Self:
+        if shared := self.signs.keys() & self.organs.keys():
+            raise ValueError(f"{min(shared)} is both a sign and an organ; rename one")
+        return self
+
+
+class FlagRule(Section, frozen=True):
+    label: str = Field(min_length=1, max_length=80)
+    when: tuple[Condition, ...] = ()
+    signs_twice: NonNegativeInt = 0
+    organs: tuple[str, ...] = ()
+    enabled: bool = True
+
+    @model_validator(mode="after")
+    def _asks_something(self) -> Self:
+        if not (self.when or self.signs_twice or self.organs):
+            raise ValueError("give at least 1 item in when, or else signs_twice or organs")
+        return self
+
+
+class RedFlags(RootModel[dict[str, FlagRule]], frozen=True):
+    pass
+
+
+@dataclass(frozen=True)
+class Met:
+    """A red flag or a criterion of the screen, with the values that meet it."""
+
+    key: str
+    label: str
+    evidence: tuple[Reading, ...]
+
+
+class ScreenResult(NamedTuple):
+    """Both are empty unless the screen is positive."""
+
+    signs: tuple[Met, ...] = ()
+    organs: tuple[Met, ...] = ()
+
+    @property
+    def keys(self) -> tuple[str, ...]:
+        return tuple(met.key for met in (*self.signs, *self.organs))
+
+
+class Checked(NamedTuple):
+    """The conditions, tried on a batch of cases."""
+
+    evidence: list[list[Point | None]]
+    """[case, condition]"""
+    met: Doubles
+    """[case, condition], 0 or 1."""
+    signs_before: Doubles
+    """[case]: at the charting before the latest. Counted only where a flag could turn on it."""
+    adult: Doubles
+
+
+class Holding(NamedTuple):
+    """Chances, over whatever axes the conditions' chances had before their own."""
+
+    flags: Doubles
+    """[..., flag]"""
+    screen: Doubles
+    organ: Doubles
+
+
+class Rules:
+    def __init__(self, red_flags: RedFlags, screen: Screen) -> None:
+        self.red_flags, self.screen = red_flags, screen
+        self.flags = {key: rule for key, rule in red_flags.root.items() if rule.enabled}
+        self._signs = {key: each for key, each in screen.signs.items() if each.enabled}
+        self._organs = {key: each for key, each in screen.organs.items() if each.enabled}
+        for key, rule in self.flags.items():
+            if unknown := set(rule.organs) - screen.organs.keys():
+                raise InputError(f"the red flag {key} names {min(unknown)!r}, which is no organ")
+        criteria = [each.any for each in (*self._signs.values(), *self._organs.values())]
+        whens = [rule.when for rule in self.flags.values()]
+        self.conditions = list(dict.fromkeys(c for group in (*criteria, *whens) for c in group))
+        self._criteria, self._whens = self._members(criteria), self._members(whens)
+        self._flag_organs = np.array(
+            [[key in rule.organs for key in self._organs] for rule in self.flags.values()], np.bool_
+        ).reshape(len(self.flags), len(self._organs))
+        self._twice = np.array([rule.signs_twice for rule in self.flags.values()], np.intp)
+        bedside = (c.variable for sign in self._signs.values() for c in sign.any)
+        self._charted = {name for name in bedside if VARIABLES[name].bedside}
+
+    @classmethod
+    def load(cls, red_flags_file: Path | None = None, screen_file: Path | None = None) -> Self:
+        """The shipped rules, as a site's files amend them."""
+        flags = tables.load(RedFlags, tables.shipped(__package__, "red_flags.toml"), red_flags_file)
+        screen = tables.load(Screen, tables.shipped(__package__, "screen.toml"), screen_file)
+        return cls(flags, screen)
+
+    def check(self, cases: Sequence[Case]) -> Checked:
+        """Nothing is met in a child: a mean pressure of 48 is normal in a newborn."""
+        adult = [case.age is None or case.age >= ADULT_AGE for case in cases]
+        evidence = []
+        for case, is_adult in zip(cases, adult, strict=True):
+            at = case.at.timestamp()
+            evidence.append(
+                [c.evidence(case.chart, at) if is_adult else None for c in self.conditions]
+            )
+        met = np.array([[p is not None for p in row] for row in evidence], np.float64)
+        signs = self._criteria_met(met)[:, : len(self._signs)].sum(axis=1)
+        # One new result can add one sign.
+        near = signs + 1 >= min(self._twice[self._twice > 0], default=np.inf)
+        before = [self._signs_before(case) if n else 0 for case, n in zip(cases, near, strict=True)]
+        return Checked(evidence, met, np.array(before, np.float64), np.array(adult, np.float64))
+
+    def holding(self, met: Doubles, signs_before: Doubles) -> Holding:
+        """`met` is [..., condition], and its chances are taken to be independent."""
+        criteria = self._criteria_met(met)
+        signs, organs = criteria[..., : len(self._signs)], criteria[..., len(self._signs) :]
+        most = max([self.screen.signs_needed, *self._twice])
+        at_least = _at_least(signs, most)
+        organ = 1 - (1 - organs).prod(axis=-1)
+        named = 1 - (1 - organs[..., None, :] * self._flag_organs).prod(axis=-1)
+        asks_organ = np.array([bool(rule.organs) for rule in self.flags.values()], np.bool_)
+        flags = (
+            np.where(self._whens, met[..., None, :], 1).prod(axis=-1)
+            * at_least[..., self._twice]
+            * (signs_before[..., None] >= self._twice)
+            * np.where(asks_organ, named, 1)
+        )
+        return Holding(flags, at_least[..., self.screen.signs_needed] * organ, organ)
+
+    def raised(self, flags: Iterable[float], evidence: Sequence[Point | None]) -> tuple[Met, ...]:
+        """One case's red flags, from its row of `Holding.flags` and of `Checked.evidence`."""
+        raised = []
+        for (key, rule), holds in zip(self.flags.items(), flags, strict=True):
+            if holds:
+                signs, organs = self.screen_result(evidence)
+                named = [met for met in organs if met.key in rule.organs]
+                criteria = (*(signs if rule.signs_twice else ()), *named)
+                values = [value for met in criteria for value in met.evidence]
+                raised.append(Met(key, rule.label, (*self._values(rule.when, evidence), *values)))
+        return tuple(raised)
+
+    def screen_result(self, evidence: Sequence[Point | None]) -> ScreenResult:
+        def met(criteria: dict[str, Criterion]) -> tuple[Met, ...]:
+            tried = (Met(k, c.label, self._values(c.any, evidence)) for k, c in criteria.items())
+            return tuple(each for each in tried if each.evidence)
+
+        return ScreenResult(met(self._signs), met(self._organs))
+
+    def label_of(self, key: str) -> str:
+        """Of a stored flag or criterion, which the rules may since have lost."""
+        rule = self.red_flags.root.get(key) or self.screen.organs.get(key)
+        return rule.label if rule else key
+
+    def _members(self, groups: Sequence[Sequence[Condition]]) -> Flags:
+        members = [[condition in group for condition in self.conditions] for group in groups]
+        return np.array(members, np.bool_).reshape(len(groups), len(self.conditions))
+
+    def _criteria_met(self, met: Doubles) -> Doubles:
+        none: Doubles = np.where(self._criteria, 1 - met[..., None, :], 1).prod(axis=-1)
+        return 1 - none
+
+    def _values(
+        self, conditions: Sequence[Condition], evidence: Sequence[Point | None]
+    ) -> tuple[Reading, ...]:
+        found = ((c.variable, evidence[self.conditions.index(c)]) for c in conditions)
+        return tuple(point.reading(name) for name, point in found if point)
+
+    def _signs_before(self, case: Case) -> int:
+        at = case.at.timestamp()
+        latest = self._last_charting(case.chart, at, at)
+        before = latest and self._last_charting(case.chart, at, latest - _BETWEEN_CHARTINGS)
+        if before is None:
+            return 0
+        signs = self._signs.values()
+        return sum(any(c.evidence(case.chart, at, before) for c in sign.any) for sign in signs)
+
+    def _last_charting(self, chart: Chart, at: float, until: float) -> float | None:
+        points = (next(chart.newest_first(name, at, until), None) for name in self._charted)
+        return max((point.time for point in points if point), default=None)
+
+
+def _at_least(chances: Doubles, most: int) -> Doubles:
+    """[..., count]: that at least so many of these independent events happen, up to `most`."""
+    at_least = np.zeros((*chances.shape[:-1], most + 1))
+    at_least[..., 0] = 1
+    for event in range(chances.shape[-1]):
+        at_least[..., 1:] += chances[..., event, None] * (at_least[..., :-1] - at_least[..., 1:])
+    return at_least

@@ -1,0 +1,36 @@
+"""A patient's status: the one word that every screen, card, page and record goes by."""
+
+from enum import StrEnum
+
+from sepsis_engine.assessment import Tier
+
+
+class Status(StrEnum):
+    """The gravest first."""
+
+    RED_FLAG = "red_flag"
+    HIGH = "high"
+    SCREEN_POSITIVE = "screen_positive"
+    MEDIUM = "medium"
+    LOW = "low"
+    UNKNOWN = "unknown"
+
+    @property
+    def needs_attention(self) -> bool:
+        return self in (Status.RED_FLAG, Status.HIGH, Status.SCREEN_POSITIVE)
+
+    def warns(self, screen_warns: bool = False) -> bool:
+        """Whether it interrupts a clinician. Each unit decides that of a positive screen."""
+        return screen_warns if self is Status.SCREEN_POSITIVE else self.needs_attention
+
+
+def status_of(tier: str, flags: object, screen: object) -> Status:
+    """`flags` and `screen` count if they are true, as a list with anything in it is."""
+    if flags:
+        return Status.RED_FLAG
+    return Status.SCREEN_POSITIVE if screen and tier != Tier.HIGH else Status(tier)
+
+
+def tier_despite_gap(tier: str) -> Tier:
+    """Partial data may warn, but it may not reassure."""
+    return Tier.HIGH if tier == Tier.HIGH else Tier.UNKNOWN

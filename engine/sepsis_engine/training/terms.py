@@ -1,0 +1,86 @@
+"""Terms beside the networks: published priors, and dangerous tails too rare for them to learn."""
+
+from collections.abc import Mapping, Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from sepsis_engine.manifest import Term, VariableFacts, VariableRole
+from sepsis_engine.scales import Scale, Scales
+from sepsis_engine.tables import shipped
+
+_TABLE = shipped("sepsis_engine.training", "terms.toml")
+PRIOR_SCALES = {row["variable"]: Scale(**row.pop("scale")) for row in _TABLE["priors"]}
+_PRIORS = [Term(**row) for row in _TABLE["priors"]]
+_TAILS = [Term(**row, weight=0) for row in _TABLE["tails"]]
+_TAIL_SHARE = 0.5
+"""Of a tail's crude weight. Its patients are ill in other ways too, which the networks weigh."""
+_STEEPNESS = 4
+"""A step is 12% of the way up at its start, and 88% where it is full."""
+
+
+def terms_for(variables: Mapping[str, VariableFacts]) -> list[Term]:
+    """The tails have no weight until they are fitted."""
+    wanted = ((_PRIORS, VariableRole.PRIOR), (_TAILS, VariableRole.DIRECT))
+    return [
+        term for terms, role in wanted for term in terms if variables[term.variable].reach is role
+    ]
+
+
+class Terms(nn.Module):
+    """They read this hour's completed values, so a result just as expected changes nothing."""
+
+    slopes: Tensor
+    middles: Tensor
+    weights: Tensor
+
+    def __init__(self, terms: Sequence[Term], scales: Scales) -> None:
+        super().__init__()
+        self._terms = terms
+        slopes, middles = torch.zeros(len(scales.names), len(terms)), torch.zeros(len(terms))
+        for column, term in enumerate(terms):
+            start, full = (scales.z_of(term.variable, edge) for edge in (term.start, term.full))
+            slope = _STEEPNESS / (full - start or 1)
+            slopes[scales.names.index(term.variable), column] = slope
+            middles[column] = slope * (start + full) / 2
+        weights = torch.tensor([term.weight for term in terms], dtype=torch.float32)
+        for name, buffer in (("slopes", slopes), ("middles", middles), ("weights", weights)):
+            self.register_buffer(name, buffer, persistent=False)
+
+    def steps(self, completed: Tensor) -> Tensor:
+        """[case, term], from 0 to 1."""
+        return torch.sigmoid(completed @ self.slopes - self.middles)
+
+    def forward(self, completed: Tensor) -> tuple[Tensor, Tensor]:
+        """What they add to the logit, and its [case, variable] gradient."""
+        steps = self.steps(completed)
+        added = (steps * self.weights).sum(dim=1)
+        return added, (steps * (1 - steps) * self.weights) @ self.slopes.T
+
+    def fit_tails(self, steps: Tensor, offset: Tensor, labels: Tensor, weights: Tensor) -> None:
+        """By maximum likelihood, given an offset. No tail may lower the risk."""
+        tails = torch.tensor([term.source == "fitted" for term in self._terms], dtype=torch.bool)
+        raw = torch.zeros(int(tails.sum()), dtype=torch.float64, requires_grad=True)
+        intercept = torch.zeros(1, dtype=torch.float64, requires_grad=True)
+        steps, offset, labels, weights = (x.double() for x in (steps, offset, labels, weights))
+        optimiser = torch.optim.LBFGS([raw, intercept], max_iter=100, line_search_fn="strong_wolfe")
+
+        def loss() -> Tensor:
+            optimiser.zero_grad()
+            moved = offset + steps[:, tails] @ functional.softplus(raw) + intercept
+            misfit = functional.binary_cross_entropy_with_logits(
+                moved, labels, weights, reduction="sum"
+            )
+            # A weak penalty, so that a tail that nobody is in gets no weight.
+            total = misfit + functional.softplus(raw).square().sum() / 2
+            torch.autograd.backward(total)
+            return total
+
+        optimiser.step(loss)  # type: ignore[no-untyped-call]
+        crude = functional.softplus(raw.detach()).float()
+        self.weights[tails] = (_TAIL_SHARE * crude).round(decimals=3)
+
+    def fitted(self) -> tuple[Term, ...]:
+        pairs = zip(self._terms, self.weights.tolist(), strict=True)
+        return tuple(term.model_copy(update={"weight": round(weight, 3)}) for term, weight in pairs)
