@@ -19,7 +19,7 @@ OVERRIDE_SYSTEM = "urn:sepsis-cds:override-reason"
 _ORDER_CATEGORY = f"{HL7}/medicationrequest-category"
 
 _SNOOZING = tuple(reason for reason in Override if reason is not Override.RESUME)
-_OVERRIDES = {Topic.NOT_MONITORED: (), Topic.SNOOZED: (Override.RESUME,)}
+_OVERRIDES = {Topic.NOT_MONITORED: (), Topic.UNREADABLE: (), Topic.SNOOZED: (Override.RESUME,)}
 
 
 @dataclass(frozen=True)

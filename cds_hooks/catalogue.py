@@ -6,8 +6,8 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Field, PositiveFloat, field_validator, model_validator
 
+from fhir_adapter.codes import code_key
 from fhir_adapter.datatypes import LOINC
-from fhir_adapter.loinc import code_key
 from sepsis_engine import tables
 from sepsis_engine.orders import ORDERS, Order
 from sepsis_engine.tables import Section

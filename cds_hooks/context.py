@@ -13,7 +13,6 @@ from cds_hooks.config import AlertConfig, Mode, Override
 from cds_hooks.requests import Call
 from fhir_adapter.care import Care
 from fhir_adapter.mapping import CodeMap
-from sepsis_engine import VARIABLES
 from sepsis_engine.assessment import Tier
 from sepsis_engine.finding import Finding, RaisedWarning
 from sepsis_engine.manifest import Manifest
@@ -27,6 +26,7 @@ class Topic(StrEnum):
     HIGH_RISK = "sepsisHighRisk"
     SCREEN = "sepsisScreen"
     UNCERTAIN = "sepsisUncertain"
+    UNREADABLE = "sepsisUnreadable"
     NOT_MONITORED = "sepsisNotMonitored"
     SNOOZED = "sepsisSnoozed"
 
@@ -123,22 +123,13 @@ class AlertContext:
     last_warning: RaisedWarning | None = None
     care: Care = field(default_factory=Care)
     unreadable: Mapping[str, datetime] = field(default_factory=dict)
-    """The time of each variable's last refused value."""
+    """When each variable was measured, if its newest result could not be read."""
     shown: tuple[ShownCard, ...] = ()
     snoozes: tuple[Snooze, ...] = ()
     link: Mapping[str, str] | None = None
     """A CDS Hooks link to the patient's page."""
     notice: str | None = None
     """What everyone must know before reading the card, such as that it is historical."""
-
-    @property
-    def newer_unreadable(self) -> dict[str, datetime]:
-        latest = self.finding.latest
-        return {
-            name: time
-            for name, time in self.unreadable.items()
-            if name in VARIABLES and (name not in latest or latest[name].time < time)
-        }
 
     @property
     def warns(self) -> bool:

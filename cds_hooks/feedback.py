@@ -19,7 +19,9 @@ class _Coding(RequestModel, frozen=True):
     display: str | None = None
 
 
-class _Override(RequestModel, frozen=True):
+class _Override(_Coding, frozen=True):
+    """Some clients send the reason's coding in place of this object."""
+
     reason: _Coding | None = None
     user_comment: str | None = None
     extension: dict[str, Any] | None = None
@@ -77,7 +79,7 @@ def read_feedback(body: bytes) -> tuple[list[Feedback], list[str]]:
 
 def _feedback(item: _Item) -> Feedback:
     override = item.override or _Override()
-    reason = override.reason or _Coding()
+    reason = override.reason or override
     epic = {key: str(value) for key, value in (override.extension or {}).items()}
     return Feedback(
         card=item.card.lower(),

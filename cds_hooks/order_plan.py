@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from cds_hooks.catalogue import SiteOrder
 from cds_hooks.context import AlertContext, Site
 from fhir_adapter.care import LabOrder
-from fhir_adapter.loinc import code_key
+from fhir_adapter.codes import code_key
 from sepsis_engine import HOUR
 from sepsis_engine.finding import Finding
 from sepsis_engine.orders import rank_by_chance
@@ -76,7 +76,7 @@ def _is_awaited(order: LabOrder, context: AlertContext, site: Site) -> bool:
 
 
 def _is_fresh(order: SiteOrder, context: AlertContext, site: Site) -> bool:
-    if order.markers & context.newer_unreadable.keys():
+    if order.markers & context.unreadable.keys():
         return False
     latest = context.finding.latest
     raised = order.repeat_above is not None and any(

@@ -1,5 +1,6 @@
 """The alert policy: whether a call gets a card, and the rule that decided. A pure function."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import timedelta
 
@@ -18,6 +19,7 @@ class Rule(Explained):
     RED_FLAG = "red_flag", "measured values met a red-flag rule"
     HIGH_RISK = "high_risk", "the risk was in the high tier"
     SCREEN_POSITIVE = "screen_positive", "measured values met the sepsis screen"
+    UNREADABLE = "unreadable", "a result that a red flag depends on could not be read"
     COULD_REACH_HIGH = (
         "could_reach_high",
         "a lab result could well show that the patient needs attention",
@@ -69,7 +71,9 @@ def decide(context: AlertContext, site: Site) -> Decision:
 
     snooze = active_snooze(context.snoozes, context.snapshot, context.now)
     # Dismissing a warning is no reason to hide that monitoring has since stopped.
-    if snooze and (rule is not Rule.NOT_MONITORED or snooze.reason is Override.COMFORT_CARE):
+    if snooze and (
+        rule not in (Rule.NOT_MONITORED, Rule.UNREADABLE) or snooze.reason is Override.COMFORT_CARE
+    ):
         return Decision(Rule.SNOOZED, _snooze_notice(snooze, card, context, site), card, silent)
     if _just_seen(card.topic, context, site):
         return Decision(Rule.ALREADY_SEEN, None, card, silent)
@@ -77,8 +81,16 @@ def decide(context: AlertContext, site: Site) -> Decision:
     return Decision(rule, card, None, silent, next(filter(None, breaks), None))
 
 
-def is_quiet(status: Status, rise: float | None, screen_warns: bool, site: Site) -> bool:
+def is_quiet(
+    status: Status,
+    rise: float | None,
+    screen_warns: bool,
+    site: Site,
+    unreadable: Collection[str] = (),
+) -> bool:
     """True only if the rule will be BELOW_HIGH, whatever is ordered and whoever is asking."""
+    if site.rules.flag_variables.intersection(unreadable):
+        return False
     least = site.alerts.info_chance
     if status is Status.LOW and not screen_warns:
         # Most ICU patients have two signs of infection, and some organ that was not tested today.
@@ -100,6 +112,8 @@ def _card_called_for(context: AlertContext, site: Site) -> tuple[Rule, Card | No
     if finding.status.needs_attention:
         rule, topic = _ATTENTION[finding.status]
         return rule, make_card(topic, plan, context, site)
+    if site.rules.flag_variables.intersection(context.unreadable):
+        return Rule.UNREADABLE, make_card(Topic.UNREADABLE, plan, context, site)
     rise = max((finding.prospects[order.key].rise for order in plan.ranked), default=0)
     if is_quiet(finding.status, rise, context.screen_warns, site):
         return Rule.BELOW_HIGH, None

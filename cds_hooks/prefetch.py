@@ -1,14 +1,17 @@
 """Prefetch: what each service asks the EHR to send along, and what came with a call."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
 from cds_hooks.requests import Call, Hook
 from fhir_adapter.config import EhrConfig
-from fhir_adapter.datatypes import child, objects, resources
+from fhir_adapter.datatypes import child, objects, reference_id, resources
 from fhir_adapter.notices import read_notices
-from fhir_adapter.patients import Encounter, Patient, read_encounter, read_patient
+from fhir_adapter.patients import Patient, read_patient
+from fhir_adapter.related import Related, identifier_of
 
+_RESULTS = ("Observation", "DiagnosticReport")
 _NEEDED = ("vitals", "labs")
 
 
@@ -37,8 +40,8 @@ def discovery() -> dict[str, object]:
                 "id": hook.value,
                 "hook": hook.value,
                 "title": f"Sepsis risk {_WHEN[hook]}",
-                "description": "Warns of a high sepsis risk or a red flag, and suggests the lab "
-                "orders that would settle the most uncertainty. Silent otherwise.",
+                "description": "Warns of a red flag, a high sepsis risk or a positive screen, and "
+                "suggests the lab orders that could change that. Silent otherwise.",
                 "prefetch": PREFETCH,
                 "usageRequirements": "For admitted adults. Prefetch is optional.",
             }
@@ -50,8 +53,10 @@ def discovery() -> dict[str, object]:
 @dataclass(frozen=True)
 class Prefetch:
     patient: Patient | None
-    encounters: list[Encounter]
+    encounters: list[dict[str, Any]]
+    locations: list[dict[str, Any]]
     observations: list[dict[str, Any]]
+    """With any reports and Specimens."""
     complete: bool
     """Whether these are all the vital signs and lab results that the EHR has."""
     blank: bool
@@ -62,22 +67,26 @@ def read_prefetch(call: Call, ehr: EhrConfig) -> Prefetch:
     """Resources count under any key, since analysts type the keys in by hand."""
     answers = {key: list(resources(answer)) for key, answer in call.prefetch.items()}
     sent = [resource for found in answers.values() for resource in found]
-    observations = [r for r in sent if r.get("resourceType") == "Observation"]
-    others = [r for r in sent if r.get("resourceType") != "Observation"]
-    people = (read_patient(resource, ehr.mrn_system) for resource in others)
-    encounters = (read_encounter(resource, ehr.zone) for resource in others)
+    related = Related(sent)
+    by_type = defaultdict(list)
+    for resource in sent:
+        by_type[str(resource.get("resourceType"))].append(related.with_subject(resource))
+    results = by_type["Observation"] + by_type["DiagnosticReport"]
+    people = (read_patient(resource, ehr.mrn_system) for resource in by_type["Patient"])
     return Prefetch(
         patient=next((p for p in people if p and p.id == call.patient_id), None),
         encounters=[
-            e for e in encounters if e and e.class_code and e.patient_id == call.patient_id
+            resource
+            for resource in by_type["Encounter"]
+            if child(resource, "class", "code")
+            and reference_id(resource.get("subject"), "Patient") == call.patient_id
         ],
-        observations=observations,
-        complete=all(
-            key in answers and _is_whole(call.prefetch[key], answers[key]) for key in _NEEDED
-        ),
+        locations=by_type["Location"],
+        observations=results and results + by_type["Specimen"],
+        complete=not any(identifier_of(result.get("subject")) for result in results)
+        and all(key in answers and _is_whole(call.prefetch[key], answers[key]) for key in _NEEDED),
         blank=not all(
-            any(r.get("resourceType") == "Observation" for r in answers.get(key, ()))
-            for key in _NEEDED
+            any(r.get("resourceType") in _RESULTS for r in answers.get(key, ())) for key in _NEEDED
         ),
     )
 

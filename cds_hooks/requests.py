@@ -8,9 +8,9 @@ from uuid import UUID, uuid4
 
 from pydantic import BaseModel, BeforeValidator, Field, ValidationError
 from pydantic.alias_generators import to_camel
-from pydantic_core import from_json
 
 from fhir_adapter.datatypes import codes, reference_id, resources
+from fhir_adapter.json_text import decode
 from sepsis_engine.tables import describe
 
 MAX_BODY_BYTES = 8 * 1024 * 1024
@@ -84,8 +84,7 @@ class Call:
 
 def parse(body: bytes, model: type[Body]) -> Body:
     try:
-        # This parser gives up at 200 levels of nesting.
-        document = from_json(body, allow_inf_nan=False)
+        document = decode(body, allow_inf_nan=False)
     except ValueError as error:
         raise BadRequestError(f"the body is not JSON within 200 levels: {error}") from None
     try:

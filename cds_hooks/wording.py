@@ -6,6 +6,7 @@ from datetime import datetime, timedelta, tzinfo
 from cds_hooks.context import AlertContext, Site, Snooze, Topic
 from cds_hooks.order_plan import OrderPlan
 from fhir_adapter.care import Medication
+from fhir_adapter.write_back import UNVALIDATED
 from sepsis_engine import VARIABLES, Reading
 from sepsis_engine.assessment import Estimate, Tier
 from sepsis_engine.finding import Finding
@@ -79,6 +80,12 @@ def summary(topic: Topic, context: AlertContext, site: Site) -> str:
         more = f" (+{len(others)} more)" if others else ""
         signs = f"{len(finding.screen.signs)} signs of infection"
         return f"Sepsis screen positive: {signs} with {first.label.lower()}{more}."
+    if topic is Topic.UNREADABLE:
+        first_unread, *rest = _unreadable(context, site)
+        more = f" (+{len(rest)} more)" if rest else ""
+        return (
+            f"Sepsis monitoring could not read a result: {first_unread}{more}. Look in the chart."
+        )
     estimate = finding.assessment.estimate
     if estimate is None:
         return f"Sepsis risk is not being monitored: {_why_unknown(context)}"
@@ -291,15 +298,18 @@ def _data(context: AlertContext, site: Site) -> str:
         said.append(f"Stale: {', '.join(stale)}.")
     if missing := [VARIABLES[n].label for n in (*_VITALS, *_KEY_LABS) if n not in latest]:
         said.append(f"None in {site.manifest.window_hours} h: {', '.join(missing)}.")
-    if unreadable := [
-        f"{VARIABLES[name].label} ({_when(time, context, site)})"
-        for name, time in context.newer_unreadable.items()
-    ]:
+    if unreadable := _unreadable(context, site):
         said.append(f"**Newer but unreadable, so look in the chart:** {', '.join(unreadable)}.")
     if finding.gap and finding.gap is not finding.why_unknown:
         said.append(f"Newer results may be missing: {finding.gap.explanation}.")
     assessed = _when(finding.assessment.at, context, site)
     return f"**Data** as of {assessed}: {' '.join(said)}"
+
+
+def _unreadable(context: AlertContext, site: Site) -> list[str]:
+    """Those that feed a red flag first."""
+    names = sorted(context.unreadable, key=lambda name: name not in site.rules.flag_variables)
+    return [f"{VARIABLES[n].label} ({_when(context.unreadable[n], context, site)})" for n in names]
 
 
 def _caveats(context: AlertContext, site: Site) -> str | None:
@@ -311,7 +321,7 @@ def _caveats(context: AlertContext, site: Site) -> str | None:
             f"sepsis, and it came in time for {tiers.high_sensitivity:.0%} of those who did."
         )
     if finding.assessment.estimate and not context.validated_unit:
-        said.append("The model has not been validated on this kind of unit.")
+        said.append(UNVALIDATED)
     return f"_{' '.join(said)}_" if said else None
 
 

@@ -64,3 +64,22 @@ tests:
         exp_alerts:
           - exp_labels: { severity: critical }
             exp_annotations: { summary: No replica is running with its database. Nobody is monitored. }
+
+  - name: a misnamed unit and a patient without one both alert
+    interval: 1m
+    input_series:
+      - { series: 'sepsis_cds_named_unit_patients{instance="a",unit="ICU"}', values: 9x400 }
+      - { series: 'sepsis_cds_named_unit_patients{instance="a",unit="IUC"}', values: 0x400 }
+      - { series: 'sepsis_cds_patients_unplaced{instance="a"}', values: 0x100 1x300 }
+    alert_rule_test:
+      - { eval_time: 120m, alertname: SepsisCdsPatientsUnplaced }
+      - eval_time: 140m
+        alertname: SepsisCdsPatientsUnplaced
+        exp_alerts:
+          - exp_labels: { severity: warning }
+            exp_annotations: { summary: "Some patients are on no known unit, and get the site's mode." }
+      - eval_time: 370m
+        alertname: SepsisCdsUnitUnmatched
+        exp_alerts:
+          - exp_labels: { severity: warning, unit: IUC }
+            exp_annotations: { summary: No patient has been on IUC for 6 hours. It may be misnamed. }

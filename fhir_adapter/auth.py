@@ -115,9 +115,15 @@ def needed_scopes(config: EhrConfig) -> tuple[str, ...]:
     """Epic takes none: it grants the APIs that the client was registered with."""
     if config.vendor == "epic":
         return ()
-    reads = [*_READS, *{"list": ["List"], "group": ["Group"]}.get(config.census.kind, [])]
+    reads = [
+        *_READS,
+        "Location",
+        *{"list": ["List"], "group": ["Group"]}.get(config.census.kind, []),
+    ]
     if config.vendor == "generic":
         reads.append("Medication")
+    if config.contained_results:
+        reads.append("DiagnosticReport")
     writes = [config.write_back.resource_type] if config.write_back else []
     return (
         *(f"system/{name}.read" for name in dict.fromkeys(reads + writes)),

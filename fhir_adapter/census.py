@@ -1,58 +1,129 @@
 """Who is in the hospital: from an Encounter search, patient Lists or Groups."""
 
+import hashlib
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from datetime import datetime
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
+from datetime import datetime, timedelta
+from functools import partial
 
-from fhir_adapter.client import EhrError, FhirClient, Found, Resource
+from fhir_adapter.client import EhrError, FhirClient, Found, Resource, search_time
 from fhir_adapter.config import EhrConfig
 from fhir_adapter.datatypes import child, instant, objects, reference_id, text
+from fhir_adapter.locations import Locations
+from fhir_adapter.observations import is_vital_sign
 from fhir_adapter.pacing import Deadline
-from fhir_adapter.patients import Encounter, admitted, read_encounter
+from fhir_adapter.patients import UNKNOWN, Encounter, admitted, read_encounter
+from fhir_adapter.places import Places
+from fhir_adapter.results import RefusedValueError
+from fhir_adapter.values import clinical_time
+from fhir_adapter.write_back import is_own_output
+from sepsis_engine import HOUR, Clock
 
-_PRESENT = ("status", "in-progress,arrived,triaged,onleave")
+_PRESENT = "in-progress,arrived,triaged,onleave"
 # Oracle knows only in-progress of these, and Epic is not known to filter by status.
-_STATUS_FILTER = {"generic": [_PRESENT], "oracle": [("status", "in-progress")], "epic": []}
+_STATUSES = {"generic": f"{_PRESENT},{UNKNOWN}", "oracle": "in-progress", "epic": ""}
+_CHARTED_WITHIN = 24 * HOUR
+_CHARTING_KEPT = HOUR / 2
+_LONGEST_UNKNOWN_STAY = timedelta(days=60)
+_PLACING_SECONDS = 60
+"""For reading Locations in one census. Each patient's own poll places those who are left."""
+_LONGEST_ID = 512
 
 
-def read_census(
-    client: FhirClient, config: EhrConfig, now: datetime, deadline: Deadline
-) -> dict[str, Encounter | None]:
-    census = config.census
-    if census.kind == "encounters":
+class CensusReader:
+    def __init__(
+        self, client: FhirClient, config: EhrConfig, clock: Clock, units: Collection[str]
+    ) -> None:
+        self._client, self._config, self._clock, self._units = client, config, clock, units
+        self._locations = Locations(client, clock)
+        self._charted: dict[str, tuple[datetime, bool]] = {}
+
+    def everyone(self, deadline: Deadline) -> dict[str, Encounter | None]:
+        client, config, census = self._client, self._config, self._config.census
+        members: list[object] = []
+        encounters: list[Resource] = []
+        if census.kind == "encounters":
+            encounters = self._open_encounters(deadline)
+        elif census.kind == "list":
+            members = [m for name in census.lists for m in _listed(client, config, name, deadline)]
+        elif census.kind == "group":
+            now = self._clock()
+            members = [m for name in census.groups for m in _grouped(client, name, now, deadline)]
+        if not all(text(child(member, "reference")) for member in members):
+            raise EhrError("no_census")
+        encounters += (client.read("Encounter", e, deadline) for e in _ids(members, "Encounter"))
+        found = dict.fromkeys(_ids(members, "Patient")) | self.admissions(
+            encounters, deadline, self.places(Deadline(_PLACING_SECONDS))
+        )
+        return {_bounded(patient_id): admission for patient_id, admission in found.items()}
+
+    def encounters_of(self, patient_id: str, deadline: Deadline) -> Found:
+        statuses = _STATUSES[self._config.vendor]
+        query = [("status", statuses)] if statuses else []
+        return self._client.search_chart("Encounter", patient_id, query, deadline)
+
+    def places(self, deadline: Deadline) -> Places:
+        return Places(self._units, partial(self._locations.read, deadline=deadline))
+
+    def admissions(
+        self, resources: Iterable[Resource], deadline: Deadline, places: Places | None = None
+    ) -> dict[str, Encounter]:
+        """By patient. Only these Encounters have their Locations read."""
+        zone, now, places = self._config.zone, self._clock(), places or self.places(deadline)
+        by_patient: defaultdict[str, dict[Encounter, Resource]] = defaultdict(dict)
+        for resource in resources:
+            if encounter := read_encounter(resource | {"location": None}, zone):
+                by_patient[encounter.patient_id][encounter] = resource
+        found = {}
+        for patient_id, own in by_patient.items():
+            best = admitted(own, self._config.encounter_classes, now)
+            if best and (best.status != UNKNOWN or self._is_charted(patient_id, deadline)):
+                found[patient_id] = read_encounter(own[best], zone, places) or best
+        return found
+
+    def _open_encounters(self, deadline: Deadline) -> list[Resource]:
         # Classes match in any letter case here, but a server's search is exact.
-        classes = sorted({form for c in config.encounter_classes for form in (c, c.upper())})
-        found = client.search("Encounter", [_PRESENT, ("class", ",".join(classes))], deadline)
-        return {**admissions(found.whole(), config, now)}
+        classes = sorted({form for c in self._config.encounter_classes for form in (c, c.upper())})
+        query = [("class", ",".join(classes))]
+        found = self._client.search("Encounter", [("status", _PRESENT), *query], deadline).whole()
+        # By date, or a server that never sets a status would send every stay that it ever had.
+        since = search_time(self._clock() - _LONGEST_UNKNOWN_STAY)
+        query += ("status", UNKNOWN), ("date", f"ge{since}")
+        try:
+            return found + self._client.search("Encounter", query, deadline).resources
+        except EhrError as error:
+            if error.kind != "rejected":
+                raise
+            return found
 
-    if census.kind == "list":
-        members = [m for name in census.lists for m in _listed(client, config, name, deadline)]
-    else:
-        members = [m for name in census.groups for m in _grouped(client, name, now, deadline)]
-    if not all(text(child(member, "reference")) for member in members):
-        raise EhrError("no_census")
-    encounters = [client.read("Encounter", id_, deadline) for id_ in _ids(members, "Encounter")]
-    return {**dict.fromkeys(_ids(members, "Patient")), **admissions(encounters, config, now)}
+    def _is_charted(self, patient_id: str, deadline: Deadline) -> bool:
+        now, kept = self._clock(), self._charted.get(patient_id)
+        if kept and abs(now - kept[0]) < _CHARTING_KEPT:
+            return kept[1]
+        query = [("category", "vital-signs"), ("date", f"ge{search_time(now - _CHARTED_WITHIN)}")]
+        try:
+            found = self._client.search_chart("Observation", patient_id, query, deadline).resources
+        except EhrError:
+            return True  # Their poll will fail where it can be seen.
+        self._charted[patient_id] = now, has_fresh_vitals(found, self._config, now)
+        return self._charted[patient_id][1]
 
 
-def search_encounters(
-    client: FhirClient, config: EhrConfig, patient_id: str, deadline: Deadline
-) -> Found:
-    return client.search_chart("Encounter", patient_id, _STATUS_FILTER[config.vendor], deadline)
+def has_fresh_vitals(observations: Iterable[Resource], config: EhrConfig, now: datetime) -> bool:
+    for observation in observations:
+        if is_vital_sign(observation) and not is_own_output(observation, config.write_back):
+            with suppress(RefusedValueError):
+                if now - clinical_time(observation, config.zone)[0] < _CHARTED_WITHIN:
+                    return True
+    return False
 
 
-def admissions(
-    resources: Iterable[Resource], config: EhrConfig, now: datetime
-) -> dict[str, Encounter]:
-    by_patient = defaultdict(list)
-    for resource in resources:
-        if encounter := read_encounter(resource, config.zone):
-            by_patient[encounter.patient_id].append(encounter)
-    return {
-        patient_id: admission
-        for patient_id, encounters in by_patient.items()
-        if (admission := admitted(encounters, config.encounter_classes, now))
-    }
+def _bounded(patient_id: str) -> str:
+    """An id too long to index is cut. That patient's polls then fail, for all to see."""
+    if len(patient_id) <= _LONGEST_ID:
+        return patient_id
+    return f"{patient_id[:40]}…{hashlib.sha256(patient_id.encode()).hexdigest()[:16]}"
 
 
 def _listed(

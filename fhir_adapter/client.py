@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any
 from urllib.parse import unquote
 
@@ -12,12 +13,13 @@ import httpx
 
 from fhir_adapter.auth import Credentials
 from fhir_adapter.config import EhrConfig
-from fhir_adapter.datatypes import objects, reference_id, text
+from fhir_adapter.datatypes import child, objects, reference_id, text
 from fhir_adapter.errors import EhrError
 from fhir_adapter.http import EhrHttp, Reply, retrying
-from fhir_adapter.notices import Notice, read_notices
+from fhir_adapter.notices import RESTRICTED, Notice, read_notices
 from fhir_adapter.pacing import Deadline
 from fhir_adapter.patients import read_patient
+from fhir_adapter.related import Related, identifier_of
 
 __all__ = ["EhrError", "FhirClient", "Found", "Query", "Resource", "search_time"]
 
@@ -33,6 +35,11 @@ _ID = re.compile(r"(?!\.+$)[A-Za-z0-9._-]{1,512}")
 _FOREIGN_LINK = Notice(
     "A next-page link leaves base_url and was not followed. Set base_url to the address that the"
     " EHR calls itself, or have its proxy rewrite links.",
+    loses_data=True,
+)
+_SHIFTED = Notice(
+    "The pages of a search overlap, so results may be missing. Ask the EHR team to make the server"
+    " page in a fixed order.",
     loses_data=True,
 )
 _OTHER_PATIENT = "A search returned records that do not name its patient. They were left out."
@@ -56,21 +63,28 @@ class _Pages:
     """What the pages of one search have brought so far."""
 
     resource_type: str
+    of_one_chart: bool
     matches: dict[str, Resource] = field(default_factory=dict)
     notices: list[Notice] = field(default_factory=list)
     others: int = 0
+    shifted: bool = False
+    """A match came on two pages, so the pages moved and another may have fallen between."""
 
     def add(self, bundle: Resource) -> int:
         """Returns how many matches the page held, whether new or not."""
-        held = 0
+        held, earlier = 0, set(self.matches)
         for entry in objects(bundle.get("entry")):
             resource = entry.get("resource")
             if isinstance(resource, dict) and resource.get("resourceType") == self.resource_type:
-                self.matches[text(resource.get("id")) or json.dumps(resource)] = resource
+                name = text(resource.get("id")) or json.dumps(resource)
+                self.shifted |= name in earlier and child(entry, "search", "mode") != "include"
+                self.matches[name] = resource
                 held += 1
             else:
                 self.others += 1
-                self.notices += read_notices(resource)
+                # One restricted chart is no reason to refuse a list of the whole hospital.
+                notices = read_notices(resource)
+                self.notices += (n for n in notices if self.of_one_chart or n.code != RESTRICTED)
         for notice in self.notices:
             if notice.failure:
                 raise EhrError(notice.failure, codes=filter(None, [notice.code]))
@@ -120,22 +134,26 @@ class FhirClient:
         return retrying(follow, deadline)
 
     def search(self, resource_type: str, query: Query, deadline: Deadline) -> Found:
-        """Every page. A search whose paging breaks is begun again."""
+        """Every page. A search whose paging breaks or shifts is begun again."""
         url = httpx.URL(f"{self._base}/{resource_type}", params=[*query, *self._count])
-        return retrying(
-            lambda: self._all_pages(resource_type, url, deadline),
-            deadline,
-            when=lambda error: error.kind == "paging",
-        )
+        attempt = partial(self._all_pages, resource_type, url, deadline)
+        for _ in range(2):
+            pages = retrying(attempt, deadline, when=lambda error: error.kind == "paging")
+            if not pages.shifted:
+                return pages.found()
+        pages.notices.append(_SHIFTED)
+        return pages.found()
 
     def search_chart(
         self, resource_type: str, patient_id: str, query: Query, deadline: Deadline
     ) -> Found:
         """A search of one patient's records, which does not trust the EHR to keep to them."""
         found = self.search(resource_type, [("patient", _checked(patient_id)), *query], deadline)
-        own = [
-            r for r in found.resources if reference_id(r.get("subject"), "Patient") == patient_id
-        ]
+        sent = found.resources
+        if any(identifier_of(resource.get("subject")) for resource in sent):
+            related = Related([self.read("Patient", patient_id, deadline)])
+            sent = list(map(related.with_subject, sent))
+        own = [r for r in sent if reference_id(r.get("subject"), "Patient") == patient_id]
         strays = (_OTHER_PATIENT,) if len(own) < len(found.resources) else ()
         return Found(own, found.complete, found.notices + strays)
 
@@ -156,8 +174,8 @@ class FhirClient:
         patient = read_patient(resource)
         return patient is not None and (self._epic or asked in patient.replaces)
 
-    def _all_pages(self, resource_type: str, url: httpx.URL, deadline: Deadline) -> Found:
-        pages = _Pages(resource_type)
+    def _all_pages(self, resource_type: str, url: httpx.URL, deadline: Deadline) -> _Pages:
+        pages = _Pages(resource_type, "patient" in url.params)
         visited: set[httpx.URL] = set()
         promised = 0
         for number in range(MAX_PAGES):
@@ -173,10 +191,10 @@ class FhirClient:
             if not links:
                 if len(pages.matches) + pages.others < promised:
                     raise EhrError("paging")
-                return pages.found()
+                return pages
             if not (following := self._inside_base(url, text(links[0].get("url")))):
                 pages.notices.append(_FOREIGN_LINK)
-                return pages.found()
+                return pages
             url = following
         raise EhrError("too_large")
 

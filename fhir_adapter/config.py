@@ -109,6 +109,12 @@ class GroupCensus(_Table, frozen=True):
     groups: Annotated[tuple[Text, ...], Field(min_length=1)]
 
 
+class HookCensus(_Table, frozen=True):
+    """For an EHR that cannot list its patients. Each is watched from the first hook call on."""
+
+    kind: Literal["hooks"] = "hooks"
+
+
 class RiskAssessmentWriteBack(_Table, frozen=True):
     kind: Literal["risk-assessment"] = "risk-assessment"
     resource_type: ClassVar[str] = "RiskAssessment"
@@ -118,11 +124,15 @@ class FlowsheetWriteBack(_Table, frozen=True):
     kind: Literal["flowsheet"] = "flowsheet"
     row: Text
     system: Text = EPIC_FLOWSHEET
+    performer: Annotated[str, Field(pattern=r"^Practitioner/[A-Za-z0-9.-]+$")] | None = None
+    """In whose name it is filed. Oracle Health needs one."""
     resource_type: ClassVar[str] = "Observation"
 
 
 Auth = Annotated[SmartAuth | BearerAuth | NoAuth, Field(discriminator="kind")]
-Census = Annotated[EncounterCensus | ListCensus | GroupCensus, Field(discriminator="kind")]
+Census = Annotated[
+    EncounterCensus | ListCensus | GroupCensus | HookCensus, Field(discriminator="kind")
+]
 WriteBackTarget = Annotated[
     RiskAssessmentWriteBack | FlowsheetWriteBack, Field(discriminator="kind")
 ]
@@ -141,6 +151,8 @@ class EhrConfig(_Table, frozen=True):
         "ACUTE",
         "NONAC",
         "EMER",
+        "OBSENC",
+        "SS",
     )
     mrn_system: Text | None = None
     mapping_csv: ConfigPath | None = None
@@ -149,6 +161,8 @@ class EhrConfig(_Table, frozen=True):
     """Where Epic is asked for Observations, besides vital-signs and laboratory."""
     extra_codes: tuple[Code, ...] = ()
     """Codes that Epic files under none of those categories."""
+    contained_results: bool = False
+    """Also search DiagnosticReports, for an EHR whose results exist only inside them."""
 
     requests_per_second: Annotated[float, Field(ge=0.1)] = 20
     timeout_seconds: Annotated[float, Field(gt=0, le=600)] = 30

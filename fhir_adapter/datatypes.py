@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from datetime import UTC, datetime, tzinfo
+from datetime import UTC, date, datetime, time, tzinfo
 from typing import Any
 
 LOINC = "http://loinc.org"
@@ -43,12 +43,30 @@ def instant(text: object, zone: tzinfo | None) -> datetime | None:
     A date alone names none. A time without an offset is read in `zone`; it names none if there
     is no zone, or if the clocks skipped or repeated that time.
     """
-    time = written_time(text)
-    if time is not None and time.tzinfo is None:
-        time = time.replace(tzinfo=zone)
-        if zone is None or time.utcoffset() != time.replace(fold=1).utcoffset():
+    moment = written_time(text)
+    if moment is not None and moment.tzinfo is None:
+        moment = moment.replace(tzinfo=zone)
+        if zone is None or moment.utcoffset() != moment.replace(fold=1).utcoffset():
             return None
-    return time and time.astimezone(UTC)
+    return moment and moment.astimezone(UTC)
+
+
+def day_of(written: str) -> date | None:
+    try:
+        day = date.fromisoformat(written)
+    except ValueError:
+        return None
+    return day if 1800 <= day.year < 3000 else None
+
+
+def boundary(written: object, zone: tzinfo | None, of_day: time) -> datetime | None:
+    """A period takes in the whole of a date. Unlike a reading, it survives an hour's doubt."""
+    moment = written_time(written)
+    if moment is None and (day := day_of(text(written) or "")):
+        moment = datetime.combine(day, of_day, zone or UTC)
+    if moment is None or not (moment.tzinfo or zone):
+        return None
+    return moment.replace(tzinfo=moment.tzinfo or zone).astimezone(UTC)
 
 
 def codes(concept: object) -> tuple[str, ...]:

@@ -1,5 +1,7 @@
 """Everything that the service asks of an EHR."""
 
+import re
+from collections.abc import Collection
 from datetime import datetime
 from typing import Any, Self
 
@@ -7,7 +9,7 @@ import httpx
 
 from fhir_adapter.auth import Credentials
 from fhir_adapter.care import Care, CareReader
-from fhir_adapter.census import admissions, read_census, search_encounters
+from fhir_adapter.census import CensusReader
 from fhir_adapter.client import EhrError, FhirClient, Found, Resource
 from fhir_adapter.config import EhrConfig
 from fhir_adapter.datatypes import text
@@ -38,7 +40,9 @@ class Ehr:
         clock: Clock = utc_now,
         transport: httpx.BaseTransport | None = None,
         throttle: Throttle | None = None,
+        units: Collection[str] = (),
     ) -> None:
+        """`units` are those that the site names, by name, Location id or identifier."""
         self.config = config
         self.clock = clock
         self.http = EhrHttp(
@@ -46,6 +50,7 @@ class Ehr:
         )
         self.credentials = Credentials(config, self.http, clock)
         self.client = FhirClient(config, self.http, self.credentials)
+        self.encounters = CensusReader(self.client, config, clock, units)
         self.orders = CareReader(self.client, config, DrugClasses.load(config.medications_toml))
 
     def __enter__(self) -> Self:
@@ -60,7 +65,7 @@ class Ehr:
     def census(self) -> dict[str, Encounter | None]:
         """Patient ids, each with the admission if the census names it. Never a part of it."""
         deadline = Deadline(_CENSUS_TIMEOUTS * self.config.timeout_seconds)
-        return read_census(self.client, self.config, self.clock(), deadline)
+        return self.encounters.everyone(deadline)
 
     def patient(self, patient_id: str, timeout: float | None = None) -> Patient:
         """After a merge this is the survivor, whose id differs."""
@@ -75,19 +80,33 @@ class Ehr:
         raise EhrError("malformed")
 
     def admission(self, patient_id: str, timeout: float | None = None) -> Encounter | None:
-        found = search_encounters(self.client, self.config, patient_id, self.deadline(timeout))
-        return admissions(found.whole(), self.config, self.clock()).get(patient_id)
+        deadline = self.deadline(timeout)
+        found = self.encounters.encounters_of(patient_id, deadline)
+        return self.encounters.admissions(found.whole(), deadline).get(patient_id)
+
+    def patient_with_mrn(self, mrn: str) -> str:
+        """The FHIR id."""
+        system = self.config.mrn_system
+        token = re.sub(r"[\\,|$]", r"\\\g<0>", mrn)
+        query = [("identifier", f"{system}|{token}" if system else token)]
+        found = self.client.search("Patient", query, self.deadline()).whole()
+        people = filter(None, (read_patient(resource, system) for resource in found))
+        ids = {patient.replaced_by or patient.id for patient in people if patient.mrn == mrn}
+        if len(ids) != 1:
+            raise EhrError("no_such_mrn")
+        return ids.pop()
 
     def observations(
         self, patient_id: str, since: datetime | None, timeout: float | None = None
     ) -> Found:
-        """This patient's Observations with a clinical time from `since` on, each once."""
+        """This patient's Observations and reports, with a time from `since` on, each once."""
         deadline = self.deadline(timeout)
         parts = [
             run_search(self.client, search, since, patient_id, deadline)
             for search in observation_searches(self.config)
         ]
-        by_id = {text(r.get("id")) or id(r): r for part in parts for r in part.resources}
+        found = (r for part in parts for r in part.resources)
+        by_id = {(r["resourceType"], text(r.get("id")) or id(r)): r for r in found}
         return Found(
             [resource for resource in by_id.values() if not self.is_own_output(resource)],
             all(part.complete for part in parts),
@@ -113,8 +132,7 @@ class Ehr:
 
     def write_back(self, score: WriteBack) -> None:
         """Safe to repeat. Does nothing unless write-back is configured."""
-        if self.config.write_back:
-            write_once(self.client, self.config.write_back, score, self.deadline())
+        write_once(self.client, self.config, score, self.deadline())
 
     def is_own_output(self, resource: object) -> bool:
         return is_own_output(resource, self.config.write_back)

@@ -41,6 +41,8 @@ class Measurement(TypedDict, total=False):
     valueCodeableConcept: Concept | None
     dataAbsentReason: object
     modifierExtension: object
+    interpretation: object
+    referenceRange: object
 
 
 validate: Callable[[object], Measurement] = TypeAdapter(Measurement).validator.validate_python

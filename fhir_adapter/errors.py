@@ -34,6 +34,10 @@ _KINDS = {
         "Grant the client this API, or for one patient, check for a restricted chart.",
     ),
     "not_found": ("the EHR has no such record", "Check the id. It is the FHIR id, not the MRN."),
+    "no_such_mrn": (
+        "no patient, or more than one, has that record number",
+        "Check it, leading zeros included, and mrn_system.",
+    ),
     "bad_id": ("that is not a FHIR id", "Give the id alone: letters, digits, dots and hyphens."),
     "rejected": (
         "the EHR rejected the request",

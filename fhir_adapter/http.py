@@ -1,6 +1,5 @@
 """One HTTP exchange with the EHR: paced, bounded in time and size, and with faults named."""
 
-import json
 import logging
 import ssl
 from collections.abc import Callable, Mapping
@@ -13,6 +12,7 @@ import stamina
 
 from fhir_adapter.config import EhrConfig
 from fhir_adapter.errors import EhrError
+from fhir_adapter.json_text import decode
 from fhir_adapter.notices import read_notices
 from fhir_adapter.pacing import Deadline, Pace, Throttle, http_date, retry_after
 from sepsis_engine import Clock, InputError
@@ -162,8 +162,8 @@ def _body(response: httpx.Response, deadline: Deadline) -> dict[str, Any] | None
         if len(content) > MAX_BYTES:
             raise EhrError("too_large")
     try:
-        body = json.loads(content)
-    except (ValueError, RecursionError):
+        body = decode(content)
+    except ValueError:
         return None
     return body if isinstance(body, dict) else None
 

@@ -7,8 +7,8 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
+from fhir_adapter.codes import ENTRIES, NO_SYSTEM, PANELS, code_key
 from fhir_adapter.datatypes import LOINC
-from fhir_adapter.loinc import ENTRIES, NO_SYSTEM, PANELS, code_key
 from fhir_adapter.results import Reason
 from fhir_adapter.site_mapping import IGNORE, SiteCode, read_site_csv, write_starter_csv
 from fhir_adapter.tables import CODES, UNITS, WORDING, variable_of
@@ -31,12 +31,15 @@ class Match(NamedTuple):
     site_unit: SiteUnit | None
     any_vessel: bool
     """The site has chosen to read a code that is not arterial."""
+    by_site: bool
 
 
 class Miss(NamedTuple):
     code: str
     reason: Reason
     detail: str
+    variable: str | None = None
+    """Given if it may well have been a value of that variable."""
 
 
 class CodeMap:
@@ -96,14 +99,15 @@ class CodeMap:
         code, test = next(iter(tests.items()))
         others = [key for key, entry in built_in.items() if entry.use in ("never", "if_site_maps")]
         named = tests | {key: entry.test for key, entry in built_in.items()}
+        meant = None if others else variable_of(test)
         others += (key for key, other in named.items() if variable_of(other) != variable_of(test))
         units = {SiteUnit(row.unit, row.factor) for row in site.values() if row.unit}
         if others:
-            return Miss(code, "conflicting_codes", f"{code} and {others[0]} are different tests")
+            detail = f"{code} and {others[0]} are different tests"
+            return Miss(code, "conflicting_codes", detail, meant)
         if len(units) > 1:
-            return Miss(
-                code, "conflicting_units", "the site mapping gives its codes different units"
-            )
+            detail = "the site mapping gives its codes different units"
+            return Miss(code, "conflicting_units", detail, meant)
         return Match(
             code=code,
             variable=variable_of(test),
@@ -111,6 +115,7 @@ class CodeMap:
             needs=needs,
             site_unit=next(iter(units), None),
             any_vessel=any(ENTRIES[key].use == "if_site_maps" for key in site if key in ENTRIES),
+            by_site=bool(site),
         )
 
 

@@ -6,24 +6,28 @@ from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
-from fhir_adapter.datatypes import LOINC
+from fhir_adapter import datatypes
+from fhir_adapter.codes import ENTRIES, TEXT, code_key
+from fhir_adapter.datatypes import LOINC, child
 from fhir_adapter.elements import Concept, Measurement, has_value, validate, wordings
-from fhir_adapter.loinc import ENTRIES, TEXT, code_key
 from fhir_adapter.mapping import CodeMap, Codings, Match, Miss
 from fhir_adapter.results import Reason, Refusal
 
 _PRESSURE_PANELS = frozenset(f"{LOINC}|{code}" for code in ("85354-9", "55284-4", "35094-2"))
+_COMA_SCALE = f"{LOINC}|35088-4"
 _PRESSURE_TEXT = re.compile(r"(\d{2,3}) ?/ ?(\d{1,3}) ?([A-Za-z][A-Za-z\[\] ]{0,9})?", re.ASCII)
 
 
 class Matched(NamedTuple):
     measurement: Measurement
     match: Match
+    heading: Measurement | None = None
+    """The Observation, if this is one of its components."""
 
 
 def measurements(observation: dict[str, Any], codes: CodeMap) -> list[Matched | Refusal]:
     """At least one. Each is validated alone, so a broken component spares the others."""
-    whole = _validated(observation)
+    whole = _validated(observation, codes)
     if isinstance(whole, Refusal):
         return [whole]
     own = _matched(whole, codes)
@@ -33,14 +37,14 @@ def measurements(observation: dict[str, Any], codes: CodeMap) -> list[Matched | 
     if not components:
         if isinstance(own, Matched):
             return [own]
-        return [_matched(part, codes, whole) for part in _pressures_in_text(whole)] or [own]
+        return [_matched(part, codes, whole) for part in _parts_of_panel(whole)] or [own]
     if not isinstance(components, list):
         return [own, Refusal("malformed", "component is not a list")]
     is_absent = isinstance(own, Matched) and whole.get("dataAbsentReason")
     is_heading = not has_value(whole) and not is_absent
     return ([] if is_heading else [own]) + [
         part if isinstance(part, Refusal) else _matched(part, codes, whole)
-        for part in map(_validated, components)
+        for part in (_validated(component, codes) for component in components)
     ]
 
 
@@ -53,14 +57,15 @@ def refusal(
     return Refusal(reason, detail, variable, code, display, unit)
 
 
-def _validated(element: object) -> Measurement | Refusal:
+def _validated(element: object, codes: CodeMap) -> Measurement | Refusal:
     try:
         return validate(element)
     except ValidationError as error:
         problem = error.errors(include_input=False)[0]
         place = ".".join(map(str, problem["loc"])) or "a component"
         fault = "is missing" if problem["type"] == "missing" else "has the wrong type"
-        return Refusal("malformed", f"{place} {fault}")
+        meant = (codes.variable_of(code) for code in datatypes.codes(child(element, "code")))
+        return Refusal("malformed", f"{place} {fault}", next(filter(None, meant), None))
 
 
 def _matched(
@@ -71,8 +76,8 @@ def _matched(
     if heading and isinstance(match, Match):
         match = codes.match(codings + _look_alikes(_codings(heading["code"]), match.variable))
     if isinstance(match, Miss):
-        return refusal(measurement, match.reason, match.detail, match.code)
-    return Matched(measurement, match)
+        return refusal(measurement, match.reason, match.detail, match.code, match.variable)
+    return Matched(measurement, match, heading)
 
 
 @lru_cache(maxsize=1024)
@@ -96,10 +101,14 @@ def _codings(concept: Concept) -> Codings:
     return tuple(coded)
 
 
-def _pressures_in_text(panel: Measurement) -> list[Measurement]:
-    """`120/80 mmHg` as the value of a blood pressure panel."""
+def _parts_of_panel(panel: Measurement) -> list[Measurement]:
+    """For a panel with a value of its own: a coma total, or a pressure as `120/80 mmHg`."""
+    keys = {code_key(*coding) for coding in _codings(panel["code"])}
+    # Beside another code, the coma scale's may only say where a part belongs.
+    if keys == {_COMA_SCALE} and has_value(panel):
+        return [{**panel, "code": {"coding": [{"system": LOINC, "code": "9269-2"}]}}]
     written = _PRESSURE_TEXT.fullmatch((panel.get("valueString") or "").strip())
-    if not written or _PRESSURE_PANELS.isdisjoint(code_key(*c) for c in _codings(panel["code"])):
+    if not written or _PRESSURE_PANELS.isdisjoint(keys):
         return []
     return [
         {

@@ -8,6 +8,8 @@ from fhir_adapter.datatypes import child, objects, text
 
 _NO_RESULTS = "4101"
 _WITHHELD = "59204"
+RESTRICTED = "4134"
+"""Break-the-glass, which comes as a warning in an empty Bundle."""
 _MEANINGS = {
     "4119": "The EHR may hold more than this client's user can see.",
     "4122": "The EHR ignored a search parameter that it does not know.",
@@ -20,13 +22,14 @@ _FAILURES = {
     "4118": "forbidden",
     "4130": "forbidden",
     "4131": "forbidden",
+    RESTRICTED: "forbidden",
 }
 
 # Epic splits a resource into APIs, and warns of each one that the client lacks. These matter.
 _NEEDED = {
     "Observation": r"\b(vitals?|labs?|laboratory|results?)\b",
-    "ServiceRequest": r"\borders?\b",
-    "MedicationRequest": r"^(?!.*template)",
+    "ServiceRequest": r"^(?!.*(template|prior auth)).*\borders?\b",
+    "MedicationRequest": r"^(?!.*(template|prior auth))",
     "Condition": r"\bproblems?\b",
     "List": r"\bpatient\b",
 }

@@ -1,17 +1,21 @@
 """From an Observation to values in the variables' units, or to the reasons for none."""
 
 import hashlib
-from collections.abc import Iterable, Mapping
-from datetime import timedelta, tzinfo
+from collections.abc import Iterable
+from datetime import datetime, time, timedelta, tzinfo
 from typing import Any
 
 from pydantic_core import PydanticSerializationError, to_json
 
-from fhir_adapter.datatypes import child, codes, instant, objects, reference_id, text
+from fhir_adapter.datatypes import boundary, child, codes, instant, objects, reference_id, text
 from fhir_adapter.elements import wordings
+from fhir_adapter.look_alikes import check_names
 from fhir_adapter.mapping import CodeMap
 from fhir_adapter.measurements import Matched, measurements, refusal
+from fhir_adapter.reference_ranges import fitting_unit
+from fhir_adapter.related import Related, observations_in
 from fhir_adapter.results import (
+    RETRACTED,
     STAGES,
     ObservationVersion,
     Reason,
@@ -21,15 +25,18 @@ from fhir_adapter.results import (
     Value,
     latest,
 )
-from fhir_adapter.specimens import check_specimen, specimen_of, specimen_type
-from fhir_adapter.units import convert
+from fhir_adapter.specimens import check_specimen, names_in, vessel_in
+from fhir_adapter.tables import WORDING
+from fhir_adapter.units import convert, factor_of
 from fhir_adapter.values import clinical_time, read_value
 from sepsis_engine import READABLE
 
 _SHIFT = timedelta(hours=8)
 _ABOUT_AN_HOUR = timedelta(minutes=75)
+_SURELY_SYSTOLIC = 110
+"""mmHg. A lower diastolic that tops its systolic may be a poor reading of real shock."""
 _NOT_PATIENTS = ("Group", "Device", "Location")
-_RETRACTED = ("cancelled", "entered-in-error")
+_DEVICE_DOUBTS = frozenset(WORDING["device"]["doubts"])
 
 
 class ObservationReader:
@@ -44,29 +51,25 @@ class ObservationReader:
         if not isinstance(resource, dict) or resource.get("resourceType") != "Observation":
             malformed = Refusal("malformed", "this is not an Observation")
             return Result("", None, None, None, None, (), (malformed,))
-        return self.read_version(resource, {}).result
+        return self.read_version(resource, Related()).result
 
     def read_all(self, resources: Iterable[object]) -> list[Result]:
-        """The latest version of each Observation. Specimens among the resources are consulted."""
+        """The latest version of each Observation, as the resources around it qualify it."""
         given = [resource for resource in resources if isinstance(resource, dict)]
-        specimens = {
-            str(r.get("id")): specimen_type(r) for r in given if r.get("resourceType") == "Specimen"
-        }
-        return latest(
-            self.read_version(r, specimens) for r in given if r.get("resourceType") == "Observation"
-        )
+        related = Related(given)
+        found = (each for resource in given for each in observations_in(resource))
+        return latest(self.read_version(observation, related) for observation in found)
 
-    def read_version(
-        self, observation: dict[str, Any], specimens: Mapping[str, str]
-    ) -> ObservationVersion:
-        """One copy of an Observation. `specimens` has the types of Specimens, by id."""
+    def read_version(self, observation: dict[str, Any], related: Related) -> ObservationVersion:
+        """One copy of an Observation."""
+        observation = related.with_subject(observation)
         status = _status(observation.get("status"))
         patient_id = reference_id(observation.get("subject"), "Patient")
         objection = _objection(observation, status, patient_id)
         try:
-            time, period = clinical_time(observation, self.zone)
+            moment, period = clinical_time(observation, self.zone)
         except RefusedValueError as refused:
-            time, period = None, timedelta(0)
+            moment, period = None, timedelta(0)
             objection = objection or (refused.reason, refused.detail)
 
         values, refusals = [], []
@@ -77,11 +80,11 @@ class ObservationReader:
                 refusals.append(_refused(part, *objection))
             else:
                 try:
-                    _check_setting(part, observation, period, specimens)
+                    _check_setting(part, observation, period, related)
                     values.append(_value(part))
                 except RefusedValueError as refused:
                     refusals.append(_refused(part, refused.reason, refused.detail))
-        if objection and status in _RETRACTED:
+        if objection and status in RETRACTED:
             refusals = [r._replace(reason=objection[0], detail=objection[1]) for r in refusals]
         if len(values) > 1:
             values, contradictions = _consistent(values)
@@ -92,11 +95,12 @@ class ObservationReader:
             id=observation_id(observation),
             patient_id=patient_id,
             encounter_id=reference_id(observation.get("encounter"), "Encounter"),
-            time=time,
+            time=moment,
             issued=instant(observation.get("issued"), self.zone),
             values=tuple(values),
             refusals=tuple(refusals),
             updated=instant(child(meta, "lastUpdated"), self.zone) if meta else None,
+            day=None if moment else _day_of(observation, self.zone),
         )
         number = _version_number(child(meta, "versionId")) if meta else None
         return ObservationVersion(result, number, STAGES.get(status, 0))
@@ -111,6 +115,12 @@ def observation_id(observation: dict[str, Any]) -> str:
         return f"unnamed-{hashlib.sha256(to_json(observation)).hexdigest()[:24]}"
     except PydanticSerializationError:
         return "unnamed"
+
+
+def _day_of(observation: dict[str, Any], zone: tzinfo | None) -> datetime | None:
+    period = (child(observation, "effectivePeriod", edge) for edge in ("end", "start"))
+    written = next(filter(None, (observation.get("effectiveDateTime"), *period)), "")
+    return boundary(str(written)[:10], zone, time.max)
 
 
 def _status(sent: object) -> str:
@@ -129,7 +139,7 @@ def _objection(
     observation: dict[str, Any], status: str, patient_id: str | None
 ) -> tuple[Reason, str] | None:
     """What refuses every value of an Observation, if anything does."""
-    if status in _RETRACTED:
+    if status in RETRACTED:
         return "retracted", f"its status is {status}"
     if status == "registered":
         return "pending", "its status is registered: there is no result yet"
@@ -147,36 +157,52 @@ def _objection(
 
 
 def _check_setting(
-    part: Matched, observation: dict[str, Any], period: timedelta, specimens: Mapping[str, str]
+    part: Matched, observation: dict[str, Any], period: timedelta, related: Related
 ) -> None:
     """Refuses a value that has the right code but was not measured as its variable means."""
-    measurement, match = part
+    measurement, match, heading = part
     if measurement.get("modifierExtension"):
         raise RefusedValueError("unknown_modifier", "a modifier extension may change what it means")
     if period >= (_ABOUT_AN_HOUR if match.variable == "urine_hourly" else _SHIFT):
         raise RefusedValueError("long_period", f"it sums up a period of {period}")
-    if match.needs == "if_vital_sign" and not _is_vital_sign(observation):
+    if match.needs == "if_vital_sign" and not is_vital_sign(observation):
         raise RefusedValueError(
             "different_test", "outside vital signs, this is a blood-gas saturation"
         )
+    for sent in (measurement, heading) if heading else (measurement,):
+        for concept in objects(sent.get("interpretation")):
+            if doubts := _DEVICE_DOUBTS.intersection(c.partition("|")[2] for c in codes(concept)):
+                raise RefusedValueError("doubted_by_device", f"its device says {min(doubts)!r}")
+    names = wordings(measurement["code"])
     if not READABLE[match.variable].bedside:
-        name = " ".join(wordings(measurement["code"]))
-        check_specimen(match, specimen_of(observation, specimens), name)
+        vessel = vessel_in(heading["code"]) if heading else ""
+        check_specimen(match, f"{related.specimen_of(observation)} {vessel}", " ".join(names))
+    elif not match.by_site:
+        setting = wordings(heading["code"]) if heading else []
+        if site := observation.get("bodySite"):
+            setting.append(names_in(site))
+        check_names(match.variable, tuple(names), " ".join(setting))
 
 
-def _is_vital_sign(observation: dict[str, Any]) -> bool:
+def is_vital_sign(observation: dict[str, Any]) -> bool:
     categories = objects(observation.get("category"))
     return any(code.endswith("|vital-signs") for kind in categories for code in codes(kind))
 
 
 def _value(part: Matched) -> Value:
-    measurement, match = part
+    measurement, match, _ = part
     number, written, code, display = read_value(measurement, match.variable)
     value = convert(match.tests[0], number, code, display, match.site_unit)
     for other in match.tests[1:]:
         if convert(other, number, code, display, match.site_unit) != value:
             raise RefusedValueError(
                 "conflicting_codes", "it is coded as both urea and urea nitrogen"
+            )
+    if (ranges := measurement.get("referenceRange")) and not READABLE[match.variable].bedside:
+        factor = factor_of(match.tests[0], code, display, match.site_unit)
+        if unit := fitting_unit(ranges, match.tests[0], factor):
+            raise RefusedValueError(
+                "conflicting_units", f"its reference range fits {unit}, and not the unit sent"
             )
     if not value.is_integer() and match.variable.startswith("gcs"):
         raise RefusedValueError("implausible", f"a score of {value:g} is not a whole number")
@@ -197,4 +223,10 @@ def _consistent(values: list[Value]) -> tuple[list[Value], list[Refusal]]:
             doubted[value.variable] = Refusal(
                 "conflicting_values", detail, value.variable, value.code
             )
+    pressures = [kept[name] for name in ("sys_bp", "dias_bp") if name in kept]
+    if len(pressures) == 2 and max(pressures[0].value, _SURELY_SYSTOLIC) < pressures[1].value:
+        detail = "the systolic and diastolic pressures seem to be swapped"
+        doubted |= {
+            p.variable: Refusal("conflicting_values", detail, p.variable, p.code) for p in pressures
+        }
     return [value for name, value in kept.items() if name not in doubted], list(doubted.values())

@@ -20,6 +20,7 @@ Reason = Literal[
     "ignored_by_site",
     "conflicting_codes",
     "wrong_specimen",
+    "doubted_by_device",
     "no_value",
     "not_a_number",
     "ambiguous_number",
@@ -36,6 +37,11 @@ Reason = Literal[
 ]
 
 REASONS: tuple[Reason, ...] = get_args(Reason)
+UNREADABLE = frozenset(REASONS) - {
+    *("retracted", "pending", "not_the_patient", "unmapped_code", "different_test"),
+    *("ignored_by_site", "wrong_specimen", "long_period", "doubted_by_device"),
+}
+"""The reasons that leave a real result of the patient's unknown, so that a clinician is told."""
 
 
 class RefusedValueError(Exception):
@@ -83,6 +89,8 @@ class Result:
     refusals: tuple[Refusal, ...]
     updated: datetime | None = None
     """`meta.lastUpdated`, where the EHR sends it."""
+    day: datetime | None = None
+    """The end of the date that it gives, if its time could not be read."""
 
     def readings(self) -> list[Reading]:
         if self.time is None:
@@ -91,6 +99,7 @@ class Result:
         return [Reading(v.variable, v.value, self.time, known, self.id) for v in self.values]
 
 
+RETRACTED = ("cancelled", "entered-in-error")
 STAGES = {
     "registered": 0,
     "preliminary": 1,

@@ -18,12 +18,14 @@ class Search:
     query: Query
     needed: bool = True
     """Whether a poll fails without it. A site may not have licensed the others."""
+    resource_type: str = "Observation"
 
 
 def observation_searches(config: EhrConfig) -> list[Search]:
     """Epic insists on a category or a code. Elsewhere, naming neither misses nothing."""
+    reports = [Search("reports", [], True, "DiagnosticReport")] if config.contained_results else []
     if config.vendor != "epic":
-        return [Search("all categories", [])]
+        return [Search("all categories", []), *reports]
     needed = ("vital-signs", "laboratory")
     codes = [*(f"{LOINC}|{code}" for code in _UNSETTLED), *config.extra_codes]
     return [
@@ -32,6 +34,7 @@ def observation_searches(config: EhrConfig) -> list[Search]:
             for category in dict.fromkeys(needed + config.extra_categories)
         ),
         Search("by code", [("code", ",".join(codes))], needed=False),
+        *reports,
     ]
 
 
@@ -40,7 +43,8 @@ def run_search(
 ) -> Found:
     window = [("date", f"ge{search_time(since)}")] if since else []
     try:
-        return client.search_chart("Observation", patient_id, [*search.query, *window], deadline)
+        query = [*search.query, *window]
+        return client.search_chart(search.resource_type, patient_id, query, deadline)
     except EhrError as error:
         if search.needed or error.kind not in ("forbidden", "rejected"):
             raise

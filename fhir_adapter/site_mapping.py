@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from fhir_adapter.codes import ENTRIES, NO_SYSTEM, PANELS, code_key, is_loinc_code
 from fhir_adapter.datatypes import LOINC
-from fhir_adapter.loinc import ENTRIES, NO_SYSTEM, PANELS, code_key, is_loinc_code
 from fhir_adapter.results import Refusal, RefusedValueError
 from fhir_adapter.spreadsheet import Layout, as_text, is_rounded, read_table, refuse_rows
 from fhir_adapter.units import CONVERSIONS, recognise

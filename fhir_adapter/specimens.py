@@ -1,11 +1,9 @@
 """Whether a laboratory value was measured in the blood that its variable means."""
 
 import re
-from collections.abc import Mapping
 from functools import lru_cache
-from typing import Any
 
-from fhir_adapter.datatypes import child, objects, reference_id, text
+from fhir_adapter.datatypes import child, objects, text
 from fhir_adapter.mapping import Match
 from fhir_adapter.results import RefusedValueError
 from fhir_adapter.tables import WORDING
@@ -15,26 +13,23 @@ _WORDS = {kind: frozenset(listed) for kind, listed in WORDING["specimens"].items
 _INFUSION = re.compile(r"fluid (?:bolus|challenge|resuscitation)", re.IGNORECASE)
 
 
-def specimen_type(specimen: object) -> str:
-    """All that a Specimen resource says of its type, as one text."""
-    said = [child(specimen, "type", "text")]
-    for coding in objects(child(specimen, "type", "coding")):
+def names_in(concept: object) -> str:
+    """A concept's text, displays and codes, as one text."""
+    said = [child(concept, "text")]
+    for coding in objects(child(concept, "coding")):
         said += (coding.get("display"), coding.get("code"))
     return " ".join(filter(None, map(text, said)))
 
 
-def specimen_of(observation: dict[str, Any], types: Mapping[str, str]) -> str:
-    """The reference's display, and the type of the Specimen if it is contained or in `types`."""
-    reference = observation.get("specimen")
-    if reference is None:
-        return ""
-    said = [child(reference, "display"), types.get(reference_id(reference, "Specimen") or "")]
-    said += (
-        specimen_type(resource)
-        for resource in objects(observation.get("contained"))
-        if f"#{resource.get('id')}" == child(reference, "reference")
-    )
-    return " ".join(filter(None, map(text, said)))
+def specimen_type(specimen: object) -> str:
+    return names_in(child(specimen, "type"))
+
+
+def vessel_in(panel_code: object) -> str:
+    """All that a panel's name is trusted for: a spinal fluid panel may hold a serum glucose."""
+    said = set(words(names_in(panel_code)))
+    arterial, other = (bool(said & _WORDS[kind]) for kind in ("arterial", "not_arterial"))
+    return "" if arterial == other else "arterial" if arterial else "venous"
 
 
 @lru_cache(maxsize=4096)

@@ -10,7 +10,6 @@ from typing import NamedTuple
 from sepsis_engine import InputError
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
-_LARGEST = 10 * 2**20
 _PROBLEMS_NAMED = 5
 
 
@@ -21,6 +20,7 @@ class Layout(NamedTuple):
     column: Callable[[str], str]
     """The column that a heading stands for, or nothing."""
     is_header: Callable[[Collection[str]], bool]
+    largest_mb: int = 10
 
 
 def as_text(cell: str) -> str:
@@ -40,8 +40,10 @@ def is_rounded(cell: str) -> bool:
 def read_table(path: Path, layout: Layout) -> Iterator[tuple[int, dict[str, str]]]:
     """Each row's cells by column, with the number that a spreadsheet gives the row."""
     try:
-        if path.stat().st_size > _LARGEST:
-            raise InputError(f"{path} is larger than 10 MB, so it is not a {layout.name}")
+        if path.stat().st_size > layout.largest_mb * 2**20:
+            raise InputError(
+                f"{path} is larger than {layout.largest_mb} MB, too large for a {layout.name}"
+            )
         header, rows = _table(path.read_text("utf-8-sig"), path, layout)
         for number, cells in rows:
             if any(cell.strip() for cell in cells[len(header) :]):

@@ -2,21 +2,17 @@
 
 import math
 import re
-import unicodedata
 from functools import lru_cache
 from typing import NamedTuple
 
 from fhir_adapter.results import RefusedValueError
 from fhir_adapter.tables import UNITS, variable_of
+from fhir_adapter.unit_grammar import Concentration, fold, meaning
 from sepsis_engine import READABLE
 
 _UCUM_SYSTEMS = ("unitsofmeasure.org", "2.16.840.1.113883.6.8")
-_SUPERSCRIPTS = re.compile("[⁰¹²³⁴⁵⁶⁷⁸⁹]+")
-_POWER_OF_TEN = re.compile(r"^[x×*]?10(?:\*\*?|e\+?|\()(\d+)\)?")
 _PER = re.compile(r"/|\d|per\b|day|daily|shift|kg", re.IGNORECASE)
 _ANNOTATION = re.compile(r"\{[^{}]*\}")
-# Â and U+FFFD are what a wrong character set makes of the signs for degree and micro.
-_SIGNS = str.maketrans({"μ": "u", "^": "*", "\ufffd": "?"} | dict.fromkeys(" \t._[]{}â\u030a"))
 
 
 class Conversion(NamedTuple):
@@ -43,17 +39,7 @@ class SiteUnit(NamedTuple):
     factor: float | None = None
 
 
-def fold(spelling: str) -> str:
-    """One form for all the ways to type the same unit."""
-    folded = unicodedata.normalize("NFKC", _SUPERSCRIPTS.sub(r"^\g<0>", spelling))
-    folded = folded.casefold().translate(_SIGNS)
-    if not folded.startswith("percent"):
-        for word, meaning in UNITS["words"].items():
-            folded = folded.replace(word, meaning)
-    return _POWER_OF_TEN.sub(r"10*\1", folded)
-
-
-CONVERSIONS = {
+CONVERSIONS: dict[str, dict[str, Conversion]] = {
     test: {
         unit: Conversion(**entry) if isinstance(entry, dict) else Conversion(entry)
         for unit, entry in units.items()
@@ -61,8 +47,8 @@ CONVERSIONS = {
     for test, units in UNITS["factors"].items()
 }
 _VARIABLES = {test: READABLE[variable_of(test)] for test in CONVERSIONS}
-_UNIT_OF = {
-    fold(spelling): unit
+_UNIT_OF: dict[Concentration | str, str] = {
+    meaning(spelling): unit
     for unit in (*UNITS["spellings"], *(unit for units in CONVERSIONS.values() for unit in units))
     for spelling in (unit, *UNITS["spellings"].get(unit, ()))
 }
@@ -74,7 +60,17 @@ def recognise(test: str, spelling: str) -> str | None:
         return str(exact)
     if _is_rate(test, "".join(_ANNOTATION.findall(spelling))):
         return None
-    return _UNIT_OF.get(fold(spelling)) or _UNIT_OF.get(fold(_ANNOTATION.sub("", spelling)))
+    for meant in (meaning(spelling), meaning(_ANNOTATION.sub("", spelling))):
+        meant = meaning(_UNIT_OF[meant]) if meant in _UNIT_OF else meant
+        if isinstance(meant, Concentration):
+            return next((u for u in CONVERSIONS[test] if meaning(u) == meant), fold(spelling))
+        if meant in _UNIT_OF:
+            return _UNIT_OF[meant]
+    return None
+
+
+def _is_known(test: str, spelling: str) -> bool:
+    return bool(recognise(test, spelling)) or _is_rate(test, spelling)
 
 
 def _is_rate(test: str, wording: str) -> bool:
@@ -85,6 +81,11 @@ def _is_rate(test: str, wording: str) -> bool:
 @lru_cache(maxsize=64)
 def is_ucum(system: str | None) -> bool:
     return not system or system.lower().rstrip("/").endswith(_UCUM_SYSTEMS)
+
+
+def factor_of(test: str, code: str, display: str, site: SiteUnit | None) -> float:
+    """Of a unit that `convert` has accepted."""
+    return _conversions(test, code, display, site)[0].factor
 
 
 def convert(test: str, number: float, code: str, display: str, site: SiteUnit | None) -> float:
@@ -112,6 +113,11 @@ def _conversions(
     test: str, code: str, display: str, site: SiteUnit | None
 ) -> tuple[Conversion, ...]:
     accepted = CONVERSIONS[test]
+    # An annotation alone, such as {scale}, names no unit.
+    code, display = (
+        "" if _ANNOTATION.fullmatch(each) and not _is_known(test, each) else each
+        for each in (code, display)
+    )
     sent = code or display or (site.unit if site else "")
     if not sent:
         if test not in UNITS["unitless"]:
@@ -136,7 +142,7 @@ def _conversions(
             "unknown_unit", f"unit {sent!r} is not one of {', '.join(accepted)}"
         )
     shown = conversion_of(display) if display else conversion
-    if shown != conversion and (shown or recognise(test, display) or _is_rate(test, display)):
+    if shown != conversion and (shown or _is_known(test, display)):
         raise RefusedValueError(
             "conflicting_units", f"unit code {code!r} is displayed as {display!r}"
         )

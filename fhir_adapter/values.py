@@ -12,12 +12,12 @@ from fhir_adapter.tables import WORDING
 from fhir_adapter.units import is_ucum
 
 _LONGEST_TEXT = 200
-_COMPARATORS = ("", "<", "<=", ">", ">=")
+_COMPARATORS = ("", "=", "<", "<=", ">", ">=")
 _NUMBER = re.compile(r"[+-]?(?:\d+(?:[.,]\d+)?|\.\d+)", re.ASCII)
 _SCIENTIFIC = re.compile(rf"{_NUMBER.pattern}(?:[eE][+-]?\d\d?)?", re.ASCII)
 _THOUSANDS_OR_DECIMALS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 _AMOUNT = re.compile(
-    rf"(?:[<>]=?|[≤≥=]|less than|greater than)?\s*"
+    rf"(?:[<>]=?|[≤≥=]|(?:less|greater|more) than|above|below|[LG](?:TE?|E)(?![A-Z]))?\s*"
     rf"({_NUMBER.pattern})(?![\d.,])(?!\s*[-–:+])\s*(.*)",
     re.IGNORECASE | re.ASCII,
 )

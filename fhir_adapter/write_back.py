@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from fhir_adapter.client import FhirClient, Resource, search_time
-from fhir_adapter.config import FlowsheetWriteBack, WriteBackTarget
+from fhir_adapter.config import EhrConfig, FlowsheetWriteBack, Vendor, WriteBackTarget
 from fhir_adapter.datatypes import HL7, child, codes, instant, objects
 from fhir_adapter.http import retrying
 from fhir_adapter.pacing import Deadline
@@ -16,11 +16,16 @@ from sepsis_engine.uncertainty import Band
 
 NOT_ASSESSED = "Not assessed"
 RED_FLAG = "Red flag"
+SCREEN_POSITIVE = "Sepsis screen positive"
+UNVALIDATED = "The model has not been validated on this kind of unit."
+LEVELS = {status: level for level, status in enumerate(reversed(list(Status)[:-1]), 1)}
+LEVELS[Status.UNKNOWN] = 99
+"""For a row that takes only numbers. Zero would read as no risk at all."""
 
 _HORIZON = 4 * HOUR
-SCREEN_POSITIVE = "Sepsis screen positive"
 _WORDS = {Status.RED_FLAG: RED_FLAG, Status.SCREEN_POSITIVE: SCREEN_POSITIVE}
 _MODEL_SYSTEM = "urn:sepsis-cds:model"
+_PERFORMER_FUNCTION = "http://hl7.org/fhir/StructureDefinition/event-performerFunction"
 _URI = "urn:ietf:rfc:3986"
 _LIKELIHOOD = {Tier.LOW: "low", Tier.MEDIUM: "moderate", Tier.HIGH: "high"}
 
@@ -42,6 +47,8 @@ class WriteBack:
     """The labels of the red flags that are raised."""
     screen: tuple[str, ...] = ()
     """The labels of the organ dysfunctions, if the screen is positive."""
+    unvalidated: bool = False
+    """The model has not been validated on the patient's unit."""
 
     @property
     def status(self) -> Status:
@@ -69,18 +76,21 @@ class WriteBack:
             why = f": {self.reason.rstrip('.')}" if self.reason else ""
             return flags.strip() or f"{NOT_ASSESSED}{why}. This does not mean low risk."
         band = f" (95% band {self.band.low:.1%} to {self.band.high:.1%})" if self.band else ""
-        return f"{flags}Risk of sepsis within 4 hours: {self.percent}%{band}, {self.tier} tier."
+        risk = f"Risk of sepsis within 4 hours: {self.percent}%{band}, {self.tier} tier."
+        return f"{flags}{risk} {UNVALIDATED}" if self.unvalidated else f"{flags}{risk}"
 
 
-def write_once(
-    client: FhirClient, target: WriteBackTarget, score: WriteBack, deadline: Deadline
-) -> None:
+def write_once(client: FhirClient, config: EhrConfig, score: WriteBack, deadline: Deadline) -> None:
     """Every attempt looks before it writes, since the last may have arrived unacknowledged."""
+    target = config.write_back
+    if target is None:
+        return
 
     def attempt() -> None:
         if target.kind == "flowsheet":
-            if not _in_flowsheet(client, target, score, deadline):
-                client.create(flowsheet_observation(score, target), deadline)
+            observation = flowsheet_observation(score, target, config.vendor)
+            if not _in_flowsheet(client, target, score, observation, deadline):
+                client.create(observation, deadline)
         elif not _among_assessments(client, score, deadline):
             # The condition also covers two replicas that both looked and found nothing.
             client.create(risk_assessment(score), deadline, f"identifier={_token(score)}")
@@ -113,14 +123,21 @@ def risk_assessment(score: WriteBack) -> Resource:
     return _validated("RiskAssessment", _common(score) | fields)
 
 
-def flowsheet_observation(score: WriteBack, target: FlowsheetWriteBack) -> Resource:
+def flowsheet_observation(score: WriteBack, target: FlowsheetWriteBack, vendor: Vendor) -> Resource:
+    """Oracle Health takes only quantities, so there the row holds the status as a level."""
     fields: Resource = {
         "category": [_concept(f"{HL7}/observation-category", "vital-signs", "Vital Signs")],
         "code": _concept(target.system, target.row, "Sepsis risk"),
         "effectiveDateTime": search_time(score.at),
         "note": [{"text": score.remark}],
     }
-    if score.percent is None:
+    if target.performer:
+        function = _concept(f"{HL7}/v3-ParticipationType", "PPRF", "primary performer")
+        role = {"url": _PERFORMER_FUNCTION, "valueCodeableConcept": function}
+        fields["performer"] = [{"reference": target.performer, "extension": [role]}]
+    if vendor == "oracle":
+        fields["valueQuantity"] = {"value": LEVELS[score.status]}
+    elif score.percent is None:
         fields["valueString"] = score.words
     else:
         unit = {"unit": "%", "system": "http://unitsofmeasure.org", "code": "%"}
@@ -168,7 +185,11 @@ def _among_assessments(client: FhirClient, score: WriteBack, deadline: Deadline)
 
 
 def _in_flowsheet(
-    client: FhirClient, target: FlowsheetWriteBack, score: WriteBack, deadline: Deadline
+    client: FhirClient,
+    target: FlowsheetWriteBack,
+    score: WriteBack,
+    new: Resource,
+    deadline: Deadline,
 ) -> bool:
     """A row holds one value for each moment, and may keep only that moment's minute."""
     second = score.at.replace(microsecond=0)
@@ -180,13 +201,13 @@ def _in_flowsheet(
     ]
     for filed in client.search_chart("Observation", score.patient_id, query, deadline).whole():
         time = instant(filed.get("effectiveDateTime"), None)
-        same = time == second or (time == minute and _percent_in(filed) == score.percent)
+        same = time == second or (time == minute and _number_in(filed) == _number_in(new))
         if same and is_own_output(filed, target):
             return True
     return False
 
 
-def _percent_in(observation: Resource) -> float | None:
+def _number_in(observation: Resource) -> float | None:
     written = child(observation, "valueQuantity", "value")
     try:
         return float(str(observation.get("valueString", written)).rstrip("% "))

@@ -13,7 +13,7 @@ from fhir_adapter.http import http_client
 from fhir_adapter.observations import ObservationReader
 from sepsis_cds.audit.upkeep import Upkeep
 from sepsis_cds.config.secret_files import read_secret
-from sepsis_cds.config.settings import Settings, load_site
+from sepsis_cds.config.settings import Settings, load_site, load_unit_models
 from sepsis_cds.hooks.answering import Answerer
 from sepsis_cds.hooks.gathering import Gatherer
 from sepsis_cds.ingest.admissions import Admissions
@@ -27,7 +27,7 @@ from sepsis_cds.monitor.polling import Poller
 from sepsis_cds.monitor.schedule import Job
 from sepsis_cds.monitor.scoring import ScoringJob
 from sepsis_cds.scoring.findings import Scorer
-from sepsis_cds.store import Database
+from sepsis_cds.store import Database, leases, patients
 from sepsis_cds.store.leases import SharedRateCap
 from sepsis_cds.store.outbox import Channel
 from sepsis_cds.trail import Chain, seals
@@ -76,16 +76,25 @@ def open_service(
     chain = Chain(read_secret(settings.audit.key_file))
     paging_secret = read_secret(settings.paging.secret_file) if settings.paging else None
     model = Model.load(settings.model)
+    unit_models = load_unit_models(settings, model.manifest)
     mortality = MortalityModel.load(settings.mortality.model) if settings.mortality else None
     site, metrics = load_site(settings, model.manifest), Metrics(model.manifest)
     with ExitStack() as stack:
         database = stack.enter_context(closing(Database.open(settings.database)))
         cap = SharedRateCap(database, settings.ehr.requests_per_second)
-        ehr = stack.enter_context(Ehr(settings.ehr, clock=clock, transport=transport, throttle=cap))
+        ehr = Ehr(
+            settings.ehr, clock=clock, transport=transport, throttle=cap, units=settings.named_units
+        )
+        stack.enter_context(ehr)
         http = stack.enter_context(http_client(settings.ehr, transport))
         with database.writing() as db:
-            active = seals.keep_active(db, settings, model, mortality, site)
-            seals.record_change(db, chain, active, clock())
+            active = seals.keep_active(db, settings, model, unit_models, mortality, site)
+            changed = seals.record_change(db, chain, active, clock())
+        if changed:
+            # A unit that has gone live gets its scores at once, and one that has not, their end.
+            with database.writing_one() as db:
+                patients.score_all_by(db, clock())
+                leases.make_due(db, leases.CENSUS, clock())
 
         base = (settings, database, chain, clock)
         reader, window = (
@@ -95,13 +104,14 @@ def open_service(
         observations = ObservationStore(
             database, chain, clock, metrics, reader, active.mapping, window, ehr.is_own_output
         )
-        scorer = Scorer(database, model, site, active, settings)
+        models = {active.model: model} | {active.unit_models[p]: m for p, m in unit_models.items()}
+        scorer = Scorer(database, models, site, active, settings)
         recorder, admissions = Recorder(*base, scorer), Admissions(*base, active)
         gatherer = Gatherer(*base, ehr, admissions, observations)
         mortality_job = MortalityJob(*base, mortality, active) if mortality else None
         yield Service(
             *(settings, site, database, chain, clock, metrics, ehr, http, scorer, recorder),
-            answerer=Answerer(*base, site, metrics, gatherer, recorder),
+            answerer=Answerer(*base, metrics, gatherer, recorder),
             upkeep=Upkeep(*base),
             census=CensusJob(settings.polling.interval, database, clock, ehr, admissions),
             poller=Poller(settings, database, clock, ehr, admissions, observations),

@@ -123,6 +123,12 @@ class Rules:
             [[key in rule.organs for key in self._organs] for rule in self.flags.values()], np.bool_
         ).reshape(len(self.flags), len(self._organs))
         self._twice = np.array([rule.signs_twice for rule in self.flags.values()], np.intp)
+        self.flag_variables = frozenset(
+            condition.variable for rule in self.flags.values() for condition in self._read_by(rule)
+        )
+        """Those that a red flag reads, with the pressures that a mean is made from."""
+        if "mean_bp" in self.flag_variables:
+            self.flag_variables |= {"sys_bp", "dias_bp"}
         bedside = (c.variable for sign in self._signs.values() for c in sign.any)
         self._charted = {name for name in bedside if VARIABLES[name].bedside}
 
@@ -189,6 +195,11 @@ class Rules:
         """Of a stored flag or criterion, which the rules may since have lost."""
         rule = self.red_flags.root.get(key) or self.screen.organs.get(key)
         return rule.label if rule else key
+
+    def _read_by(self, rule: FlagRule) -> list[Condition]:
+        organs = [each for key, each in self._organs.items() if key in rule.organs]
+        criteria = [*organs, *(self._signs.values() if rule.signs_twice else ())]
+        return [*rule.when, *(condition for each in criteria for condition in each.any)]
 
     def _members(self, groups: Sequence[Sequence[Condition]]) -> Flags:
         members = [[condition in group for condition in self.conditions] for group in groups]

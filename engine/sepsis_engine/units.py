@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 from datetime import datetime
+from functools import lru_cache
 from typing import Literal
 
 from sepsis_engine.clock import HOUR
@@ -23,9 +24,15 @@ _ICUS: dict[UnitKind | None, IcuKind | None] = {
 }
 
 
+@lru_cache(maxsize=4096)
+def folded(name: str) -> str:
+    """A unit's name is the same in any letter case and spacing."""
+    return " ".join(name.casefold().split())
+
+
 def kind_by_name(name: str | None) -> UnitKind | None:
     """Only ICUs are told by name. Other kinds change who is paged, so a site sets them."""
-    words = " ".join((name or "").casefold().split())
+    words = folded(name or "")
     return next((kind for kind, pattern in _NAMES.items() if pattern.search(words)), None)
 
 

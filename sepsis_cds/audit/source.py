@@ -35,6 +35,8 @@ class AuditSource:
     keys: dict[str, bytes]
     checkpoint_file: Path | None = None
     zone: ZoneInfo | None = None
+    is_copy: bool = False
+    """Views of a copy are not recorded, and it is never written to."""
 
     @property
     def name(self) -> str:

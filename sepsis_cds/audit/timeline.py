@@ -14,7 +14,6 @@ from cds_hooks.config import Override
 from sepsis_cds.audit import wording
 from sepsis_cds.audit.cited import snooze_row
 from sepsis_cds.audit.coverage import NO_SCORE, Coverage
-from sepsis_cds.config.settings import folded
 from sepsis_cds.store import audit_records, patients, readings
 from sepsis_cds.store.assessments import AssessmentKind
 from sepsis_cds.store.audit_records import ABOUT_NO_PATIENT, about, after, between, of_kind
@@ -22,6 +21,7 @@ from sepsis_cds.store.columns import MICROSECOND
 from sepsis_cds.store.readings import ReadingVersion
 from sepsis_cds.trail import Event, Sealed, events, records
 from sepsis_engine import HOUR
+from sepsis_engine.units import folded
 
 GAP, VALUES, REFUSED = "gap", "values", "refused"
 

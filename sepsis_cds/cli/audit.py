@@ -201,13 +201,17 @@ def new_key(file: Annotated[Path, typer.Argument(help="It must not exist yet.")]
 
 
 def _record(source: "AuditSource", command: str, selection: "Selection") -> None:
-
     from sepsis_cds.trail.events import DataViewed
 
     page = "export" if command == "export" else "audit"
     view = DataViewed(page=page, command=command, selection=vars(selection), outcome="shown")
-    if why := source.record_view(view, selection.patient, utc_now()):
-        err.print(f"warning: this view of patient data is NOT recorded in the trail: {why}.")
+    if source.is_copy:
+        err.print("warning: this view of patient data is NOT recorded in the trail.")
+    elif why := source.record_view(view, selection.patient, utc_now()):
+        raise InputError(
+            f"this view of patient data cannot be recorded in the trail: {why}. Give --config or "
+            "--key-file or, if the database is a backup, --read-only-copy"
+        )
 
 
 def _require_new(file: Path | None) -> None:

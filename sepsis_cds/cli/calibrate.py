@@ -37,14 +37,7 @@ def calibrate(
     test: Annotated[
         Path | None, option("PATH", "Stays to report on. Default: a held-out third.")
     ] = None,
-    whole_cohort: Annotated[
-        bool,
-        typer.Option(
-            "--whole-cohort",
-            help="These are all the stays of a period, or a random sample: accept a rate of sepsis "
-            "far from what the model expects.",
-        ),
-    ] = False,
+    whole_cohort: options.WholeCohort = False,
     model: options.ModelFolder = None,
 ) -> None:
     """Refit a model's probabilities and tiers to labelled stays, and report on held-out ones."""

@@ -34,6 +34,7 @@ def check(
     starter_csv: Annotated[
         Path | None, option("FILE", "Write the unmapped codes as a mapping to fill in.")
     ] = None,
+    test_page: Annotated[bool, option(None, "Also send a test page.", "--test-page")] = False,
 ) -> None:
     """Test the EHR, files, database and trusted keys, and show which variables arrive."""
     from fhir_adapter.ehr import Ehr
@@ -41,7 +42,7 @@ def check(
     from fhir_adapter.observations import ObservationReader
     from sepsis_cds import logs
     from sepsis_cds.config.settings import load_settings
-    from sepsis_cds.onboarding.readiness import readiness
+    from sepsis_cds.onboarding.readiness import page_step, readiness
     from sepsis_cds.onboarding.wiring import Wiring, unit_modes
 
     site = load_settings(config)
@@ -49,12 +50,14 @@ def check(
     reader = ObservationReader(CodeMap.load(settings.mapping_csv), settings.zone)
     # The report says what failed; a log line for each retry would only bury it.
     logs.configure(logging.ERROR)
-    with Ehr(settings) as ehr:
+    with Ehr(settings, units=site.named_units) as ehr:
         wiring = Wiring(ehr, reader, ehr.clock() - hours * HOUR if hours else None)
         steps = list(progress(wiring.walk(patient or [], sample), "Checking"))
     if wiring.units:
         steps += unit_modes(site, wiring.units)
     steps += readiness(site)
+    if test_page:
+        steps.append(page_step(site))
 
     if wiring.results:
         _print_arrivals(wiring.results)

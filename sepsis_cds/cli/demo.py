@@ -53,6 +53,6 @@ def demo(
         rows = tour.ward_rows(running)
         out.print(tour.ward_table(rows, "Replayed stays" if stays else "Synthetic ward"))
         out.print(tour.steps(running, rows), soft_wrap=True)
-        app = create_app(service, demo_notice=notice)
+        app = create_app(service, notice=notice, without_authentication=True)
         with schedule.monitoring(service.jobs):
             run(web_server(app, service.settings.server), running.listener)

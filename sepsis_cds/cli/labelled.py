@@ -5,6 +5,8 @@ from dataclasses import replace
 from datetime import UTC, tzinfo
 from pathlib import Path
 
+from sqlalchemy import Connection
+
 from fhir_adapter.observations import ObservationReader
 from sepsis_cds.cli.options import StayOptions, reader_for
 from sepsis_cds.cli.terminal import err, printable, progress
@@ -17,6 +19,7 @@ from sepsis_cds.files.cohort import (
     admitted_between,
     in_scope,
     inpatient,
+    on_units,
     read_encounters,
 )
 from sepsis_cds.files.onsets import Onset, read_onsets
@@ -60,8 +63,10 @@ class Loader:
         encounters = {key: visit for _, own in found for key, visit in own.items()}
         if onsets:
             sets = self._labelled(sets, encounters, onsets, zone or UTC, tally)
-        elif typed.since or typed.until or typed.unlisted or typed.date_order:
-            raise InputError("--from, --to, --unlisted and --date-order need --onsets; add it")
+        elif typed.since or typed.until or typed.unlisted or typed.date_order or typed.unit:
+            raise InputError(
+                "--from, --to, --unit, --unlisted and --date-order need --onsets; add it"
+            )
 
         notes = tally.notes()
         if refused := tally.refusals.total():
@@ -113,6 +118,8 @@ class Loader:
             aside = {stay.id for data in unseen for stay in data.stays}
             own = admitted_between([s for s in own if s.id not in aside], since, until, tally)
             own = in_scope(own, tally)
+            if self.typed.unit:
+                own = on_units(own, encounters, self.typed.unit, tally)
             known = {
                 s.id: s for s in labels.label(own, encounters, listed, self.typed.unlisted, tally)
             }
@@ -131,19 +138,23 @@ def _from_files(
     first, more = paths[0].resolve().name, len(paths) - 1
     name = printable(f"{first} and {more} more" if more else first)
     stays = list(progress(load_stays(paths, reader, tally), f"Reading {name}"))
-    return StaySet(name, stays), read_encounters(paths)
+    return StaySet(name, stays), read_encounters(paths, reader)
 
 
 def _from_database(url: str) -> tuple[StaySet, dict[str, EncounterFacts]]:
     with examining(url) as db:
         watched = stored.watched(db)
         stays = [stored.stay_of(db, visit) for visit in progress(watched, "Reading the database")]
-        encounters = {
-            visit.encounter_id: EncounterFacts(stored.patient_of(db, visit)) for visit in watched
-        }
+        encounters = {visit.encounter_id: _facts_of(db, visit) for visit in watched}
     if not stays:
         raise InputError("the database holds no scored stay; let the service run in silent mode")
     return StaySet(_STORED, stays), encounters
+
+
+def _facts_of(db: Connection, visit: stored.Watched) -> EncounterFacts:
+    patient = stored.patient_of(db, visit)
+    mrns = frozenset([patient.profile.mrn] if patient.profile and patient.profile.mrn else ())
+    return EncounterFacts(patient.id, patient_numbers=mrns, units=stored.units_of(db, visit))
 
 
 def _require_distinct(sets: Sequence[StaySet]) -> None:

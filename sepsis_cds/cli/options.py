@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable
-from dataclasses import dataclass, fields, is_dataclass
+from dataclasses import dataclass, fields, is_dataclass, replace
 from functools import wraps
 from inspect import Parameter, Signature, signature
 from pathlib import Path
@@ -67,7 +67,7 @@ Paths = Annotated[
     list[Path],
     typer.Argument(
         metavar="PATH",
-        help="FHIR JSON or NDJSON (gzipped too), PhysioNet challenge files, or folders of them.",
+        help="FHIR JSON or NDJSON (gzipped too), warehouse CSV, PhysioNet files, or folders.",
     ),
 ]
 MappingCsv = Annotated[Path | None, option("FILE.csv", "The site's local codes and default units.")]
@@ -92,6 +92,14 @@ _OWN_STAYS = "A hospital's own stays"
 ModelFolder = Annotated[Path | None, option("FOLDER", "Default: the configured or shipped model.")]
 NewFolder = Annotated[
     Path, typer.Option("--output", "-o", metavar="FOLDER", help="A new folder for the model.")
+]
+WholeCohort = Annotated[
+    bool,
+    typer.Option(
+        "--whole-cohort",
+        help="These are all the stays of a period, or a random sample: accept a rate of sepsis "
+        "far from what the model expects.",
+    ),
 ]
 
 
@@ -124,6 +132,9 @@ class StayOptions:
     database: Annotated[str | None, _own("The service's database, or a backup.", "URL")] = None
     since: Annotated[str | None, _own("First day of admission.", "DATE", "--from")] = None
     until: Annotated[str | None, _own("Last day of admission.", "DATE", "--to")] = None
+    unit: Annotated[list[str] | None, _own("Only stays that were on it. Repeatable.", "NAME")] = (
+        None
+    )
     unlisted: Annotated[
         Literal["no-sepsis", "left-out"] | None, _own("How to treat stays that the list omits.")
     ] = None
@@ -165,6 +176,10 @@ class TrailOptions:
     config: OptionalConfig = None
     database: Database = None
     key_file: KeyFiles = None
+    read_only_copy: Annotated[
+        bool,
+        option(None, "The database is a copy: show patient data unrecorded.", "--read-only-copy"),
+    ] = False
 
     def source(self) -> "AuditSource":
         from sepsis_cds.audit.source import source
@@ -175,4 +190,9 @@ class TrailOptions:
             config = Path(os.environ.get("SEPSIS_CDS_CONFIG") or DEFAULT_CONFIG)
             if not config.is_file():
                 raise InputError(f"there is no {config}; give --config FILE or --database URL")
-        return source(load_settings(config) if config else None, self.database, self.key_file or ())
+        if self.read_only_copy and self.database is None:
+            raise InputError("--read-only-copy needs the copy's address; add --database URL")
+        found = source(
+            load_settings(config) if config else None, self.database, self.key_file or ()
+        )
+        return replace(found, is_copy=self.read_only_copy)

@@ -37,6 +37,7 @@ def train(
     ] = 1.0,
     credit: Annotated[str, typer.Option(help="Who to credit for the data, in the manifest.")] = "",
     outcome: OutcomeOption = "sepsis",
+    whole_cohort: options.WholeCohort = False,
 ) -> None:
     """Train a model. Each PATH is a data set; those without sepsis labels train the imputer."""
     if absent := [name for name in _TRAINING_NEEDS if find_spec(name) is None]:
@@ -45,7 +46,7 @@ def train(
 
     loader = Loader(sources)
     if outcome == "sepsis":
-        _train_sepsis(loader, valid, output, seed, effort, credit)
+        _train_sepsis(loader, valid, output, seed, effort, credit, whole_cohort)
     elif valid:
         raise InputError("--outcome mortality is cross-validated; leave out --valid")
     else:
@@ -53,9 +54,16 @@ def train(
 
 
 def _train_sepsis(
-    loader: "Loader", valid: Path | None, output: Path, seed: int, effort: float, credit: str
+    loader: "Loader",
+    valid: Path | None,
+    output: Path,
+    seed: int,
+    effort: float,
+    credit: str,
+    whole_cohort: bool,
 ) -> None:
     from sepsis_cds.cli.labelled import held_out, steps
+    from sepsis_engine.evaluation.calibration import require_unpicked
     from sepsis_engine.evaluation.model_card import CARD_FILE, sepsis_card
     from sepsis_engine.training.recipe import Recipe
     from sepsis_engine.training.train import train as train_model
@@ -64,6 +72,8 @@ def _train_sepsis(
     with new_folder(output) as files:
         cohort = loader.load([[path] for path in (*loader.paths, valid) if path])
         data, aside = (cohort.sets[:-1], held_out(cohort)[0]) if valid else _split(cohort)
+        if not whole_cohort:
+            require_unpicked(aside, steps)
         model = train_model(data, aside, Recipe(seed=seed).scaled(effort), credit, steps)
         files |= model.files
         files[CARD_FILE] = sepsis_card(model.manifest).encode()

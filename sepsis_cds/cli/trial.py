@@ -1,5 +1,6 @@
 """`sepsis-cds try`."""
 
+import logging
 from datetime import UTC, datetime, tzinfo
 from typing import TYPE_CHECKING, Annotated
 
@@ -17,7 +18,8 @@ if TYPE_CHECKING:
 
 
 def try_(
-    patient: Annotated[str, typer.Option(help="The patient's FHIR id.")],
+    patient: Annotated[str | None, typer.Option(help="The patient's FHIR id.")] = None,
+    mrn: Annotated[str | None, typer.Option(help="Or their medical record number.")] = None,
     as_of: Annotated[
         str | None, typer.Option(help="`latest` for the last vital signs, or an ISO 8601 time.")
     ] = None,
@@ -27,17 +29,23 @@ def try_(
     """Show one patient's card, or why there is none. Nothing is stored or sent."""
     from cds_hooks import wording
     from fhir_adapter.ehr import Ehr, EhrError
+    from sepsis_cds import logs
     from sepsis_cds.config.settings import load_settings, load_site
     from sepsis_cds.onboarding.trial import try_patient
     from sepsis_engine.model import Model
 
+    if bool(patient) == bool(mrn):
+        raise InputError("name the patient with either --patient ID or --mrn NUMBER")
+    # The error says what failed; a log line for each retry would only bury it.
+    logs.configure(logging.ERROR)
     settings = load_settings(config)
     moment = _moment(as_of, settings.ehr.zone)
     model = Model.load(settings.model)
     site = load_site(settings, model.manifest)
     try:
-        with Ehr(settings.ehr) as ehr:
-            context, decision = try_patient(settings, ehr, model, site, patient, moment)
+        with Ehr(settings.ehr, units=settings.named_units) as ehr:
+            patient = patient or ehr.patient_with_mrn((mrn or "").strip())
+            context, site, decision = try_patient(settings, ehr, model, site, patient, moment)
     except EhrError as error:
         raise InputError(f"{error}. {error.remedy}") from None
 

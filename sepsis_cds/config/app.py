@@ -1,8 +1,8 @@
 """The `[app]` table of a site's settings. Without it the app is off."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from enum import StrEnum
-from typing import Annotated
+from typing import Annotated, TypeVar
 
 from pydantic import AfterValidator, Field
 
@@ -32,6 +32,7 @@ def _member(text: str) -> str:
 
 
 _Member = Annotated[Text, AfterValidator(_member)]
+_Key = TypeVar("_Key")
 _Origin = Annotated[str, Field(pattern=r"^https?://[A-Za-z0-9.-]+(:\d+)?$")]
 
 
@@ -50,6 +51,8 @@ class AppSettings(Section, frozen=True):
     frame_ancestors: tuple[_Origin, ...] = ()
     """Who may frame the app, besides the FHIR base's host."""
     roles: dict[Role, tuple[_Member, ...]] = Field(default_factory=dict)
+    ward_units: dict[Text, tuple[_Member, ...]] = Field(default_factory=dict)
+    """Who has the ward role for one unit only."""
     groups_claim: Text = "groups"
     session_minutes: Annotated[float, Field(gt=0, le=720)] = 30
     refresh_seconds: Annotated[float, Field(ge=1, le=300)] = 30
@@ -59,5 +62,15 @@ class AppSettings(Section, frozen=True):
     """Added to the header, such as the hospital's sepsis protocol."""
 
     def roles_of(self, user: str, groups: Collection[str]) -> frozenset[Role]:
-        names = {_EVERYONE, user, *(_GROUP + group for group in groups)}
-        return frozenset(role for role, members in self.roles.items() if names & set(members))
+        limited = [Role.WARD] if self.units_of(user, groups) else []
+        return frozenset([*_held(self.roles, user, groups), *limited])
+
+    def units_of(self, user: str, groups: Collection[str]) -> list[str] | None:
+        """None for someone who has the ward role everywhere."""
+        everywhere = Role.WARD in _held(self.roles, user, groups)
+        return None if everywhere else _held(self.ward_units, user, groups)
+
+
+def _held(grants: Mapping[_Key, Collection[str]], user: str, groups: Collection[str]) -> list[_Key]:
+    names = {_EVERYONE, user, *(_GROUP + group for group in groups)}
+    return [key for key, members in grants.items() if names.intersection(members)]

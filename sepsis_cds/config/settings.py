@@ -1,7 +1,9 @@
 """A site's settings: one TOML file, with secrets in files beside it."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 from datetime import datetime, timedelta
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -27,10 +29,11 @@ from fhir_adapter.patients import Encounter
 from sepsis_cds.config.app import AppSettings
 from sepsis_engine import InputError, tables
 from sepsis_engine.manifest import Manifest
+from sepsis_engine.model import Model
 from sepsis_engine.rules import Rules
 from sepsis_engine.stays import IcuContext, icu_at
 from sepsis_engine.tables import Section
-from sepsis_engine.units import UnitKind, icu_contexts, kind_by_name
+from sepsis_engine.units import UnitKind, folded, icu_contexts, kind_by_name
 
 APP_PATH = "/app"
 
@@ -60,10 +63,15 @@ class UnitSettings(Section, frozen=True):
     """What a positive screen does. It warns by default on a ward or in an emergency department."""
     validated: bool = False
     """An adult ICU, or a unit where the site has validated the model. Elsewhere cards say so."""
+    model: ConfigPath | None = None
+    """Its own calibration, in place of the site's model."""
 
     @property
     def screen_warns(self) -> bool:
         return self.screen == "warn" if self.screen else self.kind in ("ward", "emergency")
+
+
+_ANY_UNIT = UnitSettings()
 
 
 class PollingSettings(Section, frozen=True):
@@ -155,8 +163,18 @@ class Settings(Section, frozen=True):
         return self.public_url + APP_PATH
 
     def unit(self, name: str | None) -> UnitSettings:
-        named = (unit for key, unit in self.units.items() if folded(key) == folded(name or ""))
-        return next(named, UnitSettings())
+        return next(filter(None, map(self._units.get, _keys_of(name))), _ANY_UNIT)
+
+    @cached_property
+    def _units(self) -> dict[str, UnitSettings]:
+        return {folded(key): unit for key, unit in self.units.items()}
+
+    @property
+    def named_units(self) -> list[str]:
+        """Every unit that a setting names."""
+        wards = self.app.ward_units if self.app else ()
+        mortality = self.mortality.units if self.mortality else ()
+        return list(dict.fromkeys([*self.units, *mortality, *wards]))
 
     def mode_of(self, unit: str | None) -> Mode:
         return self.unit(unit).mode or self.mode
@@ -171,15 +189,21 @@ class Settings(Section, frozen=True):
     def has_mortality(self, unit: str | None) -> bool:
         if self.mortality is None or unit is None or self.mode_of(unit) is Mode.OFF:
             return False
-        return folded(unit) in map(folded, self.mortality.units)
+        return is_among(unit, self.mortality.units)
 
     def without_secrets(self) -> dict[str, Any]:
         """What is kept for audit. Of the addresses, only the database's can hold a password."""
         return self.model_dump(mode="json", exclude={"database", "server"})
 
 
-def folded(name: str) -> str:
-    return " ".join(name.casefold().split())
+def is_among(unit: str | None, names: Iterable[str]) -> bool:
+    return not set(_keys_of(unit)).isdisjoint(map(folded, names))
+
+
+def _keys_of(unit: str | None) -> tuple[str, ...]:
+    """A unit that the site names by id is called as in `ICU (Location/7)`."""
+    name = folded(unit or "")
+    return (name, name[:-1].rpartition(" (")[2]) if name.endswith(")") else (name,)
 
 
 class _Environment(BaseSettings):
@@ -197,6 +221,14 @@ def load_settings(path: Path) -> Settings:
     settings = tables.load(Settings, {}, path)
     database = _with_password(_Environment().database or settings.database)
     return settings.model_copy(update={"database": database})
+
+
+def load_unit_models(settings: Settings, usual: Manifest) -> dict[Path, Model]:
+    models = {unit.model: Model.load(unit.model) for unit in settings.units.values() if unit.model}
+    for folder, model in models.items():
+        if model.manifest.window_hours != usual.window_hours:
+            raise InputError(f"{folder} looks back over other hours than the site's model does")
+    return models
 
 
 def load_site(settings: Settings, manifest: Manifest) -> Site:

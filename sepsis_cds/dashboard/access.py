@@ -11,6 +11,7 @@ from sqlalchemy.exc import NoResultFound
 
 from cds_hooks.config import Mode
 from sepsis_cds.config.app import Role
+from sepsis_cds.config.settings import is_among
 from sepsis_cds.dashboard.pages import PageError, Pages
 from sepsis_cds.store import PatientState, patients, sessions
 from sepsis_cds.store.sessions import Session
@@ -36,6 +37,14 @@ class Viewer:
         """Read from the settings each time, so that a session never outlives a role."""
         roles = self.pages.app.roles_of(self.session.user_id, self.session.groups)
         return roles if self.session.patient is None else roles & {Role.VALIDATION}
+
+    @cached_property
+    def _units(self) -> list[str] | None:
+        return self.pages.app.units_of(self.session.user_id, self.session.groups)
+
+    def covers(self, unit: str | None) -> bool:
+        """Whether their ward role, if they have it, extends to this unit."""
+        return self._units is None or is_among(unit, self._units)
 
     @property
     def home(self) -> str:
@@ -63,10 +72,10 @@ class Viewer:
             return patient
         if Role.WARD not in self.roles:
             self._refuse("patient", Role.WARD, patient.key if patient else None)
-        if patient is None or patient.poll_due is None:
+        if patient is None or patient.poll_due is None or not self.covers(patient.unit):
             self.record("patient", patient.key if patient else None, outcome="refused")
             raise PageError(
-                404, "Not on the ward list", "This patient has left, or was never here."
+                404, "Not on your ward list", "This patient has left, or is on another unit."
             )
         return patient
 

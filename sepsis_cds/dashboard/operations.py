@@ -1,6 +1,7 @@
 """The operations page: is data arriving, and is it understood? It names no patient."""
 
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
@@ -9,7 +10,7 @@ from fastapi import Response
 from cds_hooks.config import Mode
 from fhir_adapter.client import EhrError
 from sepsis_cds.config.app import Role
-from sepsis_cds.config.settings import Settings
+from sepsis_cds.config.settings import Settings, is_among
 from sepsis_cds.dashboard.access import Viewing
 from sepsis_cds.scoring.findings import gap_at
 from sepsis_cds.store import PatientState, leases, outbox, overview, patients, refusals
@@ -42,7 +43,8 @@ def operations(viewer: Viewing) -> Response:
     pages = viewer.pages
     settings, now = pages.settings, pages.clock()
     with pages.database.reading() as db:
-        watched = [p for p in patients.tracked(db) if viewer.pages.mode_of(p.unit) is not Mode.OFF]
+        everyone = patients.tracked(db)
+        watched = [p for p in everyone if viewer.pages.mode_of(p.unit) is not Mode.OFF]
         latest = overview.latest_assessments(db)
         measured = overview.measured(db, [p.key for p in watched], now - _COVERAGE_SPAN)
         refused = refusals.since(db, now - _REFUSAL_SPAN)
@@ -53,11 +55,21 @@ def operations(viewer: Viewing) -> Response:
         by_unit[patient.unit].append(patient)
     errors = Counter(p.poll_error for p in watched if p.poll_error)
     faults = [
-        (f"Polls of {count:,} patient{'s' * (count > 1)}", *_fault(kind))
-        for kind, count in errors.most_common()
+        (f"Polls of {_patients(count)}", *_fault(kind)) for kind, count in errors.most_common()
     ]
     if census_error:
         faults.insert(0, ("Census", *_fault(census_error)))
+
+    faults += _placing_faults(settings, everyone)
+    unread = Counter(name for patient in watched for name in patient.unreadable_at(now))
+    faults += (
+        (
+            f"{READABLE[name].label} of {_patients(count)}",
+            "the newest result could not be read",
+            "See Refused values, below.",
+        )
+        for name, count in unread.most_common()
+    )
 
     viewer.record("operations")
     return viewer.render(
@@ -77,6 +89,23 @@ def operations(viewer: Viewing) -> Response:
         most=_MOST_REFUSALS,
         active=pages.active,
     )
+
+
+def _placing_faults(
+    settings: Settings, everyone: list[PatientState]
+) -> Iterator[tuple[str, str, str]]:
+    units = Counter(patient.unit for patient in everyone if patient.encounter)
+    if unplaced := units[None]:
+        remedy = f"They get the site's mode, {settings.mode}. Let the client read Location."
+        yield _patients(unplaced), "no unit is known", remedy
+    for name in settings.named_units:
+        if not any(is_among(unit, [name]) for unit in units):
+            remedy = "Unless it is empty, compare its name in the settings with those below."
+            yield name, "no patient is on this unit", remedy
+
+
+def _patients(count: int) -> str:
+    return f"{count:,} patient{'s' * (count > 1)}"
 
 
 def _health(

@@ -4,7 +4,7 @@ A browser's own request gets an empty shell. The shell's script asks again with 
 secret in a header, so the secret is in no cookie, address or referrer.
 """
 
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Mapping
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any
@@ -33,6 +33,7 @@ from sepsis_engine import READABLE, Clock
 from sepsis_engine.text import templates
 
 _LARGEST_BODY = 32 * 1024
+_LEAVING = (f"{APP_PATH}/launch", f"{APP_PATH}/sign-in")
 _POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
     "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors "
@@ -63,6 +64,8 @@ class Pages:
     clock: Clock
     site: Site
     active: Active
+    sites: Mapping[int, Site]
+    """By the key of each model in use, since a unit may have its own."""
 
     def __post_init__(self) -> None:
         self.base = urlsplit(self.settings.app_url).path
@@ -114,6 +117,10 @@ class Pages:
             viewer = getattr(request.state, "viewer", None)
             response = self.render(template, error.status, problem=error, viewer=viewer)
         response.headers.update(self._headers)
+        if request.url.path.endswith(_LEAVING):
+            # Browsers hold a form's redirects to this rule too, and the EHR's could lead anywhere.
+            policy = self._headers["Content-Security-Policy"]
+            response.headers["Content-Security-Policy"] = policy.replace("form-action 'none'; ", "")
         return response
 
 

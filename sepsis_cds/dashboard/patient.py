@@ -74,6 +74,7 @@ class PatientPages:
         finding = finding or self.recorder.scorer.recall(stored.inputs)
         call = Call(Hook.PATIENT_VIEW, viewer.session.user_id, patient.id)
         now, estimate = pages.clock(), finding.assessment.estimate
+        site = pages.sites[stored.inputs.model]
         with pages.database.reading() as db:
             outlook = _outlook(viewer, db, patient, stored, finding, hours, order)
             since = min(outlook.start, stored.inputs.at - pages.site.manifest.window_hours * HOUR)
@@ -85,8 +86,8 @@ class PatientPages:
         values = with_derived(r for r in held if r.known <= now)
         axis = TimeAxis(min([outlook.start, *(r.time for r in values)]), now, width=88)
         adult = finding.assessment.declined not in (Declined.UNDER_18, Declined.AGE_UNKNOWN)
-        plan = plan_orders(context, pages.site)
-        ranked = offers(context, plan, pages.site)
+        plan = plan_orders(context, site)
+        ranked = offers(context, plan, site)
         suggested = [offer.order.key for offer in ranked if offer.rank]
         # Left as it is on a refresh, which would otherwise ask the EHR every few seconds.
         problems = None if viewer.refreshing else self.ehr.problems(patient.id, deadline)
@@ -113,7 +114,8 @@ class PatientPages:
             prognosis=prognosis,
             reasons=WHY_UNKNOWN,
             drivers=finding.drivers[:MOST_DRIVERS],
-            retake=vitals_to_retake(finding, pages.site),
+            retake=vitals_to_retake(finding, site),
+            manifest=site.manifest,
             catalogue=pages.site.catalogue.orders,
         )
 
@@ -134,7 +136,7 @@ class PatientPages:
             except NoResultFound:
                 raise gone from None
             inputs = stored.inputs
-            ours = (inputs.patient, inputs.model) == (patient.key, pages.active.model.key)
+            ours = inputs.patient == patient.key and inputs.model in pages.sites
             if not (ours and _is_scored(viewer, patient)):
                 raise gone
         finding = self.recorder.scorer.recall(inputs)
@@ -142,7 +144,8 @@ class PatientPages:
             outlook = _outlook(viewer, db, patient, stored, finding, hours, order)
         marks = [(stored.id,), (patient.key, hours)]
         replace(viewer, refreshing=True).record("patient", patient.key, marks, assessment=stored.id)
-        return viewer.render("what_if.html", outlook=outlook)
+        manifest = pages.sites[inputs.model].manifest
+        return viewer.render("what_if.html", outlook=outlook, manifest=manifest)
 
 
 def resume_alerts(viewer: Viewing, key: Key) -> Response:
@@ -171,7 +174,8 @@ def _outlook(
     chosen: tuple[str, ...],
 ) -> Outlook:
     at, estimate = stored.inputs.at, finding.assessment.estimate
-    tiers = viewer.pages.site.manifest.tiers
+    site = viewer.pages.sites[stored.inputs.model]
+    tiers = site.manifest.tiers
     admitted = patient.encounter.start if patient.encounter else None
     start = min(max(filter(None, (admitted, at - hours * HOUR))), at - _SHORTEST_SPAN)
     history = overview.risks(db, [patient.key], start, hourly=hours > min(_SPANS))[patient.key]
@@ -186,7 +190,7 @@ def _outlook(
         start=start,
         chart=RiskChart.of(points, estimate.forecast if estimate else (), start, at, tiers),
         earlier=earlier,
-        what_if=what_if(viewer.pages.site, estimate, chosen) if estimate else None,
+        what_if=what_if(site, estimate, chosen) if estimate else None,
         gauge=RiskAxis.around([*edges, tiers.high]),
     )
 

@@ -22,6 +22,7 @@ from fhir_adapter.datatypes import reference_id
 from sepsis_cds.config.app import STAFF, AppSettings
 from sepsis_cds.config.secret_files import read_secret
 from sepsis_cds.config.settings import Settings
+from sepsis_cds.store.columns import storable
 from sepsis_engine import HOUR, Clock
 
 _TIMEOUT_SECONDS = 10
@@ -60,6 +61,8 @@ class Start(NamedTuple):
     url: str
     state: str
     verifier: str
+    post_to: str | None
+    """Where to send the query as a form, since a launch token can be too long for an address."""
 
 
 @dataclass(frozen=True)
@@ -76,6 +79,7 @@ class _Configuration(BaseModel, frozen=True):
     authorization_endpoint: str
     token_endpoint: str
     jwks_uri: str | None = None
+    capabilities: tuple[str, ...] = ()
 
 
 class _Grant(BaseModel, frozen=True):
@@ -96,6 +100,7 @@ class Smart:
     def __init__(self, settings: Settings, app: AppSettings, http: httpx.Client, clock: Clock):
         self._app, self._http, self._clock = app, http, clock
         self._base_url, self._redirect_url = settings.ehr.base_url, f"{settings.app_url}/callback"
+        self._epic = settings.ehr.vendor == "epic"
         file = app.client_secret_file
         self._secret = read_secret(file).decode() if file else None
         self._known: _Server | None = None
@@ -120,8 +125,11 @@ class Smart:
             "code_challenge": _digest(verifier),
             "code_challenge_method": "S256",
         } | ({"launch": launch} if launch else {})
-        endpoint = httpx.URL(self._server().configuration.authorization_endpoint)
-        return Start(str(endpoint.copy_merge_params(query)), state, verifier)
+        configuration = self._server().configuration
+        endpoint = httpx.URL(configuration.authorization_endpoint)
+        by_post = self._epic or "authorize-post" in configuration.capabilities
+        address = str(endpoint.copy_merge_params(query))
+        return Start(address, state, verifier, str(endpoint) if by_post else None)
 
     def finish(self, code: str, state: str, verifier: str) -> Identity:
         if state != _digest(f"state {verifier}"):
@@ -138,8 +146,8 @@ class Smart:
         groups = groups if isinstance(groups, list) else [groups]
         return Identity(
             user_id=_staff_member(claims.get("fhirUser")),
-            name=name if isinstance(name, str) else None,
-            groups=tuple(group for group in groups if isinstance(group, str)),
+            name=storable(name) if isinstance(name, str) else None,
+            groups=tuple(storable(group) for group in groups if isinstance(group, str)),
             patient_id=grant.patient,
             nonce=claims["nonce"],
             expires=self._expiry(claims),

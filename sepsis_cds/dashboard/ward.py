@@ -13,6 +13,7 @@ from sepsis_cds.config.app import Role
 from sepsis_cds.dashboard.access import Viewing
 from sepsis_cds.dashboard.charts import RiskAxis, TimeAxis, trend
 from sepsis_cds.dashboard.formats import Page, PageNumber
+from sepsis_cds.dashboard.pages import Pages
 from sepsis_cds.dashboard.status import Level, Shown, shown_as
 from sepsis_cds.store import PatientState, leases, overview, patients
 from sepsis_cds.store.leases import CENSUS
@@ -34,6 +35,7 @@ class WardRow:
     status: Shown
     trend: str
     """SVG path data."""
+    high_line: float
     last_vitals: datetime | None
 
 
@@ -46,7 +48,8 @@ def ward(
     # One scale for every row, so that two trends can be compared by eye.
     axis = RiskAxis(tiers.medium / 25, min(tiers.high * 20, 1))
     with pages.database.reading() as db:
-        everyone, latest = patients.tracked(db), overview.latest_assessments(db)
+        everyone = [patient for patient in patients.tracked(db) if viewer.covers(patient.unit)]
+        latest = overview.latest_assessments(db)
         in_unit = [
             _Listed(p, shown_as(viewer, p, latest.get(p.key), now))
             for p in everyone
@@ -54,7 +57,7 @@ def ward(
         ]
         chosen = sorted((each for each in in_unit if level in _levels(each.status)), key=_urgency)
         listed = Page.of(chosen, page)
-        rows = _rows(db, listed.items, axis, now)
+        rows = _rows(db, listed.items, axis, pages)
         census = leases.last_success(db, CENSUS)
 
     keys = [row.patient.key for row in rows]
@@ -68,7 +71,7 @@ def ward(
         unit=unit,
         level=level,
         page=listed,
-        high_line=axis(tiers.high),
+        own_tiers=len(pages.sites) > 1,
         census_lapsed=not census or now - census > pages.settings.polling.stale_after,
     )
 
@@ -87,7 +90,8 @@ def _urgency(listed: _Listed) -> tuple[int, float, str]:
     return _PLACE[level], -(risk or 0), patient.profile.name if patient.profile else ""
 
 
-def _rows(db: Connection, listed: Sequence[_Listed], y: RiskAxis, now: datetime) -> list[WardRow]:
+def _rows(db: Connection, listed: Sequence[_Listed], y: RiskAxis, pages: Pages) -> list[WardRow]:
+    now = pages.clock()
     keys = [each.patient.key for each in listed]
     history = overview.risks(db, keys, now - _TREND, hourly=True)
     vitals = overview.last_vitals(db, keys, now)
@@ -97,5 +101,7 @@ def _rows(db: Connection, listed: Sequence[_Listed], y: RiskAxis, now: datetime)
         points = [] if status.level is Level.UNSHOWN else history[patient.key]
         if score := status.score:
             points.append(RiskPoint(score.at, score.model, score.risk, score.low, score.high))
-        rows.append(WardRow(patient, status, trend(points, x, y), vitals[patient.key]))
+        site = pages.sites.get(score.model, pages.site) if score else pages.site
+        line = y(site.manifest.tiers.high)
+        rows.append(WardRow(patient, status, trend(points, x, y), line, vitals[patient.key]))
     return rows

@@ -36,4 +36,4 @@ def load_stays(
             "A stay is an Encounter with a start time: add the Encounter resources, "
             "or see the values alone with `sepsis-cds readings`"
         )
-    yield from challenge_stays(files.challenge)
+    yield from challenge_stays(files.challenge, tally)

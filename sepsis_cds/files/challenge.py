@@ -3,13 +3,15 @@
 import csv
 import math
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
-from functools import cache
+from functools import cache, partial
 from itertools import pairwise
 from pathlib import Path
 
+from fhir_adapter.results import Refusal
+from sepsis_cds.files.paths import Tally
 from sepsis_engine import HOUR, VARIABLES, InputError, Reading
 from sepsis_engine.chart import Chart
 from sepsis_engine.stays import IcuContext, IcuKind, SepsisLabel, Sex, Stay
@@ -46,10 +48,15 @@ _COLUMNS_2019 = _IN_BOTH | {
     "magnesium": "magnesium",
     "phosphate": "phosphate",
     "potassium": "potassium",
-    "bilirubin_total": "bilirubin_total",
+    "bilirubintotal": "bilirubin_total",
     "hgb": "hemoglobin",
     "ptt": "aptt",
 }
+_KNOWN_2019 = frozenset(
+    {*_COLUMNS_2019, "", "age", "gender", "unit1", "unit2", "hospadmtime", "iculos", "sepsislabel"}
+    | {"etco2", "baseexcess", "sao2", "ast", "alkalinephos", "calcium", "bilirubindirect"}
+    | {"troponini", "fibrinogen"}
+)
 # SaO2 is left out in both years: it comes from a blood gas, not from the pulse oximeter.
 _PARAMETERS_2012 = _IN_BOTH | {
     "resprate": "resp_rate",
@@ -74,18 +81,19 @@ _SEXES: Mapping[float | None, Sex] = {0: "female", 1: "male"}
 _HOSPITALS = {"p0": "A", "p1": "B"}
 
 _Row = tuple[int, dict[str, str]]
-"""A line's number, and its cells by lower-case column name."""
+"""A line's number, and its cells by column name, in lower case and without spaces."""
+_Refuse = Callable[[Refusal], None]
 
 
-def read_challenge(path: Path) -> Stay:
-    """One stay. Implausible values are left out; anything malformed is an `InputError`."""
+def read_challenge(path: Path, refuse: _Refuse = lambda _: None) -> Stay:
+    """One stay. `refuse` hears of each value left out; anything malformed is an `InputError`."""
     try:
         if path.stat().st_size > MAX_BYTES:
             raise ValueError(f"it is larger than {MAX_BYTES // 10**6} MB, too large for one stay")
         lines = path.read_text("utf-8-sig").splitlines()
         if path.suffix.lower() == ".psv":
-            return _read_2019(path.stem, _rows(lines, "|", ("HR", "Age")))
-        return _read_2012(path.stem, _rows(lines, ",", ("Time", "Parameter", "Value")))
+            return _read_2019(path.stem, _rows(lines, "|", ("HR", "Age")), refuse)
+        return _read_2012(path.stem, _rows(lines, ",", ("Time", "Parameter", "Value")), refuse)
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     except (ValueError, csv.Error) as error:
@@ -98,7 +106,7 @@ def _rows(lines: list[str], separator: str, needed: tuple[str, ...]) -> list[_Ro
         for number, cells in enumerate(csv.reader(lines, delimiter=separator), start=1)
         if any(cell.strip() for cell in cells)
     ]
-    header = [cell.strip().lower() for cell in table[0][1]] if table else []
+    header = [re.sub(r"[\W_]", "", cell).lower() for cell in table[0][1]] if table else []
     if not all(name.lower() in header for name in needed):
         raise ValueError(
             f"the first line must name the columns, with {', '.join(needed)} among them "
@@ -127,7 +135,7 @@ def _number(row: _Row, column: str) -> float | None:
 
 
 def _reading(
-    variable: str, value: float | None, time: datetime, source: str = ""
+    variable: str, value: float | None, time: datetime, refuse: _Refuse, source: str = ""
 ) -> Iterator[Reading]:
     if value is None:
         return
@@ -135,15 +143,24 @@ def _reading(
         value = round(value * 100, 6)
     if VARIABLES[variable].is_plausible(value):
         yield Reading(variable, value, time, time, source)
+    else:
+        (low, high), unit = VARIABLES[variable].plausible, VARIABLES[variable].unit
+        refuse(Refusal("implausible", f"{value:g} is outside {low:g} to {high:g} {unit}", variable))
 
 
-def _read_2019(name: str, rows: list[_Row]) -> Stay:
+def _unknown(column: str) -> Refusal:
+    return Refusal("unmapped_code", "the challenge has no such column", code=column[:40])
+
+
+def _read_2019(name: str, rows: list[_Row], refuse: _Refuse) -> Stay:
     readings: list[Reading] = []
+    for column in sorted(rows[0][1].keys() - _KNOWN_2019):
+        refuse(_unknown(column))
     for hour, row in enumerate(rows):
         time = ADMITTED + (hour + 0.5) * HOUR
         for column, variable in _COLUMNS_2019.items():
             if (value := _number(row, column)) is not None:
-                readings += _reading(variable, value, time)
+                readings += _reading(variable, value, time, refuse)
     return Stay(
         id=name,
         admitted=ADMITTED,
@@ -188,7 +205,7 @@ def _hours_before(rows: list[_Row]) -> int:
     return max(int(hours[0][1] or 1) - 1, 0)
 
 
-def _read_2012(name: str, rows: list[_Row]) -> Stay:
+def _read_2012(name: str, rows: list[_Row], refuse: _Refuse) -> Stay:
     readings: list[Reading] = []
     general: dict[str, float | None] = {}
     end = timedelta()
@@ -201,7 +218,7 @@ def _read_2012(name: str, rows: list[_Row]) -> Stay:
             continue
         if variable := _PARAMETERS_2012.get(parameter):
             source = "cuff" if parameter in _CUFF else ""
-            readings += _reading(variable, value, ADMITTED + elapsed, source)
+            readings += _reading(variable, value, ADMITTED + elapsed, refuse, source)
         elif parameter in _OTHERS_2012:
             general.setdefault(parameter, value)
         else:
@@ -224,13 +241,20 @@ def _elapsed(row: _Row) -> timedelta:
     return timedelta(hours=int(found[1]), minutes=int(found[2]))
 
 
-def challenge_stays(files: Iterable[Path]) -> Iterator[Stay]:
+def challenge_stays(files: Iterable[Path], tally: Tally) -> Iterator[Stay]:
     deaths_near = cache(_deaths_near)
     for file in files:
-        stay = read_challenge(file)
+        stay = read_challenge(file, partial(_count, tally, file))
         if file.suffix.lower() == ".txt":
             stay = replace(stay, died=deaths_near(file.parent).get(stay.id))
         yield stay
+
+
+def _count(tally: Tally, file: Path, refusal: Refusal) -> None:
+    if refusal.variable:
+        tally.refuse(refusal, file)
+    else:
+        tally.note(f"files with the unknown column {refusal.code!r}", file)
 
 
 def _deaths_near(folder: Path) -> dict[str, bool]:

@@ -9,9 +9,9 @@ from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
-from fhir_adapter.datatypes import objects, text
-from fhir_adapter.patients import read_encounter
-from sepsis_cds.files.documents import read_resources
+from fhir_adapter.observations import ObservationReader
+from sepsis_cds.config.settings import is_among
+from sepsis_cds.files.export import Export
 from sepsis_cds.files.paths import Tally, find_files
 from sepsis_engine import InputError
 from sepsis_engine.stays import Stay, StaySet
@@ -26,20 +26,23 @@ class EncounterFacts(NamedTuple):
     numbers: frozenset[str] = frozenset()
     """The Encounter's identifiers, such as Epic's CSN."""
     class_code: str = ""
+    patient_numbers: frozenset[str] = frozenset()
+    units: frozenset[str] = frozenset()
 
 
-def read_encounters(paths: Sequence[Path]) -> dict[str, EncounterFacts]:
+def read_encounters(paths: Sequence[Path], reader: ObservationReader) -> dict[str, EncounterFacts]:
     """By Encounter id. `load_stays` reports whatever is wrong with the files."""
-    encounters = {}
-    for file in find_files(paths, Tally()).fhir:
-        for resource in read_resources(file, []):
-            if encounter := read_encounter(resource, None):
-                values = (text(each.get("value")) for each in objects(resource.get("identifier")))
-                numbers = frozenset(filter(None, values))
-                encounters[encounter.id] = EncounterFacts(
-                    encounter.patient_id, numbers, encounter.class_code
-                )
-    return encounters
+    export = Export(find_files(paths, Tally()).fhir, reader, Tally())
+    return {
+        name: EncounterFacts(
+            each.patient_id,
+            frozenset(each.numbers),
+            each.class_code,
+            export.numbers_of(each.patient_id),
+            frozenset(unit for unit, _ in each.arrivals),
+        )
+        for name, each in export.encounters().items()
+    }
 
 
 @dataclass(frozen=True)
@@ -91,6 +94,27 @@ def inpatient(
             tally.note("encounters left out for a class that is not monitored", stay.id)
         else:
             kept.append(stay)
+    return kept
+
+
+def on_units(
+    stays: Sequence[Stay],
+    encounters: Mapping[str, EncounterFacts],
+    units: Sequence[str],
+    tally: Tally,
+) -> list[Stay]:
+    """Those that were on one of them at some time."""
+    kept = []
+    for stay in stays:
+        if any(is_among(unit, units) for unit in encounters[stay.id].units):
+            kept.append(stay)
+        else:
+            tally.note("stays left out for never being on a --unit", stay.id)
+    if not kept:
+        seen = sorted({unit for stay in stays for unit in encounters[stay.id].units})
+        raise InputError(
+            f"no stay was on that --unit; the units are {', '.join(seen[:20]) or 'not known'}"
+        )
     return kept
 
 

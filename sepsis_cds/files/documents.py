@@ -3,12 +3,13 @@
 import gzip
 import zlib
 from collections.abc import Iterator
+from datetime import tzinfo
 from pathlib import Path
 from typing import Any, TextIO
 
-from pydantic_core import from_json
-
 from fhir_adapter.datatypes import child, objects, reference_id, text
+from fhir_adapter.json_text import decode
+from sepsis_cds.files.warehouse import extract_resources
 from sepsis_engine import InputError
 
 LARGEST_DOCUMENT = 256 * 2**20
@@ -17,8 +18,13 @@ LARGEST_DOCUMENT = 256 * 2**20
 _REFERENCES = ("subject", "encounter", "specimen", "partOf")
 
 
-def read_resources(path: Path, damage: list[str]) -> Iterator[dict[str, Any]]:
+def read_resources(
+    path: Path, damage: list[str], zone: tzinfo | None = None
+) -> Iterator[dict[str, Any]]:
     """Streams NDJSON. A line that is not JSON is described in `damage`, and the rest are read."""
+    if path.suffix.lower() == ".csv":
+        yield from extract_resources(path, zone)
+        return
     opener = gzip.open if path.suffix.lower() == ".gz" else open
     try:
         with opener(path, "rt", encoding="utf-8-sig") as file:
@@ -61,7 +67,7 @@ def _whole(file: TextIO, path: Path) -> object:
 def _decode(content: str, path: Path) -> object:
     if len(content) > LARGEST_DOCUMENT:
         raise InputError(f"{path} holds a JSON document of over 256 MB; export it as NDJSON")
-    return from_json(content)
+    return decode(content)
 
 
 def _unpack(document: object) -> Iterator[dict[str, Any]]:

@@ -9,12 +9,14 @@ from pathlib import Path
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
+from pydantic_core import from_json, to_json
 
-from fhir_adapter.datatypes import child, instant, written_time
+from fhir_adapter.datatypes import child, instant, objects, text, written_time
 from fhir_adapter.observations import ObservationReader, observation_id
 from fhir_adapter.patients import Encounter, Patient, read_encounter, read_patient
+from fhir_adapter.places import Location, Places, read_location
+from fhir_adapter.related import Related, observations_in
 from fhir_adapter.results import ObservationVersion, Result, latest
-from fhir_adapter.specimens import specimen_type
 from sepsis_cds.files.documents import read_resources
 from sepsis_cds.files.paths import Tally
 from sepsis_engine import InputError
@@ -23,6 +25,7 @@ T = TypeVar("T", bound=Patient | Encounter)
 
 NEVER_HAPPENED = ("cancelled", "entered-in-error")
 _TYPE_NAME = re.compile("([A-Z][a-z]+)+")
+_NAMELESS = "Patients or Encounters skipped for having no id or subject"
 _LONG_AGO = datetime.min.replace(tzinfo=UTC)
 
 
@@ -40,9 +43,11 @@ class Export:
         self._tally = tally
         self._damage: list[str] = []
         self._patients: defaultdict[str, list[_Copy[Patient]]] = defaultdict(list)
-        self._encounters: defaultdict[str, list[_Copy[Encounter]]] = defaultdict(list)
-        self._specimens: defaultdict[str, str] = defaultdict(str)
-        self._zoneless: Path | None = None
+        self._encounters: list[tuple[bytes, Path]] = []
+        """As JSON, since their Patients and Locations may come later."""
+        self._numbers: dict[str, list[str]] = {}
+        self._related = Related()
+        self._locations: dict[str | None, Location] = {}
         self._id_hashes = array("q")
         self._observation_files: list[Path] = []
         self.resources = sum(map(self._survey, files))
@@ -67,19 +72,32 @@ class Export:
             for patient_id, copies in self._patients.items()
         }
 
+    def numbers_of(self, patient_id: str) -> frozenset[str]:
+        """Exports seldom say which of a patient's identifiers is the record number."""
+        return frozenset(self._numbers.get(patient_id, ()))
+
     def encounters(self) -> dict[str, Encounter]:
-        if self._zoneless:
-            raise InputError(
-                f"{self._zoneless} has an Encounter whose times have no offset; "
-                "give the site's time zone, as in --zone America/Chicago"
-            )
+        zone, places = self._reader.zone, Places(read=self._locations.get)
+        by_id: defaultdict[str, list[_Copy[Encounter]]] = defaultdict(list)
+        for content, file in self._encounters:
+            resource = self._related.with_subject(from_json(content))
+            times = (written_time(child(resource, "period", edge)) for edge in ("start", "end"))
+            if not (encounter := read_encounter(resource, zone, places)):
+                self._tally.note(_NAMELESS, file)
+            elif zone is None and any(time and not time.tzinfo for time in times):
+                raise InputError(
+                    f"{file} has an Encounter whose times have no offset; "
+                    "give the site's time zone, as in --zone America/Chicago"
+                )
+            else:
+                by_id[encounter.id].append(_Copy(encounter, self._version(resource), file))
         return {
             encounter_id: _newest(
                 copies,
                 lambda e: (e.patient_id, e.start),
                 lambda e: (e.status in NEVER_HAPPENED, e.end or _LONG_AGO, e.status != "planned"),
             )
-            for encounter_id, copies in self._encounters.items()
+            for encounter_id, copies in by_id.items()
         }
 
     def results(self) -> Iterator[Result]:
@@ -89,9 +107,9 @@ class Export:
         held: dict[ObservationVersion, None] = {}
         given = 0
         for file in self._observation_files:
-            for resource in read_resources(file, []):
-                if resource.get("resourceType") == "Observation":
-                    version = self._reader.read_version(resource, self._specimens)
+            for resource in self._resources(file, []):
+                for observation in observations_in(resource):
+                    version = self._reader.read_version(observation, self._related)
                     if hash(version.result.id) in repeated:
                         held[version] = None
                     else:
@@ -102,21 +120,19 @@ class Export:
             self._tally.note("repeated or older copies of Observations", newest[0].id, dropped)
         yield from newest
 
+    def _resources(self, file: Path, damage: list[str]) -> Iterator[dict[str, Any]]:
+        return read_resources(file, damage, self._reader.zone)
+
     def _survey(self, file: Path) -> int:
         before = self.observations
         resources = strays = 0
-        for resource in read_resources(file, self._damage):
+        for resource in self._resources(file, self._damage):
             kind = resource.get("resourceType")
             if not isinstance(kind, str) or not _TYPE_NAME.fullmatch(kind):
                 strays += 1
                 continue
             resources += 1
-            if kind == "Observation":
-                self._id_hashes.append(hash(observation_id(resource)))
-            elif kind == "Specimen":
-                self._specimens[str(resource.get("id"))] += f" {specimen_type(resource)}"
-            elif kind in ("Patient", "Encounter"):
-                self._keep(resource, file)
+            self._keep(resource, file)
         if self.observations > before:
             self._observation_files.append(file)
         if not resources:
@@ -126,19 +142,24 @@ class Export:
         return resources
 
     def _keep(self, resource: dict[str, Any], file: Path) -> None:
-        zone = self._reader.zone
+        self._related.add(resource)
+        self._id_hashes.extend(hash(observation_id(each)) for each in observations_in(resource))
+        kind = resource["resourceType"]
+        if kind == "Encounter":
+            self._encounters.append((to_json(resource, exclude={"text", "contained"}), file))
+        elif location := read_location(resource):
+            self._locations[location.id] = location
+        elif patient := read_patient(resource):
+            self._patients[patient.id].append(_Copy(patient, self._version(resource), file))
+            values = (text(each.get("value")) for each in objects(resource.get("identifier")))
+            self._numbers[patient.id] = list(filter(None, values))
+        elif kind == "Patient":
+            self._tally.note(_NAMELESS, file)
+
+    def _version(self, resource: dict[str, Any]) -> tuple[datetime, int]:
         number = str(child(resource, "meta", "versionId"))[:64]
-        updated = instant(child(resource, "meta", "lastUpdated"), zone)
-        version = (updated or _LONG_AGO, int(number) if number.isdecimal() else 0)
-        if patient := read_patient(resource):
-            self._patients[patient.id].append(_Copy(patient, version, file))
-        elif encounter := read_encounter(resource, zone):
-            self._encounters[encounter.id].append(_Copy(encounter, version, file))
-            times = (written_time(child(resource, "period", edge)) for edge in ("start", "end"))
-            if zone is None and any(time and not time.tzinfo for time in times):
-                self._zoneless = file
-        else:
-            self._tally.note("Patients or Encounters skipped for having no id or subject", file)
+        updated = instant(child(resource, "meta", "lastUpdated"), self._reader.zone)
+        return updated or _LONG_AGO, int(number) if number.isdecimal() else 0
 
 
 def _newest(

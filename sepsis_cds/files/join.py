@@ -34,7 +34,7 @@ def join_stays(export: Export, tally: Tally) -> Iterator[Stay]:
     rows: defaultdict[str, array[float]] = defaultdict(lambda: array("d"))
     for source, result in enumerate(export.results()):
         for refusal in result.refusals:
-            tally.refusals[refusal.reason] += 1
+            tally.refuse(refusal, result.id)
         encounter = encounters.get(result.encounter_id or "")
         patient_id = result.patient_id or (encounter.patient_id if encounter else None)
         origin = (source, numbers[encounter.id] if encounter else -1)

@@ -37,14 +37,19 @@ def match(
     tally: Tally,
 ) -> dict[str, Onset]:
     """Each listed stay's row, by its id. Of several episodes, the first counts."""
-    by_number = defaultdict(list)
+    by_number, by_patient = defaultdict(list), defaultdict(list)
     for stay in stays:
+        for number in set(map(_plain, encounters[stay.id].patient_numbers)):
+            by_patient[number].append(stay)
         for number in {_plain(name) for name in (stay.id, *encounters[stay.id].numbers)}:
             by_number[number].append(stay.id)
     ids, listed, strays = {stay.id for stay in stays}, dict[str, Onset](), []
     for onset in onsets:
         name = onset.encounter
-        found = [name] if name in ids else by_number.get(_plain(name), [])
+        if onset.by_patient:
+            found = _stays_at(by_patient[_plain(name)], onset.at)
+        else:
+            found = [name] if name in ids else by_number.get(_plain(name), [])
         if len({encounters[each].patient for each in found}) > 1:
             raise InputError(
                 f"row {onset.row}: {name} is the number of several patients' encounters; "
@@ -56,6 +61,12 @@ def match(
             strays.append(onset)
     _report_strays(strays, listed.values(), stays, tally)
     return listed
+
+
+def _stays_at(own: Sequence[Stay], at: datetime | None) -> list[str]:
+    """Failing any that it falls in, those near it, which are then left out as in doubt."""
+    during = [stay.id for stay in own if at is None or stay.admitted <= at <= _end(stay)]
+    return during or [s.id for s in own if at and s.admitted - _NEAR <= at <= _end(s) + _NEAR]
 
 
 def _plain(number: str) -> str:

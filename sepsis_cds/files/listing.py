@@ -47,6 +47,8 @@ def list_readings(
         yield from (Read(r, patient_id) for r in with_derived(readings) if r.derived)
 
     for file in files.challenge:
-        stay = read_challenge(file)
+        refusals: list[Refusal] = []
+        stay = read_challenge(file, refusals.append)
+        yield from (Refused(stay.id, None, refusal) for refusal in refusals)
         yield from (Read(r._replace(source=stay.id)) for r in stay.chart.readings())
     export.require_intact()

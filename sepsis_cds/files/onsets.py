@@ -15,7 +15,7 @@ _ENCOUNTER = {"encounter", "enc", "visit", "stay"}
 _NUMBER = {"csn", "fin"}
 _OF_AN_ID = {"id", "identifier", "number", "num", "no", "fhir", "pat", "patient"}
 _OF_A_TIME = {"sepsis", "severe", "3", "of", "and", "at", "local", "utc", "date", "time"}
-_OF_A_TIME |= {"datetime", "timestamp", "dt", "dttm", "onset", "zero", "t0"}
+_OF_A_TIME |= {"presentation", "datetime", "timestamp", "dt", "dttm", "onset", "zero", "t0"}
 _YES = {"yes", "y", "true", "1", "sepsis", "septic"}
 _NO = {"no", "n", "false", "0", "none", "no sepsis", "not septic"}
 _EMPTY = {"", "na", "n a", "nan", "nat", "null"}
@@ -27,6 +27,8 @@ class Onset(NamedTuple):
     encounter: str
     at: datetime | None
     """None where the row says that there was no sepsis."""
+    by_patient: bool = False
+    """`encounter` is a record number, and the stay is theirs in which the onset falls."""
 
 
 def _column(heading: str) -> str:
@@ -34,6 +36,8 @@ def _column(heading: str) -> str:
     named = set(words(spaced.partition("(")[0]))
     if named & (_ENCOUNTER | _NUMBER) and named <= _ENCOUNTER | _NUMBER | _OF_AN_ID:
         return "encounter number" if named & _NUMBER else "encounter"
+    if "mrn" in named or named >= {"record", "number"}:
+        return "patient number"
     if named in ({"sepsis"}, {"septic"}, {"sepsis", "3"}, {"has", "sepsis"}):
         return "sepsis"
     if named & {"onset", "zero", "t0", "sepsis"} and named <= _OF_A_TIME:
@@ -43,10 +47,11 @@ def _column(heading: str) -> str:
 
 
 def _is_header(columns: Collection[str]) -> bool:
-    return {"encounter", "onset"} <= {column.partition(" ")[0] for column in columns}
+    kinds = {column.partition(" ")[0] for column in columns}
+    return "onset" in kinds and not kinds.isdisjoint({"encounter", "patient"})
 
 
-_LAYOUT = Layout("list of onsets", "encounter and onset", _column, _is_header)
+_LAYOUT = Layout("list of onsets", "encounter (or MRN) and onset", _column, _is_header)
 
 
 def read_onsets(path: Path, zone: tzinfo | None, order: DateOrder | None = None) -> list[Onset]:
@@ -56,7 +61,11 @@ def read_onsets(path: Path, zone: tzinfo | None, order: DateOrder | None = None)
     onsets, problems = [], []
     for number, cells in rows:
         try:
-            onsets.append(Onset(number, _encounter(cells), _onset(cells, zone, order)))
+            by_patient = not any(column.startswith("encounter") for column in cells)
+            name = _name(
+                cells, ["patient number"] if by_patient else ["encounter", "encounter number"]
+            )
+            onsets.append(Onset(number, name, _onset(cells, zone, order), by_patient))
         except InputError as error:
             problems.append(f"row {number}: {error}")
     refuse_rows(path, problems)
@@ -64,13 +73,13 @@ def read_onsets(path: Path, zone: tzinfo | None, order: DateOrder | None = None)
     return onsets
 
 
-def _encounter(cells: Mapping[str, str]) -> str:
-    name = cells.get("encounter") or cells.get("encounter number")
+def _name(cells: Mapping[str, str], columns: Sequence[str]) -> str:
+    name = next(filter(None, map(cells.get, columns)), None)
     if not name:
-        raise InputError("the encounter is empty")
+        raise InputError(f"the {columns[0]} is empty")
     if is_rounded(name):
         raise InputError(
-            f"Excel has rounded the encounter to {name}; format the column as Text and "
+            f"Excel has rounded the {columns[0]} to {name}; format the column as Text and "
             "fill it again"
         )
     return name.rpartition("Encounter/")[2]

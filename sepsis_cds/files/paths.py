@@ -8,12 +8,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+from fhir_adapter.results import UNREADABLE, Refusal
+from sepsis_cds.files.warehouse import is_extract
 from sepsis_engine import InputError
 
 _FHIR = (".json", ".ndjson", ".jsonl")
 _PACKED = (".zip", ".tar", ".tgz", ".xz", ".bz2", ".7z", ".tar.gz", ".psv.gz", ".txt.gz")
 _COMPANIONS = ("readme", "license", "licence", "outcomes", "sha256sums", "index.html")
-_FORMATS = "FHIR .json or .ndjson files (gzipped or not), or PhysioNet .psv or .txt files"
+_FORMATS = "FHIR .json or .ndjson (gzipped or not), warehouse .csv, or PhysioNet .psv or .txt files"
 
 
 @dataclass
@@ -26,6 +28,11 @@ class Tally:
     def note(self, what: str, example: object, count: int = 1) -> None:
         self._counts[what] += count
         self._examples.setdefault(what, str(example))
+
+    def refuse(self, refusal: Refusal, example: object) -> None:
+        self.refusals[refusal.reason] += 1
+        if refusal.variable and refusal.reason in UNREADABLE:
+            self.note(f"{refusal.variable} values refused as {refusal.reason}", example)
 
     def notes(self) -> list[str]:
         """They name files and ids, so they are for the terminal and never for a log."""
@@ -56,7 +63,7 @@ def find_files(paths: Sequence[Path], tally: Tally) -> Files:
                 first = challenge.setdefault(file.stem, file)
                 if first != file and not filecmp.cmp(first, file, shallow=False):
                     raise InputError(f"{first} and {file} are two stays of one name; rename one")
-            elif file == path:
+            elif file == path or (name.endswith(".csv") and is_extract(file)):
                 fhir.append(file)
             elif not name.startswith(_COMPANIONS):
                 tally.note("files skipped as neither FHIR JSON nor a challenge's", file)

@@ -4,10 +4,11 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any
 
+from pydantic_core import to_json
 from sqlalchemy import Connection
 
 from cds_hooks.config import Mode
-from cds_hooks.context import AlertContext, Site
+from cds_hooks.context import AlertContext
 from cds_hooks.feedback import Feedback
 from cds_hooks.policy import Decision, Rule, decide, is_quiet
 from cds_hooks.requests import Call, Hook
@@ -23,6 +24,7 @@ from sepsis_cds.trail import Chain, Entry
 from sepsis_cds.trail.events import HookAnswered
 from sepsis_engine import Clock
 
+_NO_CARDS = b'{"cards":[]}'
 _SIGNING_TAKES = timedelta(seconds=20)
 
 
@@ -32,12 +34,12 @@ class Answerer:
     database: Database
     chain: Chain
     clock: Clock
-    site: Site
     metrics: Metrics
     gatherer: Gatherer
     recorder: Recorder
 
-    def answer(self, call: Call, caller: str | None, notice: str | None) -> list[dict[str, Any]]:
+    def answer(self, call: Call, caller: str | None, notice: str | None) -> bytes:
+        """The reply's body."""
         try:
             patient, assessable = self.gatherer.gather(call)
         except NoDataError as error:
@@ -52,32 +54,36 @@ class Answerer:
             outcome = {"rule": rule, "mode": mode, "unit": patient.unit}
             with self.database.writing() as db:
                 self._audit(db, self.clock(), call, caller, patient.key, **outcome)
-            return []
+            return _NO_CARDS
         stored, finding = self.recorder.current(patient)
         screen_warns = self.settings.unit(patient.unit).screen_warns
-        if is_quiet(stored.result.status, stored.result.rise, screen_warns, self.site):
+        site, result = self.recorder.scorer.sites[stored.inputs.model], stored.result
+        unreadable = patient.unreadable_at(self.clock())
+        if is_quiet(result.status, result.rise, screen_warns, site, unreadable):
             # Most calls end here, with no need of the model or of anyone's past responses.
             with self.database.writing() as db:
                 self._conclude(db, call, caller, patient, stored, Decision(Rule.BELOW_HIGH))
-            return []
+            return _NO_CARDS
         finding = finding or self.recorder.scorer.recall(stored.inputs)
         with self.database.writing() as db:
             # Two clicks at once must each see the other's card.
             patients.lock(db, patient.key)
             now = self.clock()
             context = alert_context(self.settings, now, db, call, patient, stored, finding, notice)
-            decision = decide(context, self.site)
+            decision = decide(context, site)
+            # Built first, so that a card is on record as shown only if it can be sent.
+            reply = to_json({"cards": [decision.shown.json] if decision.shown else []})
             if decision.card:
                 cards.add(db, decision.card, context, stored)
             self._conclude(db, call, caller, patient, stored, decision, context)
         if decision.card:
             self.metrics.cards.labels(decision.card.topic, mode).inc()
-        return [decision.shown.json] if decision.shown else []
+        return reply
 
     def take_feedback(self, item: Feedback, caller: str | None) -> None:
         now = self.clock()
         with self.database.writing() as db:
-            self.chain.append(db, now, record_feedback(db, item, caller, self.site.alerts, now))
+            self.chain.append(db, now, record_feedback(db, item, caller, self.settings.alerts, now))
 
     def _conclude(
         self,
@@ -99,6 +105,7 @@ class Answerer:
             mode=self.settings.mode_of(patient.unit),
             unit=patient.unit,
             assessment=stored.id,
+            model=self.recorder.scorer.hashes[stored.inputs.model],
             shown=decision.shown is not None,
             card=card and card.json,
             snapshot=card and context and context.snapshot,
@@ -119,9 +126,8 @@ class Answerer:
             encounter_id=call.encounter_id,
             epic=dict(call.epic),
             drafted=call.drafted,
-            model=active.model.hash,
             config=active.config.hash,
-            **outcome,
+            **{"model": active.model.hash} | outcome,
         )
         uuid = event.card["uuid"] if event.card else None
         self.chain.append(db, at, [Entry(event, key, call.user_id, uuid)])

@@ -7,13 +7,12 @@ from sqlalchemy import Connection
 from cds_hooks.context import AlertContext
 from cds_hooks.requests import Call
 from sepsis_cds.config.settings import Settings
-from sepsis_cds.store import PatientState, assessments, cards, readings, snoozes
+from sepsis_cds.store import PatientState, assessments, cards, snoozes
 from sepsis_cds.store.assessments import StoredAssessment
 from sepsis_engine import HOUR
 from sepsis_engine.finding import Finding
 
 _TREND = 4 * HOUR
-_UNREADABLE = 12 * HOUR
 
 
 def alert_context(
@@ -40,7 +39,7 @@ def alert_context(
         earlier=_earlier(db, stored),
         last_warning=patient.last_warning,
         care=patient.care,
-        unreadable=readings.unreadable(db, patient, now - _UNREADABLE),
+        unreadable=patient.unreadable_at(now),
         shown=cards.shown_to(db, patient.key, call.user_id, mode, now),
         snoozes=snoozes.running(db, patient.key, now),
         link=_link(settings, patient.id) if settings.app else None,

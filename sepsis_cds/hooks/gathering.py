@@ -8,9 +8,12 @@ from dataclasses import dataclass, replace
 from cds_hooks.config import Mode
 from cds_hooks.prefetch import Prefetch, read_prefetch
 from cds_hooks.requests import Call
+from fhir_adapter.census import has_fresh_vitals
 from fhir_adapter.client import EhrError
 from fhir_adapter.ehr import Ehr
-from fhir_adapter.patients import Encounter, Patient, admitted
+from fhir_adapter.pacing import Deadline
+from fhir_adapter.patients import UNKNOWN, Encounter, Patient, admitted, read_encounter
+from fhir_adapter.places import Places
 from sepsis_cds.config.settings import Settings
 from sepsis_cds.ingest.admissions import Admissions, ask_admission
 from sepsis_cds.ingest.observations import ObservationStore
@@ -54,7 +57,7 @@ class Gatherer:
         if patient is None or patient.profile is None or patient.encounter is None:
             patient, placed = self._resolve_patient(call, prefetch, patient, time_left)
         elif self._from_our_ehr(call):
-            patient = self._follow_transfer(patient, self._admission_in(prefetch))
+            patient = self._follow_transfer(call, prefetch, patient, time_left)
 
         settings = self.settings
         if patient.encounter is None and patient.poll_due is None:
@@ -74,13 +77,28 @@ class Gatherer:
         named = (call.fhir_server or self.settings.ehr.base_url).rstrip("/")
         return named.casefold() == self.settings.ehr.base_url.casefold()
 
-    def _admission_in(self, prefetch: Prefetch) -> Encounter | None:
-        return admitted(prefetch.encounters, self.settings.ehr.encounter_classes, self.clock())
+    def _admission_in(self, prefetch: Prefetch, places: Places) -> Encounter | None:
+        ehr, now, places = self.settings.ehr, self.clock(), places.knowing(prefetch.locations)
+        sent = (read_encounter(resource, ehr.zone, places) for resource in prefetch.encounters)
+        found = admitted(filter(None, sent), ehr.encounter_classes, now)
+        if found and found.status == UNKNOWN:
+            return found if has_fresh_vitals(prefetch.observations, ehr, now) else None
+        return found
 
-    def _follow_transfer(self, patient: PatientState, sent: Encounter | None) -> PatientState:
+    def _places(self, call: Call, time_left: _TimeLeft) -> Places:
+        if self._from_our_ehr(call):
+            return self.ehr.encounters.places(Deadline(time_left() / 2))
+        return Places(self.settings.named_units)
+
+    def _follow_transfer(
+        self, call: Call, prefetch: Prefetch, patient: PatientState, time_left: _TimeLeft
+    ) -> PatientState:
         """The chart is often opened on the new unit, whose mode may differ, before a poll."""
-        held = patient.encounter
-        if not (held and sent and sent.unit) or sent.unit == held.unit:
+        held, named = patient.encounter, self._admission_in(prefetch, Places())
+        if not (held and named) or named.where == held.where:
+            return patient
+        sent = self._admission_in(prefetch, self._places(call, time_left))
+        if not (sent and sent.unit and sent.settled) or sent.unit == held.unit:
             return patient
         if sent.start and held.start and sent.start < held.start:
             return patient
@@ -93,7 +111,8 @@ class Gatherer:
     ) -> tuple[PatientState, bool]:
         """Who this is, and whether their location is known. If admitted, monitoring starts."""
         profile = prefetch.patient or (known.profile if known else None)
-        encounter, placed = self._admission_in(prefetch), bool(prefetch.encounters)
+        encounter = self._admission_in(prefetch, self._places(call, time_left))
+        placed = bool(prefetch.encounters)
         if self._from_our_ehr(call) and (not encounter or not profile or profile.replaced_by):
             with suppress(EhrError):
                 profile = self.ehr.patient(call.patient_id, timeout=time_left())

@@ -34,7 +34,7 @@ def record_feedback(
     start = min(max(item.at, card.at), now)
     if override is Override.RESUME:
         entries.append(resume(db, card.patient, card.user_id, start))
-    elif override and card.topic not in (Topic.NOT_MONITORED, Topic.SNOOZED):
+    elif override and card.topic not in (Topic.NOT_MONITORED, Topic.UNREADABLE, Topic.SNOOZED):
         until = start + getattr(alerts.snooze_hours, override) * HOUR
         snoozes.add(db, card.patient, Snooze(card.user_id, override, start, until, card.snapshot))
         snoozed = SnoozeChanged(reason=override, start=start, until=until, snapshot=card.snapshot)

@@ -7,6 +7,7 @@ from typing import Literal
 
 from sqlalchemy import Connection
 
+from cds_hooks.config import Mode
 from fhir_adapter.client import EhrError
 from fhir_adapter.ehr import Ehr
 from fhir_adapter.patients import Encounter, Patient
@@ -35,7 +36,7 @@ class Admissions:
         self, db: Connection, patient: PatientState, encounter: Encounter | None
     ) -> None:
         """The patient must be locked."""
-        now = self.clock()
+        now, encounter = self.clock(), encounter and encounter.placed_as(patient.encounter)
         if encounter is None:
             patients.change(
                 db,
@@ -49,6 +50,8 @@ class Admissions:
                 refused=None,
                 episodes=None,
                 last_warning=None,
+                unreadable=None,
+                filed=None,
             )
         elif patient.encounter is None:
             history = now - self.settings.polling.history_hours * HOUR
@@ -68,14 +71,27 @@ class Admissions:
             if encounter is None:
                 # Even comfort care is a decision about one stay.
                 snoozes.end_all(db, patient.key, "", now)
-            model = self.active.model.hash
-            closing = messages.queue_closing(self.settings, now, db, patient, encounter, model)
+            closing = self._close_score(db, patient, encounter) if encounter else []
             where = encounter or patient.encounter
             assert where
             moved = PatientMoved(
                 event=event, patient_id=patient.id, encounter=where.id, unit=where.unit
             )
             self.chain.append(db, now, [Entry(moved, patient.key), *closing])
+
+    def close_scores(self, everyone: Iterable[PatientState]) -> None:
+        """For those whose unit is no longer live."""
+        for each in everyone:
+            if each.filed and self.settings.mode_of(each.unit) is not Mode.LIVE:
+                with self.database.writing() as db:
+                    patient = patients.lock(db, each.key)
+                    if patient.encounter:
+                        closing = self._close_score(db, patient, patient.encounter)
+                        self.chain.append(db, self.clock(), closing)
+
+    def _close_score(self, db: Connection, patient: PatientState, on: Encounter) -> list[Entry]:
+        model = self.active.model.hash
+        return messages.queue_closing(self.settings, self.clock(), db, patient, on, model)
 
     def merge(self, old: int, survivor: Patient) -> int:
         """Returns the survivor's key. No reading is copied: its whole window is read afresh."""

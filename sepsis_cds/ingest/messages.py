@@ -9,7 +9,7 @@ from sqlalchemy import Connection
 from cds_hooks.config import Mode
 from cds_hooks.context import RiskSnapshot, active_snooze
 from fhir_adapter.patients import Encounter
-from fhir_adapter.write_back import WriteBack
+from fhir_adapter.write_back import UNVALIDATED, WriteBack
 from sepsis_cds.config.settings import Settings
 from sepsis_cds.store import PatientState, outbox, patients, snoozes
 from sepsis_cds.store.assessments import AssessmentKind, AssessmentResult, StoredAssessment
@@ -42,6 +42,8 @@ def queue(
         Channel.PAGE: _page(settings, now, db, patient, finding, live),
         Channel.WRITE_BACK: _write_back(settings, patient, stored, finding, before),
     }
+    if live and wanted[Channel.WRITE_BACK] and not patient.filed:
+        patients.change(db, patient.key, filed=True)
     entries = []
     for channel, payload in wanted.items():
         if payload:
@@ -57,16 +59,15 @@ def queue_closing(
     now: datetime,
     db: Connection,
     patient: PatientState,
-    moving_to: Encounter | None,
+    moving_to: Encounter,
     model: str,
 ) -> list[Entry]:
     """The last score must not look current on a unit where no other will follow it."""
-    if not (settings.ehr.write_back and moving_to and patient.latest_assessment):
-        return []
-    if patient.encounter is None or settings.mode_of(patient.unit) is not Mode.LIVE:
+    if not (patient.filed and patient.latest_assessment):
         return []
     if settings.mode_of(moving_to.unit) is Mode.LIVE:
         return []
+    patients.change(db, patient.key, filed=False)
     score = WriteBack(
         str(uuid4()), patient.id, moving_to.id, now, model, Tier.UNKNOWN, reason=_CLOSING
     )
@@ -125,6 +126,7 @@ def _page(
         "id": str(uuid4()),
         "assessed": finding.assessment.at.isoformat(),
         "warnings": list(warnings.values()),
+        "note": None if settings.unit(patient.unit).validated else UNVALIDATED,
         "status": finding.status,
         "tier": finding.tier,
         "risk": finding.risk,
@@ -148,7 +150,7 @@ def _write_back(
         before
         and before.kind is not AssessmentKind.BACKFILL
         and _summary(before.result) == _summary(stored.result)
-        and settings.mode_of(before.inputs.unit) is settings.mode_of(patient.unit)
+        and (patient.filed or settings.mode_of(patient.unit) is not Mode.LIVE)
     )
     if settings.ehr.write_back is None or (stored.kind is AssessmentKind.UPDATE and written):
         return None
@@ -166,6 +168,7 @@ def _write_back(
         reason=why.explanation if why else None,
         flags=tuple(flag.label for flag in finding.flags),
         screen=tuple(met.label for met in finding.screen.organs),
+        unvalidated=not settings.unit(patient.unit).validated,
     )
     return dict(WRITE_BACK.dump_python(score, mode="json"))
 

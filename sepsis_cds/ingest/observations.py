@@ -11,11 +11,13 @@ from sqlalchemy import Connection
 from fhir_adapter.client import Resource
 from fhir_adapter.datatypes import instant
 from fhir_adapter.observations import ObservationReader, observation_id
-from fhir_adapter.results import Refusal, Result
-from sepsis_cds.ingest.versions import new_versions
+from fhir_adapter.related import Related, observations_in
+from fhir_adapter.results import UNREADABLE, Refusal, Result, latest
+from sepsis_cds.ingest.versions import new_versions, unreadable
 from sepsis_cds.metrics import Metrics
 from sepsis_cds.store import Database, PatientState, patients, readings, refusals
 from sepsis_cds.store.artefacts import Artefact
+from sepsis_cds.store.patients import UNREADABLE_FOR
 from sepsis_cds.trail import Chain, Entry, seals
 from sepsis_cds.trail.events import PollChanged
 from sepsis_engine import HOUR, Clock
@@ -30,6 +32,8 @@ class Batch:
     results: list[Result]
     digests: Mapping[str, int]
     """By Observation."""
+    seen: frozenset[str]
+    """Every Observation that came, changed or not."""
     whole_window: bool = False
     second_hand: bool = False
     """Prefetch may have been read before what we hold."""
@@ -53,11 +57,14 @@ class ObservationStore:
 
     def read_batch(self, resources: list[Resource], held: Mapping[str, int | None]) -> Batch:
         """Overlaps and prefetch mostly repeat what is held, and hashing is cheaper than reading."""
-        sent = [(observation_id(resource), _digest(resource), resource) for resource in resources]
-        new = {name: digest for name, digest, _ in sent if digest != held.get(name)}
+        related, salt = Related(resources), self.mapping.hash
+        found = (each for resource in resources for each in observations_in(resource))
+        sent = [(observation_id(each), _digest(each, salt), each) for each in found]
+        new = {n: d for n, d, each in sent if d != held.get(n) or related.adds_to(each)}
         # All copies of an Observation are read together, so that the latest wins.
-        unread = (r for name, _, r in sent if name in new and not self.is_own_output(r))
-        return Batch(self.reader.read_all(unread), new)
+        unread = (each for name, _, each in sent if name in new and not self.is_own_output(each))
+        results = latest(self.reader.read_version(each, related) for each in unread)
+        return Batch(results, new, frozenset(name for name, _, _ in sent))
 
     def read_unseen(
         self, patient: PatientState, resources: list[Resource], since: datetime
@@ -68,7 +75,7 @@ class ObservationStore:
         oldest = self.window_start(patient, self.clock())
 
         def matters(resource: Resource) -> bool:
-            if observation_id(resource) in held:
+            if "contained" in resource or observation_id(resource) in held:
                 return True
             time = instant(resource.get("effectiveDateTime"), self.reader.zone)
             return time is None or time > oldest
@@ -93,6 +100,10 @@ class ObservationStore:
         held = readings.versions(db, patient.key, patient.revision, since, of=[r.id for r in own])
         new = new_versions(own, held, since, now, batch.second_hand)
         readings.append(db, patient, new, batch.digests, self.mapping.key)
+        if patient.unreadable or any(version.refusal in UNREADABLE for version in new):
+            recent = readings.versions(db, patient.key, patient.revision + 1, now - UNREADABLE_FOR)
+            times = {name: time.timestamp() for name, time in unreadable(recent.values()).items()}
+            patients.change(db, patient.key, unreadable=times)
 
         met = {
             _mark(result, refusal): refusal
@@ -140,9 +151,9 @@ class ObservationStore:
         return patient
 
 
-def _digest(resource: Resource) -> int:
-    # Unlike UTF-8 JSON, this takes a note that was cut short in the middle of a character.
-    content = marshal.dumps(resource, _WITHOUT_REFERENCES)
+def _digest(resource: Resource, mapping: str) -> int:
+    """A new mapping may read the same Observation differently."""
+    content = marshal.dumps((mapping, resource), _WITHOUT_REFERENCES)
     return int.from_bytes(hashlib.sha256(content).digest()[:8], signed=True)
 
 

@@ -62,10 +62,10 @@ class Recorder:
     ) -> tuple[PatientState, StoredAssessment | None, list[Entry]]:
         """Gives the locked patient's new state, the last one stored, and entries to audit."""
         now, active = self.clock(), self.scorer.active
-        hashes = {"model": active.model.hash, "config": active.config.hash}
         stored, entries = None, []
         for new in batch:
             stored = assessments.add(db, new.kind, new.inputs, new.result)
+            hashes = {"model": self.scorer.hashes[new.inputs.model], "config": active.config.hash}
             fields = vars(new.inputs) | vars(new.result) | hashes
             made = AssessmentMade(id=stored.id, kind=new.kind, readings=new.fingerprint, **fields)
             entries.append(Entry(made, patient.key))

@@ -2,10 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
+from dataclasses import replace
 from datetime import datetime
 
-from fhir_adapter.results import Result
+from fhir_adapter.results import UNREADABLE, Result
 from sepsis_cds.store.readings import ReadingVersion, ReadingVersions
+from sepsis_engine import READABLE, with_derived
 
 _WITHDRAWN = ("retracted", "vanished")
 
@@ -28,6 +30,22 @@ def new_versions(
     ]
 
 
+def unreadable(versions: Collection[ReadingVersion]) -> dict[str, datetime]:
+    """The variables whose newest result could not be read, with its time."""
+    newest: dict[str, datetime] = {}
+    for reading in with_derived(filter(None, (version.reading() for version in versions))):
+        newest[reading.variable] = max(reading.time, newest.get(reading.variable, reading.time))
+    found = {}
+    for version in sorted(versions, key=lambda version: version.time):
+        whole = READABLE[version.variable].part_of
+        # An intubated patient's verbal score is absent at every round.
+        if version.refusal in UNREADABLE and not (whole and version.refusal == "no_value"):
+            name = whole or version.variable
+            if name not in newest or newest[name] < version.time:
+                found[name] = version.time
+    return found
+
+
 def _is_outdated(result: Result, held: Collection[ReadingVersion], second_hand: bool) -> bool:
     """A cached page or a slow prefetch must not undo a correction or a retraction."""
     updates = [v.updated for v in held if v.updated]
@@ -42,6 +60,10 @@ def _is_outdated(result: Result, held: Collection[ReadingVersion], second_hand: 
 def _changes(
     result: Result, held: dict[str, ReadingVersion], since: datetime, now: datetime
 ) -> Iterator[ReadingVersion]:
+    if result.time is None and any(r.variable and r.reason in UNREADABLE for r in result.refusals):
+        # It is given a time only so that it can be pointed out.
+        before = next((version.time for version in held.values()), None)
+        result = replace(result, time=before or min(result.day or result.issued or now, now))
     said = _versions(result, now) if result.time and result.time > since else {}
     for variable, old in held.items():
         new = said.get(variable)

@@ -30,6 +30,7 @@ class CensusJob:
         with self.database.writing_one() as db:
             if not leases.claim(db, CENSUS, now, now + self.interval):
                 return
+        self.admissions.close_scores(self._tracked())
         try:
             census = self.ehr.census()
         except EhrError as error:
@@ -38,14 +39,17 @@ class CensusJob:
                 leases.finish(db, CENSUS, now, error.kind)
             return
 
-        with self.database.reading() as db:
-            tracked = {patient.id: patient for patient in patients.tracked(db)}
+        tracked = {patient.id: patient for patient in self._tracked()}
         for patient_id in dict.fromkeys([*census, *tracked]):
             encounter, patient = census.get(patient_id), tracked.get(patient_id)
             if patient is None or _disagrees(patient, encounter):
                 self._enter(patient_id, encounter, now)
         with self.database.writing() as db:
             leases.finish(db, CENSUS, now)
+
+    def _tracked(self) -> list[PatientState]:
+        with self.database.reading() as db:
+            return patients.tracked(db)
 
     def _enter(self, patient_id: str, encounter: Encounter | None, now: datetime) -> None:
         with self.database.writing() as db:
@@ -63,4 +67,5 @@ class CensusJob:
 def _disagrees(patient: PatientState, encounter: Encounter | None) -> bool:
     if encounter is None:
         return patient.census_has_encounter
-    return not patient.census_has_encounter or encounter != patient.encounter
+    same = encounter.placed_as(patient.encounter) == patient.encounter
+    return not (same and patient.census_has_encounter)

@@ -1,7 +1,5 @@
 """Sending what is in the outbox, until it arrives or is too old to be of use."""
 
-import hmac
-import json
 from dataclasses import dataclass
 from datetime import timedelta
 
@@ -13,6 +11,7 @@ from fhir_adapter.client import EhrError
 from fhir_adapter.ehr import Ehr
 from sepsis_cds.config.settings import Settings
 from sepsis_cds.ingest import messages
+from sepsis_cds.paging import send_page
 from sepsis_cds.store import Database, outbox, patients
 from sepsis_cds.store.outbox import Channel, Message
 from sepsis_cds.trail import Chain
@@ -76,30 +75,13 @@ class Delivery:
 
     def _send(self, message: Message) -> str | None:
         """The kind of failure, if any."""
+        if message.kind is Channel.PAGE:
+            assert self.settings.paging
+            assert self.paging_secret
+            url = self.settings.paging.url
+            return send_page(self.http, url, self.paging_secret, message.payload, self.clock())
         try:
-            if message.kind is Channel.PAGE:
-                self._page(message)
-            else:
-                self.ehr.write_back(messages.WRITE_BACK.validate_python(message.payload))
+            self.ehr.write_back(messages.WRITE_BACK.validate_python(message.payload))
         except EhrError as error:
             return error.kind
-        except httpx.HTTPStatusError as error:
-            return f"http_{error.response.status_code}"
-        except httpx.HTTPError as error:
-            return type(error).__name__
         return None
-
-    def _page(self, message: Message) -> None:
-        assert self.settings.paging
-        assert self.paging_secret
-        body = json.dumps(message.payload).encode()
-        sent = str(int(self.clock().timestamp()))
-        signature = hmac.digest(self.paging_secret, f"{sent}.".encode() + body, "sha256")
-        headers = {
-            "Content-Type": "application/json",
-            "Idempotency-Key": message.id,
-            "Sepsis-CDS-Timestamp": sent,
-            "Sepsis-CDS-Signature": f"sha256={signature.hex()}",
-        }
-        url = self.settings.paging.url
-        self.http.post(url, content=body, headers=headers, timeout=10).raise_for_status()

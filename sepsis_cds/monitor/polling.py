@@ -1,19 +1,22 @@
 """One patient's poll. There is no cursor to trust: EHRs date results in the past."""
 
 import random
-from dataclasses import dataclass
+from collections.abc import Set
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from functools import lru_cache
+from itertools import filterfalse
 
 import structlog
 
 from cds_hooks.config import Mode
 from fhir_adapter.client import EhrError, Found
 from fhir_adapter.ehr import Ehr
+from fhir_adapter.related import is_contained
 from fhir_adapter.results import Refusal, Result
 from sepsis_cds.config.settings import Settings
 from sepsis_cds.ingest.admissions import Admissions, ask_admission, unless_gone
-from sepsis_cds.ingest.observations import Batch, ObservationStore
+from sepsis_cds.ingest.observations import ObservationStore
 from sepsis_cds.store import Database, PatientState, patients, readings
 from sepsis_engine import HOUR, Clock
 from sepsis_engine.finding import Gap
@@ -71,12 +74,10 @@ class Poller:
         if patient.polled and not sweep:
             since = max(since, patient.polled - self.settings.polling.overlap_hours * HOUR)
         found = self._search(patient, former, since)
+        batch = self.observations.read_unseen(patient, found.resources, since)
         if sweep and found.complete:
-            batch = self.observations.read_batch(found.resources, held={})
-            results = batch.results + self._missing(patient, batch.results, since)
-            batch = Batch(results, batch.digests, whole_window=True)
-        else:
-            batch = self.observations.read_unseen(patient, found.resources, since)
+            results = batch.results + self._missing(patient, batch.seen, since)
+            batch = replace(batch, results=results, whole_window=True)
         care = self.ehr.care(patient.id)
 
         with self.database.writing() as db:
@@ -91,7 +92,8 @@ class Poller:
             return False
         try:
             known = patient.encounter
-            return known is None or ask_admission(self.ehr, patient.id, former) != known
+            found = known and ask_admission(self.ehr, patient.id, former)
+            return not found or found.placed_as(known) != known
         except EhrError as error:
             if error.transient:
                 raise
@@ -128,13 +130,13 @@ class Poller:
             _log_once(notice)
         return Found([r for part in parts for r in part.resources], all(p.complete for p in parts))
 
-    def _missing(self, patient: PatientState, found: list[Result], since: datetime) -> list[Result]:
+    def _missing(self, patient: PatientState, seen: Set[str], since: datetime) -> list[Result]:
         """What a whole sweep left out is asked for by id: it may be gone, or only have moved."""
         with self.database.reading() as db:
             held = readings.values(db, patient.key, patient.revision, since)
-        missing = {reading.source for reading in held} - {result.id for result in found}
+        missing = {reading.source for reading in held} - seen
         results = []
-        for observation in sorted(missing):
+        for observation in sorted(filterfalse(is_contained, missing)):
             try:
                 resource = self.ehr.observation(observation)
             except EhrError as error:

@@ -53,6 +53,9 @@ def write_back(ehr: Ehr, capabilities: Resource, patient_id: str | None) -> Step
     if target is None:
         return Step(name, StepResult.OK, "Off.")
     kind = target.resource_type
+    if ehr.config.vendor == "oracle" and target.kind == "flowsheet" and not target.performer:
+        remedy = 'Set write_back.performer, as in "Practitioner/123".'
+        return Step(name, StepResult.FAILED, "Oracle Health needs a performer.", remedy)
     if _declares_create(capabilities, kind) is False:
         remedy = "Enable it on the server, or choose another write_back.kind."
         return Step(name, StepResult.FAILED, f"The EHR does not offer to create {kind}.", remedy)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
+from uuid import uuid4
 
 from pydantic import BaseModel
 from sqlalchemy.exc import DBAPIError
@@ -10,15 +11,18 @@ from sqlalchemy.exc import DBAPIError
 from cds_hooks.keys import keys_of
 from fhir_adapter.http import http_client
 from sepsis_cds.config.secret_files import read_secret
-from sepsis_cds.config.settings import Settings, load_site, parse_url
+from sepsis_cds.config.settings import Settings, load_site, load_unit_models, parse_url
+from sepsis_cds.onboarding.certificate import certificate_step
 from sepsis_cds.onboarding.starter import BLANK
 from sepsis_cds.onboarding.steps import Step, StepResult
+from sepsis_cds.paging import send_page
 from sepsis_cds.store import Database
 from sepsis_engine import InputError, utc_now
 from sepsis_engine.model import Model
 
 # The service makes the first, and can run without the second.
 _MAY_BE_ABSENT = ("audit.checkpoint_file", "audit.old_key_files")
+_TEST_PAGE = "Test of sepsis paging. No patient is concerned."
 
 
 def blanks(settings: BaseModel) -> list[str]:
@@ -42,7 +46,25 @@ def readiness(settings: Settings) -> Iterator[Step]:
         )
     yield _files(settings)
     yield _database(settings.database)
+    if settings.server.tls_certificate_file or settings.server.tls_key_file:
+        yield certificate_step(settings.server, settings.public_url, utc_now())
     yield from _trust(settings)
+
+
+def page_step(settings: Settings) -> Step:
+    """Sends a page that names no patient."""
+    if settings.paging is None:
+        return Step("Paging", StepResult.FAILED, "It is not set up.", "Add [paging].")
+    now, secret = utc_now(), read_secret(settings.paging.secret_file)
+    page = dict.fromkeys(
+        ("note", "status", "tier", "risk", "patient", "mrn", "encounter", "unit", "bed")
+    )
+    test = {"id": str(uuid4()), "assessed": now.isoformat(), "warnings": [_TEST_PAGE], "test": True}
+    with http_client(settings.ehr) as http:
+        if error := send_page(http, settings.paging.url, secret, test | page, now):
+            remedy = "Check paging.url, and that the receiver has the same secret."
+            return Step("Paging", StepResult.FAILED, f"The test page failed ({error}).", remedy)
+    return Step("Paging", StepResult.OK, "A test page was accepted. Ask whether it arrived.")
 
 
 def _values(part: object, name: str = "") -> Iterator[tuple[str, object]]:
@@ -64,6 +86,7 @@ def _files(settings: Settings) -> Step:
             read_secret(settings.paging.secret_file)
         model = Model.load(settings.model)
         load_site(settings, model.manifest)
+        load_unit_models(settings, model.manifest)
     except (InputError, OSError) as error:
         return Step("Files", StepResult.FAILED, f"{error}.", "Mend the file, or the setting.")
     return Step(

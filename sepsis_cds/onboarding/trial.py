@@ -14,6 +14,8 @@ from fhir_adapter.observations import ObservationReader
 from fhir_adapter.patients import Patient
 from sepsis_cds.config.settings import Settings
 from sepsis_cds.ingest.observations import own_results
+from sepsis_cds.ingest.versions import new_versions, unreadable
+from sepsis_cds.store.patients import UNREADABLE_FOR
 from sepsis_engine import HOUR, READABLE, InputError, Reading
 from sepsis_engine.assessor import Assessor
 from sepsis_engine.chart import Chart
@@ -26,7 +28,7 @@ AsOf = datetime | Literal["latest"] | None
 
 def try_patient(
     settings: Settings, ehr: Ehr, model: Model, site: Site, patient_id: str, as_of: AsOf
-) -> tuple[AlertContext, Decision]:
+) -> tuple[AlertContext, Site, Decision]:
     """As patient-view would answer in live mode. `as_of` None is now."""
     now = ehr.clock()
     patient = ehr.patient(patient_id)
@@ -46,8 +48,12 @@ def try_patient(
     encounter = None if as_of else ehr.admission(patient.id)
     began = encounter.start if encounter and encounter.start else at
     case = replace(_case(chart, at, began, patient), icu=settings.icu_of(encounter, at))
-    assessor = Assessor(model, site.rules, site.catalogue.orderable)
     unit = encounter.unit if encounter else None
+    if folder := settings.unit(unit).model:
+        model = Model.load(folder)
+        site = replace(site, manifest=model.manifest)
+    assessor = Assessor(model, site.rules, site.catalogue.orderable)
+    recent = new_versions(own, {}, at - UNREADABLE_FOR, at, second_hand=False)
     historical = f"Historical, as of {at.astimezone(site.zone):%Y-%m-%d %H:%M %Z}. Not for care."
     context = AlertContext(
         now=at,
@@ -59,9 +65,10 @@ def try_patient(
         validated_unit=settings.unit(unit).validated,
         screen_warns=settings.unit(unit).screen_warns,
         care=Care() if as_of else ehr.care(patient.id),
+        unreadable=unreadable([version for version in recent if version.time <= at]),
         notice=historical if as_of else "A trial, and not audited. Not for care.",
     )
-    return context, decide(context, site)
+    return context, site, decide(context, site)
 
 
 def _latest(values: list[Reading], patient: Patient, model: Model) -> datetime:

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime
 from functools import partial
 
-from fhir_adapter.census import admissions, search_encounters
 from fhir_adapter.client import EhrError, Found, Resource
 from fhir_adapter.datatypes import child, objects, text
 from fhir_adapter.ehr import Ehr
@@ -14,7 +13,7 @@ from fhir_adapter.pacing import Deadline
 from fhir_adapter.patients import read_patient
 from fhir_adapter.results import Result
 from fhir_adapter.searches import observation_searches, run_search
-from sepsis_cds.config.settings import Settings, folded
+from sepsis_cds.config.settings import Settings, is_among
 from sepsis_cds.onboarding import arrivals, connection
 from sepsis_cds.onboarding.readiness import blanks
 from sepsis_cds.onboarding.starter import BLANK
@@ -68,11 +67,17 @@ class Wiring:
 
     def _census(self, sample: int) -> Step:
         advice = "To test the rest without it, name a patient with --patient ID."
+        config = self._ehr.config
+        if config.census.kind == "hooks":
+            finding = "There is none: a patient is watched from the first hook call for them."
+            return Step("Census", StepResult.WARNING, finding, advice)
         try:
             census = self._ehr.census()
         except EhrError as error:
             step, remedy = failure("Census", error), error.remedy
-            if error.kind == "rejected" and self._ehr.config.census.kind == "encounters":
+            if config.vendor == "oracle":
+                remedy = 'Oracle Health cannot list its patients: set census.kind = "hooks".'
+            elif error.kind == "rejected" and config.census.kind == "encounters":
                 remedy = "This EHR searches Encounters only by patient: use a List or a Group."
             return Step(step.name, step.result, step.finding, f"{remedy} {advice}")
         self.units.update(encounter.unit for encounter in census.values() if encounter)
@@ -91,15 +96,10 @@ class Wiring:
         # After a merge, the searches need the survivor's id.
         self._patients = [str(patient["id"]) for patient in patients if "id" in patient]
         yield from self._demographics(patients)
-        step, encounters = self._each(
-            "Encounters", partial(search_encounters, ehr.client, ehr.config)
-        )
+        step, encounters = self._each("Encounters", ehr.encounters.encounters_of)
         yield step
         if step.result is not StepResult.FAILED:
             yield self._admissions(encounters, on_census)
-            self.units.update(
-                e.unit for e in admissions(encounters, ehr.config, ehr.clock()).values()
-            )
 
         observations: list[Resource] = []
         for search in observation_searches(ehr.config):
@@ -161,7 +161,8 @@ class Wiring:
             yield Step("Record numbers", StepResult.WARNING, "None was recognised.", remedy)
 
     def _admissions(self, encounters: list[Resource], on_census: bool) -> Step:
-        current = admissions(encounters, self._ehr.config, self._ehr.clock())
+        current = self._ehr.encounters.admissions(encounters, self._ehr.deadline())
+        self.units.update(admission.unit for admission in current.values())
         finding = f"Admitted: {len(current)} of {len(self._patients)}."
         if current:
             finding += f" Units: {_listed(admission.unit for admission in current.values())}."
@@ -182,17 +183,13 @@ class Wiring:
 
 def unit_modes(settings: Settings, seen: set[str | None]) -> Iterator[Step]:
     """A unit whose name does not match silently gets the site's mode in place of its own."""
-    named = [*settings.units, *(settings.mortality.units if settings.mortality else ())]
-    known = {folded(name) for name in seen if name}
-    unmatched = [name for name in named if folded(name) not in known]
+    unmatched = [n for n in settings.named_units if not any(is_among(unit, [n]) for unit in seen)]
     if unmatched:
         finding = f"No patient seen is on {_listed(unmatched)}."
         remedy = f"Check its spelling in the settings, or raise --sample. Seen: {_listed(seen)}."
         yield Step("Units", StepResult.WARNING, finding, remedy)
     if settings.units and None in seen:
-        remedy = (
-            f"They get the site's mode, {settings.mode}. Let the client see Encounter.location."
-        )
+        remedy = f"They get the site's mode, {settings.mode}. Let the client read Location."
         yield Step("Units", StepResult.WARNING, "Some admissions name no unit.", remedy)
 
 

@@ -1,8 +1,8 @@
 """From stored inputs to a finding. Scoring, hooks and replay all come through here."""
 
 import hashlib
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import lru_cache
 from operator import attrgetter
@@ -13,7 +13,7 @@ from sqlalchemy import Connection
 from cds_hooks.context import Site
 from sepsis_cds.config.settings import PollingSettings, Settings
 from sepsis_cds.store import Database, PatientState, readings
-from sepsis_cds.store.artefacts import Active
+from sepsis_cds.store.artefacts import Active, Artefact
 from sepsis_cds.store.assessments import AssessmentInputs, AssessmentKind, AssessmentResult
 from sepsis_engine import HOUR, Reading
 from sepsis_engine.assessment import Tier
@@ -104,21 +104,32 @@ class NewAssessment:
 
 class Scorer:
     def __init__(
-        self, database: Database, model: Model, site: Site, active: Active, settings: Settings
+        self,
+        database: Database,
+        models: Mapping[Artefact, Model],
+        site: Site,
+        active: Active,
+        settings: Settings,
     ) -> None:
-        self.model, self.active = model, active
+        self.model, self.active = models[active.model], active
         self._database, self._settings = database, settings
-        self._assessor = Assessor(model, site.rules, site.catalogue.orderable)
+        self.sites = {a.key: replace(site, manifest=m.manifest) for a, m in models.items()}
+        self.hashes = {artefact.key: artefact.hash for artefact in models}
+        orders = site.catalogue.orderable
+        self._assessors = {a.key: Assessor(m, site.rules, orders) for a, m in models.items()}
         # A finding is a pure function of its inputs, so a cached one is never out of date.
         self.recall = lru_cache(maxsize=_RECALLED)(self._recompute)
 
     def inputs_at(self, patient: PatientState, at: datetime) -> AssessmentInputs:
-        icu = self._settings.icu_of(patient.encounter, at)
+        icu, own = (
+            self._settings.icu_of(patient.encounter, at),
+            self._settings.unit(patient.unit).model,
+        )
         return AssessmentInputs(
             patient=patient.key,
             at=at,
             revision=patient.revision,
-            model=self.active.model.key,
+            model=(self.active.unit_models[own] if own else self.active.model).key,
             config=self.active.config.key,
             age=patient.age(at),
             sex=patient.profile.sex if patient.profile else None,
@@ -132,10 +143,10 @@ class Scorer:
     def assess(
         self, kind: AssessmentKind, inputs: AssessmentInputs, values: Sequence[Reading]
     ) -> NewAssessment:
-        finding = evaluate(inputs, values, self._assessor)
+        finding = evaluate(inputs, values, self._assessors[inputs.model])
         return NewAssessment(kind, inputs, finding, result_of(finding), fingerprint(values))
 
     def _recompute(self, inputs: AssessmentInputs) -> Finding:
         with self._database.reading() as db:
             values = known(db, inputs, self.model)
-        return evaluate(inputs, values, self._assessor)
+        return evaluate(inputs, values, self._assessors[inputs.model])

@@ -4,8 +4,10 @@ import hashlib
 import io
 import json
 import zipfile
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 from sqlalchemy import Connection, select
@@ -36,6 +38,8 @@ class Active:
     model: Artefact
     mapping: Artefact
     config: Artefact
+    unit_models: Mapping[Path, Artefact]
+    """By folder."""
 
 
 def keep_model(db: Connection, model: Model | MortalityModel) -> Artefact:

@@ -121,6 +121,13 @@ def _postgres_engine(url: URL) -> Engine:
     except ImportError:
         raise InputError("PostgreSQL needs its driver: run pip install '.[postgres]'") from None
 
+    @event.listens_for(engine, "connect", insert=True)
+    def prepare_only_if_direct(connection: Any, _record: object) -> None:
+        # PgBouncer loses prepared statements between transactions. It makes up a process id.
+        answer = connection.execute("SELECT pg_backend_pid()", prepare=False).fetchone()
+        if answer != (connection.info.backend_pid,):
+            connection.prepare_threshold = None
+
     @event.listens_for(engine, "checkout")
     def ping_if_idle(connection: Any, entry: ConnectionPoolEntry, _proxy: object) -> None:
         now = time.monotonic()

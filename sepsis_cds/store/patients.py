@@ -14,8 +14,12 @@ from sepsis_cds.store.columns import Condition
 from sepsis_cds.store.database import upsert
 from sepsis_cds.store.leases import is_due, lease
 from sepsis_cds.store.schema import patients
+from sepsis_engine import HOUR, from_seconds
 from sepsis_engine.finding import RaisedWarning
 from sepsis_engine.stays import age_on
+
+UNREADABLE_FOR = 12 * HOUR
+"""How long a result that could not be read is pointed out."""
 
 
 @dataclass(frozen=True)
@@ -45,6 +49,14 @@ class PatientState:
     episodes: dict[str, float]
     """When each warning that was paged was last seen, in seconds since the epoch."""
     last_warning: RaisedWarning | None
+    unreadable: dict[str, float]
+    """The time of each variable's newest result, in seconds, where that could not be read."""
+    filed: bool | None
+    """Whether the chart holds a score of ours that has not been closed."""
+
+    def unreadable_at(self, now: datetime) -> dict[str, datetime]:
+        times = {name: from_seconds(seconds) for name, seconds in self.unreadable.items()}
+        return {name: time for name, time in times.items() if now - time < UNREADABLE_FOR}
 
     @property
     def unit(self) -> str | None:
@@ -170,6 +182,10 @@ def changed(db: Connection, key: int, **values: Any) -> PatientState:
     return _state(db.execute(_CHANGED, _plain(values) | {"which": key}).one())
 
 
+def score_all_by(db: Connection, moment: datetime) -> None:
+    db.execute(patients.update().where(_score_due > moment), {"score_due": moment})
+
+
 def poll_by(db: Connection, key: int, moment: datetime) -> None:
     db.execute(_CHANGE.where(patients.c.poll_due > moment), {"which": key, "poll_due": moment})
 
@@ -204,6 +220,7 @@ def _state(row: Row[Any]) -> PatientState:
         "care": Care.model_validate(row.care or {}),
         "refused": frozenset(row.refused or ()),
         "last_warning": row.last_warning and RaisedWarning.model_validate(row.last_warning),
+        "unreadable": row.unreadable or {},
         "episodes": row.episodes or {},
     }
     return PatientState(**(row._asdict() | parsed))

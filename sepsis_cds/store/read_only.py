@@ -5,13 +5,24 @@ import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from alembic.runtime.migration import MigrationContext
 from alembic.script import ScriptDirectory
-from sqlalchemy import Connection, Engine, NullPool, create_engine, make_url
+from sqlalchemy import (
+    Column,
+    Connection,
+    DefaultClause,
+    Engine,
+    NullPool,
+    create_engine,
+    inspect,
+    make_url,
+)
 from sqlalchemy.exc import ArgumentError, DBAPIError
 
 from sepsis_cds.store.database import Database, migrations
+from sepsis_cds.store.schema import metadata
 from sepsis_engine import InputError
 
 
@@ -23,10 +34,10 @@ def examining(url: str) -> Iterator[Connection]:
     name = file or engine.url
     try:
         with engine.connect() as db:
-            db.exec_driver_sql(
-                "BEGIN" if file else "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
-            )
-            _require_our_tables(db, str(name))
+            db.exec_driver_sql("BEGIN" if file else "BEGIN ISOLATION LEVEL REPEATABLE READ")
+            if not _is_current(db, str(name)):
+                _show_as_current(db)
+            db.exec_driver_sql("PRAGMA query_only = ON" if file else "SET TRANSACTION READ ONLY")
             yield db
     except DBAPIError as error:
         cause = str(error.orig).splitlines()[0]
@@ -68,18 +79,39 @@ def _read_only(file: Path) -> Engine:
         connection = sqlite3.connect(address, uri=True, isolation_level=None, timeout=10)
         # Verification must reach a record whose text was spoilt, to name it.
         connection.text_factory = lambda text: text.decode(errors="backslashreplace")
-        connection.execute("PRAGMA query_only = ON")
         return connection
 
     return create_engine("sqlite://", creator=connect, poolclass=NullPool, hide_parameters=True)
 
 
-def _require_our_tables(db: Connection, name: str) -> None:
+def _is_current(db: Connection, name: str) -> bool:
     found = MigrationContext.configure(db).get_current_revision()
     if found is None:
         raise InputError(f"{name} is not a sepsis-cds database; check its name")
-    if found != ScriptDirectory.from_config(migrations(db)).get_current_head():
-        raise InputError(
-            f"{name} is from another version of sepsis-cds; examine it with that version, "
-            "or start the newer one on a copy to migrate it"
-        )
+    head, *older = (
+        s.revision for s in ScriptDirectory.from_config(migrations(db)).walk_revisions()
+    )
+    if found != head and found not in older:
+        raise InputError(f"{name} is from another version of sepsis-cds; examine it with that one")
+    return found == head
+
+
+def _show_as_current(db: Connection) -> None:
+    """A backup is never migrated. Temporary views give it the columns that were added since."""
+    tables, quote = inspect(db), db.dialect.identifier_preparer.quote
+    for table in metadata.sorted_tables:
+        held = {column["name"] for column in tables.get_columns(table.name)}
+        if added := [_default_of(db, column) for column in table.c if column.name not in held]:
+            columns = ", ".join(["*", *added])
+            own = f"{quote(tables.default_schema_name or '')}.{table.name}"
+            db.exec_driver_sql(f"CREATE TEMPORARY VIEW {table.name} AS SELECT {columns} FROM {own}")
+
+
+def _default_of(db: Connection, column: Column[Any]) -> str:
+    default = (
+        column.server_default.arg if isinstance(column.server_default, DefaultClause) else None
+    )
+    written = "NULL" if default is None else f"'{default}'"
+    if db.dialect.name != "sqlite":
+        written += f"::{column.type.compile(db.dialect)}"
+    return f"{written} AS {column.name}"

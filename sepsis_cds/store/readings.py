@@ -28,6 +28,11 @@ class ReadingVersion(NamedTuple):
     sent_unit: str | None = None
     refusal: str | None = None
 
+    def reading(self) -> Reading | None:
+        return (
+            None if self.value is None else Reading(self.variable, self.value, self.time, self.time)
+        )
+
 
 ReadingVersions = dict[tuple[str, str], ReadingVersion]
 """The latest version for each Observation and variable."""
@@ -64,17 +69,6 @@ _IN_REVISION = (
 _OF_REVISION = (
     select(*_VERSION, readings.c.mapping, readings.c.id).where(*_IN_REVISION).order_by("id")
 )
-_UNREADABLE = (
-    "not_a_number",
-    "ambiguous_number",
-    "no_unit",
-    "unknown_unit",
-    "conflicting_units",
-    "conflicting_values",
-    "conflicting_versions",
-    "implausible",
-)
-_REFUSED = _window("observation").where(readings.c.refusal.in_(_UNREADABLE))
 
 
 def versions(
@@ -111,15 +105,6 @@ def digests(db: Connection, patient: PatientState, since: datetime) -> dict[str,
     """Those of each Observation's latest version."""
     bounds = {"patient": patient.key, "revision": patient.revision, "since": since}
     return {row[0]: row[1] for row in db.execute(_DIGESTS, bounds).all()}
-
-
-def unreadable(db: Connection, patient: PatientState, since: datetime) -> dict[str, datetime]:
-    """The time of each variable's last value that was sent but could not be used."""
-    bounds = {"patient": patient.key, "revision": patient.revision, "since": since}
-    refused = db.scalars(_REFUSED, bounds).all()
-    held = versions(db, patient.key, patient.revision, since, of=refused) if refused else {}
-    in_order = sorted(held.values(), key=lambda version: version.time)
-    return {v.variable: v.time for v in in_order if v.refusal in _UNREADABLE}
 
 
 def append(

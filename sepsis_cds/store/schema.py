@@ -52,6 +52,8 @@ patients = Table(
     Column("latest_assessment", BigInteger),
     Column("episodes", _Json),
     Column("last_warning", _Json),
+    Column("unreadable", _Json),
+    Column("filed", Boolean),
     # Audit records cite the key, so a forgotten patient's must never go to someone else.
     sqlite_autoincrement=True,
 )

@@ -32,8 +32,16 @@ def watched(db: Connection) -> list[Watched]:
     return [Watched(encounter_id, tuple(keys)) for encounter_id, keys in records.items()]
 
 
-def patient_of(db: Connection, visit: Watched) -> str:
-    return patients.survivor(db, patients.get(db, visit.records[0])).id
+def patient_of(db: Connection, visit: Watched) -> patients.PatientState:
+    return patients.survivor(db, patients.get(db, visit.records[0]))
+
+
+def units_of(db: Connection, visit: Watched) -> frozenset[str]:
+    row = assessments.c
+    own = select(row.unit).where(
+        row.patient.in_(visit.records), row.encounter_id == visit.encounter_id
+    )
+    return frozenset(filter(None, db.scalars(own.distinct())))
 
 
 def stay_of(db: Connection, visit: Watched) -> Stay:

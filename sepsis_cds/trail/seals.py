@@ -2,9 +2,10 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
 from sqlalchemy import Connection
@@ -66,14 +67,21 @@ def _as_stored(cell: object) -> object:
 
 
 def keep_active(
-    db: Connection, settings: Settings, model: Model, mortality: MortalityModel | None, site: Site
+    db: Connection,
+    settings: Settings,
+    model: Model,
+    unit_models: Mapping[Path, Model],
+    mortality: MortalityModel | None,
+    site: Site,
 ) -> Active:
     """Stores all that a replay will need."""
     kept_model = artefacts.keep_model(db, model)
+    of_units = {folder: artefacts.keep_model(db, own) for folder, own in unit_models.items()}
     mapping = artefacts.keep_json(db, "mapping", site.codes.as_json())
     config = {
         "software": version("sepsis-cds"),
         "model": kept_model.hash,
+        "unit_models": {n: of_units[u.model].hash for n, u in settings.units.items() if u.model},
         "mortality_model": artefacts.keep_model(db, mortality).hash if mortality else None,
         "thresholds": {"medium": model.manifest.tiers.medium, "high": model.manifest.tiers.high},
         "mapping": mapping.hash,
@@ -84,13 +92,14 @@ def keep_active(
         # Ties in the ranking go to the earlier order, and the tables above are stored sorted.
         "orderable": [order.key for order in site.catalogue.orderable],
     }
-    return Active(kept_model, mapping, artefacts.keep_json(db, "config", config))
+    return Active(kept_model, mapping, artefacts.keep_json(db, "config", config), of_units)
 
 
-def record_change(db: Connection, chain: Chain, active: Active, now: datetime) -> None:
+def record_change(db: Connection, chain: Chain, active: Active, now: datetime) -> bool:
+    """Returns whether anything changed."""
     before = audit_records.swap_config(db, active.config.key)
     if before == active.config.key:
-        return
+        return False
     new = artefacts.load_json(db, active.config.hash)
     old = artefacts.load_json(db, artefacts.hashes(db)[before]) if before else new
     change = SettingsChanged(
@@ -102,6 +111,7 @@ def record_change(db: Connection, chain: Chain, active: Active, now: datetime) -
         **new["settings"]["change"],
     )
     chain.append(db, now, [Entry(change)])
+    return True
 
 
 def _differences(old: Any, new: Any, path: str) -> Iterator[dict[str, Any]]:

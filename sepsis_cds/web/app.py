@@ -21,9 +21,14 @@ from sepsis_cds.web.operations import WardMetrics, operations_routes
 
 
 def create_app(
-    service: Service, *, hooks: bool = True, monitor: bool = True, demo_notice: str | None = None
+    service: Service,
+    *,
+    hooks: bool = True,
+    monitor: bool = True,
+    notice: str | None = None,
+    without_authentication: bool = False,
 ) -> FastAPI:
-    """Only the demo passes `demo_notice`. It marks every card, and callers need no token."""
+    """`notice` marks every card. Only the demo does without authentication."""
     settings, database, clock = service.settings, service.database, service.clock
     gate = Gate(settings, database, service.chain, clock, service.http, service.metrics)
 
@@ -53,11 +58,13 @@ def create_app(
     if hooks:
         service.metrics.role.labels("api").set(1)
         app.include_router(
-            hook_routes(service.answerer, None if demo_notice else gate, demo_notice)
+            hook_routes(service.answerer, None if without_authentication else gate, notice)
         )
     if hooks and settings.app:
-        active = service.scorer.active
-        pages = Pages(settings, settings.app, database, service.chain, clock, service.site, active)
+        active, sites = service.scorer.active, service.scorer.sites
+        pages = Pages(
+            settings, settings.app, database, service.chain, clock, service.site, active, sites
+        )
         smart = Smart(settings, settings.app, service.http, clock)
         add_app(app, pages, PatientPages(service.ehr, service.recorder), smart)
 

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Depends, HTTPException, Path, Request
+from fastapi import APIRouter, Depends, HTTPException, Path, Request, Response
 from fastapi.responses import JSONResponse
 from pydantic import BaseModel
 
@@ -32,8 +32,9 @@ def hook_routes(answerer: Answerer, gate: Gate | None, notice: str | None) -> AP
         return JSONResponse(discovery())
 
     @routes.post("/{service_id}", openapi_extra=_takes(HookRequest))
-    def call(hook: _Hook, body: _Body, who: Annotated[str | None, issuer]) -> JSONResponse:
-        return JSONResponse({"cards": answerer.answer(read_call(body, hook), who, notice)})
+    def call(hook: _Hook, body: _Body, who: Annotated[str | None, issuer]) -> Response:
+        reply = answerer.answer(read_call(body, hook), who, notice)
+        return Response(reply, media_type="application/json")
 
     @routes.post(
         "/{service_id}/feedback",

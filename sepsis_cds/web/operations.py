@@ -14,7 +14,7 @@ from sqlalchemy import Connection
 from sqlalchemy.exc import SQLAlchemyError
 
 from cds_hooks.config import Mode
-from sepsis_cds.config.settings import Settings
+from sepsis_cds.config.settings import Settings, is_among
 from sepsis_cds.metrics import NAMESPACE, Metrics
 from sepsis_cds.store import Database, audit_records, leases, outbox, overview
 from sepsis_cds.store.leases import CENSUS
@@ -50,10 +50,11 @@ class WardMetrics(Collector):
     def _ward(self, db: Connection, now: datetime) -> Iterator[Metric]:
         counts: Counter[tuple[str, str, str]] = Counter()
         statuses: Counter[tuple[str, str, str]] = Counter()
-        oldest, failing = now, 0
+        oldest, failing, units = now, 0, Counter[str | None]()
         for row in overview.monitored(db):
             unit = (row.encounter or {}).get("unit")
             mode = self._settings.mode_of(unit)
+            units[unit] += row.encounter is not None
             if mode is not Mode.OFF:
                 counts[unit or "", mode, row.tier or "unknown"] += 1
                 statuses[
@@ -67,6 +68,13 @@ class WardMetrics(Collector):
             for values, count in tally.items():
                 family.add_metric(values, count)
             yield family
+        named = GaugeMetricFamily(
+            f"{NAMESPACE}_named_unit_patients", "On a unit that the settings name.", labels=["unit"]
+        )
+        for name in self._settings.named_units:
+            named.add_metric([name], sum(n for unit, n in units.items() if is_among(unit, [name])))
+        yield named
+        yield _gauge("patients_unplaced", "Admitted, on no known unit.", units[None])
         yield _gauge("patients_failing", "Patients whose last poll failed.", failing)
         yield _age("oldest_assessment", "Of the patient assessed longest ago.", now - oldest)
 

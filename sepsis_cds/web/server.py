@@ -12,6 +12,7 @@ from sepsis_cds.config.settings import ServerSettings
 from sepsis_engine import InputError
 
 _DRAIN_SECONDS = 20
+_IDLE_SECONDS = 75
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -36,6 +37,8 @@ def web_server(app: ASGIApp, settings: ServerSettings) -> uvicorn.Server:
         server_header=False,
         ssl_certfile=settings.tls_certificate_file,
         ssl_keyfile=settings.tls_key_file,
+        # Longer than a proxy's usual 60, or it would send a call down a connection being closed.
+        timeout_keep_alive=_IDLE_SECONDS,
         timeout_graceful_shutdown=_DRAIN_SECONDS,
     )
     return uvicorn.Server(config)

@@ -148,5 +148,5 @@ def test_a_positive_screen_names_its_criteria_and_warns_only_where_the_unit_says
 def test_with_signs_of_infection_a_lactate_is_offered_for_the_organ_dysfunction_it_could_show():
     state = {"risk": 0.001, "expected": {"lactate": 1.7}, "spread": 0.7}
     assert decide(context(**state), site()).card is None
-    (first, *_) = card(**state, screen_warns=True)["suggestions"]
+    first, *_ = card(**state, screen_warns=True)["suggestions"]
     assert first["label"] == "Lactate: about 1 in 3 that this shows organ dysfunction"

@@ -202,6 +202,8 @@ def test_a_screen_that_turns_positive_breaks_a_snooze():
 
 
 def test_signs_of_infection_without_labs_get_a_card_for_the_test_that_could_show_an_organ():
-    patient = context(0.002, uncertainty=0, expected={"lactate": 1.76}, spread=0.5, screen_warns=True)
+    patient = context(
+        0.002, uncertainty=0, expected={"lactate": 1.76}, spread=0.5, screen_warns=True
+    )
     first = decide(patient, site()).shown.json["suggestions"][0]
     assert first["label"] == "Lactate: about 1 in 3 that this shows organ dysfunction"

@@ -58,6 +58,29 @@ def encounter(id="e", start="2026-03-01T10:00:00Z", end="2026-03-01T14:00:00Z", 
     } | more
 
 
+def location(name, called, kind=None, within=None, **more):
+    resource = {"resourceType": "Location", "id": name, "name": called} | more
+    resource |= {"physicalType": concept(f"urn:types|{kind}")} if kind else {}
+    return resource | ({"partOf": {"reference": f"Location/{within}"}} if within else {})
+
+
+HOSPITAL = [
+    location("north", "North", "si"),
+    location("icu", "ICU", None, "north", identifier=[{"system": "urn:dept", "value": "12"}]),
+    location("room", "Room 4", "ro", "icu"),
+    location("bed", "Bed 4A", "bd", "room"),
+    location("bay", "Bay 2", None, "icu"),
+    location("loop", "Bed 9", "bd", "loop"),
+]
+
+
+def report(name, *contained, **more):
+    members = [{"reference": f"#{part['id']}"} for part in contained[:1]]
+    own = {"resourceType": "DiagnosticReport", "id": name, "status": "final", "result": members}
+    own |= {"subject": {"reference": "Patient/p"}, "effectiveDateTime": AT}
+    return own | {"contained": list(contained)} | more
+
+
 def bundle(*resources):
     return {"resourceType": "Bundle", "entry": [{"resource": r} for r in resources]}
 

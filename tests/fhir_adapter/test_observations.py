@@ -28,8 +28,9 @@ def lactate(value=4, **more):
     return observation("lactate", value, "mmol/L", **more)
 
 
-def test_every_shared_case_gives_its_readings_in_either_order():
-    cases = json.loads(shared("cases/observations.json").read_text())
+@pytest.mark.parametrize("file", ["observations.json", "observations-field.json"])
+def test_every_shared_case_gives_its_readings_in_either_order(file):
+    cases = json.loads(shared(f"cases/{file}").read_text())
     assert cases
     for case in cases:
         entries = list(resources(case["bundle"]))
@@ -46,6 +47,8 @@ def test_every_shared_case_gives_its_readings_in_either_order():
         ("≤ 0.5\xa0mmol/L", 0.5),
         ("less than .5 mmol/L", 0.5),
         ("4,2 mmol/L", 4.2),
+        ("GT 15 mmol/L", 15),
+        ("lte0.5 mmol/L", 0.5),
         ("1,200 umol/L", "ambiguous_number"),
         ("4.2", "no_unit"),
         ("2-4 mmol/L", "not_a_number"),

@@ -4,33 +4,18 @@ import select
 import socket
 import socketserver
 import threading
-from datetime import timedelta
 from ipaddress import ip_address
 
 import pytest
 from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
 
 from fhir_adapter.ehr import Ehr, EhrError
 from fhir_adapter.keys import SigningKey
 from sepsis_cds.demo.ehr import Fault
-from sepsis_engine import InputError, utc_now
+from sepsis_engine import InputError
+from tests.certificates import certificate
 from tests.scripted_ehr import ScriptedEhr
 from tests.simulation import NOW, SHOCK, readings_in, served, small_ward
-
-
-def certificate(name, key, ca_key, *extensions):
-    subject, issuer = (x509.Name.from_rfc4514_string(f"CN={n}") for n in (name, "Hospital CA"))
-    days = [utc_now() + timedelta(days=n) for n in (-1, 1)]
-    public = key.private.public_key()
-    builder = x509.CertificateBuilder(issuer, subject, public, x509.random_serial_number(), *days)
-    for extension in (
-        x509.SubjectKeyIdentifier.from_public_key(public),
-        x509.AuthorityKeyIdentifier.from_issuer_public_key(ca_key.private.public_key()),
-        *extensions,
-    ):
-        builder = builder.add_extension(extension, isinstance(extension, x509.BasicConstraints))
-    return builder.sign(ca_key.private, hashes.SHA384()).public_bytes(serialization.Encoding.PEM)
 
 
 @pytest.fixture(scope="module")

@@ -93,4 +93,4 @@ def test_the_unit_is_the_active_location_begun_last_in_whatever_order_they_come(
     ]
     assert read_encounter(encounter(location=places), None).unit == "ICU"
     unnamed = [{"location": {"reference": "Location/7"}}]
-    assert read_encounter(encounter(location=unnamed), None).unit == "Location/7"
+    assert read_encounter(encounter(location=unnamed), None).unit is None

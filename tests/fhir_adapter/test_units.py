@@ -3,7 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fhir_adapter.tables import UNITS, variable_of
-from fhir_adapter.units import CONVERSIONS, fold
+from fhir_adapter.unit_grammar import meaning
+from fhir_adapter.units import CONVERSIONS
 from sepsis_engine import READABLE
 from tests.fhir_adapter.samples import observation, outcome
 
@@ -22,6 +23,10 @@ ACCEPTED = [
         ("creatinine", 176.8, "umol/L;µmol/L;μmol/l;mcmol/L;UMOL/L;micromole per liter", 2),
         ("wbc", 14.2, "10*3/uL;K/µL;k/mm3;x10^3/uL;10E3/mcL;10³/mm³;Thousand/uL;K/CUMM", 14.2),
         ("wbc", 14.2, "10*9/L;x10^9/L;×10⁹/L;10E9/L;x10(9)/L;G/L;/nL;10*3{cells}/uL", 14.2),
+        ("wbc", 14.2, "giga.l-1;10*3.uL-1;10+3/ul;109/L;E9/l;1000/µL;10^3 mm-3;x10⁹ L⁻¹", 14.2),
+        ("lactate", 4.2, "mmol.L-1;MMOLL;umol/mL;mmol·l⁻¹;mEq.L-1;mval/l", 4.2),
+        ("creatinine", 2, "mg.dL-1;MGDL;mg/100 mL;mg/dL{creat}", 2),
+        ("heart_rate", 90, "min-1;beats.min-1;{beats}", 90),
         ("wbc", 12400, "/uL;cells/mm3;{cells}/uL;10*6/L;#/uL", 12.4),
         ("platelets", 88000, "/mm3;cells/µL", 88),
         ("heart_rate", 90, "/min;bpm;BPM;{beats}/min;beats per minute;1/min;{H.B.}/min", 90),
@@ -104,7 +109,7 @@ def test_no_spelling_stands_for_two_units():
     meanings = {}
     for unit, spellings in UNITS["spellings"].items():
         for spelling in (unit, *spellings):
-            assert meanings.setdefault(fold(spelling), unit) == unit
+            assert meanings.setdefault(meaning(spelling), unit) == unit
 
 
 def test_each_variable_accepts_its_own_unit_unchanged():
@@ -130,3 +135,23 @@ def test_whatever_is_sent_is_plausible_or_refused(accepted, number, other_unit):
     test, unit = accepted
     read = outcome(observation(test, number, other_unit or unit))
     assert isinstance(read, str) or READABLE[variable_of(test)].is_plausible(read)
+
+
+@pytest.mark.parametrize(
+    ("test", "number", "unit", "normal", "expected"),
+    [
+        ("creatinine", 8, "mg/dL", {"low": 6, "high": 12}, "conflicting_units"),
+        ("lactate", 18, "mmol/L", {"low": 4.5, "high": 19.8}, "conflicting_units"),
+        ("crp", 9, "mg/L", {"high": 0.5}, "conflicting_units"),
+        ("magnesium", 1, "mg/dL", {"text": "0.7 - 1.0"}, "conflicting_units"),
+        ("crp", 9, "mg/L", {"high": 1}, 9),
+        ("creatinine", 0.3, "mg/dL", {"low": 0.2, "high": 0.4}, 0.3),
+        ("inr", 3, "1", {"low": 2.5, "high": 3.5}, 3),
+        ("glucose", 90, "mg/dL", {"low": "x", "high": []}, 90),
+    ],
+)
+def test_a_reference_range_that_fits_only_another_unit_refuses_the_value(
+    test, number, unit, normal, expected
+):
+    sent = {edge: value if edge == "text" else {"value": value} for edge, value in normal.items()}
+    assert outcome(observation(test, number, unit, referenceRange=[sent])) == expected

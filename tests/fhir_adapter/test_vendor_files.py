@@ -34,8 +34,8 @@ EXPECTED = {
     ),
     "oracle/observation-lab-12742399.json": (50, {}),
     "oracle/observation-vital-signs-12724066.json": (
-        55,
-        {"no_value": 7, "unknown_unit": 1, "unmapped_code": 8},
+        39,
+        {"conflicting_values": 16, "no_value": 7, "unknown_unit": 1, "unmapped_code": 8},
     ),
     "oracle/observation-vital-signs-12742399.json": (5, {"unmapped_code": 45}),
     "oracle/observation-vital-signs-12752183.json": (2, {}),
@@ -44,8 +44,8 @@ EXPECTED = {
         {"different_test": 9, "unmapped_code": 55},
     ),
     "synthea/9fa1e332-a3eb-52e2-d79a-62042a485967.json.gz": (
-        311,
-        {"different_test": 80, "unmapped_code": 343},
+        309,
+        {"conflicting_values": 2, "different_test": 80, "unmapped_code": 343},
     ),
     "synthea/c0697745-be05-4abc-07e0-f78ca6cb7230.json.gz": (
         49,

@@ -56,7 +56,7 @@ def test_under_random_faults_each_score_lands_exactly_once(hospital, connect, sc
 
 
 def test_a_flowsheet_that_keeps_only_minutes_and_text_is_still_not_filed_twice():
-    kept = flowsheet_observation(SCORED, ROW)
+    kept = flowsheet_observation(SCORED, ROW, "epic")
     kept |= {"effectiveDateTime": "2026-03-02T14:20:00Z", "valueString": "12.3"}
     del kept["valueQuantity"], kept["method"], kept["identifier"]
     methods = []
@@ -102,7 +102,7 @@ def test_risk_is_written_in_percent():
     [prediction] = risk_assessment(SCORED)["prediction"]
     assert prediction["probabilityDecimal"] == 12.3
     assert "95% band 8.0% to 19.0%" in prediction["rationale"]
-    assert flowsheet_observation(SCORED, ROW)["valueQuantity"]["value"] == 12.3
+    assert flowsheet_observation(SCORED, ROW, "epic")["valueQuantity"]["value"] == 12.3
 
 
 @pytest.mark.parametrize("lapsed", [LAPSED, replace(LAPSED, risk=0.01)])
@@ -111,7 +111,7 @@ def test_a_lapse_is_filed_as_not_assessed_with_no_number(lapsed):
     assert prediction["qualitativeRisk"] == {"text": "Not assessed"}
     assert "probabilityDecimal" not in prediction
     assert "no vitals" in prediction["rationale"]
-    observation = flowsheet_observation(lapsed, ROW)
+    observation = flowsheet_observation(lapsed, ROW, "epic")
     assert (observation["valueString"], "valueQuantity" in observation) == ("Not assessed", False)
 
 
@@ -120,6 +120,25 @@ def test_a_lapse_is_filed_as_not_assessed_with_no_number(lapsed):
     [SCORED, LAPSED, replace(SCORED, encounter_id=None), replace(SCORED, encounter_id="e" * 130)],
 )
 def test_scores_pass_fhirkits_validator(score):
-    for resource in (risk_assessment(score), flowsheet_observation(score, ROW)):
+    for resource in (risk_assessment(score), flowsheet_observation(score, ROW, "epic")):
         assert list(map(str, fhirkit.validate(resource))) == []
         assert fhirkit.validate(resource | {"status": None})
+
+
+@pytest.mark.parametrize(
+    ("score", "level"),
+    [
+        (SCORED, 4),
+        (LAPSED, 99),
+        (replace(SCORED, flags=("Shock",)), 5),
+        (replace(SCORED, tier=Tier.LOW), 1),
+    ],
+)
+def test_oracle_health_gets_a_performer_and_always_a_quantity(score, level):
+    row = FlowsheetWriteBack(row="r", performer="Practitioner/7")
+    filed = flowsheet_observation(score, row, "oracle")
+    assert (filed["valueQuantity"], filed["performer"][0]["reference"]) == (
+        {"value": level},
+        "Practitioner/7",
+    )
+    assert list(fhirkit.validate(filed)) == []

@@ -17,6 +17,7 @@ from sepsis_cds.monitor.schedule import run_once
 from sepsis_cds.service import open_service
 from sepsis_cds.store import assessments, patients
 from sepsis_engine import HOUR, start_of_hour, utc_now
+from tests.fhir_adapter.samples import location
 from tests.issuer import Signer
 from tests.medplum import installed, load, medplum_server
 from tests.scripted_ehr import ScriptedEhr
@@ -46,7 +47,8 @@ def real_stays(admitted):
             encounters[stay["subject"]["reference"]] = stay
             shifts[f"Encounter/{stay['id']}"] = admitted - start
             period = {"start": admitted.isoformat(), "end": (admitted + (end - start)).isoformat()}
-            stay.update(status="in-progress", period=period)
+            bed = {"location": {"reference": f"Location/bed-{len(encounters)}"}}
+            stay.update(status="in-progress", period=period, location=[bed])
     people = [p for p in mimic("Patient") if f"Patient/{p['id']}" in encounters]
     for person in people:
         shift = shifts[f"Encounter/{encounters['Patient/' + person['id']]['id']}"]
@@ -56,7 +58,9 @@ def real_stays(admitted):
         shift = shifts[observation["encounter"]["reference"]]
         for field in {"effectiveDateTime", "issued"} & observation.keys():
             observation[field] = (times(observation[field]) + shift).isoformat()
-    return [*people, *encounters.values(), *observations]
+    places = [location("micu", "Medical ICU", "wa"), location("room", "Room 1", "ro", "micu")]
+    places += (location(f"bed-{n}", f"Bed {n}", "bd", "room") for n in (1, 2, 3))
+    return [*places, *people, *encounters.values(), *observations]
 
 
 def test_polling_real_stays_gives_the_scores_that_score_gives(base, cli, tmp_path):
@@ -78,13 +82,16 @@ def test_polling_real_stays_gives_the_scores_that_score_gives(base, cli, tmp_pat
                 for each in assessments.between(db, patient.key, admitted, start_of_hour(START))
             ]
     assert len(polled) == 3 * 50
+    assert {(each.inputs.unit, each.inputs.icu_kind) for each in polled} == {
+        ("Medical ICU", "medical")
+    }
     assert sum(each.result.risk is not None for each in polled) > 140
     for each in polled:
         row, said = (
             rows[each.inputs.encounter_id, (each.inputs.at - admitted) // HOUR - 1],
             each.result,
         )
-        assert (row["tier"], row["orders"]) == (said.tier, " ".join(said.orders))
+        assert (row["status"], row["orders"]) == (said.status, " ".join(said.orders))
         numbers = [float(row[name]) if row[name] else None for name in ("risk", "low", "high")]
         assert numbers == pytest.approx([said.risk, said.low, said.high], abs=1e-5)
 

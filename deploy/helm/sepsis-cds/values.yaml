@@ -32,7 +32,9 @@ ingress:
   host: "" # No Ingress without one.
   className: ""
   tlsSecretName: ""
-  annotations: {}
+  annotations:
+    # The service takes 8 MB of prefetch, and ingress-nginx only 1 MB by default.
+    nginx.ingress.kubernetes.io/proxy-body-size: 8m
 
 networkPolicy:
   enabled: true

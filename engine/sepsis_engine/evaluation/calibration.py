@@ -93,6 +93,13 @@ def require_both_outcomes(hours: Hours, name: str) -> None:
         )
 
 
+def require_unpicked(data: StaySet, progress: Progress = silently) -> None:
+    """Judged by the shipped model, so that it can be known before training."""
+    hours = Hours.of(data.stays)
+    require_both_outcomes(hours, data.name)
+    _require_plausible_rate(score(Model.load(), hours[hours.early], progress), data.name)
+
+
 def _require_plausible_rate(scored: Scored, name: str) -> None:
     """Held-out stays cannot show this fault, since they were picked in the same way."""
     ratio = scored.hours.begun_within(HORIZONS[0])[scored.assessed].sum() / scored.risk.sum()

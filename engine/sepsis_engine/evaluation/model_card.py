@@ -1,11 +1,13 @@
 """A model's card: the source attributes that US rules list for predictive decision support."""
 
+from collections.abc import Iterable
+
 from pydantic import BaseModel
 
 from sepsis_engine.evaluation.figures import Figures
 from sepsis_engine.evaluation.report import number, percent
 from sepsis_engine.hours import EARLY_HOURS
-from sepsis_engine.manifest import Manifest, VariableRole
+from sepsis_engine.manifest import DataRole, DataSet, Manifest, VariableRole
 from sepsis_engine.model import Model
 from sepsis_engine.sufficiency import ADULT_AGE, FRESH_HOURS, LEAST_VITALS
 from sepsis_engine.text import templates
@@ -24,7 +26,7 @@ def render(template: str, manifest: BaseModel, **more: object) -> str:
 
 def sepsis_card(manifest: Manifest, local: Figures | None = None) -> str:
     """`local` is a comparison on held-out stays, as `before_and_after` makes it."""
-    facts = manifest.variables
+    facts, shipped = manifest.variables, Model.load().manifest.data
     return render(
         "evaluation/cards/sepsis.md.jinja",
         manifest,
@@ -34,14 +36,23 @@ def sepsis_card(manifest: Manifest, local: Figures | None = None) -> str:
             reach.value: [VARIABLES[name].label for name in facts if facts[name].reach is reach]
             for reach in VariableRole
         },
-        on_physionet=all(
-            data.name.startswith("physionet") for data in manifest.data if data.role == "risk"
-        ),
+        on_physionet=same_stays(manifest.data, shipped, "risk"),
+        chose_the_design=same_stays(manifest.data, shipped, "calibration"),
         early=EARLY_HOURS,
         adult=ADULT_AGE,
         least_vitals=LEAST_VITALS,
         fresh=FRESH_HOURS,
     )
+
+
+def same_stays(data: Iterable[DataSet], others: Iterable[DataSet], role: DataRole) -> bool:
+    """By their counts. A folder's name says nothing of what is in it."""
+
+    def counts(sets: Iterable[DataSet]) -> list[int]:
+        own = [(each.stays, each.hours, each.septic or 0) for each in sets if each.role == role]
+        return [sum(column) for column in zip(*own, strict=True)]
+
+    return counts(data) == counts(others)
 
 
 def _line(text: str) -> str:

@@ -46,7 +46,7 @@ def evaluate(model: MortalityModel, data: StaySet, progress: Progress = silently
     return {
         "model": provenance(model.manifest),
         "data": source.model_dump() | {"declined": int((~scored).sum())},
-        "seen_in_training": _seen(source, model),
+        "seen_in_training": was_trained_on(source, model),
         "auroc": auroc and asdict(auroc),
         "auprc": auprc and asdict(auprc),
         "observed_over_expected": metrics.observed_over_expected(died, full.risk),
@@ -68,7 +68,7 @@ def evaluate(model: MortalityModel, data: StaySet, progress: Progress = silently
     }
 
 
-def _seen(source: TrainingSource, model: MortalityModel) -> bool:
+def was_trained_on(source: TrainingSource, model: MortalityModel) -> bool:
     """A manifest names no stay, so this goes by the counts of its data sets, singly and in all."""
     counts = [(each.stays, each.deaths) for each in model.manifest.data]
     return (source.stays, source.deaths) in (*counts, tuple(map(sum, zip(*counts, strict=True))))

@@ -6,6 +6,7 @@ from matplotlib.axes import Axes
 
 from sepsis_engine.evaluation.figures import Figures
 from sepsis_engine.evaluation.model_card import render
+from sepsis_engine.evaluation.mortality import was_trained_on
 from sepsis_engine.evaluation.plots import picture
 from sepsis_engine.evaluation.report import page
 from sepsis_engine.mortality.manifest import MortalityManifest
@@ -38,11 +39,12 @@ def _names(shares: list[Figures]) -> list[str]:
 
 
 def mortality_card(manifest: MortalityManifest) -> str:
+    shipped = MortalityModel.load()
     return render(
         "mortality/card.md.jinja",
         manifest,
         inputs=[VARIABLES[name].label for name, facts in manifest.variables.items() if facts.scale],
-        on_physionet=all(data.name.startswith("physionet2012") for data in manifest.data),
+        on_physionet=all(was_trained_on(source, shipped) for source in manifest.data),
         adult=ADULT_AGE,
     )
 

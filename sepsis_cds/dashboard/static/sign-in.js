@@ -22,11 +22,22 @@ function take(state) {
   }
 }
 
-export function startSignIn({ authorize, state, verifier, base }) {
+function post(action, address) {
+  const form = Object.assign(document.createElement("form"), { method: "post", action });
+  const own = new URL(action).searchParams;
+  for (const [name, value] of new URL(address).searchParams) {
+    const input = Object.assign(document.createElement("input"), { type: "hidden", name, value });
+    if (!own.has(name)) form.append(input);
+  }
+  document.body.appendChild(form).submit();
+}
+
+export function startSignIn({ authorize, postTo, state, verifier, base }) {
   const wanted = location.hash.slice(1);
   const next = wanted.startsWith(`${base}/`) && wanted !== `${base}/` ? wanted : undefined;
   keep(state, JSON.stringify({ verifier, next }));
-  location.replace(authorize);
+  if (postTo) post(postTo, authorize);
+  else location.replace(authorize);
 }
 
 export async function finishSignIn({ base }) {

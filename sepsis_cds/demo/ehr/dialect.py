@@ -63,13 +63,14 @@ class Dialect:
     def patient(self, record: PatientRecord) -> Resource:
         patient = record.patient
         links = [("replaced-by", record.replaced_by), *(("replaces", r) for r in record.replaces)]
+        *given, family = patient.name.split(" ")
         mrn = {"type": _concept(f"{HL7}/v2-0203", "MR"), "system": MRN_SYSTEM}
         resource = {
             "resourceType": "Patient",
             "id": patient.id,
             "meta": _TEST_DATA,
             "identifier": [mrn | {"value": patient.mrn}],
-            "name": [{"use": "official", "text": patient.name}],
+            "name": [{"use": "official", "text": patient.name, "given": given, "family": family}],
             "gender": patient.sex or "unknown",
             "birthDate": patient.birth_date and patient.birth_date.isoformat(),
             "link": [{"type": t, "other": {"reference": f"Patient/{to}"}} for t, to in links if to],

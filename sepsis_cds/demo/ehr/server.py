@@ -24,6 +24,8 @@ OPEN_PATH = "open"
 SCORE_ROW = "tSepsisRisk0"
 
 _SESSION_LIFE = timedelta(minutes=10)
+_LONGEST_QUERY = 2048
+_AUTHORIZE = "oauth2/authorize"
 _MAX_SESSIONS = 1000
 _KEPT_BY_FLOWSHEETS = (
     *("resourceType", "id", "status", "category", "code", "subject", "encounter"),
@@ -95,7 +97,10 @@ class Server:
         path = request.url.path.removeprefix(prefix)
         if (request.method, path) == ("POST", TOKEN_PATH):
             return self._grant(QueryParams(request.content.decode(errors="replace")), base)
-        if answer := self._sign_in.answer(path, request.url.params, base):
+        if self._epic and len(request.url.query) > _LONGEST_QUERY:
+            return Response(414, html="<h1>Request-URI Too Long</h1>")
+        form = QueryParams(request.content.decode(errors="replace")) if path == _AUTHORIZE else None
+        if answer := self._sign_in.answer(path, form or request.url.params, base):
             return answer
         if path.startswith(f"{OPEN_PATH}/"):
             if request.method != "GET":

@@ -20,6 +20,8 @@ ISSUER_PATH = "oauth2"
 
 _CODE_LIFE = timedelta(minutes=1)
 _TOKEN_SECONDS = 300
+_LAUNCH_BYTES = 2000
+"""As long as Epic's can be."""
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,7 @@ class SignIn:
 
     def launch(self, patient_id: str, app_context: str | None = None) -> str:
         """A token for one launch from this patient's chart."""
-        token = secrets.token_urlsafe()
+        token = secrets.token_urlsafe(_LAUNCH_BYTES)
         self._launches[token] = {"patient": patient_id, "appContext": app_context}
         return token
 
@@ -67,7 +69,7 @@ class SignIn:
             "grant_types_supported": ["authorization_code", "client_credentials"],
             "code_challenge_methods_supported": ["S256"],
             "capabilities": [
-                *("launch-ehr", "launch-standalone", "client-public"),
+                *("launch-ehr", "launch-standalone", "client-public", "authorize-post"),
                 *("context-ehr-patient", "sso-openid-connect"),
             ],
         }

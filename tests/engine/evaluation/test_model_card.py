@@ -34,9 +34,20 @@ def test_the_card_names_the_blind_spots_and_calls_its_own_figures_optimistic(mod
 
 
 def test_a_card_of_a_hospitals_own_model_claims_no_other_data_and_keeps_names_as_text(model):
-    data = [entry.model_copy(update={"name": "<b>a|b"}) for entry in model.manifest.data]
+    data = [
+        entry.model_copy(update={"name": "<b>a|b", "stays": 9}) for entry in model.manifest.data
+    ]
     card = sepsis_card(model.manifest.model_copy(update={"data": data, "credit": ""}))
     assert "US ICU" not in card
     assert "PhysioNet" not in card
     assert "blind spots" not in card
     assert r"| \<b\>a\|b |" in card
+
+
+def test_the_shipped_models_limits_go_by_the_stays_and_not_by_their_folders_name(model):
+    def card(**changes):
+        data = [entry.model_copy(update=changes) for entry in model.manifest.data]
+        return sepsis_card(model.manifest.model_copy(update={"data": data}))
+
+    assert "US ICU data" in card(name="renamed")
+    assert "US ICU data" not in card(stays=999)

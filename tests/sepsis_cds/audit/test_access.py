@@ -28,25 +28,25 @@ def test_a_database_of_another_version_is_not_migrated(cli, morning):
     assert "another version" in cli("audit", "export", *morning.options).err
 
 
-def test_a_read_only_backup_can_be_examined_and_the_unrecorded_view_is_announced(cli, morning):
+def test_a_read_only_backup_can_be_examined_only_if_it_is_named_as_one(cli, morning):
     before = morning.file.read_bytes()
     morning.file.chmod(0o444)
     assert cli("audit", "verify", "--database", morning.file, "--key-file", morning.key).code == 0
     ran = cli("audit", "timeline", "MRN-shocked", *morning.options)
-    assert (ran.code, "NOT recorded in the trail: the database is read-only" in ran.err) == (
-        0,
-        True,
-    )
+    assert (ran.code, ran.out, "the database is read-only" in ran.err) == (1, "", True)
+    ran = cli("audit", "timeline", "MRN-shocked", *morning.options, "--read-only-copy")
+    assert (ran.code, "NOT recorded" in ran.err) == (0, True)
     assert morning.file.read_bytes() == before
     assert list(morning.file.parent.iterdir()) == [morning.file]
 
 
-def test_each_view_of_patient_data_is_recorded_if_the_key_is_at_hand(cli, morning):
+def test_each_view_of_patient_data_is_recorded_or_else_refused(cli, morning):
     uuid = morning.card["uuid"]
     for command in ("timeline MRN-shocked", f"card {uuid}", f"replay --card {uuid}", "export"):
         assert "NOT recorded" not in cli("audit", *command.split(), *morning.options).err
-    ran = cli("audit", "timeline", "MRN-shocked", *morning.options[:2])
-    assert "NOT recorded in the trail: the key" in ran.err
+        ran = cli("audit", *command.split(), *morning.options[:2])
+        assert (ran.code, ran.out, "the key that seals" in ran.err) == (1, "", True)
+    ran = cli("audit", "timeline", "MRN-shocked", *morning.options[:2], "--read-only-copy")
     assert "viewed the output of `audit card`" in ran.out
     assert morning.one(VIEWS) == 4
     assert cli("audit", "verify", *morning.options).code == 0

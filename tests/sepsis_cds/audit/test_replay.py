@@ -26,7 +26,7 @@ def test_all_replays_after_a_correction_new_rules_a_new_model_and_an_upgrade(
     count = len(h.audit("assessment"))
     ran = cli("audit", "replay", "--database", database)
     assert (ran.code, ran.out) == (0, f"Replayed {count}: {count} the same, 0 different.\n")
-    ran = cli("audit", "replay", "--card", card["uuid"], "--database", database)
+    ran = cli("audit", "replay", "--card", card["uuid"], "--database", database, "--read-only-copy")
     assert "the same, from 15 values. Risk was" in ran.out
 
 

@@ -60,6 +60,7 @@ def test_retention_forgets_a_patient_who_left_long_ago_and_keeps_what_is_still_c
     assert [h.state(name) for name in ("well", "twin", "nobody")] == [None] * 3
     assert [count(h, table) for table in (schema.cards, schema.assessments)] == [1, 1]
     options = ("--database", database)
+    options = (*options, "--read-only-copy")
     assert cli("audit", "replay", "--card", card["uuid"], *options).code == 0
     timeline = cli("audit", "timeline", "MRN-shocked", *options).out
     assert "under the retention setting" in " ".join(timeline.split())

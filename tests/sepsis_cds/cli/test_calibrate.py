@@ -185,7 +185,7 @@ def test_the_sites_settings_give_the_zone_and_the_model_and_dates_narrow_the_sta
 
 def test_train_holds_out_its_own_stays_to_set_tiers_on_and_writes_a_card(cli, tmp_path):
     arguments = export(tmp_path / "export", 104, septic_hours=200)
-    ran = cli("train", *arguments, "--effort", 0.002, "-o", tmp_path / "model")
+    ran = cli("train", *arguments, "--whole-cohort", "--effort", 0.002, "-o", tmp_path / "model")
     assert ran.code == 0, ran.err
     manifest = Model.load(tmp_path / "model").manifest
     assert [(d.role, d.stays) for d in manifest.data] == [("risk", 83), ("calibration", 21)]

@@ -2,16 +2,25 @@
 
 import json
 import re
+from ipaddress import ip_address
 
+import httpx
 import pytest
 import stamina
+from cryptography import x509
+from starlette.responses import Response
 
 from fhir_adapter.ehr import Ehr
+from fhir_adapter.keys import SigningKey
+from sepsis_cds.config.settings import load_settings
 from sepsis_cds.demo.ehr.queries import WARD_LIST
 from sepsis_cds.demo.ehr.server import SCORE_ROW
 from sepsis_cds.demo.ehr.tokens import CLIENT_ID
+from sepsis_cds.demo.running import serving
 from sepsis_cds.demo.ward import synthetic_ward
+from sepsis_cds.web.server import listen
 from sepsis_engine import HOUR, utc_now
+from tests.certificates import certificate
 from tests.fhir_adapter.samples import observation
 from tests.scripted_ehr import ScriptedEhr
 from tests.simulation import SHOCK, served
@@ -200,3 +209,53 @@ def test_the_database_is_tried_without_being_changed_or_its_password_shown(
     assert ("Database ok" in sound.out, "Database FAILED" in absent.out) == (True, True)
     assert "hunter2" not in sound.out + absent.out
     assert "not a sepsis-cds database" in site.cli("audit", "verify", "--database", url).err
+
+
+@pytest.mark.parametrize(
+    ("days", "host", "own_key", "said"),
+    [
+        (99, "127.0.0.1", True, "TLS ok"),
+        (5, "127.0.0.1", True, "Renew it"),
+        (-1, "127.0.0.1", True, "TLS FAILED Valid from"),
+        (99, "127.0.0.2", True, "does not name 127.0.0.1"),
+        (99, "127.0.0.1", False, "TLS FAILED The key is not this certificate's"),
+    ],
+)
+def test_the_certificate_and_its_key_are_tested(site, days, host, own_key, said):
+    key, other = SigningKey.generate("ES384"), SigningKey.generate("ES384")
+    name = x509.SubjectAlternativeName([x509.IPAddress(ip_address(host))])
+    site.config.with_name("c.pem").write_bytes(certificate("cds", key, other, name, days=days))
+    site.config.with_name("k.pem").write_bytes((key if own_key else other).pem())
+    site.edit("# [server]", '[server]\ntls_certificate_file = "c.pem"\ntls_key_file = "k.pem"')
+    assert said in site.check("--sample", 1).out
+
+
+@pytest.mark.parametrize(("status", "said"), [(204, "Paging ok"), (401, "failed (http_401)")])
+def test_a_test_page_is_sent_only_when_asked_for(site, status, said):
+    pages = []
+
+    async def pager(scope, receive, send):
+        if scope["type"] == "http":
+            pages.append(json.loads((await receive())["body"]))
+            await Response(status_code=status)(scope, receive, send)
+
+    with listen("127.0.0.1", 0) as listener, serving(pager, listener):
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}/in"
+        site.edit("[audit]", f'[paging]\nurl = "{url}"\nsecret_file = "audit.key"\n[audit]')
+        assert "Paging" not in site.check("--sample", 1).out
+        assert said in site.check("--sample", 1, "--test-page").out
+    assert [(page["test"], page["patient"]) for page in pages] == [(True, None)]
+
+
+def test_oracle_health_is_set_up_without_a_census_and_told_why(cli, tmp_path):
+    cli("init", "--ehr", "oracle", "--config", tmp_path / "oracle" / "site.toml")
+    config = load_settings(tmp_path / "oracle" / "site.toml").ehr
+    assert "whose chart nobody opens" in (tmp_path / "oracle" / "site.toml").read_text()
+    with Ehr(config, transport=httpx.MockTransport(None)) as ehr:
+        assert ehr.census() == {}
+
+
+def test_the_setup_sheet_asks_for_draft_orders_and_locations(site):
+    sheet = site.cli("setup-sheet").out
+    assert "CDS Hooks ServiceRequest.Read (Unsigned Order)" in sheet
+    assert "Location.Read" in sheet

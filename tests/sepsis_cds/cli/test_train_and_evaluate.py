@@ -37,7 +37,13 @@ def data(tmp_path_factory):
 
 def test_the_same_seed_trains_the_same_model_from_several_data_sets(cli, data, tmp_path):
     for name in ("first", "second"):
-        sources = (data / "train", data / "unlabelled", "--valid", data / "<b>valid")
+        sources = (
+            data / "train",
+            data / "unlabelled",
+            "--valid",
+            data / "<b>valid",
+            "--whole-cohort",
+        )
         ran = cli("train", *sources, "--effort", 0.005, "--credit", "Us", "-o", tmp_path / name)
         assert ran.code == 0, ran.err
     first, second = (Model.load(tmp_path / name).manifest for name in ("first", "second"))
@@ -96,3 +102,13 @@ def test_evaluate_never_overwrites_a_json_file_that_is_not_its_own(cli, data, tm
     (tmp_path / "bundle.json").write_text("{}")
     ran = cli("evaluate", data / "train", "--output", tmp_path / "bundle.html")
     assert (ran.code, (tmp_path / "bundle.json").read_text()) == (1, "{}")
+
+
+def test_stays_that_seem_picked_for_sepsis_are_refused_before_training(cli, tmp_path):
+    picked = write(tmp_path / "picked", [*range(0, 450, 3), *range(1, 180, 3)])
+    ran = cli("train", picked, "-o", tmp_path / "model")
+    assert (ran.code, "picked for sepsis" in ran.err, "--whole-cohort" in ran.err) == (
+        1,
+        True,
+        True,
+    )

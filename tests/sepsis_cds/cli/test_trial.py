@@ -5,10 +5,11 @@ from dataclasses import replace
 import pytest
 
 from fhir_adapter.datatypes import resources
+from sepsis_cds.demo.ehr import Fault
 from sepsis_engine import HOUR, utc_now
 from tests.scripted_ehr import ScriptedEhr
 from tests.sepsis_cds.harness import START, patient, septic, well
-from tests.sepsis_cds.processes import site_file
+from tests.sepsis_cds.processes import site_file, started
 from tests.simulation import served
 from tests.support import shared
 
@@ -67,3 +68,16 @@ def test_the_recorded_epic_vitals_give_a_result(try_, ehr, recording):
 def test_a_failure_is_one_line_with_its_remedy(try_, arguments, named):
     ran = try_(*arguments)
     assert (ran.code, ran.err.count("\n"), named in ran.err) == (1, 1, True)
+
+
+def test_a_patient_can_be_named_by_record_number_and_retries_print_no_log_line(cli, ehr, tmp_path):
+    with served(ehr) as base:
+        config = site_file(tmp_path, base)
+        ehr.faults.queue(Fault.SERVER_ERROR)
+        arguments = ["try", "--config", config, "--mrn", "MRN-septic", "--as-of", "latest"]
+        with started(*arguments) as process:
+            printed = "".join(filter(None, process.communicate()))
+        assert ("High sepsis risk" in printed, "retry" in printed) == (True, False)
+        assert (
+            "has that record number" in cli("try", "--config", config, "--mrn", "MRN-septic,x").err
+        )

@@ -20,7 +20,10 @@ def running_demo(make_ward):
     """Polled once. After that only hooks bring news."""
     with open_demo(0, None, make_ward) as demo:
         run_once(demo.service.jobs)
-        with serving(create_app(demo.service, demo_notice="Synthetic patient."), demo.listener):
+        with serving(
+            create_app(demo.service, notice="Synthetic patient.", without_authentication=True),
+            demo.listener,
+        ):
             yield demo
 
 

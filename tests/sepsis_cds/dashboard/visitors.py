@@ -28,7 +28,8 @@ def authorised(site, user="ward", patient=None, app_context=None, **claims):
         shell = site.client.get("/app/launch", params=launch).text
     else:
         shell = site.client.get("/app/sign-in").text
-    asked = httpx.Request("GET", attribute("data-authorize", shell))
+    form = httpx.URL(attribute("data-authorize", shell)).params
+    asked = httpx.Request("POST", attribute("data-post-to", shell), data=dict(form))
     back = httpx.URL(site.ehr.transport().handle_request(asked).headers["Location"])
     return dict(back.params) | {"verifier": attribute("data-verifier", shell)}
 

@@ -11,7 +11,8 @@ from cds_hooks.config import SANDBOX
 from cds_hooks.prefetch import PREFETCH
 from fhir_adapter.keys import SigningKey
 from sepsis_cds.demo.ehr.tokens import CLIENT_ID
-from sepsis_engine import HOUR
+from sepsis_cds.demo.ward import synthetic_ward
+from sepsis_engine import HOUR, utc_now
 from tests.scripted_ehr import ScriptedEhr
 from tests.simulation import ARRIVAL, BASE, NOW, SHOCK, STALE, TREATED, served, small_ward
 from tests.support import FakeClock
@@ -154,3 +155,12 @@ def test_an_ordered_lab_follows_the_patients_course():
     assert results(SHOCK) == []
     hospital.clock.now += HOUR / 6
     assert results(STALE)[0] < 2 < 4 < results(SHOCK)[0]
+
+
+def test_patients_have_the_given_and_family_names_that_the_official_sandbox_needs():
+    (first,) = ward = synthetic_ward(utc_now(), size=1, future_hours=0)
+    (name,) = ScriptedEhr(ward, utc_now).prefetch(f"Patient/{first.id}")["name"]
+    assert (len(name["given"]) > 0, " ".join([*name["given"], name["family"]])) == (
+        True,
+        first.name,
+    )

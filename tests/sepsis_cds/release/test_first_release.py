@@ -82,6 +82,7 @@ def test_its_trail_verifies_and_replays_before_and_after_the_service_goes_on(
         assert "matched: 1," in audit("verify", "--checkpoints", folder / "checkpoints.txt")
         assert " 0 different" in audit("replay")
 
+    check()
     Database.open(url).close()
     check()
     with examining(url) as db:

@@ -8,7 +8,7 @@ from tests.sepsis_cds.harness import START, septic, well
 
 def stored_stays(h):
     with h.service.database.reading() as db:
-        return {stays.patient_of(db, v): stays.stay_of(db, v) for v in stays.watched(db)}
+        return {stays.patient_of(db, v).id: stays.stay_of(db, v) for v in stays.watched(db)}
 
 
 def test_a_stored_stay_scores_as_the_service_did_though_a_result_came_late(hospital, database):

@@ -5,8 +5,10 @@ from fastapi.testclient import TestClient
 
 from cds_hooks.config import SANDBOX
 from cds_hooks.requests import MAX_BODY_BYTES
+from sepsis_cds.config.settings import ServerSettings
 from sepsis_cds.hooks import answering
 from sepsis_cds.web.app import create_app
+from sepsis_cds.web.server import web_server
 from tests.sepsis_cds.harness import URL, septic
 from tests.support import shared
 
@@ -14,7 +16,9 @@ HOOK = "/cds-services/patient-view"
 
 
 def open_client(h):
-    return TestClient(create_app(h.service, demo_notice="Synthetic patient."))
+    return TestClient(
+        create_app(h.service, notice="Synthetic patient.", without_authentication=True)
+    )
 
 
 def test_discovery_lists_the_three_hooks_with_their_prefetch(hospital):
@@ -68,3 +72,12 @@ def test_the_recorded_sandbox_traffic_replays(hospital):
         assert (reply.status_code, reply.headers["Access-Control-Allow-Origin"]) == (200, SANDBOX)
     assert len(h.audit("hook")) == sum("hook" in sent.get("body", {}) for sent in traffic)
     assert (len(h.audit("feedback")), h.requests) == (2, [])
+
+
+def test_a_notice_does_not_turn_authentication_off(hospital):
+    app = create_app(hospital().service, notice="Test environment.")
+    assert TestClient(app).get("/cds-services").status_code == 401
+
+
+def test_idle_connections_outlast_a_proxys():
+    assert web_server(None, ServerSettings()).config.timeout_keep_alive > 60

@@ -9,7 +9,9 @@ from tests.sepsis_cds.harness import septic
 
 def test_no_request_that_schemathesis_makes_is_a_server_error(hospital):
     # Without tokens, so that the bodies are reached.
-    app = create_app(hospital(septic()).run().service, demo_notice="Synthetic patient.")
+    app = create_app(
+        hospital(septic()).run().service, notice="Synthetic patient.", without_authentication=True
+    )
     schema = schemathesis.openapi.from_asgi("/openapi.json", app)
     posts = [found.ok() for found in schema.get_all_operations() if found.ok().method == "post"]
     cases = [post.as_strategy(generation_mode=mode) for post in posts for mode in GenerationMode]

@@ -36,6 +36,18 @@ groups:
         labels: { severity: warning }
         annotations: { summary: Some patients' results cannot be read. }
 
+      - alert: SepsisCdsUnitUnmatched
+        expr: max by (unit) (sepsis_cds_named_unit_patients) == 0
+        for: 6h
+        labels: { severity: warning }
+        annotations: { summary: "No patient has been on {{ $labels.unit }} for 6 hours. It may be misnamed." }
+
+      - alert: SepsisCdsPatientsUnplaced
+        expr: max(sepsis_cds_patients_unplaced) > 0
+        for: 30m
+        labels: { severity: warning }
+        annotations: { summary: "Some patients are on no known unit, and get the site's mode." }
+
       - alert: SepsisCdsFallingBehind
         expr: >-
           max(sepsis_cds_oldest_assessment_age_seconds) > 4500

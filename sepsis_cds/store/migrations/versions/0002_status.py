@@ -1,4 +1,4 @@
-"""The sepsis screen, the ranking and the ICU's context, for each assessment."""
+"""The sepsis screen, the ranking and the ICU's context; unread results and filed scores."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -16,3 +16,5 @@ def upgrade() -> None:
         sa.Column("rise", sa.Double()),
     ):
         op.add_column("assessments", column)
+    op.add_column("patients", sa.Column("unreadable", sa.JSON()))
+    op.add_column("patients", sa.Column("filed", sa.Boolean()))

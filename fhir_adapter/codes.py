@@ -12,30 +12,26 @@ NO_SYSTEM = "(none)"
 TEXT = "(text)"
 """Stands for the system of a code that is only text."""
 
-_LOINC_NAMES = {
-    "loinc",
-    "http://loinc.org",
-    "https://loinc.org",
-    "http://www.loinc.org",
-    "urn:oid:2.16.840.1.113883.6.1",
-    "urn:oid:1.2.246.537.6.96",  # Epic repeats LOINC numbers under this one.
+_SNOMED, _IEEE = "http://snomed.info/sct", "urn:iso:std:iso:11073:10101"
+_SYSTEMS = {
+    "loinc": LOINC,
+    "https://loinc.org": LOINC,
+    "http://www.loinc.org": LOINC,
+    "urn:oid:2.16.840.1.113883.6.1": LOINC,
+    "urn:oid:1.2.246.537.6.96": LOINC,  # Epic repeats LOINC numbers under this one.
+    "sct": _SNOMED,
+    "https://snomed.info/sct": _SNOMED,
+    "urn:oid:2.16.840.1.113883.6.96": _SNOMED,
+    "mdc": _IEEE,
+    "urn:oid:2.16.840.1.113883.6.24": _IEEE,
 }
 
 
-class LoincCode(NamedTuple):
+class KnownCode(NamedTuple):
     test: str
     use: str
     """One of the headings that `codes.toml` explains."""
     name: str
-
-
-ENTRIES = {
-    f"{LOINC}|{code}": LoincCode(test, use, name)
-    for test, uses in CODES["tests"].items()
-    for use, names in uses.items()
-    for code, name in names.items()
-}
-PANELS = frozenset(f"{LOINC}|{code}" for code in CODES["panels"])
 
 
 @lru_cache(maxsize=8192)
@@ -44,7 +40,21 @@ def code_key(system: str | None, code: str) -> str:
     system = (system or "").strip().lower().rstrip("/") or NO_SYSTEM
     if re.fullmatch(r"\d+(\.\d+)+", system):
         system = f"urn:oid:{system}"
-    return f"{LOINC if system in _LOINC_NAMES else system}|{code.strip()}"
+    return f"{_SYSTEMS.get(system, system)}|{code.strip()}"
+
+
+def _key(listed: str) -> str:
+    system, _, code = listed.rpartition(":")
+    return code_key(system or LOINC, code)
+
+
+ENTRIES = {
+    _key(code): KnownCode(test, use, name)
+    for test, uses in CODES["tests"].items()
+    for use, names in uses.items()
+    for code, name in names.items()
+}
+PANELS = frozenset(map(_key, CODES["panels"]))
 
 
 def is_loinc_code(code: str) -> bool:

@@ -1,0 +1,28 @@
+"""Whether a bedside value's names say that it is something other than its code."""
+
+from functools import lru_cache
+
+from fhir_adapter.results import RefusedValueError
+from fhir_adapter.tables import WORDING
+from fhir_adapter.values import words
+
+_WORDS = {kind: frozenset(listed) for kind, listed in WORDING["look_alikes"].items()}
+_PHASES = {
+    "sys_bp": {"systolic", "sbp"},
+    "dias_bp": {"diastolic", "dbp"},
+    "mean_bp": {"mean", "map"},
+}
+
+
+@lru_cache(maxsize=4096)
+def check_names(variable: str, names: tuple[str, ...], setting: str) -> None:
+    """`setting` is the name of its panel and its body site."""
+    barred = _WORDS["any"].union(_WORDS.get("pressure" if variable in _PHASES else variable, ()))
+    if wrong := barred.intersection(words(" ".join((*names, setting)))):
+        raise RefusedValueError("different_test", f"its name, panel or site says {min(wrong)!r}")
+    for name in names if variable in _PHASES else ():
+        phases = [phase for phase, own in _PHASES.items() if own.intersection(words(name))]
+        if phases and variable not in phases:
+            raise RefusedValueError(
+                "conflicting_codes", f"its code is {variable}, but its name is {name!r}"
+            )

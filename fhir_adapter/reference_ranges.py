@@ -1,0 +1,48 @@
+"""Whether a result's own reference range shows that its unit is wrong."""
+
+import re
+from typing import Any
+
+from fhir_adapter.datatypes import child, codes, objects, text
+from fhir_adapter.tables import variable_of
+from fhir_adapter.units import CONVERSIONS, recognise
+from sepsis_engine import READABLE
+
+_BETWEEN = re.compile(r"(?:(\d+(?:\.\d+)?) ?[-–]|<=?) ?(\d+(?:\.\d+)?)")
+_FOLD = 4
+"""No laboratory's upper limit is this many times the usual one, or that much smaller."""
+_FOLD_BELOW = {"crp": 10}
+"""The cardiac range of CRP ends at 1 mg/L."""
+
+
+def fitting_unit(ranges: object, test: str, factor: float) -> str | None:
+    """Another unit in which the ranges make sense, if they make none with the factor sent."""
+    limits = [found for each in objects(ranges) if (found := _limits(each, test, factor))]
+    if not limits or any(_is_sensible(test, *each, factor) for each in limits):
+        return None
+    for unit, other in CONVERSIONS[test].items():
+        if all(_is_sensible(test, *each, other.factor) for each in limits):
+            return unit
+    return None
+
+
+def _limits(sent: dict[str, Any], test: str, factor: float) -> tuple[float, float] | None:
+    """None for a therapeutic or critical range, and for one in a unit of its own."""
+    if sent.get("type") and not any(code.endswith("|normal") for code in codes(sent["type"])):
+        return None
+    low, high = child(sent, "low", "value") or 0, child(sent, "high", "value")
+    if high is None and (found := _BETWEEN.fullmatch(text(sent.get("text")) or "")):
+        low, high = float(found[1] or 0), float(found[2])
+    unit = text(child(sent, "high", "code")) or text(child(sent, "high", "unit"))
+    own = CONVERSIONS[test].get(recognise(test, unit) or "") if unit else None
+    if unit and (own is None or own.factor != factor):
+        return None
+    if isinstance(low, int | float) and isinstance(high, int | float) and 0 <= low < high < 1e9:
+        return low, high
+    return None
+
+
+def _is_sensible(test: str, low: float, high: float, factor: float) -> bool:
+    usual_low, usual_high = READABLE[variable_of(test)].normal or (low * factor, high * factor)
+    least = max(usual_low, usual_high / _FOLD_BELOW.get(test, _FOLD))
+    return low * factor < usual_high and least <= high * factor <= _FOLD * usual_high

@@ -1,0 +1,132 @@
+"""What other resources say of an Observation: its report, panel, Specimen and Patient."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import Any
+from urllib.parse import parse_qs
+
+from fhir_adapter.datatypes import child, objects, reference_id, text
+from fhir_adapter.results import RETRACTED
+from fhir_adapter.specimens import specimen_type, vessel_in
+
+Resource = dict[str, Any]
+
+_INHERITED = ("subject", "encounter", "issued", "category", "meta", "status")
+_TIMES = ("effectiveDateTime", "effectivePeriod", "effectiveInstant")
+
+
+class Related:
+    def __init__(self, resources: Iterable[Resource] = ()) -> None:
+        self._specimens: defaultdict[str, str] = defaultdict(str)
+        self._vessels: dict[str, str] = {}
+        self._patients: defaultdict[str, set[tuple[str | None, str]]] = defaultdict(set)
+        for resource in resources:
+            self.add(resource)
+
+    def add(self, resource: Resource) -> None:
+        kind, name = resource.get("resourceType"), str(resource.get("id"))
+        if kind == "Specimen":
+            self._specimens[name] += f" {specimen_type(resource)}"
+        elif kind == "Patient":
+            for identifier in objects(resource.get("identifier")):
+                if value := text(identifier.get("value")):
+                    self._patients[value].add((text(identifier.get("system")), name))
+        elif (members := _members(resource)) and (vessel := vessel_in(resource.get("code"))):
+            for member in members:
+                local = text(member.get("reference")) or ""
+                self._vessels[reference_id(member, "Observation") or name + local] = vessel
+
+    def specimen_of(self, observation: Resource) -> str:
+        """All that is said of where its sample came from."""
+        reference = observation.get("specimen")
+        said: list[object] = [self._vessels.get(str(observation.get("id")))]
+        if reference is not None:
+            said += child(reference, "display"), self._specimens.get(_specimen_id(reference))
+            said += (
+                specimen_type(resource)
+                for resource in objects(observation.get("contained"))
+                if f"#{resource.get('id')}" == child(reference, "reference")
+            )
+        return " ".join(filter(None, map(text, said)))
+
+    def adds_to(self, observation: Resource) -> bool:
+        """Whether they say something that the Observation does not."""
+        return bool(self._vessels or self._specimens) and (
+            str(observation.get("id")) in self._vessels
+            or _specimen_id(observation.get("specimen")) in self._specimens
+        )
+
+    def with_subject(self, resource: Resource) -> Resource:
+        """A subject that is named by an identifier becomes a reference, if one Patient has it."""
+        if not (wanted := identifier_of(resource.get("subject"))):
+            return resource
+        system, value = wanted
+        holders = self._patients.get(value, ())
+        ids = {name for own, name in holders if own == system or None in (own, system)}
+        return (
+            resource | {"subject": {"reference": f"Patient/{min(ids)}"}}
+            if len(ids) == 1
+            else resource
+        )
+
+
+def identifier_of(subject: object) -> tuple[str | None, str] | None:
+    """The system and value of a logical or a conditional reference to a Patient."""
+    reference = child(subject, "reference")
+    if not isinstance(reference, str):
+        value = text(child(subject, "identifier", "value"))
+        is_patient = child(subject, "type") in (None, "Patient")
+        return (
+            (text(child(subject, "identifier", "system")), value) if value and is_patient else None
+        )
+    if "Patient?" not in reference:
+        return None
+    system, _, value = (
+        parse_qs(reference.partition("?")[2]).get("identifier", [""])[0].rpartition("|")
+    )
+    return (system or None, value) if value else None
+
+
+def observations_in(resource: Resource) -> Iterator[Resource]:
+    """Itself if it is an Observation, and the results that it contains, made to stand alone."""
+    kind = resource.get("resourceType")
+    if kind == "Observation":
+        yield resource
+    if kind not in ("Observation", "DiagnosticReport") or "contained" not in resource:
+        return
+    contained = objects(resource["contained"])
+    members = {str(m.get("reference")) for each in (resource, *contained) for m in _members(each)}
+    for part in contained:
+        local = f"#{part.get('id')}"
+        # A report may also contain earlier results that it only refers to.
+        if part.get("resourceType") == "Observation" and (local in members or not members):
+            yield _standing_alone(part, resource, local)
+
+
+def _standing_alone(part: Resource, whole: Resource, local: str) -> Resource:
+    names = _INHERITED + (() if part.keys() & _TIMES else _TIMES)
+    alone = {name: whole[name] for name in names if name in whole} | part
+    alone["contained"] = [
+        each for each in objects(whole["contained"]) if each.get("resourceType") == "Specimen"
+    ]
+    specimens = objects(whole.get("specimen")) or objects([whole.get("specimen")])
+    if len(specimens) == 1:
+        alone.setdefault("specimen", specimens[0])
+    if whole.get("status") in RETRACTED:
+        alone["status"] = whole["status"]
+    elif alone.get("status") == "partial":
+        alone["status"] = "preliminary"
+    # Without the report's id, the local one would be that of every report's first result.
+    return alone | {"id": whole.get("id") and f"{whole['id']}{local}"}
+
+
+def is_contained(observation_id: str) -> bool:
+    return "#" in observation_id
+
+
+def _members(resource: Resource) -> list[Resource]:
+    return objects(resource.get("hasMember") or resource.get("result"))
+
+
+def _specimen_id(reference: object) -> str:
+    return reference_id(reference, "Specimen") or ""
