@@ -78,8 +78,9 @@ def summary(topic: Topic, context: AlertContext, site: Site) -> str:
     if topic is Topic.SCREEN:
         first, *others = finding.screen.organs
         more = f" (+{len(others)} more)" if others else ""
-        signs = f"{len(finding.screen.signs)} signs of infection"
-        return f"Sepsis screen positive: {signs} with {first.label.lower()}{more}."
+        count = len(finding.screen.signs)
+        signs = f"{count} sign{'s' * (count > 1)} of infection with " if count else ""
+        return f"Sepsis screen positive: {signs}{first.label.lower()}{more}."
     if topic is Topic.UNREADABLE:
         first_unread, *rest = _unreadable(context, site)
         more = f" (+{len(rest)} more)" if rest else ""
@@ -230,7 +231,7 @@ def _screen(context: AlertContext, site: Site) -> str | None:
         ("Organ dysfunction", screen.organs),
     ):
         new = (reading for met in criteria for reading in met.evidence if reading not in said)
-        if values := ", ".join(_measured(reading, context, site) for reading in new):
+        if values := ", ".join(_measured(reading, context, site) for reading in dict.fromkeys(new)):
             parts.append(f"{title}: {values}.")
     return (
         f"**Sepsis screen positive (a fixed rule, not the model).** {' '.join(parts)}"

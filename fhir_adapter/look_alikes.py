@@ -1,5 +1,6 @@
 """Whether a bedside value's names say that it is something other than its code."""
 
+import re
 from functools import lru_cache
 
 from fhir_adapter.results import RefusedValueError
@@ -7,6 +8,9 @@ from fhir_adapter.tables import WORDING
 from fhir_adapter.values import words
 
 _WORDS = {kind: frozenset(listed) for kind, listed in WORDING["look_alikes"].items()}
+_HARMLESS_BESIDE = WORDING["harmless_beside"]
+_STATED_AIM = re.compile(r"\((?:target|goal)\b[^()]*\d[^()]*\)", re.IGNORECASE)
+"""As in "SpO2 (target 88-92%)", where the value is not the aim itself."""
 _PHASES = {
     "sys_bp": {"systolic", "sbp"},
     "dias_bp": {"diastolic", "dbp"},
@@ -18,7 +22,8 @@ _PHASES = {
 def check_names(variable: str, names: tuple[str, ...], setting: str) -> None:
     """`setting` is the name of its panel and its body site."""
     barred = _WORDS["any"].union(_WORDS.get("pressure" if variable in _PHASES else variable, ()))
-    if wrong := barred.intersection(words(" ".join((*names, setting)))):
+    said = set(words(_STATED_AIM.sub("", " ".join((*names, setting)))))
+    if wrong := [word for word in barred & said if said.isdisjoint(_HARMLESS_BESIDE.get(word, ()))]:
         raise RefusedValueError("different_test", f"its name, panel or site says {min(wrong)!r}")
     for name in names if variable in _PHASES else ():
         phases = [phase for phase, own in _PHASES.items() if own.intersection(words(name))]

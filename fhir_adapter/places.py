@@ -1,5 +1,6 @@
 """Which unit and bed an Encounter's locations mean."""
 
+import re
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, time, tzinfo
@@ -13,6 +14,7 @@ _DEEPEST = 10
 _LONG_AGO = datetime.min.replace(tzinfo=UTC)
 # HL7's physical types of location.
 _WARD, _BEDS, _BUILDINGS = "wa", ("bd", "ro"), ("si", "bu", "jdn")
+_BED_OR_ROOM = re.compile(r"(?:(bed)|room)\W*\d", re.IGNORECASE)
 
 
 class Location(NamedTuple):
@@ -85,7 +87,8 @@ class Places:
         with_units = [e for e in present if e.unit and e.chain[0].id not in above]
         best = max(with_units, key=_rank, default=None)
         unit = best.unit.name if best and best.unit else None
-        return Placement(unit, _bed(present), _arrivals(dated, unit), settled)
+        there = [e for e in present if not (e.unit and e.unit.certainty) or e.unit.name == unit]
+        return Placement(unit, _bed(there), _arrivals(dated, unit), settled)
 
     def _chain(self, entry: dict[str, Any]) -> tuple[list[Location], bool]:
         """The place and those that it is part of, and whether all could be read."""
@@ -105,6 +108,8 @@ class Places:
                 place = Location(
                     place.id, name, place.kind or found.kind, identifiers, found.part_of
                 )
+            if not place.kind and (named := _BED_OR_ROOM.match(place.name or "")):
+                place = place._replace(kind="bd" if named[1] else "ro")
             chain.append(place)
             place = place.part_of
         return chain, True
@@ -168,8 +173,11 @@ def _arrivals(entries: list[_Entry], unit: str | None) -> tuple[tuple[str, datet
 
 
 def _is_present(entry: dict[str, Any]) -> bool:
-    status = entry.get("status")
-    return bool(status == "active" if status else not child(entry, "period", "end"))
+    if status := entry.get("status"):
+        return bool(status == "active")
+    # Some EHRs give the end that is expected.
+    end = child(entry, "period", "end")
+    return not end or (boundary(end, None, time.min) or _LONG_AGO) > datetime.now(UTC)
 
 
 def _referred_to(reference: object, kind: str | None) -> Location | None:

@@ -8,7 +8,8 @@ from fhir_adapter.tables import variable_of
 from fhir_adapter.units import CONVERSIONS, recognise
 from sepsis_engine import READABLE
 
-_BETWEEN = re.compile(r"(?:(\d+(?:\.\d+)?) ?[-–]|<=?) ?(\d+(?:\.\d+)?)")
+_NUMBER = r"(\d+(?:\.\d+|,\d\d?)?)"
+_BETWEEN = re.compile(rf"(?:{_NUMBER} ?(?:[-–]|to)|<=?) ?{_NUMBER}(?: ?([^\d\s.,]\S*))?")
 _FOLD = 4
 """No laboratory's upper limit is this many times the usual one, or that much smaller."""
 _FOLD_BELOW = {"crp": 10}
@@ -17,7 +18,7 @@ _FOLD_BELOW = {"crp": 10}
 
 def fitting_unit(ranges: object, test: str, factor: float) -> str | None:
     """Another unit in which the ranges make sense, if they make none with the factor sent."""
-    limits = [found for each in objects(ranges) if (found := _limits(each, test, factor))]
+    limits = [found for each in objects(ranges) if (found := _limits(each, test))]
     if not limits or any(_is_sensible(test, *each, factor) for each in limits):
         return None
     for unit, other in CONVERSIONS[test].items():
@@ -26,16 +27,16 @@ def fitting_unit(ranges: object, test: str, factor: float) -> str | None:
     return None
 
 
-def _limits(sent: dict[str, Any], test: str, factor: float) -> tuple[float, float] | None:
-    """None for a therapeutic or critical range, and for one in a unit of its own."""
+def _limits(sent: dict[str, Any], test: str) -> tuple[float, float] | None:
+    """None for a therapeutic or critical range, and for one in an unknown unit."""
     if sent.get("type") and not any(code.endswith("|normal") for code in codes(sent["type"])):
         return None
     low, high = child(sent, "low", "value") or 0, child(sent, "high", "value")
-    if high is None and (found := _BETWEEN.fullmatch(text(sent.get("text")) or "")):
-        low, high = float(found[1] or 0), float(found[2])
     unit = text(child(sent, "high", "code")) or text(child(sent, "high", "unit"))
-    own = CONVERSIONS[test].get(recognise(test, unit) or "") if unit else None
-    if unit and (own is None or own.factor != factor):
+    if high is None and (found := _BETWEEN.fullmatch(text(sent.get("text")) or "")):
+        low, high = (float((edge or "0").replace(",", ".")) for edge in found.group(1, 2))
+        unit = found[3]
+    if unit and not recognise(test, unit):
         return None
     if isinstance(low, int | float) and isinstance(high, int | float) and 0 <= low < high < 1e9:
         return low, high

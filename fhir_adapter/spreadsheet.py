@@ -79,7 +79,9 @@ def _table(
             header = [layout.column(cell) for cell in cells]
             if not layout.is_header(header):
                 continue
-            if twice := [name for name in header if name and header.count(name) > 1]:
+            if twice := [
+                c for c, name in zip(cells, header, strict=True) if name and header.count(name) > 1
+            ]:
                 raise InputError(f"{path}, row {index + 1}: two columns are {twice[0]!r}; keep one")
             below = lines[index + 1 :]
             rows = csv.reader(below, delimiter=delimiter, skipinitialspace=True, strict=True)

@@ -2,6 +2,7 @@
 
 import re
 import sys
+import unicodedata
 from datetime import datetime, timedelta, tzinfo
 from typing import Any, NamedTuple
 
@@ -39,7 +40,7 @@ class Sent(NamedTuple):
 
 def words(text: str) -> list[str]:
     """Lower-case words and numbers, without punctuation."""
-    return re.findall(r"[^\W_]+", text.casefold())
+    return re.findall(r"[^\W_]+", unicodedata.normalize("NFKC", text).casefold())
 
 
 _POINTS = {

@@ -4,7 +4,7 @@ The rules are worked out on chances. A measured fact has a chance of 0 or 1, so 
 what holds now and how likely a new result is to change that.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, Self
@@ -33,12 +33,17 @@ class Criterion(Section, frozen=True):
     enabled: bool = True
 
 
+class Organ(Criterion, frozen=True):
+    signs_needed: NonNegativeInt | None = None
+    """In place of the screen's own number."""
+
+
 class Screen(Section, frozen=True):
     """Without criteria it is never positive, as before there was a screen."""
 
     signs_needed: PositiveInt = 2
     signs: dict[str, Criterion] = Field(default_factory=dict)
-    organs: dict[str, Criterion] = Field(default_factory=dict)
+    organs: dict[str, Organ] = Field(default_factory=dict)
 
     @model_validator(mode="after")
     def _keys_differ(self) -> Self:
@@ -75,7 +80,7 @@ class Met:
 
 
 class ScreenResult(NamedTuple):
-    """Both are empty unless the screen is positive."""
+    """Both are empty unless the screen is positive. Some organs need no sign."""
 
     signs: tuple[Met, ...] = ()
     organs: tuple[Met, ...] = ()
@@ -122,6 +127,15 @@ class Rules:
         self._flag_organs = np.array(
             [[key in rule.organs for key in self._organs] for rule in self.flags.values()], np.bool_
         ).reshape(len(self.flags), len(self._organs))
+        needed = np.array(
+            [
+                screen.signs_needed if o.signs_needed is None else o.signs_needed
+                for o in self._organs.values()
+            ],
+            np.intp,
+        )
+        self._levels = np.unique(needed)
+        self._enough = needed <= self._levels[:, None]
         self._twice = np.array([rule.signs_twice for rule in self.flags.values()], np.intp)
         self.flag_variables = frozenset(
             condition.variable for rule in self.flags.values() for condition in self._read_by(rule)
@@ -159,7 +173,7 @@ class Rules:
         """`met` is [..., condition], and its chances are taken to be independent."""
         criteria = self._criteria_met(met)
         signs, organs = criteria[..., : len(self._signs)], criteria[..., len(self._signs) :]
-        most = max([self.screen.signs_needed, *self._twice])
+        most = max([0, *self._levels, *self._twice])
         at_least = _at_least(signs, most)
         organ = 1 - (1 - organs).prod(axis=-1)
         named = 1 - (1 - organs[..., None, :] * self._flag_organs).prod(axis=-1)
@@ -170,7 +184,10 @@ class Rules:
             * (signs_before[..., None] >= self._twice)
             * np.where(asks_organ, named, 1)
         )
-        return Holding(flags, at_least[..., self.screen.signs_needed] * organ, organ)
+        # Each further sign lets more organs count, and adds the chance that only those are met.
+        counting = 1 - (1 - organs[..., None, :] * self._enough).prod(axis=-1)
+        screen = (at_least[..., self._levels] * np.diff(counting, prepend=0)).sum(axis=-1)
+        return Holding(flags, screen, organ)
 
     def raised(self, flags: Iterable[float], evidence: Sequence[Point | None]) -> tuple[Met, ...]:
         """One case's red flags, from its row of `Holding.flags` and of `Checked.evidence`."""
@@ -185,7 +202,7 @@ class Rules:
         return tuple(raised)
 
     def screen_result(self, evidence: Sequence[Point | None]) -> ScreenResult:
-        def met(criteria: dict[str, Criterion]) -> tuple[Met, ...]:
+        def met(criteria: Mapping[str, Criterion]) -> tuple[Met, ...]:
             tried = (Met(k, c.label, self._values(c.any, evidence)) for k, c in criteria.items())
             return tuple(each for each in tried if each.evidence)
 

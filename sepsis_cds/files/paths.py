@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+from fhir_adapter.codes import TEXT
 from fhir_adapter.results import UNREADABLE, Refusal
 from sepsis_cds.files.warehouse import is_extract
 from sepsis_engine import InputError
@@ -33,6 +34,8 @@ class Tally:
         self.refusals[refusal.reason] += 1
         if refusal.variable and refusal.reason in UNREADABLE:
             self.note(f"{refusal.variable} values refused as {refusal.reason}", example)
+        elif refusal.reason == "unmapped_code" and refusal.code.startswith(TEXT):
+            self.note("values under a name that is no variable's", refusal.code.partition("|")[2])
 
     def notes(self) -> list[str]:
         """They name files and ids, so they are for the terminal and never for a log."""

@@ -20,16 +20,33 @@ _FACTS = {
     "patient": ("patient", "patient id", "mrn"),
     "time": ("time", "date time", "datetime", "timestamp", "charttime"),
     "age": ("age",),
+    "born": ("birth date", "birthdate", "date of birth", "dob"),
     "sex": ("sex", "gender"),
 }
-_COLUMNS = {heading: fact for fact, headings in _FACTS.items() for heading in headings} | {
+_SHORT = {
+    "heart_rate": ("hr", "pulse"),
+    "resp_rate": ("rr", "resp", "respirations"),
+    "temperature": ("temp",),
+    "spo2": ("o2sat", "o2 sat"),
+    "sys_bp": ("sbp", "systolic"),
+    "dias_bp": ("dbp", "diastolic"),
+    "mean_bp": ("map",),
+    "platelets": ("plt",),
+    "hemoglobin": ("hb", "hgb"),
+    "hematocrit": ("hct",),
+    "bicarbonate": ("hco3",),
+    "bilirubin_total": ("bilirubin",),
+    "aptt": ("ptt",),
+}
+_COLUMNS = {heading: name for name, own in (_FACTS | _SHORT).items() for heading in own} | {
     " ".join(words(heading)): name
     for name, variable in READABLE.items()
     for heading in (name, variable.label)
 }
 _SEXES = {"f": "female", "female": "female", "m": "male", "male": "male"}
 _EMPTY = ("", "na", "n/a", "nan", "null")
-_WITH_UNIT = re.compile(r"(.*?)\s*(?:\((.*)\))?\s*", re.DOTALL)
+_WITH_UNIT = re.compile(r"(.*?)\s*(?:[(\[](.*)[)\]])?\s*", re.DOTALL)
+_ABNORMAL_FLAG = re.compile(r"(?<=\S)\s*(?:\((?:HH?|LL?|A|!+)\)|[*!]+)$")
 
 
 def _column(heading: str) -> str:
@@ -100,8 +117,13 @@ def _facts(cells: Mapping[str, str], time: datetime) -> dict[str, Any]:
     facts = {}
     if sex := _SEXES.get(cells.get("sex", "").casefold()):
         facts["gender"] = sex
-    if cells.get("age", "").casefold() not in _EMPTY:
-        if not 0 <= (age := parse_number(cells["age"])) <= 130:
+    if cells.get("born", "").casefold() not in _EMPTY:
+        if not re.match(r"\d{4}-\d\d-\d\d\b", cells["born"]):
+            raise InputError("a birth date must be written as 1960-03-14")
+        facts["birthDate"] = cells["born"][:10]
+    elif cells.get("age", "").casefold() not in _EMPTY:
+        # De-identified extracts write "> 89".
+        if not 0 <= (age := parse_number(cells["age"].lstrip("> ").rstrip("+"))) <= 130:
             raise InputError(f"{age:g} is not an age in years")
         # A day over, so that 18 is not a few hours short of adult.
         facts["birthDate"] = (time - timedelta(days=age * 365.25 + 1)).date().isoformat()
@@ -111,8 +133,9 @@ def _facts(cells: Mapping[str, str], time: datetime) -> dict[str, Any]:
 def _observations(
     cells: Mapping[str, str], encounter: str, patient: str, time: datetime
 ) -> Iterator[dict[str, Any]]:
-    for column, cell in cells.items():
+    for column, flagged in cells.items():
         name, is_value, unit = column.rpartition("|")
+        cell = _ABNORMAL_FLAG.sub("", flagged)
         if not is_value or cell.casefold() in _EMPTY:
             continue
         known = name in READABLE

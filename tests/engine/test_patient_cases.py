@@ -38,3 +38,25 @@ def test_each_patient_gets_the_expected_status_and_order(assessor, patient, minu
     assert finding.status in STATUSES[patient["expect"]]
     if "suggest" in patient:
         assert patient["suggest"] in finding.orders[:3]
+
+
+@pytest.mark.parametrize(
+    ("temperature", "pulse", "breaths", "systolic", "diastolic", "more", "hours"),
+    [
+        (37, 88, 18, 70, 42, {}, 24),
+        (39.5, 85, 18, 85, 48, {}, 3),
+        (37.5, 88, 28, 88, 50, {"gcs": 11}, 6),
+        (35, 120, 28, 80, 45, {}, 1),
+        (37, 88, 18, 60, 35, {}, 1),
+        (37, 88, 18, 120, 70, {"spo2": 70}, 1),
+    ],
+)
+def test_a_collapse_needs_attention_with_few_signs_and_at_its_first_charting(
+    assessor, temperature, pulse, breaths, systolic, diastolic, more, hours
+):
+    shared(CASES)
+    last = {"temperature": temperature, "heart_rate": pulse, "resp_rate": breaths}
+    last |= {"sys_bp": systolic, "dias_bp": diastolic} | more
+    patient = {"stay_hours": 24, "vitals_every": 1, "last_hours": hours, "last": last, "labs": {}}
+    finding = assessor.find(stay(chart_of(patient, FOUND["usual"], 30), 24, 60, "male").case(23))
+    assert finding.status.needs_attention

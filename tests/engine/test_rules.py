@@ -99,7 +99,8 @@ def test_two_signs_and_one_organ_make_the_screen_positive(organ, variable, norma
         "screen_positive",
         ("pulse", "breathing", organ),
     )
-    assert finding(TWO_SIGNS[0], reading(variable, abnormal)).status is Status.LOW
+    one_too_few = () if organ == "hypotension" else TWO_SIGNS[:1]
+    assert finding(*one_too_few, reading(variable, abnormal)).status is Status.LOW
     assert finding(*TWO_SIGNS, reading(variable, abnormal), age=17).screen.keys == ()
 
 
@@ -111,7 +112,7 @@ def test_a_count_and_its_bands_are_one_sign_between_them():
 
 @pytest.mark.parametrize(("hours_since_normal", "counts"), [(1, False), (4, True)])
 def test_one_low_pressure_counts_only_where_no_other_is_near_it(hours_since_normal, counts):
-    pressures = [reading("sys_bp", 120, hours_since_normal), reading("sys_bp", 80)]
+    pressures = [reading("sys_bp", 120, hours_since_normal), reading("sys_bp", 85)]
     assert bool(finding(*TWO_SIGNS, *pressures).screen.keys) is counts
 
 

@@ -49,3 +49,16 @@ def test_epics_undated_organisation_is_not_taken_for_the_unit():
             units.add(getattr(read_encounter(entry["resource"], UTC), "unit", None))
     assert "EMH Main Operating Room" in units
     assert "Epic Hospital System" not in units
+
+
+def test_a_place_with_an_expected_end_is_present_and_a_bed_is_known_by_its_name():
+    ward = {"resourceType": "Location", "id": "w", "name": "4 West"}
+    bed = ward | {"id": "b", "name": "Bed 3", "partOf": {"reference": "Location/w"}}
+    entry = {"location": {"reference": "Location/b"}, "period": {"end": "2999-01-01T00:00:00Z"}}
+    assert Places().knowing([ward, bed]).place([entry], UTC)[:2] == ("4 West", "Bed 3")
+
+
+def test_a_bed_is_never_shown_under_another_unit():
+    emergency = {"location": {"display": "ED"}, "period": {"start": "2026-03-01T01:00:00Z"}}
+    entries = [emergency, {"location": {"reference": "Location/bed"}}]
+    assert Places(["ED", "ICU"]).knowing(HOSPITAL).place(entries, UTC)[:2] == ("ED", None)
