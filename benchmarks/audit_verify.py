@@ -16,7 +16,7 @@ from pathlib import Path
 
 from sepsis_cds import logs
 from sepsis_cds.store import assessments, patients, readings
-from sepsis_cds.store.readings import ReadingVersion
+from sepsis_cds.store.readings import ReadingVersion, Revision
 from sepsis_cds.trail import Entry, seals
 from sepsis_cds.trail.events import AssessmentMade
 from sepsis_engine import HOUR
@@ -29,14 +29,17 @@ def add_stay(h, db, name, like, sealed):
     service, entries = h.service, []
     patient = patients.get(db, patients.ensure(db, name))
     for hour in range(HOURS):
-        at, patient = START + hour * HOUR, replace(patient, revision=hour)
+        at, patient = START + hour * HOUR, patient._replace(revision=hour)
         new = [
             ReadingVersion(f"{name}-{hour}-{n}", "spo2", 90.0 + n, at, at, None, at)
             for n in range(8)
         ]
-        readings.append(db, patient, new, {}, service.scorer.active.mapping.key)
+        readings.append(
+            db, [Revision(patient.key, hour + 1, new, {})], service.scorer.active.mapping.key
+        )
+        patients.change(db, patient.key, revision=hour + 1)
         inputs = replace(like.inputs, patient=patient.key, at=at)
-        stored = assessments.add(db, like.kind, inputs, like.result)
+        (stored,) = assessments.add(db, [(like.kind, inputs, like.result)])
         body = sealed | {"id": stored.id, "patient": patient.key, "at": at}
         entries += seals.of_readings(patient, new, service.scorer.active.mapping.hash)
         entries.append(Entry(AssessmentMade(**body), patient.key))

@@ -1,9 +1,10 @@
-"""One routine poll-and-score cycle on PostgreSQL, under hook load. Linux only.
+"""Poll-and-score cycles on PostgreSQL, under hook load. Linux only.
 
-    python -m benchmarks.capacity [--beds 2000] [--days 3] [--hooks 50] [--apis 1]
+    python -m benchmarks.capacity [--beds 2000] [--hooks 50] [--seconds 300] [--runs 1] [--days 3]
 
-A monitor process polls the simulated Epic, 2,000 beds in five minutes. Every patient has a new
-set of vital signs, so each poll stores and scores. API processes answer the hooks meanwhile.
+A monitor process polls the simulated Epic. Every patient has a new set of vital signs, so each
+poll stores and scores, and a twelfth of them are swept. The hour strikes in the first run. An API
+process answers hooks meanwhile; a tenth carry 500 prefetched Observations, one of them new.
 The last 48 hours are stored by polling; the days before them are copies made in SQL.
 """
 
@@ -11,26 +12,29 @@ import argparse
 import gc
 import json
 import os
+import random
 import re
 import tempfile
 import time
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
+from datetime import timedelta
 from multiprocessing import get_context
 from pathlib import Path
 from statistics import median, quantiles
 
 from cryptography.hazmat.primitives.asymmetric import rsa
-from sqlalchemy import func, insert, select, true, update
+from sqlalchemy import bindparam, func, insert, select, true, update
 
 from benchmarks import load
+from benchmarks.shifted import shift_clock
 from sepsis_cds.config.settings import load_settings
 from sepsis_cds.monitor.schedule import run_once
 from sepsis_cds.service import open_service
 from sepsis_cds.store import Database
 from sepsis_cds.store.schema import assessments, patients, readings
-from sepsis_engine import HOUR, utc_now
+from sepsis_engine import HOUR, start_of_hour, utc_now
 from tests.issuer import Signer
 from tests.postgres import postgres_server
 from tests.scripted_ehr import ScriptedEhr
@@ -38,16 +42,14 @@ from tests.sepsis_cds.harness import last_admission
 from tests.sepsis_cds.processes import free_port
 from tests.simulation import served
 
-SECONDS_PER_BED = 300 / 2000
-REQUESTS_PER_SECOND = 100
-"""Twice what the polls need. Keeping to a cap costs round trips to the database."""
 PREFETCHED, PATIENTS_WITH_PREFETCH = 500, 200
+LEAD_IN = 7
+"""Seconds, for the processes to start and warm up."""
 MICROSECONDS_PER_HOUR = 3600 * 10**6
 
 
-def fill(config, ehr, days):
+def fill(config, ehr, now, days):
     # Nobody falls due again while the ward is being read for the first time.
-    now = utc_now()
     with open_service(load_settings(config), lambda: now, ehr.transport()) as service:
         run_once(service.jobs)
         with service.database.writing() as db:
@@ -82,6 +84,8 @@ def prefetch(ehr, patient_id):
     )
     found = {"vitals": vitals[len(labs) - PREFETCHED :], "labs": labs}
     assert sum(map(len, found.values())) == PREFETCHED
+    pulse = next(e for e in found["vitals"] if "valueQuantity" in e["resource"])
+    pulse["resource"] |= {"id": "NEW-ID", "effectiveDateTime": "NEW-TIME", "issued": "NEW-TIME"}
     bundles = {key: {"resourceType": "Bundle", "entry": entries} for key, entries in found.items()}
     who = {
         "patient": ehr.prefetch(f"Patient/{patient_id}"),
@@ -102,95 +106,107 @@ def stolen():
     return int(Path("/proc/stat").read_text().split()[8]) / os.sysconf("SC_CLK_TCK")
 
 
-def begin_cycle(database, ehr, ward, seconds):
+def begin_cycle(database, ehr, ward, seconds, run):
     began = utc_now()
     for patient in ward:
         for name, value in patient.body.measure(load.VITALS, began).items():
             ehr.add(patient.id, name, value, began)
+    rng, first = random.Random(run), utc_now() + timedelta(seconds=len(ward) / 5000)
+    # The last poll falls due two seconds before the end, to be scored inside the cycle.
+    span = timedelta(seconds=seconds - 2)
+    due = [
+        {
+            "which": patient.id,
+            "poll_due": first + number / len(ward) * span,
+            "sweep_due": first + (rng.random() * span if number % 12 == run % 12 else HOUR / 2),
+        }
+        for number, patient in enumerate(ward)
+    ]
     with database.writing() as db:
-        first = utc_now() + len(ward) / 1000 * HOUR / 3600
-        for number, patient in enumerate(ward):
-            due = first + number / len(ward) * seconds * HOUR / 3600
-            one = update(patients).where(patients.c.id == patient.id)
-            db.execute(one.values(poll_due=due, sweep_due=began + HOUR))
-    return began
+        db.execute(update(patients).where(patients.c.id == bindparam("which")), due)
+    return began, first
 
 
-def await_cycle(database, began, seconds):
+def await_cycle(database, began, first, seconds):
     """Returns once every patient has been polled, with the assessments made and the time taken."""
-    time.sleep(seconds)
+    time.sleep(seconds - 2)
     for _ in range(1200):
         with database.reading() as db:
             behind = (patients.c.polled < began) | (patients.c.score_due <= utc_now())
             if not db.scalar(select(func.count()).select_from(patients).where(behind)):
-                time.sleep(1)
-                made = (
-                    select(func.count()).select_from(assessments).where(assessments.c.at >= began)
-                )
-                return db.scalar(made), (utc_now() - began).total_seconds()
+                made = select(func.count()).select_from(assessments)
+                took = (utc_now() - first).total_seconds()
+                return db.scalar(made.where(assessments.c.at >= began)), took
         time.sleep(0.5)
     raise TimeoutError("the cycle did not finish")
 
 
+def report(options, made, took, withheld, monitor, api, answers):
+    print(f"{made} scores in {took:.0f} s; the host withheld {withheld:.1f} CPU-seconds")
+    print(f"  monitor: {1000 * monitor[0] / options.beds:.1f} ms of CPU a bed, {monitor[1]} MB")
+    if answers:
+        ms = [1000 * answer.seconds for answer in answers]
+        print(
+            f"  hooks: {1000 * api[0] / len(ms):.1f} ms of CPU each, {api[1]} MB, "
+            f"median {median(ms):.0f} ms, p95 {quantiles(ms, n=20)[-1]:.0f} ms, "
+            f"{dict(Counter(answer.status for answer in answers))}, "
+            f"{sum(len(answer.cards) for answer in answers)} cards"
+        )
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    for name, default in (("--beds", 2000), ("--days", 3), ("--hooks", 50), ("--apis", 1)):
-        parser.add_argument(name, type=int, default=default)
+    for name, default in {"beds": 2000, "hooks": 50, "seconds": 300, "runs": 1, "days": 3}.items():
+        parser.add_argument(f"--{name}", type=int, default=default)
     options = parser.parse_args()
-    seconds = options.beds * SECONDS_PER_BED
-    signer = Signer(key=rsa.generate_private_key(65537, 2048))
-    ward = load.intensive_care(utc_now(), options.beds, past_hours=96)
-    ehr = ScriptedEhr(ward, utc_now, epic=True)
+    seconds, signer = options.seconds, Signer(key=rsa.generate_private_key(65537, 2048))
+    start = start_of_hour(utc_now()) - timedelta(seconds=seconds / 2 + LEAD_IN)
+    ward = load.intensive_care(start, options.beds, past_hours=80, future_hours=1)
+    ehr = ScriptedEhr(ward, lambda: start, epic=True)
     with (
         tempfile.TemporaryDirectory() as folder,
         postgres_server(durable=True) as postgres,
         served(ehr) as base,
         ProcessPoolExecutor(1, get_context("spawn")) as callers,
+        ExitStack() as stack,
     ):
         url = postgres.new_database()
-        config = load.settings_file(Path(folder), ehr, base, url, signer, REQUESTS_PER_SECOND)
-        stored, database = fill(config, ehr, options.days), Database(url)
-        with database.writing() as db:
-            db.execute(update(patients).values(poll_due=utc_now() + HOUR / 12, polled=utc_now()))
+        # Twice what the polls need. Keeping to a cap costs round trips to the database.
+        cap = 2 * 7 * options.beds / seconds
+        config = load.settings_file(Path(folder), ehr, base, url, signer, cap)
+        stored, database = fill(config, ehr, start, options.days), Database(url)
+        print(f"{options.beds} beds, {options.days} days, {stored} readings", flush=True)
         ids = [patient.id for patient in ward]
-
-        def sign(audience, _after):
-            return signer.token(audience, utc_now(), exp=int(time.time()) + 3000)
-
         prefetches = {each: prefetch(ehr, each) for each in ids[:PATIENTS_WITH_PREFETCH]}
-        warm_up = load.plan_calls(ids, options.hooks, 3, sign, prefetches)
-        calls = load.plan_calls(ids, options.hooks, seconds, sign, prefetches)
-        gc.freeze()
-        serve = ("sepsis_cds", "serve", "--config", config, "--role")
-        roles = ["monitor", *["api"] * options.apis]
-        _, *ports = everyone = [free_port() for _ in roles]
-        with ExitStack() as stack:
-            running = [
-                stack.enter_context(load.process(port, *serve, role))
-                for port, role in zip(everyone, roles, strict=True)
-            ]
-            # Untimed, while connections are opened and the first cards load their libraries.
-            callers.submit(load.make_calls, warm_up, ports).result()
-            began = begin_cycle(database, ehr, ward, seconds)
-            before, withheld = [usage(each)[0] for each in running], stolen()
-            answers = callers.submit(load.make_calls, calls, ports)
-            made, took = await_cycle(database, began, seconds)
-            answers = answers.result()
-            after, withheld = list(map(usage, running)), stolen() - withheld
+        with database.writing() as db:
+            db.execute(update(patients).values(poll_due=start + HOUR / 12, sweep_due=start + HOUR))
 
-    print(
-        f"{options.beds} beds, {options.days} days, {stored} readings: {made} scores, {took:.0f} s"
-    )
-    print(f"the host withheld {withheld:.1f} CPU-seconds")
-    for name, start, (cpu, memory) in zip(roles, before, after, strict=True):
-        print(f"{name:8} {cpu - start:5.1f} CPU-seconds, {memory} MB")
-    if answers:
-        ms = [1000 * answer.seconds for answer in answers]
-        print(
-            f"hooks: {dict(Counter(answer.status for answer in answers))}, "
-            f"{sum(len(answer.cards) for answer in answers)} cards, "
-            f"median {median(ms):.0f} ms, p95 {quantiles(ms, n=20)[-1]:.0f} ms"
-        )
+        def plan(begins, seconds):
+            def sign(audience, after):
+                return signer.token(audience, begins + timedelta(seconds=after - 60))
+
+            return load.plan_calls(ids, options.hooks, seconds, sign, prefetches, begins)
+
+        calls = plan(start + timedelta(seconds=LEAD_IN), seconds)
+        shift = start - utc_now()
+        shift_clock(shift)
+        ehr.clock = utc_now
+        gc.freeze()
+        serve = ("benchmarks.shifted", shift.total_seconds(), "serve", "--config", config, "--role")
+        ports = {role: free_port() for role in ("monitor", "api")}
+        running = [stack.enter_context(load.process(ports[role], *serve, role)) for role in ports]
+        # Untimed, while connections are opened and the first cards load their libraries.
+        callers.submit(load.make_calls, plan(utc_now(), 3), [ports["api"]]).result()
+        for run in range(options.runs):
+            calls = plan(utc_now(), seconds) if run else calls
+            began, first = begin_cycle(database, ehr, ward, seconds, run)
+            before, withheld = [usage(each)[0] for each in running], stolen()
+            answers = callers.submit(load.make_calls, calls, [ports["api"]])
+            made, took = await_cycle(database, began, first, seconds)
+            answers = answers.result()
+            used = zip(map(usage, running), before, strict=True)
+            costs = [(cpu - then, memory) for (cpu, memory), then in used]
+            report(options, made, took, stolen() - withheld, *costs, answers)
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
+from datetime import timedelta
 from http.client import HTTPConnection, HTTPException
 from typing import NamedTuple
 from uuid import uuid4
@@ -75,6 +76,8 @@ class Planned(NamedTuple):
     token: str
     head: bytes
     prefetch: bytes
+    charted: bytes | None
+    """The time of the prefetch's new value."""
 
 
 class Answered(NamedTuple):
@@ -84,8 +87,8 @@ class Answered(NamedTuple):
     cards: list
 
 
-def plan_calls(patient_ids, per_second, seconds, sign, prefetches=None):
-    """Calls at random moments. With `prefetches`, a tenth of them carry one."""
+def plan_calls(patient_ids, per_second, seconds, sign, prefetches=None, begins=None):
+    """Calls at random moments. With `prefetches`, a tenth of them carry one with a new value."""
     rng, after, calls = random.Random(0), 0, []
     for number in range(int(per_second * seconds)):
         after += rng.expovariate(per_second)
@@ -96,7 +99,9 @@ def plan_calls(patient_ids, per_second, seconds, sign, prefetches=None):
         head = json.dumps({"hook": hook, "hookInstance": str(uuid4()), "context": context})
         path = f"/cds-services/{hook}"
         prefetch = prefetches[patient_id] if heavy else b"null"
-        calls.append(Planned(after, path, sign(URL + path, after), head[:-1].encode(), prefetch))
+        charted = heavy and (begins + timedelta(seconds=after - 10)).isoformat().encode()
+        token = sign(URL + path, after)
+        calls.append(Planned(after, path, token, head[:-1].encode(), prefetch, charted))
     return calls
 
 
@@ -108,6 +113,9 @@ def make_calls(calls, ports):
     def call(planned, port):
         connection = HTTPConnection("127.0.0.1", port, timeout=30)
         body = b'%s, "prefetch": %s}' % (planned.head, planned.prefetch)
+        if planned.charted:
+            body = body.replace(b"NEW-TIME", planned.charted, 2)
+            body = body.replace(b"NEW-ID", uuid4().hex.encode(), 1)
         try:
             connection.request(
                 "POST", planned.path, body, {"Authorization": f"Bearer {planned.token}"}

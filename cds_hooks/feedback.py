@@ -11,6 +11,8 @@ from cds_hooks.requests import OneLine, RequestModel, parse
 from sepsis_engine.tables import describe
 
 MAX_ITEMS = 1000
+_MOST_CHARACTERS = 50_000
+"""In one item, all of which is sealed for good."""
 _EPIC = "com.epic.cdshooks.feedback.overrideReason."
 
 
@@ -71,9 +73,15 @@ def read_feedback(body: bytes) -> tuple[list[Feedback], list[str]]:
     items, faults = [], []
     for index, sent in enumerate(parse(body, FeedbackRequest).feedback):
         try:
-            items.append(_feedback(_Item.model_validate(sent)))
+            item = _feedback(_Item.model_validate(sent))
         except ValidationError as error:
             faults.append(f"feedback.{index}: {describe(error)}")
+            continue
+        texts = (item.reason_code, item.reason_text, item.comment, *item.suggestions)
+        if sum(map(len, filter(None, texts))) > _MOST_CHARACTERS:
+            faults.append(f"feedback.{index}: its text is over {_MOST_CHARACTERS:,} characters")
+        else:
+            items.append(item)
     return sorted(items, key=lambda feedback: feedback.at), faults
 
 

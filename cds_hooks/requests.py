@@ -10,10 +10,11 @@ from pydantic import BaseModel, BeforeValidator, Field, ValidationError
 from pydantic.alias_generators import to_camel
 
 from fhir_adapter.datatypes import codes, reference_id, resources
-from fhir_adapter.json_text import decode
+from fhir_adapter.json_text import TooDenseError, decode
 from sepsis_engine.tables import describe
 
 MAX_BODY_BYTES = 8 * 1024 * 1024
+_MOST_DRAFTED = 100_000
 _EPIC_EXTENSION = "com.epic.cdshooks.request."
 _WITHDRAWN = ("revoked", "entered-in-error")
 
@@ -85,6 +86,8 @@ class Call:
 def parse(body: bytes, model: type[Body]) -> Body:
     try:
         document = decode(body, allow_inf_nan=False)
+    except TooDenseError as error:
+        raise BadRequestError(f"the body holds {error}") from None
     except ValueError as error:
         raise BadRequestError(f"the body is not JSON within 200 levels: {error}") from None
     try:
@@ -106,6 +109,8 @@ def read_call(body: bytes, hook: Hook) -> Call:
         and not order.get("doNotPerform")
         for code in codes(order.get("code"))
     )
+    if sum(map(len, drafted)) > _MOST_DRAFTED:
+        raise BadRequestError(f"the draft orders' codes are over {_MOST_DRAFTED:,} characters")
     extension = request.extension or {}
     epic = {
         name: str(extension[_EPIC_EXTENSION + name])[:100]

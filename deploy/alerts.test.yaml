@@ -83,3 +83,29 @@ tests:
         exp_alerts:
           - exp_labels: { severity: warning, unit: IUC }
             exp_annotations: { summary: No patient has been on IUC for 6 hours. It may be misnamed. }
+
+
+  - name: a monitor that is blind while its polls succeed alerts
+    interval: 1m
+    input_series:
+      - { series: 'sepsis_cds_oldest_sweep_age_seconds{instance="a"}', values: 9000+60x90 }
+      - { series: 'sepsis_cds_patients_omitted{instance="a"}', values: 0x10 4x80 }
+      - { series: 'sepsis_cds_ehr_clock_ahead_seconds{instance="a"}', values: 1x10 -28800x80 }
+    alert_rule_test:
+      - { eval_time: 10m, alertname: SepsisCdsSweepsOverdue }
+      - { eval_time: 10m, alertname: SepsisCdsClockWrong }
+      - eval_time: 60m
+        alertname: SepsisCdsSweepsOverdue
+        exp_alerts:
+          - exp_labels: { severity: warning }
+            exp_annotations: { summary: Results that were filed late may be unread. }
+      - eval_time: 60m
+        alertname: SepsisCdsCensusOmits
+        exp_alerts:
+          - exp_labels: { severity: warning }
+            exp_annotations: { summary: "The census leaves out admitted patients, so new ones may go unwatched." }
+      - eval_time: 60m
+        alertname: SepsisCdsClockWrong
+        exp_alerts:
+          - exp_labels: { severity: critical }
+            exp_annotations: { summary: "A clock or a time zone is wrong, here or in the EHR." }

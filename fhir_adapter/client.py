@@ -51,6 +51,8 @@ class Found:
     complete: bool = True
     notices: tuple[str, ...] = ()
     """For the operator, and free of patient data."""
+    only_in_extras: frozenset[str] = frozenset()
+    """The ids that no search found but one of Epic's extra categories."""
 
     def whole(self) -> list[Resource]:
         if not self.complete:

@@ -31,7 +31,10 @@ _CENSUS_TIMEOUTS = 20
 
 
 class Ehr:
-    """Safe to share between threads. A `timeout` is the seconds that a whole call may take."""
+    """Safe to share between threads.
+
+    A `timeout` is the seconds that a whole call may take. Such a call goes ahead of the others.
+    """
 
     def __init__(
         self,
@@ -97,20 +100,29 @@ class Ehr:
         return ids.pop()
 
     def observations(
-        self, patient_id: str, since: datetime | None, timeout: float | None = None
+        self,
+        patient_id: str,
+        since: datetime | None,
+        timeout: float | None = None,
+        until: datetime | None = None,
+        extras: bool = True,
     ) -> Found:
         """This patient's Observations and reports, with a time from `since` on, each once."""
         deadline = self.deadline(timeout)
-        parts = [
-            run_search(self.client, search, since, patient_id, deadline)
-            for search in observation_searches(self.config)
+        searches = [
+            search for search in observation_searches(self.config) if extras or not search.extra
         ]
+        parts = [run_search(self.client, s, since, patient_id, deadline, until) for s in searches]
+        ids: dict[bool, set[str]] = {True: set(), False: set()}
+        for search, part in zip(searches, parts, strict=True) if extras else ():
+            ids[search.extra].update(str(resource.get("id")) for resource in part.resources)
         found = (r for part in parts for r in part.resources)
         by_id = {(r["resourceType"], text(r.get("id")) or id(r)): r for r in found}
         return Found(
             [resource for resource in by_id.values() if not self.is_own_output(resource)],
             all(part.complete for part in parts),
             tuple(dict.fromkeys(notice for part in parts for notice in part.notices)),
+            frozenset(ids[True] - ids[False]),
         )
 
     def observation(self, observation_id: str, timeout: float | None = None) -> Resource | None:
@@ -141,5 +153,6 @@ class Ehr:
         return key_set(self.credentials.keys)
 
     def deadline(self, timeout: float | None = None) -> Deadline:
-        usual = _PATIENT_TIMEOUTS * self.config.timeout_seconds
-        return Deadline(usual if timeout is None else timeout)
+        if timeout is None:
+            return Deadline(_PATIENT_TIMEOUTS * self.config.timeout_seconds)
+        return Deadline(timeout, urgent=True)

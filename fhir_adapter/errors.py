@@ -61,6 +61,10 @@ _KINDS = {
         "the EHR gave only part of the answer",
         "Run `sepsis-cds check` to see what it leaves out.",
     ),
+    "omits_admitted": (
+        "the census leaves out patients who are still admitted, so new ones may go unwatched",
+        "Check [ehr.census], and whether a list's rules or the client's access have changed.",
+    ),
     "no_census": (
         "a patient List or Group is missing, retired or names someone without a reference",
         "Check [ehr.census] against the EHR, and that the client's user may see the list.",

@@ -8,16 +8,18 @@ from email.utils import parsedate_to_datetime
 
 from fhir_adapter.errors import EhrError
 
-Throttle = Callable[[], float]
-"""Reserves a slot for one request, and returns the seconds until it comes."""
+Throttle = Callable[[float], float]
+"""Gives the seconds until the next slot, and reserves it if the caller can wait that long."""
 
 # One mistaken Retry-After must not blind the ward for a day.
 _LONGEST_PAUSE = 300.0
 
 
 class Deadline:
-    def __init__(self, seconds: float) -> None:
+    def __init__(self, seconds: float, urgent: bool = False) -> None:
         self._end = time.monotonic() + seconds
+        self.urgent = urgent
+        """Someone is waiting for the answer."""
 
     def left(self) -> float:
         """Seconds. Raises once there are none."""
@@ -36,11 +38,12 @@ class RateCap:
         self._free = timer()
         self._lock = threading.Lock()
 
-    def __call__(self) -> float:
+    def __call__(self, patience: float) -> float:
         with self._lock:
             now = self._timer()
             slot = max(now, self._free)
-            self._free = slot + self._gap
+            if slot - now < patience:
+                self._free = slot + self._gap
         return slot - now
 
 
@@ -50,18 +53,27 @@ class Pace:
     def __init__(self, throttle: Throttle) -> None:
         self._throttle = throttle
         self._resume = time.monotonic()
+        self._turn = threading.Lock()
 
     def pause(self, seconds: float) -> None:
         self._resume = max(self._resume, time.monotonic() + min(seconds, _LONGEST_PAUSE))
 
     def wait(self, deadline: Deadline) -> None:
         # The slot is taken after the pause, or all who waited would set off at once.
-        _sleep(self._resume - time.monotonic(), deadline)
-        _sleep(self._throttle(), deadline)
+        _sleep(self._resume - time.monotonic(), deadline.left())
+        # Routine requests book one at a time, so that an urgent one finds a slot close by.
+        if not (deadline.urgent or self._turn.acquire(timeout=deadline.left())):
+            raise EhrError("rate_limited")
+        try:
+            patience = deadline.left()
+            _sleep(self._throttle(patience), patience)
+        finally:
+            if not deadline.urgent:
+                self._turn.release()
 
 
-def _sleep(seconds: float, deadline: Deadline) -> None:
-    if seconds >= deadline.left():
+def _sleep(seconds: float, patience: float) -> None:
+    if seconds >= patience:
         raise EhrError("rate_limited")
     if seconds > 0:
         time.sleep(seconds)

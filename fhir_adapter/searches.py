@@ -19,6 +19,8 @@ class Search:
     needed: bool = True
     """Whether a poll fails without it. A site may not have licensed the others."""
     resource_type: str = "Observation"
+    extra: bool = False
+    """At most sites it finds nothing of use that the others do not."""
 
 
 def observation_searches(config: EhrConfig) -> list[Search]:
@@ -30,7 +32,9 @@ def observation_searches(config: EhrConfig) -> list[Search]:
     codes = [*(f"{LOINC}|{code}" for code in _UNSETTLED), *config.extra_codes]
     return [
         *(
-            Search(category, [("category", category)], category in needed)
+            Search(
+                category, [("category", category)], category in needed, extra=category not in needed
+            )
             for category in dict.fromkeys(needed + config.extra_categories)
         ),
         Search("by code", [("code", ",".join(codes))], needed=False),
@@ -39,9 +43,15 @@ def observation_searches(config: EhrConfig) -> list[Search]:
 
 
 def run_search(
-    client: FhirClient, search: Search, since: datetime | None, patient_id: str, deadline: Deadline
+    client: FhirClient,
+    search: Search,
+    since: datetime | None,
+    patient_id: str,
+    deadline: Deadline,
+    until: datetime | None = None,
 ) -> Found:
-    window = [("date", f"ge{search_time(since)}")] if since else []
+    edges = (("ge", since), ("lt", until))
+    window = [("date", f"{prefix}{search_time(edge)}") for prefix, edge in edges if edge]
     try:
         query = [*search.query, *window]
         return client.search_chart(search.resource_type, patient_id, query, deadline)

@@ -20,8 +20,11 @@ from sepsis_cds.ingest.admissions import Admissions
 from sepsis_cds.ingest.observations import ObservationStore
 from sepsis_cds.ingest.recording import Recorder
 from sepsis_cds.metrics import Metrics
+from sepsis_cds.monitor.backfill import BackfillJob
 from sepsis_cds.monitor.census import CensusJob
+from sepsis_cds.monitor.charts import ChartReader
 from sepsis_cds.monitor.delivery import Delivery
+from sepsis_cds.monitor.locating import Locator
 from sepsis_cds.monitor.mortality import MortalityJob
 from sepsis_cds.monitor.polling import Poller
 from sepsis_cds.monitor.schedule import Job
@@ -54,6 +57,7 @@ class Service:
     census: CensusJob
     poller: Poller
     scoring: ScoringJob
+    backfill: BackfillJob
     delivery: Delivery
 
     @property
@@ -63,10 +67,15 @@ class Service:
             Job(self.upkeep.run),
             Job(self.census.run),
             Job(self.poller.poll_next, threads),
-            Job(self.scoring.score_next, offset=0.6),
+            Job(self.poller.sweep_next, threads, offset=0.3),
+            Job(self.poller.store, offset=0.5),
+            Job(self.score_next, offset=0.6),
             Job(partial(self.delivery.deliver_next, Channel.PAGE), workers=2, offset=0.9),
             Job(partial(self.delivery.deliver_next, Channel.WRITE_BACK), threads, offset=0.9),
         ]
+
+    def score_next(self) -> bool:
+        return self.scoring.score_next() or self.backfill.fill_next()
 
 
 @contextmanager
@@ -109,12 +118,17 @@ def open_service(
         recorder, admissions = Recorder(*base, scorer), Admissions(*base, active)
         gatherer = Gatherer(*base, ehr, admissions, observations)
         mortality_job = MortalityJob(*base, mortality, active) if mortality else None
+        locator = Locator(database, clock, ehr, admissions)
+        charts = ChartReader(settings, database, clock, ehr, locator, observations)
+        poller = Poller(settings.polling, database, clock, charts, observations)
+        scoring = ScoringJob(settings, database, clock, recorder, mortality_job)
         yield Service(
             *(settings, site, database, chain, clock, metrics, ehr, http, scorer, recorder),
             answerer=Answerer(*base, metrics, gatherer, recorder),
             upkeep=Upkeep(*base),
             census=CensusJob(settings.polling.interval, database, clock, ehr, admissions),
-            poller=Poller(settings, database, clock, ehr, admissions, observations),
-            scoring=ScoringJob(*base, scorer, recorder, mortality_job),
-            delivery=Delivery(*base, ehr, http, paging_secret),
+            poller=poller,
+            scoring=scoring,
+            backfill=BackfillJob(database, clock, recorder, poller, scoring),
+            delivery=Delivery(*base, ehr, http, paging_secret, locator),
         )

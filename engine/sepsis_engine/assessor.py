@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import chain, repeat
 
 import numpy as np
 
@@ -72,9 +73,9 @@ class Assessor:
         self.model, self.rules, self.orders = model, rules, list(orders)
         self.foresight = Foresight(model.manifest, rules, [order.yields for order in self.orders])
 
-    def assess(self, cases: Sequence[Case]) -> Assessed:
+    def assess(self, cases: Sequence[Case], repeatable: bool = False) -> Assessed:
         manifest = self.model.manifest
-        prediction = self.model.predict(Windows.of(cases, manifest.window_hours))
+        prediction = self.model.predict(Windows.of(cases, manifest.window_hours), repeatable)
         checked = self.rules.check(cases)
         holding = self.rules.holding(checked.met, checked.signs_before)
         tiers = prediction.tiers(manifest.tiers)
@@ -95,12 +96,17 @@ class Assessor:
         return due + rank_by_chance(self.orders, chances)
 
     def find(self, case: Case, gap: Gap | None = None) -> Finding:
-        return self._finding(case, gap, self.assess([case]), 0)
+        return next(self.find_many([case], [gap]))
 
-    def find_many(self, cases: Sequence[Case]) -> Iterator[Finding]:
+    def find_many(
+        self, cases: Sequence[Case], gaps: Iterable[Gap | None] = ()
+    ) -> Iterator[Finding]:
+        """Each is as it would be alone, so that it can be replayed."""
+        gap = chain(gaps, repeat(None))
         for batch in in_batches(cases):
-            assessed = self.assess(batch)
-            yield from (self._finding(case, None, assessed, row) for row, case in enumerate(batch))
+            assessed = self.assess(batch, repeatable=True)
+            for row, case in enumerate(batch):
+                yield self._finding(case, next(gap), assessed, row)
 
     def _finding(self, case: Case, gap: Gap | None, assessed: Assessed, row: int) -> Finding:
         assessment = self.model.assessment(case, assessed.prediction, row)

@@ -1,6 +1,8 @@
 """The ONNX graph: one window in; logits, their Jacobian and the imputer's Gaussians out."""
 
+import zlib
 from collections.abc import Sequence
+from itertools import count
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -11,6 +13,8 @@ from sepsis_engine.grid import Windows
 from sepsis_engine.scales import Scales
 
 Floats = NDArray[np.float32]
+
+_FIXED_BATCH = 8
 
 
 class GraphInputs(NamedTuple):
@@ -55,6 +59,19 @@ class Graph:
         """A graph is given the inputs that it declares. By default it gives all its outputs."""
         given = {name: getattr(inputs, name) for name in self._inputs}
         return list(self._session.run(outputs, given))
+
+    def run_in_fixed_batches(self, inputs: GraphInputs, outputs: Sequence[str]) -> list[Floats]:
+        """The last digits vary with a batch's size and the row, but not with the other rows.
+
+        So each window has a row of its own, which follows from its values.
+        """
+        rows = [zlib.crc32(z.tobytes()) % _FIXED_BATCH for z in inputs.z]
+        turns = [count() for _ in range(_FIXED_BATCH)]
+        batches = [next(turns[row]) for row in rows]
+        cases = np.zeros((max(batches) + 1, _FIXED_BATCH), np.intp)
+        cases[batches, rows] = range(len(rows))
+        parts = [self.run(GraphInputs(*(each[own] for each in inputs)), outputs) for own in cases]
+        return [np.stack(output)[batches, rows] for output in zip(*parts, strict=True)]
 
 
 def probe(hours: int, variables: int) -> GraphInputs:

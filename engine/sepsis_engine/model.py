@@ -57,9 +57,11 @@ class Model(Packaged):
             assessments += [self.assessment(case, prediction, i) for i, case in enumerate(batch)]
         return assessments
 
-    def predict(self, windows: Windows) -> Prediction:
+    def predict(self, windows: Windows, repeatable: bool = False) -> Prediction:
+        """If `repeatable`, a window gives the same digits whatever its companions."""
+        run = self.graph.run_in_fixed_batches if repeatable else self.graph.run
         inputs = GraphInputs.of(windows, self.scales)
-        raw = GraphOutputs(*self.graph.run(inputs, GraphOutputs._fields))
+        raw = GraphOutputs(*run(inputs, GraphOutputs._fields))
         measured = inputs.mask[:, -1] > 0
         sigma = raw.sigma.astype(np.float64)
         correlation = np.array([self._correlation_given(row.tobytes()) for row in measured])

@@ -52,7 +52,7 @@ class _PruningPlan:
 def prune(database: Database, chain: Chain, keys: Keys, before: datetime, now: datetime) -> bool:
     """One step. False when no record is old enough."""
     with database.reading() as db:
-        plan = _plan(db, keys, before)
+        plan = _plan(db, keys, before, now)
     if plan is None:
         return False
     with database.writing() as db:
@@ -66,13 +66,16 @@ def prune(database: Database, chain: Chain, keys: Keys, before: datetime, now: d
     return True
 
 
-def _plan(db: Connection, keys: Keys, before: datetime) -> _PruningPlan | None:
+def _plan(db: Connection, keys: Keys, before: datetime, now: datetime) -> _PruningPlan | None:
     last = records.last_pruning(db)
     if last:
         _require_sound(db, keys, [last])
     through, kept = (last.event.through, last.event.kept) if last else (0, 0)
     step = records.read(db, after(through), ~after(through + _STEP))
-    old = list(takewhile(lambda record: record.at < before, step))
+    # What a clock that was ahead dated in the future is as old as the records after it.
+    newest_old = audit_records.last(db, *audit_records.between(None, before))
+    reach = newest_old.seq if newest_old else 0
+    old = list(takewhile(lambda r: r.at < before or (r.at > now and r.seq < reach), step))
     if not old:
         return None
     _require_sound(db, keys, old)

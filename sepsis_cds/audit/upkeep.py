@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 import structlog
+from sqlalchemy import Connection
 
 from sepsis_cds.audit import checkpoints, retention
 from sepsis_cds.config.settings import Settings
@@ -13,7 +14,7 @@ from sepsis_cds.trail.chain import read_keys
 from sepsis_cds.trail.events import DowntimeEnded
 from sepsis_engine import Clock
 
-HEARTBEAT, CHECKPOINT, RETENTION = "heartbeat", "checkpoint", "retention"
+HEARTBEAT, CHECKPOINT, RETENTION, LIVED = "heartbeat", "checkpoint", "retention", "lived"
 
 _BEAT = timedelta(minutes=1)
 _PRUNE_EVERY = timedelta(hours=1)
@@ -39,13 +40,14 @@ class Upkeep:
             leases.finish(db, HEARTBEAT, now)
             checkpoint = leases.claim(db, CHECKPOINT, now, now + audit.checkpoint_minutes * _BEAT)
             prune = audit.retention_days and leases.claim(db, RETENTION, now, now + _PRUNE_EVERY)
+            lived = _lived_to(db, now, last, audit.retention_days) if audit.retention_days else now
             # A shorter pause costs no patient a poll.
             if last and now - last > self.settings.polling.interval + _BEAT:
                 self.chain.append(db, now, [Entry(DowntimeEnded(event="down", since=last))])
         if checkpoint:
             self._checkpoint(now)
         if audit.retention_days and prune:
-            self._prune(now - timedelta(days=audit.retention_days), now)
+            self._prune(lived - timedelta(days=audit.retention_days), now)
 
     def _checkpoint(self, now: datetime) -> None:
         with self.database.reading() as db:
@@ -76,3 +78,17 @@ class Upkeep:
             if more:
                 # The rest waits for the next beat, so that a backlog is not taken for downtime.
                 leases.make_due(db, RETENTION, now)
+
+
+def _lived_to(
+    db: Connection, now: datetime, last_beat: datetime | None, retention_days: int
+) -> datetime:
+    """A time that has surely come. Deleting cannot be undone, so one tick does not vouch for it.
+
+    It follows the clock an hour behind, and gains at most a hundredth of the retention an hour.
+    """
+    lived = leases.last_success(db, LIVED) or last_beat or now
+    if leases.claim(db, LIVED, now, now + _PRUNE_EVERY):
+        step = _PRUNE_EVERY + timedelta(days=retention_days) / 100
+        leases.finish(db, LIVED, min(now, lived + step))
+    return min(lived, now)

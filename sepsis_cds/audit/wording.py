@@ -174,7 +174,7 @@ def _feedback(sent: events.FeedbackReceived, user_id: str | None, zone: tzinfo) 
 
 def _delivery(message: events.MessageUpdated) -> str:
     what = "A page" if isinstance(message, events.PageUpdated) else "The score's entry in the chart"
-    if message.payload:
+    if message.payload and message.outcome != "delivered":
         what += f" ({'; '.join(message.payload['warnings'])})"
     error = f" ({spaced(message.error)})" if message.error else ""
     return f"{what} {_DELIVERIES[message.outcome]}{error}."

@@ -9,6 +9,7 @@ import typer
 from sepsis_cds.cli.audit import audit
 from sepsis_cds.cli.calibrate import calibrate
 from sepsis_cds.cli.check import check
+from sepsis_cds.cli.database import database
 from sepsis_cds.cli.demo import demo
 from sepsis_cds.cli.evaluate import evaluate
 from sepsis_cds.cli.init import init, setup_sheet
@@ -27,6 +28,7 @@ for command in (demo, init, check, try_, setup_sheet, serve):
 for on_files in (readings, score, train, evaluate, calibrate):
     app.command()(on_files)
 app.add_typer(audit, name="audit")
+app.add_typer(database, name="database")
 
 
 @app.callback(invoke_without_command=True)

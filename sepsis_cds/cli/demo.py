@@ -49,7 +49,7 @@ def demo(
         service.census.run()
         for _ in progress(running.ward, "Polling the ward"):
             service.poller.poll_next()
-            service.scoring.score_next()
+        schedule.run_once(service.jobs)
         rows = tour.ward_rows(running)
         out.print(tour.ward_table(rows, "Replayed stays" if stays else "Synthetic ward"))
         out.print(tour.steps(running, rows), soft_wrap=True)

@@ -90,6 +90,10 @@ class PollingSettings(Section, frozen=True):
         return timedelta(minutes=self.interval_minutes)
 
     @property
+    def sweep(self) -> timedelta:
+        return timedelta(minutes=self.sweep_minutes)
+
+    @property
     def stale_after(self) -> timedelta:
         return max(3 * self.interval, timedelta(minutes=5))
 

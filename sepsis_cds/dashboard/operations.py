@@ -57,6 +57,11 @@ def operations(viewer: Viewing) -> Response:
     faults = [
         (f"Polls of {_patients(count)}", *_fault(kind)) for kind, count in errors.most_common()
     ]
+    sweeps = Counter(p.sweep_error for p in watched if p.sweep_error and not p.poll_error)
+    faults += ((f"Sweeps of {_patients(n)}", *_fault(kind)) for kind, n in sweeps.most_common())
+    if ahead := sum(bool(p.future_until and now < p.future_until) for p in watched):
+        remedy = "Check this host's clock, the EHR's and its devices', and ehr.zone."
+        faults.append((_patients(ahead), "results are dated in the future", remedy))
     if census_error:
         faults.insert(0, ("Census", *_fault(census_error)))
 

@@ -65,7 +65,7 @@ class PatientPages:
         if not _is_scored(viewer, patient):
             if patient.profile is None:
                 with suppress(EhrError):
-                    patient = replace(patient, profile=self.ehr.patient(patient.id, deadline))
+                    patient = patient._replace(profile=self.ehr.patient(patient.id, deadline))
             viewer.record("patient", patient.key)
             status = shown_as(viewer, patient, None, pages.clock())
             return viewer.render("unscored.html", patient=patient, status=status)
@@ -178,7 +178,7 @@ def _outlook(
     tiers = site.manifest.tiers
     admitted = patient.encounter.start if patient.encounter else None
     start = min(max(filter(None, (admitted, at - hours * HOUR))), at - _SHORTEST_SPAN)
-    history = overview.risks(db, [patient.key], start, hourly=hours > min(_SPANS))[patient.key]
+    history = overview.risks(db, [patient.key], start, at, hourly=hours > min(_SPANS))[patient.key]
     points = [point for point in history if point.at < at]
     earlier = next((p for p in points[-1:] if p.risk and p.model == stored.inputs.model), None)
     result = stored.result

@@ -93,7 +93,7 @@ def _urgency(listed: _Listed) -> tuple[int, float, str]:
 def _rows(db: Connection, listed: Sequence[_Listed], y: RiskAxis, pages: Pages) -> list[WardRow]:
     now = pages.clock()
     keys = [each.patient.key for each in listed]
-    history = overview.risks(db, keys, now - _TREND, hourly=True)
+    history = overview.risks(db, keys, now - _TREND, now, hourly=True)
     vitals = overview.last_vitals(db, keys, now)
     x = TimeAxis(now - _TREND, now)
     rows = []

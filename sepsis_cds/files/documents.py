@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from fhir_adapter.datatypes import child, objects, reference_id, text
-from fhir_adapter.json_text import decode
+from fhir_adapter.json_text import TooDenseError, decode
 from sepsis_cds.files.warehouse import extract_resources
 from sepsis_engine import InputError
 
@@ -67,7 +67,10 @@ def _whole(file: TextIO, path: Path) -> object:
 def _decode(content: str, path: Path) -> object:
     if len(content) > LARGEST_DOCUMENT:
         raise InputError(f"{path} holds a JSON document of over 256 MB; export it as NDJSON")
-    return decode(content)
+    try:
+        return decode(content)
+    except TooDenseError as error:
+        raise InputError(f"{path} is not FHIR: it holds {error}") from None
 
 
 def _unpack(document: object) -> Iterator[dict[str, Any]]:

@@ -10,7 +10,7 @@ from sqlalchemy import Connection
 from cds_hooks.config import Mode
 from cds_hooks.context import AlertContext
 from cds_hooks.feedback import Feedback
-from cds_hooks.policy import Decision, Rule, decide, is_quiet
+from cds_hooks.policy import Decision, Rule, decide
 from cds_hooks.requests import Call, Hook
 from sepsis_cds.config.settings import Settings
 from sepsis_cds.hooks.context import alert_context
@@ -56,10 +56,7 @@ class Answerer:
                 self._audit(db, self.clock(), call, caller, patient.key, **outcome)
             return _NO_CARDS
         stored, finding = self.recorder.current(patient)
-        screen_warns = self.settings.unit(patient.unit).screen_warns
-        site, result = self.recorder.scorer.sites[stored.inputs.model], stored.result
-        unreadable = patient.unreadable_at(self.clock())
-        if is_quiet(result.status, result.rise, screen_warns, site, unreadable):
+        if self.recorder.is_quiet(patient, stored, self.clock()):
             # Most calls end here, with no need of the model or of anyone's past responses.
             with self.database.writing() as db:
                 self._conclude(db, call, caller, patient, stored, Decision(Rule.BELOW_HIGH))
@@ -70,7 +67,7 @@ class Answerer:
             patients.lock(db, patient.key)
             now = self.clock()
             context = alert_context(self.settings, now, db, call, patient, stored, finding, notice)
-            decision = decide(context, site)
+            decision = decide(context, self.recorder.scorer.sites[stored.inputs.model])
             # Built first, so that a card is on record as shown only if it can be sent.
             reply = to_json({"cards": [decision.shown.json] if decision.shown else []})
             if decision.card:
@@ -98,7 +95,7 @@ class Answerer:
         now, card = context.now if context else self.clock(), decision.card
         if call.hook is Hook.ORDER_SIGN and call.drafted:
             # Once signed they are no longer drafts, and only a poll can say that they are active.
-            patients.poll_by(db, patient.key, now + _SIGNING_TAKES)
+            patients.read_context_by(db, patient.key, now + _SIGNING_TAKES)
         self._audit(
             *(db, now, call, caller, patient.key),
             rule=decision.rule,

@@ -2,8 +2,10 @@
 
 import time
 from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field, replace
+from functools import cache
+from threading import Semaphore
 
 from cds_hooks.config import Mode
 from cds_hooks.prefetch import Prefetch, read_prefetch
@@ -16,14 +18,15 @@ from fhir_adapter.patients import UNKNOWN, Encounter, Patient, admitted, read_en
 from fhir_adapter.places import Places
 from sepsis_cds.config.settings import Settings
 from sepsis_cds.ingest.admissions import Admissions, ask_admission
-from sepsis_cds.ingest.observations import ObservationStore
+from sepsis_cds.ingest.observations import ChartRead, ObservationStore
 from sepsis_cds.scoring import findings
-from sepsis_cds.store import Database, PatientState, patients
+from sepsis_cds.store import Database, PatientState, patients, readings
 from sepsis_cds.trail import Chain
 from sepsis_engine import Clock
 from sepsis_engine.finding import Gap
 
 _TimeLeft = Callable[[], float]
+_ASKING_AT_ONCE, _WAIT_TO_ASK = 4, 0.25
 
 
 class NoDataError(Exception):
@@ -39,14 +42,26 @@ class Gatherer:
     ehr: Ehr
     admissions: Admissions
     observations: ObservationStore
+    _asking: Semaphore = field(default_factory=lambda: Semaphore(_ASKING_AT_ONCE))
 
     def gather(self, call: Call) -> tuple[PatientState, bool]:
         """The patient, and whether there is anything to assess."""
+        with ExitStack() as place:
+            return self._gather(call, self._timer(place))
+
+    def _timer(self, place: ExitStack) -> _TimeLeft:
+        """Few calls may wait for the EHR at once, so a slow one cannot take all the threads."""
         deadline = time.monotonic() + self.settings.polling.hook_deadline_seconds
 
-        def time_left() -> float:
-            return max(deadline - time.monotonic(), 0.001)
+        @cache
+        def may_ask() -> bool:
+            if asking := self._asking.acquire(timeout=_WAIT_TO_ASK):
+                place.callback(self._asking.release)
+            return asking
 
+        return lambda: max(deadline - time.monotonic(), 0) if may_ask() else 0
+
+    def _gather(self, call: Call, time_left: _TimeLeft) -> tuple[PatientState, bool]:
         prefetch = read_prefetch(call, self.settings.ehr)
         with self.database.reading() as db:
             patient = patients.find(db, call.patient_id)
@@ -87,7 +102,7 @@ class Gatherer:
 
     def _places(self, call: Call, time_left: _TimeLeft) -> Places:
         if self._from_our_ehr(call):
-            return self.ehr.encounters.places(Deadline(time_left() / 2))
+            return self.ehr.encounters.places(Deadline(time_left() / 2, urgent=True))
         return Places(self.settings.named_units)
 
     def _follow_transfer(
@@ -141,7 +156,8 @@ class Gatherer:
     ) -> PatientState:
         now, polling = self.clock(), self.settings.polling
         found = prefetch.observations
-        behind = patient.encounter is None or findings.gap_at(patient, now, polling) is not None
+        gap = findings.gap_at(patient, now, polling)
+        behind = patient.encounter is None or gap not in (None, Gap.FUTURE_VALUES)
         # A client that cannot reach its own database may send null, as if there were no results.
         complete = prefetch.complete and not (prefetch.blank and patient.revision)
         # If a poll has only just failed, asking again would only keep the clinician waiting.
@@ -163,22 +179,18 @@ class Gatherer:
         if not found and not (behind and complete):
             return patient
 
-        batch = self.observations.read_unseen(
-            patient, found, self.observations.window_start(patient, now)
-        )
+        with self.database.reading() as db:
+            held = readings.digests(db, {patient.key: self.observations.window_start(patient, now)})
+        batch = self.observations.read_unseen(patient, found, held[patient.key])
         if not (batch.results or behind):
             return patient
+        read = ChartRead(replace(batch, second_hand=True))
+        if behind and not (just_failed and not complete):
+            read = read._replace(began=now, error=None if complete else Gap.INCOMPLETE)
         with self.database.writing() as db:
-            patient = patients.lock(db, patient.key)
-            entries = self.observations.store_observations(
-                db, patient, replace(batch, second_hand=True)
-            )
-            if behind and not (just_failed and not complete):
-                error = None if complete else Gap.INCOMPLETE
-                return self.observations.note_read(db, patient, now, error, entries)
-            patient = patients.get(db, patient.key)
-            self.chain.append(db, self.clock(), entries)
-            return patient
+            self.observations.store(db, [(patients.lock(db, patient.key), read)])
+        with self.database.reading() as db:
+            return patients.get(db, patient.key)
 
 
 def _contradicts(profile: Patient | None, patient: PatientState) -> bool:

@@ -19,6 +19,12 @@ from sepsis_cds.trail import Chain, Entry, seals
 from sepsis_cds.trail.events import PatientMoved, RecordsMerged
 from sepsis_engine import HOUR, Clock, start_of_hour
 
+_OF_ONE_STAY = (
+    *("poll_due", "poll_error", "score_due", "sweep_due", "sweep_error", "swept", "refused"),
+    *("episodes", "last_warning", "unreadable", "filed", "context_until", "missed_since"),
+    *("backfill_due", "listed_on", "unlisted_since"),
+)
+
 
 @dataclass(frozen=True)
 class Admissions:
@@ -43,15 +49,7 @@ class Admissions:
                 patient.key,
                 encounter=None,
                 census_has_encounter=False,
-                poll_due=None,
-                poll_error=None,
-                score_due=None,
-                sweep_due=None,
-                refused=None,
-                episodes=None,
-                last_warning=None,
-                unreadable=None,
-                filed=None,
+                **dict.fromkeys(_OF_ONE_STAY),
             )
         elif patient.encounter is None:
             history = now - self.settings.polling.history_hours * HOUR
@@ -103,7 +101,7 @@ class Admissions:
             patients.change(db, key, poll_due=kept.poll_due or now)
             entries = []
             if gone.merged_into != key:
-                episodes = gone.episodes | kept.episodes
+                episodes = {**gone.episodes, **kept.episodes}
                 patients.change(
                     db, key, poll_due=now, sweep_due=None, polled=None, episodes=episodes
                 )

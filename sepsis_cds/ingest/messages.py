@@ -12,7 +12,7 @@ from fhir_adapter.patients import Encounter
 from fhir_adapter.write_back import UNVALIDATED, WriteBack
 from sepsis_cds.config.settings import Settings
 from sepsis_cds.store import PatientState, outbox, patients, snoozes
-from sepsis_cds.store.assessments import AssessmentKind, AssessmentResult, StoredAssessment
+from sepsis_cds.store.assessments import ON_TIME, AssessmentKind, AssessmentResult, StoredAssessment
 from sepsis_cds.store.outbox import Channel, Message
 from sepsis_cds.trail import Entry
 from sepsis_cds.trail.events import PageUpdated, WriteBackUpdated
@@ -39,7 +39,7 @@ def queue(
         return []
     live = settings.mode_of(patient.unit) is Mode.LIVE
     wanted = {
-        Channel.PAGE: _page(settings, now, db, patient, finding, live),
+        Channel.PAGE: _page(settings, now, db, patient, finding, before, live),
         Channel.WRITE_BACK: _write_back(settings, patient, stored, finding, before),
     }
     if live and wanted[Channel.WRITE_BACK] and not patient.filed:
@@ -87,7 +87,7 @@ def entry(message: Message, outcome: str, error: str | None = None) -> Entry:
     kind = PageUpdated if message.kind is Channel.PAGE else WriteBackUpdated
     event = kind(id=message.id, assessment=message.assessment, outcome=outcome, error=error)
     # A write-back holds nothing that its assessment's record does not.
-    if kind is PageUpdated and outcome in ("queued", "silent"):
+    if kind is PageUpdated and outcome in ("queued", "silent", "delivered"):
         event = event.model_copy(update={"payload": message.payload})
     return Entry(event, message.patient)
 
@@ -98,6 +98,7 @@ def _page(
     db: Connection,
     patient: PatientState,
     finding: Finding,
+    before: StoredAssessment | None,
     live: bool,
 ) -> dict[str, object] | None:
     """Once for each episode of a red flag, the high tier, or a positive screen where that warns."""
@@ -114,12 +115,15 @@ def _page(
     # An episode that began in silent mode has paged nobody.
     names = {name if live else f"silent:{name}" for name in warnings}
     ended = (now - paging.episode_hours * HOUR).timestamp()
+    # Time in which nothing was assessed, as when the clock jumps, is no sign that one has ended.
+    if before:
+        ended = min(ended, before.inputs.at.timestamp() - ON_TIME.total_seconds())
     running = {name: seen for name, seen in patient.episodes.items() if seen > ended}
     snapshot = RiskSnapshot.of(finding, patient.unit, patient.encounter_id)
     snoozed = active_snooze(snoozes.running(db, patient.key, now), snapshot, now)
     new = set() if snoozed else names - running.keys()
     seen = dict.fromkeys(new | (names & running.keys()), now.timestamp())
-    patients.change(db, patient.key, episodes=running | seen)
+    patients.change(db, patient.key, episodes={**patient.episodes, **seen})
     if not new:
         return None
     return {

@@ -3,8 +3,10 @@
 import hashlib
 import marshal
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
+from types import MappingProxyType
+from typing import NamedTuple
 
 from sqlalchemy import Connection
 
@@ -13,11 +15,13 @@ from fhir_adapter.datatypes import instant
 from fhir_adapter.observations import ObservationReader, observation_id
 from fhir_adapter.related import Related, observations_in
 from fhir_adapter.results import UNREADABLE, Refusal, Result, latest
-from sepsis_cds.ingest.versions import new_versions, unreadable
+from sepsis_cds.ingest.versions import future_until, new_versions, unreadable
 from sepsis_cds.metrics import Metrics
 from sepsis_cds.store import Database, PatientState, patients, readings, refusals
 from sepsis_cds.store.artefacts import Artefact
-from sepsis_cds.store.patients import UNREADABLE_FOR
+from sepsis_cds.store.assessments import LONGEST_BACKFILL
+from sepsis_cds.store.patients import UNREADABLE_FOR, Changes
+from sepsis_cds.store.readings import Digests, Revision
 from sepsis_cds.trail import Chain, Entry, seals
 from sepsis_cds.trail.events import PollChanged
 from sepsis_engine import HOUR, Clock
@@ -29,14 +33,24 @@ _OTHER_PATIENT = Refusal("other_patient", "its subject is not this patient")
 
 @dataclass(frozen=True)
 class Batch:
-    results: list[Result]
-    digests: Mapping[str, int]
-    """By Observation."""
-    seen: frozenset[str]
+    results: list[Result] = field(default_factory=list)
+    digests: Digests = field(default_factory=dict)
+    seen: frozenset[str] = frozenset()
     """Every Observation that came, changed or not."""
     whole_window: bool = False
     second_hand: bool = False
-    """Prefetch may have been read before what we hold."""
+    """It may have been read before what we hold, as prefetch may."""
+
+
+class ChartRead(NamedTuple):
+    """What one read of a chart brought."""
+
+    batch: Batch = Batch()
+    began: datetime | None = None
+    """None unless it counts as a poll."""
+    error: str | None = None
+    learned: Mapping[str, object] = MappingProxyType({})
+    """New values for the patient's row."""
 
 
 @dataclass(frozen=True)
@@ -52,26 +66,22 @@ class ObservationStore:
 
     def window_start(self, patient: PatientState, now: datetime) -> datetime:
         """The earliest time that an assessment still to be made can look back to."""
-        unscored = patient.scored_through if patient.encounter else None
-        return min(now, unscored or now) - self.window
+        unscored = (patient.missed_since or patient.scored_through) if patient.encounter else None
+        return max(min(now, unscored or now), now - LONGEST_BACKFILL) - self.window
 
     def read_batch(self, resources: list[Resource], held: Mapping[str, int | None]) -> Batch:
         """Overlaps and prefetch mostly repeat what is held, and hashing is cheaper than reading."""
         related, salt = Related(resources), self.mapping.hash
         found = (each for resource in resources for each in observations_in(resource))
         sent = [(observation_id(each), _digest(each, salt), each) for each in found]
-        new = {n: d for n, d, each in sent if d != held.get(n) or related.adds_to(each)}
+        new: Digests = {n: d for n, d, each in sent if d != held.get(n) or related.adds_to(each)}
         # All copies of an Observation are read together, so that the latest wins.
         unread = (each for name, _, each in sent if name in new and not self.is_own_output(each))
         results = latest(self.reader.read_version(each, related) for each in unread)
         return Batch(results, new, frozenset(name for name, _, _ in sent))
 
-    def read_unseen(
-        self, patient: PatientState, resources: list[Resource], since: datetime
-    ) -> Batch:
+    def read_unseen(self, patient: PatientState, resources: list[Resource], held: Digests) -> Batch:
         """Prefetch cannot be limited by date, so most of a long stay's is too old to matter."""
-        with self.database.reading() as db:
-            held = readings.digests(db, patient, since)
         oldest = self.window_start(patient, self.clock())
 
         def matters(resource: Resource) -> bool:
@@ -82,29 +92,65 @@ class ObservationStore:
 
         return self.read_batch(list(filter(matters, resources)), held)
 
-    def store_observations(
-        self, db: Connection, patient: PatientState, batch: Batch
-    ) -> list[Entry]:
-        """Adds new versions of readings. An Observation that the batch lacks is left alone.
+    def store(self, db: Connection, reads: Sequence[tuple[PatientState, ChartRead]]) -> None:
+        """Adds new versions of readings, and records how each read went.
 
-        The patient must be locked, and the entries audited before the commit.
+        An Observation that a batch lacks is left alone. The patients must be locked, and this
+        comes last in its transaction.
         """
-        if not (batch.results or batch.whole_window):
-            return []
         now = self.clock()
-        since = self.window_start(patient, now)
-        ids = {patient.id}
-        if any(result.patient_id != patient.id for result in batch.results):
-            ids |= patients.former_ids(db, patient)
-        own = own_results(batch.results, ids)
-        held = readings.versions(db, patient.key, patient.revision, since, of=[r.id for r in own])
-        new = new_versions(own, held, since, now, batch.second_hand)
-        readings.append(db, patient, new, batch.digests, self.mapping.key)
-        if patient.unreadable or any(version.refusal in UNREADABLE for version in new):
-            recent = readings.versions(db, patient.key, patient.revision + 1, now - UNREADABLE_FOR)
-            times = {name: time.timestamp() for name, time in unreadable(recent.values()).items()}
-            patients.change(db, patient.key, unreadable=times)
+        since = {p.key: self.window_start(p, now) for p, read in reads if read.batch.results}
+        named = [result.id for _, read in reads for result in read.batch.results]
+        held = readings.present_versions(
+            db, {p.key: since[p.key] for p, _ in reads if p.revision and p.key in since}, named
+        )
+        changes: Changes = {patient.key: dict(read.learned) for patient, read in reads}
+        revisions = {}
+        for patient, (batch, *_) in reads:
+            start, own = self.window_start(patient, now), _own(db, patient, batch.results)
+            if new := new_versions(own, held[patient.key], start, now, batch.second_hand):
+                revisions[patient.key] = Revision(
+                    patient.key, patient.revision + 1, new, batch.digests
+                )
+            changes[patient.key] |= self._count_refusals(
+                db, patient, own, start, batch.whole_window
+            )
+        readings.append(db, revisions.values(), self.mapping.key)
 
+        entries = []
+        for patient, read in reads:
+            if revision := revisions.get(patient.key):
+                changes[patient.key] |= self._revised(db, patient, revision, now)
+                entries += seals.of_readings(patient, revision.versions, self.mapping.hash)
+            if read.began:
+                changes[patient.key] |= _polled(patient, read, now, revision is not None)
+                self.metrics.polls.labels(read.error or "ok").inc()
+                if read.error != patient.poll_error:
+                    changed = PollChanged(
+                        event="poll_failed" if read.error else "poll_recovered", error=read.error
+                    )
+                    entries.append(Entry(changed, patient.key))
+        patients.change_all(db, changes)
+        self.chain.append(db, now, entries)
+
+    def _revised(
+        self, db: Connection, patient: PatientState, revision: Revision, now: datetime
+    ) -> dict[str, object]:
+        new, changes = revision.versions, dict[str, object](revision=revision.number)
+        self.metrics.see_values((v.variable, v.value) for v in new if v.value is not None)
+        if patient.unreadable or any(version.refusal in UNREADABLE for version in new):
+            recent = readings.versions(db, patient.key, revision.number, now - UNREADABLE_FOR)
+            changes["unreadable"] = {
+                n: t.timestamp() for n, t in unreadable(recent.values()).items()
+            }
+        if patient.future_until or future_until(new, now, self.window):
+            ahead = readings.versions(db, patient.key, revision.number, now)
+            changes["future_until"] = future_until(ahead.values(), now, self.window)
+        return changes
+
+    def _count_refusals(
+        self, db: Connection, patient: PatientState, own: list[Result], since: datetime, whole: bool
+    ) -> dict[str, object]:
         met = {
             _mark(result, refusal): refusal
             for result in own
@@ -112,43 +158,33 @@ class ObservationStore:
             for refusal in result.refusals
         }
         refused = [refusal for mark, refusal in met.items() if mark not in patient.refused]
-        refusals.count(db, refused, now)
+        refusals.count(db, refused, self.clock())
         for refusal in refused:
             self.metrics.refused_readings.labels(refusal.reason).inc()
-        self.metrics.see_values((v.variable, v.value) for v in new if v.value is not None)
-        marks = set(met) if batch.whole_window else patient.refused.union(met)
-        if marks != patient.refused:
-            patients.change(db, patient.key, refused=sorted(marks))
-        return seals.of_readings(patient, new, self.mapping.hash)
+        marks = set(met) if whole else patient.refused.union(met)
+        return {"refused": sorted(marks)} if marks != patient.refused else {}
 
-    def note_read(
-        self,
-        db: Connection,
-        patient: PatientState,
-        began: datetime,
-        error: str | None,
-        entries: Sequence[Entry] = (),
-        **learned: object,
-    ) -> PatientState:
-        """Records how a read of the chart went. It comes last, with the patient locked."""
-        self.metrics.polls.labels(error or "ok").inc()
+
+def _polled(patient: PatientState, read: ChartRead, now: datetime, news: bool) -> dict[str, object]:
+    assert read.began
+    # A slow sweep may end after a poll that began later.
+    tried, polled = (
+        then if then and read.began < then <= now else read.began
+        for then in (patient.poll_tried, patient.polled)
+    )
+    return {
+        "poll_tried": tried,
+        "polled": patient.polled if read.error else polled,
+        "poll_error": read.error,
         # New values go ahead of those who are only due on the hour.
-        now = self.clock()
-        score_due = now - HOUR if entries else now
-        if error != patient.poll_error:
-            changed = PollChanged(event="poll_failed" if error else "poll_recovered", error=error)
-            entries = [*entries, Entry(changed, patient.key)]
-        patient = patients.changed(
-            db,
-            patient.key,
-            poll_tried=began,
-            polled=patient.polled if error else began,
-            poll_error=error,
-            score_due=score_due if patient.encounter else None,
-            **learned,
-        )
-        self.chain.append(db, now, entries)
-        return patient
+        "score_due": (now - HOUR if news else now) if patient.encounter else None,
+    }
+
+
+def _own(db: Connection, patient: PatientState, results: list[Result]) -> list[Result]:
+    if all(result.patient_id == patient.id for result in results):
+        return results
+    return own_results(results, {patient.id, *patients.former_ids(db, [patient])[patient.key]})
 
 
 def _digest(resource: Resource, mapping: str) -> int:

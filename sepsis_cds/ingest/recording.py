@@ -1,13 +1,15 @@
 """Storing assessments, with the pages and write-backs that they set off."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from datetime import datetime
+from typing import NamedTuple
 
 from sqlalchemy import Connection
 
+from cds_hooks.policy import is_quiet
 from sepsis_cds.config.settings import Settings
 from sepsis_cds.ingest import messages
-from sepsis_cds.scoring import findings
 from sepsis_cds.scoring.findings import NewAssessment, Scorer
 from sepsis_cds.store import Database, PatientState, assessments, patients
 from sepsis_cds.store.assessments import (
@@ -17,10 +19,32 @@ from sepsis_cds.store.assessments import (
     AssessmentKind,
     StoredAssessment,
 )
+from sepsis_cds.store.patients import Changes
 from sepsis_cds.trail import Chain, Entry
 from sepsis_cds.trail.events import AssessmentMade
 from sepsis_engine import Clock
 from sepsis_engine.finding import Finding
+from sepsis_engine.status import Status
+
+
+class Standing(NamedTuple):
+    """A patient's latest assessment, beside what one would be made from now."""
+
+    patient: PatientState
+    present: AssessmentInputs
+    latest: StoredAssessment | None
+    news: bool
+
+    @property
+    def is_current(self) -> bool:
+        latest, now = self.latest, self.present.at
+        return (
+            latest is not None
+            and not self.news
+            and latest.kind is not AssessmentKind.BACKFILL
+            and vars(latest.inputs) | {"at": now} == vars(self.present)
+            and -ON_TIME < now - latest.inputs.at <= OVERDUE
+        )
 
 
 @dataclass(frozen=True)
@@ -34,67 +58,70 @@ class Recorder:
     def current(self, patient: PatientState) -> tuple[StoredAssessment, Finding | None]:
         """The patient's assessment now. If one had to be made, its finding comes with it."""
         with self.database.reading() as db:
-            inputs = self.scorer.inputs_at(patient, self.clock())
-            latest, is_current = latest_of(db, patient, inputs)
-        if latest and is_current:
-            return latest, None
+            (standing,) = self.standings(db, [patient])
+        if standing.latest and standing.is_current:
+            return standing.latest, None
         # Under the patient's lock, so that what was known before a poll cannot overtake it.
         with self.database.writing() as db:
-            patient = patients.lock(db, patient.key)
-            inputs = self.scorer.inputs_at(patient, self.clock())
-            latest, is_current = latest_of(db, patient, inputs)
-            if latest and is_current:
-                return latest, None
-            values = findings.known(db, inputs, self.scorer.model)
-            new = self.scorer.assess(AssessmentKind.UPDATE, inputs, values)
-            _, latest, entries = self.record(db, patient, latest, [new])
-            self.chain.append(db, self.clock(), entries)
-        assert latest
-        return latest, new.finding
+            (standing,) = self.standings(db, [patients.lock(db, patient.key)])
+            if standing.latest and standing.is_current:
+                return standing.latest, None
+            (new,) = self.scorer.assess(db, [(AssessmentKind.UPDATE, standing.present)])
+            (stored,) = self.record(db, [(standing, new)], {})
+        return stored, new.finding
+
+    def standings(self, db: Connection, among: Sequence[PatientState]) -> list[Standing]:
+        now = self.clock()
+        # A reading can be stored before its own time comes, or just after the hour struck.
+        found = assessments.with_news(
+            db, [p.latest_assessment for p in among if p.latest_assessment], now
+        )
+        return [
+            Standing(
+                p,
+                self.scorer.inputs_at(p, now),
+                *found.get(p.latest_assessment or 0, (None, False)),
+            )
+            for p in among
+        ]
 
     def record(
-        self,
-        db: Connection,
-        patient: PatientState,
-        latest: StoredAssessment | None,
-        batch: Sequence[NewAssessment],
-        **changes: object,
-    ) -> tuple[PatientState, StoredAssessment | None, list[Entry]]:
-        """Gives the locked patient's new state, the last one stored, and entries to audit."""
-        now, active = self.clock(), self.scorer.active
-        stored, entries = None, []
-        for new in batch:
-            stored = assessments.add(db, new.kind, new.inputs, new.result)
-            hashes = {"model": self.scorer.hashes[new.inputs.model], "config": active.config.hash}
+        self, db: Connection, made: Sequence[tuple[Standing, NewAssessment]], changes: Changes
+    ) -> list[StoredAssessment]:
+        """With these further changes. The patients must be locked, and this comes last."""
+        now, config, entries = self.clock(), self.scorer.active.config.hash, []
+        stored = assessments.add(db, [(new.kind, new.inputs, new.result) for _, new in made])
+        for ((patient, _, latest, _), new), own in zip(made, stored, strict=True):
+            hashes = {"model": self.scorer.hashes[new.inputs.model], "config": config}
             fields = vars(new.inputs) | vars(new.result) | hashes
-            made = AssessmentMade(id=stored.id, kind=new.kind, readings=new.fingerprint, **fields)
-            entries.append(Entry(made, patient.key))
-            if new.kind is not AssessmentKind.BACKFILL:
-                entries += messages.queue(
-                    self.settings, now, db, patient, stored, new.finding, latest
-                )
+            event = AssessmentMade(id=own.id, kind=new.kind, readings=new.fingerprint, **fields)
+            entries.append(Entry(event, patient.key))
+            if new.kind is AssessmentKind.BACKFILL:
+                continue
+            entries += messages.queue(self.settings, now, db, patient, own, new.finding, latest)
             # One dated well ahead of now was made before a clock was set back.
-            if latest is None or not stored.inputs.at < latest.inputs.at < now + ON_TIME:
-                latest = stored
-                changes["latest_assessment"] = stored.id
-                if not new.inputs.gap:
-                    changes["last_warning"] = new.finding.warning
-        if changes:
-            patient = patients.changed(db, patient.key, **changes)
-        return patient, stored, entries
+            if latest is None or not own.inputs.at < latest.inputs.at < now + ON_TIME:
+                changes.setdefault(patient.key, {}).update(self._as_latest(patient, own, new, now))
+        patients.change_all(db, changes)
+        self.chain.append(db, now, entries)
+        return stored
 
+    def is_quiet(self, patient: PatientState, stored: StoredAssessment, now: datetime) -> bool:
+        """No call would get a card."""
+        site, result = self.scorer.sites[stored.inputs.model], stored.result
+        screen_warns = self.settings.unit(patient.unit).screen_warns
+        return is_quiet(result.status, result.rise, screen_warns, site, patient.unreadable_at(now))
 
-def latest_of(
-    db: Connection, patient: PatientState, now: AssessmentInputs
-) -> tuple[StoredAssessment | None, bool]:
-    """The latest assessment, and whether it is still current."""
-    if patient.latest_assessment is None:
-        return None, False
-    # A reading can be stored before its own time comes, or just after the hour struck.
-    latest, news = assessments.with_news(db, patient.latest_assessment, now.at)
-    return latest, (
-        not news
-        and latest.kind is not AssessmentKind.BACKFILL
-        and replace(latest.inputs, at=now.at) == now
-        and -ON_TIME < now.at - latest.inputs.at <= OVERDUE
-    )
+    def _as_latest(
+        self, patient: PatientState, stored: StoredAssessment, new: NewAssessment, now: datetime
+    ) -> dict[str, object]:
+        changes: dict[str, object] = {"latest_assessment": stored.id}
+        if not new.inputs.gap:
+            changes["last_warning"] = new.finding.warning
+        # Their cards name orders and medications, and depend on the unit.
+        if stored.result.status is not Status.UNKNOWN and not self.is_quiet(patient, stored, now):
+            changes["context_until"] = now + OVERDUE
+            just_read = patient.swept is not None and patient.swept == patient.polled
+            if patient.poll_due and not (patient.needs_context(now) or just_read):
+                changes["poll_due"] = now
+        return changes

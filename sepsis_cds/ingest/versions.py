@@ -3,13 +3,15 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from fhir_adapter.results import UNREADABLE, Result
 from sepsis_cds.store.readings import ReadingVersion, ReadingVersions
 from sepsis_engine import READABLE, with_derived
 
 _WITHDRAWN = ("retracted", "vanished")
+_CLOCKS_DIFFER = timedelta(minutes=30)
+"""Nurses also chart a round under the hour that is about to strike."""
 
 
 def new_versions(
@@ -44,6 +46,18 @@ def unreadable(versions: Collection[ReadingVersion]) -> dict[str, datetime]:
             if name not in newest or newest[name] < version.time:
                 found[name] = version.time
     return found
+
+
+def future_until(
+    versions: Iterable[ReadingVersion], now: datetime, window: timedelta
+) -> datetime | None:
+    """When the last value that is dated ahead comes due or, if it was current, would be too old."""
+    ends = (
+        min(version.time - _CLOCKS_DIFFER, version.learned + window)
+        for version in versions
+        if version.value is not None
+    )
+    return max((end for end in ends if end > now), default=None)
 
 
 def _is_outdated(result: Result, held: Collection[ReadingVersion], second_hand: bool) -> bool:

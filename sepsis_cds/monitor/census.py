@@ -13,6 +13,10 @@ from sepsis_cds.store import Database, PatientState, leases, patients
 from sepsis_cds.store.leases import CENSUS
 from sepsis_engine import Clock
 
+_OMITS = "omits_admitted"
+_TELLING_SHARE = 0.05
+"""Of the patients watched. If the census omits so many, it will omit newcomers too."""
+
 _log = structlog.get_logger()
 
 
@@ -44,8 +48,16 @@ class CensusJob:
             encounter, patient = census.get(patient_id), tracked.get(patient_id)
             if patient is None or _disagrees(patient, encounter):
                 self._enter(patient_id, encounter, now)
+        everyone = self._tracked()
+        changes = {p.key: change for p in everyone if (change := _listing(p, p.id in census, now))}
+        omitted = sum(p.is_omitted for p in everyone if p.key not in changes)
+        blind = omitted and omitted >= _TELLING_SHARE * len(everyone)
+        if blind:
+            _log.error("census_failed", kind=_OMITS, remedy=EhrError(_OMITS).remedy)
         with self.database.writing() as db:
-            leases.finish(db, CENSUS, now)
+            still_here = (key for key, p in patients.lock_all(db, changes).items() if p.poll_due)
+            patients.change_all(db, {key: changes[key] for key in still_here})
+            leases.finish(db, CENSUS, now, _OMITS if blind else None)
 
     def _tracked(self) -> list[PatientState]:
         with self.database.reading() as db:
@@ -62,6 +74,20 @@ class CensusJob:
             )
             if encounter:
                 self.admissions.set_admission(db, patient, encounter)
+
+
+def _listing(patient: PatientState, listed: bool, now: datetime) -> dict[str, object]:
+    """What changes in the record of whether the census names them."""
+    unit, was_on = patient.unit or "", patient.listed_on
+    if listed:
+        same = was_on == unit and not patient.unlisted_since
+        return {} if same else {"listed_on": unit, "unlisted_since": None}
+    if was_on and was_on != unit:
+        # They have moved to a unit that the site's lists do not cover.
+        return {"listed_on": None, "unlisted_since": None}
+    return (
+        {} if was_on is None or patient.unlisted_since else {"unlisted_since": now, "poll_due": now}
+    )
 
 
 def _disagrees(patient: PatientState, encounter: Encounter | None) -> bool:

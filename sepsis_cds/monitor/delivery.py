@@ -1,6 +1,6 @@
 """Sending what is in the outbox, until it arrives or is too old to be of use."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 
 import httpx
@@ -11,8 +11,9 @@ from fhir_adapter.client import EhrError
 from fhir_adapter.ehr import Ehr
 from sepsis_cds.config.settings import Settings
 from sepsis_cds.ingest import messages
+from sepsis_cds.monitor.locating import Locator
 from sepsis_cds.paging import send_page
-from sepsis_cds.store import Database, outbox, patients
+from sepsis_cds.store import Database, PatientState, outbox, patients
 from sepsis_cds.store.outbox import Channel, Message
 from sepsis_cds.trail import Chain
 from sepsis_engine import Clock
@@ -34,6 +35,7 @@ class Delivery:
     ehr: Ehr
     http: httpx.Client
     paging_secret: bytes | None
+    locator: Locator
 
     def deliver_next(self, channel: Channel) -> bool:
         """False when nothing is due."""
@@ -43,12 +45,17 @@ class Delivery:
         if message is None:
             return False
         with self.database.reading() as db:
-            unit = patients.get(db, message.patient).unit
+            patient = patients.get(db, message.patient)
+        if channel is Channel.PAGE and patient.encounter:
+            patient = self._located(patient)
+            if place := patient.encounter:
+                where = {"unit": place.unit, "bed": place.bed}
+                message = replace(message, payload=message.payload | where)
 
         configured = (
             self.settings.paging if channel is Channel.PAGE else self.settings.ehr.write_back
         )
-        allowed = self.settings.mode_of(unit) is Mode.LIVE or messages.is_closing(message)
+        allowed = self.settings.mode_of(patient.unit) is Mode.LIVE or messages.is_closing(message)
         if not (configured and allowed):
             self._settle(message, "cancelled")
         elif now - message.queued > _GIVE_UP:
@@ -64,6 +71,15 @@ class Delivery:
         else:
             self._settle(message, "delivered")
         return True
+
+    def _located(self, patient: PatientState) -> PatientState:
+        """A patient who was well may have moved since their Encounter was last read."""
+        with self.database.reading() as db:
+            former = patients.former_ids(db, [patient])[patient.key]
+        try:
+            return self.locator.follow(patient, former, self.settings.polling.hook_deadline_seconds)
+        except EhrError:
+            return patient
 
     def _settle(self, message: Message, outcome: str) -> None:
         with self.database.writing() as db:

@@ -1,159 +1,151 @@
-"""Scoring those who are due: each whole hour exactly once, then whatever has changed since.
+"""Scoring those who are due: the hour that has struck, then whatever has changed since.
 
-Patients go through each step together. One at a time, the model would be out of the processor's
-cache at every turn, and each would need a transaction. The model still runs on each alone, since
-its last digits vary with the size of a batch and a replay must give the same.
+Patients go through each step together, with one transaction for them all.
 """
 
-from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from typing import NamedTuple
 
 import structlog
-from sqlalchemy import Connection
 from sqlalchemy.exc import OperationalError
 
 from cds_hooks.config import Mode
 from sepsis_cds.config.settings import Settings
-from sepsis_cds.ingest.recording import Recorder, latest_of
+from sepsis_cds.ingest.recording import Recorder, Standing
 from sepsis_cds.monitor.mortality import MortalityJob
-from sepsis_cds.scoring import findings
-from sepsis_cds.scoring.findings import Scorer
+from sepsis_cds.scoring.findings import Wanted
 from sepsis_cds.store import Database, PatientState, patients
-from sepsis_cds.store.assessments import ON_TIME, AssessmentInputs, AssessmentKind, StoredAssessment
-from sepsis_cds.trail import Chain
-from sepsis_engine import HOUR, Clock, Reading, start_of_hour
+from sepsis_cds.store.assessments import LONGEST_BACKFILL, ON_TIME, AssessmentKind
+from sepsis_cds.store.leases import lease
+from sepsis_engine import HOUR, Clock, start_of_hour
 
 TOGETHER = 24
 """About this many assessments share a transaction, for which their patients' hooks may wait."""
-
-_SCORE_LEASE = timedelta(minutes=1)
+SCORE_LEASE = timedelta(minutes=1)
 
 _log = structlog.get_logger()
 
 
-@dataclass(frozen=True)
-class _ScoringPlan:
-    patient: PatientState
-    latest: StoredAssessment | None
-    wanted: list[tuple[AssessmentKind, AssessmentInputs, list[Reading]]]
-    through: datetime | None
-    """The last whole hour that it settles, if any."""
+class Plan(NamedTuple):
+    standing: Standing
+    wanted: list[Wanted]
+    changes: dict[str, object]
 
 
 @dataclass(frozen=True)
 class ScoringJob:
     settings: Settings
     database: Database
-    chain: Chain
     clock: Clock
-    scorer: Scorer
     recorder: Recorder
     mortality: MortalityJob | None
 
     def score_next(self) -> bool:
         """Apart from polling, so that a slow EHR cannot hold up the hour."""
         now = self.clock()
-        leased = now + _SCORE_LEASE
+        leased, next_hour = now + SCORE_LEASE, start_of_hour(now) + HOUR
         with self.database.writing_one() as db:
-            due = patients.claim_scores(db, now, leased, TOGETHER)
+            due = patients.claim(db, "score", lease(now, leased, next_hour), TOGETHER)
         if due:
             self.score(due)
             with self.database.writing_one() as db:
-                keys = [patient.key for patient in due]
-                patients.release_scores(db, keys, leased, until=start_of_hour(now) + HOUR)
+                patients.release_scores(db, [patient.key for patient in due], leased, next_hour)
         # Stragglers wait for the next second, and so for company.
         return len(due) == TOGETHER
 
     def score(self, due: Sequence[PatientState]) -> None:
-        try:
-            self._score(deque(due))
-        except OperationalError:
-            raise
-        except Exception:
-            if len(due) == 1:
-                _log.exception("scoring_failed")
-                return
-            # One patient's fault must not keep the others unscored.
-            for patient in due:
-                self.score([patient])
+        each_if_need_be(self._score, due)
 
-    def _score(self, waiting: deque[PatientState]) -> None:
-        while waiting:
-            with self.database.reading() as db:
-                plans = list(self._plans(db, waiting))
-            if plans:
-                for patient in self._carry_out(plans):
-                    waiting.append(patient)
-                    try:
-                        if self.mortality:
-                            self.mortality.assess_if_due(patient)
-                    except Exception:
-                        _log.exception("mortality_failed")
-
-    def _plans(self, db: Connection, waiting: deque[PatientState]) -> Iterator[_ScoringPlan]:
-        room = TOGETHER
-        while waiting and room > 0:
-            if plan := self._plan(db, waiting.popleft()):
-                room -= len(plan.wanted)
-                yield plan
-
-    def _plan(self, db: Connection, patient: PatientState) -> _ScoringPlan | None:
-        # Before the first poll, an assessment could only say that nothing has been read.
-        if patient.encounter is None or patient.poll_tried is None:
-            return None
-        now = self.clock()
-        hours = list(_unscored(patient.scored_through, patient.poll_tried, now))[:TOGETHER]
-        if self.settings.mode_of(patient.unit) is Mode.OFF:
-            return _ScoringPlan(patient, None, [], hours[-1]) if hours else None
-
-        present = self.scorer.inputs_at(patient, now)
-        latest, is_current = latest_of(db, patient, present)
-        if hours:
-            wanted = [(_kind_of(hour, now), self.scorer.inputs_at(patient, hour)) for hour in hours]
-        elif is_current or _awaits_poll(patient, latest, now):
-            return None
-        else:
-            wanted = [(AssessmentKind.UPDATE, present)]
-        read = [
-            (kind, inputs, findings.known(db, inputs, self.scorer.model)) for kind, inputs in wanted
-        ]
-        return _ScoringPlan(patient, latest, read, hours[-1] if hours else None)
-
-    def _carry_out(self, plans: list[_ScoringPlan]) -> list[PatientState]:
-        """Returns those who may need more: their hours came first, or they changed meanwhile."""
-        made = [[self.scorer.assess(*each) for each in plan.wanted] for plan in plans]
-        unfinished, entries = [], []
+    def carry_out(self, plans: Sequence[Plan]) -> set[int]:
+        """Returns those who changed meanwhile. Nothing is stored for them."""
+        with self.database.reading() as db:
+            made = self.recorder.scorer.assess(db, [each for plan in plans for each in plan.wanted])
+        standings = {plan.standing.patient.key: plan.standing for plan in plans}
         with self.database.writing() as db:
-            locked = patients.lock_all(db, [plan.patient.key for plan in plans])
-            for plan, batch in zip(plans, made, strict=True):
-                patient = locked[plan.patient.key]
-                if patient != plan.patient:
-                    unfinished.append(patient)
-                    continue
-                through = {"scored_through": plan.through} if plan.through else {}
-                patient, _, own = self.recorder.record(db, patient, plan.latest, batch, **through)
-                entries += own
-                if through:
-                    unfinished.append(patient)
-            self.chain.append(db, self.clock(), entries)
-        return unfinished
+            locked = patients.lock_all(db, standings)
+            changed = {key for key, own in standings.items() if locked[key] != own.patient}
+            kept = [
+                (standings[n.inputs.patient], n) for n in made if n.inputs.patient not in changed
+            ]
+            changes = {
+                key: plan.changes
+                for plan in plans
+                if (key := plan.standing.patient.key) not in changed
+            }
+            self.recorder.record(db, kept, changes)
+        return changed
+
+    def _score(self, due: Sequence[PatientState]) -> None:
+        with self.database.reading() as db:
+            standings = self.recorder.standings(db, due)
+        while plans := list(filter(None, map(self._plan, standings))):
+            # Values may have come since the hour that was just scored.
+            again = {p.standing.patient.key for p in plans if "scored_through" in p.changes}
+            again |= self.carry_out(plans)
+            with self.database.reading() as db:
+                standings = self.recorder.standings(db, patients.get_all(db, again))
+        for patient in due if self.mortality else ():
+            try:
+                assert self.mortality
+                self.mortality.assess_if_due(patient)
+            except Exception:
+                _log.exception("mortality_failed")
+
+    def _plan(self, standing: Standing) -> Plan | None:
+        patient, present, latest, _ = standing
+        # Before the first poll, an assessment could only say that nothing has been read.
+        if not (patient.encounter and patient.poll_tried and patient.scored_through):
+            return None
+        now, through = present.at, patient.scored_through
+        hour = start_of_hour(now)
+        changes: dict[str, object] = {"scored_through": hour}
+        if self.settings.mode_of(patient.unit) is Mode.OFF:
+            return Plan(standing, [], changes | {"missed_since": None}) if through != hour else None
+        if through > now + ON_TIME:
+            return Plan(standing, [], _set_back(patient, now))
+        update = [] if standing.is_current else [(AssessmentKind.UPDATE, present)]
+        if through >= hour:
+            return Plan(standing, update, {}) if update else None
+
+        on_time = now - hour <= ON_TIME
+        if through < (last_missed := hour - HOUR * on_time):
+            # After downtime, until a poll is tried, a score could only say that all is stale.
+            if patient.poll_tried < last_missed:
+                news = latest is None or latest.inputs.revision != patient.revision
+                return Plan(standing, update, {}) if update and news else None
+            since = max(
+                through, hour - LONGEST_BACKFILL, start_of_hour(patient.encounter.start or through)
+            )
+            changes |= {
+                "missed_since": min(since, patient.missed_since or since),
+                "backfill_due": now,
+            }
+        hourly = [(AssessmentKind.HOURLY, self.recorder.scorer.inputs_at(patient, hour))]
+        return Plan(standing, hourly if on_time else update, changes)
 
 
-def _unscored(through: datetime | None, tried: datetime, now: datetime) -> Iterator[datetime]:
-    hour = through and through + HOUR
-    # After downtime, missed hours wait for a poll to bring the readings that belong to them.
-    while hour and hour <= start_of_hour(now) and (now - hour <= ON_TIME or tried >= hour):
-        yield hour
-        hour += HOUR
+def _set_back(patient: PatientState, now: datetime) -> dict[str, object]:
+    """What a clock that was ahead has put in the future is brought back to the present."""
+    before = start_of_hour(now) - HOUR
+    return {
+        "scored_through": before,
+        "missed_since": min(patient.missed_since or before, before),
+        "episodes": {name: min(at, now.timestamp()) for name, at in patient.episodes.items()},
+    }
 
 
-def _awaits_poll(patient: PatientState, latest: StoredAssessment | None, now: datetime) -> bool:
-    """With missed hours waiting and no new values, an update could only say that all is stale."""
-    missed = patient.scored_through is not None and patient.scored_through < start_of_hour(now)
-    return missed and latest is not None and latest.inputs.revision == patient.revision
-
-
-def _kind_of(hour: datetime, now: datetime) -> AssessmentKind:
-    return AssessmentKind.HOURLY if now - hour <= ON_TIME else AssessmentKind.BACKFILL
+def each_if_need_be(
+    work: Callable[[Sequence[PatientState]], None], due: Sequence[PatientState]
+) -> None:
+    """One patient's fault must not keep the others unscored."""
+    try:
+        work(due)
+    except OperationalError:
+        raise
+    except Exception:
+        if len(due) == 1:
+            _log.exception("scoring_failed")
+        for patient in due if len(due) > 1 else ():
+            each_if_need_be(work, [patient])

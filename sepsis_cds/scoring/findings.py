@@ -38,8 +38,12 @@ def known_at(
 
 
 def evaluate(inputs: AssessmentInputs, values: Sequence[Reading], assessor: Assessor) -> Finding:
+    return assessor.find(case_of(inputs, values), inputs.gap)
+
+
+def case_of(inputs: AssessmentInputs, values: Sequence[Reading]) -> Case:
     icu = IcuContext(inputs.icu_kind, inputs.hours_before_icu)
-    return assessor.find(Case(Chart.of(values), inputs.at, inputs.age, inputs.sex, icu), inputs.gap)
+    return Case(Chart.of(values), inputs.at, inputs.age, inputs.sex, icu)
 
 
 def result_of(finding: Finding) -> AssessmentResult:
@@ -86,11 +90,15 @@ def gap_at(patient: PatientState, at: datetime, polling: PollingSettings) -> Gap
         return Gap.INCOMPLETE if patient.poll_error == Gap.INCOMPLETE else Gap.POLL_FAILED
     if patient.polled is None or at - patient.polled > polling.stale_after:
         return Gap.STALE_FEED
-    return None
+    if patient.sweep_error and not (patient.swept and at - patient.swept < 3 * polling.sweep):
+        return Gap.INCOMPLETE
+    return Gap.FUTURE_VALUES if patient.future_until and at < patient.future_until else None
 
 
 # About 30 kB each.
 _RECALLED = 4096
+
+Wanted = tuple[AssessmentKind, AssessmentInputs]
 
 
 @dataclass(frozen=True)
@@ -140,11 +148,20 @@ class Scorer:
             hours_before_icu=icu.hours_before,
         )
 
-    def assess(
-        self, kind: AssessmentKind, inputs: AssessmentInputs, values: Sequence[Reading]
-    ) -> NewAssessment:
-        finding = evaluate(inputs, values, self._assessors[inputs.model])
-        return NewAssessment(kind, inputs, finding, result_of(finding), fingerprint(values))
+    def assess(self, db: Connection, wanted: Sequence[Wanted]) -> list[NewAssessment]:
+        """In the order asked."""
+        values = [known(db, inputs, self.model) for _, inputs in wanted]
+        cases = [case_of(inputs, own) for (_, inputs), own in zip(wanted, values, strict=True)]
+        found: dict[int, Finding] = {}
+        for model in {inputs.model for _, inputs in wanted}:
+            rows = [row for row, (_, inputs) in enumerate(wanted) if inputs.model == model]
+            gaps = [wanted[row][1].gap for row in rows]
+            made = self._assessors[model].find_many([cases[row] for row in rows], gaps)
+            found.update(zip(rows, made, strict=True))
+        return [
+            NewAssessment(*each, found[row], result_of(found[row]), fingerprint(values[row]))
+            for row, each in enumerate(wanted)
+        ]
 
     def _recompute(self, inputs: AssessmentInputs) -> Finding:
         with self._database.reading() as db:

@@ -1,5 +1,6 @@
 """Stored assessments: what each was made from, and what it said."""
 
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, fields
 from datetime import datetime, timedelta
 from enum import StrEnum
@@ -20,6 +21,7 @@ ON_TIME = timedelta(minutes=10)
 """An hour scored later than this counts as filled in."""
 OVERDUE = HOUR + ON_TIME
 """An assessment older than this is no longer current."""
+LONGEST_BACKFILL = timedelta(days=7)
 
 
 class AssessmentKind(StrEnum):
@@ -78,7 +80,13 @@ class StoredAssessment:
 
 
 _KEYS = TypeAdapter(tuple[str, ...])
-_ADD = assessments.insert().returning(assessments.c.id)
+_ADD = assessments.insert().returning(assessments.c.id, sort_by_parameter_order=True)
+_GIVE_UP_HOUR = (
+    assessments.update()
+    .where(assessments.c.patient.in_(bindparam("patients", expanding=True)))
+    .where(assessments.c.scheduled_hour == bindparam("hour"))
+    .values(scheduled_hour=None)
+)
 _BY_ID = select(assessments).where(assessments.c.id == bindparam("id"))
 _BETWEEN = (
     select(assessments)
@@ -96,34 +104,57 @@ _FIRST_RISK = (
 
 # Bounds the search; a result issued later still than this counts from the next hour.
 _LONGEST_WAIT = timedelta(hours=25)
-_WITH_NEWS = _BY_ID.add_columns(
-    exists()
-    .where(
-        readings.c.patient == assessments.c.patient,
-        readings.c.time.between(bindparam("since"), bindparam("now")),
-        (readings.c.time > assessments.c.at)
-        | ((readings.c.issued > assessments.c.at) & (readings.c.learned > assessments.c.at)),
+_WITH_NEWS = (
+    select(assessments)
+    .where(assessments.c.id.in_(bindparam("ids", expanding=True)))
+    .add_columns(
+        exists()
+        .where(
+            readings.c.patient == assessments.c.patient,
+            readings.c.time.between(bindparam("since"), bindparam("now")),
+            (readings.c.time > assessments.c.at)
+            | ((readings.c.issued > assessments.c.at) & (readings.c.learned > assessments.c.at)),
+        )
+        .label("news")
     )
-    .label("news")
 )
 
 
 def add(
-    db: Connection, kind: AssessmentKind, inputs: AssessmentInputs, result: AssessmentResult
-) -> StoredAssessment:
-    hour = None if kind is AssessmentKind.UPDATE else inputs.at
-    values = vars(inputs) | vars(result) | {"kind": kind, "scheduled_hour": hour}
-    return StoredAssessment(db.execute(_ADD, values).scalar_one(), kind, inputs, result)
+    db: Connection, made: Sequence[tuple[AssessmentKind, AssessmentInputs, AssessmentResult]]
+) -> list[StoredAssessment]:
+    hourly = [inputs for kind, inputs, _ in made if kind is AssessmentKind.HOURLY]
+    # A clock that ran ahead may have scored this hour before it came.
+    for hour in {inputs.at for inputs in hourly}:
+        theirs = [inputs.patient for inputs in hourly if inputs.at == hour]
+        db.execute(_GIVE_UP_HOUR, {"patients": theirs, "hour": hour})
+    rows = [
+        vars(inputs)
+        | vars(result)
+        | {"kind": kind, "scheduled_hour": None if kind is AssessmentKind.UPDATE else inputs.at}
+        for kind, inputs, result in made
+    ]
+    ids = db.scalars(_ADD, rows) if rows else ()
+    return [StoredAssessment(id_, *each) for id_, each in zip(ids, made, strict=True)]
+
+
+def scheduled_hours(db: Connection, patient: int, since: datetime) -> set[datetime]:
+    hour = assessments.c.scheduled_hour
+    return set(db.scalars(select(hour).where(assessments.c.patient == patient, hour > since)))
 
 
 def get(db: Connection, assessment: int) -> StoredAssessment:
     return _from_row(db.execute(_BY_ID, {"id": assessment}).one())
 
 
-def with_news(db: Connection, assessment: int, now: datetime) -> tuple[StoredAssessment, bool]:
-    """And whether any stored value's time, or its issue, has come since it was made."""
-    row = db.execute(_WITH_NEWS, {"id": assessment, "since": now - _LONGEST_WAIT, "now": now}).one()
-    return _from_row(row), row.news
+def with_news(
+    db: Connection, ids: Collection[int], now: datetime
+) -> dict[int, tuple[StoredAssessment, bool]]:
+    """Each, and whether any stored value's time, or its issue, has come since it was made."""
+    which = {"ids": list(ids), "since": now - _LONGEST_WAIT, "now": now}
+    return (
+        {row.id: (_from_row(row), row.news) for row in db.execute(_WITH_NEWS, which)} if ids else {}
+    )
 
 
 def first_risk(

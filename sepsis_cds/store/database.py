@@ -15,7 +15,7 @@ from alembic.config import Config
 from alembic.util import CommandError
 from sqlalchemy import URL, Connection, Engine, Table, create_engine, event, func, select
 from sqlalchemy.dialects import postgresql, sqlite
-from sqlalchemy.exc import DBAPIError, InvalidatePoolError
+from sqlalchemy.exc import DBAPIError, InvalidatePoolError, OperationalError
 from sqlalchemy.pool import ConnectionPoolEntry
 
 from sepsis_cds.config.settings import parse_url
@@ -25,6 +25,7 @@ _MIGRATION_LOCK = 0x5E9515
 # A replica that freezes while it holds the audit chain's lock must not stop the others.
 _BEGIN = "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '15s'"
 _TRUSTED_SECONDS = 1
+_BUSY_SECONDS = 3
 
 Upsert = postgresql.Insert | sqlite.Insert
 """An INSERT that can say ON CONFLICT."""
@@ -35,14 +36,29 @@ _INSERTS: dict[str, Callable[[Table], Upsert]] = {
 _Built = TypeVar("_Built")
 
 
+class _Turns:
+    """SQLite makes a waiting writer sleep and try again; a lock hands over at once."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._locked_out = False
+
+    def __enter__(self) -> None:
+        while not self._lock.acquire(timeout=0.1):
+            # While another program holds the file, each in the queue would wait out its time-out.
+            if self._locked_out:
+                raise OperationalError(None, None, sqlite3.OperationalError("database is locked"))
+
+    def __exit__(self, _kind: object, error: BaseException | None, _trace: object) -> None:
+        self._locked_out = _is_busy(getattr(error, "orig", None))
+        self._lock.release()
+
+
 class Database:
     def __init__(self, url: str) -> None:
         self.engine = _engine(url)
         self._sqlite = self.engine.dialect.name == "sqlite"
-        # SQLite makes a waiting writer sleep and try again; a lock hands over at once.
-        self._writer: AbstractContextManager[object] = (
-            threading.Lock() if self._sqlite else nullcontext()
-        )
+        self._writer: AbstractContextManager[None] = _Turns() if self._sqlite else nullcontext()
 
     @classmethod
     def open(cls, url: str) -> Self:
@@ -80,6 +96,10 @@ class Database:
         """For a single statement, which commits itself: one round trip in place of three."""
         with self._writer, self.engine.connect() as db:
             yield db
+
+    def probing(self) -> AbstractContextManager[Connection]:
+        """SQLite goes on answering readers while nothing can be written."""
+        return self.writing() if self._sqlite else self.reading()
 
     def close(self) -> None:
         self.engine.dispose()
@@ -147,7 +167,11 @@ def _sqlite_engine(url: URL) -> Engine:
         # It will hold patient data, and SQLite gives its side files the same permissions.
         file.touch(mode=0o600)
     engine = create_engine(
-        url, hide_parameters=True, pool_size=10, max_overflow=50, connect_args={"timeout": 10}
+        url,
+        hide_parameters=True,
+        pool_size=10,
+        max_overflow=50,
+        connect_args={"timeout": _BUSY_SECONDS},
     )
 
     @event.listens_for(engine, "connect")
@@ -161,8 +185,8 @@ def _sqlite_engine(url: URL) -> Engine:
     return engine
 
 
-def _is_busy(error: BaseException) -> bool:
-    return isinstance(error, sqlite3.Error) and error.sqlite_errorcode == sqlite3.SQLITE_BUSY
+def _is_busy(error: object) -> bool:
+    return getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_BUSY
 
 
 @stamina.retry(on=_is_busy, timeout=10, wait_initial=0.01, wait_jitter=0.05)

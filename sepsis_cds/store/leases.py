@@ -23,9 +23,9 @@ def is_due(due: Column[datetime]) -> Condition:
     return (due <= bindparam("now")) | (due > bindparam("too_far"))
 
 
-def lease(now: datetime, until: datetime) -> dict[str, datetime]:
+def lease(now: datetime, until: datetime, furthest: datetime | None = None) -> dict[str, datetime]:
     """The parameters of a statement that takes what `is_due`, and puts it off."""
-    return {"now": now, "until": until, "too_far": until + _SKEW}
+    return {"now": now, "until": until, "too_far": max(until, furthest or until) + _SKEW}
 
 
 def _taking(new: Upsert, due: Any, where: Condition | None = None) -> Executable:
@@ -89,12 +89,13 @@ class SharedRateCap:
         self._start, self._left = clock(), 0
         self._lock = threading.Lock()
 
-    def __call__(self) -> float:
+    def __call__(self, patience: float) -> float:
         with self._lock:
             now = self._clock()
             if not self._left or now - self._start > _BLOCK_KEEPS:
                 with self._database.writing_one() as db:
                     self._start = book(db, "ehr_requests", now, self._block * self._gap)
                 self._left = self._block
-            self._left -= 1
-            return max((self._start - now).total_seconds(), 0)
+            wait = max((self._start - now).total_seconds(), 0)
+            self._left -= wait < patience
+            return wait

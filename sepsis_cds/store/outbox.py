@@ -8,6 +8,7 @@ from typing import Any
 
 from sqlalchemy import Connection, bindparam, func, select
 
+from sepsis_cds.store.leases import is_due, lease
 from sepsis_cds.store.schema import outbox
 
 
@@ -29,7 +30,7 @@ class Message:
 
 _LONGEST_DUE = (
     select(outbox.c.id)
-    .where(outbox.c.kind == bindparam("channel"), outbox.c.due <= bindparam("now"))
+    .where(outbox.c.kind == bindparam("channel"), is_due(outbox.c.due))
     .order_by(outbox.c.due)
     .limit(1)
     .with_for_update(skip_locked=True)
@@ -49,7 +50,7 @@ def add(db: Connection, message: Message) -> None:
 
 def claim(db: Connection, kind: Channel, now: datetime, until: datetime) -> Message | None:
     """As with polls, putting off the due time is the lease."""
-    row = db.execute(_CLAIM, {"channel": kind, "now": now, "until": until}).one_or_none()
+    row = db.execute(_CLAIM, lease(now, until) | {"channel": kind}).one_or_none()
     return replace(Message(*row), kind=kind) if row else None
 
 

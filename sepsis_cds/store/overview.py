@@ -3,9 +3,9 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from datetime import datetime
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
-from sqlalchemy import Connection, Row, case, exists, func, select
+from sqlalchemy import Connection, case, exists, func, select
 
 from sepsis_cds.store.assessments import StoredAssessment
 from sepsis_cds.store.schema import assessments, cards, feedback, patients, readings, snoozes
@@ -54,13 +54,13 @@ def latest_assessments(db: Connection) -> dict[int, LatestAssessment]:
 
 
 def risks(
-    db: Connection, keys: Collection[int], since: datetime, *, hourly: bool
+    db: Connection, keys: Collection[int], since: datetime, until: datetime, *, hourly: bool
 ) -> dict[int, list[RiskPoint]]:
     a = assessments.c
     # While results are not arriving, a falling risk shows only that the data is ageing.
     numbers = (case((a.gap.is_(None), column)) for column in (a.risk, a.low, a.high))
     query = select(a.patient, a.at, a.model, *numbers).where(a.patient.in_(keys))
-    query = query.where((a.scheduled_hour if hourly else a.at) >= since)
+    query = query.where((a.scheduled_hour if hourly else a.at).between(since, until))
     found = defaultdict(list)
     for key, *point in db.execute(query.order_by(a.at, a.id)):
         found[key].append(RiskPoint(*point))
@@ -89,15 +89,6 @@ def measured(db: Connection, keys: Collection[int], since: datetime) -> dict[str
     query = select(r.variable, func.count(r.patient.distinct())).group_by(r.variable)
     rows = db.execute(query.where(r.patient.in_(keys), r.time > since, r.value.is_not(None)))
     return dict(rows.all())
-
-
-def monitored(db: Connection) -> Sequence[Row[Any]]:
-    """Each patient's encounter, poll error, and latest assessment's time, tier and rules met."""
-    said = (assessments.c[name] for name in ("at", "tier", "flags", "screen"))
-    columns = (patients.c.encounter, patients.c.poll_error, *said)
-    joined = patients.outerjoin(assessments, assessments.c.id == patients.c.latest_assessment)
-    query = select(*columns).select_from(joined).where(patients.c.poll_due.is_not(None))
-    return db.execute(query).all()
 
 
 def longest_due(db: Connection) -> datetime | None:

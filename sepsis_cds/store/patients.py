@@ -1,9 +1,12 @@
 """Each patient's present state, and the leases by which replicas share the work."""
 
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass, fields
+import json
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Mapping
 from datetime import datetime
-from typing import Any
+from functools import lru_cache
+from types import MappingProxyType
+from typing import Any, Literal, NamedTuple, get_args
 
 from pydantic import BaseModel
 from sqlalchemy import Column, Connection, Row, Text, Update, bindparam, func, select
@@ -12,7 +15,7 @@ from fhir_adapter.care import Care
 from fhir_adapter.patients import Encounter, Patient
 from sepsis_cds.store.columns import Condition
 from sepsis_cds.store.database import upsert
-from sepsis_cds.store.leases import is_due, lease
+from sepsis_cds.store.leases import is_due
 from sepsis_cds.store.schema import patients
 from sepsis_engine import HOUR, from_seconds
 from sepsis_engine.finding import RaisedWarning
@@ -22,8 +25,7 @@ UNREADABLE_FOR = 12 * HOUR
 """How long a result that could not be read is pointed out."""
 
 
-@dataclass(frozen=True)
-class PatientState:
+class PatientState(NamedTuple):
     key: int
     id: str
     profile: Patient | None
@@ -32,7 +34,7 @@ class PatientState:
     care: Care
     merged_into: int | None
     census_has_encounter: bool
-    """If not, each poll has to ask whether the patient is still admitted."""
+    """If not, only their own Encounter says where they are."""
     revision: int
     """Rises with each batch of new reading versions."""
     refused: frozenset[str]
@@ -46,13 +48,34 @@ class PatientState:
     sweep_due: datetime | None
     scored_through: datetime | None
     latest_assessment: int | None
-    episodes: dict[str, float]
+    episodes: Mapping[str, float]
     """When each warning that was paged was last seen, in seconds since the epoch."""
     last_warning: RaisedWarning | None
-    unreadable: dict[str, float]
+    unreadable: Mapping[str, float]
     """The time of each variable's newest result, in seconds, where that could not be read."""
     filed: bool | None
     """Whether the chart holds a score of ours that has not been closed."""
+    swept: datetime | None
+    """When the last complete read of their whole window began."""
+    sweep_error: str | None
+    context_until: datetime | None
+    """Until then, each poll also reads their Encounter, orders and medications."""
+    future_until: datetime | None
+    """Until then, a value that is held is dated in the future."""
+    missed_since: datetime | None
+    """Hours after this one, up to `scored_through`, may still have to be filled in."""
+    listed_on: str | None
+    """Their unit when the census last named them. Empty if it was not known."""
+    unlisted_since: datetime | None
+
+    @property
+    def is_omitted(self) -> bool:
+        """The census has dropped them, though their own Encounter has since said that they stay."""
+        since = self.unlisted_since
+        return bool(since and self.encounter and self.polled and self.polled >= since)
+
+    def needs_context(self, now: datetime) -> bool:
+        return bool(self.unlisted_since or (self.context_until and self.context_until > now))
 
     def unreadable_at(self, now: datetime) -> dict[str, datetime]:
         times = {name: from_seconds(seconds) for name, seconds in self.unreadable.items()}
@@ -73,16 +96,40 @@ class PatientState:
         return age_on((admitted or now).date(), self.profile.birth_date)
 
 
-_COLUMNS = [patients.c[field.name] for field in fields(PatientState)]
+def _parser(parse: Callable[[str], object], empty: object) -> Callable[[str | None], object]:
+    """These columns seldom change, and a page reads them for every patient."""
+    return lru_cache(maxsize=2**14)(lambda text: parse(text) if text else empty)
+
+
+_SECONDS = _parser(lambda text: MappingProxyType(json.loads(text)), MappingProxyType({}))
+_PARSERS = {
+    "profile": _parser(Patient.model_validate_json, None),
+    "encounter": _parser(Encounter.model_validate_json, None),
+    "care": _parser(Care.model_validate_json, Care()),
+    "refused": lambda text: frozenset(json.loads(text) if text else ()),
+    "last_warning": _parser(RaisedWarning.model_validate_json, None),
+    "unreadable": _SECONDS,
+    "episodes": _SECONDS,
+}
+_PARSED = [(PatientState._fields.index(name), parse) for name, parse in _PARSERS.items()]
+_COLUMNS = [
+    patients.c[name].cast(Text).label(f"{name}_text") if name in _PARSERS else patients.c[name]
+    for name in PatientState._fields
+]
 _STATE = select(*_COLUMNS)
 _BY_KEY = _STATE.where(patients.c.key == bindparam("key"))
 _LOCKED = _BY_KEY.with_for_update(key_share=True)
 _AMONG = patients.c.key.in_(bindparam("keys", expanding=True))
-_ALL_LOCKED = _STATE.where(_AMONG).order_by(patients.c.key).with_for_update(key_share=True)
-_MERGED_INTO = select(patients.c.id).where(patients.c.merged_into == bindparam("key"))
+_BY_KEYS = _STATE.where(_AMONG).order_by(patients.c.key)
+_ALL_LOCKED = _BY_KEYS.with_for_update(key_share=True)
+_MERGED_INTO = select(patients.c.merged_into, patients.c.id).where(
+    patients.c.merged_into.in_(bindparam("keys", expanding=True))
+)
 _BY_ID = _STATE.where(patients.c.id == bindparam("id"))
 _CHANGE = patients.update().where(patients.c.key == bindparam("which"))
-_CHANGED = _CHANGE.returning(*_COLUMNS)
+
+Changes = dict[int, dict[str, Any]]
+"""New values of columns, by patient."""
 
 
 def _put_off(due: Column[datetime], *which: Condition) -> Update:
@@ -94,14 +141,22 @@ def _put_off(due: Column[datetime], *which: Condition) -> Update:
     return patients.update().where(taken).values({due: bindparam("until")})
 
 
-_CLAIM_POLL = _put_off(patients.c.poll_due, is_due(patients.c.poll_due)).returning(*_COLUMNS)
+Work = Literal["poll", "sweep", "score", "backfill"]
+_CLAIMS = {
+    work: _put_off(due, is_due(due)).returning(*_COLUMNS)
+    for work in get_args(Work)
+    for due in [patients.c[f"{work}_due"]]
+}
 _score_due = patients.c.score_due
-_CLAIM_SCORES = _put_off(_score_due, _score_due <= bindparam("now")).returning(*_COLUMNS)
 _RELEASE_SCORES = _put_off(_score_due, _AMONG, _score_due == bindparam("leased"))
 
 
 def get(db: Connection, key: int) -> PatientState:
     return _state(db.execute(_BY_KEY, {"key": key}).one())
+
+
+def get_all(db: Connection, keys: Collection[int]) -> list[PatientState]:
+    return [_state(row) for row in db.execute(_BY_KEYS, {"keys": list(keys)})] if keys else []
 
 
 def lock(db: Connection, key: int) -> PatientState:
@@ -126,10 +181,12 @@ def survivor(db: Connection, patient: PatientState) -> PatientState:
     return patient
 
 
-def former_ids(db: Connection, patient: PatientState) -> set[str]:
-    """The ids of records that were merged into this one."""
-    merged = db.scalars(_MERGED_INTO, {"key": patient.key})
-    return {*merged, *(patient.profile.replaces if patient.profile else ())}
+def former_ids(db: Connection, among: Collection[PatientState]) -> dict[int, set[str]]:
+    """For each, the ids of records that were merged into it."""
+    former = {p.key: set(p.profile.replaces if p.profile else ()) for p in among}
+    for key, merged in db.execute(_MERGED_INTO, {"keys": list(former)}):
+        former[key].add(merged)
+    return former
 
 
 def family(db: Connection, key: int) -> list[int]:
@@ -177,28 +234,29 @@ def change(db: Connection, key: int, **values: Any) -> None:
     db.execute(_CHANGE, _plain(values) | {"which": key})
 
 
-def changed(db: Connection, key: int, **values: Any) -> PatientState:
-    """`change`, for a caller who needs the state that results."""
-    return _state(db.execute(_CHANGED, _plain(values) | {"which": key}).one())
+def change_all(db: Connection, changes: Changes) -> None:
+    """The patients must be locked."""
+    alike = defaultdict(list)
+    for key, values in changes.items():
+        if values:
+            alike[frozenset(values)].append(_plain(values) | {"which": key})
+    for rows in alike.values():
+        db.execute(_CHANGE, rows)
 
 
 def score_all_by(db: Connection, moment: datetime) -> None:
     db.execute(patients.update().where(_score_due > moment), {"score_due": moment})
 
 
-def poll_by(db: Connection, key: int, moment: datetime) -> None:
+def read_context_by(db: Connection, key: int, moment: datetime) -> None:
+    """Brings their poll forward, and has it read their Encounter, orders and medications."""
     db.execute(_CHANGE.where(patients.c.poll_due > moment), {"which": key, "poll_due": moment})
+    change(db, key, context_until=moment + HOUR)
 
 
-def claim_poll(db: Connection, now: datetime, until: datetime) -> PatientState | None:
+def claim(db: Connection, work: Work, leased: dict[str, datetime], most: int) -> list[PatientState]:
     """Putting off the due time is the lease: what a dead replica held simply falls due again."""
-    row = db.execute(_CLAIM_POLL, lease(now, until) | {"most": 1}).one_or_none()
-    return _state(row) if row else None
-
-
-def claim_scores(db: Connection, now: datetime, until: datetime, most: int) -> list[PatientState]:
-    rows = db.execute(_CLAIM_SCORES, {"now": now, "until": until, "most": most})
-    return [_state(row) for row in rows]
+    return [_state(row) for row in db.execute(_CLAIMS[work], leased | {"most": most})]
 
 
 def release_scores(db: Connection, keys: list[int], leased: datetime, until: datetime) -> None:
@@ -214,13 +272,7 @@ def _plain(values: dict[str, Any]) -> dict[str, Any]:
 
 
 def _state(row: Row[Any]) -> PatientState:
-    parsed: dict[str, Any] = {
-        "profile": row.profile and Patient.model_validate(row.profile),
-        "encounter": row.encounter and Encounter.model_validate(row.encounter),
-        "care": Care.model_validate(row.care or {}),
-        "refused": frozenset(row.refused or ()),
-        "last_warning": row.last_warning and RaisedWarning.model_validate(row.last_warning),
-        "unreadable": row.unreadable or {},
-        "episodes": row.episodes or {},
-    }
-    return PatientState(**(row._asdict() | parsed))
+    values = list(row)
+    for place, parse in _PARSED:
+        values[place] = parse(values[place])
+    return PatientState._make(values)

@@ -1,14 +1,13 @@
 """Readings as append-only versions, so that what was known at any past revision can be had."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, Row, Select, bindparam, select
 
-from sepsis_cds.store import patients
 from sepsis_cds.store.columns import Moment
-from sepsis_cds.store.patients import PatientState
 from sepsis_cds.store.schema import readings
 from sepsis_engine import Reading, from_seconds
 
@@ -36,10 +35,21 @@ class ReadingVersion(NamedTuple):
 
 ReadingVersions = dict[tuple[str, str], ReadingVersion]
 """The latest version for each Observation and variable."""
+Digests = dict[str, int | None]
+"""Of each Observation as it was last sent."""
 
+
+class Revision(NamedTuple):
+    patient: int
+    number: int
+    versions: list[ReadingVersion]
+    digests: Digests
+
+
+_APPEND = readings.insert()
 _END_OF_TIME = datetime(9999, 1, 1, tzinfo=UTC)
 # Past this many, it is quicker to read a whole window than to name what is wanted of it.
-_MOST_NAMED = 200
+_MOST_NAMED = 1000
 
 
 def _window(*names: str) -> Select[*tuple[Any, ...]]:
@@ -56,9 +66,16 @@ def _window(*names: str) -> Select[*tuple[Any, ...]]:
 
 
 _VERSIONS = _window(*ReadingVersion._fields)
-_NAMED = _VERSIONS.where(readings.c.observation.in_(bindparam("named", expanding=True)))
 _VALUES = _window("observation", "variable", "value", "time", "issued", "learned")
-_DIGESTS = _window("observation", "digest")
+_OF_MANY = (
+    select(readings.c.patient)
+    .where(readings.c.patient.in_(bindparam("patients", expanding=True)))
+    .where(readings.c.time > bindparam("since"))
+    .order_by(readings.c.id)
+)
+_DIGESTS = _OF_MANY.add_columns(readings.c.observation, readings.c.digest)
+_PRESENT = _OF_MANY.add_columns(*(readings.c[name] for name in ReadingVersion._fields))
+_NAMED = _PRESENT.where(readings.c.observation.in_(bindparam("named", expanding=True)))
 
 _VERSION = [readings.c[name] for name in ReadingVersion._fields]
 _IN_REVISION = (
@@ -72,20 +89,24 @@ _OF_REVISION = (
 
 
 def versions(
-    db: Connection,
-    patient: int,
-    revision: int,
-    since: datetime,
-    until: datetime = _END_OF_TIME,
-    of: Collection[str] | None = None,
+    db: Connection, patient: int, revision: int, since: datetime, until: datetime = _END_OF_TIME
 ) -> ReadingVersions:
-    """With `of`, at least those Observations' versions."""
     bounds = {"patient": patient, "revision": revision, "since": since, "until": until}
-    if of is None or len(of) > _MOST_NAMED:
-        rows = db.execute(_VERSIONS, bounds).all()
-    else:
-        rows = db.execute(_NAMED, bounds | {"named": list(of)}).all()
+    rows = db.execute(_VERSIONS, bounds).all()
     return {(v.observation, v.variable): v for v in map(ReadingVersion._make, rows)}
+
+
+def present_versions(
+    db: Connection, since: Mapping[int, datetime], of: Collection[str]
+) -> defaultdict[int, ReadingVersions]:
+    """At least these Observations' versions, for each patient from a time of their own."""
+    found: defaultdict[int, ReadingVersions] = defaultdict(dict)
+    if since and of:
+        which = {"patients": list(since), "since": min(since.values()), "named": list(of)}
+        for patient, *row in db.execute(_PRESENT if len(of) > _MOST_NAMED else _NAMED, which):
+            if (version := ReadingVersion(*row)).time > since[patient]:
+                found[patient][version.observation, version.variable] = version
+    return found
 
 
 def values(
@@ -101,25 +122,27 @@ def values(
     ]
 
 
-def digests(db: Connection, patient: PatientState, since: datetime) -> dict[str, int | None]:
-    """Those of each Observation's latest version."""
-    bounds = {"patient": patient.key, "revision": patient.revision, "since": since}
-    return {row[0]: row[1] for row in db.execute(_DIGESTS, bounds).all()}
+def digests(db: Connection, since: Mapping[int, datetime]) -> defaultdict[int, Digests]:
+    """By patient, from at least as far back as each one's time."""
+    found: defaultdict[int, Digests] = defaultdict(dict)
+    if since:
+        which = {"patients": list(since), "since": min(since.values())}
+        for patient, observation, digest in db.execute(_DIGESTS, which).all():
+            found[patient][observation] = digest
+    return found
 
 
-def append(
-    db: Connection,
-    patient: PatientState,
-    new: list[ReadingVersion],
-    digests: Mapping[str, int],
-    mapping: int,
-) -> None:
-    """The patient must be locked. `digests` are those of the Observations as they were sent."""
-    if new:
-        shared = {"patient": patient.key, "revision": patient.revision + 1, "mapping": mapping}
-        rows = [{**v._asdict(), **shared, "digest": digests.get(v.observation)} for v in new]
-        db.execute(readings.insert(), rows)
-        patients.change(db, patient.key, revision=patient.revision + 1)
+def append(db: Connection, revisions: Iterable[Revision], mapping: int) -> None:
+    """The patients must be locked, and be given their new revisions before the commit."""
+    rows = [
+        version._asdict()
+        | {"patient": patient, "revision": number, "mapping": mapping}
+        | {"digest": digests.get(version.observation)}
+        for patient, number, new, digests in revisions
+        for version in new
+    ]
+    if rows:
+        db.execute(_APPEND, rows)
 
 
 def history(db: Connection, patient: int) -> Iterator[tuple[int, ReadingVersion]]:

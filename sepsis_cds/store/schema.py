@@ -46,7 +46,7 @@ patients = Table(
     Column("poll_tried", Moment),
     Column("polled", Moment),
     Column("poll_error", Text),
-    Column("sweep_due", Moment),
+    Column("sweep_due", Moment, index=True),
     Column("score_due", Moment, index=True),
     Column("scored_through", Moment),
     Column("latest_assessment", BigInteger),
@@ -54,6 +54,14 @@ patients = Table(
     Column("last_warning", _Json),
     Column("unreadable", _Json),
     Column("filed", Boolean),
+    Column("swept", Moment),
+    Column("sweep_error", Text),
+    Column("context_until", Moment),
+    Column("future_until", Moment),
+    Column("missed_since", Moment),
+    Column("backfill_due", Moment, index=True),
+    Column("listed_on", Words),
+    Column("unlisted_since", Moment),
     # Audit records cite the key, so a forgotten patient's must never go to someone else.
     sqlite_autoincrement=True,
 )

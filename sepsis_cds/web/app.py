@@ -51,7 +51,7 @@ def create_app(
         # A cluster's OpenTelemetry agent would export addresses and the text of exceptions.
         telemetry={"tracing": False, "logs": False},
     )
-    ward = WardMetrics(settings, database, clock)
+    ward = WardMetrics(settings, database, clock, service.ehr.http)
     app.include_router(operations_routes(database, service.metrics, ward))
     if monitor:
         service.metrics.role.labels("monitor").set(1)

@@ -1,10 +1,14 @@
 """The CDS Hooks routes."""
 
+import asyncio
+from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Depends, HTTPException, Path, Request, Response
+from fastapi import APIRouter, HTTPException, Path, Request, Response
 from fastapi.responses import JSONResponse
 from pydantic import BaseModel
+from starlette.concurrency import run_in_threadpool
 
 from cds_hooks.feedback import FeedbackRequest, read_feedback
 from cds_hooks.prefetch import discovery
@@ -12,6 +16,13 @@ from cds_hooks.requests import MAX_BODY_BYTES, BadRequestError, Hook, HookReques
 from sepsis_cds.hooks.answering import Answerer
 from sepsis_cds.hooks.bodies import read_body
 from sepsis_cds.web.gate import Gate
+
+_SMALL_BODY = 2**16
+_LARGE_BODY, _LARGE_AT_ONCE = 2**20, 2
+"""Decoded, a body takes ten times its length."""
+
+_ServiceId = Annotated[str, Path(json_schema_extra={"enum": [*Hook]})]
+_Work = Callable[[str | None, Hook, bytes], Response]
 
 
 def hook_routes(answerer: Answerer, gate: Gate | None, notice: str | None) -> APIRouter:
@@ -23,25 +34,26 @@ def hook_routes(answerer: Answerer, gate: Gate | None, notice: str | None) -> AP
         paths = dict.fromkeys([path, path.removesuffix("/feedback")])
         return gate.admit(request.headers.get("Authorization"), paths)
 
-    # On the router, so that a stranger is refused before their body is read.
-    routes = APIRouter(prefix="/cds-services", dependencies=[Depends(caller)])
-    issuer = Depends(caller)
+    large_bodies = asyncio.Semaphore(_LARGE_AT_ONCE)
 
-    @routes.get("")
-    def services() -> JSONResponse:
-        return JSONResponse(discovery())
+    async def serve(request: Request, service_id: str, work: _Work) -> Response:
+        length = request.headers.get("Content-Length", "")
+        if length.isdecimal() and int(length) <= _SMALL_BODY:
+            # Each change of thread costs a twentieth of a call, so most calls make only one.
+            small = await request.body()
+            return await run_in_threadpool(lambda: work(caller(request), _hook(service_id), small))
+        # A stranger is refused before a large body is read.
+        who, hook = await run_in_threadpool(caller, request), _hook(service_id)
+        too_large = HTTPException(413, f"the body is over {MAX_BODY_BYTES // 2**20} MB")
+        body = await read_body(request, MAX_BODY_BYTES, too_large)
+        async with large_bodies if len(body) > _LARGE_BODY else nullcontext():
+            return await run_in_threadpool(work, who, hook, body)
 
-    @routes.post("/{service_id}", openapi_extra=_takes(HookRequest))
-    def call(hook: _Hook, body: _Body, who: Annotated[str | None, issuer]) -> Response:
+    def answer(who: str | None, hook: Hook, body: bytes) -> Response:
         reply = answerer.answer(read_call(body, hook), who, notice)
         return Response(reply, media_type="application/json")
 
-    @routes.post(
-        "/{service_id}/feedback",
-        dependencies=[Depends(_hook)],
-        openapi_extra=_takes(FeedbackRequest),
-    )
-    def feedback(body: _Body, who: Annotated[str | None, issuer]) -> JSONResponse:
+    def take_feedback(who: str | None, _hook: Hook, body: bytes) -> Response:
         items, faults = read_feedback(body)
         for item in items:
             answerer.take_feedback(item, who)
@@ -50,6 +62,21 @@ def hook_routes(answerer: Answerer, gate: Gate | None, notice: str | None) -> AP
                 f"{len(items)} items were recorded, but not {'; '.join(faults[:5])}"
             )
         return JSONResponse({"received": len(items)})
+
+    routes = APIRouter(prefix="/cds-services")
+
+    @routes.get("")
+    def services(request: Request) -> JSONResponse:
+        caller(request)
+        return JSONResponse(discovery())
+
+    @routes.post("/{service_id}", openapi_extra=_takes(HookRequest))
+    async def call(service_id: _ServiceId, request: Request) -> Response:
+        return await serve(request, service_id, answer)
+
+    @routes.post("/{service_id}/feedback", openapi_extra=_takes(FeedbackRequest))
+    async def feedback(service_id: _ServiceId, request: Request) -> Response:
+        return await serve(request, service_id, take_feedback)
 
     return routes
 
@@ -72,17 +99,8 @@ def _takes(model: type[BaseModel]) -> dict[str, Any]:
     return {"requestBody": {"required": True, "content": content}}
 
 
-async def _hook(service_id: Annotated[str, Path(json_schema_extra={"enum": [*Hook]})]) -> Hook:
+def _hook(service_id: str) -> Hook:
     try:
         return Hook(service_id)
     except ValueError:
         raise HTTPException(404, f"the services are {', '.join(Hook)}") from None
-
-
-async def _body(request: Request) -> bytes:
-    too_large = HTTPException(413, f"the body is over {MAX_BODY_BYTES // 2**20} MB")
-    return await read_body(request, MAX_BODY_BYTES, too_large)
-
-
-_Hook = Annotated[Hook, Depends(_hook)]
-_Body = Annotated[bytes, Depends(_body)]

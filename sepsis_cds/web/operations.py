@@ -1,5 +1,6 @@
 """Routes for load balancers and Prometheus. They need no token and hold no patient data."""
 
+import asyncio
 import threading
 from collections import Counter
 from collections.abc import Iterator
@@ -14,11 +15,22 @@ from sqlalchemy import Connection
 from sqlalchemy.exc import SQLAlchemyError
 
 from cds_hooks.config import Mode
+from fhir_adapter.http import EhrHttp
 from sepsis_cds.config.settings import Settings, is_among
 from sepsis_cds.metrics import NAMESPACE, Metrics
-from sepsis_cds.store import Database, audit_records, leases, outbox, overview
+from sepsis_cds.scoring.findings import gap_at
+from sepsis_cds.store import (
+    Database,
+    PatientState,
+    audit_records,
+    leases,
+    outbox,
+    overview,
+    patients,
+)
 from sepsis_cds.store.leases import CENSUS
 from sepsis_engine import Clock
+from sepsis_engine.finding import Gap
 from sepsis_engine.status import status_of
 
 # The route is open, so scraping it must not be a way to load the database.
@@ -26,8 +38,8 @@ _KEEP = timedelta(seconds=10)
 
 
 class WardMetrics(Collector):
-    def __init__(self, settings: Settings, database: Database, clock: Clock) -> None:
-        self._settings, self._database, self._clock = settings, database, clock
+    def __init__(self, settings: Settings, database: Database, clock: Clock, ehr: EhrHttp) -> None:
+        self._settings, self._database, self._clock, self._ehr = settings, database, clock, ehr
         self._started = clock()
         self._kept: tuple[datetime, list[Metric]] | None = None
         self._lock = threading.Lock()
@@ -50,18 +62,14 @@ class WardMetrics(Collector):
     def _ward(self, db: Connection, now: datetime) -> Iterator[Metric]:
         counts: Counter[tuple[str, str, str]] = Counter()
         statuses: Counter[tuple[str, str, str]] = Counter()
-        oldest, failing, units = now, 0, Counter[str | None]()
-        for row in overview.monitored(db):
-            unit = (row.encounter or {}).get("unit")
-            mode = self._settings.mode_of(unit)
-            units[unit] += row.encounter is not None
-            if mode is not Mode.OFF:
-                counts[unit or "", mode, row.tier or "unknown"] += 1
-                statuses[
-                    unit or "", mode, status_of(row.tier or "unknown", row.flags, row.screen)
-                ] += 1
-                oldest = min(oldest, row.at or now)
-                failing += row.poll_error is not None
+        everyone, latest = patients.tracked(db), overview.latest_assessments(db)
+        units = Counter(patient.unit for patient in everyone if patient.encounter)
+        modes = {unit: self._settings.mode_of(unit) for unit in (None, *units)}
+        watched = [patient for patient in everyone if modes[patient.unit] is not Mode.OFF]
+        for patient in watched:
+            own, where = latest.get(patient.key), (patient.unit or "", modes[patient.unit])
+            counts[*where, own.tier if own else "unknown"] += 1
+            statuses[*where, status_of(own.tier, own.flags, own.screen) if own else "unknown"] += 1
         for name, label, tally in (("patients", "tier", counts), ("statuses", "status", statuses)):
             text, labels = f"Patients being monitored, by {label}.", ("unit", "mode", label)
             family = GaugeMetricFamily(f"{NAMESPACE}_{name}", text, labels=labels)
@@ -75,8 +83,38 @@ class WardMetrics(Collector):
             named.add_metric([name], sum(n for unit, n in units.items() if is_among(unit, [name])))
         yield named
         yield _gauge("patients_unplaced", "Admitted, on no known unit.", units[None])
+        yield _gauge(
+            "patients_omitted",
+            "Admitted, but dropped by the census.",
+            sum(p.is_omitted for p in everyone),
+        )
+        yield from self._blindness(watched, now)
+        # A clock that was set back leaves assessments dated ahead.
+        ages = (abs(now - latest[p.key].at) for p in watched if p.key in latest)
+        yield _age(
+            "oldest_assessment",
+            "Of the patient assessed longest ago.",
+            max(ages, default=timedelta()),
+        )
+
+    def _blindness(self, watched: list[PatientState], now: datetime) -> Iterator[Metric]:
+        failing = sum(patient.poll_error is not None for patient in watched)
         yield _gauge("patients_failing", "Patients whose last poll failed.", failing)
-        yield _age("oldest_assessment", "Of the patient assessed longest ago.", now - oldest)
+        gaps = Counter(gap_at(patient, now, self._settings.polling) for patient in watched)
+        unread = GaugeMetricFamily(
+            f"{NAMESPACE}_patients_unread", "Whose results may not all be held.", labels=["reason"]
+        )
+        for gap in Gap:
+            unread.add_metric([gap], gaps[gap])
+        yield unread
+        ages = (abs(now - patient.swept) for patient in watched if patient.swept)
+        yield _age(
+            "oldest_sweep", "Of the patient swept longest ago.", max(ages, default=timedelta())
+        )
+        missing = sum(patient.missed_since is not None for patient in watched)
+        yield _gauge("patients_to_backfill", "With missed hours not yet filled in.", missing)
+        if (skew := self._ehr.skew) is not None:
+            yield _gauge("ehr_clock_ahead_seconds", "In its last answer.", skew.total_seconds())
 
     def _work(self, db: Connection, now: datetime) -> Iterator[Metric]:
         census = leases.last_success(db, CENSUS)
@@ -109,12 +147,16 @@ def operations_routes(database: Database, own: Metrics, ward: WardMetrics) -> AP
         """The process answers. Restarting it would mend nothing else."""
         return {"status": "alive"}
 
+    def probe() -> None:
+        with database.probing() as db:
+            audit_records.head(db)
+
     @routes.get("/readyz")
-    def ready() -> JSONResponse:
+    async def ready() -> JSONResponse:
         """The database answers. During an EHR outage replicas must stay in service, to say so."""
         try:
-            with database.reading() as db:
-                audit_records.head(db)
+            # Not on the hooks' threads, which may all be taken.
+            await asyncio.to_thread(probe)
         except SQLAlchemyError:
             return JSONResponse({"status": "no database"}, 503)
         return JSONResponse({"status": "ready"})

@@ -159,3 +159,15 @@ def test_a_declined_hour_gives_its_reason_and_no_number(assessor, model, reading
 def test_an_adult_of_unknown_sex_charted_every_eight_hours_is_always_scored(assessor):
     patient = stay(charted(NORMAL_VITALS, range(0, 40, 8)), hours=40, age=18, sex=None)
     assert all(row["risk"] for row in hourly_rows(assessor, patient))
+
+
+def test_the_shipped_card_describes_the_shipped_model(model):
+    card = (SHIPPED_MODELS / "sepsis" / "model-card.md").read_text()
+    assert f"`{model.manifest.content_hash}`" in card
+
+
+def test_a_finding_is_the_same_to_the_last_digit_whatever_it_is_made_with(assessor):
+    cases = [wandering(seed, 30).case(29) for seed in range(19)]
+    together = [(f.risk, f.assessment.estimate.band, f.orders) for f in assessor.find_many(cases)]
+    alone = [(f.risk, f.assessment.estimate.band, f.orders) for f in map(assessor.find, cases)]
+    assert together == alone

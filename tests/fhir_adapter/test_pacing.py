@@ -1,9 +1,12 @@
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
 import httpx
 import pytest
 
 from fhir_adapter import pacing
 from fhir_adapter.ehr import Ehr, EhrError
-from fhir_adapter.pacing import RateCap, retry_after
+from fhir_adapter.pacing import Deadline, Pace, RateCap, retry_after
 from tests.simulation import BASE, NOW, SHOCK, answered_by, bundle
 
 PATIENT = {"resourceType": "Patient", "id": "p"}
@@ -28,14 +31,38 @@ def time(monkeypatch):
 
 def test_the_cap_spaces_requests_and_saves_up_no_burst(time):
     cap = RateCap(4, time.monotonic)
-    assert [cap() for _ in range(3)] == [0, 0.25, 0.5]
+    assert [cap(9) for _ in range(3)] == [0, 0.25, 0.5]
     time.sleep(60)
-    assert [cap() for _ in range(2)] == [0, 0.25]
+    assert [cap(9) for _ in range(2)] == [0, 0.25]
+
+
+def test_a_caller_who_cannot_wait_books_no_slot(time):
+    cap = RateCap(1, time.monotonic)
+    assert [cap(patience) for patience in (9, 0.5, 0.5, 9, 9)] == [0, 1, 1, 1, 2]
+
+
+def test_an_urgent_request_does_not_queue_behind_routine_ones():
+    booked, release = threading.Semaphore(0), threading.Event()
+
+    def throttle(patience):
+        if patience > 60:
+            booked.release()
+            release.wait(30)
+        return 0
+
+    pace = Pace(throttle)
+    with ThreadPoolExecutor(3) as pool:
+        routine = [pool.submit(pace.wait, Deadline(100)) for _ in range(3)]
+        assert booked.acquire(timeout=30)
+        pace.wait(Deadline(30, urgent=True))
+        assert not booked.acquire(blocking=False)
+        release.set()
+    assert [each.result() for each in routine] == [None] * 3
 
 
 def test_every_request_waits_for_the_throttle_even_the_one_for_a_token(epic, tmp_path, time):
     config = epic.config(BASE, tmp_path)
-    ehr = Ehr(config, clock=epic.clock, transport=epic.transport(), throttle=lambda: 2.0)
+    ehr = Ehr(config, clock=epic.clock, transport=epic.transport(), throttle=lambda _: 2.0)
     ehr.observations(SHOCK, None)
     assert time.now == 2 * len(epic.server.requests)
 

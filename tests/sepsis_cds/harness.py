@@ -1,12 +1,14 @@
 """The real service beside a simulated EHR, on a clock that the test moves."""
 
 import json
+import re
 from contextlib import ExitStack
 from datetime import UTC, date, datetime, timedelta
 from uuid import uuid4
 
 import httpx
 from fastapi.testclient import TestClient
+from prometheus_client import generate_latest
 from sqlalchemy import select
 
 from cds_hooks.prefetch import PREFETCH
@@ -18,6 +20,7 @@ from sepsis_cds.service import open_service
 from sepsis_cds.store import assessments, patients, readings
 from sepsis_cds.store.schema import audit_records
 from sepsis_cds.web.app import create_app
+from sepsis_cds.web.operations import WardMetrics
 from sepsis_engine import HOUR, Reading
 from tests.issuer import ISS, Signer
 from tests.scripted_ehr import ScriptedEhr
@@ -107,6 +110,21 @@ class Harness:
             run_once(self.service.jobs)
         run_once(self.service.jobs)
         return self
+
+    def poll(self):
+        """Whoever is due, with nothing scored."""
+        while self.service.poller.poll_next():
+            pass
+        self.service.poller.store()
+        return self
+
+    def gauge(self, name):
+        """Summed over its labels, unless the name gives them."""
+        service = self.service
+        ward = WardMetrics(service.settings, service.database, self.clock, service.ehr.http)
+        lines = generate_latest(ward).decode().splitlines()
+        wanted = re.compile(rf"sepsis_cds_{re.escape(name)}(\{{.*\}})? (.*)")
+        return sum(float(found[2]) for found in map(wanted.fullmatch, lines) if found)
 
     def skip(self, **span):
         """Lets time pass with nothing running."""

@@ -58,6 +58,7 @@ def real_stays(admitted):
         shift = shifts[observation["encounter"]["reference"]]
         for field in {"effectiveDateTime", "issued"} & observation.keys():
             observation[field] = (times(observation[field]) + shift).isoformat()
+    observations = [o for o in observations if times(o["effectiveDateTime"]) <= START]
     places = [location("micu", "Medical ICU", "wa"), location("room", "Room 1", "ro", "micu")]
     places += (location(f"bed-{n}", f"Bed {n}", "bd", "room") for n in (1, 2, 3))
     return [*places, *people, *encounters.values(), *observations]

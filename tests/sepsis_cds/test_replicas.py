@@ -37,7 +37,8 @@ def test_replicas_share_the_polls_and_score_and_page_once(replicas):
         together(lambda replica: run_once(replica.service.jobs), replicas)
         h.skip(minutes=30)
     searches = [r for r in h.requests if r.url.path.endswith("/Observation")]
-    assert (len(searches), len(h.pages), len(h.audit("change"))) == (6 * 3, 1, 1)
+    polls, sweeps = 6 * 3, 6
+    assert (len(searches), len(h.pages), len(h.audit("change"))) == (polls + sweeps, 1, 1)
     for name in ("septic", "w0", "w4"):
         hours = [each.inputs.at for each in h.assessments(name) if each.kind != "update"]
         assert {later - earlier for earlier, later in pairwise(hours)} == {HOUR}
@@ -64,6 +65,6 @@ def test_a_token_a_seen_card_and_a_snooze_hold_on_every_replica(replicas):
 def test_the_request_cap_is_for_all_replicas_together(replicas):
     caps = [SharedRateCap(h.service.database, 20, lambda: START) for h in replicas]
     waits = sorted(
-        wait for each in together(lambda cap: [cap() for _ in range(10)], caps) for wait in each
+        wait for each in together(lambda cap: [cap(60) for _ in range(10)], caps) for wait in each
     )
     assert waits == pytest.approx([number // 2 / 10 for number in range(30)])

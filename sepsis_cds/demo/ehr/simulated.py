@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 import httpx
-from starlette.concurrency import run_in_threadpool
 from starlette.middleware.cors import CORSMiddleware
 from starlette.middleware.trustedhost import TrustedHostMiddleware
 from starlette.requests import Request
@@ -95,7 +94,7 @@ class SimulatedEhr(Hospital):
                 headers=request.headers.raw,
                 content=await request.body(),
             )
-            reply = await run_in_threadpool(self.server.answer, sent, base_url.rstrip("/"))
+            reply = self.server.answer(sent, base_url.rstrip("/"))
             del reply.headers["Date"]  # The web server adds its own.
             return Response(reply.content, reply.status_code, reply.headers)
 

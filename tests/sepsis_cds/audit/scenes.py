@@ -7,8 +7,10 @@ from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
+from sepsis_cds.audit.upkeep import LIVED
 from sepsis_cds.audit.verify import verify
 from sepsis_cds.config.secret_files import write_secret
+from sepsis_cds.store import leases
 from sepsis_cds.store.read_only import examining
 from sepsis_cds.trail.chain import read_keys
 from sepsis_engine.manifest import GRAPH_FILE, Manifest, sealed
@@ -99,3 +101,11 @@ class Copy:
     def one(self, query):
         with closing(sqlite3.connect(self.file)) as db:
             return db.execute(query).fetchone()[0]
+
+
+def days_later(h, days):
+    """As if the service had run all that time, so that retention believes the clock."""
+    with h.skip(days=days).service.database.writing() as db:
+        leases.claim(db, LIVED, h.clock(), h.clock())
+        leases.finish(db, LIVED, h.clock())
+    return h

@@ -9,6 +9,7 @@ from sepsis_cds.store import schema
 from sepsis_cds.trail.chain import read_keys
 from tests.sepsis_cds.audit.scenes import (
     SETTINGS,
+    days_later,
     eventful_morning,
     rotate,
     shocked,
@@ -41,7 +42,7 @@ def test_checkpoints_are_logged_and_written_regularly_and_verify(hospital, tmp_p
 def test_nothing_is_deleted_by_default(hospital):
     h = hospital(well()).run()
     before = count(h, schema.audit_records)
-    h.skip(days=9999).service.upkeep.run()
+    days_later(h, 9999).service.upkeep.run()
     assert count(h, schema.audit_records) == before + 1
 
 
@@ -54,7 +55,7 @@ def test_retention_forgets_a_patient_who_left_long_ago_and_keeps_what_is_still_c
     h.ehr.discharge("shocked")
     h.run(5).skip(days=20).respond(card, "accepted")
     keep_30_days(h)
-    h.skip(days=11).run()
+    days_later(h, 11).run()
 
     assert verified(h).problems == []
     assert [h.state(name) for name in ("well", "twin", "nobody")] == [None] * 3
@@ -66,7 +67,7 @@ def test_retention_forgets_a_patient_who_left_long_ago_and_keeps_what_is_still_c
     assert "under the retention setting" in " ".join(timeline.split())
     assert cli("audit", "export", "--format", "ndjson", *options).code == 0
 
-    h.skip(days=31).run()
+    days_later(h, 31).run()
     assert verified(h).problems == []
     for table in (schema.patients, schema.readings, schema.feedback, schema.snoozes):
         assert count(h, table) == 0
@@ -105,7 +106,7 @@ def test_pruning_in_small_steps_through_a_running_stay_leaves_it_replayable(
 def test_a_pruned_trail_still_shows_tampering(hospital, script, verdict):
     h = hospital(well()).run()
     keep_30_days(h)
-    h.skip(days=31).service.upkeep.run()
+    days_later(h, 31).service.upkeep.run()
     assert (verified(h).problems, bool(h.audit("pruning"))) == ([], True)
     with h.service.database.writing() as db:
         db.execute(text(script))

@@ -11,6 +11,7 @@ from cds_hooks.wording import percent
 from sepsis_cds.demo.ward import synthetic_ward
 from sepsis_cds.store import assessments, patients
 from sepsis_engine.orders import ORDERS
+from sepsis_engine.uncertainty import logit
 from tests.sepsis_cds.dashboard.browsers import running_demo, serious_findings
 from tests.simulation import ARRIVAL, SEPTIC, SHOCK, TREATED
 from tests.support import program
@@ -134,7 +135,8 @@ def test_in_the_mock_chart_accepted_tests_come_back_and_the_band_narrows(page, d
     expect(app.locator("#range-now")).to_contain_text(f"to {percent(after.high)}")
     expect(app.locator("#range-earlier")).to_contain_text(f"to {percent(before.high)}")
     expect(app.locator("#cards").get_by_text("Accepted")).to_have_count(accepted)
-    assert width(app, "range-now") < width(app, "range-earlier")
+    # In odds: bad results raise the risk, and the range in points with it.
+    assert logit(after.high) - logit(after.low) < logit(before.high) - logit(before.low)
 
 
 def test_an_override_in_the_chart_is_undone_in_the_app(page, demo):

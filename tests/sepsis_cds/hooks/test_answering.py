@@ -3,7 +3,6 @@ import sqlite3
 import pytest
 from sqlalchemy import event
 
-from sepsis_cds.hooks import answering
 from sepsis_engine import HOUR
 from tests.sepsis_cds.harness import SEPTIC, START, same_values, septic, well
 
@@ -151,10 +150,12 @@ def test_no_card_leaves_if_its_record_cannot_be_committed(hospital):
     assert (reply.status_code // 100, "cards" in reply.json(), h.audit("hook")) == (5, False, [])
 
 
-@pytest.mark.parametrize(("who", "broken"), [("septic", "decide"), ("well", "is_quiet")])
+@pytest.mark.parametrize(
+    ("who", "broken"), [("septic", "hooks.answering.decide"), ("well", "ingest.recording.is_quiet")]
+)
 def test_an_internal_failure_is_never_an_empty_200(hospital, monkeypatch, who, broken):
     h = hospital(septic(), well()).run()
-    monkeypatch.setattr(answering, broken, None)
+    monkeypatch.setattr(f"sepsis_cds.{broken}", None)
     assert h.call(who).status_code == 500
 
 

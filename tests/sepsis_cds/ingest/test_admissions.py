@@ -19,7 +19,7 @@ def movements(h):
 def test_transfer_discharge_and_readmission_are_followed_and_audited(hospital, epic):
     h = hospital(well(), epic=epic).run()
     h.ehr.transfer("well", "4 West")
-    assert h.run(5).latest("well").inputs.unit == "4 West"
+    assert h.run(60 if epic else 5).latest("well").inputs.unit == "4 West"
 
     h.ehr.discharge("well")
     scored = len(h.run(5).assessments("well"))

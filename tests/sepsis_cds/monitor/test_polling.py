@@ -7,7 +7,7 @@ import pytest
 from fhir_adapter.ehr import Ehr, EhrError
 from sepsis_cds.demo.ehr import Fault
 from sepsis_cds.ingest.observations import ObservationStore
-from sepsis_cds.store import refusals
+from sepsis_cds.store import patients, refusals
 from sepsis_engine import HOUR
 from sepsis_engine.assessment import Tier
 from tests.sepsis_cds.harness import LONG_AGO, START, same_values, septic, well
@@ -94,10 +94,19 @@ def test_one_patients_failure_shows_as_stale_and_does_not_stall_the_ward(hospita
     assert events[-2:] == ["poll_failed", "poll_recovered"]
 
 
-def test_a_fault_of_our_own_also_shows_as_stale(hospital, monkeypatch):
-    h = hospital(well()).run()
-    monkeypatch.setattr(ObservationStore, "store_observations", None)
-    assert h.run(5).latest("well").result.why_unknown == "poll_failed"
+@pytest.mark.parametrize("step", ["read_unseen", "_revised"])
+def test_a_fault_of_our_own_shows_as_stale_for_that_patient_alone(hospital, monkeypatch, step):
+    h, sound = hospital(well("a"), well("b")).run(), getattr(ObservationStore, step)
+
+    def faulty(*arguments):
+        assert not any(getattr(each, "id", None) == "a" for each in arguments)
+        return sound(*arguments)
+
+    monkeypatch.setattr(ObservationStore, step, faulty)
+    for name in "ab":
+        h.ehr.add(name, "lactate", 1.5, START)
+    assert h.run(5).latest("a").result.why_unknown == "poll_failed"
+    assert lactates(h, "b") == [1.5]
 
 
 def test_each_refusal_is_counted_once_however_often_it_is_polled(hospital, database):
@@ -123,7 +132,7 @@ def test_a_vanished_result_that_cannot_be_asked_about_stands_and_blocks_nothing(
 def test_polling_goes_on_when_the_clock_is_set_back(hospital):
     h = hospital(well()).skip(hours=2).run()
     assert h.skip(hours=-2).run().state("well").polled == START
-    assert h.latest("well").inputs.at == START
+    assert h.latest("well").inputs.at == START.replace(minute=0)
 
 
 class Killed(BaseException):
@@ -150,7 +159,7 @@ def test_after_every_kind_of_fault_and_a_restart_mid_poll_the_store_is_the_truth
         if step == 15:
             # With the readings written but not yet committed.
             with monkeypatch.context() as patch, pytest.raises(Killed):  # noqa: PT012
-                patch.setattr(ObservationStore, "note_read", Mock(side_effect=Killed))
+                patch.setattr(patients, "change_all", Mock(side_effect=Killed))
                 h.run(5)
             h.restart()
         h.run(5)

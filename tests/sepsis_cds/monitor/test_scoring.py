@@ -1,5 +1,4 @@
 import time
-from dataclasses import replace
 from datetime import date, timedelta
 
 import pytest
@@ -9,12 +8,21 @@ from sepsis_cds.monitor.mortality import MortalityJob
 from sepsis_cds.monitor.scoring import ScoringJob
 from sepsis_cds.scoring import findings
 from sepsis_cds.store import patients
+from sepsis_cds.store.leases import lease
 from sepsis_engine import HOUR
-from tests.sepsis_cds.harness import START, patient, septic, well
+from tests.sepsis_cds.harness import LONG_AGO, START, patient, septic, well
 
 
 def timeline(h, name):
     return [(f"{a.inputs.at:%H:%M}", a.kind) for a in h.assessments(name)]
+
+
+def poll_now(h, name):
+    key = h.state(name).key
+    with h.service.database.writing() as db:
+        patients.change(db, key, poll_due=LONG_AGO)
+    h.service.poller.poll_next()
+    h.service.poller.store()
 
 
 def test_scores_fall_on_the_hour_and_whenever_a_poll_brings_something_new(hospital):
@@ -25,7 +33,7 @@ def test_scores_fall_on_the_hour_and_whenever_a_poll_brings_something_new(hospit
         ("12:32", "update"),
         ("13:00", "hourly"),
     ]
-    assert [r["id"] for r in h.audit("assessment")] == [a.id for a in h.assessments("well")]
+    assert [r["id"] for r in h.audit("assessment")] == sorted(a.id for a in h.assessments("well"))
 
 
 def test_hours_missed_in_downtime_wait_for_their_readings_and_never_page(hospital):
@@ -112,19 +120,19 @@ def test_what_was_known_before_a_poll_cannot_overtake_it(hospital):
     before = h.run().state("well")
     h.ehr.add("well", "lactate", 9.0, START)
     h.run(5).ehr.faults.outage = True
-    stored, _ = h.run(5).service.recorder.current(replace(before, latest_assessment=None))
+    stored, _ = h.run(5).service.recorder.current(before._replace(latest_assessment=None))
     assert (stored.inputs.revision, stored.result.tier) == (h.state("well").revision, "unknown")
 
 
 def test_one_patient_who_cannot_be_scored_holds_up_no_other(hospital, monkeypatch):
     h = hospital(well("a"), well("b"), well("c")).run()
-    faulty, evaluate = h.state("b").key, findings.evaluate
+    faulty, case_of = h.state("b").key, findings.case_of
 
     def failing(inputs, *rest):
         assert inputs.patient != faulty
-        return evaluate(inputs, *rest)
+        return case_of(inputs, *rest)
 
-    monkeypatch.setattr(findings, "evaluate", failing)
+    monkeypatch.setattr(findings, "case_of", failing)
     h.run(60)
     assert [("13:00", "hourly") in timeline(h, name) for name in "abc"] == [True, False, True]
 
@@ -132,7 +140,9 @@ def test_one_patient_who_cannot_be_scored_holds_up_no_other(hospital, monkeypatc
 def test_an_hour_that_a_dead_replica_had_claimed_is_scored_a_minute_later(hospital, database):
     h = hospital(well("a"), well("b"), well("c"), database=database).run(55).skip(minutes=3)
     with h.service.database.writing_one() as db:
-        assert len(patients.claim_scores(db, h.clock(), h.clock() + HOUR / 60, most=2)) == 2
+        assert (
+            len(patients.claim(db, "score", lease(h.clock(), h.clock() + HOUR / 60), most=2)) == 2
+        )
     assert sum(("13:00", "hourly") in timeline(h.run(), name) for name in "abc") == 1
     h.skip(minutes=1).run()
     assert [timeline(h, name).count(("13:00", "hourly")) for name in "abc"] == [1, 1, 1]
@@ -142,13 +152,13 @@ def test_a_poll_that_ends_while_its_patient_is_being_scored_is_scored_next(
     hospital, database, monkeypatch
 ):
     h = hospital(well(), database=database).run()
-    h.skip(minutes=5).service.poller.poll_next()
+    h.skip(minutes=5).poll()
     score = ScoringJob.score
 
     def overtaken(job, due):
         score(job, due)
         h.ehr.add("well", "lactate", 9.0, START)
-        h.service.poller.poll(h.state("well"))
+        poll_now(h, "well")
 
     with monkeypatch.context() as patch:
         patch.setattr(ScoringJob, "score", overtaken)
@@ -160,9 +170,14 @@ def test_a_poll_that_ends_while_its_patient_is_being_scored_is_scored_next(
 def test_what_a_very_slow_poll_brings_is_scored_as_soon_as_it_ends(hospital, monkeypatch, minutes):
     h = hospital(well()).run()
     h.ehr.add("well", "lactate", 9.0, START)
-    care = h.service.ehr.care
-    monkeypatch.setattr(h.service.ehr, "care", lambda who: h.skip(minutes=minutes) and care(who))
-    h.skip(minutes=5).service.poller.poll_next()
+    search = h.service.ehr.observations
+
+    def slow(*arguments, **named):
+        h.skip(minutes=minutes)
+        return search(*arguments, **named)
+
+    monkeypatch.setattr(h.service.ehr, "observations", slow)
+    poll_now(h.skip(minutes=5), "well")
     h.service.scoring.score_next()
     assert h.latest("well").result.flags == ("high_lactate",)
 
@@ -170,7 +185,7 @@ def test_what_a_very_slow_poll_brings_is_scored_as_soon_as_it_ends(hospital, mon
 def test_new_values_are_scored_ahead_of_those_who_are_only_due_on_the_hour(hospital, monkeypatch):
     h = hospital(well("a"), well("b"), well("c")).run(55).skip(minutes=3, seconds=1)
     h.ehr.add("c", "lactate", 9.0, START)
-    h.service.poller.poll(h.state("c"))
+    poll_now(h, "c")
     monkeypatch.setattr(scoring, "TOGETHER", 1)
     h.service.scoring.score_next()
     assert [("13:00", "hourly") in timeline(h, name) for name in "abc"] == [False, False, True]
@@ -186,10 +201,10 @@ def test_a_fault_in_the_mortality_model_holds_up_no_sepsis_warning(hospital, mon
 def test_a_patient_who_changed_since_being_claimed_is_scored_as_they_now_are(hospital):
     h = hospital(well()).run()
     h.ehr.add("well", "lactate", 1.5, START)
-    h.skip(minutes=5).service.poller.poll_next()
+    h.skip(minutes=5).poll()
     claimed = h.state("well")
     h.ehr.add("well", "lactate", 9.0, h.clock())
-    h.skip(minutes=5).service.poller.poll_next()
+    h.skip(minutes=5).poll()
     h.service.scoring.score([claimed])
     assert h.latest("well").result.flags == ("high_lactate",)
     assert claimed.revision not in [each.inputs.revision for each in h.assessments("well")]

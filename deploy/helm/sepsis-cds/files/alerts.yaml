@@ -56,6 +56,26 @@ groups:
         labels: { severity: critical }
         annotations: { summary: Polls or hourly scores are overdue. }
 
+      - alert: SepsisCdsSweepsOverdue
+        expr: max(sepsis_cds_oldest_sweep_age_seconds) > 3 * 3600
+        for: 15m
+        labels: { severity: warning }
+        annotations: { summary: Results that were filed late may be unread. }
+
+      - alert: SepsisCdsCensusOmits
+        expr: max(sepsis_cds_patients_omitted) > 0
+        for: 30m
+        labels: { severity: warning }
+        annotations: { summary: "The census leaves out admitted patients, so new ones may go unwatched." }
+
+      - alert: SepsisCdsClockWrong
+        expr: >-
+          max(abs(sepsis_cds_ehr_clock_ahead_seconds)) > 300
+          or max(sepsis_cds_patients_unread{reason="future_values"}) > 0
+        for: 5m
+        labels: { severity: critical }
+        annotations: { summary: "A clock or a time zone is wrong, here or in the EHR." }
+
       - alert: SepsisCdsNoHookCalls
         # Only for a unit that has had patients all that time.
         expr: >-
