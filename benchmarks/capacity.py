@@ -161,8 +161,9 @@ def main():
     options = parser.parse_args()
     seconds, signer = options.seconds, Signer(key=rsa.generate_private_key(65537, 2048))
     start = start_of_hour(utc_now()) - timedelta(seconds=seconds / 2 + LEAD_IN)
-    ward = load.intensive_care(start, options.beds, past_hours=80, future_hours=1)
-    ehr = ScriptedEhr(ward, lambda: start, epic=True)
+    ward = load.intensive_care(start, options.beds, past_hours=96, future_hours=1)
+    shift = None
+    ehr = ScriptedEhr(ward, lambda: start if shift is None else utc_now(), epic=True)
     with (
         tempfile.TemporaryDirectory() as folder,
         postgres_server(durable=True) as postgres,
@@ -190,7 +191,6 @@ def main():
         calls = plan(start + timedelta(seconds=LEAD_IN), seconds)
         shift = start - utc_now()
         shift_clock(shift)
-        ehr.clock = utc_now
         gc.freeze()
         serve = ("benchmarks.shifted", shift.total_seconds(), "serve", "--config", config, "--role")
         ports = {role: free_port() for role in ("monitor", "api")}

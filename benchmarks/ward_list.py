@@ -32,7 +32,7 @@ def multiply(db, size):
         for table, key in tables.items():
             steps = {key.name: table, "patient": patients, "latest_assessment": assessments}
             columns = {
-                c.name: c + copy * last[steps[c.name]] if c.name in steps else c for c in table.c
+                c.key: c + copy * last[steps[c.key]] if c.key in steps else c for c in table.c
             }
             if table is patients:
                 columns["id"] = literal(f"{copy}-") + patients.c.id

@@ -20,7 +20,7 @@ from sepsis_engine.status import Status, status_of, tier_despite_gap
 from sepsis_engine.stays import Case
 from sepsis_engine.uncertainty import DECIMALS
 
-_BATCH = 256
+_BATCH = 128
 _ATTENTION = np.array([status.needs_attention for status in OUTCOMES])
 
 
@@ -90,7 +90,8 @@ class Assessor:
         """With a warning, the protocol comes first, but for what was `measured` this hour."""
         protocol = [o for o in self.orders if o.protocol] if status.warns() else []
         chances = (
-            0 if o in protocol else chance for o, chance in zip(self.orders, change, strict=True)
+            0 if protocol and o.protocol else chance
+            for o, chance in zip(self.orders, change, strict=True)
         )
         due = [o for o in protocol if not any(name in measured for name in o.yields)]
         return due + rank_by_chance(self.orders, chances)

@@ -1,11 +1,11 @@
 """A patient's readings in columns, so that any window of them is two binary searches away."""
 
 from bisect import bisect_right
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, fields
 from datetime import datetime
-from functools import cache, cached_property
+from functools import cached_property, lru_cache
+from itertools import pairwise
 from math import inf
 from typing import NamedTuple, Self
 
@@ -18,6 +18,13 @@ from sepsis_engine.variables import VARIABLES
 
 NAMES = tuple(VARIABLES)
 _INDEX = {name: index for index, name in enumerate(NAMES)}
+_EDGES = np.arange(len(NAMES) + 1)
+# Most moments are shared by several readings.
+_seconds = lru_cache(maxsize=1024)(datetime.timestamp)
+
+
+def in_seconds(times: Iterable[datetime]) -> NDArray[np.float64]:
+    return np.fromiter(map(_seconds, times), np.float64)
 
 
 class Point(NamedTuple):
@@ -47,13 +54,12 @@ class Chart:
 
     @classmethod
     def of(cls, readings: Iterable[Reading]) -> Self:
-        rows = with_derived(readings)
-        variable = np.array([_INDEX[r.variable] for r in rows], np.int8)
-        value = np.array([r.value for r in rows], np.float64)
-        seconds = cache(datetime.timestamp)  # Most moments are shared by several readings.
-        time = np.array([seconds(r.time) for r in rows], np.float64)
-        known = np.array([seconds(r.known) for r in rows], np.float64)
-        derived = np.array([r.derived for r in rows], np.bool_)
+        names, values, times, knowns, _, deriveds = (
+            list(zip(*with_derived(readings), strict=True)) or [()] * 6
+        )
+        variable = np.fromiter(map(_INDEX.__getitem__, names), np.int8)
+        value, derived = np.fromiter(values, np.float64), np.fromiter(deriveds, np.bool_)
+        time, known = in_seconds(times), in_seconds(knowns)
         order = np.lexsort((known, value, ~derived, variable, time))
         return cls(variable[order], value[order], time[order], known[order], derived[order])
 
@@ -75,22 +81,28 @@ class Chart:
 
         A derived value yields to a measured one of the same time.
         """
-        points = self._points.get(_INDEX[variable], ())
+        rows, edges = self._by_variable
+        first, end = edges[_INDEX[variable]]
         measured_at = None
-        for index in range(bisect_right(points, (at if until is None else until, inf)), 0, -1):
-            point = points[index - 1]
-            if point.known <= at and not (point.derived and point.time == measured_at):
-                measured_at = measured_at if point.derived else point.time
-                yield point
+        end = bisect_right(rows, (at if until is None else until, inf), first, end)
+        for index in range(end - 1, first - 1, -1):
+            time, known, _, derived = row = rows[index]
+            if known <= at and not (derived and time == measured_at):
+                measured_at = measured_at if derived else time
+                yield Point._make(row)
 
     @cached_property
-    def _points(self) -> dict[int, list[Point]]:
-        found = defaultdict(list)
+    def variables(self) -> frozenset[str]:
+        """Those with any value."""
+        return frozenset(NAMES[index] for index in set(self.variable.tolist()))
+
+    @cached_property
+    def _by_variable(self) -> tuple[list[tuple[float, ...]], list[tuple[int, int]]]:
+        """The rows, variable by variable, and where each variable's begin and end."""
+        order = self.variable.argsort(kind="stable")
         columns = (self.time, self.known, self.value, self.derived)
-        rows = map(Point._make, zip(*(column.tolist() for column in columns), strict=True))
-        for variable, point in zip(self.variable.tolist(), rows, strict=True):
-            found[variable].append(point)
-        return found
+        edges = self.variable[order].searchsorted(_EDGES).tolist()
+        return list(zip(*(c[order].tolist() for c in columns), strict=True)), list(pairwise(edges))
 
     def _known_by(self, at: datetime) -> NDArray[np.bool_]:
         return np.maximum(self.time, self.known) <= at.timestamp()

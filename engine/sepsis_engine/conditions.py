@@ -46,6 +46,8 @@ class Condition(Section, frozen=True):
 
     def evidence(self, chart: Chart, at: float, until: float | None = None) -> Point | None:
         """The latest value, if the condition holds. With `until`, as things stood at that time."""
+        if self.variable not in chart.variables:
+            return None
         points = chart.newest_first(self.variable, at, until)
         latest = next(points, None)
         if latest is None or (until or at) - latest.time > self.within_hours * _HOUR:

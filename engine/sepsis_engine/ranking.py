@@ -16,7 +16,7 @@ _JITTER = 1e-10
 """Keeps Σₛₛ invertible where a variable is already known and so has no variance."""
 
 
-def members_of(groups: Sequence[Collection[str]], names: Sequence[str]) -> Indices:
+def members_of(groups: Sequence[Collection[object]], names: Sequence[object]) -> Indices:
     """[group, member] indices into `names`, padded with -1."""
     found = [[i for i, name in enumerate(names) if name in group] for group in groups]
     width = max([1, *map(len, found)])
@@ -26,7 +26,12 @@ def members_of(groups: Sequence[Collection[str]], names: Sequence[str]) -> Indic
 
 def removed_by_each(covariance: Doubles, gradients: Doubles, groups: Indices) -> Doubles:
     """[case, group]: the variance that each group would remove by itself."""
-    return _gains(_joint(covariance, gradients), groups)
+    joint, sizes = _joint(covariance, gradients), (groups >= 0).sum(axis=1).clip(1)
+    removed = np.zeros((len(joint), len(groups)))
+    # Most orders are of one or two tests, and would be solved at the size of the largest panel.
+    for size in set(sizes.tolist()):
+        removed[:, sizes == size] = _gains(joint, groups[sizes == size, :size])
+    return removed
 
 
 def greedy(
@@ -110,5 +115,7 @@ def _condition(joint: Doubles, chosen: Indices) -> None:
 
 
 def _solve(blocks: Doubles, right: Doubles) -> Doubles:
+    if blocks.shape[-1] == 1:
+        return right / (blocks + _JITTER)
     solved = np.linalg.solve(blocks + _JITTER * np.eye(blocks.shape[-1]), right)
     return solved.astype(np.float64, copy=False)

@@ -45,16 +45,19 @@ def with_derived(readings: Iterable[Reading]) -> list[Reading]:
     hourly_urine: list[Reading] = []
     by_time: defaultdict[datetime, dict[str, list[Reading]]] = defaultdict(dict)
     for reading in readings:
-        if reading.variable in VARIABLES:
+        name = reading.variable
+        if name in VARIABLES:
             whole.append(reading)
-        elif reading.variable == "urine_hourly":
+        elif name == "urine_hourly":
             hourly_urine.append(reading)
-        if reading.variable in _INGREDIENTS:
-            by_time[reading.time].setdefault(reading.variable, []).append(reading)
+        if name in _INGREDIENTS:
+            by_time[reading.time].setdefault(name, []).append(reading)
 
     derived = list(_urine_not_yet_counted(hourly_urine, whole))
     for together in by_time.values():
         for variable, names, combine in _FORMULAS:
+            if names[0] not in together:
+                continue
             for parts in _sets([together.get(name, []) for name in names]):
                 known = max([part.known for part in parts])
                 if any(measured.known <= known for measured in together.get(variable, ())):

@@ -6,6 +6,8 @@ what holds now and how likely a new result is to change that.
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import reduce
+from itertools import compress
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -13,10 +15,11 @@ import numpy as np
 from pydantic import Field, NonNegativeInt, PositiveInt, RootModel, model_validator
 
 from sepsis_engine import tables
-from sepsis_engine.arrays import Doubles, Flags
+from sepsis_engine.arrays import Doubles, Indices
 from sepsis_engine.chart import Chart, Point
 from sepsis_engine.conditions import Condition
 from sepsis_engine.errors import InputError
+from sepsis_engine.ranking import members_of
 from sepsis_engine.readings import Reading
 from sepsis_engine.stays import Case
 from sepsis_engine.sufficiency import ADULT_AGE
@@ -123,10 +126,13 @@ class Rules:
         criteria = [each.any for each in (*self._signs.values(), *self._organs.values())]
         whens = [rule.when for rule in self.flags.values()]
         self.conditions = list(dict.fromkeys(c for group in (*criteria, *whens) for c in group))
-        self._criteria, self._whens = self._members(criteria), self._members(whens)
-        self._flag_organs = np.array(
-            [[key in rule.organs for key in self._organs] for rule in self.flags.values()], np.bool_
-        ).reshape(len(self.flags), len(self._organs))
+        # By identity, since comparing two conditions costs more than trying one.
+        self._places = {id(c): self.conditions.index(c) for g in (*criteria, *whens) for c in g}
+        self._criteria, self._whens = (
+            members_of(each, self.conditions) for each in (criteria, whens)
+        )
+        self._flag_organs = members_of([r.organs for r in self.flags.values()], list(self._organs))
+        self._asks_organ = np.array([bool(rule.organs) for rule in self.flags.values()], np.bool_)
         needed = np.array(
             [
                 screen.signs_needed if o.signs_needed is None else o.signs_needed
@@ -176,13 +182,12 @@ class Rules:
         most = max([0, *self._levels, *self._twice])
         at_least = _at_least(signs, most)
         organ = 1 - (1 - organs).prod(axis=-1)
-        named = 1 - (1 - organs[..., None, :] * self._flag_organs).prod(axis=-1)
-        asks_organ = np.array([bool(rule.organs) for rule in self.flags.values()], np.bool_)
+        named = 1 - _all_of(1 - organs, self._flag_organs)
         flags = (
-            np.where(self._whens, met[..., None, :], 1).prod(axis=-1)
+            _all_of(met, self._whens)
             * at_least[..., self._twice]
             * (signs_before[..., None] >= self._twice)
-            * np.where(asks_organ, named, 1)
+            * np.where(self._asks_organ, named, 1)
         )
         # Each further sign lets more organs count, and adds the chance that only those are met.
         counting = 1 - (1 - organs[..., None, :] * self._enough).prod(axis=-1)
@@ -208,6 +213,11 @@ class Rules:
 
         return ScreenResult(met(self._signs), met(self._organs))
 
+    def criteria_met(self, met: Doubles) -> list[list[str]]:
+        """The keys alone, for each row of `Checked.met`."""
+        keys = [*self._signs, *self._organs]
+        return [list(compress(keys, row)) for row in self._criteria_met(met).tolist()]
+
     def label_of(self, key: str) -> str:
         """Of a stored flag or criterion, which the rules may since have lost."""
         rule = self.red_flags.root.get(key) or self.screen.organs.get(key)
@@ -218,18 +228,13 @@ class Rules:
         criteria = [*organs, *(self._signs.values() if rule.signs_twice else ())]
         return [*rule.when, *(condition for each in criteria for condition in each.any)]
 
-    def _members(self, groups: Sequence[Sequence[Condition]]) -> Flags:
-        members = [[condition in group for condition in self.conditions] for group in groups]
-        return np.array(members, np.bool_).reshape(len(groups), len(self.conditions))
-
     def _criteria_met(self, met: Doubles) -> Doubles:
-        none: Doubles = np.where(self._criteria, 1 - met[..., None, :], 1).prod(axis=-1)
-        return 1 - none
+        return 1 - _all_of(1 - met, self._criteria)
 
     def _values(
         self, conditions: Sequence[Condition], evidence: Sequence[Point | None]
     ) -> tuple[Reading, ...]:
-        found = ((c.variable, evidence[self.conditions.index(c)]) for c in conditions)
+        found = ((c.variable, evidence[self._places[id(c)]]) for c in conditions)
         return tuple(point.reading(name) for name, point in found if point)
 
     def _signs_before(self, case: Case) -> int:
@@ -244,6 +249,13 @@ class Rules:
     def _last_charting(self, chart: Chart, at: float, until: float) -> float | None:
         points = (next(chart.newest_first(name, at, until), None) for name in self._charted)
         return max((point.time for point in points if point), default=None)
+
+
+def _all_of(chances: Doubles, groups: Indices) -> Doubles:
+    """[..., group]: that all of its independent events happen. The padding, -1, always does."""
+    padded = np.concatenate([chances, np.ones((*chances.shape[:-1], 1))], axis=-1)
+    product: Doubles = reduce(np.multiply, (padded[..., members] for members in groups.T))
+    return product
 
 
 def _at_least(chances: Doubles, most: int) -> Doubles:

@@ -21,14 +21,17 @@ COLUMNS = (
     *("declined", "red_flags", "status", "screen"),
 )
 """New columns go last, so that a program that counts columns keeps working."""
+_EMPTY = dict.fromkeys(COLUMNS, "")
 _NUMBERS = ("risk", "low", "high", *_FORECASTS, *_VARIANCES)
 
 
-def hourly_rows(assessor: Assessor, stay: Stay) -> Iterator[dict[str, str]]:
-    batches = in_batches([stay.case(hour) for hour in range(stay.hours)])
+def hourly_rows(assessor: Assessor, *stays: Stay) -> Iterator[dict[str, str]]:
+    """Several stays fill a batch better than one."""
+    hours = [(stay, hour) for stay in stays for hour in range(stay.hours)]
+    batches = in_batches([stay.case(hour) for stay, hour in hours])
     rows = (row for cases in batches for row in _rows(assessor, assessor.assess(cases)))
-    for hour, row in enumerate(rows):
-        yield dict.fromkeys(COLUMNS, "") | {"stay": stay.id, "hour": str(hour)} | row
+    for (stay, hour), row in zip(hours, rows, strict=True):
+        yield _EMPTY | {"stay": stay.id, "hour": str(hour)} | row
 
 
 def _rows(assessor: Assessor, assessed: Assessed) -> Iterator[dict[str, str]]:
@@ -37,6 +40,7 @@ def _rows(assessor: Assessor, assessed: Assessed) -> Iterator[dict[str, str]]:
     ranked_labs = greedy_singly(made.covariance, made.gradients, labs, labs.sum()).tolist()
     variances = np.column_stack([made.propagated, made.epistemic, made.aleatoric]).tolist()
     changes, flags = assessed.change.tolist(), holding.flags.tolist()
+    positive, criteria = holding.screen.tolist(), rules.criteria_met(assessed.checked.met)
 
     for case, (logit, *later) in enumerate(made.logits.tolist()):
         status = assessed.statuses[case]
@@ -47,14 +51,14 @@ def _rows(assessor: Assessor, assessed: Assessed) -> Iterator[dict[str, str]]:
             "orders": " ".join(order.key for order in orders),
             "red_flags": " ".join(compress(rules.flags, flags[case])),
         }
-        if holding.screen[case]:
-            row["screen"] = " ".join(rules.screen_result(assessed.checked.evidence[case]).keys)
+        if positive[case]:
+            row["screen"] = " ".join(criteria[case])
         if declined := made.declined[case]:
             yield row | {"declined": declined.value}
             continue
         propagated, epistemic, _ = variances[case]
         numbers = (*band(logit, propagated + epistemic), *map(sigmoid, later), *variances[case])
-        row["labs"] = " ".join(made.names[pick] for pick in ranked_labs[case] if pick >= 0)
+        row["labs"] = " ".join([made.names[pick] for pick in ranked_labs[case] if pick >= 0])
         yield row | {
             name: f"{x:.7f}" for name, x in zip(_NUMBERS, (sigmoid(logit), *numbers), strict=True)
         }

@@ -13,7 +13,7 @@ from sepsis_cds.audit.checkpoints import Checkpoint
 from sepsis_cds.audit.cited import Citations, Problem
 from sepsis_cds.store import audit_records
 from sepsis_cds.store.audit_records import PAGE, STUB
-from sepsis_cds.store.columns import UNREADABLE, Moment
+from sepsis_cds.store.columns import UNREADABLE, moment_of
 from sepsis_cds.trail import Event, Sealed, records
 from sepsis_cds.trail.chain import SEAL_BYTES, head_tag, seal, tag_digest
 from sepsis_cds.trail.events import KeyHandedOver
@@ -106,7 +106,7 @@ class _Walk:
     def step(self, row: Sequence[Any]) -> None:
         seq, stored_at, *rest = row
         try:
-            at = Moment().process_result_value(stored_at, self._db.dialect)
+            at = moment_of(stored_at)
         except UNREADABLE:
             at = None
         record: Sealed[Event] = Sealed(seq, at, *rest)  # type: ignore[arg-type]

@@ -6,9 +6,10 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from tempfile import NamedTemporaryFile
-from typing import IO, TYPE_CHECKING, Annotated
+from typing import IO, Annotated
 
 import typer
 
@@ -17,8 +18,7 @@ from sepsis_cds.cli.options import MappingCsv, OutcomeOption, Paths, Zone, optio
 from sepsis_cds.cli.terminal import err, printable, progress
 from sepsis_engine import InputError
 
-if TYPE_CHECKING:
-    from sepsis_engine.stays import Stay
+_TOGETHER = 16
 
 
 def score(
@@ -44,9 +44,10 @@ def score(
     with _replacing(output) as file:
         table = csv.DictWriter(file, columns, lineterminator="\n")
         table.writeheader()
-        for stay in progress(load_stays(paths, reader, tally), "Scoring"):
-            stays += 1
-            for row in rows_of(stay):
+        waiting = iter(progress(load_stays(paths, reader, tally), "Scoring"))
+        while together := list(islice(waiting, _TOGETHER)):
+            stays += len(together)
+            for row in rows_of(*together):
                 tiers[row.get("status") or row["tier"]] += 1
                 table.writerow(row | {"stay": as_text(row["stay"])})
 
@@ -60,7 +61,7 @@ def score(
 
 def _scorer(
     outcome: str, folder: Path | None
-) -> tuple[Sequence[str], Callable[["Stay"], Iterator[dict[str, str]]]]:
+) -> tuple[Sequence[str], Callable[..., Iterator[dict[str, str]]]]:
     from sepsis_engine import scoring
     from sepsis_engine.assessor import Assessor
     from sepsis_engine.model import Model

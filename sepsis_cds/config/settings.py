@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from contextlib import suppress
 from datetime import datetime, timedelta
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -204,6 +204,7 @@ def is_among(unit: str | None, names: Iterable[str]) -> bool:
     return not set(_keys_of(unit)).isdisjoint(map(folded, names))
 
 
+@lru_cache(maxsize=4096)
 def _keys_of(unit: str | None) -> tuple[str, ...]:
     """A unit that the site names by id is called as in `ICU (Location/7)`."""
     name = folded(unit or "")

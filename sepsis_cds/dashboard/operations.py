@@ -21,6 +21,8 @@ from sepsis_engine import HOUR, READABLE
 from sepsis_engine.assessment import Tier
 
 _COVERAGE_SPAN = 24 * HOUR
+_SAMPLE = 200
+"""Coverage reads a day of values for each patient, so a large site's is sampled."""
 _REFUSAL_SPAN = timedelta(days=7)
 _MOST_REFUSALS = 30
 
@@ -46,7 +48,8 @@ def operations(viewer: Viewing) -> Response:
         everyone = patients.tracked(db)
         watched = [p for p in everyone if viewer.pages.mode_of(p.unit) is not Mode.OFF]
         latest = overview.latest_assessments(db)
-        measured = overview.measured(db, [p.key for p in watched], now - _COVERAGE_SPAN)
+        sample = watched[:: len(watched) // _SAMPLE + 1]
+        measured = overview.measured(db, [p.key for p in sample], now - _COVERAGE_SPAN)
         refused = refusals.since(db, now - _REFUSAL_SPAN)
         census, census_error = leases.last_success(db, CENSUS), leases.errors(db).get(CENSUS)
         waiting = outbox.waiting(db)
@@ -85,10 +88,11 @@ def operations(viewer: Viewing) -> Response:
         faults=faults,
         waiting=waiting,
         coverage=[
-            (variable, measured.get(name, 0) / (len(watched) or 1))
+            (variable, measured.get(name, 0) / (len(sample) or 1))
             for name, variable in READABLE.items()
             if variable.part_of is None or name in measured
         ],
+        sampled=len(sample) if len(sample) < len(watched) else None,
         unmapped=[each for each in refused if each[0].reason == "unmapped_code"],
         refused=[each for each in refused if each[0].reason != "unmapped_code"],
         most=_MOST_REFUSALS,

@@ -18,7 +18,7 @@ from sepsis_cds.store.assessments import AssessmentInputs, AssessmentKind, Asses
 from sepsis_engine import HOUR, Reading
 from sepsis_engine.assessment import Tier
 from sepsis_engine.assessor import Assessor
-from sepsis_engine.chart import Chart
+from sepsis_engine.chart import Chart, in_seconds
 from sepsis_engine.finding import Finding, Gap
 from sepsis_engine.model import Model
 from sepsis_engine.mortality.model import MortalityModel, Prognosis
@@ -80,7 +80,8 @@ def fingerprint(values: Sequence[Reading]) -> str:
     """Sealed into the audit record, so that a reading edited in the database is found out."""
     rows = sorted(values, key=attrgetter("source", "variable"))
     names = "".join([f"{r.source}\0{r.variable}\0" for r in rows])
-    numbers = np.array([(r.value, r.time.timestamp()) for r in rows], "<f8")
+    numbers = np.empty((len(rows), 2), "<f8")
+    numbers[:, 0], numbers[:, 1] = [r.value for r in rows], in_seconds([r.time for r in rows])
     return hashlib.sha256(names.encode() + numbers.tobytes()).hexdigest()[:32]
 
 

@@ -1,7 +1,9 @@
 """Column types that behave the same on SQLite and PostgreSQL."""
 
+from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
+from typing import Any
 from zipfile import BadZipFile
 
 from sqlalchemy import BigInteger, ColumnElement, Dialect, Integer, Text, TypeDecorator
@@ -28,14 +30,15 @@ class Moment(TypeDecorator[datetime]):
     def process_bind_param(self, value: datetime | None, dialect: Dialect) -> int | None:
         return None if value is None else (value - _EPOCH) // MICROSECOND
 
-    def process_result_value(self, value: int | None, dialect: Dialect) -> datetime | None:
-        return None if value is None else _moment(value)
+    def result_processor(self, dialect: Dialect, coltype: Any) -> Callable[[Any], datetime | None]:
+        """In place of `process_result_value`, whose wrapper costs more than the work."""
+        return moment_of
 
 
 @lru_cache(maxsize=1024)
-def _moment(microseconds: int) -> datetime:
+def moment_of(microseconds: int | None) -> datetime | None:
     """Cached, since the readings of a window share a few dozen moments."""
-    return _EPOCH + microseconds * MICROSECOND
+    return None if microseconds is None else _EPOCH + microseconds * MICROSECOND
 
 
 class Words(TypeDecorator[str]):

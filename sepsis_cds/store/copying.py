@@ -31,7 +31,10 @@ def copy_database(source: str, target: str, progress: Progress = silently) -> in
                 if any(new.scalar(select(exists().select_from(table))) for table in tables):
                     raise InputError(f"{name} already holds data; copy into an empty database")
                 new.execute(audit_head.delete())
-                rows = sum(_copy(old, new, t) for t in progress(metadata.sorted_tables, "Copying"))
+                ordered = metadata.sorted_tables
+                rows = sum(
+                    _copy(old, new, ordered[n]) for n in progress(range(len(ordered)), "Copying")
+                )
                 with examining(source) as since:
                     if audit_records.head(since) != audit_records.head(old):
                         raise InputError("the source is being written to; stop the service first")

@@ -227,7 +227,7 @@ def ensure(db: Connection, patient_id: str) -> int:
 
 def tracked(db: Connection) -> list[PatientState]:
     rows = db.execute(_STATE.where(patients.c.poll_due.is_not(None)).order_by(patients.c.key))
-    return [_state(row) for row in rows]
+    return [_state(row) for row in rows.all()]
 
 
 def change(db: Connection, key: int, **values: Any) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, Row, Select, bindparam, select
+from sqlalchemy import Connection, Row, Select, bindparam, case, select
 
 from sepsis_cds.store.columns import Moment
 from sepsis_cds.store.schema import readings
@@ -66,7 +66,11 @@ def _window(*names: str) -> Select[*tuple[Any, ...]]:
 
 
 _VERSIONS = _window(*ReadingVersion._fields)
-_VALUES = _window("observation", "variable", "value", "time", "issued", "learned")
+_ISSUED = case(
+    (readings.c.issued > readings.c.learned, readings.c.learned), else_=readings.c.issued
+)
+_KNOWN = case((readings.c.time < _ISSUED, _ISSUED), else_=readings.c.time)
+_VALUES = _window("variable", "value", "time").add_columns(_KNOWN, readings.c.observation)
 _OF_MANY = (
     select(readings.c.patient)
     .where(readings.c.patient.in_(bindparam("patients", expanding=True)))
@@ -114,12 +118,8 @@ def values(
 ) -> list[Reading]:
     """A value that has reached us is known, even if the EHR's clock has it issued later."""
     bounds = {"patient": patient, "revision": revision, "since": since, "until": until}
-    latest = {row[:2]: row for row in db.execute(_VALUES, bounds).all()}
-    return [
-        Reading(variable, value, time, max(time, min(issued or time, learned)), observation)
-        for observation, variable, value, time, issued, learned in latest.values()
-        if value is not None
-    ]
+    latest = {(row[4], row[0]): row for row in db.execute(_VALUES, bounds).all()}
+    return [Reading._make((*row, False)) for row in latest.values() if row[1] is not None]
 
 
 def digests(db: Connection, since: Mapping[int, datetime]) -> defaultdict[int, Digests]:

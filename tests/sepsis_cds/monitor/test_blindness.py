@@ -6,6 +6,7 @@ from fhir_adapter.ehr import EhrError
 from sepsis_engine import HOUR
 from tests.sepsis_cds.audit.scenes import verified
 from tests.sepsis_cds.harness import START, same_values, septic, well
+from tests.sepsis_cds.monitor.soak import soak, ward
 
 
 def hours_of(h, name):
@@ -14,8 +15,8 @@ def hours_of(h, name):
 
 @pytest.mark.parametrize("jump", [8 * HOUR, 365 * 24 * HOUR, -8 * HOUR])
 def test_a_clock_that_jumps_for_one_cycle_stops_nothing_afterwards(hospital, database, jump):
-    ward = (well(hours=6), septic(hours=6))
-    h = hospital(*ward, epic=True, paging=True, database=database, ehr={"write_back": True}).run()
+    both = (well(hours=6), septic(hours=6))
+    h = hospital(*both, epic=True, paging=True, database=database, ehr={"write_back": True}).run()
     h.clock.now += jump
     h.run().clock.now -= jump
     h.ehr.add("well", "lactate", 9.0, START - 5 * HOUR)
@@ -115,8 +116,14 @@ def test_a_failed_poll_at_restart_costs_no_missed_hour(hospital):
 
 
 def test_every_present_score_and_page_comes_before_any_missed_hour(hospital):
-    ward = [well(f"well-{number}", hours=8) for number in range(30)]
-    h = hospital(*ward, septic(hours=8), paging=True).run()
+    others = [well(f"well-{number}", hours=8) for number in range(30)]
+    h = hospital(*others, septic(hours=8), paging=True).run()
     kinds = [record["kind"] for record in h.audit("assessment")]
     assert kinds == ["hourly"] * 31 + ["backfill"] * 31 * 7
     assert h.audit("page")[0]["assessment"] <= 31
+
+
+def test_a_day_of_every_fault_ends_with_the_truth_and_each_warning_paged_once(hospital):
+    h = hospital(*ward(days=1), epic=True, paging=True, ehr={"write_back": True})
+    outcome = soak(h, days=1, seed=1)
+    assert (outcome.problems, len(outcome.faults)) == ([], 7)
