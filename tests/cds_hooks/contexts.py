@@ -76,7 +76,7 @@ def fixed_model(risk, uncertainty=1.0, declined=None, expected=(), spread=0.1):
             [[model.scales.z_of(n, guesses[n]) if n in guesses else 0 for n in names]]
         ),
     )
-    model.predict = lambda windows: prediction
+    model.predict = lambda windows, _repeatable=False: prediction
     model.explain = lambda case: (Driver(VITALS[0], 0.6),)
     return model
 
