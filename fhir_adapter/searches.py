@@ -20,7 +20,7 @@ class Search:
     """Whether a poll fails without it. A site may not have licensed the others."""
     resource_type: str = "Observation"
     extra: bool = False
-    """At most sites it finds nothing of use that the others do not."""
+    """The site did not ask for it, and at most sites it finds nothing that the others do not."""
 
 
 def observation_searches(config: EhrConfig) -> list[Search]:
@@ -29,11 +29,15 @@ def observation_searches(config: EhrConfig) -> list[Search]:
     if config.vendor != "epic":
         return [Search("all categories", []), *reports]
     needed = ("vital-signs", "laboratory")
+    guessed = "extra_categories" not in config.model_fields_set
     codes = [*(f"{LOINC}|{code}" for code in _UNSETTLED), *config.extra_codes]
     return [
         *(
             Search(
-                category, [("category", category)], category in needed, extra=category not in needed
+                category,
+                [("category", category)],
+                category in needed,
+                extra=guessed and category not in needed,
             )
             for category in dict.fromkeys(needed + config.extra_categories)
         ),

@@ -19,7 +19,7 @@ _SCIENTIFIC = re.compile(rf"{_NUMBER.pattern}(?:[eE][+-]?\d\d?)?", re.ASCII)
 _THOUSANDS_OR_DECIMALS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 _AMOUNT = re.compile(
     rf"(?:[<>]=?|[≤≥=]|(?:less|greater|more) than|above|below|[LG](?:TE?|E)(?![A-Z]))?\s*"
-    rf"({_NUMBER.pattern})(?![\d.,])(?!\s*[-–:+])\s*(.*)",
+    rf"({_SCIENTIFIC.pattern})(?![\d.,])(?!\s*[-–:+])\s*(.*)",
     re.IGNORECASE | re.ASCII,
 )
 # An abnormal flag or "on room air" after the unit. A bare L would be litres, so it needs brackets.

@@ -66,7 +66,7 @@ class Service:
         return [
             Job(self.upkeep.run),
             Job(self.census.run),
-            Job(self.poller.poll_next, threads),
+            Job(self.poller.poll_next, threads, stop=self.poller.stop),
             Job(self.poller.sweep_next, threads, offset=0.3),
             Job(self.poller.store, offset=0.5),
             Job(self.score_next, offset=0.6),

@@ -85,10 +85,10 @@ def _lived_to(
 ) -> datetime:
     """A time that has surely come. Deleting cannot be undone, so one tick does not vouch for it.
 
-    It follows the clock an hour behind, and gains at most a hundredth of the retention an hour.
+    It follows the clock an hour behind, and moves at most a hundredth of the retention an hour.
     """
     lived = leases.last_success(db, LIVED) or last_beat or now
     if leases.claim(db, LIVED, now, now + _PRUNE_EVERY):
         step = _PRUNE_EVERY + timedelta(days=retention_days) / 100
-        leases.finish(db, LIVED, min(now, lived + step))
+        leases.finish(db, LIVED, max(lived - step, min(now, lived + step)))
     return min(lived, now)

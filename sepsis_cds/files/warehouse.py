@@ -103,8 +103,11 @@ def extract_resources(path: Path, zone: tzinfo | None) -> Iterator[dict[str, Any
 def _keys(
     cells: Mapping[str, str], zone: tzinfo, order: DateOrder | None
 ) -> tuple[str, str, datetime]:
-    encounter = cells.get("encounter", "")
-    patient = cells.get("patient") or encounter
+    # pandas writes a column of whole numbers as 900100.0 if one of its cells is empty.
+    encounter, patient = (
+        re.sub(r"^(\d+)\.0$", r"\1", cells.get(name, "")) for name in ("encounter", "patient")
+    )
+    patient = patient or encounter
     for name in (encounter, patient):
         if not name or "/" in name or "?" in name:
             raise InputError("the encounter is empty, or an id holds / or ?")

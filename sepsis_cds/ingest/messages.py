@@ -115,8 +115,8 @@ def _page(
     # An episode that began in silent mode has paged nobody.
     names = {name if live else f"silent:{name}" for name in warnings}
     ended = (now - paging.episode_hours * HOUR).timestamp()
-    # Time in which nothing was assessed, as when the clock jumps, is no sign that one has ended.
-    if before:
+    # Without new values, only the clock can have moved, and it may have jumped.
+    if before and before.inputs.revision == patient.revision:
         ended = min(ended, before.inputs.at.timestamp() - ON_TIME.total_seconds())
     running = {name: seen for name, seen in patient.episodes.items() if seen > ended}
     snapshot = RiskSnapshot.of(finding, patient.unit, patient.encounter_id)

@@ -122,6 +122,15 @@ class ObservationStore:
             if revision := revisions.get(patient.key):
                 changes[patient.key] |= self._revised(db, patient, revision, now)
                 entries += seals.of_readings(patient, revision.versions, self.mapping.hash)
+            # Values that are held can come to lie ahead too, if our clock is set back.
+            new = revision.versions if revision else []
+            if (
+                read.batch.whole_window
+                or (new and patient.future_until)
+                or future_until(new, now, self.window)
+            ):
+                ahead = readings.versions(db, patient.key, patient.revision + 1, now).values()
+                changes[patient.key]["future_until"] = future_until(ahead, now, self.window)
             if read.began:
                 changes[patient.key] |= _polled(patient, read, now, revision is not None)
                 self.metrics.polls.labels(read.error or "ok").inc()
@@ -143,9 +152,6 @@ class ObservationStore:
             changes["unreadable"] = {
                 n: t.timestamp() for n, t in unreadable(recent.values()).items()
             }
-        if patient.future_until or future_until(new, now, self.window):
-            ahead = readings.versions(db, patient.key, revision.number, now)
-            changes["future_until"] = future_until(ahead.values(), now, self.window)
         return changes
 
     def _count_refusals(
@@ -172,9 +178,11 @@ def _polled(patient: PatientState, read: ChartRead, now: datetime, news: bool) -
         then if then and read.began < then <= now else read.began
         for then in (patient.poll_tried, patient.polled)
     )
+    # A read dated by a clock that was ahead must not vouch for the hours until then.
+    misdated = {name: None for name in ("polled", "swept") if (getattr(patient, name) or now) > now}
     return {
+        **(misdated if read.error else {"polled": polled}),
         "poll_tried": tried,
-        "polled": patient.polled if read.error else polled,
         "poll_error": read.error,
         # New values go ahead of those who are only due on the hour.
         "score_due": (now - HOUR if news else now) if patient.encounter else None,

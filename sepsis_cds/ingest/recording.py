@@ -99,8 +99,9 @@ class Recorder:
             if new.kind is AssessmentKind.BACKFILL:
                 continue
             entries += messages.queue(self.settings, now, db, patient, own, new.finding, latest)
-            # One dated well ahead of now was made before a clock was set back.
-            if latest is None or not own.inputs.at < latest.inputs.at < now + ON_TIME:
+            # A hook may have made one since the hour struck.
+            overtaken = latest and own.inputs.at < latest.inputs.at <= now
+            if new.kind is AssessmentKind.UPDATE or not overtaken:
                 changes.setdefault(patient.key, {}).update(self._as_latest(patient, own, new, now))
         patients.change_all(db, changes)
         self.chain.append(db, now, entries)

@@ -10,6 +10,7 @@ from threading import Event
 from typing import NamedTuple
 
 import structlog
+from sqlalchemy import Connection
 
 from cds_hooks.config import Mode
 from fhir_adapter.client import EhrError, Found
@@ -20,16 +21,17 @@ from sepsis_cds.config.settings import Settings
 from sepsis_cds.ingest.admissions import unless_gone
 from sepsis_cds.ingest.observations import ChartRead, ObservationStore
 from sepsis_cds.monitor.locating import Locator
-from sepsis_cds.store import Database, PatientState, readings
+from sepsis_cds.store import Database, PatientState, leases, readings
 from sepsis_cds.store.assessments import ON_TIME
 from sepsis_cds.store.readings import Digests
 from sepsis_engine import HOUR, Clock
 from sepsis_engine.finding import Gap
 
 _VANISHED = Refusal("vanished", "the EHR no longer has it")
-_OF_SIZE = ("timeout", "too_large", "paging")
+_OF_SIZE = ("timeout", "too_large", "paging", "incomplete")
 """Failures that a shorter search may escape."""
 _SLICE = 6 * HOUR
+_EXTRAS = "extra_categories"
 
 _log = structlog.get_logger()
 
@@ -59,6 +61,11 @@ class ChartReader:
         if sweep or patient.polled is None or _needs_whole_window(patient, now):
             return start
         return max(start, patient.polled - self.settings.polling.overlap_hours * HOUR)
+
+    def recall_extras(self, db: Connection) -> None:
+        """Another replica, or this one before a restart, may have found that they matter."""
+        if not self._extras_matter.is_set() and leases.last_success(db, _EXTRAS):
+            self._extras_matter.set()
 
     def read(self, due: Due, sweep: bool) -> ChartRead:
         """Never raises. A sweep that fails leaves the polls' standing as it is."""
@@ -97,15 +104,19 @@ class ChartReader:
         else:
             found, learned = self._poll(patient, former, since, began)
         batch = self.observations.read_unseen(patient, found.resources, held)
-        if found.only_in_extras & {
+        if not self._extras_matter.is_set() and found.only_in_extras & {
             *held,
             *(result.id for result in batch.results if result.values),
         }:
-            self._extras_matter.set()
+            with self.database.writing() as db:
+                leases.claim(db, _EXTRAS, began, began)
+                leases.finish(db, _EXTRAS, began)
         if whole and found.complete:
             missing = self._missing(patient, held.keys() - batch.seen, since)
             batch = replace(batch, results=batch.results + missing, whole_window=True)
             learned = self._swept(patient, began)
+        elif sweep:
+            learned = {"sweep_error": Gap.INCOMPLETE}
         if context:
             learned["care"] = self.ehr.care(patient.id)
         return ChartRead(batch, began, None if found.complete else Gap.INCOMPLETE, learned)
@@ -119,7 +130,7 @@ class ChartReader:
         if since >= recent:
             return self._search(patient, former, since, extras=False), {}
         learned: dict[str, object] = {}
-        if not (patient.sweep_error and patient.sweep_due):
+        if not (patient.sweep_error in _OF_SIZE and patient.sweep_due):
             try:
                 return self._search(patient, former, since), {}
             except EhrError as error:
@@ -131,8 +142,8 @@ class ChartReader:
     def _sweep(
         self, patient: PatientState, former: set[str], since: datetime, now: datetime
     ) -> Found:
-        """After a failure, in slices."""
-        slices = max((now - since) // _SLICE, 1) if patient.sweep_error else 1
+        """In slices, if the last one may have failed for its size."""
+        slices = max((now - since) // _SLICE, 1) if patient.sweep_error in _OF_SIZE else 1
         edges = [*(since + number * _SLICE for number in range(slices)), None]
         return _joined([self._search(patient, former, *edge) for edge in pairwise(edges)])
 

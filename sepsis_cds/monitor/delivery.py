@@ -46,7 +46,8 @@ class Delivery:
             return False
         with self.database.reading() as db:
             patient = patients.get(db, message.patient)
-        if channel is Channel.PAGE and patient.encounter:
+            patient = patients.survivor(db, patient) if channel is Channel.PAGE else patient
+        if channel is Channel.PAGE and patient.poll_due:
             patient = self._located(patient)
             if place := patient.encounter:
                 where = {"unit": place.unit, "bed": place.bed}
@@ -77,15 +78,21 @@ class Delivery:
         with self.database.reading() as db:
             former = patients.former_ids(db, [patient])[patient.key]
         try:
-            return self.locator.follow(patient, former, self.settings.polling.hook_deadline_seconds)
+            patient = self.locator.follow(
+                patient, former, self.settings.polling.hook_deadline_seconds
+            )
         except EhrError:
             return patient
+        with self.database.reading() as db:
+            survivor = patients.survivor(db, patient)
+        return patient if survivor is patient else self._located(survivor)
 
     def _settle(self, message: Message, outcome: str) -> None:
         with self.database.writing() as db:
             if message.kind is Channel.PAGE and outcome != "delivered":
                 # Nobody was told, so a warning that still holds must page again.
-                patients.change(db, message.patient, episodes=None)
+                survivor = patients.survivor(db, patients.get(db, message.patient))
+                patients.change(db, survivor.key, episodes=None)
             if outbox.remove(db, message):
                 self.chain.append(db, self.clock(), [messages.entry(message, outcome)])
 

@@ -80,6 +80,16 @@ class Poller:
             self._store([reads[place] for place in sorted(first.values())])
             reads = [read for place, read in enumerate(reads) if first[read[0].key] != place]
 
+    def stop(self) -> None:
+        """Stores what was read, and hands back whoever was claimed but not reached."""
+        self.store()
+        with self._database.writing() as db:
+            unread = patients.lock_all(db, [due.patient.key for due in self._claimed]).values()
+            patients.change_all(
+                db, {p.key: {"poll_due": self._clock()} for p in unread if p.poll_due}
+            )
+        self._claimed.clear()
+
     def _claim(self, work: patients.Work, leased: dict[str, datetime], most: int) -> list[Due]:
         with self._database.writing_one() as db:
             claimed = patients.claim(db, work, leased, most)
@@ -88,6 +98,7 @@ class Poller:
         now, start_of = self._clock(), self._charts.start_of
         since = {p.key: start_of(p, now, work == "sweep") for p in claimed if p.revision}
         with self._database.reading() as db:
+            self._charts.recall_extras(db)
             former, held = patients.former_ids(db, claimed), readings.digests(db, since)
         return [Due(patient, former[patient.key], held[patient.key]) for patient in claimed]
 

@@ -22,6 +22,7 @@ class Job(NamedTuple):
     workers: int = 1
     offset: float = 0
     """How far into each second it starts, so that it follows the job that gives it work."""
+    stop: Callable[[], None] = lambda: None
 
 
 def run_once(jobs: Sequence[Job]) -> None:
@@ -56,6 +57,11 @@ def monitoring(jobs: Sequence[Job]) -> Iterator[None]:
     finally:
         stopping.set()
         scheduler.shutdown()
+        for job in jobs:
+            try:
+                job.stop()
+            except Exception:
+                _log.exception("job_failed")
 
 
 def _keep_ticking(scheduler: BackgroundScheduler, stopping: threading.Event) -> None:

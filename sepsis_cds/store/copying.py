@@ -1,8 +1,10 @@
 """Copying a whole database into an empty one, row for row."""
 
 import hashlib
+import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import closing
+from pathlib import Path
 from typing import Any
 
 from sqlalchemy import Connection, Row, Table, bindparam, exists, func, select, text, tuple_
@@ -11,7 +13,7 @@ from sqlalchemy.exc import DBAPIError
 from sepsis_cds.config.settings import parse_url
 from sepsis_cds.store import audit_records
 from sepsis_cds.store.database import Database
-from sepsis_cds.store.read_only import examining
+from sepsis_cds.store.read_only import examining, is_writable, sqlite_file
 from sepsis_cds.store.schema import audit_head, metadata, patients
 from sepsis_engine import InputError
 from sepsis_engine.progress import Progress, silently
@@ -23,6 +25,8 @@ def copy_database(source: str, target: str, progress: Progress = silently) -> in
     """All or nothing. Returns the number of rows, each of which was read back and compared."""
     if parse_url(target).get_backend_name() != "postgresql":
         raise InputError("the target must be PostgreSQL, as in postgresql://USER@HOST/NAME")
+    if (file := sqlite_file(source)) and is_writable(file) and _is_open_elsewhere(file):
+        raise InputError(f"another program has {file} open; stop the service first")
     with examining(source) as old, closing(Database.open(target)) as database:
         name = database.engine.url
         try:
@@ -41,6 +45,16 @@ def copy_database(source: str, target: str, progress: Progress = silently) -> in
         except DBAPIError as error:
             raise InputError(f"cannot copy to {name}: {str(error.orig).splitlines()[0]}") from None
     return rows
+
+
+def _is_open_elsewhere(file: Path) -> bool:
+    """A quiet service may write nothing for minutes, but it keeps its connections."""
+    with closing(sqlite3.connect(file, timeout=0)) as connection:
+        try:
+            connection.executescript("PRAGMA locking_mode = EXCLUSIVE; BEGIN EXCLUSIVE; ROLLBACK")
+        except sqlite3.DatabaseError as error:
+            return error.sqlite_errorcode == sqlite3.SQLITE_BUSY
+    return False
 
 
 def _copy(old: Connection, new: Connection, table: Table) -> int:

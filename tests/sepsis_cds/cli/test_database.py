@@ -29,8 +29,8 @@ def test_a_pilot_moves_to_postgresql_and_goes_on_with_its_trail_whole(
     assert "already holds data" in cli("database", "copy", database, target).err
 
 
-def test_nothing_is_copied_from_a_service_that_still_runs(hospital, postgres):
-    h, target = hospital(well()).run(), postgres.new_database()
+def test_nothing_is_copied_from_a_service_that_still_runs(hospital, database, postgres):
+    h, target = hospital(well(), database=database).run(), postgres.new_database()
 
     def with_a_call(tables, _label):
         h.cards("well")
@@ -38,4 +38,5 @@ def test_nothing_is_copied_from_a_service_that_still_runs(hospital, postgres):
 
     with pytest.raises(InputError, match="stop the service"):
         copy_database(h.table["database"], target, with_a_call)
+    h.close()
     assert copy_database(h.table["database"], target) > 0

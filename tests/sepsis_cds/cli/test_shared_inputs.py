@@ -66,10 +66,12 @@ def test_a_warehouse_extract_is_scored_however_it_was_saved(scored, tmp_path):
 def test_short_headings_flagged_cells_and_a_capped_age_are_read(scored, tmp_path):
     (tmp_path / "short.csv").write_text(
         "CSN,Time,Age,HR,RR,Temp,SBP,DBP,Lactate [mmol/L],Ferritin\n"
-        "1,2026-03-14 08:00,>89,88,18,37,120,70,6.2 (H),300\n"
+        "1.0,2026-03-14 08:00,>89,88,18,3.7E+01,120,70,6.2 (H),300\n"
     )
     (row,), notes = scored(tmp_path / "short.csv")
     assert (row["status"], bool(row["risk"])) == ("red_flag", True)
+    assert [stay.id for stay in load_stays([tmp_path / "short.csv"])] == ["1"]
+    assert "temperature" not in notes
     assert "(ferritin)" in notes.casefold()
 
 

@@ -3,6 +3,7 @@
 import json
 import random
 from collections import Counter
+from contextlib import contextmanager
 from datetime import timedelta
 from typing import NamedTuple
 
@@ -24,6 +25,16 @@ def ward(days):
     return [well(name, until=24 * days + 12) for name in NAMES]
 
 
+@contextmanager
+def our_clock_off(h, by):
+    """The EHR keeps the right time."""
+    h.clock.now += by
+    h.ehr.clock = lambda: h.clock() - by
+    yield
+    h.clock.now -= by
+    h.ehr.clock = h.clock
+
+
 def _outage(h, _rng):
     h.ehr.faults.outage = True
     return h.run(30).gauge("patients_failing")
@@ -43,8 +54,8 @@ def _downtime_then_outage(h, rng):
 
 def _clock_jump(h, rng):
     jump = rng.choice([8, -8, 24 * 365]) * HOUR
-    h.clock.now += jump
-    h.run().clock.now -= jump
+    with our_clock_off(h, jump):
+        h.run()
     return h.gauge("oldest_assessment_age_seconds") > 4500
 
 

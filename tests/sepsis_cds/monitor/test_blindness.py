@@ -2,11 +2,12 @@
 
 import pytest
 
-from fhir_adapter.ehr import EhrError
+from fhir_adapter.ehr import EhrError, Found
+from sepsis_cds.store.outbox import Channel
 from sepsis_engine import HOUR
 from tests.sepsis_cds.audit.scenes import verified
 from tests.sepsis_cds.harness import START, same_values, septic, well
-from tests.sepsis_cds.monitor.soak import soak, ward
+from tests.sepsis_cds.monitor.soak import our_clock_off, soak, ward
 
 
 def hours_of(h, name):
@@ -17,8 +18,8 @@ def hours_of(h, name):
 def test_a_clock_that_jumps_for_one_cycle_stops_nothing_afterwards(hospital, database, jump):
     both = (well(hours=6), septic(hours=6))
     h = hospital(*both, epic=True, paging=True, database=database, ehr={"write_back": True}).run()
-    h.clock.now += jump
-    h.run().clock.now -= jump
+    with our_clock_off(h, jump):
+        h.run()
     h.ehr.add("well", "lactate", 9.0, START - 5 * HOUR)
     filed = len(h.ehr.written)
     assert h.run(5).latest("well").result.flags == ("high_lactate",)
@@ -33,6 +34,67 @@ def test_a_clock_that_jumps_for_one_cycle_stops_nothing_afterwards(hospital, dat
     assert sum(b'"septic"' in page.content for page in h.pages) == 1
     assert "left" not in [record["event"] for record in h.audit("monitoring")]
     assert verified(h).problems == []
+
+
+def test_a_poll_that_fails_after_the_clock_was_ahead_is_not_hidden(hospital):
+    h = hospital(well()).run()
+    with our_clock_off(h, 8 * HOUR):
+        h.run()
+    h.ehr.faults.outage = True
+    assert h.run(5).latest("well").result.why_unknown == "poll_failed"
+
+
+def test_a_clock_that_is_set_back_does_not_turn_a_red_flag_into_low(hospital):
+    h = hospital(well(hours=8))
+    h.ehr.add("well", "lactate", 9.0, START)
+    with our_clock_off(h.run(), -2 * HOUR):
+        assert h.run().latest("well").result.why_unknown == "future_values"
+        assert h.state("well").last_warning.flagged
+
+
+def test_a_small_correction_of_the_clock_keeps_no_old_score_on_show(hospital):
+    h = hospital(well()).run(30)
+    h.skip(minutes=-9).ehr.add("well", "lactate", 9.0, START)
+    assert h.run().latest("well").result.flags == ("high_lactate",)
+
+
+def test_a_new_warning_after_a_long_downtime_pages_again(hospital):
+    h = hospital(well(until=40), paging=True)
+    h.ehr.add("well", "lactate", 9.0, START)
+    h.run().skip(hours=30).ehr.add("well", "lactate", 8.0, h.clock())
+    assert len(h.run().pages) == 2
+
+
+def test_a_merge_before_a_page_is_sent_does_not_lose_it(hospital):
+    units = {"ICU": {"mode": "live"}}
+    h = hospital(septic(), well("kept"), epic=True, paging=True, mode="silent", units=units)
+    h.pager_status = 503
+    h.run().ehr.merge("septic", "kept")
+    h.pager_status = 200
+    h.skip(minutes=1).service.delivery.deliver_next(Channel.PAGE)
+    assert h.audit("page")[-1]["outcome"] == "delivered"
+
+
+def test_on_stopping_what_was_read_is_stored_and_the_rest_are_due_at_once(hospital):
+    h = hospital(well("a"), well("b")).run().skip(minutes=5)
+    h.service.poller.poll_next()
+    h.service.poller.stop()
+    assert sum(h.state(name).polled == h.clock() for name in "ab") == 1
+    h.restart()
+    assert {h.poll().state(name).polled for name in "ab"} == {h.clock()}
+
+
+def test_a_sweep_that_the_ehr_cuts_short_is_made_again_in_slices(hospital, monkeypatch):
+    h = hospital(well(hours=20)).run()
+    search = h.service.ehr.observations
+
+    def cut_short(patient_id, since, until=None, **rest):
+        too_long = (until or h.clock()) - since > 12 * HOUR
+        return Found([], False) if too_long else search(patient_id, since, until=until, **rest)
+
+    monkeypatch.setattr(h.service.ehr, "observations", cut_short)
+    h.ehr.add("well", "lactate", 9.0, START - 4 * HOUR)
+    assert h.run(80).latest("well").result.flags == ("high_lactate",)
 
 
 def test_one_tick_a_year_ahead_deletes_nothing(hospital):

@@ -28,7 +28,13 @@ def test_an_extra_category_joins_each_poll_once_it_has_held_a_value_of_use(hospi
         "valueQuantity": {"value": 70, "unit": "/min"},
     }
     h.ehr.add_resource("well", pulse)
-    assert asked_in_next_poll(h.run()) == ["Observation"] * 4
+    h.run().restart()
+    assert asked_in_next_poll(h).count("Observation") == 4
+
+
+def test_a_category_that_the_site_names_is_in_every_poll(hospital):
+    h = hospital(well(), epic=True, ehr={"extra_categories": ["survey"]}).run()
+    assert asked_in_next_poll(h) == ["Observation"] * 4
 
 
 def test_a_patient_with_a_warning_has_their_care_and_place_read_at_each_poll(hospital):
