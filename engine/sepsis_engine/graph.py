@@ -46,13 +46,16 @@ class GraphOutputs(NamedTuple):
     """[case, variable]: before this hour's measurements are taken into account."""
 
 
-class Graph:
-    """Runs on one thread: callers bring their own."""
+def session(graph: bytes) -> onnxruntime.InferenceSession:
+    """It runs on one thread: callers bring their own."""
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = options.inter_op_num_threads = 1
+    return onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
 
+
+class Graph:
     def __init__(self, graph: bytes) -> None:
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = options.inter_op_num_threads = 1
-        self._session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
+        self._session = session(graph)
         self._inputs = [each.name for each in self._session.get_inputs()]
 
     def run(self, inputs: GraphInputs, outputs: Sequence[str] | None = None) -> list[Floats]:

@@ -70,8 +70,8 @@ class PatientPages:
             status = shown_as(viewer, patient, None, pages.clock())
             return viewer.render("unscored.html", patient=patient, status=status)
 
-        stored, finding = self.recorder.current(patient)
-        finding = finding or self.recorder.scorer.recall(stored.inputs)
+        stored = self.recorder.current(patient)
+        finding = self.recorder.scorer.recall(stored.inputs)
         call = Call(Hook.PATIENT_VIEW, viewer.session.user_id, patient.id)
         now, estimate = pages.clock(), finding.assessment.estimate
         site = pages.sites[stored.inputs.model]

@@ -55,13 +55,13 @@ class Answerer:
             with self.database.writing() as db:
                 self._audit(db, self.clock(), call, caller, patient.key, **outcome)
             return _NO_CARDS
-        stored, finding = self.recorder.current(patient)
+        stored = self.recorder.current(patient)
         if self.recorder.is_quiet(patient, stored, self.clock()):
             # Most calls end here, with no need of the model or of anyone's past responses.
             with self.database.writing() as db:
                 self._conclude(db, call, caller, patient, stored, Decision(Rule.BELOW_HIGH))
             return _NO_CARDS
-        finding = finding or self.recorder.scorer.recall(stored.inputs)
+        finding = self.recorder.scorer.recall(stored.inputs)
         with self.database.writing() as db:
             # Two clicks at once must each see the other's card.
             patients.lock(db, patient.key)

@@ -23,7 +23,6 @@ from sepsis_cds.store.patients import Changes
 from sepsis_cds.trail import Chain, Entry
 from sepsis_cds.trail.events import AssessmentMade
 from sepsis_engine import Clock
-from sepsis_engine.finding import Finding
 from sepsis_engine.status import Status
 
 
@@ -55,20 +54,21 @@ class Recorder:
     clock: Clock
     scorer: Scorer
 
-    def current(self, patient: PatientState) -> tuple[StoredAssessment, Finding | None]:
-        """The patient's assessment now. If one had to be made, its finding comes with it."""
+    def current(self, patient: PatientState) -> StoredAssessment:
+        """The patient's assessment now, made if need be."""
         with self.database.reading() as db:
             (standing,) = self.standings(db, [patient])
         if standing.latest and standing.is_current:
-            return standing.latest, None
+            return standing.latest
         # Under the patient's lock, so that what was known before a poll cannot overtake it.
         with self.database.writing() as db:
             (standing,) = self.standings(db, [patients.lock(db, patient.key)])
             if standing.latest and standing.is_current:
-                return standing.latest, None
+                return standing.latest
             (new,) = self.scorer.assess(db, [(AssessmentKind.UPDATE, standing.present)])
             (stored,) = self.record(db, [(standing, new)], {})
-        return stored, new.finding
+        self.scorer.remember(new)
+        return stored
 
     def standings(self, db: Connection, among: Sequence[PatientState]) -> list[Standing]:
         now = self.clock()

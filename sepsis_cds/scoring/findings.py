@@ -1,7 +1,7 @@
 """From stored inputs to a finding. Scoring, hooks and replay all come through here."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import lru_cache
@@ -127,7 +127,7 @@ class Scorer:
         orders = site.catalogue.orderable
         self._assessors = {a.key: Assessor(m, site.rules, orders) for a, m in models.items()}
         # A finding is a pure function of its inputs, so a cached one is never out of date.
-        self.recall = lru_cache(maxsize=_RECALLED)(self._recompute)
+        self._kept: Callable[[AssessmentInputs], list[Finding]] = lru_cache(_RECALLED)(lambda _: [])
 
     def inputs_at(self, patient: PatientState, at: datetime) -> AssessmentInputs:
         icu, own = (
@@ -164,7 +164,13 @@ class Scorer:
             for row, each in enumerate(wanted)
         ]
 
-    def _recompute(self, inputs: AssessmentInputs) -> Finding:
-        with self._database.reading() as db:
-            values = known(db, inputs, self.model)
-        return evaluate(inputs, values, self._assessors[inputs.model])
+    def remember(self, made: NewAssessment) -> None:
+        """A chart that was just opened is soon ordered in."""
+        self._kept(made.inputs)[:] = [made.finding]
+
+    def recall(self, inputs: AssessmentInputs) -> Finding:
+        if not (kept := self._kept(inputs)):
+            with self._database.reading() as db:
+                values = known(db, inputs, self.model)
+            kept[:] = [evaluate(inputs, values, self._assessors[inputs.model])]
+        return kept[0]

@@ -120,7 +120,7 @@ def test_what_was_known_before_a_poll_cannot_overtake_it(hospital):
     before = h.run().state("well")
     h.ehr.add("well", "lactate", 9.0, START)
     h.run(5).ehr.faults.outage = True
-    stored, _ = h.run(5).service.recorder.current(before._replace(latest_assessment=None))
+    stored = h.run(5).service.recorder.current(before._replace(latest_assessment=None))
     assert (stored.inputs.revision, stored.result.tier) == (h.state("well").revision, "unknown")
 
 
