@@ -13,14 +13,14 @@ from sepsis_engine.chances import OUTCOMES, Foreseen, Foresight
 from sepsis_engine.finding import Finding, Gap, Prospect
 from sepsis_engine.grid import Windows
 from sepsis_engine.model import Model
-from sepsis_engine.orders import ORDERS, Order, rank_by_chance
+from sepsis_engine.orders import LEAST_CHANCE, ORDERS, Order, rank_by_chance
 from sepsis_engine.prediction import Prediction
 from sepsis_engine.rules import Checked, Holding, Rules, ScreenResult
 from sepsis_engine.status import Status, status_of, tier_despite_gap
 from sepsis_engine.stays import Case
 from sepsis_engine.uncertainty import DECIMALS
 
-_BATCH = 128
+_BATCH = 192
 _ATTENTION = np.array([status.needs_attention for status in OUTCOMES])
 
 
@@ -88,12 +88,16 @@ class Assessor:
         self, status: Status, change: Sequence[float], measured: Collection[str]
     ) -> list[Order]:
         """With a warning, the protocol comes first, but for what was `measured` this hour."""
-        protocol = [o for o in self.orders if o.protocol] if status.warns() else []
+        if not status.warns():
+            return (
+                rank_by_chance(self.orders, change)
+                if max(change, default=0) >= LEAST_CHANCE
+                else []
+            )
         chances = (
-            0 if protocol and o.protocol else chance
-            for o, chance in zip(self.orders, change, strict=True)
+            0 if o.protocol else chance for o, chance in zip(self.orders, change, strict=True)
         )
-        due = [o for o in protocol if not any(name in measured for name in o.yields)]
+        due = [o for o in self.orders if o.protocol and not any(n in measured for n in o.yields)]
         return due + rank_by_chance(self.orders, chances)
 
     def find(self, case: Case, gap: Gap | None = None) -> Finding:

@@ -92,11 +92,6 @@ class Chart:
                 yield Point._make(row)
 
     @cached_property
-    def variables(self) -> frozenset[str]:
-        """Those with any value."""
-        return frozenset(NAMES[index] for index in set(self.variable.tolist()))
-
-    @cached_property
     def _by_variable(self) -> tuple[list[tuple[float, ...]], list[tuple[int, int]]]:
         """The rows, variable by variable, and where each variable's begin and end."""
         order = self.variable.argsort(kind="stable")

@@ -1,13 +1,15 @@
 """A test of one variable's measured values. Red flags and the sepsis screen are made of these."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from math import inf, nextafter
 from typing import Self
 
+import numpy as np
 from pydantic import NonNegativeFloat, PositiveFloat, model_validator
 
-from sepsis_engine.chart import Chart, Point
+from sepsis_engine.arrays import Doubles
+from sepsis_engine.chart import NAMES, Chart, Point
 from sepsis_engine.tables import Section
 from sepsis_engine.variables import VariableName
 
@@ -46,8 +48,6 @@ class Condition(Section, frozen=True):
 
     def evidence(self, chart: Chart, at: float, until: float | None = None) -> Point | None:
         """The latest value, if the condition holds. With `until`, as things stood at that time."""
-        if self.variable not in chart.variables:
-            return None
         points = chart.newest_first(self.variable, at, until)
         latest = next(points, None)
         if latest is None or (until or at) - latest.time > self.within_hours * _HOUR:
@@ -72,6 +72,30 @@ class Condition(Section, frozen=True):
                 return alone < inf and (point is None or latest.time - point.time >= alone)
             since = point.time
         return True
+
+
+class Sieve:
+    """Few conditions are met at any moment, and ruling the others out in bulk is cheap."""
+
+    def __init__(self, conditions: Sequence[Condition]) -> None:
+        self._variables = np.array([NAMES.index(c.variable) for c in conditions], np.int8)
+        self._within = np.array([c.within_hours * _HOUR for c in conditions])
+        limits = [(-inf, inf) if c.per_hour_over_hours else c.limits for c in conditions]
+        self._least, self._most = np.array(limits).reshape(-1, 2).T
+
+    def worth_trying(self, chart: Chart, moments: Doubles) -> list[list[int]]:
+        """Pairs of a moment and a condition, where some value that is recent enough meets it."""
+        earliest = moments.min() - self._within.max(initial=0)
+        recent = slice(*chart.time.searchsorted((earliest, nextafter(moments.max(), inf))))
+        rows, conditions = (chart.variable[recent, None] == self._variables).nonzero()
+        values = chart.value[recent][rows]
+        meets = (self._least[conditions] <= values) & (values <= self._most[conditions])
+        ages, conditions = moments[:, None] - chart.time[recent][rows[meets]], conditions[meets]
+        moment, which = ((ages >= 0) & (ages <= self._within[conditions])).nonzero()
+        worth = np.zeros((len(moments), len(self._within)), np.bool_)
+        worth[moment, conditions[which]] = True
+        pairs: list[list[int]] = np.argwhere(worth).tolist()
+        return pairs
 
 
 def _hourly_rate(latest: Point, earlier: Iterator[Point], span: float) -> float | None:

@@ -8,8 +8,8 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from sepsis_engine.chart import NAMES
-from sepsis_engine.stays import Case, Stay
+from sepsis_engine.chart import NAMES, Chart
+from sepsis_engine.stays import Case, Stay, by_chart
 from sepsis_engine.variables import VARIABLES
 
 WINDOW_HOURS = 48
@@ -40,8 +40,8 @@ class Windows:
     @classmethod
     def of(cls, cases: Sequence[Case], hours: int = WINDOW_HOURS) -> Self:
         values = np.full((len(cases), hours, len(NAMES)), np.nan, np.float32)
-        for case, window in zip(cases, values, strict=True):
-            _fill(window, case)
+        for chart, own, moments in by_chart(cases):
+            _fill(values[own], chart, moments)
         age = [math.nan if case.age is None else case.age for case in cases]
         male = [_MALE[case.sex] for case in cases]
         icu = [(_ICU[kind], -1 if wait is None else wait) for kind, wait in (c.icu for c in cases)]
@@ -104,25 +104,23 @@ def lacking(windows: Windows, variables: Collection[str]) -> Windows:
     return windows.without(np.array([name in variables for name in NAMES]))
 
 
-def visible(case: Case, hours: int) -> NDArray[np.intp]:
-    """Indices into the chart of the readings that count: inside the window, and known by then."""
-    at = case.at.timestamp()
-    first, end = case.chart.time.searchsorted((at - hours * _SECONDS_PER_HOUR, at), "right")
-    indices: NDArray[np.intp] = (case.chart.known[first:end] <= at).nonzero()[0] + first
-    return indices
-
-
-def _fill(window: NDArray[np.float32], case: Case) -> None:
-    chart, hours = case.chart, len(window)
-    rows = visible(case, hours)
-    ago = ((case.at.timestamp() - chart.time[rows]) // _SECONDS_PER_HOUR).astype(np.intp)
-    bins, variable, value = hours - 1 - ago, chart.variable[rows], chart.value[rows]
+def _fill(windows: NDArray[np.float32], chart: Chart, moments: NDArray[np.float64]) -> None:
+    """A reading counts if it is inside a window, and was known by the window's end."""
+    _, hours, variables = windows.shape
+    firsts = chart.time.searchsorted(moments - hours * _SECONDS_PER_HOUR, "right")
+    counts = chart.time.searchsorted(moments, "right") - firsts
+    rows = np.arange(counts.sum()) + np.repeat(firsts - (counts.cumsum() - counts), counts)
+    at, last_bins = np.repeat(moments, counts), np.repeat(np.arange(len(counts)) + 1, counts)
+    bins = last_bins * hours - 1 - ((at - chart.time[rows]) / _SECONDS_PER_HOUR).astype(np.intp)
+    if not (known := chart.known[rows] <= at).all():
+        rows, bins = rows[known], bins[known]
+    variable, value, cells = chart.variable[rows], chart.value[rows], windows.reshape(-1)
     # The chart is in order, so the latest value of each bin is the one that stays.
-    window[bins, variable] = value
+    cells[bins * variables + variable] = value
 
     # Amounts of urine add up. Hourly totals do not: they may overlap, or repeat the amounts.
     urine = variable == _URINE
     if urine.any():
         amounts = urine & ~chart.derived[rows]
-        totals = np.bincount(bins[amounts], value[amounts], hours)
-        window[bins[amounts], _URINE] = totals[bins[amounts]]
+        totals = np.bincount(bins[amounts], value[amounts])
+        cells[bins[amounts] * variables + _URINE] = totals[bins[amounts]]

@@ -64,12 +64,14 @@ class Model(Packaged):
         raw = GraphOutputs(*run(inputs, GraphOutputs._fields))
         measured = inputs.mask[:, -1] > 0
         sigma = raw.sigma.astype(np.float64)
-        correlation = np.array([self._correlation_given(row.tobytes()) for row in measured])
+        covariance = np.array([self._correlation_given(row.tobytes()) for row in measured])
 
         calibration = self.manifest.calibration
         slope = np.float64(calibration.slope)
         disagreement = (slope * raw.logits[:, :, 0]).var(axis=1, ddof=1)
         unseen = ~signs_charted(windows) @ [self.manifest.missing_signs.get(s, 0.0) for s in SIGNS]
+        covariance *= sigma[:, :, None]
+        covariance *= sigma[:, None, :]
         return Prediction(
             names=self.scales.names,
             declined=reasons_to_decline(windows),
@@ -77,7 +79,7 @@ class Model(Packaged):
             epistemic=disagreement + unseen,
             aleatoric=((slope * raw.noise) ** 2).mean(axis=1),
             gradients=slope * raw.gradients,
-            covariance=correlation * sigma[:, :, None] * sigma[:, None, :],
+            covariance=covariance,
             measured=measured,
             completed=raw.completed.astype(np.float64),
         )

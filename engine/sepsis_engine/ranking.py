@@ -68,24 +68,26 @@ def greedy_singly(
 
     It is a pivoted Cholesky factorisation, which never has to update all of Σ.
     """
-    cases, members, variables = gradients.shape
-    each = np.arange(cases)
-    pull = gradients @ covariance / np.sqrt(members)
-    variance = covariance.diagonal(axis1=1, axis2=2).copy()
-    factors = np.zeros((cases, limit, variables))
+    cases, members, _ = gradients.shape
+    allowed = np.atleast_2d(allowed)
+    each, columns = np.arange(cases), np.flatnonzero(allowed.any(axis=0))
+    allowed = allowed.T[columns]
+    # With the cases last, each step works on long rows.
+    pull = (gradients @ covariance / np.sqrt(members)).transpose(1, 2, 0)[:, columns].copy()
+    variance = covariance.diagonal(axis1=1, axis2=2).T[columns] + _JITTER
+    factors = np.zeros((limit, len(columns), cases))
     picks = np.full((cases, limit), -1, np.intp)
-    for rank in range(limit):
-        gains = np.einsum("cmv,cmv->cv", pull, pull) / (variance + _JITTER)
-        worth = gains.round(DECIMALS) * allowed
-        best = worth.argmax(axis=1)
-        useful = worth[each, best] > 0
+    for rank in range(min(limit, len(columns))):
+        worth = (np.einsum("mvc,mvc->vc", pull, pull) / variance).round(DECIMALS) * allowed
+        best = worth.argmax(axis=0)
+        useful = worth[best, each] > 0
         if not useful.any():
             break
-        picks[useful, rank] = best[useful]
-        weight = (useful / np.sqrt(variance[each, best] + _JITTER))[:, None]
-        explained = np.einsum("cr,crv->cv", factors[each, :rank, best], factors[:, :rank])
-        factors[:, rank] = factor = (covariance[each, best] - explained) * weight
-        pull -= (pull[each, :, best] * weight)[:, :, None] * factor[:, None, :]
+        picks[:, rank] = np.where(useful, columns[best], -1)
+        weight = useful / np.sqrt(variance[best, each])
+        explained = np.einsum("rc,rvc->vc", factors[:rank, best, each], factors[:rank])
+        factors[rank] = factor = (covariance[each, columns[best]].T[columns] - explained) * weight
+        pull -= (pull[:, best, each] * weight)[:, None] * factor
         variance -= factor**2
     return picks
 

@@ -17,11 +17,11 @@ from pydantic import Field, NonNegativeInt, PositiveInt, RootModel, model_valida
 from sepsis_engine import tables
 from sepsis_engine.arrays import Doubles, Indices
 from sepsis_engine.chart import Chart, Point
-from sepsis_engine.conditions import Condition
+from sepsis_engine.conditions import Condition, Sieve
 from sepsis_engine.errors import InputError
 from sepsis_engine.ranking import members_of
 from sepsis_engine.readings import Reading
-from sepsis_engine.stays import Case
+from sepsis_engine.stays import Case, by_chart
 from sepsis_engine.sufficiency import ADULT_AGE
 from sepsis_engine.tables import Section
 from sepsis_engine.variables import VARIABLES
@@ -126,6 +126,7 @@ class Rules:
         criteria = [each.any for each in (*self._signs.values(), *self._organs.values())]
         whens = [rule.when for rule in self.flags.values()]
         self.conditions = list(dict.fromkeys(c for group in (*criteria, *whens) for c in group))
+        self._sieve = Sieve(self.conditions)
         # By identity, since comparing two conditions costs more than trying one.
         self._places = {id(c): self.conditions.index(c) for g in (*criteria, *whens) for c in g}
         self._criteria, self._whens = (
@@ -162,13 +163,14 @@ class Rules:
     def check(self, cases: Sequence[Case]) -> Checked:
         """Nothing is met in a child: a mean pressure of 48 is normal in a newborn."""
         adult = [case.age is None or case.age >= ADULT_AGE for case in cases]
-        evidence = []
-        for case, is_adult in zip(cases, adult, strict=True):
-            at = case.at.timestamp()
-            evidence.append(
-                [c.evidence(case.chart, at) if is_adult else None for c in self.conditions]
-            )
-        met = np.array([[p is not None for p in row] for row in evidence], np.float64)
+        evidence: list[list[Point | None]] = [[None] * len(self.conditions) for _ in cases]
+        met = np.zeros((len(cases), len(self.conditions)))
+        for chart, own, moments in by_chart(cases):
+            times = moments.tolist()
+            for moment, column in self._sieve.worth_trying(chart, moments):
+                row, condition = own.start + moment, self.conditions[column]
+                if adult[row] and (point := condition.evidence(chart, times[moment])):
+                    evidence[row][column], met[row, column] = point, 1
         signs = self._criteria_met(met)[:, : len(self._signs)].sum(axis=1)
         # One new result can add one sign.
         near = signs + 1 >= min(self._twice[self._twice > 0], default=np.inf)

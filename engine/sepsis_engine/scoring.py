@@ -1,64 +1,85 @@
 """Every hour of a recorded stay, as the rows of a table."""
 
 from collections.abc import Iterator
+from datetime import datetime
 from itertools import compress
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from sepsis_engine.arrays import probability
+from sepsis_engine.assessment import Declined, Tier
 from sepsis_engine.assessor import Assessed, Assessor, in_batches
-from sepsis_engine.manifest import HORIZONS
 from sepsis_engine.ranking import greedy_singly
+from sepsis_engine.status import Status
 from sepsis_engine.stays import Stay
-from sepsis_engine.uncertainty import band, sigmoid
+from sepsis_engine.uncertainty import Z95
 from sepsis_engine.variables import VARIABLES
 
-_FORECASTS = tuple(f"risk_{hours}h" for hours in HORIZONS[1:])
-_VARIANCES = ("propagated", "epistemic", "aleatoric")
-COLUMNS = (
-    *("stay", "hour", "risk", "low", "high", "tier", "labs", "orders"),
-    *_FORECASTS,
-    *_VARIANCES,
-    *("declined", "red_flags", "status", "screen"),
-)
-"""New columns go last, so that a program that counts columns keeps working."""
-_EMPTY = dict.fromkeys(COLUMNS, "")
-_NUMBERS = ("risk", "low", "high", *_FORECASTS, *_VARIANCES)
+_NO_NUMBERS = (None,) * 9
 
 
-def hourly_rows(assessor: Assessor, *stays: Stay) -> Iterator[dict[str, str]]:
+class Score(NamedTuple):
+    """One hour of one stay. New columns go last, for programs that count columns."""
+
+    stay: str
+    hour: int
+    risk: float | None
+    low: float | None
+    high: float | None
+    tier: Tier
+    labs: tuple[str, ...]
+    orders: tuple[str, ...]
+    risk_6h: float | None
+    risk_12h: float | None
+    risk_24h: float | None
+    propagated: float | None
+    epistemic: float | None
+    aleatoric: float | None
+    declined: Declined | None
+    red_flags: tuple[str, ...]
+    status: Status
+    screen: tuple[str, ...]
+    time: datetime | None
+    patient: str | None
+    unit: str | None
+
+
+def hourly_rows(assessor: Assessor, *stays: Stay) -> Iterator[Score]:
     """Several stays fill a batch better than one."""
     hours = [(stay, hour) for stay in stays for hour in range(stay.hours)]
-    batches = in_batches([stay.case(hour) for stay, hour in hours])
-    rows = (row for cases in batches for row in _rows(assessor, assessor.assess(cases)))
-    for (stay, hour), row in zip(hours, rows, strict=True):
-        yield _EMPTY | {"stay": stay.id, "hour": str(hour)} | row
+    cases = [stay.case(hour) for stay, hour in hours]
+    said = (row for batch in in_batches(cases) for row in _said(assessor, assessor.assess(batch)))
+    for (stay, hour), case, own in zip(hours, cases, said, strict=True):
+        time = case.at if stay.dated else None
+        yield Score._make((stay.id, hour, *own, time, stay.patient, stay.unit_at(case.at)))
 
 
-def _rows(assessor: Assessor, assessed: Assessed) -> Iterator[dict[str, str]]:
+def _said(assessor: Assessor, assessed: Assessed) -> Iterator[tuple[Any, ...]]:
+    """The columns from `risk` to `screen`."""
     made, rules, holding = assessed.prediction, assessor.rules, assessed.holding
     labs = np.array([not VARIABLES[name].bedside for name in made.names])
-    ranked_labs = greedy_singly(made.covariance, made.gradients, labs, labs.sum()).tolist()
-    variances = np.column_stack([made.propagated, made.epistemic, made.aleatoric]).tolist()
+    picks = greedy_singly(made.covariance, made.gradients, labs, labs.sum())
+    ranked, useful = np.array(made.names, object)[picks].tolist(), (picks >= 0).sum(axis=1).tolist()
+    logit, propagated = made.logits[:, 0], made.propagated
+    reach = Z95 * np.sqrt((propagated + made.epistemic).clip(0))
+    risks = probability(np.column_stack([logit, logit - reach, logit + reach, made.logits[:, 1:]]))
+    numbers = np.column_stack([risks, propagated, made.epistemic, made.aleatoric]).tolist()
     changes, flags = assessed.change.tolist(), holding.flags.tolist()
     positive, criteria = holding.screen.tolist(), rules.criteria_met(assessed.checked.met)
 
-    for case, (logit, *later) in enumerate(made.logits.tolist()):
-        status = assessed.statuses[case]
-        orders = assessor.suggest(status, changes[case], made.measured_names(case))
-        row = {
-            "tier": assessed.tiers[case].value,
-            "status": status.value,
-            "orders": " ".join(order.key for order in orders),
-            "red_flags": " ".join(compress(rules.flags, flags[case])),
-        }
-        if positive[case]:
-            row["screen"] = " ".join(criteria[case])
-        if declined := made.declined[case]:
-            yield row | {"declined": declined.value}
-            continue
-        propagated, epistemic, _ = variances[case]
-        numbers = (*band(logit, propagated + epistemic), *map(sigmoid, later), *variances[case])
-        row["labs"] = " ".join([made.names[pick] for pick in ranked_labs[case] if pick >= 0])
-        yield row | {
-            name: f"{x:.7f}" for name, x in zip(_NUMBERS, (sigmoid(logit), *numbers), strict=True)
-        }
+    for case, (status, declined) in enumerate(zip(assessed.statuses, made.declined, strict=True)):
+        measured = made.measured_names(case) if status.warns() else ()
+        orders = assessor.suggest(status, changes[case], measured)
+        own = _NO_NUMBERS if declined else numbers[case]
+        yield (
+            *own[:3],
+            assessed.tiers[case],
+            () if declined else tuple(ranked[case][: useful[case]]),
+            tuple([order.key for order in orders]),
+            *own[3:],
+            declined,
+            tuple(compress(rules.flags, flags[case])),
+            status,
+            tuple(criteria[case]) if positive[case] else (),
+        )

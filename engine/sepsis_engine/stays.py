@@ -1,10 +1,15 @@
 """What the engine is asked about: one moment of one patient, or a whole recorded stay."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta
+from itertools import groupby
+from operator import attrgetter
 from typing import Literal, NamedTuple
 
+import numpy as np
+
+from sepsis_engine.arrays import Doubles
 from sepsis_engine.chart import Chart
 from sepsis_engine.clock import HOUR
 
@@ -49,6 +54,14 @@ class Case:
     icu: IcuContext = NO_ICU
 
 
+def by_chart(cases: Sequence[Case]) -> Iterator[tuple[Chart, slice, Doubles]]:
+    """Each run of cases that share a chart: its place among them, and its moments in seconds."""
+    start = 0
+    for chart, run in groupby(cases, attrgetter("chart")):
+        moments = np.array([case.at.timestamp() for case in run])
+        yield chart, slice(start, start := start + len(moments)), moments
+
+
 @dataclass(frozen=True)
 class SepsisLabel:
     onset_hour: int | None
@@ -70,6 +83,17 @@ class Stay:
     hours_before: int = 0
     """Hours already spent in the unit when the record starts. No model sees this."""
     units: Units = ()
+    arrivals: Sequence[tuple[str, datetime | None]] = ()
+    """Each unit's name, and when the patient came to it if that is known, oldest first."""
+    patient: str | None = None
+    dated: bool = True
+    """False if its times count from a made-up admission."""
+
+    def unit_at(self, at: datetime) -> str | None:
+        for name, since in reversed(self.arrivals):
+            if not since or since <= at:
+                return name
+        return None
 
     def case(self, hour: int) -> Case:
         """Hour 0 is assessed one hour after admission."""

@@ -1,22 +1,17 @@
 """`sepsis-cds score`: one row for each stay and hour."""
 
-import csv
-import os
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from tempfile import NamedTemporaryFile
-from typing import IO, Annotated
+from typing import Annotated, Any
 
 import typer
 
-from fhir_adapter.spreadsheet import as_text
 from sepsis_cds.cli.options import MappingCsv, OutcomeOption, Paths, Zone, option, reader_for
+from sepsis_cds.cli.tables import check_output, write_table
 from sepsis_cds.cli.terminal import err, printable, progress
-from sepsis_engine import InputError
 
 _TOGETHER = 16
 
@@ -36,20 +31,24 @@ def score(
     """Score every hour of every stay in files or, for mortality, once at 48 hours."""
     from sepsis_cds.files import Tally, load_stays
 
-    _check_output(output, [*paths, *filter(None, [mapping])])
+    check_output(output, [*paths, mapping])
     reader, tally = reader_for(mapping, zone), Tally()
     columns, rows_of = _scorer(outcome, model)
+    # Having freed a block this large, glibc stops returning each batch's arrays to the system.
+    bytes(2**24)
     stays = 0
     tiers: Counter[str] = Counter()
-    with _replacing(output) as file:
-        table = csv.DictWriter(file, columns, lineterminator="\n")
-        table.writeheader()
+
+    def rows() -> Iterator[Any]:
+        nonlocal stays
         waiting = iter(progress(load_stays(paths, reader, tally), "Scoring"))
         while together := list(islice(waiting, _TOGETHER)):
             stays += len(together)
             for row in rows_of(*together):
-                tiers[row.get("status") or row["tier"]] += 1
-                table.writerow(row | {"stay": as_text(row["stay"])})
+                tiers[row.status if outcome == "sepsis" else row.tier] += 1
+                yield row
+
+    write_table(output, columns, rows(), reader.zone)
 
     for note in tally.notes():
         err.print(printable(f"note: {note}"))
@@ -61,7 +60,7 @@ def score(
 
 def _scorer(
     outcome: str, folder: Path | None
-) -> tuple[Sequence[str], Callable[..., Iterator[dict[str, str]]]]:
+) -> tuple[Sequence[str], Callable[..., Iterator[Any]]]:
     from sepsis_engine import scoring
     from sepsis_engine.assessor import Assessor
     from sepsis_engine.model import Model
@@ -70,37 +69,13 @@ def _scorer(
     from sepsis_engine.rules import Rules
 
     if outcome == "mortality":
-        return mortality.COLUMNS, partial(mortality.stay_rows, MortalityModel.load(folder))
-    return scoring.COLUMNS, partial(scoring.hourly_rows, Assessor(Model.load(folder), Rules.load()))
+        return mortality.MortalityScore._fields, partial(
+            mortality.stay_rows, MortalityModel.load(folder)
+        )
+    return scoring.Score._fields, partial(
+        scoring.hourly_rows, Assessor(Model.load(folder), Rules.load())
+    )
 
 
 def _counts(counts: Counter[str]) -> str:
     return ", ".join(f"{name} {count:,}" for name, count in counts.most_common())
-
-
-def _check_output(output: Path, inputs: list[Path]) -> None:
-    """`--output *.psv` or a slip of the shell must not cost the user a file."""
-    if output.exists() and not output.is_file():
-        raise InputError(f"--output {output} is a folder or a device; name a .csv file")
-    is_data = output.suffix.lower() in (".psv", ".txt", ".json", ".ndjson", ".jsonl", ".gz")
-    if is_data or output.resolve() in (path.resolve() for path in inputs):
-        raise InputError(f"--output {output} could overwrite an input; name another .csv file")
-    if not output.parent.is_dir():
-        raise InputError(f"the folder of --output {output} does not exist; create it first")
-
-
-@contextmanager
-def _replacing(path: Path) -> Iterator[IO[str]]:
-    """A file that takes the place of `path` once it is whole. Only its owner can read it."""
-    path = path.resolve()
-    with NamedTemporaryFile(
-        "w", encoding="utf-8", newline="", dir=path.parent, prefix=f".{path.name}.", delete=False
-    ) as file:
-        try:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-            file.close()
-            Path(file.name).replace(path)
-        finally:
-            Path(file.name).unlink(missing_ok=True)

@@ -104,7 +104,7 @@ def _rows(lines: list[str], separator: str, needed: tuple[str, ...]) -> list[_Ro
     table = [
         (number, cells)
         for number, cells in enumerate(csv.reader(lines, delimiter=separator), start=1)
-        if any(cell.strip() for cell in cells)
+        if any(map(str.strip, cells))
     ]
     header = [re.sub(r"[\W_]", "", cell).lower() for cell in table[0][1]] if table else []
     if not all(name.lower() in header for name in needed):
@@ -159,8 +159,8 @@ def _read_2019(name: str, rows: list[_Row], refuse: _Refuse) -> Stay:
     for hour, row in enumerate(rows):
         time = ADMITTED + (hour + 0.5) * HOUR
         for column, variable in _COLUMNS_2019.items():
-            if (value := _number(row, column)) is not None:
-                readings += _reading(variable, value, time, refuse)
+            if row[1].get(column) != "NaN":
+                readings += _reading(variable, _number(row, column), time, refuse)
     return Stay(
         id=name,
         admitted=ADMITTED,
@@ -172,6 +172,7 @@ def _read_2019(name: str, rows: list[_Row], refuse: _Refuse) -> Stay:
         sepsis=_label(rows),
         hours_before=_hours_before(rows),
         units=((ADMITTED, _icu(rows[0])),),
+        dated=False,
     )
 
 
@@ -230,6 +231,7 @@ def _read_2012(name: str, rows: list[_Row], refuse: _Refuse) -> Stay:
         age=general.get("age"),
         sex=_SEXES.get(general.get("gender")),
         chart=Chart.of(readings),
+        dated=False,
     )
 
 

@@ -105,6 +105,8 @@ def _stays(
             age=age_on(start.date(), birth) if birth else None,
             sex=patient.sex if patient else None,
             units=icu_contexts(visit.arrivals, whole.start),
+            arrivals=visit.arrivals,
+            patient=patient.id if patient else visit.patient_id,
             chart=Chart.of(
                 Reading(
                     _NAMES[int(variable)], value, from_seconds(at), from_seconds(known), str(source)

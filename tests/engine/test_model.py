@@ -14,7 +14,7 @@ from sepsis_engine.manifest import GRAPH_FILE, MANIFEST_FILE, VariableRole, seal
 from sepsis_engine.model import Model
 from sepsis_engine.orders import ORDERS, rank_by_variance
 from sepsis_engine.packaging import SHIPPED_MODELS
-from sepsis_engine.scoring import COLUMNS, hourly_rows
+from sepsis_engine.scoring import hourly_rows
 from tests.engine.patients import NORMAL_VITALS, charted, reading, stay, wandering
 
 
@@ -87,8 +87,8 @@ def test_cutting_a_stay_short_never_changes_its_earlier_rows(assessor):
     for early, late in zip(
         hourly_rows(assessor, short), hourly_rows(assessor, whole), strict=False
     ):
-        assert float(early["risk"] or 0) == pytest.approx(float(late["risk"] or 0), abs=1e-6)
-        assert (early["tier"], early["orders"]) == (late["tier"], late["orders"])
+        assert early.risk == pytest.approx(late.risk, abs=1e-6)
+        assert (early.tier, early.orders) == (late.tier, late.orders)
 
 
 def test_nothing_older_than_the_window_matters(model):
@@ -102,19 +102,18 @@ def test_a_row_says_what_the_assessment_says(assessor, model):
     *_, row = hourly_rows(assessor, patient)
     assessment = model.assess(patient.case(19))
     estimate = assessment.estimate
-    assert tuple(row) == COLUMNS
-    assert [float(row[name]) for name in ("risk", "low", "high", "risk_24h")] == pytest.approx(
+    assert [row.risk, row.low, row.high, row.risk_24h] == pytest.approx(
         [estimate.risk, *estimate.band, estimate.forecast[-1].risk], abs=1e-6
     )
-    assert row["tier"] == assessment.tier
+    assert row.tier == assessment.tier
     finding = assessor.find(patient.case(19))
-    assert (row["status"], tuple(row["orders"].split())) == (finding.status, finding.orders)
+    assert (row.status, row.orders) == (finding.status, finding.orders)
 
 
 def test_only_unmeasured_labs_that_reach_the_risk_are_ranked(assessor, model):
     patient = stay([*charted(NORMAL_VITALS, range(3)), reading("wbc", 9, 2.5)], hours=3)
     *_, row = hourly_rows(assessor, patient)
-    labs, facts = row["labs"].split(), model.manifest.variables
+    labs, facts = row.labs, model.manifest.variables
     assert "bun" in labs
     assert "wbc" not in labs
     assert len(set(labs)) == len(labs)
@@ -153,12 +152,19 @@ def test_a_declined_hour_gives_its_reason_and_no_number(assessor, model, reading
     assert (assessment.tier, assessment.declined) == (Tier.UNKNOWN, reason)
     assert assessment.estimate is None
     *_, row = hourly_rows(assessor, patient)
-    assert {name for name in row if row[name]} == {"stay", "hour", "tier", "status", "declined"}
+    assert {name for name, cell in row._asdict().items() if cell} == {
+        "stay",
+        "hour",
+        "time",
+        "tier",
+        "status",
+        "declined",
+    }
 
 
 def test_an_adult_of_unknown_sex_charted_every_eight_hours_is_always_scored(assessor):
     patient = stay(charted(NORMAL_VITALS, range(0, 40, 8)), hours=40, age=18, sex=None)
-    assert all(row["risk"] for row in hourly_rows(assessor, patient))
+    assert all(row.risk for row in hourly_rows(assessor, patient))
 
 
 def test_the_shipped_card_describes_the_shipped_model(model):
