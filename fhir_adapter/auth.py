@@ -117,7 +117,7 @@ def needed_scopes(config: EhrConfig) -> tuple[str, ...]:
         return ()
     reads = [
         *_READS,
-        "Location",
+        *("Location", "MedicationAdministration", "Procedure"),
         *{"list": ["List"], "group": ["Group"]}.get(config.census.kind, []),
     ]
     if config.vendor == "generic":

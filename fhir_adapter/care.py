@@ -1,16 +1,24 @@
 """What is already being done for a patient: context for cards, never an input to the model."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
 from typing import NamedTuple
 
 from pydantic import BaseModel
 
 from fhir_adapter.client import EhrError, FhirClient, Found, Resource
 from fhir_adapter.config import EhrConfig
-from fhir_adapter.datatypes import child, codes, instant, objects, reference_id, text
-from fhir_adapter.medications import DrugClass, DrugClasses
+from fhir_adapter.datatypes import bare_codes, codes, instant, names, objects, text
+from fhir_adapter.medications import (
+    DrugClass,
+    DrugClasses,
+    drug_of,
+    due_of,
+    is_an_order,
+    route_of,
+    schedule_of,
+)
 from fhir_adapter.pacing import Deadline
 
 
@@ -37,10 +45,8 @@ class Care(BaseModel, frozen=True):
     vasopressors: tuple[Medication, ...] | None = None
 
 
-_NOT_YET_ORDERS = ("proposal", "plan", "directive", "option")
 # SNOMED's imaging, counselling, education and surgery. Sites name the laboratory in many ways.
 _NOT_LABORATORY = {"363679005", "409063005", "409073007", "387713003"}
-_TAKEN_AT_HOME = {"community", "discharge", "outpatient", "patientspecified"}
 
 
 class _Prescription(NamedTuple):
@@ -73,7 +79,7 @@ class CareReader:
         requests = self._all("MedicationRequest", patient_id, deadline)
         if requests is None:
             return Care(lab_orders=lab_orders)
-        given = [self._prescription(r, deadline) for r in requests if _given_in_hospital(r)]
+        given = [self._prescription(r, deadline) for r in requests if _in_force(r)]
         return Care(
             lab_orders=lab_orders,
             antimicrobials=_of_class(given, self.drugs.antimicrobials),
@@ -84,14 +90,14 @@ class CareReader:
         conditions = self._all("Condition", patient_id, deadline)
         if conditions is None:
             return None
-        names = (
-            next(iter(_names(condition.get("code"))), None)
+        found = (
+            next(iter(names(condition.get("code"))), None)
             for condition in conditions
-            if not _bare_codes([condition.get("clinicalStatus")]) & {"inactive", "resolved"}
-            and not _bare_codes([condition.get("verificationStatus")])
+            if not bare_codes([condition.get("clinicalStatus")]) & {"inactive", "resolved"}
+            and not bare_codes([condition.get("verificationStatus")])
             & {"refuted", "entered-in-error"}
         )
-        return tuple(dict.fromkeys(filter(None, names)))
+        return tuple(dict.fromkeys(filter(None, found)))
 
     def _all(
         self, resource_type: str, patient_id: str, deadline: Deadline
@@ -106,43 +112,30 @@ class CareReader:
             LabOrder(
                 id=text(request.get("id")) or "",
                 codes=codes(request.get("code")),
-                display=next(iter(_names(request.get("code"))), ""),
-                due=instant(_due(request), self.config.zone),
+                display=next(iter(names(request.get("code"))), ""),
+                due=instant(due_of(request), self.config.zone),
             )
             for request in requests
             if _in_force(request)
-            and not _bare_codes(objects(request.get("category"))) & _NOT_LABORATORY
+            and not bare_codes(objects(request.get("category"))) & _NOT_LABORATORY
         )
+
+    def medication(self, medication_id: str, deadline: Deadline) -> Resource | None:
+        try:
+            return self.client.read("Medication", medication_id, deadline)
+        except EhrError:
+            return None
 
     def _prescription(self, request: Resource, deadline: Deadline) -> _Prescription | None:
         """None if there is no telling what the medication is."""
-        concept = request.get("medicationCodeableConcept") or self._referred(request, deadline)
-        names = _names(concept)
+        drug = drug_of(request, partial(self.medication, deadline=deadline))
         known = self.drugs.antimicrobials.codes + self.drugs.vasopressors.codes
-        if not names and not (names := [code for code in codes(concept) if code in known]):
+        if not (named := drug.names or [code for code in drug.codes if code in known]):
             return None
-        dosages = objects(request.get("dosageInstruction"))
-        route = " ".join(name for dosage in dosages for name in _names(dosage.get("route")))
-        starts = (child(dosage, "timing", "repeat", "boundsPeriod", "start") for dosage in dosages)
-        started = instant(next(filter(None, starts), request.get("authoredOn")), self.config.zone)
-        last = [child(dosage, "timing", "repeat", "boundsPeriod", "end") for dosage in dosages]
-        ends = [end for written in last if (end := instant(written, self.config.zone))]
-        end = max(ends) if ends and len(ends) == len(last) else None
-        medication = Medication(display=names[0], started=started, ends=end)
-        return _Prescription(medication, " ".join(names), codes(concept), route)
-
-    def _referred(self, request: Resource, deadline: Deadline) -> object:
-        reference = request.get("medicationReference")
-        for contained in objects(request.get("contained")):
-            if f"#{contained.get('id')}" == child(reference, "reference"):
-                return contained.get("code")
-        if display := text(child(reference, "display")):
-            return {"text": display}
-        try:
-            medication_id = reference_id(reference, "Medication") or ""
-            return self.client.read("Medication", medication_id, deadline).get("code")
-        except EhrError:
-            return None
+        start, end = schedule_of(request, self.config.zone)
+        started = start or instant(request.get("authoredOn"), self.config.zone)
+        medication = Medication(display=named[0], started=started, ends=end)
+        return _Prescription(medication, " ".join(named), drug.codes, route_of(request))
 
 
 def _of_class(given: list[_Prescription | None], drugs: DrugClass) -> tuple[Medication, ...] | None:
@@ -152,40 +145,4 @@ def _of_class(given: list[_Prescription | None], drugs: DrugClass) -> tuple[Medi
 
 
 def _in_force(request: Resource) -> bool:
-    return (
-        request.get("status") == "active"
-        and request.get("intent") not in _NOT_YET_ORDERS
-        and not request.get("doNotPerform")
-        and not _as_needed(request)
-    )
-
-
-def _given_in_hospital(request: Resource) -> bool:
-    dosages = objects(request.get("dosageInstruction"))
-    return (
-        _in_force(request)
-        and not _bare_codes(objects(request.get("category"))) & _TAKEN_AT_HOME
-        and not (dosages and all(map(_as_needed, dosages)))
-    )
-
-
-def _as_needed(element: Resource) -> bool:
-    return bool(element.get("asNeededBoolean") or element.get("asNeededCodeableConcept"))
-
-
-def _due(request: Resource) -> object:
-    return (
-        request.get("occurrenceDateTime")
-        or child(request, "occurrencePeriod", "start")
-        or child(request, "occurrenceTiming", "repeat", "boundsPeriod", "start")
-        or request.get("authoredOn")
-    )
-
-
-def _names(concept: object) -> list[str]:
-    displays = [coding.get("display") for coding in objects(child(concept, "coding"))]
-    return list(filter(None, map(text, [child(concept, "text"), *displays])))
-
-
-def _bare_codes(concepts: Iterable[object]) -> set[str]:
-    return {code.rpartition("|")[2] for concept in concepts for code in codes(concept)}
+    return request.get("status") == "active" and is_an_order(request)

@@ -141,6 +141,14 @@ def _listed(
         yield from (e.get("item") for e in objects(roster.get("entry")) if not e.get("deleted"))
 
 
+def members_of(client: FhirClient, group: str, deadline: Deadline) -> list[str]:
+    """The ids of all who are in a Group, or ever were."""
+    members = objects(_roster(client, "Group", group, deadline).get("member"))
+    if not (found := _ids([member.get("entity") for member in members], "Patient")):
+        raise EhrError("no_census")
+    return found
+
+
 def _grouped(client: FhirClient, name: str, now: datetime, deadline: Deadline) -> Iterator[object]:
     group = _roster(client, "Group", name, deadline)
     # A Group that only describes its members would read as an empty hospital.

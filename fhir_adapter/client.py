@@ -118,12 +118,12 @@ class FhirClient:
 
     def read(self, resource_type: str, resource_id: str, deadline: Deadline) -> Resource:
         """Follows redirects inside the base, as Epic sends for a merged patient."""
-        start = httpx.URL(f"{self._base}/{resource_type}/{_checked(resource_id)}")
+        start = httpx.URL(f"{self._base}/{resource_type}/{checked_id(resource_id)}")
 
         def follow() -> Resource:
             url = start
             for _ in range(_MAX_REDIRECTS + 1):
-                reply = self._send("GET", url, deadline)
+                reply = self.send("GET", url, deadline)
                 moved = reply.headers.get("Location") if reply.status // 100 == 3 else None
                 if not moved or not (target := self._inside_base(url, moved)):
                     break
@@ -150,7 +150,7 @@ class FhirClient:
         self, resource_type: str, patient_id: str, query: Query, deadline: Deadline
     ) -> Found:
         """A search of one patient's records, which does not trust the EHR to keep to them."""
-        found = self.search(resource_type, [("patient", _checked(patient_id)), *query], deadline)
+        found = self.search(resource_type, [("patient", checked_id(patient_id)), *query], deadline)
         sent = found.resources
         if any(identifier_of(resource.get("subject")) for resource in sent):
             related = Related([self.read("Patient", patient_id, deadline)])
@@ -163,7 +163,7 @@ class FhirClient:
         """Sent once: only the caller knows how to tell whether a lost attempt arrived."""
         headers = {"Content-Type": _JSON} | ({"If-None-Exist": unless} if unless else {})
         url = httpx.URL(f"{self._base}/{resource['resourceType']}")
-        reply = self._send("POST", url, deadline, headers, json.dumps(resource).encode())
+        reply = self.send("POST", url, deadline, headers, json.dumps(resource).encode())
         # A gateway's sign-in page also comes with a 200.
         existed = reply.status == 200 and (reply.body is not None or "Location" in reply.headers)
         if reply.status != 201 and not existed:
@@ -202,13 +202,13 @@ class FhirClient:
 
     def _page(self, url: httpx.URL, deadline: Deadline, first: bool) -> Resource:
         try:
-            return retrying(lambda: _expect(self._send("GET", url, deadline), "Bundle"), deadline)
+            return retrying(lambda: _expect(self.send("GET", url, deadline), "Bundle"), deadline)
         except EhrError as error:
             if not first and error.kind in ("not_found", "rejected"):
                 raise EhrError("paging", error.status) from None
             raise
 
-    def _send(
+    def send(
         self,
         method: str,
         url: httpx.URL,
@@ -248,7 +248,7 @@ def search_time(moment: datetime) -> str:
     return moment.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
-def _checked(resource_id: str) -> str:
+def checked_id(resource_id: str) -> str:
     if not _ID.fullmatch(resource_id):
         raise EhrError("bad_id")
     return resource_id

@@ -166,6 +166,8 @@ class EhrConfig(_Table, frozen=True):
 
     requests_per_second: Annotated[float, Field(ge=0.1)] = 20
     timeout_seconds: Annotated[float, Field(gt=0, le=600)] = 30
+    export_urls: tuple[SecureUrl, ...] = ()
+    """Other places than `base_url`'s host where the EHR keeps the files of a bulk export."""
     ca_file: ConfigPath | None = None
     proxy: Address | None = None
     allow_http: bool = False

@@ -1,7 +1,7 @@
 """FHIR's basic datatypes, read from decoded JSON of any shape. Nothing here raises."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import UTC, date, datetime, time, tzinfo
 from typing import Any
 
@@ -76,6 +76,16 @@ def codes(concept: object) -> tuple[str, ...]:
         for coding in objects(child(concept, "coding"))
         if (code := text(coding.get("code")))
     )
+
+
+def bare_codes(concepts: Iterable[object]) -> set[str]:
+    return {code.rpartition("|")[2] for concept in concepts for code in codes(concept)}
+
+
+def names(concept: object) -> list[str]:
+    """A CodeableConcept's text, then the displays of its codings."""
+    displays = [coding.get("display") for coding in objects(child(concept, "coding"))]
+    return list(filter(None, map(text, [child(concept, "text"), *displays])))
 
 
 def resources(bundle_or_resource: object) -> Iterator[dict[str, Any]]:

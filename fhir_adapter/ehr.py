@@ -18,6 +18,7 @@ from fhir_adapter.keys import key_set
 from fhir_adapter.medications import DrugClasses
 from fhir_adapter.pacing import Deadline, RateCap, Throttle
 from fhir_adapter.patients import Encounter, Patient, read_patient
+from fhir_adapter.records import Record, RecordReader
 from fhir_adapter.searches import observation_searches, run_search
 from fhir_adapter.write_back import WriteBack, is_own_output, write_once
 from sepsis_engine import Clock, utc_now
@@ -28,6 +29,7 @@ _MAX_MERGES = 5
 # Whole-call deadlines, in units of the time that one request may take.
 _PATIENT_TIMEOUTS = 4
 _CENSUS_TIMEOUTS = 20
+_MOST_KEPT = 10_000
 
 
 class Ehr:
@@ -55,6 +57,8 @@ class Ehr:
         self.client = FhirClient(config, self.http, self.credentials)
         self.encounters = CensusReader(self.client, config, clock, units)
         self.orders = CareReader(self.client, config, DrugClasses.load(config.medications_toml))
+        self.records = RecordReader(self.client, config)
+        self._referred_to: dict[str, Resource | None] = {}
 
     def __enter__(self) -> Self:
         return self
@@ -137,6 +141,23 @@ class Ehr:
     def care(self, patient_id: str, timeout: float | None = None) -> Care:
         """Never raises."""
         return self.orders.care(patient_id, self.deadline(timeout))
+
+    def record(
+        self, patient_id: str, since: datetime | None, until: datetime | None = None
+    ) -> Record:
+        """Their Observations and treatments, with the Medications that these name."""
+        deadline = Deadline(_CENSUS_TIMEOUTS * self.config.timeout_seconds)
+        record = self.records.treatments(patient_id, since, deadline)
+        record.resources += self.referred_to(record.resources)
+        record.resources += self.observations(patient_id, since, until=until).whole()
+        return record
+
+    def referred_to(self, resources: list[Resource]) -> list[Resource]:
+        """The Medications and Locations that these name."""
+        if len(self._referred_to) > _MOST_KEPT:
+            self._referred_to = {}
+        deadline = Deadline(_CENSUS_TIMEOUTS * self.config.timeout_seconds)
+        return self.records.referred_to(resources, self._referred_to, deadline)
 
     def problems(self, patient_id: str, timeout: float | None = None) -> tuple[str, ...] | None:
         """Never raises."""

@@ -65,6 +65,12 @@ _KINDS = {
         "the census leaves out patients who are still admitted, so new ones may go unwatched",
         "Check [ehr.census], and whether a list's rules or the client's access have changed.",
     ),
+    "export_gone": ("the EHR no longer has this export", "Start another."),
+    "export_failed": ("the export failed", "Ask the EHR team why, or fetch with --method search."),
+    "export_elsewhere": (
+        "the export is kept at an address that the settings do not name",
+        "Ask the EHR team where its exports are kept, and add that to export_urls under [ehr].",
+    ),
     "no_census": (
         "a patient List or Group is missing, retired or names someone without a reference",
         "Check [ehr.census] against the EHR, and that the client's user may see the list.",

@@ -5,7 +5,7 @@ import ssl
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import IO, Any, TypeVar
 
 import httpx
 import stamina
@@ -21,6 +21,7 @@ T = TypeVar("T")
 
 MAX_BYTES = 32 * 2**20
 _ATTEMPTS = 3
+_LONGEST_WAIT = 600
 _STATUSES = {401: "unauthorized", 403: "forbidden", 408: "timeout", 429: "rate_limited"}
 
 
@@ -112,6 +113,19 @@ class EhrHttp:
         if reply.status in (429, 503):
             self._pace.pause(retry_after(reply.headers.get("Retry-After", ""), their_now or now))
         return reply
+
+    def download(self, url: httpx.URL, headers: Mapping[str, str], into: IO[bytes]) -> Reply:
+        """A file of any size. The reply has a body only if it is a failure's."""
+        self._pace.wait(Deadline(_LONGEST_WAIT))
+        try:
+            with self._http.stream("GET", url, headers=headers) as response:
+                if response.status_code != 200:
+                    body = _body(response, Deadline(self._timeout))
+                    return Reply(response.status_code, response.headers, body)
+                into.writelines(response.iter_bytes())
+                return Reply(200, response.headers, None)
+        except (httpx.HTTPError, httpx.InvalidURL) as error:
+            raise EhrError(_kind_of(error)) from None
 
 
 def retrying(

@@ -10,8 +10,15 @@ from typing import Any, NamedTuple, Self
 from fhir_adapter.codes import ENTRIES, NO_SYSTEM, PANELS, code_key
 from fhir_adapter.datatypes import LOINC
 from fhir_adapter.results import Reason
-from fhir_adapter.site_mapping import IGNORE, SiteCode, read_site_csv, write_starter_csv
-from fhir_adapter.tables import CODES, UNITS, WORDING, variable_of
+from fhir_adapter.site_mapping import (
+    ANY_CODE,
+    IGNORE,
+    MEANINGS,
+    SiteCode,
+    read_site_csv,
+    write_starter_csv,
+)
+from fhir_adapter.tables import CODES, TREATMENTS, UNITS, WORDING, variable_of
 from fhir_adapter.units import SiteUnit
 from sepsis_engine import READABLE
 
@@ -19,6 +26,13 @@ __all__ = ["CodeMap", "Match", "Miss", "write_starter_csv"]
 
 Codings = tuple[tuple[str | None, str], ...]
 """The system and code of each coding."""
+
+
+_MEANINGS = {
+    code_key(LOINC if "-" in code else "sct", code): meant
+    for meant, listed in TREATMENTS["codes"].items()
+    for code in listed
+}
 
 
 class Match(NamedTuple):
@@ -45,6 +59,8 @@ class Miss(NamedTuple):
 class CodeMap:
     def __init__(self, site: Mapping[str, SiteCode]) -> None:
         self._site = dict(sorted(site.items()))
+        self._meanings = _MEANINGS | {key: row.test for key, row in site.items()}
+        self.meaning_of = lru_cache(maxsize=8192)(self._meaning_of)
         self.match = lru_cache(maxsize=8192)(self._match)
         content = json.dumps(self.as_json(), sort_keys=True)
         self.version = hashlib.sha256(content.encode()).hexdigest()[:16]
@@ -59,6 +75,7 @@ class CodeMap:
             "codes": CODES,
             "units": UNITS,
             "wording": WORDING,
+            "treatments": TREATMENTS,
             "plausible": {name: list(variable.plausible) for name, variable in READABLE.items()},
             "site": {code: row._asdict() for code, row in self._site.items()},
         }
@@ -74,6 +91,12 @@ class CodeMap:
         match = self.match(((system, bare),))
         return match.variable if isinstance(match, Match) and not match.needs else None
 
+    def _meaning_of(self, codes: tuple[str, ...]) -> str | None:
+        """What these `system|code`s stand for, if the site or the table of treatments says."""
+        keys = [code_key(*code.split("|", 1)) for code in codes]
+        keys += [f"{key.partition('|')[0]}|{ANY_CODE}" for key in keys]
+        return next(filter(None, map(self._meanings.get, keys)), None)
+
     def _match(self, codings: Codings) -> Match | Miss:
         sent = {code_key(system, code): f"{system or NO_SYSTEM}|{code}" for system, code in codings}
         # The order of codings must not matter: LOINC first, panels last.
@@ -86,6 +109,8 @@ class CodeMap:
         built_in = {key: ENTRIES[key] for key in keys if key in ENTRIES and key not in site}
         if ignored := [key for key, row in site.items() if row.test == IGNORE]:
             return Miss(ignored[0], "ignored_by_site", "the site mapping says to ignore this code")
+        if (meant := self.meaning_of(tuple(keys))) in MEANINGS and (site or not built_in):
+            return Miss(keys[0], "different_test", f"it is read as {meant}, which is no variable")
 
         tests = {key: row.test for key, row in site.items()}
         tests |= {key: entry.test for key, entry in built_in.items() if entry.use == "read"}

@@ -1,12 +1,32 @@
-"""Telling antimicrobials and vasopressors from other medications."""
+"""What a medication order or dose says, and whether it is an antimicrobial or a vasopressor."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from datetime import datetime, tzinfo
 from pathlib import Path
-from typing import Self
+from typing import Any, NamedTuple, Self
 
 from fhir_adapter.config import Code, Text
+from fhir_adapter.datatypes import (
+    bare_codes,
+    child,
+    codes,
+    instant,
+    names,
+    objects,
+    reference_id,
+    text,
+)
 from sepsis_engine import tables
+from sepsis_engine.text import mentions
+
+_NOT_YET_ORDERS = ("proposal", "plan", "directive", "option")
+_TAKEN_AT_HOME = {"community", "discharge", "outpatient", "patientspecified"}
+_DEEPEST_MIX = 3
+_WORDS_ALONE = re.compile(r"\D{3,}|.*[A-Za-z]{2}.* .*")
+
+Resource = dict[str, Any]
+FindMedication = Callable[[str], Resource | None]
 
 
 class DrugClass(tables.Section, frozen=True):
@@ -22,8 +42,11 @@ class DrugClass(tables.Section, frozen=True):
         )
 
     def includes(self, name: str, codes: Collection[str] = (), route: str = "") -> bool:
-        listed = _mentions(name, self.names) or any(code in self.codes for code in codes)
-        return listed and not _mentions(f"{name} {route}", self.unless)
+        return bool(self.drug_in(name, codes)) and not mentions(f"{name} {route}", self.unless)
+
+    def drug_in(self, name: str, codes: Collection[str] = ()) -> str | None:
+        """The listed name or code, whatever the route."""
+        return mentions(name, self.names) or next((c for c in codes if c in self.codes), None)
 
 
 class DrugClasses(tables.Section, frozen=True):
@@ -41,11 +64,87 @@ class DrugClasses(tables.Section, frozen=True):
         )
 
 
-def _mentions(written: str, phrases: tuple[str, ...]) -> bool:
-    words = _words(written)
-    return any(_words(phrase) in words for phrase in phrases)
+class Drug(NamedTuple):
+    names: tuple[str, ...] = ()
+    codes: tuple[str, ...] = ()
 
 
-def _words(written: str) -> str:
-    """Runs of letters or of digits, with a space on each side, so that only whole words match."""
-    return " {} ".format(" ".join(re.findall(r"[^\W\d_]+|\d+", written.casefold())))
+def drug_of(resource: Resource, find: FindMedication) -> Drug:
+    """Of a MedicationRequest or MedicationAdministration, wherever it keeps the name."""
+    if concept := resource.get("medicationCodeableConcept"):
+        return _described(concept)
+    return _referred_to(resource.get("medicationReference"), resource, find, _DEEPEST_MIX)
+
+
+def _described(concept: object) -> Drug:
+    """Some sources put the name in the place of a code."""
+    spelt = (code for code in sorted(bare_codes([concept])) if _WORDS_ALONE.fullmatch(code))
+    return Drug((*names(concept), *spelt), codes(concept))
+
+
+def _referred_to(reference: object, whole: Resource, find: FindMedication, depth: int) -> Drug:
+    contained = {f"#{each.get('id')}": each for each in objects(whole.get("contained"))}
+    medication = contained.get(str(child(reference, "reference")))
+    if not medication and (display := text(child(reference, "display"))):
+        return Drug((display,))
+    medication = medication or find(reference_id(reference, "Medication") or "")
+    if not (medication and depth):
+        return Drug()
+    own = _described(medication.get("code"))
+    parts = [own] + [
+        _described(each["itemCodeableConcept"])
+        if "itemCodeableConcept" in each
+        else _referred_to(each.get("itemReference"), whole, find, depth - 1)
+        for each in objects(medication.get("ingredient"))
+    ]
+    values = (text(each.get("value")) or "0" for each in objects(medication.get("identifier")))
+    named = [name for part in parts for name in part.names]
+    named = named or sorted((v for v in values if not v.isdecimal()), key=len, reverse=True)
+    return Drug(tuple(named), tuple(code for part in parts for code in part.codes))
+
+
+def route_of(resource: Resource) -> str:
+    dosages = objects(resource.get("dosageInstruction") or [resource.get("dosage")])
+    routes = [dosage.get("route") for dosage in dosages]
+    return " ".join(
+        [*(name for route in routes for name in names(route)), *sorted(bare_codes(routes))]
+    )
+
+
+def schedule_of(request: Resource, zone: tzinfo | None) -> tuple[datetime | None, datetime | None]:
+    """When an order's doses start and end, as far as it says."""
+    timings = [dosage.get("timing") for dosage in objects(request.get("dosageInstruction"))]
+    periods = [child(timing, "repeat", "boundsPeriod") for timing in timings]
+    for timing in timings:
+        if isinstance(events := child(timing, "event"), list):
+            periods = [*filter(None, periods), *({"start": at, "end": at} for at in events)]
+    if not any(periods):
+        periods = [child(request, "dispenseRequest", "validityPeriod")]
+    starts, ends = ([instant(child(p, edge), zone) for p in periods] for edge in ("start", "end"))
+    end = max(filter(None, ends)) if all(ends) else None
+    return min(filter(None, starts), default=None), end
+
+
+def is_an_order(request: Resource) -> bool:
+    """To be carried out in the hospital, and not merely proposed or allowed."""
+    dosages = objects(request.get("dosageInstruction"))
+    return not (
+        request.get("intent") in _NOT_YET_ORDERS
+        or request.get("doNotPerform")
+        or bare_codes(objects(request.get("category"))) & _TAKEN_AT_HOME
+        or all(map(_as_needed, dosages or [request]))
+    )
+
+
+def _as_needed(element: Resource) -> bool:
+    return bool(element.get("asNeededBoolean") or element.get("asNeededCodeableConcept"))
+
+
+def due_of(request: Resource) -> object:
+    """When a ServiceRequest is to be carried out, else when it was made."""
+    return (
+        request.get("occurrenceDateTime")
+        or child(request, "occurrencePeriod", "start")
+        or child(request, "occurrenceTiming", "repeat", "boundsPeriod", "start")
+        or request.get("authoredOn")
+    )

@@ -56,7 +56,7 @@ class ObservationReader:
     def read_all(self, resources: Iterable[object]) -> list[Result]:
         """The latest version of each Observation, as the resources around it qualify it."""
         given = [resource for resource in resources if isinstance(resource, dict)]
-        related = Related(given)
+        related = Related(given, self.codes)
         found = (each for resource in given for each in observations_in(resource))
         return latest(self.read_version(observation, related) for observation in found)
 

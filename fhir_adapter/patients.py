@@ -1,7 +1,7 @@
 """Who a patient is, and whether they are admitted."""
 
 from collections.abc import Collection, Iterable
-from datetime import UTC, date, datetime, time, tzinfo
+from datetime import UTC, date, datetime, time, timedelta, tzinfo
 from typing import Any
 
 from pydantic import BaseModel
@@ -17,7 +17,11 @@ from fhir_adapter.datatypes import (
     text,
 )
 from fhir_adapter.places import Placement, Places, where_marks
+from fhir_adapter.specimens import names_in
+from fhir_adapter.tables import TREATMENTS
 from sepsis_engine.stays import Sex
+from sepsis_engine.text import mentions
+from sepsis_engine.treatments import Ending
 
 _SEXES: dict[str | None, Sex] = {"female": "female", "male": "male"}
 _PRESENT = frozenset({"arrived", "triaged", "in-progress", "onleave"})
@@ -27,6 +31,8 @@ _LONGEST_MRN = 255
 _AS_NAMED = Places()
 _EMERGENCY = "EMER"
 _LONG_AGO = datetime.min.replace(tzinfo=UTC)
+_SAME_ADMISSION = timedelta(hours=6)
+US_CORE = "http://hl7.org/fhir/us/core/StructureDefinition/us-core"
 _RECORD_NUMBER = f"{HL7}/v2-0203|MR"
 
 
@@ -39,6 +45,9 @@ class Patient(BaseModel, frozen=True):
     deceased: bool = False
     replaced_by: str | None = None
     replaces: tuple[str, ...] = ()
+    race: str | None = None
+    ethnicity: str | None = None
+    """These two only divide a validation report."""
 
 
 class Encounter(BaseModel, frozen=True):
@@ -59,6 +68,8 @@ class Encounter(BaseModel, frozen=True):
     """False while one of those is unread."""
     numbers: tuple[str, ...] = ()
     """Its identifiers, such as Epic's CSN."""
+    ending: Ending | None = None
+    """How it ended, if it has."""
 
     def placed_as(self, before: "Encounter | None") -> "Encounter":
         """A Location that cannot be read just now is taken to be where it was."""
@@ -81,6 +92,8 @@ def read_patient(resource: object, mrn_system: str | None = None) -> Patient | N
         deceased=resource.get("deceasedBoolean") is True or bool(resource.get("deceasedDateTime")),
         replaced_by=next(iter(_linked(resource, "replaced-by")), None),
         replaces=_linked(resource, "replaces"),
+        race=_category(resource, "race"),
+        ethnicity=_category(resource, "ethnicity"),
     )
 
 
@@ -107,6 +120,7 @@ def read_encounter(
         where=where_marks(entries),
         **places.place(entries, zone)._asdict(),
         part_of=reference_id(resource.get("partOf"), "Encounter"),
+        ending=_ending(resource),
     )
 
 
@@ -128,6 +142,39 @@ def admitted(
         key=lambda e: (e.status != UNKNOWN, e.start or _LONG_AGO, e.class_code != _EMERGENCY, e.id),
         default=None,
     )
+
+
+def admission_of(encounter: Encounter, others: Collection[Encounter]) -> list[Encounter]:
+    """The whole that it is part of, then any that follow on from that, then all their parts."""
+    wholes = [next((other for other in others if other.id == encounter.part_of), encounter)]
+    for other in sorted(others, key=lambda each: each.start or _LONG_AGO):
+        last = wholes[-1]
+        follows = other.start and last.end and abs(other.start - last.end) <= _SAME_ADMISSION
+        if follows and not other.part_of and other not in wholes:
+            wholes.append(other)
+    return wholes + [other for other in others if other.part_of in {w.id for w in wholes}]
+
+
+def _ending(encounter: dict[str, Any]) -> Ending | None:
+    if encounter.get("status") != "finished" and (
+        encounter.get("status") in _PRESENT or not child(encounter, "period", "end")
+    ):
+        return None
+    said = names_in(child(encounter, "hospitalization", "dischargeDisposition"))
+    endings: dict[Ending, list[str]] = TREATMENTS["endings"]
+    return next((name for name, words in endings.items() if mentions(said, words)), "discharged")
+
+
+def _category(patient: dict[str, Any], name: str) -> str | None:
+    """From US Core's extension."""
+    for extension in objects(patient.get("extension")):
+        if extension.get("url") == f"{US_CORE}-{name}":
+            parts = objects(extension.get("extension"))
+            coded = [p for p in parts if p.get("url") == "ombCategory"]
+            said = {text(child(part, "valueCoding", "display")) for part in coded} - {None}
+            said = said or {text(part.get("valueString")) for part in parts} - {None}
+            return "More than one" if len(said) > 1 else (said.pop() or "")[:60] if said else None
+    return None
 
 
 def _name(names: list[dict[str, Any]]) -> str:

@@ -5,9 +5,10 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 from urllib.parse import parse_qs
 
-from fhir_adapter.datatypes import child, objects, reference_id, text
+from fhir_adapter.datatypes import child, codes, objects, reference_id, text
+from fhir_adapter.mapping import CodeMap
 from fhir_adapter.results import RETRACTED
-from fhir_adapter.specimens import specimen_type, vessel_in
+from fhir_adapter.specimens import names_in, specimen_type, vessel_in
 
 Resource = dict[str, Any]
 
@@ -16,7 +17,8 @@ _TIMES = ("effectiveDateTime", "effectivePeriod", "effectiveInstant")
 
 
 class Related:
-    def __init__(self, resources: Iterable[Resource] = ()) -> None:
+    def __init__(self, resources: Iterable[Resource] = (), mapping: CodeMap | None = None) -> None:
+        self._mapping = mapping
         self._specimens: defaultdict[str, str] = defaultdict(str)
         self._vessels: dict[str, str] = {}
         self._patients: defaultdict[str, set[tuple[str | None, str]]] = defaultdict(set)
@@ -27,6 +29,8 @@ class Related:
         kind, name = resource.get("resourceType"), str(resource.get("id"))
         if kind == "Specimen":
             self._specimens[name] += f" {specimen_type(resource)}"
+        elif "specimen" in resource and (said := self._specimen_type_in(resource)):
+            self._specimens[_specimen_id(resource["specimen"])] += f" {said}"
         elif kind == "Patient":
             for identifier in objects(resource.get("identifier")):
                 if value := text(identifier.get("value")):
@@ -35,6 +39,17 @@ class Related:
             for member in members:
                 local = text(member.get("reference")) or ""
                 self._vessels[reference_id(member, "Observation") or name + local] = vessel
+
+    def _specimen_type_in(self, result: Resource) -> str | None:
+        """Blood gases often have the vessel as a result of its own."""
+        said = text(result.get("valueString")) or names_in(result.get("valueCodeableConcept"))
+        if said and self._mapping and _specimen_id(result["specimen"]):
+            return (
+                said
+                if self._mapping.meaning_of(codes(result.get("code"))) == "specimen_type"
+                else None
+            )
+        return None
 
     def specimen_of(self, observation: Resource) -> str:
         """All that is said of where its sample came from."""

@@ -11,11 +11,15 @@ from fhir_adapter.codes import ENTRIES, NO_SYSTEM, PANELS, code_key, is_loinc_co
 from fhir_adapter.datatypes import LOINC
 from fhir_adapter.results import Refusal, RefusedValueError
 from fhir_adapter.spreadsheet import Layout, as_text, is_rounded, read_table, refuse_rows
+from fhir_adapter.tables import TREATMENTS
 from fhir_adapter.units import CONVERSIONS, recognise
 from fhir_adapter.values import parse_number, words
 from sepsis_engine import READABLE, InputError
 
 IGNORE = "ignore"
+MEANINGS = tuple(TREATMENTS["codes"])
+"""What a code may stand for besides a variable."""
+ANY_CODE = "*"
 
 _REQUIRED = ("system", "code", "variable")
 _COLUMNS = (*_REQUIRED, "unit", "factor")
@@ -40,7 +44,7 @@ def _name(text: str) -> str:
 
 
 _TESTS = {_name(variable.label): name for name, variable in READABLE.items()} | {
-    test: test for test in (*CONVERSIONS, IGNORE)
+    test: test for test in (*CONVERSIONS, *MEANINGS, IGNORE)
 }
 _LAYOUT = Layout(
     "site mapping",
@@ -101,8 +105,10 @@ def _read_row(cells: dict[str, str]) -> tuple[str, SiteCode]:
         remedy = f"did you mean {_TESTS[close[0]]}?" if close else f"use {', '.join(CONVERSIONS)}"
         raise InputError(f"{cells['variable']!r} is not a variable; {remedy}")
     key = _key(cells["system"], cells["code"])
-    if test == IGNORE:
-        return key, SiteCode(IGNORE)
+    if cells["code"] == ANY_CODE and test not in MEANINGS:
+        raise InputError(f"{ANY_CODE} cannot stand for {test}; give the code")
+    if test in (IGNORE, *MEANINGS):
+        return key, SiteCode(test)
     if key in PANELS:
         raise InputError(f"{cells['code']} is on many different results; map a code of just one")
     if (entry := ENTRIES.get(key)) and (entry.use == "never" or entry.test != test):

@@ -1,9 +1,13 @@
 """Tables as people save them from a spreadsheet, and cells that one shows and never runs."""
 
 import csv
-import io
+import gzip
 import re
+import zlib
 from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,6 +15,13 @@ from sepsis_engine import InputError
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 _PROBLEMS_NAMED = 5
+_LONGEST_LINE = 2**20
+
+Rows = Iterator[tuple[int, list[str]]]
+
+
+class NoHeaderError(InputError):
+    """It is some other table."""
 
 
 class Layout(NamedTuple):
@@ -20,7 +31,7 @@ class Layout(NamedTuple):
     column: Callable[[str], str]
     """The column that a heading stands for, or nothing."""
     is_header: Callable[[Collection[str]], bool]
-    largest_mb: int = 10
+    largest_mb: int | None = 10
 
 
 def as_text(cell: str) -> str:
@@ -39,20 +50,25 @@ def is_rounded(cell: str) -> bool:
 
 def read_table(path: Path, layout: Layout) -> Iterator[tuple[int, dict[str, str]]]:
     """Each row's cells by column, with the number that a spreadsheet gives the row."""
+    with open_table(path, layout) as (header, rows):
+        for number, cells in rows:
+            named = zip(header, cells, strict=True)
+            yield number, {name: from_text(cell.strip()) for name, cell in named if name}
+
+
+@contextmanager
+def open_table(path: Path, layout: Layout) -> Iterator[tuple[list[str], Rows]]:
+    """The columns, and the rows as they are read: each as long as the header, and untrimmed."""
+    opener = gzip.open if path.suffix.lower() == ".gz" else open
     try:
-        if path.stat().st_size > layout.largest_mb * 2**20:
+        if layout.largest_mb and path.stat().st_size > layout.largest_mb * 2**20:
             raise InputError(
                 f"{path} is larger than {layout.largest_mb} MB, too large for a {layout.name}"
             )
-        header, rows = _table(path.read_text("utf-8-sig"), path, layout)
-        for number, cells in rows:
-            if any(cell.strip() for cell in cells[len(header) :]):
-                raise InputError(
-                    f"{path}, row {number}: more cells than headings; check its commas"
-                )
-            if not layout.is_header([layout.column(cell) for cell in cells]):
-                named = zip(header, cells, strict=False)
-                yield number, {name: from_text(cell.strip()) for name, cell in named if name}
+        with opener(path, "rt", encoding="utf-8-sig") as file:
+            yield _table(iter(partial(file.readline, _LONGEST_LINE), ""), path, layout)
+    except (gzip.BadGzipFile, EOFError, zlib.error):
+        raise InputError(f"{path} is not a whole gzip file; copy or export it again") from None
     except OSError as error:
         raise InputError(f"cannot read the {layout.name} {path}: {error.strerror}") from None
     except UnicodeDecodeError:
@@ -68,12 +84,9 @@ def refuse_rows(path: Path, problems: Sequence[str]) -> None:
         raise InputError(f"{path}, {'. '.join(problems[:_PROBLEMS_NAMED])}{more}")
 
 
-def _table(
-    content: str, path: Path, layout: Layout
-) -> tuple[list[str], Iterator[tuple[int, list[str]]]]:
-    """The header and the rows below it. The delimiter is the one that makes a header."""
-    lines = io.StringIO(content).readlines()
-    for index, line in enumerate(lines[:100]):
+def _table(lines: Iterator[str], path: Path, layout: Layout) -> tuple[list[str], Rows]:
+    """The delimiter is the one that makes a header."""
+    for number, line in enumerate(islice(lines, 100), 1):
         for delimiter in ",;\t|":
             cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
             header = [layout.column(cell) for cell in cells]
@@ -82,11 +95,24 @@ def _table(
             if twice := [
                 c for c, name in zip(cells, header, strict=True) if name and header.count(name) > 1
             ]:
-                raise InputError(f"{path}, row {index + 1}: two columns are {twice[0]!r}; keep one")
-            below = lines[index + 1 :]
-            rows = csv.reader(below, delimiter=delimiter, skipinitialspace=True, strict=True)
-            return header, enumerate(rows, index + 2)
-    raise InputError(
+                raise InputError(f"{path}, row {number}: two columns are {twice[0]!r}; keep one")
+            rows = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
+            return header, _even(enumerate(rows, number + 1), cells, path)
+    raise NoHeaderError(
         f"{path} has no header row with the columns {layout.needs}; "
         "add one, and save the file as CSV UTF-8"
     )
+
+
+def _even(rows: Rows, headings: list[str], path: Path) -> Rows:
+    """Files that were joined end to end repeat their header."""
+    width = len(headings)
+    for number, cells in rows:
+        if len(cells) != width:
+            if any(cell.strip() for cell in cells[width:]):
+                raise InputError(
+                    f"{path}, row {number}: more cells than headings; check its commas"
+                )
+            cells = (cells + [""] * width)[:width]
+        if cells[-1] != headings[-1] or cells[1:] != headings[1:]:
+            yield number, cells

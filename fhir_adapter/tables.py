@@ -4,6 +4,7 @@ from sepsis_engine.tables import shipped
 
 CODES = shipped("fhir_adapter", "codes.toml")
 UNITS = shipped("fhir_adapter", "units.toml")
+TREATMENTS = shipped("fhir_adapter", "treatments.toml")
 WORDING = shipped("fhir_adapter", "wording.toml")
 
 

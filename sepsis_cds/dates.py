@@ -1,12 +1,15 @@
 """Dates as people type them and spreadsheets show them. Whatever is ambiguous is refused."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta, timezone, tzinfo
+from functools import lru_cache
 from typing import Literal
 
 from dateutil import parser
 
+from fhir_adapter.datatypes import written_time
 from sepsis_engine import InputError
 
 DateOrder = Literal["month-first", "day-first"]
@@ -19,8 +22,9 @@ _KNOWN_ORDER = re.compile(
 )
 # It reads UTC+2 as POSIX does, two hours behind, and 30M as half past midnight.
 _MISREAD = re.compile(r"(UTC|GMT|Z) ?[+-]|\d ?[HMS]\b")
+_DAY_AND_CLOCK = re.compile(r"(\d+[/.-]\w+[/.-]\d+),? +(\S.*)")
 _DAYS_AGO = {"TODAY": 0, "YESTERDAY": 1}
-_YEARS = range(1970, 2200)
+_YEARS = range(1880, 2300)
 _LONGEST = 60
 _DAY, _MINUTE = timedelta(days=1), timedelta(minutes=1)
 _FILLERS = (datetime(2000, 1, 1, 0, 0, 0), datetime(2004, 3, 3, 1, 1, 1))  # noqa: DTZ001
@@ -47,7 +51,8 @@ def period(
 
 def order_shown_by(cells: Iterable[str]) -> DateOrder | None:
     """What dates such as 03/14/2026 prove, if they all agree."""
-    pairs = [(int(m[1]), int(m[2])) for cell in cells if (m := _NUMERIC.match(_tidy(cell)))]
+    starts = {cell.strip()[:20].partition(":")[0] for cell in cells}
+    pairs = {(int(m[1]), int(m[2])) for start in starts if (m := _NUMERIC.match(_tidy(start)))}
     shown: set[DateOrder] = {"day-first" for first, second in pairs if first > 12 >= second}
     shown |= {"month-first" for first, second in pairs if second > 12 >= first}
     return shown.pop() if len(shown) == 1 else None
@@ -55,6 +60,49 @@ def order_shown_by(cells: Iterable[str]) -> DateOrder | None:
 
 def onset_time(cell: str, zone: tzinfo | None, order: DateOrder | None) -> datetime:
     """A spreadsheet's cell that must mean one moment."""
+    moment, typed = _as_written(cell, order), repr(cell[:_LONGEST])
+    if not isinstance(moment, datetime):
+        raise InputError(f"{typed} has no time of day; add it, as in 2026-03-14 16:30")
+    if not (moment.tzinfo or zone):
+        raise InputError(f"{typed} has no offset; give the site's, as in --zone America/Chicago")
+    first, last = _in_utc(moment, zone)
+    if first != last:
+        raise InputError(
+            f"the clocks of {zone} skipped or repeated {typed}; add its offset, such as -05:00"
+        )
+    return first
+
+
+class Cells:
+    """Dates and times by the million. `order` is asked only when a day could be a month."""
+
+    def __init__(self, order: Callable[[], DateOrder | None]) -> None:
+        self._order = order
+        self._part = lru_cache(maxsize=2**17)(self._whole)
+
+    def read(self, cell: str) -> date | datetime:
+        if iso := written_time(cell):
+            return iso
+        # dateutil is slow, and there are few different days and few different minutes.
+        if not (parts := _DAY_AND_CLOCK.fullmatch(cell)):
+            return self._part(cell)
+        day = self._part(parts[1])
+        with suppress(InputError):
+            if isinstance(clock := self._part(f"2000-01-01 {parts[2]}"), datetime):
+                return datetime.combine(day, clock.timetz())
+        return self._whole(cell)
+
+    def birth_date(self, cell: str) -> date:
+        moment = self.read(cell)
+        if str(moment.year) not in cell:
+            raise InputError(f"write the year of the birth date {cell[:_LONGEST]!r} in full")
+        return moment.date() if isinstance(moment, datetime) else moment
+
+    def _whole(self, cell: str) -> date | datetime:
+        return _as_written(cell, self._order() if _both_orders(_tidy(cell)) else None)
+
+
+def _as_written(cell: str, order: DateOrder | None) -> date | datetime:
     text, typed = _tidy(cell), repr(cell[:_LONGEST])
     if re.fullmatch(r"\d{5}([.,]\d+)?", text):
         raise InputError(
@@ -69,17 +117,7 @@ def onset_time(cell: str, zone: tzinfo | None, order: DateOrder | None) -> datet
         raise InputError(f"{typed} is not a {order} date; mend it, or --date-order")
     if not (parsed := _parse(text, order)):
         raise InputError(f"{typed} is not a date and time; write it as 2026-03-14 16:30")
-    moment, length = parsed
-    if length == _DAY:
-        raise InputError(f"{typed} has no time of day; add it, as in 2026-03-14 16:30")
-    if not (moment.tzinfo or zone):
-        raise InputError(f"{typed} has no offset; give the site's, as in --zone America/Chicago")
-    first, last = _in_utc(moment, zone)
-    if first != last:
-        raise InputError(
-            f"the clocks of {zone} skipped or repeated {typed}; add its offset, such as -05:00"
-        )
-    return first
+    return parsed[0].date() if parsed[1] == _DAY else parsed[0]
 
 
 def _bounds(typed: str, zone: tzinfo, now: datetime) -> tuple[datetime, datetime]:

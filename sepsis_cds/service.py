@@ -29,6 +29,7 @@ from sepsis_cds.monitor.mortality import MortalityJob
 from sepsis_cds.monitor.polling import Poller
 from sepsis_cds.monitor.schedule import Job
 from sepsis_cds.monitor.scoring import ScoringJob
+from sepsis_cds.monitor.treatments import TreatmentJob
 from sepsis_cds.scoring.findings import Scorer
 from sepsis_cds.store import Database, leases, patients
 from sepsis_cds.store.leases import SharedRateCap
@@ -58,6 +59,7 @@ class Service:
     poller: Poller
     scoring: ScoringJob
     backfill: BackfillJob
+    treatments: TreatmentJob
     delivery: Delivery
 
     @property
@@ -68,6 +70,7 @@ class Service:
             Job(self.census.run),
             Job(self.poller.poll_next, threads, stop=self.poller.stop),
             Job(self.poller.sweep_next, threads, offset=0.3),
+            Job(lambda: not self.poller.is_behind() and self.treatments.read_next(), offset=0.4),
             Job(self.poller.store, offset=0.5),
             Job(self.score_next, offset=0.6),
             Job(partial(self.delivery.deliver_next, Channel.PAGE), workers=2, offset=0.9),
@@ -130,5 +133,6 @@ def open_service(
             poller=poller,
             scoring=scoring,
             backfill=BackfillJob(database, clock, recorder, poller, scoring),
+            treatments=TreatmentJob(settings, database, clock, ehr, site.codes),
             delivery=Delivery(*base, ehr, http, paging_secret, locator),
         )

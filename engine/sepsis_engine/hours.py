@@ -1,7 +1,7 @@
 """The hours of labelled stays, as one table for training and for judging."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -48,6 +48,10 @@ class Hours:
     def septic_early(self) -> NDArray[np.bool_]:
         """Every row of a stay whose onset falls in its early hours."""
         return self.clock + self.to_onset <= EARLY_HOURS
+
+    def whole(self) -> "Hours":
+        """With the clock set so far back that every hour and every onset is early."""
+        return replace(self, clock=np.full_like(self.clock, np.iinfo(np.int32).min))
 
     def begun_within(self, hours: int) -> NDArray[np.bool_]:
         """The label: sepsis has begun by this many hours later."""

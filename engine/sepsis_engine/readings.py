@@ -18,6 +18,8 @@ _FORMULAS: tuple[tuple[str, tuple[str, ...], Callable[..., float | None]], ...] 
     ("mean_bp", ("sys_bp", "dias_bp"), _mean_pressure),
 )
 _INGREDIENTS = frozenset(name for whole, parts, _ in _FORMULAS for name in (whole, *parts))
+DERIVED_FROM = _INGREDIENTS | {"urine_hourly", "urine_output"}
+"""No other variable bears on a derived value."""
 
 
 class Reading(NamedTuple):

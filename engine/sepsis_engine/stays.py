@@ -86,6 +86,10 @@ class Stay:
     arrivals: Sequence[tuple[str, datetime | None]] = ()
     """Each unit's name, and when the patient came to it if that is known, oldest first."""
     patient: str | None = None
+    race: str | None = None
+    ethnicity: str | None = None
+    hours_to_treatment: float | None = None
+    """Until the first antimicrobial or culture, if that is known. Infinite without either."""
     dated: bool = True
     """False if its times count from a made-up admission."""
 

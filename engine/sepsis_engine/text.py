@@ -1,7 +1,9 @@
 """What all text for people shares: templates, and stored words that can explain themselves."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterable
 from enum import StrEnum
+from functools import lru_cache
 from typing import Any, Self
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
@@ -33,3 +35,15 @@ def templates(
     )
     loaded.filters |= filters
     return loaded
+
+
+def mentions(written: str, phrases: Iterable[str]) -> str | None:
+    """The first of these phrases that it holds as whole words, in any letter case."""
+    words = _spaced(written)
+    return next((phrase for phrase in phrases if _spaced(phrase) in words), None)
+
+
+@lru_cache(maxsize=4096)
+def _spaced(written: str) -> str:
+    """Runs of letters or of digits, with a space on each side."""
+    return " {} ".format(" ".join(re.findall(r"[^\W\d_]+|\d+", written.casefold())))

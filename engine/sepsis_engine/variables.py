@@ -20,6 +20,7 @@ class Variable(Section, frozen=True):
     worse: Literal["high", "low", "either"] | None = None
     decimals: int = 0
     part_of: str | None = None
+    labels_only: bool = False
 
     @property
     def harmless(self) -> tuple[float, float]:
@@ -46,9 +47,11 @@ class Variable(Section, frozen=True):
 _TABLE = shipped("sepsis_engine", "variables.toml")
 
 READABLE: Mapping[str, Variable] = {n: Variable(name=n, **row) for n, row in _TABLE.items()}
-"""Everything a Reading can be of: the model's variables and their parts."""
+"""Everything a Reading can be of: the model's variables, their parts, and what labels need."""
 
-VARIABLES: Mapping[str, Variable] = {n: v for n, v in READABLE.items() if v.part_of is None}
+VARIABLES: Mapping[str, Variable] = {
+    n: v for n, v in READABLE.items() if not (v.part_of or v.labels_only)
+}
 """What a model can read."""
 
 

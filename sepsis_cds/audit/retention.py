@@ -24,6 +24,7 @@ from sepsis_cds.store import (
     patients,
     readings,
     snoozes,
+    visits,
 )
 from sepsis_cds.store.audit_records import about, after
 from sepsis_cds.trail import Chain, Entry, Event, Sealed, events, records
@@ -58,6 +59,7 @@ def prune(database: Database, chain: Chain, keys: Keys, before: datetime, now: d
     with database.writing() as db:
         patients.lock_all(db, {record.patient for record in plan.doomed if record.patient})
         if _still_holds(db, plan):
+            visits.delete(db, plan.forgotten, before)
             _carry_out(db, plan)
             pruned = events.TrailPruned(
                 through=plan.through, kept=plan.kept, before=before, deleted=len(plan.doomed)

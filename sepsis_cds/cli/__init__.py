@@ -12,7 +12,9 @@ from sepsis_cds.cli.check import check
 from sepsis_cds.cli.database import database
 from sepsis_cds.cli.demo import demo
 from sepsis_cds.cli.evaluate import evaluate
+from sepsis_cds.cli.fetch import fetch
 from sepsis_cds.cli.init import init, setup_sheet
+from sepsis_cds.cli.label import label
 from sepsis_cds.cli.readings import readings
 from sepsis_cds.cli.score import score
 from sepsis_cds.cli.serve import serve
@@ -25,7 +27,7 @@ from sepsis_engine import InputError
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 for command in (demo, init, check, try_, setup_sheet, serve):
     app.command(command.__name__.strip("_").replace("_", "-"))(command)
-for on_files in (readings, score, train, evaluate, calibrate):
+for on_files in (readings, score, fetch, label, train, evaluate, calibrate):
     app.command()(on_files)
 app.add_typer(audit, name="audit")
 app.add_typer(database, name="database")

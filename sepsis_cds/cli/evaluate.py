@@ -21,9 +21,16 @@ def evaluate(
     ] = Path("evaluation.html"),
     model: options.ModelFolder = None,
     outcome: OutcomeOption = "sepsis",
+    compare: Annotated[
+        Path | None, options.option("FILE.csv", "The present score: encounter, time and score.")
+    ] = None,
+    compare_threshold: Annotated[
+        float | None, options.option("SCORE", "The lowest present score that alerts.")
+    ] = None,
 ) -> None:
     """Judge a model on labelled stays: one HTML report, and the same figures as JSON."""
     from sepsis_cds.cli.labelled import Loader, labelled, steps
+    from sepsis_cds.files.present_score import check_present_score, read_present_score
     from sepsis_engine.evaluation import mortality, mortality_report
     from sepsis_engine.evaluation.figures import MODEL
     from sepsis_engine.evaluation.figures import evaluate as figures_of
@@ -33,6 +40,8 @@ def evaluate(
     from sepsis_engine.mortality.model import MortalityModel
 
     _check_output(output)
+    if (compare_threshold is not None and not compare) or (compare and outcome != "sepsis"):
+        raise InputError("--compare-threshold needs --compare, which is for sepsis only")
     loader = Loader(sources)
     if outcome == "mortality":
         site = loader.settings and loader.settings.mortality
@@ -47,9 +56,20 @@ def evaluate(
         calibration = f"{ratio:.2f}"
     else:
         loaded = Model.load(loader.model_folder(model))
-        cohort = loader.load([loader.paths])
-        figures = figures_of(loaded, labelled(cohort.sets), steps)
-        figures["notes"] = cohort.notes
+        if compare:
+            check_present_score(compare)
+        policy, cohort = loader.policy(), loader.load([loader.paths])
+        data = labelled(cohort.sets)
+        present = compare and read_present_score(
+            compare,
+            compare_threshold,
+            data.stays,
+            cohort.encounters,
+            loader.zone,
+            sources.date_order,
+        )
+        figures = figures_of(loaded, data, policy, present or None, steps)
+        figures |= {"notes": cohort.notes, "labelled_by": cohort.labelled_by}
         page, auroc = as_html(figures), figures["discrimination"][MODEL]["auroc"]
         overall = figures["calibration"]["overall"]
         ratio, calibration = overall["value"], interval(overall, 2)

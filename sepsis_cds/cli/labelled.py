@@ -3,16 +3,20 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from datetime import UTC, tzinfo
+from functools import cached_property
 from pathlib import Path
 
-from sqlalchemy import Connection
-
+from cds_hooks.config import AlertConfig
+from cds_hooks.replay import ReplayedPolicy
+from fhir_adapter.medications import DrugClasses
 from fhir_adapter.observations import ObservationReader
-from sepsis_cds.cli.options import StayOptions, reader_for
-from sepsis_cds.cli.terminal import err, printable, progress
+from sepsis_cds.cli.options import StayOptions
+from sepsis_cds.cli.sources import Source, from_database, from_files, name_of
+from sepsis_cds.cli.terminal import err, print_notes, printable, progress
+from sepsis_cds.config.reading import reader_for
 from sepsis_cds.config.settings import load_settings, typed_database_url
 from sepsis_cds.dates import period
-from sepsis_cds.files import Tally, labels, load_stays
+from sepsis_cds.files import DataSet, Tally, labels
 from sepsis_cds.files.cohort import (
     Cohort,
     EncounterFacts,
@@ -20,16 +24,15 @@ from sepsis_cds.files.cohort import (
     in_scope,
     inpatient,
     on_units,
-    read_encounters,
 )
 from sepsis_cds.files.onsets import Onset, read_onsets
-from sepsis_cds.store import stays as stored
 from sepsis_cds.store.read_only import examining
 from sepsis_cds.trail.records import site_zone
 from sepsis_engine import InputError, utc_now
+from sepsis_engine.labels.definitions import Definition
+from sepsis_engine.labels.history import Sepsis
+from sepsis_engine.rules import Rules
 from sepsis_engine.stays import Stay, StaySet
-
-_STORED = "the service's records"
 
 
 class Loader:
@@ -41,40 +44,73 @@ class Loader:
     def model_folder(self, named: Path | None) -> Path | None:
         return named or (self.settings.model if self.settings else None)
 
+    @cached_property
     def reader(self) -> ObservationReader:
         mapping, zone = self.typed.mapping, self.typed.zone
         if ehr := self.settings and self.settings.ehr:
             return reader_for(mapping or ehr.mapping_csv, zone or ehr.zone.key)
         return reader_for(mapping, zone)
 
-    def load(self, groups: Sequence[Sequence[Path]]) -> Cohort:
+    @cached_property
+    def zone(self) -> tzinfo | None:
+        if self.reader.zone or not self.url:
+            return self.reader.zone
+        with examining(self.url) as db:
+            return site_zone(db)
+
+    @cached_property
+    def url(self) -> str | None:
+        if self.typed.database:
+            return typed_database_url(self.typed.database)
+        if not (self.paths or self.settings):
+            raise InputError("name the stays: give a PATH, --database URL or --config FILE")
+        return self.settings.database if self.settings and not self.paths else None
+
+    @property
+    def medications(self) -> Path | None:
+        return self.settings.ehr.medications_toml if self.settings else None
+
+    def policy(self) -> ReplayedPolicy:
+        settings = self.settings
+        alerts = settings.alerts if settings else AlertConfig()
+        return ReplayedPolicy(
+            Rules.load(alerts.red_flags_file, alerts.screen_file),
+            alerts.snooze_hours.not_sepsis,
+            lambda unit: bool(settings and settings.unit(unit).screen_warns),
+        )
+
+    def load(self, groups: Sequence[Sequence[Path]], all_labelled: bool = True) -> Cohort:
         """The database's stays, if wanted, then a set for each group of paths that has any."""
-        typed, reader, url, tally = self.typed, self.reader(), self._url(), Tally()
-        zone = reader.zone
-        if url and zone is None:
-            with examining(url) as db:
-                zone = site_zone(db)
+        typed, tally = self.typed, Tally()
+        if typed.onsets and typed.definition:
+            raise InputError("give either --onsets or --definition, since both say who had sepsis")
+        if typed.unlisted and not typed.onsets:
+            raise InputError("--unlisted needs --onsets; add it")
+        definition, drugs = Definition.load(typed.definition), DrugClasses.load(self.medications)
         # Read first, so that a slip in the list does not cost the wait for the stays.
-        onsets = read_onsets(typed.onsets, zone, typed.date_order) if typed.onsets else None
-        found = [_from_database(url)] if url else []
-        found += [_from_files(paths, reader, tally) for paths in groups if paths]
-        sets = [data for data, _ in found]
+        onsets = read_onsets(typed.onsets, self.zone, typed.date_order) if typed.onsets else None
+        sources = [from_database(self.url, self.zone or UTC, definition)] if self.url else []
+        for paths in filter(None, groups):
+            data = DataSet(paths, self.reader, tally, typed.date_order, drugs)
+            sources.append(from_files(name_of(paths), data, definition))
+        sets = [StaySet(source.name, source.stays) for source in sources]
         _require_distinct(sets)
-        encounters = {key: visit for _, own in found for key, visit in own.items()}
-        if onsets:
-            sets = self._labelled(sets, encounters, onsets, zone or UTC, tally)
-        elif typed.since or typed.until or typed.unlisted or typed.date_order or typed.unit:
-            raise InputError(
-                "--from, --to, --unit, --unlisted and --date-order need --onsets; add it"
-            )
+        encounters = {key: facts for each in sources for key, facts in each.encounters.items()}
+        found = None if onsets else _own_labels(sources, all_labelled, tally)
+        if onsets or found:
+            sets = self._labelled(sets, encounters, onsets or found or {}, tally)
+        elif typed.since or typed.until or typed.unit:
+            raise InputError("--from, --to and --unit need a hospital's own labelled stays")
 
         notes = tally.notes()
         if refused := tally.refusals.total():
             notes.append(f"values refused: {refused:,} (see `sepsis-cds readings`)")
-        for note in notes:
-            err.print(printable(f"note: {note}"))
+        print_notes(notes)
         sets = [replace(data, stays=list(map(labels.until_onset, data.stays))) for data in sets]
-        return Cohort(sets, encounters, [note.partition(" (")[0] for note in notes])
+        labelled_by = (
+            "a list of onsets" if onsets else f"the {definition.name} rule" if found else None
+        )
+        return Cohort(sets, encounters, [note.partition(" (")[0] for note in notes], labelled_by)
 
     def deaths(self, groups: Sequence[Sequence[Path]]) -> Sequence[StaySet]:
         if self.typed.onsets or self.typed.database or not self.paths:
@@ -82,37 +118,26 @@ class Loader:
                 "--outcome mortality reads deaths from PhysioNet 2012 files; "
                 "give their PATH, without --onsets or --database"
             )
-        return self.load(groups).sets
-
-    def _url(self) -> str | None:
-        if self.typed.database:
-            url = typed_database_url(self.typed.database)
-        elif self.paths:
-            return None
-        elif self.settings:
-            url = self.settings.database
-        else:
-            raise InputError("name the stays: give a PATH, --database URL or --config FILE")
-        if self.typed.onsets is None:
-            raise InputError("the database does not say who had sepsis; add --onsets FILE.csv")
-        return url
+        return self.load(groups, all_labelled=False).sets
 
     def _labelled(
         self,
         sets: Sequence[StaySet],
         encounters: dict[str, EncounterFacts],
-        onsets: Sequence[Onset],
-        zone: tzinfo,
+        onsets: Sequence[Onset] | dict[str, Onset],
         tally: Tally,
     ) -> list[StaySet]:
+        """`onsets` is a coordinator's list, or our own by the stay's id."""
         own = [stay for data in sets for stay in data.stays if stay.id in encounters]
         classes = self.settings.ehr.encounter_classes if self.settings else ()
         own = inpatient(own, encounters, classes, tally)
         if not own:
-            raise InputError("--onsets labels inpatient FHIR or stored stays, and there are none")
-        since, until = period(self.typed.since, self.typed.until, zone, utc_now())
+            raise InputError("there is no inpatient stay from FHIR, a warehouse or the service")
+        since, until = period(self.typed.since, self.typed.until, self.zone or UTC, utc_now())
         try:
-            listed = labels.match(onsets, own, encounters, tally)
+            listed = (
+                onsets if isinstance(onsets, dict) else labels.match(onsets, own, encounters, tally)
+            )
             # A set that the list never mentions, such as another hospital's, was not reviewed.
             unseen = [data for data in sets if listed.keys().isdisjoint(s.id for s in data.stays)]
             aside = {stay.id for data in unseen for stay in data.stays}
@@ -124,37 +149,24 @@ class Loader:
                 s.id: s for s in labels.label(own, encounters, listed, self.typed.unlisted, tally)
             }
         except InputError as error:
-            raise InputError(printable(f"{self.typed.onsets}: {error}")) from None
+            raise InputError(printable(f"{self.typed.onsets or 'the stays'}: {error}")) from None
         known |= {
             s.id: s for data in sets for s in data.stays if s.id in aside or s.id not in encounters
         }
         return [replace(d, stays=[known[s.id] for s in d.stays if s.id in known]) for d in sets]
 
 
-def _from_files(
-    paths: Sequence[Path], reader: ObservationReader, tally: Tally
-) -> tuple[StaySet, dict[str, EncounterFacts]]:
-    """Named after its files, without their folders: the name ends up in manifests and reports."""
-    first, more = paths[0].resolve().name, len(paths) - 1
-    name = printable(f"{first} and {more} more" if more else first)
-    stays = list(progress(load_stays(paths, reader, tally), f"Reading {name}"))
-    return StaySet(name, stays), read_encounters(paths, reader)
-
-
-def _from_database(url: str) -> tuple[StaySet, dict[str, EncounterFacts]]:
-    with examining(url) as db:
-        watched = stored.watched(db)
-        stays = [stored.stay_of(db, visit) for visit in progress(watched, "Reading the database")]
-        encounters = {visit.encounter_id: _facts_of(db, visit) for visit in watched}
-    if not stays:
-        raise InputError("the database holds no scored stay; let the service run in silent mode")
-    return StaySet(_STORED, stays), encounters
-
-
-def _facts_of(db: Connection, visit: stored.Watched) -> EncounterFacts:
-    patient = stored.patient_of(db, visit)
-    mrns = frozenset([patient.profile.mrn] if patient.profile and patient.profile.mrn else ())
-    return EncounterFacts(patient.id, patient_numbers=mrns, units=stored.units_of(db, visit))
+def _own_labels(sources: Sequence[Source], all_labelled: bool, tally: Tally) -> dict[str, Onset]:
+    for source in sources:
+        if source.refusal and source.encounters:
+            if all_labelled:
+                raise InputError(f"{source.refusal}, or add --onsets FILE.csv")
+            tally.note("data sets that hold too little to be labelled", source.name)
+    return {
+        each.encounter: Onset(0, each.encounter, each.onset, unknown=each.sepsis is Sepsis.UNKNOWN)
+        for source in sources
+        for each in source.labels
+    }
 
 
 def _require_distinct(sets: Sequence[StaySet]) -> None:

@@ -7,14 +7,12 @@ from functools import wraps
 from inspect import Parameter, Signature, signature
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 import typer
 
 from sepsis_engine import InputError
 
 if TYPE_CHECKING:
-    from fhir_adapter.observations import ObservationReader
     from sepsis_cds.audit.source import AuditSource
 
 DEFAULT_CONFIG = Path("sepsis-cds.toml")
@@ -76,15 +74,14 @@ Zone = Annotated[
 ]
 
 
-def reader_for(mapping: Path | None, zone: str | None) -> "ObservationReader":
-    from fhir_adapter.mapping import CodeMap
-    from fhir_adapter.observations import ObservationReader
-
-    try:
-        site_zone = None if zone is None else ZoneInfo(zone)
-    except (ZoneInfoNotFoundError, ValueError, OSError):
-        raise InputError(f"{zone!r} is not a time zone; give one like America/Chicago") from None
-    return ObservationReader(CodeMap.load(mapping), site_zone)
+DateOrderOption = Annotated[
+    Literal["month-first", "day-first"] | None,
+    option(None, "How a date such as 03/04/2026 is meant."),
+]
+DefinitionOption = Annotated[
+    str | None, option("NAME", "sepsis3 (the default), mimic-code, cdc-ase, or a .toml file.")
+]
+CsvOutput = Annotated[Path, option("FILE.csv", "The CSV to write.", "--output", "-o")]
 
 
 _OWN_STAYS = "A hospital's own stays"
@@ -116,12 +113,12 @@ class StayOptions:
         typer.Argument(
             metavar="PATH",
             show_default=False,
-            help="A FHIR bulk export, PhysioNet challenge files, or folders of them.",
+            help="A FHIR bulk export, warehouse CSV, PhysioNet files, or folders of them.",
         ),
     ] = None
     onsets: Annotated[
         Path | None,
-        _own("Encounter and onset time of each septic stay. Any other had no sepsis.", "FILE.csv"),
+        _own("Who had sepsis, and when. Default: labelled from their treatment.", "FILE.csv"),
     ] = None
     config: Annotated[
         Path | None,
@@ -138,10 +135,8 @@ class StayOptions:
     unlisted: Annotated[
         Literal["no-sepsis", "left-out"] | None, _own("How to treat stays that the list omits.")
     ] = None
-    date_order: Annotated[
-        Literal["month-first", "day-first"] | None,
-        _own("How the onsets write a date such as 03/04/2026."),
-    ] = None
+    definition: DefinitionOption = None
+    date_order: DateOrderOption = None
     mapping: MappingCsv = None
     zone: Zone = None
 

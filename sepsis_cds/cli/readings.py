@@ -5,6 +5,7 @@ import sys
 from array import array
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
+from datetime import UTC, datetime
 from pathlib import Path
 from statistics import median
 from typing import TYPE_CHECKING, Annotated
@@ -12,13 +13,12 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from rich.table import Column, Table
 
-from sepsis_cds.cli.options import MappingCsv, Paths, Zone, option, reader_for
-from sepsis_cds.cli.terminal import err, out, printable, progress
+from sepsis_cds.cli.options import DateOrderOption, MappingCsv, Paths, Zone, option
+from sepsis_cds.cli.terminal import err, out, print_notes, printable, progress
 from sepsis_engine import READABLE, VARIABLES
 
 if TYPE_CHECKING:
     from fhir_adapter.results import Refusal
-    from sepsis_cds.files.listing import Read, Refused
 
 _CODES_PER_REASON = 8
 
@@ -30,12 +30,15 @@ def readings(
     ] = False,
     mapping: MappingCsv = None,
     zone: Zone = None,
+    date_order: DateOrderOption = None,
     starter: Annotated[
         Path | None, option("FILE.csv", "Write the unmapped codes as a mapping to fill in.")
     ] = None,
 ) -> None:
     """Show what is read from files, and what is refused and why."""
     from fhir_adapter.mapping import write_starter_csv
+    from sepsis_cds.api import ReadingRow
+    from sepsis_cds.config.reading import reader_for
     from sepsis_cds.files.listing import Refused, list_readings
     from sepsis_cds.files.paths import Tally
 
@@ -43,7 +46,7 @@ def readings(
     values: defaultdict[str, array[float]] = defaultdict(lambda: array("d"))
     derived: Counter[str] = Counter()
     refusals: Counter[Refusal] = Counter()
-    items = list_readings(paths, reader_for(mapping, zone), tally)
+    items = list_readings(paths, reader_for(mapping, zone), tally, date_order)
     # A live progress bar would capture the lines meant for standard output.
     for item in items if as_json else progress(items, "Reading"):
         if isinstance(item, Refused):
@@ -52,45 +55,22 @@ def readings(
             values[item.reading.variable].append(item.reading.value)
             derived[item.reading.variable] += item.reading.derived
         if as_json:
-            line = _refusal_line(item) if isinstance(item, Refused) else _value_line(item)
-            sys.stdout.write(json.dumps({k: v for k, v in line.items() if v is not None}) + "\n")
+            cells = ReadingRow.of(item)._asdict().items()
+            line = {name: cell for name, cell in cells if cell is not None and cell is not False}
+            sys.stdout.write(json.dumps(line, default=_in_iso) + "\n")
 
     if not as_json:
         _print_values(values, derived)
         _print_refusals(refusals)
-    for note in tally.notes():
-        err.print(printable(f"note: {note}"))
+    print_notes(tally.notes())
     if starter:
         rows = write_starter_csv(starter, refusals.elements())
         advice = "Fill in its variable column and pass it as --mapping."
         err.print(f"Wrote {starter}. {advice if rows else 'Nothing needs mapping.'}")
 
 
-def _value_line(read: "Read") -> dict[str, object]:
-    reading, sent = read.reading, read.sent
-    return {
-        "observation": reading.source,
-        "variable": reading.variable,
-        "value": round(reading.value, 6),
-        "unit": READABLE[reading.variable].unit,
-        "time": reading.time.isoformat().replace("+00:00", "Z"),
-        "known": reading.known.isoformat().replace("+00:00", "Z"),
-        "patient": read.patient_id,
-        "code": sent.code if sent else None,
-        "sent": f"{sent.sent_value} {sent.sent_unit}".strip() if sent else None,
-        "derived": reading.derived or None,
-    }
-
-
-def _refusal_line(refused: "Refused") -> dict[str, object]:
-    return {
-        "observation": refused.observation,
-        "rejected": refused.refusal.reason,
-        "detail": refused.refusal.detail,
-        "meant_for": refused.refusal.variable,
-        "patient": refused.patient_id,
-        "code": refused.refusal.code or None,
-    }
+def _in_iso(moment: datetime) -> str:
+    return moment.astimezone(UTC).isoformat().replace("+00:00", "Z")
 
 
 def _print_values(values: "dict[str, array[float]]", derived: Counter[str]) -> None:

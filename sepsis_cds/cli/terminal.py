@@ -1,5 +1,6 @@
 """Results go to standard output; progress and errors to standard error."""
 
+from collections import Counter
 from collections.abc import Iterable
 from typing import TypeVar
 
@@ -22,3 +23,12 @@ def progress(items: Iterable[T], description: str, total: int | None = None) -> 
 def printable(text: str) -> str:
     """Text from a file, unable to steer the terminal."""
     return "".join(character if character.isprintable() else "?" for character in text)
+
+
+def print_notes(notes: Iterable[str]) -> None:
+    for note in notes:
+        err.print(printable(f"note: {note}"))
+
+
+def counted(counts: Counter[str]) -> str:
+    return ", ".join(f"{name} {count:,}" for name, count in counts.most_common())

@@ -70,7 +70,9 @@ def _train_sepsis(
 
     started = time.monotonic()
     with new_folder(output) as files:
-        cohort = loader.load([[path] for path in (*loader.paths, valid) if path])
+        cohort = loader.load(
+            [[path] for path in (*loader.paths, valid) if path], all_labelled=False
+        )
         data, aside = (cohort.sets[:-1], held_out(cohort)[0]) if valid else _split(cohort)
         if not whole_cohort:
             require_unpicked(aside, steps)

@@ -17,7 +17,7 @@ from sepsis_cds.store import PatientState, leases, outbox, overview, patients, r
 from sepsis_cds.store.assessments import OVERDUE
 from sepsis_cds.store.leases import CENSUS
 from sepsis_cds.store.overview import LatestAssessment
-from sepsis_engine import HOUR, READABLE
+from sepsis_engine import HOUR, READABLE, VARIABLES
 from sepsis_engine.assessment import Tier
 
 _COVERAGE_SPAN = 24 * HOUR
@@ -90,7 +90,7 @@ def operations(viewer: Viewing) -> Response:
         coverage=[
             (variable, measured.get(name, 0) / (len(sample) or 1))
             for name, variable in READABLE.items()
-            if variable.part_of is None or name in measured
+            if name in VARIABLES or name in measured
         ],
         sampled=len(sample) if len(sample) < len(watched) else None,
         unmapped=[each for each in refused if each[0].reason == "unmapped_code"],

@@ -1,39 +1,69 @@
-"""Stays from files: FHIR resources, Bundles and NDJSON, and the PhysioNet challenges' formats."""
+"""Stays from files: FHIR, warehouse extracts and the PhysioNet challenges' formats."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from fhir_adapter.mapping import CodeMap
+from fhir_adapter.medications import DrugClasses
 from fhir_adapter.observations import ObservationReader
+from fhir_adapter.treatments import Treatments
+from sepsis_cds.dates import DateOrder
 from sepsis_cds.files.challenge import challenge_stays
 from sepsis_cds.files.export import Export
-from sepsis_cds.files.join import join_stays
+from sepsis_cds.files.join import Join
 from sepsis_cds.files.paths import Tally, find_files
+from sepsis_cds.files.visits import Visit
 from sepsis_engine import InputError
 from sepsis_engine.stays import Stay
 
-__all__ = ["Tally", "load_stays"]
+__all__ = ["DataSet", "Tally", "load_stays"]
+
+
+class DataSet:
+    """Everything under some paths. Its visits can be gone through once."""
+
+    def __init__(
+        self,
+        paths: Sequence[Path],
+        reader: ObservationReader,
+        tally: Tally,
+        date_order: DateOrder | None = None,
+        drugs: DrugClasses | None = None,
+    ) -> None:
+        """Treatments are read only if `drugs` is given. `tally` learns of what is left out."""
+        self._tally, self._files = tally, find_files(paths, tally)
+        treatments = Treatments(reader.codes, drugs, reader.zone) if drugs else None
+        self.export = Export(self._files, reader, tally, date_order, treatments)
+        self.export.require_intact()
+        self._join = Join(self.export, tally, treatments)
+        self.records = self._join.records
+
+    def visits(self) -> Iterator[Visit]:
+        names, found = {path.stem: path for path in self._files.challenge}, False
+        for visit in self._join.visits():
+            if path := names.get(visit.encounter.id):
+                raise InputError(f"{path} has the name of an Encounter; read them separately")
+            found = True
+            yield visit
+        if not (found or names):
+            notes = "; ".join(self._tally.notes()) or "no Encounters"
+            raise InputError(
+                f"there is no stay in these files ({notes}). "
+                "A stay is an Encounter with a start time: add the Encounter resources, "
+                "or see the values alone with `sepsis-cds readings`"
+            )
+
+    def challenge_stays(self) -> Iterator[Stay]:
+        return challenge_stays(self._files.challenge, self._tally)
 
 
 def load_stays(
-    paths: Sequence[Path], reader: ObservationReader | None = None, tally: Tally | None = None
+    paths: Sequence[Path],
+    reader: ObservationReader | None = None,
+    tally: Tally | None = None,
+    date_order: DateOrder | None = None,
 ) -> Iterator[Stay]:
-    """Every stay under the paths, FHIR's first. `tally` learns of whatever is left out."""
-    tally = Tally() if tally is None else tally
-    files = find_files(paths, tally)
-    export = Export(files.fhir, reader or ObservationReader(CodeMap.load()), tally)
-    export.require_intact()
-    names = {path.stem: path for path in files.challenge}
-    found = False
-    for stay in join_stays(export, tally):
-        if stay.id in names:
-            raise InputError(f"{names[stay.id]} has the name of an Encounter; read them separately")
-        found = True
-        yield stay
-    if not found and not files.challenge:
-        raise InputError(
-            f"there is no stay in these files ({'; '.join(tally.notes()) or 'no Encounters'}). "
-            "A stay is an Encounter with a start time: add the Encounter resources, "
-            "or see the values alone with `sepsis-cds readings`"
-        )
-    yield from challenge_stays(files.challenge, tally)
+    """Every stay under the paths, a challenge's last."""
+    data = DataSet(paths, reader or ObservationReader(CodeMap.load()), tally or Tally(), date_order)
+    yield from (visit.stay() for visit in data.visits())
+    yield from data.challenge_stays()

@@ -6,13 +6,11 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from itertools import chain
-from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
-from fhir_adapter.observations import ObservationReader
+from fhir_adapter.patients import Encounter
 from sepsis_cds.config.settings import is_among
-from sepsis_cds.files.export import Export
-from sepsis_cds.files.paths import Tally, find_files
+from sepsis_cds.files.paths import Tally
 from sepsis_engine import InputError
 from sepsis_engine.stays import Stay, StaySet
 from sepsis_engine.sufficiency import ADULT_AGE
@@ -29,20 +27,11 @@ class EncounterFacts(NamedTuple):
     patient_numbers: frozenset[str] = frozenset()
     units: frozenset[str] = frozenset()
 
-
-def read_encounters(paths: Sequence[Path], reader: ObservationReader) -> dict[str, EncounterFacts]:
-    """By Encounter id. `load_stays` reports whatever is wrong with the files."""
-    export = Export(find_files(paths, Tally()).fhir, reader, Tally())
-    return {
-        name: EncounterFacts(
-            each.patient_id,
-            frozenset(each.numbers),
-            each.class_code,
-            export.numbers_of(each.patient_id),
-            frozenset(unit for unit, _ in each.arrivals),
-        )
-        for name, each in export.encounters().items()
-    }
+    @classmethod
+    def of(cls, encounter: Encounter, patient: str, patient_numbers: Collection[str]) -> Self:
+        units = frozenset(unit for unit, _ in encounter.arrivals)
+        numbers = frozenset(encounter.numbers)
+        return cls(patient, numbers, encounter.class_code, frozenset(patient_numbers), units)
 
 
 @dataclass(frozen=True)
@@ -52,6 +41,7 @@ class Cohort:
     """Of the hospital's own stays. A challenge's stay is a patient of its own."""
     notes: Sequence[str]
     """What was left out or assumed, without any id, so that a report can show it."""
+    labelled_by: str | None = None
 
     def patient(self, stay: Stay) -> str:
         return self.encounters[stay.id].patient if stay.id in self.encounters else stay.id

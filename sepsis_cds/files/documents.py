@@ -3,28 +3,21 @@
 import gzip
 import zlib
 from collections.abc import Iterator
-from datetime import tzinfo
 from pathlib import Path
 from typing import Any, TextIO
 
 from fhir_adapter.datatypes import child, objects, reference_id, text
 from fhir_adapter.json_text import TooDenseError, decode
-from sepsis_cds.files.warehouse import extract_resources
 from sepsis_engine import InputError
 
 LARGEST_DOCUMENT = 256 * 2**20
 """Characters in one Bundle or line, which must be decoded whole."""
 
-_REFERENCES = ("subject", "encounter", "specimen", "partOf")
+_REFERENCES = ("subject", "encounter", "specimen", "partOf", "medicationReference", "request")
 
 
-def read_resources(
-    path: Path, damage: list[str], zone: tzinfo | None = None
-) -> Iterator[dict[str, Any]]:
+def read_resources(path: Path, damage: list[str]) -> Iterator[dict[str, Any]]:
     """Streams NDJSON. A line that is not JSON is described in `damage`, and the rest are read."""
-    if path.suffix.lower() == ".csv":
-        yield from extract_resources(path, zone)
-        return
     opener = gzip.open if path.suffix.lower() == ".gz" else open
     try:
         with opener(path, "rt", encoding="utf-8-sig") as file:

@@ -1,10 +1,11 @@
-"""A set of FHIR files, read twice so that its Observations never have to be in memory together."""
+"""FHIR files and extracts, read twice so that their results are never in memory together."""
 
 import re
 from array import array
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from datetime import UTC, datetime
+from collections.abc import Callable, Iterator
+from datetime import UTC, datetime, tzinfo
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -17,8 +18,12 @@ from fhir_adapter.patients import Encounter, Patient, read_encounter, read_patie
 from fhir_adapter.places import Location, Places, read_location
 from fhir_adapter.related import Related, observations_in
 from fhir_adapter.results import ObservationVersion, Result, latest
+from fhir_adapter.treatments import Treatments
+from sepsis_cds.dates import DateOrder
 from sepsis_cds.files.documents import read_resources
-from sepsis_cds.files.paths import Tally
+from sepsis_cds.files.extract_rows import RowReader
+from sepsis_cds.files.paths import Files, Tally
+from sepsis_cds.files.warehouse import Extracts
 from sepsis_engine import InputError
 
 T = TypeVar("T", bound=Patient | Encounter)
@@ -38,19 +43,38 @@ class _Copy(NamedTuple, Generic[T]):
 class Export:
     """The first pass, made here, takes in all but the Observations and notes which ids repeat."""
 
-    def __init__(self, files: Sequence[Path], reader: ObservationReader, tally: Tally) -> None:
-        self._reader = reader
+    def __init__(
+        self,
+        files: Files,
+        reader: ObservationReader,
+        tally: Tally,
+        date_order: DateOrder | None = None,
+        treatments: Treatments | None = None,
+    ) -> None:
+        """`treatments` is filled as the results are read."""
+        self._reader, self._treatments = reader, treatments
         self._tally = tally
         self._damage: list[str] = []
         self._patients: defaultdict[str, list[_Copy[Patient]]] = defaultdict(list)
         self._encounters: list[tuple[bytes, Path]] = []
         """As JSON, since their Patients and Locations may come later."""
         self._numbers: dict[str, list[str]] = {}
-        self._related = Related()
+        self._related = Related(mapping=reader.codes)
         self._locations: dict[str | None, Location] = {}
         self._id_hashes = array("q")
-        self._observation_files: list[Path] = []
-        self.resources = sum(map(self._survey, files))
+        self._second_pass: dict[Path, None] = {}
+        self.offsets: dict[str, tzinfo] = {}
+        """In which each Encounter's start was written."""
+        self.resources = sum(map(self._survey, files.fhir))
+        self.extracts = Extracts(files.extracts, reader.zone, date_order)
+        # Where there is FHIR too, an extract only adds to it.
+        in_fhir = {
+            from_json(content).get("id") for content, _ in self._encounters if files.extracts
+        }
+        for resource in self.extracts.resources():
+            self.resources += 1
+            if resource["id"] not in (in_fhir if "subject" in resource else self._patients):
+                self._keep(resource, files.extracts[0])
 
     def require_intact(self) -> None:
         """A lost line may have been the one that mattered, so nothing is scored without it."""
@@ -76,12 +100,15 @@ class Export:
         """Exports seldom say which of a patient's identifiers is the record number."""
         return frozenset(self._numbers.get(patient_id, ()))
 
+    @cached_property
     def encounters(self) -> dict[str, Encounter]:
         zone, places = self._reader.zone, Places(read=self._locations.get)
         by_id: defaultdict[str, list[_Copy[Encounter]]] = defaultdict(list)
-        for content, file in self._encounters:
+        self._encounters.reverse()
+        while self._encounters:
+            content, file = self._encounters.pop()
             resource = self._related.with_subject(from_json(content))
-            times = (written_time(child(resource, "period", edge)) for edge in ("start", "end"))
+            times = [written_time(child(resource, "period", edge)) for edge in ("start", "end")]
             if not (encounter := read_encounter(resource, zone, places)):
                 self._tally.note(_NAMELESS, file)
             elif zone is None and any(time and not time.tzinfo for time in times):
@@ -91,6 +118,7 @@ class Export:
                 )
             else:
                 by_id[encounter.id].append(_Copy(encounter, self._version(resource), file))
+                self.offsets[encounter.id] = zone or (times[0] and times[0].tzinfo) or UTC
         return {
             encounter_id: _newest(
                 copies,
@@ -106,8 +134,9 @@ class Export:
         repeated = set(hashes[counts > 1].tolist())
         held: dict[ObservationVersion, None] = {}
         given = 0
-        for file in self._observation_files:
-            for resource in self._resources(file, []):
+        for file in self._second_pass:
+            for resource in read_resources(file, []):
+                self._treat(resource)
                 for observation in observations_in(resource):
                     version = self._reader.read_version(observation, self._related)
                     if hash(version.result.id) in repeated:
@@ -120,13 +149,21 @@ class Export:
             self._tally.note("repeated or older copies of Observations", newest[0].id, dropped)
         yield from newest
 
-    def _resources(self, file: Path, damage: list[str]) -> Iterator[dict[str, Any]]:
-        return read_resources(file, damage, self._reader.zone)
+    def rows(self) -> Iterator[Result]:
+        """Of the extracts. They have no ids, so copies are not told apart here."""
+        patient_of = {name: each.patient_id for name, each in self.encounters.items()}
+        return self.extracts.results(
+            RowReader(self._reader, self._treatments), patient_of, self._treat
+        )
+
+    def _treat(self, resource: dict[str, Any]) -> None:
+        if self._treatments:
+            self._treatments.read(self._related.with_subject(resource))
 
     def _survey(self, file: Path) -> int:
         before = self.observations
         resources = strays = 0
-        for resource in self._resources(file, self._damage):
+        for resource in read_resources(file, self._damage):
             kind = resource.get("resourceType")
             if not isinstance(kind, str) or not _TYPE_NAME.fullmatch(kind):
                 strays += 1
@@ -134,7 +171,7 @@ class Export:
             resources += 1
             self._keep(resource, file)
         if self.observations > before:
-            self._observation_files.append(file)
+            self._second_pass[file] = None
         if not resources:
             self._tally.note("files with no FHIR resource", file)
         elif strays:
@@ -145,6 +182,10 @@ class Export:
         self._related.add(resource)
         self._id_hashes.extend(hash(observation_id(each)) for each in observations_in(resource))
         kind = resource["resourceType"]
+        if self._treatments:
+            self._treatments.know(resource)
+            if self._treatments.reads(kind):
+                self._second_pass[file] = None
         if kind == "Encounter":
             self._encounters.append((to_json(resource, exclude={"text", "contained"}), file))
         elif location := read_location(resource):

@@ -1,64 +1,124 @@
-"""Encounters become stays, and readings join them by patient and time."""
+"""Readings and treatments join their Encounters, by patient and time."""
 
 import math
-from array import array
-from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fhir_adapter.patients import Encounter, Patient
+from fhir_adapter.patients import Encounter, Patient, admission_of
+from fhir_adapter.results import Result
+from fhir_adapter.treatments import Treatments
 from sepsis_cds.files.export import NEVER_HAPPENED, Export
 from sepsis_cds.files.paths import Tally
-from sepsis_engine import HOUR, READABLE, Reading, from_seconds
-from sepsis_engine.chart import Chart
-from sepsis_engine.stays import LOOK_BACK, Stay, age_on
-from sepsis_engine.units import icu_contexts
+from sepsis_cds.files.visits import NAMES, PACKED, ROW, Visit
+from sepsis_engine import HOUR, from_seconds
+from sepsis_engine.stays import age_on
+from sepsis_engine.treatments import Treatment
 
 LONGEST_STAY_HOURS = 366 * 24
 
-_NAMES = tuple(READABLE)
-_INDEX = {name: index for index, name in enumerate(_NAMES)}
-# A reading waits for its stay as six doubles: as objects, a million would fill the memory.
-_FIELDS = ("variable", "value", "time", "known", "source", "encounter")
-_ROW = np.dtype([(name, np.float64) for name in _FIELDS])
+_INDEX = {name: index for index, name in enumerate(NAMES)}
+_seconds = lru_cache(maxsize=1024)(datetime.timestamp)
 
 
-def join_stays(export: Export, tally: Tally) -> Iterator[Stay]:
-    """Patient by patient, in order of id, so the order of the files does not matter."""
-    patients, encounters = export.patients(), export.encounters()
-    survivors = _survivors(patients)
-    numbers = {encounter_id: number for number, encounter_id in enumerate(encounters)}
-    rows: defaultdict[str, array[float]] = defaultdict(lambda: array("d"))
-    for source, result in enumerate(export.results()):
-        for refusal in result.refusals:
-            tally.refuse(refusal, result.id)
-        encounter = encounters.get(result.encounter_id or "")
-        patient_id = result.patient_id or (encounter.patient_id if encounter else None)
-        origin = (source, numbers[encounter.id] if encounter else -1)
-        for r in result.readings():
-            if patient_id is None:
-                tally.note("values left out because they name no patient", result.id)
+class Join:
+    """Reads all the results when it is made."""
+
+    def __init__(self, export: Export, tally: Tally, treatments: Treatments | None) -> None:
+        self._export, self._tally, self._patients = export, tally, export.patients()
+        self._survivors = _survivors(self._patients)
+        self._ids = list(export.encounters)
+        self._numbers = {encounter_id: number for number, encounter_id in enumerate(self._ids)}
+        self._rows: defaultdict[str, bytearray] = defaultdict(bytearray)
+        self._add(enumerate(export.results()))
+        # A row that a query gave twice has the same source both times, and so counts once.
+        self._add((-(hash(row.values) % 2**31), row) for row in export.rows())
+        self._treatments: defaultdict[str, list[Treatment]] = defaultdict(list)
+        for patient_id, own in (treatments.by_patient() if treatments else {}).items():
+            self._treatments[self._survivors.get(patient_id, patient_id)] += own
+        self.records = Counter(
+            k for own in self._treatments.values() for k in {t.kind for t in own}
+        )
+        """How many patients have each kind of treatment."""
+
+    def visits(self) -> Iterator[Visit]:
+        """Patient by patient, in order of id, so the order of the files does not matter."""
+        encounters: defaultdict[str, list[Encounter]] = defaultdict(list)
+        for each in self._export.encounters.values():
+            if each.status in (*NEVER_HAPPENED, "planned"):
+                what = "Encounters skipped as planned, cancelled or entered in error"
+                self._tally.note(what, each.id)
+            else:
+                encounters[self._survivors.get(each.patient_id, each.patient_id)].append(each)
+
+        for patient_id in sorted(encounters.keys() | self._rows.keys()):
+            table = _in_order(np.frombuffer(self._rows.pop(patient_id, b""), ROW))
+            used = np.zeros(len(table), np.bool_)
+            for visit in self._visits(patient_id, encounters.get(patient_id, []), table):
+                used[visit.rows(visit.start, visit.end)] = True
+                yield visit
+            if unused := len(table) - int(used.sum()):
+                why = (
+                    "they fall outside every stay"
+                    if patient_id in encounters
+                    else "their patient has no Encounter"
+                )
+                self._tally.note(f"values left out because {why}", f"Patient/{patient_id}", unused)
+
+    def _add(self, results: Iterable[tuple[int, Result]]) -> None:
+        for source, result in results:
+            for refusal in result.refusals:
+                self._tally.refuse(refusal, result.id)
+            if not (result.values and result.time):
                 continue
-            row = (_INDEX[r.variable], r.value, r.time.timestamp(), r.known.timestamp(), *origin)
-            rows[survivors.get(patient_id, patient_id)].extend(row)
+            number = self._numbers.get(result.encounter_id or "", -1)
+            patient_id = result.patient_id
+            if not patient_id and number >= 0:
+                patient_id = self._export.encounters[self._ids[number]].patient_id
+            if not patient_id:
+                what = "values left out because they name no patient"
+                self._tally.note(what, result.id, len(result.values))
+                continue
+            rows, at = (
+                self._rows[self._survivors.get(patient_id, patient_id)],
+                _seconds(result.time),
+            )
+            known = max(at, _seconds(result.issued)) if result.issued else at
+            for value in result.values:
+                rows += PACKED.pack(at, _INDEX[value.variable], value.value, known, source, number)
 
-    visits: defaultdict[str, list[Encounter]] = defaultdict(list)
-    for encounter in encounters.values():
-        if encounter.status in (*NEVER_HAPPENED, "planned"):
-            tally.note("Encounters skipped as planned, cancelled or entered in error", encounter.id)
-        else:
-            visits[survivors.get(encounter.patient_id, encounter.patient_id)].append(encounter)
+    def _visits(
+        self, patient_id: str, encounters: list[Encounter], table: NDArray[np.void]
+    ) -> Iterator[Visit]:
+        patient = self._patients.get(patient_id) or Patient(id=patient_id)
+        for each in sorted(encounters, key=lambda e: (e.start.timestamp() if e.start else 0, e.id)):
+            own = table["encounter"] == self._numbers[each.id]
+            if not (span := _span(each, encounters, table["time"], own, self._tally)):
+                continue
+            birth = patient.birth_date
+            age = (
+                age_on(span[0].date(), birth) if birth else self._export.extracts.ages.get(each.id)
+            )
+            if age is None:
+                what = "stays with no age, for want of a Patient with a birth date"
+                self._tally.note(what, each.id)
+            admission = admission_of(each, encounters)
+            yield Visit(
+                *(each, patient, age, *span, self._export.offsets[each.id], admission),
+                *(table, self._ids, self._treatments.get(patient_id, ())),
+            )
 
-    for patient_id in sorted(visits.keys() | rows.keys()):
-        table = np.frombuffer(rows.pop(patient_id, array("d")), _ROW)
-        if patient_id in visits:
-            yield from _stays(patients.get(patient_id), visits[patient_id], table, numbers, tally)
-        else:
-            what = "values left out because their patient has no Encounter"
-            tally.note(what, f"Patient/{patient_id}", len(table))
+
+def _in_order(table: NDArray[np.void]) -> NDArray[np.void]:
+    """By time, and without copies."""
+    table = table[np.lexsort([table[name] for name in ("known", "source", "variable", "time")])]
+    same = ("time", "variable", "value", "source")
+    differs = np.any([table[name][1:] != table[name][:-1] for name in same], axis=0)
+    return np.compress(np.concatenate([[True], differs])[: len(table)], table)
 
 
 def _survivors(patients: Mapping[str, Patient]) -> dict[str, str]:
@@ -73,50 +133,6 @@ def _survivors(patients: Mapping[str, Patient]) -> dict[str, str]:
         # Links that run in a circle name no survivor.
         survivors[old] = old if trail[-1] in moved else trail[-1]
     return survivors
-
-
-def _stays(
-    patient: Patient | None,
-    visits: list[Encounter],
-    table: NDArray[np.void],
-    numbers: Mapping[str, int],
-    tally: Tally,
-) -> Iterator[Stay]:
-    time = table["time"]
-    used = np.zeros(len(table), np.bool_)
-    birth = patient.birth_date if patient else None
-    for visit in sorted(visits, key=lambda e: (e.start.timestamp() if e.start else 0, e.id)):
-        own = table["encounter"] == numbers[visit.id]
-        span = _span(visit, visits, time, own, tally)
-        if span is None:
-            continue
-        start, hours = span
-        inside = time >= (start - LOOK_BACK).timestamp()
-        inside &= time <= (start + hours * HOUR).timestamp()
-        used |= inside
-        # A stay in intensive care can be an Encounter of its own, within the admission.
-        whole = next((other for other in visits if other.id == visit.part_of), visit)
-        if birth is None:
-            tally.note("stays with no age, for want of a Patient with a birth date", visit.id)
-        yield Stay(
-            id=visit.id,
-            admitted=start,
-            hours=hours,
-            age=age_on(start.date(), birth) if birth else None,
-            sex=patient.sex if patient else None,
-            units=icu_contexts(visit.arrivals, whole.start),
-            arrivals=visit.arrivals,
-            patient=patient.id if patient else visit.patient_id,
-            chart=Chart.of(
-                Reading(
-                    _NAMES[int(variable)], value, from_seconds(at), from_seconds(known), str(source)
-                )
-                for variable, value, at, known, source, _ in table[inside].tolist()
-            ),
-        )
-    if unused := len(table) - int(used.sum()):
-        what = "values left out because they fall outside every stay"
-        tally.note(what, f"Patient/{visits[0].patient_id}", unused)
 
 
 def _span(

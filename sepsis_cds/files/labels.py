@@ -39,17 +39,17 @@ def match(
     """Each listed stay's row, by its id. Of several episodes, the first counts."""
     by_number, by_patient = defaultdict(list), defaultdict(list)
     for stay in stays:
-        for number in set(map(_plain, encounters[stay.id].patient_numbers)):
+        for number in set(map(plain_number, encounters[stay.id].patient_numbers)):
             by_patient[number].append(stay)
-        for number in {_plain(name) for name in (stay.id, *encounters[stay.id].numbers)}:
+        for number in {plain_number(name) for name in (stay.id, *encounters[stay.id].numbers)}:
             by_number[number].append(stay.id)
     ids, listed, strays = {stay.id for stay in stays}, dict[str, Onset](), []
     for onset in onsets:
         name = onset.encounter
         if onset.by_patient:
-            found = _stays_at(by_patient[_plain(name)], onset.at)
+            found = _stays_at(by_patient[plain_number(name)], onset.at)
         else:
-            found = [name] if name in ids else by_number.get(_plain(name), [])
+            found = [name] if name in ids else by_number.get(plain_number(name), [])
         if len({encounters[each].patient for each in found}) > 1:
             raise InputError(
                 f"row {onset.row}: {name} is the number of several patients' encounters; "
@@ -69,13 +69,13 @@ def _stays_at(own: Sequence[Stay], at: datetime | None) -> list[str]:
     return during or [s.id for s in own if at and s.admitted - _NEAR <= at <= _end(s) + _NEAR]
 
 
-def _plain(number: str) -> str:
+def plain_number(number: str) -> str:
     """What is left of a number that has been through Excel."""
     return number.casefold().lstrip("'0").removesuffix(".0")
 
 
 def _earlier(first: Onset, second: Onset, tally: Tally) -> Onset:
-    if first.at == second.at:
+    if (first.at, first.unknown) == (second.at, second.unknown):
         return first
     if first.at is None or second.at is None:
         raise InputError(
@@ -137,11 +137,15 @@ def _label(
     unlisted: Unlisted | None,
     tally: Tally,
 ) -> SepsisLabel | None:
-    if row and row.at:
+    if row and row.unknown:
+        tally.note("stays left out because it is unknown whether they had sepsis", stay.id)
+    elif row and row.at:
         if stay.admitted <= row.at <= _end(stay):
             return SepsisLabel(min((row.at - stay.admitted) // HOUR, stay.hours - 1))
         side = "before they start" if row.at < stay.admitted else "after they end"
-        tally.note(f"stays left out because the onset is {side}", f"row {row.row}")
+        tally.note(
+            f"stays left out because the onset is {side}", f"row {row.row}" if row.row else stay.id
+        )
     elif any(stay.admitted - _NEAR <= at <= _end(stay) + _NEAR for at in patient_onsets):
         tally.note("stays left out for being near an onset in another encounter", stay.id)
     elif row is None and unlisted == "left-out":

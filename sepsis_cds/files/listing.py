@@ -2,15 +2,18 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
 from fhir_adapter.observations import ObservationReader
 from fhir_adapter.results import Refusal, Value
+from sepsis_cds.dates import DateOrder
 from sepsis_cds.files.challenge import read_challenge
 from sepsis_cds.files.export import Export
 from sepsis_cds.files.paths import Tally, find_files
 from sepsis_engine import InputError, Reading, with_derived
+from sepsis_engine.readings import DERIVED_FROM
 
 
 class Read(NamedTuple):
@@ -26,21 +29,30 @@ class Refused(NamedTuple):
 
 
 def list_readings(
-    paths: Sequence[Path], reader: ObservationReader, tally: Tally
+    paths: Sequence[Path],
+    reader: ObservationReader,
+    tally: Tally,
+    date_order: DateOrder | None = None,
 ) -> Iterator[Read | Refused]:
     """Damaged NDJSON is an error, raised after all that could be read."""
     files = find_files(paths, tally)
-    export = Export(files.fhir, reader, tally)
+    export = Export(files, reader, tally, date_order)
     if not export.resources and not files.challenge:
         export.require_intact()
-        raise InputError(f"{files.fhir[0]} holds no FHIR resource; check that it is the right file")
+        what = (
+            f"{files.fhir[0]} holds no FHIR resource"
+            if files.fhir
+            else f"{files.extracts[0]} has no rows"
+        )
+        raise InputError(f"{what}; check that it is the right file")
 
     # Values that name no patient are only put together within one Encounter or Observation.
     charts: defaultdict[tuple[str | None, str], list[Reading]] = defaultdict(list)
-    for result in export.results():
+    for result in chain(export.results(), export.rows() if files.extracts else ()):
         group = "" if result.patient_id else result.encounter_id or result.id
         for reading, sent in zip(result.readings(), result.values, strict=True):
-            charts[result.patient_id, group].append(reading)
+            if reading.variable in DERIVED_FROM:
+                charts[result.patient_id, group].append(reading)
             yield Read(reading, result.patient_id, sent)
         yield from (Refused(result.id, result.patient_id, refusal) for refusal in result.refusals)
     for (patient_id, _), readings in charts.items():

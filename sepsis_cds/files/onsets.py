@@ -18,6 +18,7 @@ _OF_A_TIME = {"sepsis", "severe", "3", "of", "and", "at", "local", "utc", "date"
 _OF_A_TIME |= {"presentation", "datetime", "timestamp", "dt", "dttm", "onset", "zero", "t0"}
 _YES = {"yes", "y", "true", "1", "sepsis", "septic"}
 _NO = {"no", "n", "false", "0", "none", "no sepsis", "not septic"}
+_UNKNOWN = {"unknown", "unsure", "uncertain"}
 _EMPTY = {"", "na", "n a", "nan", "nat", "null"}
 _MIDNIGHTS_BY_CHANCE = 3
 
@@ -29,6 +30,7 @@ class Onset(NamedTuple):
     """None where the row says that there was no sepsis."""
     by_patient: bool = False
     """`encounter` is a record number, and the stay is theirs in which the onset falls."""
+    unknown: bool = False
 
 
 def _column(heading: str) -> str:
@@ -65,7 +67,9 @@ def read_onsets(path: Path, zone: tzinfo | None, order: DateOrder | None = None)
             name = _name(
                 cells, ["patient number"] if by_patient else ["encounter", "encounter number"]
             )
-            onsets.append(Onset(number, name, _onset(cells, zone, order), by_patient))
+            unknown = " ".join(words(cells.get("sepsis", ""))) in _UNKNOWN
+            at = None if unknown else _onset(cells, zone, order)
+            onsets.append(Onset(number, name, at, by_patient, unknown))
         except InputError as error:
             problems.append(f"row {number}: {error}")
     refuse_rows(path, problems)
@@ -97,7 +101,7 @@ def _onset(
     written, verdict = _written_onset(cells), cells.get("sepsis", "")
     said = " ".join(words(verdict))
     if verdict and said not in _YES | _NO:
-        raise InputError(f"sepsis is {verdict[:30]!r}; write yes or no")
+        raise InputError(f"sepsis is {verdict[:30]!r}; write yes, no or unknown")
     if not written or " ".join(words(written)) in _NO:
         if said in _YES:
             raise InputError("it has sepsis but no onset; add the date and time")

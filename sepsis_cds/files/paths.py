@@ -10,10 +10,13 @@ from typing import NamedTuple
 
 from fhir_adapter.codes import TEXT
 from fhir_adapter.results import UNREADABLE, Refusal
-from sepsis_cds.files.warehouse import is_extract
+from sepsis_cds.files.headings import is_extract
 from sepsis_engine import InputError
 
+UNFINISHED = ".unfinished"
+"""Marks a folder in which a missing record could pass for one that never was."""
 _FHIR = (".json", ".ndjson", ".jsonl")
+_TABLES = (".csv", ".tsv", ".txt")
 _PACKED = (".zip", ".tar", ".tgz", ".xz", ".bz2", ".7z", ".tar.gz", ".psv.gz", ".txt.gz")
 _COMPANIONS = ("readme", "license", "licence", "outcomes", "sha256sums", "index.html")
 _FORMATS = "FHIR .json or .ndjson (gzipped or not), warehouse .csv, or PhysioNet .psv or .txt files"
@@ -47,12 +50,14 @@ class Tally:
 
 class Files(NamedTuple):
     fhir: list[Path]
+    extracts: list[Path]
     challenge: list[Path]
 
 
 def find_files(paths: Sequence[Path], tally: Tally) -> Files:
     """Each file once, however many paths lead to it."""
     fhir: list[Path] = []
+    extracts: list[Path] = []
     challenge: dict[str, Path] = {}
     seen: set[Path] = set()
     for path in paths:
@@ -66,14 +71,24 @@ def find_files(paths: Sequence[Path], tally: Tally) -> Files:
                 first = challenge.setdefault(file.stem, file)
                 if first != file and not filecmp.cmp(first, file, shallow=False):
                     raise InputError(f"{first} and {file} are two stays of one name; rename one")
-            elif file == path or (name.endswith(".csv") and is_extract(file)):
+            elif _is_table(file, named=file == path):
+                extracts.append(file)
+            elif file == path:
                 fhir.append(file)
             elif not name.startswith(_COMPANIONS):
-                tally.note("files skipped as neither FHIR JSON nor a challenge's", file)
-    if not fhir and not challenge:
+                tally.note("files skipped as neither FHIR JSON, an extract nor a challenge's", file)
+    if not (fhir or extracts or challenge):
         names = ", ".join(map(str, paths))
         raise InputError(f"nothing to read in {names}; give {_FORMATS}, out of any archive")
-    return Files(fhir, list(challenge.values()))
+    return Files(fhir, extracts, list(challenge.values()))
+
+
+def _is_table(file: Path, named: bool) -> bool:
+    """A .csv that was named is told why it is no extract."""
+    name = file.name.lower().removesuffix(".gz")
+    if not name.endswith(_TABLES) or name.startswith(_COMPANIONS):
+        return False
+    return (named and not name.endswith(".txt")) or is_extract(file)
 
 
 def _check_named_file(path: Path) -> None:
@@ -92,6 +107,8 @@ def _walk(path: Path, seen: set[Path]) -> Iterator[Path]:
     if not path.is_dir():
         yield path
         return
+    if (path / UNFINISHED).exists():
+        raise InputError(f"the fetch into {path} is unfinished; run `sepsis-cds fetch` again")
     for entry in sorted(path.iterdir()):
         if not entry.name.startswith((".", "__MACOSX")):
             yield from _walk(entry, seen)
@@ -103,4 +120,6 @@ def _is_stay(text_file: Path, named: bool) -> bool:
         return True
     with text_file.open("rb") as file:
         start = file.readline(200).removeprefix(BOM_UTF8).lstrip().lower()
-    return not start.startswith(b"{") and (named or b"parameter" in start)
+    return b"parameter" in start or (
+        named and not start.startswith(b"{") and not is_extract(text_file)
+    )

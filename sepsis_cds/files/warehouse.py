@@ -1,160 +1,288 @@
-"""A warehouse extract with a column for each variable, rewritten as FHIR for the one reader."""
+"""Warehouse extracts, read twice: for who was where, and then for what was measured and given."""
 
 import re
-from collections.abc import Collection, Iterator, Mapping
+from array import array
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta, tzinfo
+from functools import cache, lru_cache
+from itertools import groupby
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
-from fhir_adapter.codes import TEXT
-from fhir_adapter.datatypes import LOINC
-from fhir_adapter.mapping import CodeMap
-from fhir_adapter.results import RefusedValueError
-from fhir_adapter.spreadsheet import Layout, is_rounded, read_table
-from fhir_adapter.values import parse_number, words
-from sepsis_cds.dates import DateOrder, onset_time, order_shown_by
-from sepsis_engine import READABLE, InputError
+from fhir_adapter.datatypes import instant
+from fhir_adapter.patients import US_CORE
+from fhir_adapter.results import RefusedValueError, Result
+from fhir_adapter.spreadsheet import from_text, is_rounded, open_table
+from fhir_adapter.values import parse_number
+from sepsis_cds.dates import Cells, DateOrder, order_shown_by
+from sepsis_cds.files.extract_rows import Row, RowReader, filled
+from sepsis_cds.files.headings import LAYOUT, is_long
+from sepsis_engine import InputError, from_seconds
 
-_FACTS = {
-    "encounter": ("encounter", "encounter id", "csn", "stay", "stay id", "visit id"),
-    "patient": ("patient", "patient id", "mrn"),
-    "time": ("time", "date time", "datetime", "timestamp", "charttime"),
-    "age": ("age",),
-    "born": ("birth date", "birthdate", "date of birth", "dob"),
-    "sex": ("sex", "gender"),
-}
-_SHORT = {
-    "heart_rate": ("hr", "pulse"),
-    "resp_rate": ("rr", "resp", "respirations"),
-    "temperature": ("temp",),
-    "spo2": ("o2sat", "o2 sat"),
-    "sys_bp": ("sbp", "systolic"),
-    "dias_bp": ("dbp", "diastolic"),
-    "mean_bp": ("map",),
-    "platelets": ("plt",),
-    "hemoglobin": ("hb", "hgb"),
-    "hematocrit": ("hct",),
-    "bicarbonate": ("hco3",),
-    "bilirubin_total": ("bilirubin",),
-    "aptt": ("ptt",),
-}
-_COLUMNS = {heading: name for name, own in (_FACTS | _SHORT).items() for heading in own} | {
-    " ".join(words(heading)): name
-    for name, variable in READABLE.items()
-    for heading in (name, variable.label)
-}
+_IDS = ("encounter", "csn", "patient", "mrn")
+_OF_A_PATIENT = ("born", "sex", "race", "ethnicity")
+_OF_A_VISIT = ("age", "admitted", "discharged", "disposition")
+_DATED = ("date", "time", "time in UTC", "issued", "start", "end", "born", "admitted", "discharged")
 _SEXES = {"f": "female", "female": "female", "m": "male", "male": "male"}
-_EMPTY = ("", "na", "n/a", "nan", "null")
-_WITH_UNIT = re.compile(r"(.*?)\s*(?:[(\[](.*)[)\]])?\s*", re.DOTALL)
-_ABNORMAL_FLAG = re.compile(r"(?<=\S)\s*(?:\((?:HH?|LL?|A|!+)\)|[*!]+)$")
+_SECOND = timedelta(seconds=1)
+
+Resource = dict[str, Any]
 
 
-def _column(heading: str) -> str:
-    """A variable's column keeps the unit in its heading, as in `temperature|F`."""
-    found = _WITH_UNIT.fullmatch(heading)
-    assert found
-    name = _COLUMNS.get(" ".join(words(found[1])))
-    return name if name in _FACTS else heading.strip() and f"{name or found[1]}|{found[2] or ''}"
+@dataclass(slots=True)
+class _Visit:
+    id: str
+    facts: dict[str, Any] = field(default_factory=dict)
+    first: datetime | None = None
+    last: datetime | None = None
+    moves: "array[float]" = field(default_factory=lambda: array("d"))
+    """Pairs of a time and the number of the unit that the patient was then on."""
+
+    @property
+    def patient(self) -> str:
+        return str(self.facts.get("patient") or self.facts.get("mrn") or self.id)
 
 
-def _is_header(columns: Collection[str]) -> bool:
-    measured = any(column.partition("|")[0] in READABLE for column in columns)
-    return measured and {"encounter", "time"} <= set(columns)
-
-
-_LAYOUT = Layout("warehouse extract", "encounter, time and a variable", _column, _is_header, 100)
-
-
-def is_extract(path: Path) -> bool:
-    """A folder may also hold a mapping, a list of onsets or scores."""
-    with path.open(encoding="utf-8-sig", errors="replace") as file:
-        return _is_header(
-            [_column(cell.strip('"')) for cell in re.split("[,;\t|]", file.readline(10_000))]
-        )
-
-
-def extract_resources(path: Path, zone: tzinfo | None) -> Iterator[dict[str, Any]]:
+class Extracts:
     """Without a zone, times are taken as UTC: scores depend only on the time between values."""
-    order = order_shown_by(cells.get("time", "") for _, cells in read_table(path, _LAYOUT))
-    spans: dict[tuple[str, str], list[datetime]] = {}
-    people: dict[str, dict[str, Any]] = {}
-    for number, cells in read_table(path, _LAYOUT):
-        if not any(cells.values()):
-            continue
-        try:
-            encounter, patient, time = _keys(cells, zone or UTC, order)
-            person = people.setdefault(patient, {})
-            person |= _facts(cells, time) | person
-        except (InputError, RefusedValueError) as error:
-            cause = getattr(error, "detail", error)
-            raise InputError(f"{path}, row {number}: {cause}") from None
-        span = spans.setdefault((encounter, patient), [time, time])
-        span[:] = min(span[0], time), max(span[1], time)
-        yield from _observations(cells, encounter, patient, time)
-    for patient, facts in people.items():
-        yield {"resourceType": "Patient", "id": patient, "identifier": [{"value": patient}]} | facts
-    for (encounter, patient), (start, end) in spans.items():
-        # A value counts in the hour that it begins.
-        period = {"start": start.isoformat(), "end": (end + timedelta(seconds=1)).isoformat()}
-        subject = {"reference": f"Patient/{patient}"}
-        yield {"resourceType": "Encounter", "id": encounter, "subject": subject, "period": period}
+
+    def __init__(
+        self, files: Sequence[Path], zone: tzinfo | None, order: DateOrder | None = None
+    ) -> None:
+        self._files, self._zone = files, zone
+        self._cells = Cells(cache(lambda: order or order_shown_by(self._dates())))
+        self._time = lru_cache(maxsize=2**14)(self._read_time)
+        self._with_offset: set[bool] = set()
+        self._visits: dict[str, _Visit] = {}
+        self._places: dict[str, int] = {}
+        self._no_discharges = True
+        for file in files:
+            with self._rows(file) as (header, rows):
+                self._survey(header, rows)
+        self.ages = {v.id: v.facts["age"] for v in self._visits.values() if "age" in v.facts}
+        """By Encounter, where it is given in place of a birth date."""
+
+    def resources(self) -> Iterator[Resource]:
+        """The Patients and Encounters that the rows describe."""
+        people: dict[str, dict[str, Any]] = {}
+        for visit in self._visits.values():
+            own = {
+                name: visit.facts[name] for name in (*_OF_A_PATIENT, "mrn") if name in visit.facts
+            }
+            known = people.setdefault(visit.patient, {})
+            if "born" in own and known.get("born", own["born"]) != own["born"]:
+                raise InputError(f"the extract gives patient {visit.patient} two birth dates")
+            people[visit.patient] = own | known
+            if visit.id:
+                yield self._encounter(visit)
+        yield from (_patient(name, facts) for name, facts in people.items() if name)
+
+    def results(
+        self, reader: RowReader, patient_of: Mapping[str, str], keep: Callable[[Resource], None]
+    ) -> Iterator[Result]:
+        """`keep` is given the treatments. `patient_of` is by Encounter."""
+        for file in self._files:
+            with self._rows(file) as (header, rows):
+                results_of, when = reader.for_columns(header, self._time, keep), self._when(header)
+                ids = itemgetter(*(header.index(name) for name in _IDS if name in header))
+
+                @cache
+                def whose(cells: Any, names: tuple[str, ...] = tuple(header)) -> tuple[str, str]:
+                    given = [name for name in _IDS if name in names]
+                    own = _ids(dict(zip(given, cells if given[1:] else [cells], strict=True)))
+                    encounter = own.get("encounter") or own.get("csn", "")
+                    return encounter, patient_of.get(encounter) or _Visit("", own).patient
+
+                for number, cells in rows:
+                    name = f"{file.name}, row {number}"
+                    yield from results_of(cells, Row(name, *whose(ids(cells)), when(cells)))
+
+    @contextmanager
+    def _rows(self, file: Path) -> Iterator[tuple[list[str], Iterator[tuple[int, list[str]]]]]:
+        """Without blank rows, rules and footers. An error names its row."""
+        number = 0
+
+        def data(rows: Iterator[tuple[int, list[str]]]) -> Iterator[tuple[int, list[str]]]:
+            nonlocal number
+            for at, cells in rows:
+                if cells[-1].strip(" -") or "".join(cells[1:]).strip(" -"):
+                    number = at
+                    yield number, cells
+                    number = 0
+
+        with open_table(file, LAYOUT) as (header, rows):
+            if not is_long(header) and "place" not in header and "medication" not in header:
+                header = ["place" if name == "unit" else name for name in header]
+            if "time" not in header:
+                header = ["time" if name == "start" else name for name in header]
+            try:
+                yield header, data(rows)
+            except (InputError, RefusedValueError) as error:
+                if not number:
+                    raise
+                raise InputError(
+                    f"{file}, row {number}: {getattr(error, 'detail', error)}"
+                ) from None
+
+    def _survey(self, header: list[str], rows: Iterator[tuple[int, list[str]]]) -> None:
+        names = [name for name in (*_IDS, *_OF_A_PATIENT, *_OF_A_VISIT) if name in header]
+        described, when = itemgetter(*map(header.index, names)), self._when(header)
+        place = header.index("place") if "place" in header else None
+        self._no_discharges &= "discharged" not in header
+        seen: dict[object, _Visit] = {}
+        for _, cells in rows:
+            if (visit := seen.get(key := described(cells))) is None:
+                facts = dict(zip(names, key if names[1:] else [key], strict=True))
+                visit = seen[key] = self._describe(facts)
+            at = when(cells)
+            unit = filled(cells[place]) if place is not None else ""
+            if not isinstance(at, datetime):
+                if unit and "time" not in header:
+                    visit.facts.setdefault("place", unit)
+                continue
+            visit.first, visit.last = min(at, visit.first or at), max(at, visit.last or at)
+            if unit:
+                move = [at.timestamp(), self._places.setdefault(unit, len(self._places))]
+                if visit.moves[-2:].tolist() != move:
+                    visit.moves.extend(move)
+
+    def _describe(self, cells: dict[str, str]) -> _Visit:
+        facts: dict[str, Any] = {
+            name: text for name, cell in cells.items() if (text := filled(cell))
+        }
+        facts |= _ids(cells)
+        if not facts.keys() & _IDS:
+            raise InputError("the encounter is empty")
+        for name, read in (
+            ("born", self._cells.birth_date),
+            ("age", _age),
+            ("admitted", self._edge),
+            ("discharged", self._edge),
+        ):
+            if name in facts:
+                facts[name] = read(facts[name])
+        name = facts.get("encounter") or facts.get("csn", "")
+        key = name or f"/{_Visit('', facts).patient}"
+        visit = self._visits.setdefault(key, _Visit(name))
+        for fact in ("patient", "born", "admitted", "discharged") if name else ():
+            if fact in facts and visit.facts.get(fact, facts[fact]) != facts[fact]:
+                raise InputError(
+                    f"its {fact!r} differs from that in other rows of encounter {name}"
+                )
+        if "age" in facts:
+            visit.facts["age"] = min(facts["age"], visit.facts.get("age", facts["age"]))
+        visit.facts = facts | visit.facts
+        return visit
+
+    def _when(self, header: list[str]) -> Callable[[list[str]], datetime | str]:
+        parts = [header.index(name) for name in ("date", "time", "time in UTC") if name in header]
+        if len(parts) == 1 and "time in UTC" not in header:
+            return lambda cells: self._time(cells[parts[0]])
+
+        def joined(cells: list[str]) -> datetime | str:
+            given = [filled(cells[part]) for part in parts]
+            # Beside a date, the time may be only the hour and minute, or have the date again.
+            whole = (
+                given[-1]
+                if given and re.search(r"\d[/.-]\w+[/.-]\d", given[-1])
+                else " ".join(given)
+            )
+            return self._time(whole, "time in UTC" in header)
+
+        return joined
+
+    def _read_time(self, cell: str, in_utc: bool = False) -> datetime | str:
+        """As written, for the reader to refuse, if it is absent or the clocks changed then."""
+        if not (text := filled(cell)):
+            return ""
+        moment = self._cells.read(text)
+        if not isinstance(moment, datetime):
+            return moment.isoformat()
+        if in_utc and not moment.tzinfo:
+            moment = moment.replace(tzinfo=UTC)
+        self._with_offset.add(bool(moment.tzinfo))
+        if len(self._with_offset) > 1 and not self._zone:
+            raise InputError("some times have an offset and some do not; give --zone for those")
+        if moment.tzinfo or not self._zone:
+            return moment.replace(tzinfo=moment.tzinfo or UTC)
+        return instant(moment.isoformat(), self._zone) or moment.isoformat()
+
+    def _edge(self, cell: str) -> str:
+        return at.isoformat() if isinstance(at := self._time(cell), datetime) else at
+
+    def _dates(self) -> Iterator[str]:
+        for file in self._files:
+            with open_table(file, LAYOUT) as (header, rows):
+                dated = [place for place, name in enumerate(header) if name in _DATED]
+                yield from (cells[place] for _, cells in rows for place in dated)
+
+    def _encounter(self, visit: _Visit) -> Resource:
+        facts = visit.facts
+        period: dict[str, Any] = {
+            "start": facts.get("admitted") or (visit.first and visit.first.isoformat()),
+            "end": facts.get("discharged"),
+        }
+        if self._no_discharges and visit.last:
+            # A value counts in the hour that it begins.
+            period["end"] = (visit.last + _SECOND).isoformat()
+        return {
+            "resourceType": "Encounter",
+            "id": visit.id,
+            "identifier": [{"value": facts.get("csn")}],
+            "subject": {"reference": f"Patient/{visit.patient}"},
+            "period": period,
+            "hospitalization": {"dischargeDisposition": {"text": facts.get("disposition")}},
+            "location": list(self._locations(visit, period["start"])),
+        }
+
+    def _locations(self, visit: _Visit, admitted: str | None) -> Iterator[Resource]:
+        names = list(self._places)
+        moves = sorted(
+            zip(visit.moves[::2], (names[int(n)] for n in visit.moves[1::2]), strict=True)
+        )
+        stays = [
+            (from_seconds(next(own)[0]).isoformat(), n) for n, own in groupby(moves, itemgetter(1))
+        ]
+        stays = stays or [("", name) for name in filter(None, [visit.facts.get("place")])]
+        for number, (since, name) in enumerate(stays):
+            yield {
+                "location": {"display": name},
+                "status": "active" if number == len(stays) - 1 else "completed",
+                "period": {"start": since if number else admitted},
+            }
 
 
-def _keys(
-    cells: Mapping[str, str], zone: tzinfo, order: DateOrder | None
-) -> tuple[str, str, datetime]:
+def _ids(cells: Mapping[str, str]) -> dict[str, str]:
     # pandas writes a column of whole numbers as 900100.0 if one of its cells is empty.
-    encounter, patient = (
-        re.sub(r"^(\d+)\.0$", r"\1", cells.get(name, "")) for name in ("encounter", "patient")
-    )
-    patient = patient or encounter
-    for name in (encounter, patient):
-        if not name or "/" in name or "?" in name:
-            raise InputError("the encounter is empty, or an id holds / or ?")
+    found = {n: re.sub(r"^(\d+)\.0$", r"\1", from_text(filled(cells.get(n, "")))) for n in _IDS}
+    for name in found.values():
+        if "/" in name or "?" in name:
+            raise InputError("an id holds / or ?")
         if is_rounded(name):
             raise InputError(f"Excel has rounded an id to {name}; format the column as Text")
-    return encounter, patient, onset_time(cells.get("time", ""), zone, order)
+    return {column: name for column, name in found.items() if name}
 
 
-def _facts(cells: Mapping[str, str], time: datetime) -> dict[str, Any]:
-    facts = {}
-    if sex := _SEXES.get(cells.get("sex", "").casefold()):
-        facts["gender"] = sex
-    if cells.get("born", "").casefold() not in _EMPTY:
-        if not re.match(r"\d{4}-\d\d-\d\d\b", cells["born"]):
-            raise InputError("a birth date must be written as 1960-03-14")
-        facts["birthDate"] = cells["born"][:10]
-    elif cells.get("age", "").casefold() not in _EMPTY:
-        # De-identified extracts write "> 89".
-        if not 0 <= (age := parse_number(cells["age"].lstrip("> ").rstrip("+"))) <= 130:
-            raise InputError(f"{age:g} is not an age in years")
-        # A day over, so that 18 is not a few hours short of adult.
-        facts["birthDate"] = (time - timedelta(days=age * 365.25 + 1)).date().isoformat()
-    return facts
+def _age(cell: str) -> float:
+    # De-identified extracts write "> 89".
+    if not 0 <= (age := parse_number(cell.lstrip("> ").rstrip("+"))) <= 130:
+        raise InputError(f"{age:g} is not an age in years")
+    return age
 
 
-def _observations(
-    cells: Mapping[str, str], encounter: str, patient: str, time: datetime
-) -> Iterator[dict[str, Any]]:
-    for column, flagged in cells.items():
-        name, is_value, unit = column.rpartition("|")
-        cell = _ABNORMAL_FLAG.sub("", flagged)
-        if not is_value or cell.casefold() in _EMPTY:
-            continue
-        known = name in READABLE
-        code = (
-            {"system": LOINC, "code": CodeMap.loinc_of(name)}
-            if known
-            else {"system": TEXT, "code": name}
-        )
-        has_own_unit = not cell[-1].isdigit()
-        unit = "" if has_own_unit else unit or (READABLE[name].unit if known else "")
-        yield {
-            "resourceType": "Observation",
-            "status": "final",
-            "code": {"coding": [code]},
-            "subject": {"reference": f"Patient/{patient}"},
-            "encounter": {"reference": f"Encounter/{encounter}"},
-            "effectiveDateTime": time.isoformat(),
-            "valueString": f"{cell} {'' if unit == '1' else unit}",
-        }
+def _patient(name: str, facts: Mapping[str, Any]) -> Resource:
+    return {
+        "resourceType": "Patient",
+        "id": name,
+        "identifier": [{"value": value} for value in {name, facts.get("mrn", name)}],
+        "gender": _SEXES.get(facts.get("sex", "").casefold()),
+        "birthDate": facts["born"].isoformat() if "born" in facts else None,
+        "extension": [
+            {"url": f"{US_CORE}-{kind}", "extension": [{"url": "text", "valueString": facts[kind]}]}
+            for kind in ("race", "ethnicity")
+            if kind in facts
+        ],
+    }

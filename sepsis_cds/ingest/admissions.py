@@ -13,7 +13,7 @@ from fhir_adapter.ehr import Ehr
 from fhir_adapter.patients import Encounter, Patient
 from sepsis_cds.config.settings import Settings
 from sepsis_cds.ingest import messages
-from sepsis_cds.store import Database, PatientState, patients, snoozes
+from sepsis_cds.store import Database, PatientState, patients, snoozes, visits
 from sepsis_cds.store.artefacts import Active
 from sepsis_cds.trail import Chain, Entry, seals
 from sepsis_cds.trail.events import PatientMoved, RecordsMerged
@@ -24,6 +24,8 @@ _OF_ONE_STAY = (
     *("episodes", "last_warning", "unreadable", "filed", "context_until", "missed_since"),
     *("backfill_due", "listed_on", "unlisted_since"),
 )
+_FIRST_READ, _READ_AFTER_LEAVING = 12 * HOUR, HOUR
+"""Of a stay's treatments."""
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,10 @@ class Admissions:
         else:
             patients.change(db, patient.key, encounter=encounter)
 
+        if patient.encounter and patient.encounter.id != (encounter and encounter.id):
+            visits.keep(db, patient.key, patient.encounter, now + _READ_AFTER_LEAVING)
+        if encounter and encounter != patient.encounter:
+            visits.keep(db, patient.key, encounter, now + _FIRST_READ)
         if event := _movement(patient.encounter, encounter):
             if encounter is None:
                 # Even comfort care is a decision about one stay.

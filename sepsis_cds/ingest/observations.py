@@ -71,7 +71,7 @@ class ObservationStore:
 
     def read_batch(self, resources: list[Resource], held: Mapping[str, int | None]) -> Batch:
         """Overlaps and prefetch mostly repeat what is held, and hashing is cheaper than reading."""
-        related, salt = Related(resources), self.mapping.hash
+        related, salt = Related(resources, self.reader.codes), self.mapping.hash
         found = (each for resource in resources for each in observations_in(resource))
         sent = [(observation_id(each), _digest(each, salt), each) for each in found]
         new: Digests = {n: d for n, d, each in sent if d != held.get(n) or related.adds_to(each)}

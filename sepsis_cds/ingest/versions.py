@@ -40,6 +40,8 @@ def unreadable(versions: Collection[ReadingVersion]) -> dict[str, datetime]:
     found = {}
     for version in sorted(versions, key=lambda version: version.time):
         whole = READABLE[version.variable].part_of
+        if READABLE[version.variable].labels_only:
+            continue
         # An intubated patient's verbal score is absent at every round.
         if version.refusal in UNREADABLE and not (whole and version.refusal == "no_value"):
             name = whole or version.variable

@@ -97,9 +97,15 @@ def _is_current(db: Connection, name: str) -> bool:
 
 
 def _show_as_current(db: Connection) -> None:
-    """A backup is never migrated. Temporary views give it the columns that were added since."""
+    """A backup is never migrated. Temporary views give it the tables and columns added since."""
     tables, quote = inspect(db), db.dialect.identifier_preparer.quote
     for table in metadata.sorted_tables:
+        if not tables.has_table(table.name):
+            columns = ", ".join(_default_of(db, column) for column in table.c)
+            db.exec_driver_sql(
+                f"CREATE TEMPORARY VIEW {table.name} AS SELECT {columns} WHERE 1 = 0"
+            )
+            continue
         held = {column["name"] for column in tables.get_columns(table.name)}
         if added := [_default_of(db, column) for column in table.c if column.name not in held]:
             columns = ", ".join(["*", *added])

@@ -66,6 +66,19 @@ patients = Table(
     sqlite_autoincrement=True,
 )
 
+# Each Encounter that was watched, with the treatments that label it. No recommendation cites these.
+visits = Table(
+    "visits",
+    metadata,
+    Column("patient", ForeignKey("patients.key"), primary_key=True),
+    Column("encounter_id", Words, primary_key=True),
+    Column("encounter", _Json, nullable=False),
+    Column("treatments", _Json),
+    Column("lacking", _Json),
+    Column("read_at", Moment),
+    Column("due", Moment, index=True),
+)
+
 # Append-only. A row without a value says why the Observation gives none, or none any more.
 readings = Table(
     "readings",

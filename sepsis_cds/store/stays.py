@@ -2,16 +2,23 @@
 
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
-from datetime import datetime
+from datetime import datetime, tzinfo
 from itertools import accumulate, groupby
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, select
 
-from sepsis_cds.store import patients
+from fhir_adapter import histories
+from fhir_adapter.histories import time_in_hospital
+from fhir_adapter.patients import admission_of
+from sepsis_cds.store import patients, visits
+from sepsis_cds.store import readings as stored_readings
 from sepsis_cds.store.schema import assessments, readings
+from sepsis_cds.store.visits import StoredVisit
 from sepsis_engine import HOUR, Reading
 from sepsis_engine.chart import Chart
+from sepsis_engine.labels.history import LABELLED_FROM, History, Period
 from sepsis_engine.stays import LOOK_BACK, IcuContext, Stay
 
 _SCHEDULED = assessments.c.scheduled_hour.is_not(None)
@@ -36,19 +43,63 @@ def patient_of(db: Connection, visit: Watched) -> patients.PatientState:
     return patients.survivor(db, patients.get(db, visit.records[0]))
 
 
-def units_of(db: Connection, visit: Watched) -> frozenset[str]:
-    row = assessments.c
-    own = select(row.unit).where(
-        row.patient.in_(visit.records), row.encounter_id == visit.encounter_id
+def visits_of(db: Connection, visit: Watched) -> dict[str, StoredVisit]:
+    """All of the patient's, by Encounter."""
+    theirs = visits.of_patient(db, patients.family(db, visit.records[0]))
+    return {each.encounter.id: each for each in theirs}
+
+
+def history_of(db: Connection, stay: Stay, visit: Watched, zone: tzinfo) -> History | None:
+    """None until its treatments have been read."""
+    theirs = visits_of(db, visit)
+    if not ((own := theirs.get(stay.id)) and own.read_at):
+        return None
+    encounter = own.encounter
+    admission = admission_of(encounter, [each.encounter for each in theirs.values()])
+    parts = [theirs[each.id] for each in admission]
+    period = Period(encounter.start or stay.admitted, encounter.end or own.read_at)
+    still_open = (p.read_at for p in parts if p.read_at and not p.encounter.end)
+    in_hospital = time_in_hospital(admission, *period, *still_open)
+    values = [
+        reading
+        for record in patients.get_all(db, patients.family(db, visit.records[0]))
+        for reading in stored_readings.values(
+            db, record.key, record.revision, in_hospital.start - LOOK_BACK, in_hospital.end
+        )
+        if reading.variable in LABELLED_FROM
+    ]
+    # What a later Encounter's read says of an order replaces what an earlier one's did.
+    treatments = {
+        (t.kind, t.drug, t.start, t.done): t for each in theirs.values() for t in each.treatments
+    }
+    lacking = {
+        what for part in parts for what in (part.lacking if part.read_at else ["treatments"])
+    }
+    named: dict[str | None, list[Reading]] = {stay.id: list(dict.fromkeys(values))}
+    return histories.history_of(
+        encounter,
+        period,
+        admission,
+        in_hospital,
+        zone,
+        named,
+        [*treatments.values()],
+        sorted(lacking),
     )
-    return frozenset(filter(None, db.scalars(own.distinct())))
 
 
 def stay_of(db: Connection, visit: Watched) -> Stay:
     """Its hours are those that the service scored, from the first to the last."""
     row = assessments.c
     own = select(
-        row.patient, row.at, row.revision, row.age, row.sex, row.icu_kind, row.hours_before_icu
+        row.patient,
+        row.at,
+        row.revision,
+        row.age,
+        row.sex,
+        row.icu_kind,
+        row.hours_before_icu,
+        row.unit,
     ).where(row.patient.in_(visit.records), row.encounter_id == visit.encounter_id, _SCHEDULED)
     scored = db.execute(own.order_by(row.at)).all()
     admitted, last = scored[0].at - HOUR, scored[-1]
@@ -63,6 +114,7 @@ def stay_of(db: Connection, visit: Watched) -> Stay:
     chart = Chart.of(filter(None, latest.values()))
     contexts = groupby(scored, lambda each: IcuContext(each.icu_kind, each.hours_before_icu))
     units = [(next(own).at, icu) for icu, own in contexts]
+    patient = patient_of(db, visit)
     return Stay(
         visit.encounter_id,
         admitted,
@@ -71,6 +123,12 @@ def stay_of(db: Connection, visit: Watched) -> Stay:
         last.sex,
         chart,
         units=units,
+        arrivals=[
+            (unit, next(own).at) for unit, own in groupby(scored, attrgetter("unit")) if unit
+        ],
+        patient=patient.id,
+        race=patient.profile.race if patient.profile else None,
+        ethnicity=patient.profile.ethnicity if patient.profile else None,
     )
 
 

@@ -23,6 +23,7 @@ HIGH_BUDGET = 0.165
 MEDIUM_BUDGET = 0.35
 LEAST_STAYS = 10
 """Of each kind. It only rules out the absurd: a usable calibration takes a hundred or more."""
+AMPLE_SEPTIC = 100
 MOST_SHIFT = 4
 """Sepsis this many times commoner or rarer than expected suggests that the stays were picked."""
 _MOST_WINDOWS = 1500

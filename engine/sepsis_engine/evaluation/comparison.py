@@ -10,7 +10,7 @@ from matplotlib.ticker import PercentFormatter
 from sepsis_engine.errors import InputError
 from sepsis_engine.evaluation import metrics
 from sepsis_engine.evaluation.alerts import alerts_at
-from sepsis_engine.evaluation.calibration import require_both_outcomes
+from sepsis_engine.evaluation.calibration import AMPLE_SEPTIC, require_both_outcomes
 from sepsis_engine.evaluation.figures import Figures, groups_of, provenance, require_both_scored
 from sepsis_engine.evaluation.plots import picture
 from sepsis_engine.evaluation.report import page
@@ -24,7 +24,6 @@ from sepsis_engine.stays import StaySet
 
 LEAST_SEPTIC = 30
 """To fit on. With fewer, chance alone often moves every risk by more than a fifth."""
-AMPLE_SEPTIC = 100
 
 
 def require_enough(fit: StaySet, test: StaySet) -> None:
@@ -96,7 +95,6 @@ def as_html(figures: Figures) -> str:
         "comparison.html",
         figures,
         plot=picture(partial(_draw, figures=figures)),
-        ample=AMPLE_SEPTIC,
     )
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from sepsis_engine.arrays import Doubles, Flags, probability
-from sepsis_engine.assessor import Assessor, in_batches
+from sepsis_engine.assessor import Assessor
 from sepsis_engine.errors import InputError
 from sepsis_engine.evaluation import metrics
 from sepsis_engine.evaluation.alerts import alerts_at, threshold_for
@@ -16,6 +16,8 @@ from sepsis_engine.evaluation.calibration import require_both_outcomes
 from sepsis_engine.evaluation.draws import Draws
 from sepsis_engine.evaluation.measure_more import with_less_data
 from sepsis_engine.evaluation.orders import order_figures
+from sepsis_engine.evaluation.policy import Policy, Replay, budget_curve
+from sepsis_engine.evaluation.rivals import PresentScore, before_treatment, beside_present
 from sepsis_engine.evaluation.robustness import robustness
 from sepsis_engine.evaluation.scored import Scored, score
 from sepsis_engine.evaluation.shortcuts import shortcut_odds
@@ -26,7 +28,6 @@ from sepsis_engine.manifest import HORIZONS, Manifest
 from sepsis_engine.model import Model
 from sepsis_engine.mortality.manifest import MortalityManifest
 from sepsis_engine.progress import Progress, silently
-from sepsis_engine.rules import Rules
 from sepsis_engine.stays import Stay, StaySet
 from sepsis_engine.sufficiency import AGE_BANDS, age_band
 from sepsis_engine.uncertainty import DECIMALS
@@ -68,13 +69,21 @@ class _Contest:
         return {name: metrics.auroc(self.label[rows], s[rows]) for name, s in self.scores.items()}
 
 
-def evaluate(model: Model, data: StaySet, progress: Progress = silently) -> Figures:
+def evaluate(
+    model: Model,
+    data: StaySet,
+    policy: Policy,
+    present: PresentScore | None = None,
+    progress: Progress = silently,
+) -> Figures:
     hours = Hours.of(data.stays)
     require_both_outcomes(hours, data.name)
     scored, latest = score(model, hours, progress), latest_values(hours)
     baselines = {name: baseline.score(latest) for name, baseline in BASELINES.items()}
-    assessor = Assessor(model, Rules.load())
-    contest = _Contest(scored, {MODEL: scored.risk} | baselines, *_rules_met(assessor.rules, hours))
+    assessor, replay = Assessor(model, policy.rules), Replay(scored, model.manifest.tiers, policy)
+    flags, screened = replay.rules_met
+    contest = _Contest(scored, {MODEL: scored.risk} | baselines, flags.sum(axis=1) > 0, screened)
+    groups = {name: members[hours.stay] for name, members in groups_of(data.stays).items()}
     judged, label = contest.judged, contest.label
     require_both_scored(label[judged], data.name)
     return {
@@ -95,10 +104,17 @@ def evaluate(model: Model, data: StaySet, progress: Progress = silently) -> Figu
         "worse_values": worse_values(model, hours[judged]),
         "calibration": _calibration(contest),
         "whole_stays": whole_stays(scored, model.manifest.tiers),
-        "groups": {
-            name: _group(model, contest, members[hours.stay])
-            for name, members in groups_of(data.stays).items()
+        "groups": {name: _group(model, contest, rows) for name, rows in groups.items()},
+        "policy": {
+            "budget": model.manifest.tiers.high_budget,
+            "snooze_hours": policy.snooze_hours,
+            "overall": replay.figures(replay.now),
+            "units": {name: _met(replay, contest, rows) for name, rows in replay.units().items()},
+            "groups": {name: _met(replay, contest, rows) for name, rows in groups.items()},
+            "curve": budget_curve(replay),
         },
+        "present_score": present and beside_present(replay, present, label),
+        "before_treatment": before_treatment(replay, contest.scores, label),
         "uncertainty": _uncertainty(model, contest),
         "robustness": robustness(model, scored, progress),
         "shortcuts": shortcut_odds(model, hours[judged]),
@@ -147,14 +163,6 @@ def _alerts(model: Model, contest: _Contest) -> Iterator[tuple[str, Figures]]:
         yield rule, asdict(alerts_at(hours, assessed, scores, threshold)) | {"utility": utility}
 
 
-def _rules_met(rules: Rules, hours: Hours) -> tuple[Flags, Flags]:
-    """For each hour: any red flag, and a positive screen."""
-    checks = map(rules.check, in_batches([stay.case(hour) for stay, hour in hours.moments()]))
-    holding = [rules.holding(checked.met, checked.signs_before) for checked in checks]
-    flagged = np.concatenate([each.flags for each in holding]).sum(axis=1) > 0
-    return flagged, np.concatenate([each.screen for each in holding]) > 0
-
-
 def _statuses(model: Model, contest: _Contest, members: Flags) -> Figures:
     high = contest.scores[MODEL].round(DECIMALS) >= model.manifest.tiers.high
     rules = {
@@ -197,7 +205,20 @@ def groups_of(stays: Sequence[Stay]) -> dict[str, Flags]:
     groups |= {name.capitalize(): sex == name for name in np.unique(sex).tolist()}
     site = np.array([stay.hospital for stay in stays])
     groups |= {f"Hospital {name}": site == name for name in np.unique(site).tolist() if name}
+    for kind in ("race", "ethnicity"):
+        said = np.array([(getattr(stay, kind) or "").casefold() for stay in stays])
+        for name in np.unique(said).tolist() if any(said) else ():
+            groups[f"{kind.title()}: {name.title() or 'not given'}"] = said == name
     return {name: members for name, members in groups.items() if members.any()}
+
+
+def _met(replay: Replay, contest: _Contest, rows: Flags) -> Figures:
+    judged, risk = rows & contest.judged, contest.scores[MODEL]
+    begun = contest.hours.begun_within(HORIZONS[0])
+    return replay.figures(replay.now, rows) | {
+        "auroc": metrics.auroc(contest.label[judged], risk[judged]),
+        "observed_over_expected": metrics.observed_over_expected(begun[judged], risk[judged]),
+    }
 
 
 def _group(model: Model, contest: _Contest, members: Flags) -> Figures:

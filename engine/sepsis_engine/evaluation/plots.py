@@ -59,7 +59,29 @@ def _by_hour(axes: Axes, figures: Figures) -> None:
     axes.set_ylim(bottom=0)
 
 
+def _budgets(axes: Axes, figures: Figures) -> None:
+    def points(rows: list[Figures]) -> tuple[list[float], list[float]]:
+        return [row["per_100_patient_days"] for row in rows], [row["caught"] or 0 for row in rows]
+
+    curve, present = figures["policy"]["curve"], figures["present_score"]
+    axes.plot(*points(curve), marker="o", markersize=4, label="This service, by budget")
+    labelled = 0.0
+    for row, x, y in zip(curve, *points(curve), strict=True):
+        if x - labelled > curve[-1]["per_100_patient_days"] / 12:
+            axes.annotate(
+                f"{100 * row['budget']:g}%", (x, y), (2, -12), textcoords="offset points", size=8
+            )
+            labelled = x
+    if present:
+        axes.plot(*points(present["curve"]), marker="o", markersize=4, label="Present score")
+    axes.plot(*points([figures["policy"]["overall"]]), "D", color="#d55e00", label="As set now")
+    axes.set(xlabel="Alerts per 100 patient-days", ylabel="Septic stays caught by onset")
+    axes.set(title="Alerts against cases caught", xlim=(0, None), ylim=(0, 1.02))
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+
+
 _PLOTS = {
+    "budgets": _budgets,
     "roc": _roc,
     "precision": _precision,
     "calibration": _calibration,

@@ -1,9 +1,11 @@
 """The evaluation as one self-contained page."""
 
 from sepsis_engine.evaluation.alerts import QUIET_HOURS
+from sepsis_engine.evaluation.calibration import AMPLE_SEPTIC, LEAST_STAYS
 from sepsis_engine.evaluation.figures import Figures
 from sepsis_engine.evaluation.metrics import verdict
 from sepsis_engine.evaluation.plots import plots
+from sepsis_engine.evaluation.rivals import STANDS_HOURS
 from sepsis_engine.hours import EARLY_HOURS
 from sepsis_engine.text import templates
 
@@ -11,7 +13,9 @@ _NOT_AVAILABLE = "–"
 
 
 def as_html(figures: Figures) -> str:
-    return page("report.html", figures, plots=plots(figures))
+    return page(
+        "report.html", figures, plots=plots(figures), stands=STANDS_HOURS, least_septic=LEAST_STAYS
+    )
 
 
 def page(template: str, figures: Figures, **more: object) -> str:
@@ -19,7 +23,7 @@ def page(template: str, figures: Figures, **more: object) -> str:
         __package__, ".", number=number, percent=percent, interval=interval, verdict=verdict
     )
     return pages.get_template(template).render(
-        figures, early=EARLY_HOURS, quiet=QUIET_HOURS, **more
+        figures, early=EARLY_HOURS, quiet=QUIET_HOURS, ample=AMPLE_SEPTIC, **more
     )
 
 

@@ -1,6 +1,6 @@
 """What the early hours leave out. The service goes on scoring for as long as a patient stays."""
 
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -19,8 +19,7 @@ def whole_stays(scored: Scored, tiers: Tiers) -> dict[str, Any]:
     late = scored.assessed & ~hours.early
     label = hours.begun_within(HORIZONS[0])
     auroc, _ = metrics.with_intervals(label[late], risk[late], hours.stay[late])
-    # With the clock set this far back, every hour and every onset is early.
-    endless = replace(hours, clock=np.full_like(hours.clock, np.iinfo(np.int32).min))
+    endless = hours.whole()
     return {
         "late_hours": int(late.sum()),
         "late_stays": len(np.unique(hours.stay[late])),

@@ -14,6 +14,7 @@ from sepsis_engine.stays import Stay
 from sepsis_engine.training.augmenting import as_charted_elsewhere
 from sepsis_engine.training.imputer import Imputer
 from sepsis_engine.training.optimising import minimise
+from sepsis_engine.training.recipe import Recipe
 
 _BATCH = 128
 _HELD_OUT_EVERY = 5
@@ -27,7 +28,7 @@ def fit_imputer(
     stays: Sequence[Stay],
     scales: Scales,
     rare: Collection[str],
-    steps: int,
+    recipe: Recipe,
     random: np.random.Generator,
     progress: Progress,
 ) -> NDArray[np.float64]:
@@ -52,7 +53,8 @@ def fit_imputer(
         whole = windows[random.choice(len(windows), _BATCH, p=chances)]
         return (_losses(imputer, scales, whole, _partly_hidden(whole, random)) @ weights).mean()
 
-    minimise(imputer, loss, progress(range(steps), "Imputer"), steps, rate=0.02, decay=0.01)
+    steps = max(recipe.imputer_steps, 10)
+    minimise(imputer, loss, progress(range(steps), "Imputer"), steps, recipe.imputer_rate, 0.01)
     imputer.isolate(unlearned)
     errors = residuals(imputer, scales, held_out)
     errors[:, unlearned] = np.nan

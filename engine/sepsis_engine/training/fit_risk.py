@@ -67,7 +67,9 @@ def prepare(
     recipe: Recipe,
     random: np.random.Generator,
     progress: Progress,
+    tuning: bool = False,
 ) -> TrainingSet:
+    """With `tuning`, the teachers learn only what the network gets wrong of these stays."""
     hours, targets = sample(hours, recipe.quiet_hours, random)
     charted = view_of(network, hours, progress)
     elsewhere = view_of(network, hours, progress, lambda w, _: as_charted_elsewhere(w, random))
@@ -82,7 +84,8 @@ def prepare(
 
     in_bag = random.random((recipe.members, len(hours.stays))) < recipe.bagging
     bags = in_bag[:, hours.stay] & charted.scored.numpy()
-    teacher_logits = taught_logits(network, charted, targets, bags, recipe, progress)
+    teach_on = _corrected_logits if tuning else taught_logits
+    teacher_logits = teach_on(network, charted, targets, bags, recipe, progress)
     return TrainingSet(
         joined(charted, elsewhere),
         targets,
@@ -112,6 +115,37 @@ def taught_logits(
     )
 
 
+def _corrected_logits(
+    network: Network,
+    charted: View,
+    targets: Targets,
+    bags: NDArray[np.bool_],
+    recipe: Recipe,
+    progress: Progress,
+) -> NDArray[np.float32]:
+    labels, weights, clock = (torch.from_numpy(column[:, TAUGHT_HORIZON]) for column in targets[:3])
+    with torch.no_grad():
+        parts = (
+            charted.rows(slice(start, start + BATCH)) for start in range(0, len(labels), BATCH)
+        )
+        said = torch.cat(
+            [network.risk(p.evidence, p.now).logits[:, :, TAUGHT_HORIZON] for p in parts], 1
+        )
+    shift = network.terms.refit(
+        charted.steps, said.mean(dim=0) + clock, labels, weights * charted.scored
+    )
+    with torch.no_grad():
+        network.risk.head_bias[0] += shift
+    known = (said + shift + charted.steps @ network.terms.weights).numpy() - targets.base[
+        TAUGHT_HORIZON
+    ]
+    rest = targets._replace(clock=targets.clock + known.mean(axis=0)[:, None])
+    corrected: NDArray[np.float32] = known + teach(
+        features_of(network, charted), rest, bags, recipe.trees, recipe.seed, progress
+    )
+    return corrected
+
+
 def _worse_pairs(
     network: Network, hours: Hours, count: int, random: np.random.Generator, progress: Progress
 ) -> WorsePairs:
@@ -130,8 +164,13 @@ def _worse_pairs(
 
 
 def fit_risk(
-    network: Network, training_set: TrainingSet, recipe: Recipe, progress: Progress
+    network: Network,
+    training_set: TrainingSet,
+    recipe: Recipe,
+    progress: Progress,
+    new_inputs: list[int] | None = None,
 ) -> None:
+    """If `new_inputs` is given, the network is already trained on all the others."""
     risk, terms = network.risk, network.terms
     labels, weights, clock, base = map(torch.from_numpy, training_set.targets)
     weights = weights * torch.tensor(_HORIZON_WEIGHTS)
@@ -143,10 +182,13 @@ def fit_risk(
     batches = iter(draws.reshape(-1, _STEP_BATCH))
 
     usual = training_set.views.rows(draws[:20_000])
-    risk.standardise_on(usual.evidence, usual.now)
-    with torch.no_grad():
-        risk.head_bias[0] = base[0]
-        risk.head_bias[1:-1] = base.diff().clamp(min=0.01).expm1().log()
+    risk.standardise_on(
+        usual.evidence, usual.now, slice(None) if new_inputs is None else new_inputs
+    )
+    if new_inputs is None:
+        with torch.no_grad():
+            risk.head_bias[0] = base[0]
+            risk.head_bias[1:-1] = base.diff().clamp(min=0.01).expm1().log()
     draw_effect, wrong_way = DrawEffect(risk.members), WrongWay(network, *training_set.pairs)
 
     def loss() -> Tensor:

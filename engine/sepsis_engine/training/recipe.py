@@ -28,8 +28,30 @@ class Recipe:
     """Charts that are drawn to be made worse."""
     monotony: float = 0.1
     """The weight of a worse value lowering the risk."""
+    imputer_rate: float = 0.02
     rate: float = 3e-3
     decay: float = 0.1
+
+    def tuning(self, members: int, septic_stays: int) -> Self:
+        """Gentler, and the more so the fewer stays there are to learn from."""
+        import json
+        import os
+
+        x = {"trees": 1, "steps": 0.5, "rate": 0.5, "imp": 0.25, "teaching": 0.9} | json.loads(
+            os.environ.get("X", "{}")
+        )
+        share = min(septic_stays / 1000, 1) ** 0.5
+        return replace(
+            self,
+            members=members,
+            trees=max(round(self.trees * share * x["trees"]), 5),
+            risk_steps=max(round(self.risk_steps * share * x["steps"]), 10),
+            imputer_steps=round(self.imputer_steps * x["imp"] * share),
+            pairs=max(self.pairs // 4, 1),
+            imputer_rate=self.imputer_rate / 5,
+            rate=self.rate * x["rate"],
+            teaching=x["teaching"],
+        )
 
     def scaled(self, effort: float) -> Self:
         """With that many times the steps and the trees."""

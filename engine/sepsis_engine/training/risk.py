@@ -68,10 +68,10 @@ class RiskNetwork(nn.Module):
         self.head_bias = nn.Parameter(torch.zeros(heads))
 
     @torch.no_grad()
-    def standardise_on(self, evidence: Evidence, now: Tensor) -> None:
+    def standardise_on(self, evidence: Evidence, now: Tensor, inputs: slice | list[int]) -> None:
         summaries, _ = self.summaries(evidence.past, now)
-        self.centre.copy_(summaries.mean(dim=0).T[:, None])
-        self.spread.copy_(summaries.std(dim=0).T[:, None].clamp(min=_LEAST_SPREAD))
+        self.centre[inputs] = summaries.mean(dim=0).T[inputs, None]
+        self.spread[inputs] = summaries.std(dim=0).T[inputs, None].clamp(min=_LEAST_SPREAD)
 
     def forward(self, evidence: Evidence, now: Tensor, dropout: bool = False) -> Risk:
         bins = self._bins(self._standardised(evidence, now)[0])

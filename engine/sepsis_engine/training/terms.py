@@ -16,6 +16,9 @@ _PRIORS = [Term(**row) for row in _TABLE["priors"]]
 _TAILS = [Term(**row, weight=0) for row in _TABLE["tails"]]
 _TAIL_SHARE = 0.5
 """Of a tail's crude weight. Its patients are ill in other ways too, which the networks weigh."""
+_PRIOR_PRECISION = 200
+"""Of a weight that is refitted. It is large because a stay's hours are far from independent."""
+_REFITTED = ", refitted to local labels"
 _STEEPNESS = 4
 """A step is 12% of the way up at its start, and 88% where it is full."""
 
@@ -61,26 +64,49 @@ class Terms(nn.Module):
     def fit_tails(self, steps: Tensor, offset: Tensor, labels: Tensor, weights: Tensor) -> None:
         """By maximum likelihood, given an offset. No tail may lower the risk."""
         tails = torch.tensor([term.source == "fitted" for term in self._terms], dtype=torch.bool)
-        raw = torch.zeros(int(tails.sum()), dtype=torch.float64, requires_grad=True)
-        intercept = torch.zeros(1, dtype=torch.float64, requires_grad=True)
-        steps, offset, labels, weights = (x.double() for x in (steps, offset, labels, weights))
-        optimiser = torch.optim.LBFGS([raw, intercept], max_iter=100, line_search_fn="strong_wolfe")
-
-        def loss() -> Tensor:
-            optimiser.zero_grad()
-            moved = offset + steps[:, tails] @ functional.softplus(raw) + intercept
-            misfit = functional.binary_cross_entropy_with_logits(
-                moved, labels, weights, reduction="sum"
-            )
-            # A weak penalty, so that a tail that nobody is in gets no weight.
-            total = misfit + functional.softplus(raw).square().sum() / 2
-            torch.autograd.backward(total)
-            return total
-
-        optimiser.step(loss)  # type: ignore[no-untyped-call]
-        crude = functional.softplus(raw.detach()).float()
+        # A weak penalty, so that a tail that nobody is in gets no weight.
+        crude, _ = _fitted(
+            steps[:, tails], offset, labels, weights, torch.zeros(int(tails.sum())), 1
+        )
         self.weights[tails] = (_TAIL_SHARE * crude).round(decimals=3)
+
+    def refit(self, steps: Tensor, offset: Tensor, labels: Tensor, weights: Tensor) -> float:
+        """Each weight moves as far as these labels outweigh it. Returns the intercept."""
+        refitted, intercept = _fitted(
+            steps, offset, labels, weights, self.weights, _PRIOR_PRECISION
+        )
+        self.weights[:] = refitted.round(decimals=3)
+        self._terms = [
+            term.model_copy(update={"source": term.source.removesuffix(_REFITTED) + _REFITTED})
+            if term.source != "fitted"
+            else term
+            for term in self._terms
+        ]
+        return intercept
 
     def fitted(self) -> tuple[Term, ...]:
         pairs = zip(self._terms, self.weights.tolist(), strict=True)
         return tuple(term.model_copy(update={"weight": round(weight, 3)}) for term, weight in pairs)
+
+
+def _fitted(
+    steps: Tensor, offset: Tensor, labels: Tensor, weights: Tensor, prior: Tensor, precision: float
+) -> tuple[Tensor, float]:
+    """Positive weights and an intercept, by maximum likelihood with a Gaussian prior."""
+    raw = torch.zeros(steps.shape[1], dtype=torch.float64, requires_grad=True)
+    intercept = torch.zeros(1, dtype=torch.float64, requires_grad=True)
+    steps, offset, labels, weights = (x.double() for x in (steps, offset, labels, weights))
+    optimiser = torch.optim.LBFGS([raw, intercept], max_iter=100, line_search_fn="strong_wolfe")
+
+    def loss() -> Tensor:
+        optimiser.zero_grad()
+        moved = offset + steps @ functional.softplus(raw) + intercept
+        misfit = functional.binary_cross_entropy_with_logits(
+            moved, labels, weights, reduction="sum"
+        )
+        total = misfit + precision * (functional.softplus(raw) - prior).square().sum() / 2
+        torch.autograd.backward(total)
+        return total
+
+    optimiser.step(loss)  # type: ignore[no-untyped-call]
+    return functional.softplus(raw.detach()).float(), intercept.item()

@@ -20,6 +20,7 @@ from sepsis_engine.manifest import (
     Calibration,
     DataSet,
     Manifest,
+    Results,
     Tiers,
     VariableFacts,
     VariableRole,
@@ -27,7 +28,7 @@ from sepsis_engine.manifest import (
 )
 from sepsis_engine.model import Model
 from sepsis_engine.progress import Progress, silently
-from sepsis_engine.stays import StaySet
+from sepsis_engine.stays import Stay, StaySet
 from sepsis_engine.training.fit_imputer import fit_imputer
 from sepsis_engine.training.fit_risk import fit_risk, prepare
 from sepsis_engine.training.network import Network
@@ -48,6 +49,28 @@ def train(
 ) -> Model:
     """Stays without a sepsis label train the imputer only. `valid` sets probabilities and tiers."""
     stays = [stay for source in data for stay in source.stays]
+    hours = labelled_hours(stays, valid)
+    variables = describe_variables(stays)
+    if not any(
+        f.reach is VariableRole.DIRECT and VARIABLES[n].bedside for n, f in variables.items()
+    ):
+        raise InputError(f"No vital sign is in {ENOUGH_STAYS} labelled stays. Give more stays.")
+
+    random = seeded(recipe.seed)
+    network = Network(variables, WINDOW_HOURS, recipe.members, terms_for(variables))
+    rare = [n for n in network.scales.names if variables[n].stays < ENOUGH_STAYS]
+    correlation = fit_imputer(
+        network.imputer, stays, network.scales, rare, recipe, random, progress
+    )
+    training_set = prepare(network, correlation, hours, recipe, random, progress)
+    fit_risk(network, training_set, recipe, progress)
+
+    model = exported(network, variables, correlation, recipe, sources_of(data), credit)
+    unlabelled = (source for source in data if not any(stay.sepsis for stay in source.stays))
+    return reduce(with_tails_from, unlabelled, calibrated(model, valid, progress=progress))
+
+
+def labelled_hours(stays: Sequence[Stay], valid: StaySet) -> Hours:
     labelled = [stay for stay in stays if stay.sepsis]
     if not labelled:
         raise InputError("None of the training stays has a sepsis label. Add some that do.")
@@ -59,28 +82,14 @@ def train(
     hours = Hours.of(labelled)
     require_both_outcomes(hours, "The training data")
     require_both_outcomes(Hours.of(valid.stays), valid.name)
-    variables = describe_variables(stays)
-    if not any(
-        f.reach is VariableRole.DIRECT and VARIABLES[n].bedside for n, f in variables.items()
-    ):
-        raise InputError(f"No vital sign is in {ENOUGH_STAYS} labelled stays. Give more stays.")
+    return hours
 
-    random = seeded(recipe.seed)
-    network = Network(variables, WINDOW_HOURS, recipe.members, terms_for(variables))
-    rare = [n for n in network.scales.names if variables[n].stays < ENOUGH_STAYS]
-    correlation = fit_imputer(
-        network.imputer, stays, network.scales, rare, recipe.imputer_steps, random, progress
-    )
-    training_set = prepare(network, correlation, hours, recipe, random, progress)
-    fit_risk(network, training_set, recipe, progress)
 
-    sources = [
+def sources_of(data: Sequence[StaySet]) -> list[DataSet]:
+    return [
         DataSet.of(source, "risk" if any(stay.sepsis for stay in source.stays) else "imputer")
         for source in data
     ]
-    model = exported(network, variables, correlation, recipe, sources, credit)
-    unlabelled = (source for source in data if not any(stay.sepsis for stay in source.stays))
-    return reduce(with_tails_from, unlabelled, calibrated(model, valid, progress=progress))
 
 
 def seeded(seed: int) -> np.random.Generator:
@@ -123,6 +132,7 @@ def exported(
     recipe: Recipe,
     sources: Sequence[DataSet] = (),
     credit: str = "",
+    results: Results | None = None,
 ) -> Model:
     """Not yet calibrated. Loading it checks the graph's answers against the network's."""
     example = tuple(map(torch.from_numpy, probe(WINDOW_HOURS, len(network.scales.names))))
@@ -133,6 +143,7 @@ def exported(
         usual_risk=0,
         tiers=_NO_TIERS,
         calibration=Calibration(),
+        results=results or Results(),
         metrics={},
         data=tuple(sources),
         credit=credit,

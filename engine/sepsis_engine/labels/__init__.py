@@ -1,0 +1,1 @@
+"""Who had sepsis, and when, by a published definition. Nothing here reaches a model's inputs."""

@@ -1,0 +1,100 @@
+"""Labels for a cohort. What the record lacks gives `unknown` or a refusal, and never `no`."""
+
+from collections import Counter
+from collections.abc import Iterator
+from datetime import datetime
+
+from sepsis_engine.clock import HOUR
+from sepsis_engine.errors import InputError
+from sepsis_engine.labels import adult_sepsis_event, sepsis3
+from sepsis_engine.labels.definitions import Definition
+from sepsis_engine.labels.history import History, Label, Sepsis, Verdict
+from sepsis_engine.labels.infection import cultures
+from sepsis_engine.treatments import CULTURES, MEDICATIONS, TreatmentKind, of_kind
+from sepsis_engine.variables import VARIABLES
+
+_NEAR = 72 * HOUR
+_BEFORE_ADMISSION = 24 * HOUR
+
+
+class Labeller:
+    def __init__(self, definition: Definition, records: Counter[TreatmentKind]) -> None:
+        """`records` counts the patients who have each kind, which shows what a source omits."""
+        self._definition = definition
+        blood_only = definition.infection.cultures == "blood"
+        needed = {
+            "antimicrobials (MedicationRequest or MedicationAdministration, with the Medications "
+            "that they name)": [TreatmentKind.ANTIMICROBIAL],
+            f"{'blood ' * blood_only}cultures (Observation, Specimen, DiagnosticReport or "
+            "ServiceRequest)": [TreatmentKind.BLOOD_CULTURE] if blood_only else CULTURES,
+        }
+        if absent := [name for name, kinds in needed.items() if not any(map(records.get, kinds))]:
+            raise InputError(
+                f"sepsis cannot be labelled: these records hold no {' and no '.join(absent)}. "
+                "Add them, or map their local codes with --mapping"
+            )
+        # An extract of antimicrobials alone rightly has nothing for most patients.
+        self._all_medications = (
+            records[TreatmentKind.OTHER_MEDICATION] > records[TreatmentKind.ANTIMICROBIAL] / 2
+        )
+
+    def label(self, history: History) -> Label:
+        definition = self._definition
+        if definition.event:
+            verdict = adult_sepsis_event.judge(history, definition.infection, definition.event)
+        else:
+            assert definition.sepsis3
+            verdict = sepsis3.judge(history, definition.infection, definition.sepsis3)
+        if verdict.sepsis is Sepsis.NO and (gaps := list(self._gaps(history, verdict))):
+            verdict = Verdict(Sepsis.UNKNOWN, f"{verdict.evidence} But {' and '.join(gaps)}.")
+        onset, infection = (
+            at and at.astimezone(history.zone) for at in (verdict.onset, verdict.infection_time)
+        )
+        return Label(history.encounter, verdict.sepsis, onset, infection, verdict.evidence)
+
+    def _gaps(self, history: History, verdict: Verdict) -> Iterator[str]:
+        """Whatever could have turned this `no` into a `yes`."""
+        start, end = history.in_hospital
+        yield from (f"the {what} could not be read" for what in history.lacking)
+        recorded = of_kind(history.treatments, *MEDICATIONS)
+        if self._all_medications and not any(
+            each.start <= end and (each.end or each.start) >= start - _BEFORE_ADMISSION
+            for each in recorded
+        ):
+            yield "no medication of any kind is on record for this admission"
+        taken = [
+            culture.start
+            for culture in cultures(history, self._definition.infection)
+            if history.period.start - _NEAR <= culture.start <= history.period.end
+        ]
+        unnamed = of_kind(recorded, TreatmentKind.UNNAMED_MEDICATION)
+        if any(abs(each.start - at) <= _NEAR for each in unnamed for at in taken):
+            yield "a medication near a culture has no name"
+        if history.ending is None:
+            yield "the admission has not ended"
+        if verdict.infection_time and (absent := self._unmeasured(history)):
+            yield f"the record has no {', '.join(absent)}"
+
+    def _unmeasured(self, history: History) -> list[str]:
+        """Anyone treated for an infection has these measured, so their absence is the record's."""
+        start, end = history.in_hospital
+        measured = {
+            reading.variable
+            for own in history.readings.values()
+            for reading in own
+            if start - _BEFORE_ADMISSION <= reading.time <= end
+        }
+        if "sys_bp" in measured or self._definition.event:
+            measured.add("mean_bp")
+        needed = ("creatinine", "platelets", "mean_bp")
+        return [VARIABLES[name].label.lower() for name in needed if name not in measured]
+
+
+def first_treated(history: History) -> datetime | None:
+    """The first antimicrobial or culture that shows a clinician to have thought of infection."""
+    start, end = history.period
+    for each in of_kind(history.treatments, TreatmentKind.ANTIMICROBIAL, *CULTURES):
+        recent = (each.end or each.start) >= start - _BEFORE_ADMISSION
+        if recent and each.start <= end and each.route != "local":
+            return each.start
+    return None

@@ -1,0 +1,51 @@
+"""What was done for a patient. It labels stays and tracks care, and never reaches a model."""
+
+from collections.abc import Iterable
+from datetime import datetime
+from enum import StrEnum
+from typing import Literal, NamedTuple
+
+Route = Literal["parenteral", "enteral", "local"]
+Ending = Literal["discharged", "died", "hospice", "transferred"]
+
+
+class TreatmentKind(StrEnum):
+    ANTIMICROBIAL = "antimicrobial"
+    VASOPRESSOR = "vasopressor"
+    FLUID_BOLUS = "fluid_bolus"
+    OTHER_MEDICATION = "other_medication"
+    """Shows only that medications were on record at the time."""
+    UNNAMED_MEDICATION = "unnamed_medication"
+    BLOOD_CULTURE = "blood_culture"
+    OTHER_CULTURE = "other_culture"
+    VENTILATION = "ventilation"
+    KIDNEY_FAILURE = "kidney_failure"
+    """A diagnosis of end-stage renal disease."""
+
+
+MEDICATIONS = frozenset(tuple(TreatmentKind)[:5])
+CULTURES = frozenset({TreatmentKind.BLOOD_CULTURE, TreatmentKind.OTHER_CULTURE})
+
+
+class Treatment(NamedTuple):
+    kind: TreatmentKind
+    start: datetime
+    end: datetime | None
+    """None if it is not on record. A culture that has only a date lasts that day."""
+    done: bool = True
+    """Given or collected, and not only ordered."""
+    drug: str = ""
+    route: Route | None = None
+    rate: float | None = None
+    """In µg/kg/min."""
+    wording: str = ""
+    """The medication's name and route, as the record has them."""
+    scheduled: bool = True
+    """False if an order says only when it was written."""
+    active: bool = False
+    """The order was still running when the record was made."""
+
+
+def of_kind(treatments: Iterable[Treatment], *kinds: TreatmentKind) -> list[Treatment]:
+    """In order of time."""
+    return sorted((each for each in treatments if each.kind in kinds), key=lambda t: t.start)

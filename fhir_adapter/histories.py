@@ -1,0 +1,32 @@
+"""An Encounter with its patient's values and treatments, as a history to be labelled."""
+
+from collections.abc import Collection, Mapping, Sequence
+from datetime import datetime, tzinfo
+
+from fhir_adapter.patients import Encounter
+from sepsis_engine import Reading
+from sepsis_engine.labels.history import History, Period
+from sepsis_engine.treatments import Treatment
+
+
+def time_in_hospital(admission: Sequence[Encounter], *known: datetime) -> Period:
+    edges = [*known, *(at for part in admission for at in (part.start, part.end) if at)]
+    return Period(min(edges), max(edges))
+
+
+def history_of(
+    encounter: Encounter,
+    period: Period,
+    admission: Sequence[Encounter],
+    in_hospital: Period,
+    zone: tzinfo,
+    readings: Mapping[str | None, Sequence[Reading]],
+    treatments: Sequence[Treatment],
+    lacking: Collection[str] = (),
+) -> History:
+    """`admission` is as `admission_of` gives it."""
+    last = [part for part in admission if not part.part_of or part is admission[0]][-1]
+    return History(
+        *(encounter.id, period, admission[0].id, in_hospital, last.ending, zone),
+        *(readings, treatments, lacking),
+    )

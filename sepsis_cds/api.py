@@ -1,0 +1,139 @@
+"""What `score`, `readings` and `label` do, for notebooks and for the command line."""
+
+import os
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from datetime import datetime
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from fhir_adapter.medications import DrugClasses
+from sepsis_cds.config.reading import reader_for
+from sepsis_cds.dates import DateOrder
+from sepsis_cds.files import DataSet, Tally, load_stays
+from sepsis_cds.files.listing import Read, Refused, list_readings
+from sepsis_engine import READABLE, InputError
+from sepsis_engine.assessor import Assessor
+from sepsis_engine.labels.definitions import Definition
+from sepsis_engine.labels.history import Label
+from sepsis_engine.labels.labelling import Labeller
+from sepsis_engine.model import Model
+from sepsis_engine.mortality.model import MortalityModel
+from sepsis_engine.mortality.scoring import MortalityScore, stay_rows
+from sepsis_engine.rules import Rules
+from sepsis_engine.scoring import Score, hourly_rows
+
+File = str | os.PathLike[str]
+Paths = File | Iterable[File]
+
+_TOGETHER = 16
+
+
+class ReadingRow(NamedTuple):
+    """A value or, with `rejected`, a refusal."""
+
+    observation: str
+    variable: str | None = None
+    value: float | None = None
+    unit: str | None = None
+    time: datetime | None = None
+    known: datetime | None = None
+    rejected: str | None = None
+    detail: str | None = None
+    meant_for: str | None = None
+    patient: str | None = None
+    code: str | None = None
+    sent: str | None = None
+    derived: bool = False
+
+    @classmethod
+    def of(cls, item: Read | Refused) -> "ReadingRow":
+        if isinstance(item, Refused):
+            reason, detail, meant_for, code, *_ = item.refusal
+            why: dict[str, Any] = {"rejected": reason, "detail": detail, "meant_for": meant_for}
+            return cls(item.observation, **why, patient=item.patient_id, code=code or None)
+        (variable, value, time, known, source, derived), sent = item.reading, item.sent
+        return cls(
+            *(source, variable, round(value, 6), READABLE[variable].unit, time, known),
+            patient=item.patient_id,
+            code=sent.code if sent else None,
+            sent=f"{sent.sent_value} {sent.sent_unit}".strip() if sent else None,
+            derived=derived,
+        )
+
+
+def score(
+    *paths: Paths,
+    mapping: File | None = None,
+    zone: str | None = None,
+    date_order: DateOrder | None = None,
+    model: File | None = None,
+    outcome: Literal["sepsis", "mortality"] = "sepsis",
+    tally: Tally | None = None,
+) -> Iterator[Score] | Iterator[MortalityScore]:
+    """A row for each stay and hour, with the columns of `sepsis-cds score` as attributes."""
+    reader, folder = reader_for(_path(mapping), zone), _path(model)
+    rows_of: Callable[..., Iterator[Any]]
+    if outcome == "mortality":
+        rows_of = partial(stay_rows, MortalityModel.load(folder))
+    elif outcome == "sepsis":
+        rows_of = partial(hourly_rows, Assessor(Model.load(folder), Rules.load()))
+    else:
+        raise InputError(f"{outcome!r} is not an outcome; use sepsis or mortality")
+    # Having freed a block this large, glibc stops returning each batch's arrays to the system.
+    bytes(2**24)
+    with _noting(tally) as notes:
+        stays = load_stays(_paths(paths), reader, notes, date_order)
+        while together := list(islice(stays, _TOGETHER)):
+            yield from rows_of(*together)
+
+
+def readings(
+    *paths: Paths,
+    mapping: File | None = None,
+    zone: str | None = None,
+    date_order: DateOrder | None = None,
+    tally: Tally | None = None,
+) -> Iterator[ReadingRow]:
+    """A row for each value and refusal, with the keys of `sepsis-cds readings --json`."""
+    with _noting(tally) as notes:
+        reader = reader_for(_path(mapping), zone)
+        yield from map(ReadingRow.of, list_readings(_paths(paths), reader, notes, date_order))
+
+
+def label(
+    *paths: Paths,
+    definition: File | None = None,
+    mapping: File | None = None,
+    zone: str | None = None,
+    date_order: DateOrder | None = None,
+    medications: File | None = None,
+    tally: Tally | None = None,
+) -> Iterator[Label]:
+    """A row for each Encounter, with the columns of `sepsis-cds label` as attributes."""
+    rule, drugs = Definition.load(_path(definition)), DrugClasses.load(_path(medications))
+    with _noting(tally) as notes:
+        data = DataSet(_paths(paths), reader_for(_path(mapping), zone), notes, date_order, drugs)
+        labeller = Labeller(rule, data.records)
+        yield from (labeller.label(visit.history()) for visit in data.visits())
+
+
+@contextmanager
+def _noting(tally: Tally | None) -> Iterator[Tally]:
+    """Without a tally to fill, whatever was left out becomes a warning."""
+    notes = tally or Tally()
+    yield notes
+    for note in () if tally else notes.notes():
+        warnings.warn(note, stacklevel=4)
+
+
+def _path(given: File | None) -> Path | None:
+    return None if given is None else Path(given).expanduser()
+
+
+def _paths(given: Iterable[Paths]) -> list[Path]:
+    lists = ([each] if isinstance(each, str | os.PathLike) else each for each in given)
+    return [Path(path).expanduser() for paths in lists for path in paths]

@@ -1,0 +1,1 @@
+"""Bringing a cohort from the EHR into a folder, for `sepsis-cds fetch`."""

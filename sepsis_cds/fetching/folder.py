@@ -1,0 +1,87 @@
+"""The folder that a fetch fills. A file appears only once it is whole, so a stop loses nothing."""
+
+import gzip
+import hashlib
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, cast
+
+from pydantic import BaseModel, ValidationError
+
+from sepsis_cds.files.paths import UNFINISHED
+from sepsis_engine import InputError
+
+_STATE = ".fetch.json"
+
+
+class State(BaseModel):
+    asked: str
+    """A digest of the request, so that two cohorts are never mixed."""
+    job: str | None = None
+    exported: bool = False
+    patients: list[str] | None = None
+    """Those to be searched for one by one."""
+
+
+class Folder:
+    def __init__(self, path: Path, request: object) -> None:
+        self.path, asked = path, _digest(ascii(request))
+        if (path / _STATE).exists():
+            try:
+                self.state = State.model_validate_json((path / _STATE).read_bytes())
+            except ValidationError:
+                raise InputError(f"{path / _STATE} is damaged; fetch into a new folder") from None
+            if self.state.asked != asked:
+                raise InputError(
+                    f"{path} holds another fetch; repeat its options, or name a new folder"
+                )
+        elif path.exists() and (
+            not path.is_dir() or any(p.name != UNFINISHED for p in path.iterdir())
+        ):
+            raise InputError(f"--output {path} is not empty; name a new folder")
+        else:
+            path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            (path / UNFINISHED).touch()
+            self.state = State(asked=asked)
+            self.save()
+
+    def save(self) -> None:
+        with self._replacing(self.path / _STATE) as file:
+            file.write(self.state.model_dump_json().encode())
+
+    def finish(self) -> None:
+        (self.path / UNFINISHED).unlink(missing_ok=True)
+
+    def of_patient(self, patient_id: str) -> Path:
+        """Ids differ by letter case, and some file systems' names do not."""
+        return self.path / f"patient-{_digest(patient_id)}.ndjson.gz"
+
+    def of_export(self, number: int, is_error: bool) -> Path:
+        return self.path / f"{'.errors' if is_error else 'export'}-{number:04}.ndjson.gz"
+
+    def exported(self, errors: bool = False) -> list[Path]:
+        return sorted(self.path.glob(".errors-*.gz" if errors else "export-*.gz"))
+
+    @contextmanager
+    def writing(self, path: Path) -> Iterator[IO[bytes]]:
+        with self._replacing(path) as file, gzip.GzipFile("", "wb", 3, file) as packed:
+            yield cast(IO[bytes], packed)
+
+    @contextmanager
+    def _replacing(self, path: Path) -> Iterator[IO[bytes]]:
+        partial = path.with_name(f".{path.name}.{os.getpid()}.part")
+        try:
+            partial.touch(mode=0o600)
+            with partial.open("wb") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:24]

@@ -1,0 +1,186 @@
+"""A row of a warehouse extract, rewritten as FHIR for the one reader."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from datetime import datetime
+from functools import lru_cache
+from operator import itemgetter
+from typing import Any, NamedTuple
+
+from fhir_adapter.codes import NO_SYSTEM, TEXT, is_loinc_code
+from fhir_adapter.datatypes import HL7, LOINC, codes, names
+from fhir_adapter.mapping import CodeMap
+from fhir_adapter.observations import ObservationReader
+from fhir_adapter.results import STAGES, Result
+from fhir_adapter.spreadsheet import from_text
+from fhir_adapter.treatments import Treatments
+from fhir_adapter.values import parse_number, words
+from sepsis_cds.files.headings import is_long, is_wide, variable_named
+from sepsis_engine import READABLE, InputError
+from sepsis_engine.text import mentions
+
+_EMPTY = frozenset({"", "na", "n/a", "#n/a", "nan", "nat", "null", "\\n", "-"})
+_ABNORMAL_FLAG = re.compile(r"(?<=\S)\s*(?:\((?:HH?|LL?|A|!+)\)|[*!]+)$")
+_A_DATE = re.compile(r"[A-Za-z]{3}-\d\d|\d+-[A-Za-z]{3}.*|\d+[/.]\d+[/.]\d+.*|\d{4}-\d\d-\d\d.*")
+_PRESSURE_PANEL = "85354-9"
+_ANY_TIME = "2000-01-01T00:00:00Z"
+_STATUSES = {"f": "final", "p": "preliminary", "c": "corrected", "x": "cancelled"}
+_STATUSES |= {"canceled": "cancelled", "deleted": "cancelled", "edited": "amended"}
+_NOT_GIVEN = ("not", "held", "hold", "missed", "refused", "canceled", "cancelled", "due", "error")
+
+Resource = dict[str, Any]
+ReadTime = Callable[[str], datetime | str]
+"""Gives the text itself where that names no one moment."""
+
+
+class Row(NamedTuple):
+    name: str
+    encounter: str
+    patient: str
+    time: datetime | str
+
+
+class _Measured(NamedTuple):
+    """The cells of one result, apart from whose it is and when."""
+
+    loinc: str = ""
+    code: str = ""
+    system: str = ""
+    test: str = ""
+    value: str = ""
+    unit: str = ""
+    status: str = ""
+    specimen: str = ""
+    category: str = ""
+
+
+def filled(cell: str) -> str:
+    """Nothing, if the cell is one of the ways to write that."""
+    text = cell.strip()
+    return "" if text.casefold() in _EMPTY else text
+
+
+class RowReader:
+    def __init__(self, reader: ObservationReader, treatments: Treatments | None) -> None:
+        self._reader, self._treatments = reader, treatments
+        # The same few values of each test come again and again.
+        self._read = lru_cache(maxsize=2**16)(self._read_at_any_time)
+
+    def for_columns(
+        self, header: list[str], read_time: ReadTime, keep: Callable[[Resource], None]
+    ) -> Callable[[list[str], Row], Iterator[Result]]:
+        measured_in = _long(header) if is_long(header) else _wide(header)
+        issued_at = header.index("issued") if "issued" in header else None
+        has_treatments = self._treatments and not {"medication", "procedure"}.isdisjoint(header)
+
+        def results_of(cells: list[str], row: Row) -> Iterator[Result]:
+            issued = None if issued_at is None else read_time(cells[issued_at])
+            for measured in measured_in(cells):
+                read, is_treatment = self._read(measured)
+                if is_treatment or (read and isinstance(row.time, str)):
+                    observation = _observation(_Measured(*measured)) | _about(row, "effective")
+                    keep(observation)
+                    read = self._reader.read(observation)
+                if read:
+                    yield Result(
+                        *(row.name, row.patient or None, row.encounter or None),
+                        row.time if isinstance(row.time, datetime) else None,
+                        issued if isinstance(issued, datetime) else None,
+                        *(read.values, read.refusals),
+                    )
+            if has_treatments:
+                named = dict(zip(header, map(filled, cells), strict=True))
+                for resource in _treatments(named, row, read_time(named.get("end", ""))):
+                    keep(resource)
+
+        return results_of
+
+    def _read_at_any_time(self, cells: tuple[str, ...]) -> tuple[Result | None, bool]:
+        """Also whether it is a culture or ventilation."""
+        measured = _Measured(*cells)
+        observation: Resource = _observation(measured)
+        observation["effectiveDateTime"] = _ANY_TIME
+        concept = observation["code"]
+        if not (concept["coding"] or concept["text"]):
+            return None, False
+        kind = self._treatments and self._treatments.kind_of(
+            codes(concept), " ".join(names(concept))
+        )
+        return self._reader.read(observation), bool(kind)
+
+
+def _long(header: list[str]) -> Callable[[list[str]], Sequence[tuple[str, ...]]]:
+    # A column that the file lacks is read from an empty cell after its last.
+    pick = itemgetter(*(header.index(name) if name in header else -1 for name in _Measured._fields))
+    return lambda cells: [pick([*cells, ""])]
+
+
+def _wide(header: list[str]) -> Callable[[list[str]], Sequence[tuple[str, ...]]]:
+    columns = []
+    for place, column in enumerate(header if is_wide(header) else ()):
+        name, is_value, unit = column.rpartition("|")
+        unit = unit or (READABLE[name].unit if name in READABLE else "")
+        if is_value:
+            columns.append(
+                (place, ("", name, "", "") if is_loinc_code(name) else ("", "", "", name), unit)
+            )
+    return lambda cells: [(*what, cells[n], unit) for n, what, unit in columns if filled(cells[n])]
+
+
+def _observation(cells: _Measured) -> Resource:
+    loinc, code, system, test, value, unit, status, specimen, category = map(filled, cells)
+    if loinc and not is_loinc_code(loinc) and _A_DATE.fullmatch(loinc):
+        raise InputError(
+            f"Excel has made a date, {loinc}, of a LOINC code; format the column as Text"
+        )
+    codings = [(LOINC, loinc), (system or (LOINC if is_loinc_code(code) else NO_SYSTEM), code)]
+    if not (loinc or code) and (variable := variable_named(test)):
+        codings = [(LOINC, CodeMap.loinc_of(variable) if variable in READABLE else _PRESSURE_PANEL)]
+        test = ""
+    elif not (loinc or code):
+        codings = [(TEXT, test)]
+    value = _ABNORMAL_FLAG.sub("", from_text(value).lstrip("'"))
+    said = next(iter(words(status)), "final")
+    resource = {
+        "resourceType": "Observation",
+        "status": _STATUSES.get(said) or (said if said in STAGES else status),
+        "category": [
+            {
+                "coding": [
+                    {"system": f"{HL7}/observation-category", "code": "-".join(words(category))}
+                ]
+            }
+        ],
+        "code": {"coding": [{"system": s, "code": c} for s, c in codings if c], "text": test},
+        "specimen": {"display": specimen},
+    }
+    if re.fullmatch(r"[\d.,]+", value):
+        return resource | {"valueQuantity": {"value": value, "unit": unit}}
+    has_own_unit = not value[-1:].isdigit() or unit in ("1", "{score}")
+    return resource | {"valueString": value if has_own_unit else f"{value} {unit}"}
+
+
+def _about(row: Row, prefix: str, end: datetime | str = "") -> Resource:
+    start, end = (at.isoformat() if isinstance(at, datetime) else at for at in (row.time, end))
+    when = (
+        {f"{prefix}Period": {"start": start, "end": end}} if end else {f"{prefix}DateTime": start}
+    )
+    return when | {"subject": {"reference": f"Patient/{row.patient}"}}
+
+
+def _treatments(cells: dict[str, str], row: Row, end: datetime | str) -> Iterator[Resource]:
+    status = "not-done" if mentions(cells.get("status", ""), _NOT_GIVEN) else "completed"
+    if procedure := cells.get("procedure"):
+        what = {"resourceType": "Procedure", "status": status, "code": {"text": procedure}}
+        yield what | _about(row, "performed", end)
+    if medication := cells.get("medication"):
+        rate = cells.get("rate") and {
+            "value": parse_number(cells["rate"]),
+            "unit": cells.get("unit"),
+        }
+        yield {
+            "resourceType": "MedicationAdministration",
+            "status": status,
+            "medicationCodeableConcept": {"text": medication},
+            "dosage": {"route": {"text": cells.get("route")}, "rateQuantity": rate},
+        } | _about(row, "effective", end)

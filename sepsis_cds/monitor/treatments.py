@@ -1,0 +1,85 @@
+"""Reading each stay's treatments, daily and after it ends, so that it can be labelled."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+import structlog
+
+from cds_hooks.config import Mode
+from fhir_adapter.client import EhrError
+from fhir_adapter.ehr import Ehr
+from fhir_adapter.mapping import CodeMap
+from fhir_adapter.patients import Encounter, read_encounter
+from fhir_adapter.treatments import Treatments
+from sepsis_cds.config.settings import Settings
+from sepsis_cds.store import Database, patients, visits
+from sepsis_cds.store.leases import lease
+from sepsis_cds.store.visits import StoredVisit
+from sepsis_engine import HOUR, Clock
+from sepsis_engine.treatments import Treatment, TreatmentKind
+
+_EVERY, _RETRY = 24 * HOUR, HOUR
+_OVERLAP = 72 * HOUR
+"""A culture is dated by its specimen, and appears days later."""
+_GIVE_UP = 7 * 24 * HOUR
+
+_log = structlog.get_logger()
+
+
+@dataclass(frozen=True)
+class TreatmentJob:
+    settings: Settings
+    database: Database
+    clock: Clock
+    ehr: Ehr
+    codes: CodeMap
+
+    def read_next(self) -> bool:
+        now = self.clock()
+        with self.database.writing_one() as db:
+            visit = visits.claim(db, lease(now, now + _RETRY, now + _EVERY))
+        if visit is None:
+            return False
+        with self.database.reading() as db:
+            patient = patients.survivor(db, patients.get(db, visit.patient))
+        staying = patient.encounter_id == visit.encounter.id
+        try:
+            if self.settings.mode_of(visit.encounter.unit) is not Mode.OFF or visit.read_at:
+                visit = self.read(visit, patient.id, now)
+                if not staying:
+                    visit = visit._replace(encounter=self._as_ended(visit.encounter))
+        except EhrError as error:
+            _log.warning("treatments_unread", kind=error.kind, remedy=error.remedy)
+            if error.transient and now - (patient.polled or now) < _GIVE_UP:
+                return True
+        with self.database.writing() as db:
+            visits.save(db, visit, now + _EVERY if staying else None)
+        return True
+
+    def read(self, visit: StoredVisit, patient_id: str, now: datetime) -> StoredVisit:
+        start = (visit.encounter.start or now) - _OVERLAP
+        since = visit.read_at - _OVERLAP if visit.read_at else start
+        record = self.ehr.record(patient_id, since)
+        found = Treatments(self.codes, self.ehr.orders.drugs, self.ehr.config.zone)
+        found.read_all(record.resources)
+        new = [t for t in found.by_patient().get(patient_id, ()) if _bears_on(t, start)]
+        treatments = _updated(visit.treatments, new, since)
+        return visit._replace(treatments=treatments, lacking=record.lacking, read_at=now)
+
+    def _as_ended(self, held: Encounter) -> Encounter:
+        resource = self.ehr.client.read("Encounter", held.id, self.ehr.deadline())
+        ended = read_encounter(resource, self.ehr.config.zone) or held
+        return held.model_copy(update={"end": ended.end, "ending": ended.ending})
+
+
+def _bears_on(treatment: Treatment, start: datetime) -> bool:
+    lasting = treatment.active or treatment.kind is TreatmentKind.KIDNEY_FAILURE
+    return lasting or (treatment.end or treatment.start) >= start
+
+
+def _updated(old: Sequence[Treatment], new: list[Treatment], since: datetime) -> list[Treatment]:
+    """Orders are all read each time, and the rest only from `since`."""
+    again = {(each.kind, each.drug, each.start) for each in new}
+    kept = (t for t in old if t.done and t.start < since and (t.kind, t.drug, t.start) not in again)
+    return [*kept, *new]
