@@ -117,9 +117,7 @@ def from_hospital_a(train: list[Stay], valid: list[Stay], test: list[Stay]) -> N
     random, variables = seeded(0), describe_variables(train)
     start = Network(variables, WINDOW_HOURS, SMALL.members, terms_for(variables))
     rare = [n for n in start.scales.names if variables[n].stays < ENOUGH_STAYS]
-    correlation = fit_imputer(
-        start.imputer, train, start.scales, rare, SMALL.imputer_steps, random, silently
-    )
+    correlation = fit_imputer(start.imputer, train, start.scales, rare, SMALL, random, silently)
     training_set = prepare(start, correlation, Hours.of(train), SMALL, random, silently)
     for name, changes in ABLATIONS.items():
         network, recipe = deepcopy(start), replace(SMALL, **changes)

@@ -107,6 +107,9 @@ def read_encounter(
     if not encounter_id or not patient_id:
         return None
     entries = objects(resource.get("location"))
+    if resource.get("status") == "finished":
+        # De-identified records are dated in the future, where an end would seem yet to come.
+        entries = [{"status": "completed"} | e if child(e, "period", "end") else e for e in entries]
     return Encounter(
         id=encounter_id,
         patient_id=patient_id,

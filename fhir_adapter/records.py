@@ -22,8 +22,8 @@ class Record:
     @property
     def lacking(self) -> list[str]:
         """What it therefore says nothing of, in words."""
-        no_medications = {"MedicationRequest", "MedicationAdministration"} <= self.withheld
-        return ["medications"] if no_medications else []
+        doses = any(each["resourceType"] == "MedicationAdministration" for each in self.resources)
+        return ["medications"] if "MedicationRequest" in self.withheld and not doses else []
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,9 @@ class RecordReader:
                     raise
                 record.withheld.add(resource_type)
             else:
-                record.resources += found.resources
+                record.resources += (
+                    found.whole() if resource_type == "MedicationRequest" else found.resources
+                )
                 record.withheld |= set() if found.complete else {resource_type}
         return record
 

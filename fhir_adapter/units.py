@@ -54,6 +54,7 @@ _UNIT_OF: dict[Concentration | str, str] = {
 }
 
 
+@lru_cache(maxsize=4096)
 def recognise(test: str, spelling: str) -> str | None:
     """The UCUM code that a spelling stands for, whether or not the test accepts it."""
     if (exact := UNITS["exact_spellings"].get(spelling)) in CONVERSIONS[test]:

@@ -49,6 +49,11 @@ def period(
     return start, end
 
 
+def is_date(typed: str) -> bool:
+    text = _tidy(typed)
+    return text.partition(" ")[0] in _DAYS_AGO or _parse(text, None) is not None
+
+
 def order_shown_by(cells: Iterable[str]) -> DateOrder | None:
     """What dates such as 03/14/2026 prove, if they all agree."""
     starts = {cell.strip()[:20].partition(":")[0] for cell in cells}

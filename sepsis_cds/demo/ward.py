@@ -41,6 +41,8 @@ class SimulatedPatient:
     """Past and future. The EHR shows each from the time that it is known."""
     medications: tuple[tuple[str, datetime], ...] = ()
     """Each name, and when it is started."""
+    cultures: tuple[datetime, ...] = ()
+    """When blood was taken for culture."""
     problems: tuple[str, ...] = ()
     story: str = ""
     """What a visitor should expect to see."""
@@ -170,6 +172,7 @@ def synthetic_ward(
                 admitted=origin + script.admitted * HOUR,
                 readings=list(_charted(script, body, future_hours, rng)),
                 medications=tuple((name, origin + h * HOUR) for name, h in script.medications),
+                cultures=tuple(origin + (h - 0.25) * HOUR for _, h in script.medications[-1:]),
                 problems=(script.problem,),
                 story=script.story,
                 body=body,

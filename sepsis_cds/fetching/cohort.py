@@ -6,11 +6,12 @@ from datetime import datetime
 from pathlib import Path
 
 from fhir_adapter.census import members_of
-from fhir_adapter.client import search_time
+from fhir_adapter.client import Resource, search_time
+from fhir_adapter.config import EhrConfig
 from fhir_adapter.datatypes import reference_id
 from fhir_adapter.ehr import Ehr
 from fhir_adapter.pacing import Deadline
-from fhir_adapter.patients import Encounter
+from fhir_adapter.patients import read_encounter
 from fhir_adapter.spreadsheet import Layout, is_rounded, read_table
 from sepsis_cds.files.headings import LAYOUT
 from sepsis_engine import InputError
@@ -35,9 +36,14 @@ class Cohort:
     def values_since(self) -> datetime | None:
         return self.since and self.since - LOOK_BACK
 
-    def includes(self, encounter: Encounter | None) -> bool:
-        start = encounter and encounter.start
-        if not start:
+    def includes(self, resource: Resource, config: EhrConfig) -> bool:
+        encounter, classes = (
+            read_encounter(resource, config.zone),
+            map(str.casefold, config.encounter_classes),
+        )
+        if not (encounter and (encounter.part_of or encounter.class_code.casefold() in classes)):
+            return False
+        if not (start := encounter.start):
             return not (self.since or self.until)
         return not ((self.since and start < self.since) or (self.until and start >= self.until))
 

@@ -62,7 +62,7 @@ def _fetch(ehr: Ehr, cohort: Cohort, folder: Folder, name: str) -> set[str]:
     patient_id = ehr.patient(asked).id
     person = ehr.client.read("Patient", patient_id, ehr.deadline())
     visits = ehr.client.search_chart("Encounter", patient_id, [], ehr.deadline()).whole()
-    visits = [each for each in visits if cohort.includes(read_encounter(each, ehr.config.zone))]
+    visits = [each for each in visits if cohort.includes(each, ehr.config)]
     record = Record()
     if visits:
         record = ehr.record(patient_id, cohort.values_since, _until(ehr, cohort, visits))

@@ -23,7 +23,7 @@ def kind_of(action, *arguments, **options):
     return raised.value.kind
 
 
-SURVIVABLE = sorted(set(Fault) - {Fault.FOREIGN_LINK, Fault.LOST_REPLY})
+SURVIVABLE = sorted(set(Fault) - {Fault.FOREIGN_LINK, Fault.LOST_REPLY, Fault.PARTIAL_EXPORT})
 
 
 @pytest.mark.parametrize("fault", SURVIVABLE)

@@ -1,4 +1,4 @@
-"""A model before and after calibration, on stays that the calibration has not seen."""
+"""A model before and after calibration or tuning, on held-out stays."""
 
 from dataclasses import asdict
 from functools import partial
@@ -17,7 +17,7 @@ from sepsis_engine.evaluation.report import page
 from sepsis_engine.evaluation.scored import Scored, score
 from sepsis_engine.evaluation.whole_stays import calibration_of, whole_stays
 from sepsis_engine.hours import EARLY_HOURS, Hours
-from sepsis_engine.manifest import HORIZONS, Manifest
+from sepsis_engine.manifest import GRAPH_FILE, HORIZONS, Manifest
 from sepsis_engine.model import Model
 from sepsis_engine.progress import Progress, silently
 from sepsis_engine.stays import StaySet
@@ -44,13 +44,17 @@ def before_and_after(
     judged = new.assessed & hours.early
     label = hours.begun_within(HORIZONS[0])[judged]
     require_both_scored(label, test.name)
-    auroc, _ = metrics.with_intervals(label, new.risk[judged], hours.stay[judged])
+    was, auroc = (
+        metrics.with_intervals(label, s.risk[judged], hours.stay[judged])[0] for s in (old, new)
+    )
     return {
         "model": provenance(before.manifest),
         "fitted_on": _size(fit),
         "tested_on": _size(test),
         "declined": 1 - float(new.assessed[hours.early].mean()),
         "auroc": auroc and asdict(auroc),
+        "auroc_before": was and asdict(was),
+        "tuned": before.files[GRAPH_FILE] != after.files[GRAPH_FILE],
         "before": _figures(before.manifest, old),
         "after": _figures(after.manifest, new),
     }

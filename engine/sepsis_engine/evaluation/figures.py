@@ -206,9 +206,12 @@ def groups_of(stays: Sequence[Stay]) -> dict[str, Flags]:
     site = np.array([stay.hospital for stay in stays])
     groups |= {f"Hospital {name}": site == name for name in np.unique(site).tolist() if name}
     for kind in ("race", "ethnicity"):
-        said = np.array([(getattr(stay, kind) or "").casefold() for stay in stays])
-        for name in np.unique(said).tolist() if any(said) else ():
-            groups[f"{kind.title()}: {name.title() or 'not given'}"] = said == name
+        written = [getattr(stay, kind) or "" for stay in stays]
+        said = np.array([name.casefold() for name in written])
+        for name, first in (
+            zip(*np.unique(said, return_index=True), strict=True) if any(said) else ()
+        ):
+            groups[f"{kind.title()}: {written[first] or 'not given'}"] = said == name
     return {name: members for name, members in groups.items() if members.any()}
 
 

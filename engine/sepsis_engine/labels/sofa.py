@@ -116,7 +116,9 @@ def _readings(history: History, rule: Sepsis3Rule) -> list[Reading]:
     """With the coma score's parts, since a ventilated patient's total means nothing."""
     found = list(chain(*history.readings.values()))
     if not rule.this_stay_only:
-        return with_derived(found) + [r for r in found if r.variable in _NORMAL_COMA_PARTS]
+        return with_derived(found) + [
+            r for r in found if r.variable in ("pao2", *_NORMAL_COMA_PARTS)
+        ]
     own = chain(
         *(history.readings.get(name, ()) for name in {history.admission, history.encounter})
     )

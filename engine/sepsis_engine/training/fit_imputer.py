@@ -53,7 +53,7 @@ def fit_imputer(
         whole = windows[random.choice(len(windows), _BATCH, p=chances)]
         return (_losses(imputer, scales, whole, _partly_hidden(whole, random)) @ weights).mean()
 
-    steps = max(recipe.imputer_steps, 10)
+    steps = recipe.imputer_steps
     minimise(imputer, loss, progress(range(steps), "Imputer"), steps, recipe.imputer_rate, 0.01)
     imputer.isolate(unlearned)
     errors = residuals(imputer, scales, held_out)
@@ -110,7 +110,11 @@ def correlation_of(errors: NDArray[np.float32]) -> NDArray[np.float64]:
     matrix = filled.T @ filled / np.sqrt(squares * squares.T + 1e-9)
     matrix *= pairs / (pairs + _PRIOR_PAIRS)
     np.fill_diagonal(matrix, 1)
+    return positive_definite(matrix)
 
+
+def positive_definite(matrix: NDArray[np.float64]) -> NDArray[np.float64]:
+    """A correlation matrix that is near to this one."""
     values, vectors = np.linalg.eigh(matrix)
     matrix = (vectors * values.clip(_LEAST_EIGENVALUE)) @ vectors.T
     spread = np.sqrt(matrix.diagonal())

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, replace
 from typing import Self
 
+_AMPLE_SEPTIC = 1000
+
 
 @dataclass(frozen=True)
 class Recipe:
@@ -34,23 +36,16 @@ class Recipe:
 
     def tuning(self, members: int, septic_stays: int) -> Self:
         """Gentler, and the more so the fewer stays there are to learn from."""
-        import json
-        import os
-
-        x = {"trees": 1, "steps": 0.5, "rate": 0.5, "imp": 0.25, "teaching": 0.9} | json.loads(
-            os.environ.get("X", "{}")
-        )
-        share = min(septic_stays / 1000, 1) ** 0.5
+        share = min(septic_stays / _AMPLE_SEPTIC, 1) ** 0.5
         return replace(
             self,
             members=members,
-            trees=max(round(self.trees * share * x["trees"]), 5),
-            risk_steps=max(round(self.risk_steps * share * x["steps"]), 10),
-            imputer_steps=round(self.imputer_steps * x["imp"] * share),
+            trees=max(round(self.trees * share), 5),
+            risk_steps=max(round(self.risk_steps * share / 2), 10),
+            imputer_steps=max(round(self.imputer_steps * share / 4), 10),
             pairs=max(self.pairs // 4, 1),
             imputer_rate=self.imputer_rate / 5,
-            rate=self.rate * x["rate"],
-            teaching=x["teaching"],
+            rate=self.rate / 2,
         )
 
     def scaled(self, effort: float) -> Self:

@@ -9,7 +9,7 @@ from sepsis_engine.manifest import DataSet, Term, VariableFacts, VariableRole
 from sepsis_engine.model import Model
 from sepsis_engine.progress import Progress, silently
 from sepsis_engine.stays import StaySet
-from sepsis_engine.training.fit_imputer import fit_imputer
+from sepsis_engine.training.fit_imputer import fit_imputer, positive_definite
 from sepsis_engine.training.fit_risk import fit_risk, prepare
 from sepsis_engine.training.inheriting import direct_names, inherit
 from sepsis_engine.training.network import Network
@@ -39,11 +39,15 @@ def tune(
     network = Network(variables, was.window_hours, recipe.members, _terms(was.terms, variables))
     inherit(network, variables, base)
     new = [name for name in direct_names(variables) if name not in direct_names(was.variables)]
-    correlation = np.array(was.correlation)
-    if recipe.imputer_steps or network.scales.names != base.scales.names:
-        rare = [n for n in network.scales.names if variables[n].stays < ENOUGH_STAYS]
-        correlation = fit_imputer(
-            network.imputer, stays, network.scales, rare, recipe, random, progress
+    rare = [name for name in network.scales.names if variables[name].stays < ENOUGH_STAYS]
+    correlation = fit_imputer(
+        network.imputer, stays, network.scales, rare, recipe, random, progress
+    )
+    # Where these stays lack a variable, they say nothing of how its errors go with the others'.
+    if network.scales.names == base.scales.names:
+        seen = np.array([local[name].mean is not None for name in network.scales.names])
+        correlation = positive_definite(
+            np.where(np.outer(seen, seen), correlation, was.correlation)
         )
     training_set = prepare(network, correlation, hours, recipe, random, progress, tuning=True)
     fit_risk(

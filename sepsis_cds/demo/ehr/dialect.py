@@ -14,6 +14,7 @@ from sepsis_engine import READABLE, Reading
 
 EPIC_OID = "urn:oid:1.2.840.114350.1.13.0.1.7"
 MRN_SYSTEM = "urn:sepsis-cds:simulated:mrn"
+CSN_SYSTEM = "urn:sepsis-cds:simulated:csn"
 EPIC_CLASSES = {"IMP": "9001", "EMER": "9002", "AMB": "13"}
 """Each Epic site has its own."""
 ADMITTED_CLASSES = (EPIC_CLASSES["IMP"], EPIC_CLASSES["EMER"])
@@ -102,7 +103,7 @@ class Dialect:
     def medications(self, record: PatientRecord, now: datetime) -> list[Resource]:
         return [
             self._about(record, "MedicationRequest", f"med-{record.number}-{number}")
-            | {"status": "active", "intent": "order", "authoredOn": _time(started)}
+            | {"intent": "order", "authoredOn": _time(started), **_course(record, started)}
             | (
                 {"medicationReference": {"reference": f"Medication/{number}", "display": name}}
                 if self.epic
@@ -110,6 +111,20 @@ class Dialect:
             )
             for number, (name, started) in enumerate(record.medications)
             if started <= now
+        ]
+
+    def cultures(self, record: PatientRecord, now: datetime) -> list[Resource]:
+        return [
+            self._about(record, "Observation", f"culture-{record.number}-{number}")
+            | {
+                "status": "preliminary",
+                "category": [_concept(f"{HL7}/observation-category", "laboratory")],
+                "code": _concept(LOINC, "600-7", "Blood culture"),
+                "effectiveDateTime": _time(taken),
+                "valueString": "No growth to date",
+            }
+            for number, taken in enumerate(record.cultures)
+            if taken <= now
         ]
 
     def problems(self, record: PatientRecord, _now: datetime) -> list[Resource]:
@@ -140,6 +155,7 @@ class Dialect:
             "resourceType": "Encounter",
             "id": self._encounter_id(record, number),
             "status": "in-progress",
+            "identifier": [{"system": CSN_SYSTEM, "value": f"{record.number + 9000}{number}"}],
             "class": coding | {"display": _CLASS_NAMES[class_code]},
             "subject": subject(record),
         }
@@ -160,6 +176,13 @@ class Dialect:
                 for kind, name in (("wa", unit), ("bd", bed))
             ],
         }
+
+
+def _course(record: PatientRecord, started: datetime) -> Resource:
+    """A medication runs until discharge."""
+    end = next((a.end for a in record.admissions if not a.end or a.end >= started), started)
+    timing = {"repeat": {"boundsPeriod": _period(started, end)}}
+    return {"status": "completed" if end else "active", "dosageInstruction": [{"timing": timing}]}
 
 
 def subject(record: PatientRecord) -> Resource:

@@ -22,6 +22,8 @@ class Fault(StrEnum):
     FOREIGN_LINK = "foreign_link"
     OTHER_PATIENT = "other_patient"
     """A search also returns someone else's Observation."""
+    PARTIAL_EXPORT = "partial_export"
+    """A bulk export lacks one patient's medications, and its error file says so."""
     LOST_REPLY = "lost_reply"
     """A write is stored, but its answer never arrives."""
 

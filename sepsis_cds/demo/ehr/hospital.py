@@ -50,6 +50,7 @@ class Hospital:
             place = (patient.unit, patient.bed, patient.admitted)
             record.admissions.append(Admission(patient.admitted, [place]))
             record.medications += patient.medications
+            record.cultures += patient.cultures
 
     def discharge(self, patient_id: str) -> None:
         with self.lock:

@@ -14,6 +14,8 @@ from sepsis_cds.demo.ehr.hospital import Hospital
 from sepsis_cds.demo.ehr.records import PatientRecord, Resource
 
 WARD_LIST = f"{EPIC_OID}.2.806567|5332"
+EVERYONE = "everyone"
+"""The Group of all who were ever admitted."""
 
 _TOKENS: dict[str, Callable[[Resource], list[str]]] = {
     "category": lambda r: [
@@ -25,7 +27,7 @@ _TOKENS: dict[str, Callable[[Resource], list[str]]] = {
     "status": lambda r: [f"|{r.get('status')}"],
     "identifier": lambda r: [f"{i['system']}|{i['value']}" for i in objects(r.get("identifier"))],
 }
-_KNOWN = {*_TOKENS, "patient", "date", "_count", "_sort"}
+_KNOWN = {*_TOKENS, "patient", "date", "effective-time", "_count", "_sort"}
 _COMPARISONS = {"ge": operator.ge, "gt": operator.gt, "le": operator.le, "lt": operator.lt}
 _EPIC_APIS = {"vital-signs": "Vital Signs", "laboratory": "Labs", "survey": "Assessments"}
 _NOT_FOUND = (404, "not-found", "There is no such resource.", "59008")
@@ -51,8 +53,8 @@ class Queries:
         self._permit(resource_type)
         if resource_type == "Patient":
             return hospital.dialect.patient(self.record(resource_id))
-        if resource_type in ("List", "Group") and resource_id == "ward":
-            return self._roster(resource_type)
+        if resource_type in ("List", "Group") and resource_id in ("ward", EVERYONE):
+            return self._roster(resource_type, resource_id)
         if resource_type == "Observation" and (found := hospital.find(resource_id)):
             record, entry = found
             if entry.readings[0].known <= now:
@@ -127,6 +129,7 @@ class Queries:
             "ServiceRequest": dialect.lab_orders,
             "MedicationRequest": dialect.medications,
             "Condition": dialect.problems,
+            "Observation": dialect.cultures,
         }.get(resource_type)
         verbatim = [r for r in record.verbatim if r["resourceType"] == resource_type]
         return (write(record, self.hospital.clock()) if write else []) + verbatim
@@ -147,10 +150,10 @@ class Queries:
                 matches.append(dialect.observation(record, entry))
         return matches
 
-    def _roster(self, resource_type: str) -> Resource:
-        now = self.hospital.clock()
-        present = [subject(r) for r in self.hospital.records.values() if r.admission(now)]
-        roster: Resource = {"resourceType": resource_type, "id": "ward"}
+    def _roster(self, resource_type: str, name: str = "ward") -> Resource:
+        now, records = self.hospital.clock(), self.hospital.records.values()
+        present = [subject(r) for r in records if name == EVERYONE or r.admission(now)]
+        roster: Resource = {"resourceType": resource_type, "id": name}
         if resource_type == "Group":
             members = {"member": [{"entity": patient} for patient in present]} if present else {}
             return roster | {"type": "person", "actual": True} | members

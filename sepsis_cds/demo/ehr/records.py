@@ -51,6 +51,7 @@ class PatientRecord:
     admissions: list[Admission] = field(default_factory=list)
     lab_orders: list[PlacedOrder] = field(default_factory=list)
     medications: list[tuple[str, datetime]] = field(default_factory=list)
+    cultures: list[datetime] = field(default_factory=list)
     verbatim: list[Resource] = field(default_factory=list)
     """Resources that are served as they were given."""
     replaced_by: str | None = None

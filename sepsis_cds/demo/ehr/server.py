@@ -12,6 +12,7 @@ from httpx import URL, QueryParams, Request, Response
 
 from fhir_adapter.config import EPIC_FLOWSHEET
 from fhir_adapter.datatypes import codes, reference_id
+from sepsis_cds.demo.ehr.exports import EXPORTS_PATH, Exports
 from sepsis_cds.demo.ehr.faults import Fault, Faults, RefusedRequestError, issue, outcome
 from sepsis_cds.demo.ehr.hospital import Hospital
 from sepsis_cds.demo.ehr.queries import Queries
@@ -50,6 +51,7 @@ class Server:
         self._epic = hospital.dialect.epic
         self._queries = Queries(hospital, faults, self._epic)
         self._open_queries = Queries(hospital, Faults(), epic=False)
+        self.exports = Exports(self._open_queries, faults)
         self._sessions: dict[str, _Session] = {}
         self.page_size = 200
         self.requests: deque[str] = deque(maxlen=1000)
@@ -116,10 +118,18 @@ class Server:
             return Response(401, headers={"WWW-Authenticate": 'Bearer error="invalid_token"'})
         if request.method == "POST":
             return self._create(path, request, base)
-        response = self._get(path, request.url.params, base)
+        response = self._export(path, request, base) or self._get(path, request.url.params, base)
         if response.status_code == 200 and self._faults.strikes(Fault.CUT_OFF):
             return Response(200, content=response.content[: len(response.content) // 2])
         return response
+
+    def _export(self, path: str, request: Request, base: str) -> Response | None:
+        match path.split("/", 1):
+            case ["Group", rest] if rest.endswith("/$export"):
+                return self.exports.start(rest.removesuffix("/$export"), request, base)
+            case [folder, rest] if folder == EXPORTS_PATH:
+                return self.exports.answer(rest, request.method, base)
+        return None
 
     def _grant(self, form: QueryParams, base: str) -> Response:
         if form.get("grant_type") == "authorization_code":

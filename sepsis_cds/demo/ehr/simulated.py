@@ -99,7 +99,7 @@ class SimulatedEhr(Hospital):
             return Response(reply.content, reply.status_code, reply.headers)
 
         for_browsers = CORSMiddleware(
-            Router([Route("/{path:path}", answer, methods=["GET", "POST"])]),
+            Router([Route("/{path:path}", answer, methods=["GET", "POST", "DELETE"])]),
             allow_origins=[SANDBOX],
             allow_origin_regex=r"https?://(localhost|127\.0\.0\.1)(:\d+)?",
             allow_headers=["Authorization"],

@@ -2,18 +2,24 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 
 from sepsis_engine import VARIABLES, InputError
+from sepsis_engine.graph import probe
 from sepsis_engine.hours import Hours
 from sepsis_engine.manifest import VariableRole
 from sepsis_engine.stays import StaySet
 from sepsis_engine.training.examples import sample
+from sepsis_engine.training.inheriting import inherit
+from sepsis_engine.training.network import Network
 from sepsis_engine.training.recipe import Recipe
 from sepsis_engine.training.train import train
 from sepsis_engine.training.variables import describe_variables
 from tests.engine.patients import NORMAL_VITALS, cohort, stay, wandering
 
-QUICK = Recipe(members=2, imputer_steps=10, risk_steps=60, trees=5, teaching=0.2, quiet_hours=0.5)
+QUICK = Recipe(
+    members=2, imputer_steps=10, risk_steps=60, trees=5, teaching=0.2, quiet_hours=0.5, pairs=2000
+)
 
 
 def test_given_labels_for_every_variable_the_risk_reads_every_variable():
@@ -61,3 +67,15 @@ def test_the_clocks_offset_absorbs_a_risk_that_only_comes_from_staying_long():
 def test_data_that_cannot_give_an_honest_model_is_refused_before_training(data, valid, cause):
     with pytest.raises(InputError, match=cause):
         train([StaySet("train", data())], StaySet("valid", cohort(valid)), QUICK)
+
+
+def test_a_network_that_inherits_a_model_gives_its_answers_though_it_reads_more(model):
+    was = model.manifest.variables
+    variables = was | {"gcs": was["gcs"].model_copy(update={"reach": VariableRole.DIRECT})}
+    network = Network(variables, 48, int(model.manifest.recipe["members"]), model.manifest.terms)
+    inherit(network, variables, model)
+    inputs = probe(48, len(model.scales.names))
+    with torch.no_grad():
+        ours = network(*map(torch.from_numpy, inputs))
+    for own, theirs in zip(ours, model.graph.run(inputs), strict=True):
+        np.testing.assert_allclose(own, theirs, atol=2e-3)

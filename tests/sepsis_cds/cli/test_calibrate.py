@@ -190,3 +190,43 @@ def test_train_holds_out_its_own_stays_to_set_tiers_on_and_writes_a_card(cli, tm
     manifest = Model.load(tmp_path / "model").manifest
     assert [(d.role, d.stays) for d in manifest.data] == [("risk", 83), ("calibration", 21)]
     assert manifest.content_hash in (tmp_path / "model" / "model-card.md").read_text("utf-8")
+
+
+def test_tuning_learns_a_variable_that_the_open_data_lacked(cli, tmp_path):
+    """Here nothing but CRP tells who becomes septic."""
+    rows, onsets = ["Encounter ID,Time,Age,HR,RR,CRP"], ["Encounter,Onset"]
+    for n in range(120):
+        rows += (f"{n},2026-03-14 {h:02}:30,60,80,16,{(90, 20)[n % 2] + n}" for h in range(8))
+        onsets += [f"{n},2026-03-14 06:45"] * (n % 2)
+    (tmp_path / "stays.csv").write_text("\n".join(rows))
+    (tmp_path / "onsets.csv").write_text("\n".join(onsets))
+    asked = (
+        tmp_path / "stays.csv",
+        "--onsets",
+        tmp_path / "onsets.csv",
+        "--zone",
+        "UTC",
+        "--whole-cohort",
+    )
+    ran = cli(
+        "train",
+        *asked,
+        "--from",
+        "shipped",
+        "--from",
+        "2026-03-01",
+        "--effort",
+        0.1,
+        "-o",
+        tmp_path / "m",
+    )
+    assert ran.code == 0, ran.err
+    before, after = (Model.load(folder).manifest for folder in (None, tmp_path / "m"))
+    assert (before.variables["crp"].reach, after.variables["crp"].reach) == ("prior", "direct")
+    was, now = (next(t for t in m.terms if t.variable == "crp") for m in (before, after))
+    assert (now.weight < was.weight, now.source.endswith("refitted to local labels")) == (
+        True,
+        True,
+    )
+    figures = json.loads((tmp_path / "m" / "tuning.json").read_text())
+    assert figures["auroc"]["value"] > figures["auroc_before"]["value"]

@@ -6,9 +6,10 @@ from datetime import UTC
 
 import pytest
 
-from sepsis_cds.files import Tally, labels, load_stays
-from sepsis_cds.files.cohort import read_encounters
+from sepsis_cds.cli.sources import from_files
+from sepsis_cds.files import DataSet, Tally, labels, load_stays
 from sepsis_cds.files.onsets import read_onsets
+from sepsis_engine.labels.definitions import Definition
 from tests.fhir_adapter.samples import READER, bundle, encounter, patient
 from tests.support import shared
 
@@ -91,5 +92,6 @@ def test_lists_by_record_number_or_under_sep_1_headings_label_the_right_stay(
         json.dumps(bundle(patient(identifier=[{"value": "7016"}]), own, earlier))
     )
     onsets, paths = read_onsets(shared(f"cases/inputs/{name}"), UTC), [tmp_path / "x.json"]
-    found = labels.match(onsets, list(load_stays(paths)), read_encounters(paths, READER), Tally())
+    source = from_files("", DataSet(paths, READER, Tally()), Definition.load())
+    found = labels.match(onsets, source.stays, source.encounters, Tally())
     assert list(found) == ["e"]

@@ -11,14 +11,14 @@ from tests.engine.patients import cohort
 COLUMNS = {"HR": "heart_rate", "Temp": "temperature", "Resp": "resp_rate", "WBC": "wbc"}
 
 
-def write(folder, seeds, labelled=True):
+def write(folder, seeds, labelled=True, labels_from=None):
     folder.mkdir()
-    for stay in cohort(seeds):
+    for stay, other in zip(cohort(seeds), cohort(labels_from or seeds), strict=True):
         grid = Windows.of([stay.case(stay.hours - 1)], stay.hours).values[0]
         columns = {name: grid[:, COLUMN[variable]] for name, variable in COLUMNS.items()}
         columns["Age"] = np.full(stay.hours, stay.age)
         if labelled:
-            columns["SepsisLabel"] = np.arange(stay.hours) >= (stay.sepsis.onset_hour or 99) - 6
+            columns["SepsisLabel"] = np.arange(stay.hours) >= (other.sepsis.onset_hour or 99) - 6
         table = np.column_stack(list(columns.values()))
         np.savetxt(
             folder / f"{stay.id}.psv", table, "%g", "|", header="|".join(columns), comments=""
@@ -64,7 +64,11 @@ def test_training_never_overwrites_a_model(cli, data, tmp_path):
 
 
 def test_evaluate_writes_one_self_contained_page_and_the_same_figures_as_json(cli, data, tmp_path):
-    ran = cli("evaluate", data / "<b>valid", "--output", tmp_path / "report.html")
+    stays = [path.stem for path in (data / "<b>valid").iterdir()]
+    scores = (f"{stay};{hour};{hour % 7},5\n" for stay in stays for hour in range(0, 40, 4))
+    (tmp_path / "present.csv").write_text("".join(["Stay;Hour;Epic sepsis score\n", *scores]))
+    compared = ("--compare", tmp_path / "present.csv", "--compare-threshold", 6)
+    ran = cli("evaluate", data / "<b>valid", *compared, "--output", tmp_path / "report.html")
     assert ran.code == 0, ran.err
     page = (tmp_path / "report.html").read_text("utf-8")
     figures = json.loads((tmp_path / "report.json").read_text("utf-8"))
@@ -86,10 +90,12 @@ def test_evaluate_writes_one_self_contained_page_and_the_same_figures_as_json(cl
     verdict = "outside 0.8 to 1.25, so the risks are too low"
     assert said == f"That is {verdict}."
     headline = page.partition('<p class="summary">')[2].partition("</p>")[0]
-    assert all(words in headline for words in (ratio, verdict, "hour of onset", "are left out"))
+    assert all(words in headline for words in (ratio, verdict, "hour of onset", "alerts per 100"))
     assert "physionet2019-valid (3,255 stays)" in page
-    assert [address[:5] for address in re.findall(r'(?:src|href)="(.*?)"', page)] == ["data:"] * 5
+    assert [address[:5] for address in re.findall(r'(?:src|href)="(.*?)"', page)] == ["data:"] * 6
     assert "<b>valid" not in page
+    theirs = figures["present_score"]["auroc"]["value"]
+    assert f"against {theirs:.3f}" in page.partition("The committee's decision")[0]
 
 
 def test_evaluate_refuses_stays_without_labels(cli, data, tmp_path):
@@ -112,3 +118,12 @@ def test_stays_that_seem_picked_for_sepsis_are_refused_before_training(cli, tmp_
         True,
         True,
     )
+
+
+def test_a_tuned_model_that_does_no_better_on_held_out_stays_is_not_written(cli, data, tmp_path):
+    """The labels to tune on are given to the wrong stays."""
+    wrong = write(tmp_path / "wrong", range(90), labels_from=range(1, 91))
+    asked = ("--valid", data / "<b>valid", "--whole-cohort", "--effort", 0.1)
+    ran = cli("train", wrong, "--from", "shipped", *asked, "-o", tmp_path / "model")
+    assert (ran.code, "tuning did not help" in ran.err) == (1, True)
+    assert not (tmp_path / "model").exists()

@@ -167,7 +167,7 @@ def test_after_every_kind_of_fault_and_a_restart_mid_poll_the_store_is_the_truth
     h.ehr.faults.clear()
     h.run(65)
 
-    assert struck >= set(Fault) - {Fault.LOST_REPLY, Fault.TOKEN_REVOKED}
+    assert struck >= set(Fault) - {Fault.LOST_REPLY, Fault.TOKEN_REVOKED, Fault.PARTIAL_EXPORT}
     for name in names:
         assert same_values(h.held(name)) == same_values(h.ehr.truth(name))
         hours = [a.inputs.at for a in h.assessments(name) if a.kind != "update"]

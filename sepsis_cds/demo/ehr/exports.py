@@ -1,0 +1,78 @@
+"""The simulated EHR's Bulk Data export."""
+
+import json
+import secrets
+from dataclasses import dataclass, field
+
+from httpx import QueryParams, Request, Response
+
+from fhir_adapter.datatypes import objects, reference_id
+from sepsis_cds.demo.ehr.faults import Fault, Faults, RefusedRequestError, issue, outcome
+from sepsis_cds.demo.ehr.queries import Queries
+from sepsis_cds.demo.ehr.records import Resource
+
+EXPORTS_PATH = "exports"
+_MOST_JOBS = 4
+
+
+@dataclass
+class _Job:
+    files: dict[str, list[Resource]] = field(default_factory=dict)
+    polls: int = 0
+
+
+class Exports:
+    def __init__(self, queries: Queries, faults: Faults) -> None:
+        self._queries, self._faults = queries, faults
+        self.jobs: dict[str, _Job] = {}
+
+    def start(self, group: str, request: Request, base: str) -> Response:
+        if "respond-async" not in request.headers.get("Prefer", ""):
+            raise RefusedRequestError(400, "required", "Prefer: respond-async is missing.")
+        job, types = _Job(), request.url.params.get("_type", "Patient").split(",")
+        filters = dict(
+            each.partition("?")[::2] for each in request.url.params.get_list("_typeFilter")
+        )
+        for member in objects(self._queries.read("Group", group).get("member")):
+            patient = reference_id(member.get("entity"), "Patient") or ""
+            for kind in set(types) - {"Location", "Medication"} - self._faults.withheld:
+                query = QueryParams(filters.get(kind, "")).add("patient", patient)
+                found = self._queries.search(kind, query)[0]
+                if (
+                    found
+                    and kind == "MedicationRequest"
+                    and self._faults.strikes(Fault.PARTIAL_EXPORT)
+                ):
+                    why = issue("error", "exception", f"The {kind}s of Patient/{patient} failed.")
+                    kind, found = "OperationOutcome", [outcome([why])]
+                job.files.setdefault(kind, []).extend(found)
+        self.jobs = dict(list(self.jobs.items())[1 - _MOST_JOBS :]) | {secrets.token_hex(8): job}
+        status = f"{base}/{EXPORTS_PATH}/{list(self.jobs)[-1]}"
+        return Response(202, headers={"Content-Location": status})
+
+    def answer(self, path: str, method: str, base: str) -> Response:
+        """`path` is the job's name, and then a file's if one is asked for."""
+        name, _, file = path.partition("/")
+        if (job := self.jobs.get(name)) is None or (file and file not in job.files):
+            raise RefusedRequestError(404, "not-found", "There is no such export.")
+        if method == "DELETE":
+            del self.jobs[name]
+            return Response(202)
+        if file:
+            lines = "".join(json.dumps(resource) + "\n" for resource in job.files[file])
+            return Response(200, text=lines, headers={"Content-Type": "application/fhir+ndjson"})
+        job.polls += 1
+        if job.polls == 1:
+            return Response(202, headers={"X-Progress": "Searching"})
+        listed = [
+            {"type": kind, "url": f"{base}/{EXPORTS_PATH}/{name}/{kind}"}
+            for kind in sorted(job.files)
+            if job.files[kind]
+        ]
+        manifest = {
+            "transactionTime": self._queries.hospital.clock().isoformat(),
+            "requiresAccessToken": self._queries.hospital.dialect.epic,
+            "output": [each for each in listed if each["type"] != "OperationOutcome"],
+            "error": [each for each in listed if each["type"] == "OperationOutcome"],
+        }
+        return Response(200, json=manifest)
