@@ -4,9 +4,11 @@ from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime, tzinfo
 
 from fhir_adapter.patients import Encounter
-from sepsis_engine import Reading
+from sepsis_engine import HOUR, Reading
 from sepsis_engine.labels.history import History, Period
-from sepsis_engine.treatments import Treatment
+from sepsis_engine.treatments import UNDATED, Treatment
+
+_NEAR = 7 * 24 * HOUR
 
 
 def time_in_hospital(admission: Sequence[Encounter], *known: datetime) -> Period:
@@ -26,7 +28,14 @@ def history_of(
 ) -> History:
     """`admission` is as `admission_of` gives it."""
     last = [part for part in admission if not part.part_of or part is admission[0]][-1]
+    # Another admission may have been charted otherwise, and must not decide what counts in this.
+    first, final = in_hospital.start - _NEAR, in_hospital.end + _NEAR
+    near = [
+        t
+        for t in treatments
+        if t.kind in UNDATED or (t.start <= final and (t.end or t.start) >= first)
+    ]
     return History(
         *(encounter.id, period, admission[0].id, in_hospital, last.ending, zone),
-        *(readings, treatments, lacking),
+        *(readings, near, lacking),
     )

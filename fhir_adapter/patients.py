@@ -165,7 +165,8 @@ def _ending(encounter: dict[str, Any]) -> Ending | None:
         return None
     said = names_in(child(encounter, "hospitalization", "dischargeDisposition"))
     endings: dict[Ending, list[str]] = TREATMENTS["endings"]
-    return next((name for name, words in endings.items() if mentions(said, words)), "discharged")
+    named = (name for name, words in endings.items() if mentions(said, words))
+    return next(named, "discharged" if said.strip() else "unstated")
 
 
 def _category(patient: dict[str, Any], name: str) -> str | None:

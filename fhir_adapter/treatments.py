@@ -7,6 +7,7 @@ from datetime import UTC, datetime, time, timedelta, tzinfo
 from functools import lru_cache
 
 from fhir_adapter.datatypes import (
+    HL7,
     bare_codes,
     boundary,
     child,
@@ -36,6 +37,7 @@ from sepsis_engine.treatments import Route, Treatment, TreatmentKind
 
 _DAY = timedelta(days=1)
 _LONG_AGO = datetime.min.replace(tzinfo=UTC)
+_NO_DATE = datetime(1970, 1, 1, tzinfo=UTC)
 _NEVER_DONE = frozenset(
     {"cancelled", "draft", "entered-in-error", "not-done", "on-hold", "preparation", "revoked"}
 )
@@ -80,6 +82,7 @@ class Treatments:
             "Specimen": self._test,
             "Procedure": self._test,
             "Condition": self._diagnosis,
+            "List": _withheld,
         }
 
     def know(self, resource: Resource) -> None:
@@ -133,7 +136,7 @@ class Treatments:
 
     def _dose(self, dose: Resource) -> Treatment | None:
         start, end = self._period(dose, "effective")
-        if not start or mentions(names_in(child(dose, "dosage", "method")), _WORDS["not_given"]):
+        if mentions(names_in(child(dose, "dosage", "method")), _WORDS["not_given"]):
             return None
         drug, route = drug_of(dose, self._find), route_of(dose)
         if request := self._requests.get(
@@ -141,6 +144,9 @@ class Treatments:
         ):
             ordered = drug_of(request[0], self._find)
             drug, route = Drug(ordered.names + drug.names, drug.codes), route or request[1]
+        if not start:
+            is_antimicrobial = self._classed(drug, route)[0] is TreatmentKind.ANTIMICROBIAL
+            return _missing("a dose of an antimicrobial has no time") if is_antimicrobial else None
         found = self._medication(drug, route or names_in(dose.get("category")), start, end)
         if found.kind is TreatmentKind.UNNAMED_MEDICATION and self._requests:
             return None  # Its order will have a name.
@@ -208,7 +214,9 @@ class Treatments:
         )
         written = due_of(resource) if ordered else _written(*whens)[0]
         if not (start := boundary(written, self._zone, time.min)):
-            return None
+            # A Specimen without a time is dated by its tests.
+            matters = kind is TreatmentKind.BLOOD_CULTURE and resource_type == "Observation"
+            return _missing("a blood culture has no time") if matters else None
         return Treatment(kind, start, start + _DAY if _is_a_date(written) else None, not ordered)
 
     def _kind_of(self, coded: tuple[str, ...], named: str) -> TreatmentKind | None:
@@ -228,7 +236,14 @@ class Treatments:
         )
         # A billing code has only a date.
         billed = not end and _is_a_date(_written(resource, prefix)[0])
-        if not start or billed or mentions(setting, _VENTILATION["unless"]):
+        number = child(resource, "valueQuantity", "value")
+        is_on = (
+            prefix == "performed"
+            or setting.strip()
+            or resource.get("valueBoolean")
+            or number not in (None, 0, "0")
+        )
+        if not (start and is_on) or billed or mentions(setting, _VENTILATION["unless"]):
             return None
         active = resource.get("status") == "in-progress"
         return Treatment(TreatmentKind.VENTILATION, start, end, active=active)
@@ -241,11 +256,36 @@ class Treatments:
         }
         if doubted or coded.isdisjoint(TREATMENTS["kidney_failure"]["codes"]):
             return None
-        return Treatment(TreatmentKind.KIDNEY_FAILURE, datetime(1970, 1, 1, tzinfo=UTC), None)
+        return Treatment(TreatmentKind.KIDNEY_FAILURE, _NO_DATE, None)
 
     def _period(self, resource: Resource, prefix: str) -> tuple[datetime | None, datetime | None]:
         start, end = (boundary(each, self._zone, time.min) for each in _written(resource, prefix))
         return start, end if start and end and end >= start else None
+
+
+def withheld_medications(patient_id: str) -> Resource:
+    """Stands in a file for the medications that the EHR would not give."""
+    return {
+        "resourceType": "List",
+        "status": "current",
+        "mode": "snapshot",
+        "code": {"coding": [{"system": f"{HL7}/list-example-use-codes", "code": "medications"}]},
+        "subject": {"reference": f"Patient/{patient_id}"},
+        "emptyReason": {"coding": [{"system": f"{HL7}/list-empty-reason", "code": "withheld"}]},
+    }
+
+
+def _withheld(listed: Resource) -> Treatment | None:
+    said = bare_codes([listed.get("code"), listed.get("emptyReason")])
+    return (
+        _missing("the medications could not be read")
+        if said >= {"medications", "withheld"}
+        else None
+    )
+
+
+def _missing(what: str) -> Treatment:
+    return Treatment(TreatmentKind.MISSING, _NO_DATE, None, wording=what)
 
 
 def _written(element: object, prefix: str) -> tuple[object, object]:

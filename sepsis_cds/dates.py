@@ -25,6 +25,7 @@ _MISREAD = re.compile(r"(UTC|GMT|Z) ?[+-]|\d ?[HMS]\b")
 _DAY_AND_CLOCK = re.compile(r"(\d+[/.-]\w+[/.-]\d+),? +(\S.*)")
 _DAYS_AGO = {"TODAY": 0, "YESTERDAY": 1}
 _YEARS = range(1880, 2300)
+_NO_ZONE = "-00:00"
 _LONGEST = 60
 _DAY, _MINUTE = timedelta(days=1), timedelta(minutes=1)
 _FILLERS = (datetime(2000, 1, 1, 0, 0, 0), datetime(2004, 3, 3, 1, 1, 1))  # noqa: DTZ001
@@ -63,8 +64,14 @@ def order_shown_by(cells: Iterable[str]) -> DateOrder | None:
     return shown.pop() if len(shown) == 1 else None
 
 
+def without_zone(moment: datetime) -> str:
+    """A clock's reading in a zone that nobody named. `onset_time` puts it in the one given."""
+    return moment.replace(tzinfo=None).isoformat() + _NO_ZONE
+
+
 def onset_time(cell: str, zone: tzinfo | None, order: DateOrder | None) -> datetime:
     """A spreadsheet's cell that must mean one moment."""
+    cell = cell.removesuffix(_NO_ZONE) if zone else cell
     moment, typed = _as_written(cell, order), repr(cell[:_LONGEST])
     if not isinstance(moment, datetime):
         raise InputError(f"{typed} has no time of day; add it, as in 2026-03-14 16:30")

@@ -6,7 +6,7 @@ from enum import StrEnum
 from typing import Literal, NamedTuple
 
 Route = Literal["parenteral", "enteral", "local"]
-Ending = Literal["discharged", "died", "hospice", "transferred"]
+Ending = Literal["discharged", "died", "hospice", "transferred", "unstated"]
 
 
 class TreatmentKind(StrEnum):
@@ -21,10 +21,14 @@ class TreatmentKind(StrEnum):
     VENTILATION = "ventilation"
     KIDNEY_FAILURE = "kidney_failure"
     """A diagnosis of end-stage renal disease."""
+    MISSING = "missing"
+    """Something that the record is known to lack. Its `wording` says what."""
 
 
 MEDICATIONS = frozenset(tuple(TreatmentKind)[:5])
 CULTURES = frozenset({TreatmentKind.BLOOD_CULTURE, TreatmentKind.OTHER_CULTURE})
+
+UNDATED = frozenset({TreatmentKind.KIDNEY_FAILURE, TreatmentKind.MISSING})
 
 
 class Treatment(NamedTuple):

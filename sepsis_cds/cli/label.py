@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from datetime import UTC
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated
 
@@ -34,6 +34,7 @@ def label(
     from sepsis_cds import api
     from sepsis_cds.cli.labelled import Loader
     from sepsis_cds.cli.sources import from_database
+    from sepsis_cds.dates import without_zone
     from sepsis_cds.files import Tally
     from sepsis_engine.labels.definitions import Definition
     from sepsis_engine.labels.history import Label
@@ -61,10 +62,13 @@ def label(
             tally=tally,
         )
 
-    def rows() -> Iterator[Label]:
+    def rows() -> Iterator[list[object]]:
         for row in progress(found, "Labelling"):
             counts[row.sepsis] += 1
-            yield row
+            yield [
+                without_zone(cell) if tally.zoneless and isinstance(cell, datetime) else cell
+                for cell in row
+            ]
 
     write_table(output, Label._fields, rows(), None)
     print_notes(tally.notes())

@@ -93,6 +93,11 @@ class Loader:
         for paths in filter(None, groups):
             data = DataSet(paths, self.reader, tally, typed.date_order, drugs)
             sources.append(from_files(name_of(paths), data, definition))
+        if tally.zoneless and any(onset.off_utc for onset in onsets or ()):
+            raise InputError(
+                "the onsets have offsets and the extract's times do not; give the extract's zone, "
+                "as in --zone America/Chicago"
+            )
         sets = [StaySet(source.name, source.stays) for source in sources]
         _require_distinct(sets)
         encounters = {key: facts for each in sources for key, facts in each.encounters.items()}

@@ -13,6 +13,7 @@ from fhir_adapter.ehr import Ehr
 from fhir_adapter.errors import EhrError
 from fhir_adapter.patients import read_encounter
 from fhir_adapter.records import Record
+from fhir_adapter.treatments import withheld_medications
 from sepsis_cds.fetching.cohort import BY_MRN, Cohort
 from sepsis_cds.fetching.folder import Folder
 from sepsis_engine import HOUR
@@ -67,6 +68,7 @@ def _fetch(ehr: Ehr, cohort: Cohort, folder: Folder, name: str) -> set[str]:
     if visits:
         record = ehr.record(patient_id, cohort.values_since, _until(ehr, cohort, visits))
     resources = [person, *visits, *ehr.referred_to(visits), *record.resources]
+    resources += [withheld_medications(patient_id)] if record.lacking else []
     with folder.writing(folder.of_patient(name)) as file:
         file.writelines(to_json(resource) + b"\n" for resource in resources)
     return record.withheld

@@ -67,6 +67,7 @@ class Export:
         """In which each Encounter's start was written."""
         self.resources = sum(map(self._survey, files.fhir))
         self.extracts = Extracts(files.extracts, reader.zone, date_order)
+        tally.zoneless |= self.extracts.zoneless
         # Where there is FHIR too, an extract only adds to it.
         in_fhir = {
             from_json(content).get("id") for content, _ in self._encounters if files.extracts

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from datetime import datetime
 from functools import lru_cache
 from operator import itemgetter
@@ -11,7 +12,7 @@ from fhir_adapter.codes import NO_SYSTEM, TEXT, is_loinc_code
 from fhir_adapter.datatypes import HL7, LOINC, codes, names
 from fhir_adapter.mapping import CodeMap
 from fhir_adapter.observations import ObservationReader
-from fhir_adapter.results import STAGES, Result
+from fhir_adapter.results import STAGES, RefusedValueError, Result
 from fhir_adapter.spreadsheet import from_text
 from fhir_adapter.treatments import Treatments
 from fhir_adapter.values import parse_number, words
@@ -26,7 +27,24 @@ _PRESSURE_PANEL = "85354-9"
 _ANY_TIME = "2000-01-01T00:00:00Z"
 _STATUSES = {"f": "final", "p": "preliminary", "c": "corrected", "x": "cancelled"}
 _STATUSES |= {"canceled": "cancelled", "deleted": "cancelled", "edited": "amended"}
-_NOT_GIVEN = ("not", "held", "hold", "missed", "refused", "canceled", "cancelled", "due", "error")
+_NOT_GIVEN = (
+    "not",
+    "held",
+    "hold",
+    "missed",
+    "refused",
+    "canceled",
+    "cancelled",
+    "due",
+    "error",
+    "notgiven",
+    "omitted",
+    "declined",
+    "skipped",
+    "withheld",
+    "pending",
+    "scheduled",
+)
 
 Resource = dict[str, Any]
 ReadTime = Callable[[str], datetime | str]
@@ -69,7 +87,7 @@ class RowReader:
     def for_columns(
         self, header: list[str], read_time: ReadTime, keep: Callable[[Resource], None]
     ) -> Callable[[list[str], Row], Iterator[Result]]:
-        measured_in = _long(header) if is_long(header) else _wide(header)
+        measured_in = _results_in(header)
         issued_at = header.index("issued") if "issued" in header else None
         has_treatments = self._treatments and not {"medication", "procedure"}.isdisjoint(header)
 
@@ -80,7 +98,7 @@ class RowReader:
                 if is_treatment or (read and isinstance(row.time, str)):
                     observation = _observation(_Measured(*measured)) | _about(row, "effective")
                     keep(observation)
-                    read = self._reader.read(observation)
+                    read = None if is_treatment else self._reader.read(observation)
                 if read:
                     yield Result(
                         *(row.name, row.patient or None, row.encounter or None),
@@ -102,11 +120,22 @@ class RowReader:
         observation["effectiveDateTime"] = _ANY_TIME
         concept = observation["code"]
         if not (concept["coding"] or concept["text"]):
-            return None, False
+            if not filled(measured.value):
+                return None, False
+            concept["text"] = "(no code or name)"
         kind = self._treatments and self._treatments.kind_of(
             codes(concept), " ".join(names(concept))
         )
         return self._reader.read(observation), bool(kind)
+
+
+def _results_in(header: list[str]) -> Callable[[list[str]], Sequence[tuple[str, ...]]]:
+    """A long file may have columns for some variables too."""
+    if not is_long(header):
+        return _wide(header)
+    beside = [column if is_wide([column]) else "" for column in header]
+    long, wide = _long(header), _wide(beside)
+    return (lambda cells: [*long(cells), *wide(cells)]) if any(beside) else long
 
 
 def _long(header: list[str]) -> Callable[[list[str]], Sequence[tuple[str, ...]]]:
@@ -174,10 +203,10 @@ def _treatments(cells: dict[str, str], row: Row, end: datetime | str) -> Iterato
         what = {"resourceType": "Procedure", "status": status, "code": {"text": procedure}}
         yield what | _about(row, "performed", end)
     if medication := cells.get("medication"):
-        rate = cells.get("rate") and {
-            "value": parse_number(cells["rate"]),
-            "unit": cells.get("unit"),
-        }
+        rate = None
+        # A fluid's rate is often a range or in words. Only a vasopressor's is used.
+        with suppress(RefusedValueError):
+            rate = {"value": parse_number(cells.get("rate", "")), "unit": cells.get("unit")}
         yield {
             "resourceType": "MedicationAdministration",
             "status": status,

@@ -61,6 +61,7 @@ _SHORT = {
     "aptt": "ptt",
     "blood_pressure": "bp, blood pressure",
 }
+IN_UTC = " in UTC"
 _WITH_UNIT = re.compile(r"(.*?)\s*(?:[(\[](.*)[)\]])?\s*", re.DOTALL)
 
 
@@ -85,8 +86,10 @@ def _column(heading: str) -> str:
     found = _WITH_UNIT.fullmatch(heading.strip())
     assert found
     name, unit = found[1], found[2] or ""
-    if (fact := _FACT_OF.get(_plain(name))) == "time" and _plain(unit) == "utc":
-        return "time in UTC"
+    if _plain(name).endswith("utc"):
+        name, unit = re.sub(r"(?i)(\W+in)?[\W_]*utc\W*$", "", name), "utc"
+    if (fact := _FACT_OF.get(_plain(name))) and _plain(unit) == "utc":
+        return fact + IN_UTC
     return fact or (name and f"{variable_named(name) or name}|{unit}")
 
 
@@ -100,10 +103,10 @@ def is_wide(columns: Collection[str]) -> bool:
 
 
 def _is_header(columns: Collection[str]) -> bool:
-    has = set(columns).intersection
+    has = {column.removesuffix(IN_UTC) for column in columns}.intersection
     treatments = has({"medication", "procedure"})
     results = is_long(columns) or is_wide(columns) or treatments
-    timed = has({"time", "time in UTC", "date"}) or (treatments and has({"start"}))
+    timed = has({"time", "date"}) or (treatments and has({"start"}))
     return bool(has({"encounter", "csn"}) and (timed if results else has({"admitted"})))
 
 

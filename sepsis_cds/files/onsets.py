@@ -20,6 +20,7 @@ _YES = {"yes", "y", "true", "1", "sepsis", "septic"}
 _NO = {"no", "n", "false", "0", "none", "no sepsis", "not septic"}
 _UNKNOWN = {"unknown", "unsure", "uncertain"}
 _EMPTY = {"", "na", "n a", "nan", "nat", "null"}
+_OFF_UTC = re.compile(r":\d\d ?[+-](?!00:?00)\d\d:?\d\d$")
 _MIDNIGHTS_BY_CHANCE = 3
 
 
@@ -31,6 +32,8 @@ class Onset(NamedTuple):
     by_patient: bool = False
     """`encounter` is a record number, and the stay is theirs in which the onset falls."""
     unknown: bool = False
+    off_utc: bool = False
+    """Its time was written with an offset other than zero."""
 
 
 def _column(heading: str) -> str:
@@ -69,7 +72,8 @@ def read_onsets(path: Path, zone: tzinfo | None, order: DateOrder | None = None)
             )
             unknown = " ".join(words(cells.get("sepsis", ""))) in _UNKNOWN
             at = None if unknown else _onset(cells, zone, order)
-            onsets.append(Onset(number, name, at, by_patient, unknown))
+            off_utc = bool(_OFF_UTC.search(_written_onset(cells)))
+            onsets.append(Onset(number, name, at, by_patient, unknown, off_utc))
         except InputError as error:
             problems.append(f"row {number}: {error}")
     refuse_rows(path, problems)

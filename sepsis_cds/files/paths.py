@@ -26,6 +26,8 @@ _FORMATS = "FHIR .json or .ndjson (gzipped or not), warehouse .csv, or PhysioNet
 class Tally:
     refusals: Counter[str] = field(default_factory=Counter)
     """Values by the reason for refusing them."""
+    zoneless: bool = False
+    """Times with no offset were taken as UTC."""
     _counts: Counter[str] = field(default_factory=Counter)
     _examples: dict[str, str] = field(default_factory=dict)
 

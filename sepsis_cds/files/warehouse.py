@@ -2,7 +2,7 @@
 
 import re
 from array import array
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta, tzinfo
@@ -19,14 +19,15 @@ from fhir_adapter.spreadsheet import from_text, is_rounded, open_table
 from fhir_adapter.values import parse_number
 from sepsis_cds.dates import Cells, DateOrder, order_shown_by
 from sepsis_cds.files.extract_rows import Row, RowReader, filled
-from sepsis_cds.files.headings import LAYOUT, is_long
+from sepsis_cds.files.headings import IN_UTC, LAYOUT, is_long
 from sepsis_engine import InputError, from_seconds
 
 _IDS = ("encounter", "csn", "patient", "mrn")
 _OF_A_PATIENT = ("born", "sex", "race", "ethnicity")
 _OF_A_VISIT = ("age", "admitted", "discharged", "disposition")
-_DATED = ("date", "time", "time in UTC", "issued", "start", "end", "born", "admitted", "discharged")
+_DATED = ("date", "time", "issued", "start", "end", "born", "admitted", "discharged")
 _SEXES = {"f": "female", "female": "female", "m": "male", "male": "male"}
+_WITHOUT_OFFSET = re.compile(r"(?i)(^|[ T])(\d\d?:[\d:.]+( ?[AP]M)?|\d{4})\s*$")
 _SECOND = timedelta(seconds=1)
 
 Resource = dict[str, Any]
@@ -62,6 +63,8 @@ class Extracts:
         for file in files:
             with self._rows(file) as (header, rows):
                 self._survey(header, rows)
+        _require_distinct(self._visits)
+        self.zoneless = zone is None and False in self._with_offset
         self.ages = {v.id: v.facts["age"] for v in self._visits.values() if "age" in v.facts}
         """By Encounter, where it is given in place of a birth date."""
 
@@ -110,10 +113,14 @@ class Extracts:
             for at, cells in rows:
                 if cells[-1].strip(" -") or "".join(cells[1:]).strip(" -"):
                     number = at
+                    for place in in_utc:
+                        cells[place] += "+00:00" if _WITHOUT_OFFSET.search(cells[place]) else ""
                     yield number, cells
                     number = 0
 
         with open_table(file, LAYOUT) as (header, rows):
+            in_utc = [place for place, name in enumerate(header) if name.endswith(IN_UTC)]
+            header = [name.removesuffix(IN_UTC) for name in header]
             if not is_long(header) and "place" not in header and "medication" not in header:
                 header = ["place" if name == "unit" else name for name in header]
             if "time" not in header:
@@ -178,8 +185,8 @@ class Extracts:
         return visit
 
     def _when(self, header: list[str]) -> Callable[[list[str]], datetime | str]:
-        parts = [header.index(name) for name in ("date", "time", "time in UTC") if name in header]
-        if len(parts) == 1 and "time in UTC" not in header:
+        parts = [header.index(name) for name in ("date", "time") if name in header]
+        if len(parts) == 1:
             return lambda cells: self._time(cells[parts[0]])
 
         def joined(cells: list[str]) -> datetime | str:
@@ -190,19 +197,17 @@ class Extracts:
                 if given and re.search(r"\d[/.-]\w+[/.-]\d", given[-1])
                 else " ".join(given)
             )
-            return self._time(whole, "time in UTC" in header)
+            return self._time(whole)
 
         return joined
 
-    def _read_time(self, cell: str, in_utc: bool = False) -> datetime | str:
+    def _read_time(self, cell: str) -> datetime | str:
         """As written, for the reader to refuse, if it is absent or the clocks changed then."""
         if not (text := filled(cell)):
             return ""
         moment = self._cells.read(text)
         if not isinstance(moment, datetime):
             return moment.isoformat()
-        if in_utc and not moment.tzinfo:
-            moment = moment.replace(tzinfo=UTC)
         self._with_offset.add(bool(moment.tzinfo))
         if len(self._with_offset) > 1 and not self._zone:
             raise InputError("some times have an offset and some do not; give --zone for those")
@@ -216,7 +221,11 @@ class Extracts:
     def _dates(self) -> Iterator[str]:
         for file in self._files:
             with open_table(file, LAYOUT) as (header, rows):
-                dated = [place for place, name in enumerate(header) if name in _DATED]
+                dated = [
+                    place
+                    for place, name in enumerate(header)
+                    if name.removesuffix(IN_UTC) in _DATED
+                ]
                 yield from (cells[place] for _, cells in rows for place in dated)
 
     def _encounter(self, visit: _Visit) -> Resource:
@@ -264,6 +273,16 @@ def _ids(cells: Mapping[str, str]) -> dict[str, str]:
         if is_rounded(name):
             raise InputError(f"Excel has rounded an id to {name}; format the column as Text")
     return {column: name for column, name in found.items() if name}
+
+
+def _require_distinct(encounters: Iterable[str]) -> None:
+    seen: dict[str, str] = {}
+    for name in encounters:
+        if (other := seen.setdefault(name.lstrip("0"), name)) != name:
+            raise InputError(
+                f"the encounters {other} and {name} differ only in leading zeros, which Excel "
+                "drops; write them alike in every file"
+            )
 
 
 def _age(cell: str) -> float:

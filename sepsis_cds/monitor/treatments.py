@@ -17,7 +17,7 @@ from sepsis_cds.store import Database, patients, visits
 from sepsis_cds.store.leases import lease
 from sepsis_cds.store.visits import StoredVisit
 from sepsis_engine import HOUR, Clock
-from sepsis_engine.treatments import Treatment, TreatmentKind
+from sepsis_engine.treatments import UNDATED, Treatment
 
 _EVERY, _RETRY = 24 * HOUR, HOUR
 _OVERLAP = 72 * HOUR
@@ -74,7 +74,7 @@ class TreatmentJob:
 
 
 def _bears_on(treatment: Treatment, start: datetime) -> bool:
-    lasting = treatment.active or treatment.kind is TreatmentKind.KIDNEY_FAILURE
+    lasting = treatment.active or treatment.kind in UNDATED
     return lasting or (treatment.end or treatment.start) >= start
 
 

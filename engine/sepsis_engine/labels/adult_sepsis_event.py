@@ -53,12 +53,12 @@ def _verdict(
     first, days = _qualifying(surely, window)
     cut_short = bool(first) and max(days) >= _day(history, history.in_hospital.end) - _DAY
     enough = len(days) >= rule.antimicrobial_days or (
-        cut_short and history.ending not in (None, "discharged")
+        cut_short and history.ending in ("died", "hospice", "transferred")
     )
     undecided = history.ending is None and _day(history, history.in_hospital.end) <= max(window)
     may_be = (
         undecided
-        or (cut_short and history.ending is None)
+        or (cut_short and history.ending in (None, "unstated"))
         or len(_qualifying(possibly, window)[1]) >= rule.antimicrobial_days
     )
     if first:

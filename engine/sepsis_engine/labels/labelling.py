@@ -9,7 +9,7 @@ from sepsis_engine.errors import InputError
 from sepsis_engine.labels import adult_sepsis_event, sepsis3
 from sepsis_engine.labels.definitions import Definition
 from sepsis_engine.labels.history import History, Label, Sepsis, Verdict
-from sepsis_engine.labels.infection import cultures
+from sepsis_engine.labels.infection import antimicrobials, cultures
 from sepsis_engine.treatments import CULTURES, MEDICATIONS, TreatmentKind, of_kind
 from sepsis_engine.variables import VARIABLES
 
@@ -56,6 +56,7 @@ class Labeller:
         """Whatever could have turned this `no` into a `yes`."""
         start, end = history.in_hospital
         yield from (f"the {what} could not be read" for what in history.lacking)
+        yield from {each.wording: 0 for each in of_kind(history.treatments, TreatmentKind.MISSING)}
         recorded = of_kind(history.treatments, *MEDICATIONS)
         if self._all_medications and not any(
             each.start <= end and (each.end or each.start) >= start - _BEFORE_ADMISSION
@@ -72,7 +73,13 @@ class Labeller:
             yield "a medication near a culture has no name"
         if history.ending is None:
             yield "the admission has not ended"
-        if verdict.infection_time and (absent := self._unmeasured(history)):
+        treated = any(
+            start <= each.start <= end
+            for each in antimicrobials(history, self._definition.infection)
+        )
+        absent = self._unmeasured(history) if verdict.infection_time or treated else []
+        # Without any blood test, the cultures may be what the record lacks.
+        if absent and (verdict.infection_time or absent[:2] == ["creatinine", "platelets"]):
             yield f"the record has no {', '.join(absent)}"
 
     def _unmeasured(self, history: History) -> list[str]:

@@ -79,11 +79,13 @@ def _course_end(
     history: History, first: Treatment, drugs: Sequence[Treatment], at_longest: bool
 ) -> datetime:
     """When the antimicrobials that follow it without a day's break were last given."""
-    end = first.start
+    end, given = first.start, {first.drug}
     for each in drugs:
-        if each.start > end + _DOSE_COVERS + _DOSE_MAY_SLIP:
-            break
-        end = max(end, end_of(each, history, at_longest))
+        # In kidney failure, a drug may be given every other day.
+        covers = _DOSE_COVERS * (2 if each.drug in given else 1)
+        if each.start <= end + covers + _DOSE_MAY_SLIP:
+            end = max(end, end_of(each, history, at_longest))
+            given |= {each.drug} if each.start >= first.start else set()
     return end
 
 
@@ -128,12 +130,12 @@ def _course(
         return Sepsis.YES, ""
     end, longest = (_course_end(history, first, drugs, flag) for flag in (False, True))
     hours, needed = (end - first.start) / HOUR, first.start + rule.course_hours * HOUR
-    if end >= needed:
+    if end + _DOSE_MAY_SLIP >= needed:
         return Sepsis.YES, f"with antimicrobials for {hours:.0f} hours"
     if history.in_hospital.end - end <= _DOSE_COVERS:
         if history.ending == "died":
             return Sepsis.YES, "with antimicrobials until death"
-        if history.ending in (None, "transferred"):
+        if history.ending in (None, "transferred", "unstated"):
             return Sepsis.UNKNOWN, "with antimicrobials still running when the record ends"
     if longest >= needed:
         return Sepsis.UNKNOWN, "but the record does not say when antimicrobials stopped"

@@ -89,7 +89,10 @@ def ventilation(history: History) -> list[tuple[datetime, datetime]]:
     """Periods, joined where they touch."""
     periods: list[tuple[datetime, datetime]] = []
     charted = of_kind(history.treatments, TreatmentKind.VENTILATION)
-    for each in [each for each in charted if each.end or each.active] or charted:
+    whole = [(t.start, t.end or history.in_hospital.end) for t in charted if t.end or t.active]
+    for each in charted:
+        if not (each.end or each.active) and any(a <= each.start <= b for a, b in whole):
+            continue
         end = each.end or (history.in_hospital.end if each.active else each.start + _SETTING_LASTS)
         if periods and each.start <= periods[-1][1]:
             periods[-1] = (periods[-1][0], max(end, periods[-1][1]))
@@ -109,7 +112,8 @@ def vasopressors(history: History) -> list[Treatment]:
     if not any(each.done for each in history.treatments if each.kind in MEDICATIONS):
         return listed
     given = [each for each in listed if each.done]
-    return [each for each in given if each.end] or given
+    infused = {each.drug for each in given if each.end}
+    return [each for each in given if each.end or each.drug not in infused]
 
 
 def _readings(history: History, rule: Sepsis3Rule) -> list[Reading]:

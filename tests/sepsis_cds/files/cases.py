@@ -56,7 +56,7 @@ def admission(name, *resources, hours=240, disposition="home", measured=True):
     """With normal values on arrival."""
     normal = {"creatinine": 0.8, "platelets": 250, "mean_bp": 85, "bilirubin_total": 0.6}
     usual = [value(variable, number, 0.5) for variable, number in normal.items() if measured]
-    ending = {"dischargeDisposition": concept(f"urn:dispositions|{disposition}")}
+    ending = {"dischargeDisposition": disposition and concept(f"urn:dispositions|{disposition}")}
     visit = encounter(name, at(0), hours and at(hours), name, hospitalization=ending)
     own = {"subject": {"reference": f"Patient/{name}"}}
     facts = [r | own | {"id": f"r{next(_IDS)}"} for r in (*usual, *resources)]

@@ -10,6 +10,7 @@ import pytest
 
 import sepsis_cds
 from fhir_adapter.medications import DrugClasses
+from fhir_adapter.treatments import withheld_medications
 from sepsis_cds.config.reading import reader_for
 from sepsis_cds.files import DataSet, Tally
 from sepsis_cds.files.onsets import read_onsets
@@ -17,7 +18,7 @@ from sepsis_engine import HOUR, InputError
 from sepsis_engine.labels.definitions import Definition
 from sepsis_engine.labels.labelling import Labeller
 from sepsis_engine.labels.sofa import hourly_sofa
-from tests.fhir_adapter.samples import concept, encounter
+from tests.fhir_adapter.samples import concept, encounter, observation
 from tests.sepsis_cds.files.cases import (
     ADMITTED,
     admission,
@@ -235,3 +236,50 @@ def test_mimic_code_agrees_with_the_mimic_authors_own_queries():
         ours = dict(zip(sofa.ends, sofa.total, strict=True))
         same += [ours.get(end) == total for end, total in totals.items()]
     assert sum(same) / len(same) > 0.97
+
+
+LONG_BEFORE = -2000
+MODE = observation("20124-4", valueString="AC/VC", effectiveDateTime=at(60))
+
+
+@pytest.mark.parametrize(
+    ("definition", "resources", "sepsis"),
+    [
+        (
+            "sepsis3",
+            [*TREATED, dose("Levophed", 54, rate=0.2), dose("Levophed", LONG_BEFORE, -1990)],
+            "yes",
+        ),
+        ("cdc-ase", [*TREATED, MODE, ventilated(LONG_BEFORE, -1990)], "yes"),
+        ("cdc-ase", [*TREATED, MODE | {"valueString": "N"}], "no"),
+        ("cdc-ase", [*TREATED, MODE | {"valueString": None}], "no"),
+        ("sepsis3", [culture(50), *course("vancomycin", 52, 196, every=48), KIDNEYS_FAIL], "yes"),
+        (
+            "sepsis3",
+            [culture(50), *course("MERREM", 52, 100, 24), dose("MERREM", 123), KIDNEYS_FAIL],
+            "yes",
+        ),
+        (
+            "sepsis3",
+            [culture(50) | {"effectiveDateTime": None}, *TREATED[1:], KIDNEYS_FAIL],
+            "unknown",
+        ),
+        ("cdc-ase", [culture(50), dose("cefepime", 52, effectiveDateTime=None)], "unknown"),
+    ],
+)
+def test_how_a_treatment_was_charted_does_not_decide(label, definition, resources, sepsis):
+    assert label(*resources, definition=definition)[0] == sepsis
+
+
+@pytest.mark.parametrize(
+    ("disposition", "sepsis"),
+    [("20", "yes"), ("Short Term General Hospital", "yes"), (None, "unknown")],
+)
+def test_the_usual_ways_to_say_how_a_stay_ended_are_known(label, disposition, sepsis):
+    resources = [culture(50), *course("ceftriaxone", 52, 76), KIDNEYS_FAIL]
+    assert label(*resources, definition="cdc-ase", hours=80, disposition=disposition)[0] == sepsis
+
+
+def test_antimicrobials_without_any_blood_test_or_withheld_medications_are_unknown(label):
+    assert label(*TREATED[1:], measured=False)[0] == "unknown"
+    assert label(culture(50), withheld_medications("case"))[0] == "unknown"

@@ -12,6 +12,8 @@ from hypothesis import strategies as st
 
 import sepsis_cds
 from fhir_adapter.mapping import CodeMap
+from sepsis_cds.cli.labelled import Loader
+from sepsis_cds.cli.options import StayOptions
 from sepsis_cds.dates import Cells
 from sepsis_cds.files import Tally, load_stays
 from sepsis_engine import HOUR, READABLE, InputError
@@ -233,3 +235,48 @@ def test_a_notebook_is_warned_of_what_was_left_out(extract):
 def test_a_cell_read_in_parts_is_the_moment_that_was_written(moment, form):
     found = Cells(lambda: "day-first").read(moment.strftime(form))
     assert found == moment.replace(second=0, microsecond=0, tzinfo=None)
+
+
+def test_any_heading_may_say_utc_and_a_long_file_keeps_its_other_columns(extract):
+    path = extract(
+        "CSN,Time (UTC),Resulted UTC,HR,LOINC,Value,Unit\n"
+        "1,2026-03-14 08:30,3/14/2026 8:40 AM,99,2524-7,3,mmol/L\n1,2026-03-14 09:00Z,,,,5,\n"
+    )
+    *read, nameless = sepsis_cds.readings(path, zone="America/Chicago", tally=Tally())
+    assert {(row.variable, row.known.isoformat()) for row in read} == {
+        (name, "2026-03-14T08:40:00+00:00") for name in ("lactate", "heart_rate")
+    }
+    assert nameless.rejected == "unmapped_code"
+
+
+def test_ids_that_differ_only_in_leading_zeros_are_refused(extract):
+    with pytest.raises(InputError, match="0123 and 123"):
+        list(
+            load_stays(
+                [extract("CSN,Time,HR\n0123,2026-03-14 08:30,80\n123,2026-03-14 09:30,80\n")]
+            )
+        )
+
+
+def test_onsets_keep_their_place_in_the_stay_whichever_command_was_given_the_zone(
+    extract, cli, tmp_path
+):
+    who = WHO.replace("03-14 12:00", "03-24 12:00")
+    doses = "".join(f"e,2026-03-{day} 12:00,Cefepime,0-125\n" for day in range(14, 18))
+    paths = [
+        extract(
+            f"{HEADINGS}\n{who},2026-03-14 11:00,600-7,,\n{who},2026-03-14 12:30,777-3,60,K/uL\n"
+        ),
+        extract(f"Encounter ID,Time,Medication,Rate\n{doses}", "doses.csv"),
+    ]
+    onsets, zone = tmp_path / "onsets.csv", "America/Chicago"
+
+    def onset_hour(given):
+        (data,) = Loader(StayOptions(paths, onsets, zone=given)).load([paths]).sets
+        return data.stays[0].sepsis.onset_hour
+
+    cli("label", *paths, "-o", onsets)
+    assert onset_hour(None) == onset_hour(zone) == 3
+    cli("label", *paths, "--zone", zone, "-o", onsets)
+    with pytest.raises(InputError, match="give the extract's zone"):
+        onset_hour(None)
