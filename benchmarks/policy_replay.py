@@ -14,8 +14,9 @@ from pathlib import Path
 from statistics import median
 
 from cds_hooks.catalogue import Catalogue
-from cds_hooks.config import AlertConfig, Mode, Override
-from cds_hooks.context import AlertContext, Site, Snooze, Topic
+from cds_hooks.config import AlertConfig, Answer, Mode
+from cds_hooks.context import AlertContext, Site, Topic
+from cds_hooks.episode import Snooze
 from cds_hooks.policy import decide
 from cds_hooks.requests import Call, Hook
 from fhir_adapter.mapping import CodeMap
@@ -41,7 +42,7 @@ def replay(stay, assessor, site):
         card = decide(context, site).shown
         if card and card.topic is not Topic.NOT_MONITORED:
             until = now + site.alerts.snooze_hours.not_sepsis * HOUR
-            snoozes += (Snooze("clinician", Override.NOT_SEPSIS, now, until, context.snapshot),)
+            snoozes += (Snooze("clinician", Answer.NOT_SEPSIS, now, until, context.snapshot),)
         yield finding, card
 
 

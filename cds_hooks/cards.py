@@ -1,5 +1,6 @@
 """Cards as the protocol carries them, within what Epic accepts."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -9,8 +10,9 @@ from fhir.resources.R4B.servicerequest import ServiceRequest
 
 from cds_hooks import wording
 from cds_hooks.catalogue import EPIC_PREFERENCE_LIST, SiteOrder
-from cds_hooks.config import Override
-from cds_hooks.context import AlertContext, Site, Snooze, Topic
+from cds_hooks.config import Answer
+from cds_hooks.context import AlertContext, Site, Topic
+from cds_hooks.episode import Snooze
 from cds_hooks.order_plan import OrderPlan
 from fhir_adapter.datatypes import HL7, LOINC
 
@@ -18,8 +20,7 @@ TOPIC_SYSTEM = "urn:sepsis-cds:topic"
 OVERRIDE_SYSTEM = "urn:sepsis-cds:override-reason"
 _ORDER_CATEGORY = f"{HL7}/medicationrequest-category"
 
-_SNOOZING = tuple(reason for reason in Override if reason is not Override.RESUME)
-_OVERRIDES = {Topic.NOT_MONITORED: (), Topic.UNREADABLE: (), Topic.SNOOZED: (Override.RESUME,)}
+_NOTICES = {Topic.NOT_MONITORED: (), Topic.UNREADABLE: (), Topic.SNOOZED: (Answer.RESUME,)}
 
 
 @dataclass(frozen=True)
@@ -71,13 +72,24 @@ def _card(
         "selectionBehavior": "any" if suggestions else None,
         "overrideReasons": [
             {"system": OVERRIDE_SYSTEM, "code": reason.value, "display": reason.display}
-            for reason in _OVERRIDES.get(topic, _SNOOZING)
+            for reason in _answers(topic, context)
         ],
         "links": [dict(context.link)] if context.link else None,
     }
     orders = {s["uuid"]: order.key for s, (order, _) in zip(suggestions, offers, strict=True)}
     # The protocol bans null and empty fields.
     return Card(str(uuid), topic, orders, {name: value for name, value in fields.items() if value})
+
+
+def _answers(topic: Topic, context: AlertContext) -> Sequence[Answer]:
+    if topic in _NOTICES:
+        return _NOTICES[topic]
+    answers, episode = [answer for answer in Answer if answer.snoozes], context.episode
+    if episode and not episode.acknowledged:
+        answers.append(Answer.ACKNOWLEDGED)
+    if context.finding.status.needs_attention and not (episode and episode.confirmed):
+        answers.append(Answer.SUSPECTED_SEPSIS)
+    return answers
 
 
 def _indicator(topic: Topic, context: AlertContext) -> str:

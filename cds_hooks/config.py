@@ -44,19 +44,31 @@ class TrustConfig(Section, frozen=True):
     """Browser origins that may call the hooks."""
 
 
-class Override(StrEnum):
+class Answer(StrEnum):
+    """What a clinician can say of a warning. On a card these are the override reasons."""
+
     ALREADY_TREATING = "already_treating"
     NOT_SEPSIS = "not_sepsis"
     COMFORT_CARE = "comfort_care"
     WILL_REASSESS = "will_reassess"
+    ACKNOWLEDGED = "acknowledged"
+    SUSPECTED_SEPSIS = "suspected_sepsis"
     RESUME = "resume"
     """Undoes a snooze."""
 
     @property
     def display(self) -> str:
-        if self is Override.RESUME:
+        if self is Answer.RESUME:
             return "Resume sepsis alerts"
         return self.replace("_", " ").capitalize()
+
+    @property
+    def snoozes(self) -> bool:
+        return self in SnoozeHours.model_fields
+
+    @property
+    def dismisses(self) -> bool:
+        return self.snoozes and self is not Answer.WILL_REASSESS
 
 
 _AtMostADay = Annotated[float, Field(gt=0, le=24)]
@@ -81,7 +93,7 @@ class AlertConfig(Section, frozen=True):
     min_narrowing: Annotated[float, Field(ge=0, lt=1)] = 0.01
     """The share of the band that an order must remove to be suggested for the model's sake."""
     snooze_hours: SnoozeHours = SnoozeHours()
-    override_codes: dict[str, Override] = Field(default_factory=dict)
+    override_codes: dict[str, Answer] = Field(default_factory=dict)
     """The EHR's own override codes, such as Epic's reason categories."""
     red_flags_file: ConfigPath | None = None
     screen_file: ConfigPath | None = None

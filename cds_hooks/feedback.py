@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from pydantic import AliasChoices, AwareDatetime, Field, SkipValidation, ValidationError
 
-from cds_hooks.config import AlertConfig, Override
+from cds_hooks.config import AlertConfig, Answer
 from cds_hooks.requests import OneLine, RequestModel, parse
 from sepsis_engine.tables import describe
 
@@ -60,11 +60,11 @@ class Feedback:
     reason_text: str | None = None
     comment: str | None = None
 
-    def override(self, alerts: AlertConfig) -> Override | None:
+    def override(self, alerts: AlertConfig) -> Answer | None:
         """A reason that is neither ours nor mapped to ours is recorded, but snoozes nothing."""
         if self.outcome != "overridden" or self.reason_code is None:
             return None
-        ours = {reason.value: reason for reason in Override}
+        ours = {reason.value: reason for reason in Answer}
         return (ours | alerts.override_codes).get(self.reason_code)
 
 

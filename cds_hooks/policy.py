@@ -2,13 +2,15 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from cds_hooks.cards import Card, make_card, make_snooze_card
-from cds_hooks.config import Mode, Override
-from cds_hooks.context import AlertContext, Site, Snooze, Topic, active_snooze
+from cds_hooks.config import Answer, Mode
+from cds_hooks.context import AlertContext, Site, Topic
+from cds_hooks.episode import Episode, Snooze, active_snooze
 from cds_hooks.order_plan import plan_orders
 from cds_hooks.requests import Hook
+from sepsis_engine.bundle import State
 from sepsis_engine.status import Status
 from sepsis_engine.text import Explained
 
@@ -19,6 +21,7 @@ class Rule(Explained):
     RED_FLAG = "red_flag", "measured values met a red-flag rule"
     HIGH_RISK = "high_risk", "the risk was in the high tier"
     SCREEN_POSITIVE = "screen_positive", "measured values met the sepsis screen"
+    BUNDLE_DUE = "bundle_due", "part of the sepsis bundle had not been ordered"
     UNREADABLE = "unreadable", "a result that a red flag depends on could not be read"
     COULD_REACH_HIGH = (
         "could_reach_high",
@@ -72,7 +75,7 @@ def decide(context: AlertContext, site: Site) -> Decision:
     snooze = active_snooze(context.snoozes, context.snapshot, context.now)
     # Dismissing a warning is no reason to hide that monitoring has since stopped.
     if snooze and (
-        rule not in (Rule.NOT_MONITORED, Rule.UNREADABLE) or snooze.reason is Override.COMFORT_CARE
+        rule not in (Rule.NOT_MONITORED, Rule.UNREADABLE) or snooze.reason is Answer.COMFORT_CARE
     ):
         return Decision(Rule.SNOOZED, _snooze_notice(snooze, card, context, site), card, silent)
     if _just_seen(card.topic, context, site):
@@ -88,7 +91,7 @@ def is_quiet(
     site: Site,
     unreadable: Collection[str] = (),
 ) -> bool:
-    """True only if the rule will be BELOW_HIGH, whatever is ordered and whoever is asking."""
+    """True only if the rule will be BELOW_HIGH, whatever is ordered, unless `bundle_due`."""
     if site.rules.flag_variables.intersection(unreadable):
         return False
     least = site.alerts.info_chance
@@ -98,9 +101,15 @@ def is_quiet(
     return status in (Status.LOW, Status.MEDIUM) and (rise or 0) < least
 
 
+def bundle_due(episode: Episode | None, now: datetime) -> bool:
+    return episode is not None and any(e.state is State.DUE for e in episode.outstanding(now))
+
+
 def _card_called_for(context: AlertContext, site: Site) -> tuple[Rule, Card | None]:
     """The card that the patient's state calls for, before anyone's past responses count."""
     finding = context.finding
+    if not finding.status.needs_attention and bundle_due(context.episode, context.now):
+        return Rule.BUNDLE_DUE, make_card(Topic.BUNDLE, plan_orders(context, site), context, site)
     if finding.status is Status.UNKNOWN:
         if not context.admitted:
             return Rule.NOT_ADMITTED, None

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
-from cds_hooks.config import Override
-from cds_hooks.context import RiskSnapshot, Snooze, active_snooze
+from cds_hooks.config import Answer
+from cds_hooks.episode import RiskSnapshot, Snooze, active_snooze
 from sepsis_engine import HOUR
 from sepsis_engine.evaluation.policy import WarnedHour
 from sepsis_engine.rules import Rules
@@ -25,6 +25,6 @@ class ReplayedPolicy:
                 tier=tier, risk=risk, flags=flags, unit=unit, encounter_id=None, screen=screen
             )
             if shown := active_snooze(snoozes, state, at) is None:
-                new = Snooze("", Override.NOT_SEPSIS, at, at + self.snooze_hours * HOUR, state)
+                new = Snooze("", Answer.NOT_SEPSIS, at, at + self.snooze_hours * HOUR, state)
                 snoozes = (*(each for each in snoozes if each.until > at), new)
             yield shown

@@ -9,13 +9,15 @@ from uuid import UUID, uuid4
 from pydantic import BaseModel, BeforeValidator, Field, ValidationError
 from pydantic.alias_generators import to_camel
 
-from fhir_adapter.datatypes import codes, reference_id, resources
+from fhir_adapter.datatypes import child, codes, names, reference_id, resources, text
 from fhir_adapter.json_text import TooDenseError, decode
 from sepsis_engine.tables import describe
 
 MAX_BODY_BYTES = 8 * 1024 * 1024
 _MOST_DRAFTED = 100_000
 _EPIC_EXTENSION = "com.epic.cdshooks.request."
+_MOST_NAMED = 200
+_TESTS = ("ServiceRequest", "ProcedureRequest")
 _WITHDRAWN = ("revoked", "entered-in-error")
 
 
@@ -74,6 +76,8 @@ class Call:
     encounter_id: str | None = None
     drafted: tuple[str, ...] = ()
     """The codes of the draft lab orders, each as `system|code`."""
+    signing: tuple[str, ...] = ()
+    """On order-sign, each order and medication by its name, or else its code."""
     instance: str = ""
     fhir_server: str | None = None
     prefetch: Mapping[str, Any] = field(default_factory=dict)
@@ -101,14 +105,14 @@ def read_call(body: bytes, hook: Hook) -> Call:
     if request.hook is not hook:
         raise BadRequestError(f"this service answers {hook}, not {request.hook}")
     context = request.context
-    drafted = tuple(
-        code
+    orders = [
+        order
         for order in resources(context.draft_orders or {})
-        if order.get("resourceType") in ("ServiceRequest", "ProcedureRequest")
+        if order.get("resourceType") in (*_TESTS, "MedicationRequest")
         and order.get("status") not in _WITHDRAWN
         and not order.get("doNotPerform")
-        for code in codes(order.get("code"))
-    )
+    ]
+    drafted = tuple(c for o in orders if o["resourceType"] in _TESTS for c in codes(o.get("code")))
     if sum(map(len, drafted)) > _MOST_DRAFTED:
         raise BadRequestError(f"the draft orders' codes are over {_MOST_DRAFTED:,} characters")
     extension = request.extension or {}
@@ -123,8 +127,15 @@ def read_call(body: bytes, hook: Hook) -> Call:
         patient_id=context.patient_id,
         encounter_id=context.encounter_id,
         drafted=drafted,
+        signing=tuple(map(_name_of, orders[:_MOST_NAMED])) if hook is Hook.ORDER_SIGN else (),
         instance=request.hook_instance,
         fhir_server=request.fhir_server,
         prefetch=request.prefetch or {},
         epic=epic,
     )
+
+
+def _name_of(order: dict[str, Any]) -> str:
+    concept = order.get("code") or order.get("medicationCodeableConcept")
+    known = (*names(concept), text(child(order, "medicationReference", "display")), *codes(concept))
+    return next(filter(None, known), "an unnamed order")[:200]

@@ -3,13 +3,16 @@
 import re
 from datetime import datetime, timedelta, tzinfo
 
-from cds_hooks.context import AlertContext, Site, Snooze, Topic
+from cds_hooks.context import AlertContext, Site, Topic
+from cds_hooks.episode import Signature, Snooze
 from cds_hooks.order_plan import OrderPlan
 from fhir_adapter.care import Medication
 from fhir_adapter.write_back import UNVALIDATED
 from sepsis_engine import VARIABLES, Reading
 from sepsis_engine.assessment import Estimate, Tier
+from sepsis_engine.bundle import Element, State
 from sepsis_engine.finding import Finding
+from sepsis_engine.manifest import Tiers
 from sepsis_engine.retaking import signs_to_retake
 from sepsis_engine.rules import Met
 from sepsis_engine.status import Status
@@ -29,6 +32,7 @@ _SIGNS = {
 _STALE_VITAL = timedelta(hours=4)
 _STALE_LAB = timedelta(hours=24)
 MOST_DRIVERS = 5
+_MOST_REASONS = 3
 _MOSTLY = 0.75
 _RISES = {
     Status.RED_FLAG: "raises a red flag",
@@ -59,6 +63,14 @@ def percent(probability: float) -> str:
     return f"{probability:.1%}" if probability < 0.0995 else f"{probability:.0%}"
 
 
+def risk_percent(risk: float, tiers: Tiers) -> str:
+    """A risk just short of a tier must not be rounded up to where that tier starts."""
+    rounded_up = any(
+        risk < start and percent(risk) == percent(start) for start in (tiers.medium, tiers.high)
+    )
+    return f"under {percent(risk).removeprefix('under ')}" if rounded_up else percent(risk)
+
+
 def when(moment: datetime, now: datetime, zone: tzinfo) -> str:
     local = moment.astimezone(zone)
     today = local.date() == now.astimezone(zone).date()
@@ -72,7 +84,7 @@ def sentence(text: str) -> str:
 def summary(topic: Topic, context: AlertContext, site: Site) -> str:
     finding = context.finding
     if topic is Topic.RED_FLAG:
-        first, *others = _distinct(finding.flags)
+        first, *others = distinct(finding.flags)
         more = f" (+{len(others)} more)" if others else ""
         return f"Red-flag rule: {first.label}{more}. Assess now."
     if topic is Topic.SCREEN:
@@ -87,10 +99,18 @@ def summary(topic: Topic, context: AlertContext, site: Site) -> str:
         return (
             f"Sepsis monitoring could not read a result: {first_unread}{more}. Look in the chart."
         )
+    if topic is Topic.BUNDLE and context.episode:
+        due = [
+            e.part.label.lower()
+            for e in context.episode.outstanding(context.now)
+            if e.state is State.DUE
+        ]
+        return f"Sepsis bundle, still to order: {', '.join(due)}."
     estimate = finding.assessment.estimate
     if estimate is None:
         return f"Sepsis risk is not being monitored: {_why_unknown(context)}"
-    risk = f"{percent(estimate.risk)} within 4 h (range {_range(estimate.band)})"
+    chance = risk_percent(estimate.risk, site.manifest.tiers)
+    risk = f"{chance} within 4 h (range {_range(estimate.band)})"
     if topic is Topic.HIGH_RISK:
         return f"High sepsis risk: {risk}, {_against_usual(estimate, site)}. Assess at the bedside."
     return f"Sepsis risk is uncertain: {risk}. A lab result could well change the picture."
@@ -102,6 +122,7 @@ def detail(plan: OrderPlan | None, context: AlertContext, site: Site) -> str:
         context.notice and f"**{context.notice}**",
         _flags(context, site) or _last_warning(context, site),
         _screen(context, site),
+        _episode(context, site),
         _risk(context, site),
         _drivers(context, site),
         _treatment(context, site) if context.finding.status.needs_attention else None,
@@ -120,7 +141,7 @@ def snooze_summary(snooze: Snooze, context: AlertContext, site: Site) -> str:
 def snooze_detail(snooze: Snooze, context: AlertContext, site: Site) -> str:
     return _paragraphs(
         context.notice and f"**{context.notice}**",
-        f"Snoozed at {_when(snooze.start, context, site)} by {escape(snooze.user_id)}. "
+        f"Snoozed at {_when(snooze.start, context, site)} by {_name(snooze.user_id, context)}. "
         "Choose “Resume sepsis alerts” to undo it.",
         _flags(context, site),
         _screen(context, site),
@@ -165,12 +186,57 @@ def vitals_to_retake(finding: Finding, site: Site) -> str:
     return ", ".join(_SIGNS[sign] for sign in signs)
 
 
+def reasons(finding: Finding) -> list[str]:
+    """In a few words, why the patient needs attention."""
+    if finding.status is Status.HIGH:
+        return [value(d.reading) for d in finding.drivers if d.effect > 0][:_MOST_REASONS]
+    return [met.label for met in distinct(finding.flags) or finding.screen.organs]
+
+
+def progress(element: Element, now: datetime, zone: tzinfo) -> str:
+    """As in "ordered, due by 15:00"."""
+    if element.done:
+        fault = "after antibiotics" if element.after_antibiotics else "late"
+        return f"done {when(element.done, now, zone)}" + ("" if element.is_met else f", {fault}")
+    due = when(element.due, now, zone)
+    if element.state is State.UNKNOWN:
+        return f"unknown, so look in the chart; due by {due}"
+    deadline = f"overdue since {due}" if element.is_overdue(now) else f"due by {due}"
+    return f"ordered, {deadline}" if element.state is State.ORDERED else deadline
+
+
+def _episode(context: AlertContext, site: Site) -> str | None:
+    if not (episode := context.episode):
+        return None
+
+    def by(what: str, signed: Signature) -> str:
+        return f"{what} by {_name(signed.user_id, context)} at {_when(signed.at, context, site)}."
+
+    said = []
+    if not episode.acknowledged:
+        said.append(
+            f"**Nobody has answered the warning of {_when(episode.warned, context, site)}.**"
+        )
+    if episode.confirmed:
+        said.append(by("**Suspected sepsis**, confirmed", episode.confirmed))
+        said += (f"{e.part.label}: {progress(e, context.now, site.zone)}." for e in episode.bundle)
+    elif episode.dismissed and episode.reason:
+        said.append(by(f"Dismissed as “{episode.reason.display}”", episode.dismissed))
+    elif episode.acknowledged:
+        said.append(by("Acknowledged", episode.acknowledged))
+    return " ".join(said)
+
+
+def _name(user_id: str, context: AlertContext) -> str:
+    return escape(context.names.get(user_id, user_id))
+
+
 def _retake(context: AlertContext, site: Site) -> str | None:
     signs = vitals_to_retake(context.finding, site)
     return f"**Take again:** {signs}. Fresh vital signs would narrow the range." if signs else None
 
 
-def _distinct(flags: tuple[Met, ...]) -> list[Met]:
+def distinct(flags: tuple[Met, ...]) -> list[Met]:
     """A flag that only repeats part of another is left unsaid."""
     return [f for f in flags if not any(set(f.evidence) < set(other.evidence) for other in flags)]
 
@@ -180,7 +246,7 @@ def _flags(context: AlertContext, site: Site) -> str | None:
         *(
             f"**Red flag (a fixed rule, not the model):** {escape(flag.label)}. "
             f"{', '.join(_measured(r, context, site) for r in flag.evidence)}."
-            for flag in _distinct(context.finding.flags)
+            for flag in distinct(context.finding.flags)
         )
     )
 
@@ -198,8 +264,9 @@ def _risk(context: AlertContext, site: Site) -> str:
     estimate = finding.assessment.estimate
     if estimate is None:
         return f"**No risk is given:** {_why_unknown(context)}. {_NOT_RULED_OUT}"
+    risk = risk_percent(estimate.risk, site.manifest.tiers)
     line = (
-        f"**Sepsis risk is {finding.tier}:** {percent(estimate.risk)} within 4 hours "
+        f"**Sepsis risk is {finding.tier}:** {risk} within 4 hours "
         f"(95% range {_range(estimate.band)}), {_against_usual(estimate, site)}."
     )
     if context.earlier:

@@ -117,7 +117,7 @@ def needed_scopes(config: EhrConfig) -> tuple[str, ...]:
         return ()
     reads = [
         *_READS,
-        *("Location", "MedicationAdministration", "Procedure"),
+        *("Location", "MedicationAdministration", "Procedure", "Practitioner"),
         *{"list": ["List"], "group": ["Group"]}.get(config.census.kind, []),
     ]
     if config.vendor == "generic":

@@ -75,7 +75,7 @@ class CareReader:
 
     def care(self, patient_id: str, deadline: Deadline) -> Care:
         requests = self._all("ServiceRequest", patient_id, deadline)
-        lab_orders = None if requests is None else self._lab_orders(requests)
+        lab_orders = None if requests is None else self.lab_orders(requests)
         requests = self._all("MedicationRequest", patient_id, deadline)
         if requests is None:
             return Care(lab_orders=lab_orders)
@@ -107,7 +107,7 @@ class CareReader:
         except EhrError:
             return None
 
-    def _lab_orders(self, requests: list[Resource]) -> tuple[LabOrder, ...]:
+    def lab_orders(self, requests: list[Resource]) -> tuple[LabOrder, ...]:
         return tuple(
             LabOrder(
                 id=text(request.get("id")) or "",

@@ -12,12 +12,12 @@ from fhir_adapter.care import Care, CareReader
 from fhir_adapter.census import CensusReader
 from fhir_adapter.client import EhrError, FhirClient, Found, Resource
 from fhir_adapter.config import EhrConfig
-from fhir_adapter.datatypes import text
+from fhir_adapter.datatypes import objects, reference_id, text
 from fhir_adapter.http import EhrHttp
 from fhir_adapter.keys import key_set
 from fhir_adapter.medications import DrugClasses
 from fhir_adapter.pacing import Deadline, RateCap, Throttle
-from fhir_adapter.patients import Encounter, Patient, read_patient
+from fhir_adapter.patients import Encounter, Patient, name_of, read_patient
 from fhir_adapter.records import Record, RecordReader
 from fhir_adapter.searches import observation_searches, run_search
 from fhir_adapter.write_back import WriteBack, is_own_output, write_once
@@ -85,6 +85,14 @@ class Ehr:
                 return patient
             patient_id = patient.replaced_by
         raise EhrError("malformed")
+
+    def staff_name(self, user_id: str) -> str:
+        """Of a Practitioner or a PractitionerRole. Empty if the EHR has none."""
+        kind, _, own_id = user_id.partition("/")
+        resource = self.client.read(kind, own_id, self.deadline())
+        if person := reference_id(resource.get("practitioner"), "Practitioner"):
+            resource = self.client.read("Practitioner", person, self.deadline())
+        return name_of(objects(resource.get("name")))
 
     def admission(self, patient_id: str, timeout: float | None = None) -> Encounter | None:
         deadline = self.deadline(timeout)

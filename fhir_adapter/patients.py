@@ -85,7 +85,7 @@ def read_patient(resource: object, mrn_system: str | None = None) -> Patient | N
         return None
     return Patient(
         id=patient_id,
-        name=_name(objects(resource.get("name"))),
+        name=name_of(objects(resource.get("name"))),
         mrn=_mrn(objects(resource.get("identifier")), mrn_system),
         birth_date=_birth_date(text(resource.get("birthDate")) or ""),
         sex=_SEXES.get((text(resource.get("gender")) or "").lower()),
@@ -181,7 +181,7 @@ def _category(patient: dict[str, Any], name: str) -> str | None:
     return None
 
 
-def _name(names: list[dict[str, Any]]) -> str:
+def name_of(names: list[dict[str, Any]]) -> str:
     rank = {"official": 0, "usual": 1, "old": 3, "maiden": 3}
     for name in sorted(names, key=lambda name: rank.get(text(name.get("use")) or "", 2)):
         given = name.get("given")

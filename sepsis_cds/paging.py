@@ -1,29 +1,64 @@
-"""Sending a page to the hospital's webhook."""
+"""The hospital's paging webhooks: sending a page, and knowing their answers to be genuine."""
 
 import hmac
 import json
-from collections.abc import Mapping
-from datetime import datetime
+import re
+from collections.abc import Iterable, Mapping
+from datetime import datetime, timedelta
+from pathlib import Path
 
 import httpx
 
+from sepsis_cds.config.secret_files import read_secret
+from sepsis_cds.config.settings import Destination
+from sepsis_engine import InputError
+
+TIMESTAMP, SIGNATURE = "Sepsis-CDS-Timestamp", "Sepsis-CDS-Signature"
+FRESH = timedelta(minutes=5)
 _TIMEOUT_SECONDS = 10
 
 
-def send_page(
-    http: httpx.Client, url: str, secret: bytes, page: Mapping[str, object], now: datetime
-) -> str | None:
-    """The kind of failure, if any."""
-    body, sent = json.dumps(page).encode(), str(int(now.timestamp()))
-    signature = hmac.digest(secret, f"{sent}.".encode() + body, "sha256")
-    headers = {
-        "Content-Type": "application/json",
-        "Idempotency-Key": str(page["id"]),
-        "Sepsis-CDS-Timestamp": sent,
-        "Sepsis-CDS-Signature": f"sha256={signature.hex()}",
-    }
-    try:
-        reply = http.post(url, content=body, headers=headers, timeout=_TIMEOUT_SECONDS)
-    except httpx.HTTPError as error:
-        return type(error).__name__
-    return None if reply.is_success else f"http_{reply.status_code}"
+class Pager:
+    def __init__(self, secret_file: Path, destinations: Iterable[Destination]) -> None:
+        self._secret = read_secret(secret_file)
+        files = filter(None, (each.authorization_file for each in destinations))
+        self._authorizations = {file: _read_authorization(file) for file in files}
+
+    def send(
+        self, http: httpx.Client, to: Destination, page: Mapping[str, object], now: datetime
+    ) -> str | None:
+        """The kind of failure, if any."""
+        body = json.dumps(page).encode()
+        headers = self.headers(body, now) | {"Idempotency-Key": str(page["id"])}
+        if to.authorization_file:
+            headers["Authorization"] = self._authorizations[to.authorization_file]
+        try:
+            reply = http.post(to.url, content=body, headers=headers, timeout=_TIMEOUT_SECONDS)
+        except httpx.HTTPError as error:
+            return type(error).__name__
+        return None if reply.is_success else f"http_{reply.status_code}"
+
+    def headers(self, body: bytes, now: datetime) -> dict[str, str]:
+        sent = str(int(now.timestamp()))
+        signed = {TIMESTAMP: sent, SIGNATURE: self._signature(sent, body)}
+        return {"Content-Type": "application/json"} | signed
+
+    def is_genuine(self, headers: Mapping[str, str], body: bytes, now: datetime) -> bool:
+        sent, signature = headers.get(TIMESTAMP, ""), headers.get(SIGNATURE, "")
+        return (
+            re.fullmatch("[0-9]{1,12}", sent) is not None
+            and abs(now.timestamp() - int(sent)) <= FRESH.total_seconds()
+            and hmac.compare_digest(
+                signature.lower().encode(), self._signature(sent, body).encode()
+            )
+        )
+
+    def _signature(self, sent: str, body: bytes) -> str:
+        return "sha256=" + hmac.digest(self._secret, f"{sent}.".encode() + body, "sha256").hex()
+
+
+def _read_authorization(file: Path) -> str:
+    value = file.read_bytes().removeprefix(b"\xef\xbb\xbf").strip()
+    if not re.fullmatch(rb"[!-~][ -~]*", value) or value.lower().startswith(b"authorization:"):
+        raise InputError(f"{file} must hold only the header's value, such as `Bearer TOKEN`")
+    return value.decode()

@@ -21,15 +21,19 @@ from sepsis_cds.ingest.observations import ObservationStore
 from sepsis_cds.ingest.recording import Recorder
 from sepsis_cds.metrics import Metrics
 from sepsis_cds.monitor.backfill import BackfillJob
+from sepsis_cds.monitor.bundles import BundleJob
 from sepsis_cds.monitor.census import CensusJob
 from sepsis_cds.monitor.charts import ChartReader
 from sepsis_cds.monitor.delivery import Delivery
+from sepsis_cds.monitor.escalation import EscalationJob
 from sepsis_cds.monitor.locating import Locator
 from sepsis_cds.monitor.mortality import MortalityJob
 from sepsis_cds.monitor.polling import Poller
 from sepsis_cds.monitor.schedule import Job
 from sepsis_cds.monitor.scoring import ScoringJob
+from sepsis_cds.monitor.staff import StaffJob
 from sepsis_cds.monitor.treatments import TreatmentJob
+from sepsis_cds.paging import Pager
 from sepsis_cds.scoring.findings import Scorer
 from sepsis_cds.store import Database, leases, patients
 from sepsis_cds.store.leases import SharedRateCap
@@ -61,6 +65,10 @@ class Service:
     backfill: BackfillJob
     treatments: TreatmentJob
     delivery: Delivery
+    escalation: EscalationJob
+    bundles: BundleJob
+    staff: StaffJob
+    pager: Pager | None
 
     @property
     def jobs(self) -> list[Job]:
@@ -73,6 +81,9 @@ class Service:
             Job(lambda: not self.poller.is_behind() and self.treatments.read_next(), offset=0.4),
             Job(self.poller.store, offset=0.5),
             Job(self.score_next, offset=0.6),
+            Job(self.bundles.track_next, workers=2, offset=0.7),
+            Job(self.staff.name_next, offset=0.7),
+            Job(self.escalation.escalate_next, offset=0.8),
             Job(partial(self.delivery.deliver_next, Channel.PAGE), workers=2, offset=0.9),
             Job(partial(self.delivery.deliver_next, Channel.WRITE_BACK), threads, offset=0.9),
         ]
@@ -86,7 +97,8 @@ def open_service(
     settings: Settings, clock: Clock = utc_now, transport: httpx.BaseTransport | None = None
 ) -> Iterator[Service]:
     chain = Chain(read_secret(settings.audit.key_file))
-    paging_secret = read_secret(settings.paging.secret_file) if settings.paging else None
+    paging = settings.paging
+    pager = Pager(paging.secret_file, settings.destinations.values()) if paging else None
     model = Model.load(settings.model)
     unit_models = load_unit_models(settings, model.manifest)
     mortality = MortalityModel.load(settings.mortality.model) if settings.mortality else None
@@ -134,5 +146,9 @@ def open_service(
             scoring=scoring,
             backfill=BackfillJob(database, clock, recorder, poller, scoring),
             treatments=TreatmentJob(settings, database, clock, ehr, site.codes),
-            delivery=Delivery(*base, ehr, http, paging_secret, locator),
+            delivery=Delivery(*base, ehr, http, pager, locator),
+            escalation=EscalationJob(*base),
+            bundles=BundleJob(*base, ehr, site),
+            staff=StaffJob(database, chain, clock, ehr),
+            pager=pager,
         )

@@ -62,10 +62,6 @@ class ScriptedEhr(SimulatedEhr):
             record, entry = self._entry(observation_id)
             self.results[record.patient.id].entries.remove(entry)
 
-    def start_medication(self, patient_id: str, name: str) -> None:
-        with self.lock:
-            self.records[patient_id].medications.append((name, self.clock()))
-
     def _entry(self, observation_id: str) -> tuple[PatientRecord, ChartedResult]:
         if found := self.find(observation_id):
             return found

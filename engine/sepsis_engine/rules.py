@@ -220,11 +220,6 @@ class Rules:
         keys = [*self._signs, *self._organs]
         return [list(compress(keys, row)) for row in self._criteria_met(met).tolist()]
 
-    def label_of(self, key: str) -> str:
-        """Of a stored flag or criterion, which the rules may since have lost."""
-        rule = self.red_flags.root.get(key) or self.screen.organs.get(key)
-        return rule.label if rule else key
-
     def _read_by(self, rule: FlagRule) -> list[Condition]:
         organs = [each for key, each in self._organs.items() if key in rule.organs]
         criteria = [*organs, *(self._signs.values() if rule.signs_twice else ())]

@@ -8,9 +8,18 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection
 
-from cds_hooks.config import Override
+from cds_hooks.config import Answer
 from fhir_adapter.patients import Patient
-from sepsis_cds.store import artefacts, assessments, cards, overview, patients, readings, snoozes
+from sepsis_cds.store import (
+    artefacts,
+    assessments,
+    cards,
+    overview,
+    patients,
+    readings,
+    snoozes,
+    staff,
+)
 from sepsis_cds.store.columns import UNREADABLE, storable
 from sepsis_cds.store.snoozes import SnoozeRow
 from sepsis_cds.trail import Event, Sealed, events, seals
@@ -51,6 +60,7 @@ class Citations:
         self._hashes = set(self._artefacts.values())
         self._rows: Counter[tuple[str, int]] = Counter()
         self._last_reading: dict[int, int] = {}
+        self._names: dict[str, str] = {}
         self._identities: dict[int, _Identity] = {}
 
     def check(self, record: Sealed[Event]) -> Problem | None:
@@ -71,6 +81,8 @@ class Citations:
             elif any(stored[1:]):
                 yield Problem(None, f"No record vouches for who the patient with key {key} is")
         yield from (Problem(removed.seq, edited) for removed in self._identities.values())
+        for user, _ in sorted(self._names.items() ^ staff.all_names(self._db).items())[:1]:
+            yield Problem(None, f"The name of {user} is not the one that the trail gave")
         for table, patient, count in overview.row_counts(self._db):
             if (extra := count - self._rows[table, patient]) > 0:
                 text = f"The table `{table}` has rows that no record vouches for"
@@ -86,6 +98,8 @@ class Citations:
                 return self._hashes >= {model, config}
             case events.SettingsChanged(model=model, mapping=mapping, config=config):
                 return self._hashes >= {model, mapping, config}
+            case events.StaffNamed(name=name):
+                self._names[record.user_id or ""] = name
             case events.ReadingsStored() as stored:
                 return self._readings(patient, stored)
             case events.HookAnswered() as call if record.card:
@@ -157,7 +171,7 @@ def snooze_row(record: Sealed[Event]) -> SnoozeRow | None:
             state = snapshot.as_json() if snapshot else None
             return SnoozeRow(record.user_id or "", reason, start, until or start, state)
         case events.PatientMoved(event="left"):
-            return SnoozeRow("", Override.RESUME, record.at, record.at)
+            return SnoozeRow("", Answer.RESUME, record.at, record.at)
     return None
 
 

@@ -3,17 +3,24 @@
 Downtime is recorded once it is over. Any other gap is the absence of a score that was due.
 """
 
-from collections.abc import Iterator
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 
-from sepsis_cds.store.assessments import OVERDUE
-from sepsis_cds.trail import Event, Sealed
+from sqlalchemy import Connection
+
+from sepsis_cds.store import audit_records
+from sepsis_cds.store.assessments import ON_TIME, OVERDUE
+from sepsis_cds.store.audit_records import ABOUT_NO_PATIENT, after, between
+from sepsis_cds.trail import Event, Sealed, records
 from sepsis_cds.trail.events import AssessmentMade, DowntimeEnded, PatientMoved
 
 SCORED = "scored"
 NO_SCORE = "no_score"
 DOWN = "down"
+
+Downtime = Sequence[Sealed[DowntimeEnded]]
 
 
 @dataclass(frozen=True)
@@ -22,14 +29,26 @@ class Span:
     start: datetime
     end: datetime
     state: str
-    """SCORED, NO_SCORE, DOWN, or why the current assessment gave no risk."""
+    """SCORED, NO_SCORE, DOWN, or why the current assessment gave no risk or lacked results."""
     unit: str | None
+
+
+def downtime(db: Connection) -> Downtime:
+    """In order. A clock that leapt ahead and came back only looked like downtime."""
+    return [
+        down
+        for down in records.read_kind(DowntimeEnded, db, ABOUT_NO_PATIENT)
+        if not audit_records.last(
+            db, after(down.seq), *between(down.event.since, down.at - ON_TIME)
+        )
+    ]
 
 
 class Coverage:
     """Is fed records in order, and holds one span for each patient who is admitted."""
 
-    def __init__(self) -> None:
+    def __init__(self, down: Downtime) -> None:
+        self._down = sorted((each.at, each.event.since) for each in down)
         self._open: dict[int, Span] = {}
         self._left: set[int] = set()
 
@@ -38,8 +57,6 @@ class Coverage:
         patient, at = record.patient or 0, record.at
         ended = self._open.get(patient)
         match record.event:
-            case DowntimeEnded(since=since):
-                return list(self._downtime(since, at))
             case PatientMoved(event="left"):
                 self._left.add(patient)
                 self._open.pop(patient, None)
@@ -49,27 +66,30 @@ class Coverage:
             case PatientMoved(unit=unit) if ended:
                 self._open[patient] = replace(ended, start=at, unit=unit)
             case AssessmentMade() as made if made.is_live and patient not in self._left:
-                state = made.why_unknown or SCORED
+                # A high risk stands through an outage, but nobody is being monitored in one.
+                state = made.why_unknown or made.gap or SCORED
                 self._open[patient] = Span(patient, at, at + OVERDUE, state, made.unit)
             case _:
                 return []
-        return list(_until(ended, at)) if ended else []
-
-    def _downtime(self, since: datetime, until: datetime) -> Iterator[Span]:
-        """A score that is still recent counts for nothing while no new value could change it."""
-        for patient, span in self._open.items():
-            if span.start <= since:
-                yield from _until(span, since)
-                yield replace(span, start=since, end=until, state=DOWN)
-                self._open[patient] = replace(span, start=until)
+        return list(self._until(ended, at)) if ended else []
 
     def finish(self, end: datetime) -> list[Span]:
-        return [part for span in self._open.values() for part in _until(span, end)]
+        return [part for span in self._open.values() for part in self._until(span, end)]
 
+    def _until(self, span: Span, end: datetime) -> Iterator[Span]:
+        lapsed = max(span.start, min(span.end, end))
+        yield from self._around_downtime(replace(span, end=lapsed))
+        yield from self._around_downtime(replace(span, start=lapsed, end=end, state=NO_SCORE))
 
-def _until(span: Span, end: datetime) -> Iterator[Span]:
-    lapsed = max(span.start, min(span.end, end))
-    if span.start < lapsed:
-        yield replace(span, end=lapsed)
-    if lapsed < end:
-        yield replace(span, start=lapsed, end=end, state=NO_SCORE)
+    def _around_downtime(self, span: Span) -> Iterator[Span]:
+        """A score that is still recent counts for nothing while no new value could change it."""
+        at = span.start
+        for until, since in self._down[bisect_right(self._down, at, key=lambda each: each[0]) :]:
+            if since >= span.end or at >= span.end:
+                break
+            if at < since:
+                yield replace(span, start=at, end=since)
+            yield replace(span, start=max(at, since), end=min(until, span.end), state=DOWN)
+            at = until
+        if at < span.end:
+            yield replace(span, start=at)

@@ -1,4 +1,4 @@
-"""The trail as CSV for a spreadsheet, and as FHIR NDJSON for other systems."""
+"""The timeline as CSV for a spreadsheet, and as FHIR NDJSON for other systems."""
 
 import csv
 import io
@@ -11,16 +11,17 @@ from sqlalchemy import Connection
 
 from fhir_adapter.spreadsheet import as_text
 from sepsis_cds.audit import fhir, wording
+from sepsis_cds.audit.entries import TimelineEntry
 from sepsis_cds.audit.recommendation import seen_by
-from sepsis_cds.audit.selection import Selection, patients_listed, selected
-from sepsis_cds.store import artefacts, assessments, cards, patients
+from sepsis_cds.audit.selection import Selection
+from sepsis_cds.audit.timeline import timeline
+from sepsis_cds.store import artefacts, assessments, cards, patients, staff
 from sepsis_cds.store.columns import storable
-from sepsis_cds.trail import Event, Sealed
-from sepsis_cds.trail.events import FeedbackReceived, HookAnswered, ReadingsStored
+from sepsis_cds.trail.events import DataViewed, EpisodeChanged, FeedbackReceived, HookAnswered
 
 COLUMNS = (
     *("Date", "Time zone", "Event", "Patient", "User", "Location", "Intervention"),
-    *("Action taken", "Feedback", "Comment", "Description", "Card", "Record"),
+    *("Action taken", "Feedback", "Comment", "Description", "Card", "Record", "User name", "Entry"),
 )
 
 # Excel would make a number, a date or a truth value of these, as of 007, 3/4, 1e5 and Mar 5.
@@ -32,40 +33,40 @@ _LONGEST_CELL = 32_000
 
 def csv_lines(db: Connection, selection: Selection, zone: tzinfo) -> Iterator[str]:
     """Encode it as UTF-8: the first line starts with the mark by which Excel knows that."""
-    state = lru_cache(maxsize=4096)(partial(patients.get, db))
+    state, names = lru_cache(maxsize=4096)(partial(patients.get, db)), staff.all_names(db)
     yield "\ufeff" + _csv_line(COLUMNS)
-    for record in selected(db, selection):
-        if record.kind == ReadingsStored.KIND:
-            continue
-        local = record.at.astimezone(zone)
-        patient = state(record.patient) if record.patient else None
+    for entry in timeline(db, selection, zone):
+        local, key = entry.at.astimezone(zone), entry.patient or selection.patient
+        patient, record = state(key) if key else None, entry.record
         mrn = patient and patient.profile and patient.profile.mrn
+        intervention, feedback, comment = _response(db, entry)
         texts = (
-            wording.spaced(record.kind),
+            wording.spaced(entry.kind),
             # The prefix stops Excel from dropping leading zeros.
             patient and (f"MRN {mrn}" if mrn else f"Patient/{patient.id}"),
-            record.user_id,
-            getattr(record.event, "unit", None),
-            *_response(db, record),
-            wording.describe(record, zone),
-            record.card,
+            entry.user_id,
+            getattr(record and record.event, "unit", None),
+            *(intervention, entry.action, feedback, comment, entry.text, entry.card),
         )
         stamp = (f"{local:%Y-%m-%d %H:%M:%S}", f"UTC{local:%z}")
-        yield _csv_line((*stamp, *(_cell(text or "") for text in texts), str(record.seq)))
+        cells = [
+            _cell(text or "")
+            for text in (*texts, names.get(entry.user_id or ""), f"AuditEvent/{entry.id}")
+        ]
+        yield _csv_line((*stamp, *cells[:-2], str(record.seq) if record else "", *cells[-2:]))
 
 
-def _response(db: Connection, record: Sealed[Event]) -> tuple[str | None, ...]:
-    """The intervention, the action taken, the feedback and the comment."""
-    match record.event:
-        case HookAnswered(card=dict(card), shown=shown):
-            return card["summary"], "shown" if shown else "not shown: silent mode", "", ""
-        case HookAnswered(suppressed=str(summary)):
-            return summary, "held back", "", ""
-        case FeedbackReceived() as sent:
-            answered = cards.find(db, record.card) if record.card else None
-            orders = f": {wording.listed(sent.orders)}" if sent.orders else ""
-            return answered and answered.summary, sent.outcome + orders, sent.reason, sent.comment
-    return "", "", "", ""
+def _response(db: Connection, entry: TimelineEntry) -> tuple[str | None, str | None, str | None]:
+    """The intervention, the feedback and the comment."""
+    match entry.record and entry.record.event:
+        case HookAnswered(card=card, suppressed=suppressed):
+            return card["summary"] if card else suppressed, None, None
+        case FeedbackReceived(reason=reason, comment=comment):
+            answered = cards.find(db, entry.card) if entry.card else None
+            return answered.summary if answered else None, reason, comment
+        case EpisodeChanged(warnings=warnings, answer=answer, comment=comment):
+            return "; ".join(warnings), answer and answer.display, comment
+    return None, None, None
 
 
 def _cell(text: str) -> str:
@@ -84,15 +85,14 @@ def _csv_line(cells: Iterable[str]) -> str:
 
 
 def ndjson_lines(db: Connection, selection: Selection, zone: tzinfo = UTC) -> Iterator[str]:
-    """An AuditEvent for each record, and after each card's a Provenance with its Observations."""
-    manifest = lru_cache(partial(artefacts.load_manifest, db))
-    for record in selected(db, selection):
-        keys = [record.patient] if record.patient else patients_listed(record)
-        if selection.patient and not record.patient:
-            keys = [key for key in patients.family(db, selection.patient) if key in keys]
+    """An AuditEvent for each entry, and after each card's a Provenance with its Observations."""
+    manifest, names = lru_cache(partial(artefacts.load_manifest, db)), staff.all_names(db)
+    for entry in timeline(db, selection, zone):
+        event, key = entry.record and entry.record.event, entry.patient or selection.patient
+        keys = (key,) if key else event.patients if isinstance(event, DataViewed) else ()
         # A ward view can outlast a patient whom retention has forgotten.
         ids = patients.ids_of(db, keys)
-        yield fhir.audit_event(record, ids, zone).model_dump_json() + "\n"
-        if isinstance(call := record.event, HookAnswered) and call.card and call.assessment:
-            used = seen_by(db, assessments.get(db, call.assessment).inputs, manifest(call.model))
-            yield fhir.provenance(call, record.at, ids[0], used, zone).model_dump_json() + "\n"
+        yield fhir.audit_event(entry, ids, names.get(entry.user_id or "")).model_dump_json() + "\n"
+        if isinstance(event, HookAnswered) and event.card and event.assessment and not entry.part:
+            used = seen_by(db, assessments.get(db, event.assessment).inputs, manifest(event.model))
+            yield fhir.provenance(event, entry.at, ids[0], used, zone).model_dump_json() + "\n"

@@ -10,9 +10,10 @@ from fhir.resources.R4B.provenance import Provenance
 
 from fhir_adapter.datatypes import HL7
 from sepsis_cds.audit import wording
+from sepsis_cds.audit.entries import GAP, OPEN, REFUSED, TimelineEntry
 from sepsis_cds.store.columns import storable
 from sepsis_cds.store.readings import ReadingVersion
-from sepsis_cds.trail import Event, Sealed, events
+from sepsis_cds.trail import Event, events
 
 _Json = dict[str, Any]
 
@@ -41,10 +42,12 @@ _ACTIONS: dict[str, str] = {
 }
 
 
-def audit_event(record: Sealed[Event], patient_ids: Sequence[str], zone: tzinfo) -> AuditEvent:
-    """Its last entity holds the sealed content whole."""
-    code, display = _TYPES.get(record.kind) or (_PATIENT_RECORD if patient_ids else _APPLICATION)
-    user = [{"who": _user(record.user_id), "requestor": True}] if record.user_id else []
+def audit_event(entry: TimelineEntry, patient_ids: Sequence[str], name: str | None) -> AuditEvent:
+    """If the entry has a record, the last entity holds its sealed content whole."""
+    record, kind = entry.record, entry.record.kind if entry.record else entry.kind
+    code, display = _TYPES.get(kind) or (_PATIENT_RECORD if patient_ids else _APPLICATION)
+    named = {"name": _text(name)} if name else {}
+    user = [{"who": _user(entry.user_id), "requestor": True} | named] if entry.user_id else []
     entities: list[_Json] = [
         {
             "what": {"reference": f"Patient/{patient_id}"},
@@ -53,25 +56,34 @@ def audit_event(record: Sealed[Event], patient_ids: Sequence[str], zone: tzinfo)
         }
         for patient_id in patient_ids
     ]
-    if record.card:
-        entities.append({"what": _card(record.card), "name": "card"})
-    sealed = {"content": record.body, "key": record.key_id, "seal": record.mac.hex()}
-    entities.append(
-        {
-            "what": _identified("audit-record", str(record.seq)),
-            "type": _coding("audit-entity-type", "2", "System Object"),
-            "detail": [{"type": name, "valueString": text} for name, text in sealed.items()],
-        }
-    )
+    if entry.card:
+        entities.append({"what": _card(entry.card), "name": "card"})
+    if entry.value:
+        entities.append({"what": {"reference": f"Observation/{entry.value.observation}"}})
+    if record:
+        sealed = {"content": record.body, "key": record.key_id, "seal": record.mac.hex()}
+        entities.append(
+            {
+                "what": _identified("audit-record", str(record.seq)),
+                "type": _coding("audit-entity-type", "2", "System Object"),
+                "detail": [{"type": name, "valueString": text} for name, text in sealed.items()],
+            }
+        )
+    ended = {"end": max(entry.at, entry.until)} if entry.until and entry.until != OPEN else {}
+    failed = entry.kind in (GAP, REFUSED) or (record and _failed(record.event))
     return AuditEvent.model_validate(
         {
-            "id": _id(record),
+            "id": entry.id,
             "type": {"system": _DICOM, "code": code, "display": display},
-            "subtype": [{"system": f"{_OURS}:audit-event", "code": record.kind}],
-            "action": _ACTIONS.get(record.kind, "E"),
-            "recorded": record.at,
-            "outcome": "4" if _failed(record.event) else "0",
-            "outcomeDesc": _text(wording.describe(record, zone)),
+            "subtype": [
+                {"system": f"{_OURS}:audit-event", "code": c}
+                for c in dict.fromkeys((kind, entry.kind))
+            ],
+            "action": _ACTIONS.get(kind, "E"),
+            "period": {"start": entry.at} | ended,
+            "recorded": record.at if record else entry.at,
+            "outcome": "4" if failed else "0",
+            "outcomeDesc": _text(entry.text),
             "agent": [*user, {"who": _SERVICE, "requestor": not user}],
             "source": {"observer": _SERVICE},
             "entity": entities,
@@ -117,11 +129,6 @@ def provenance(
     )
 
 
-def _id(record: Sealed[Event]) -> str:
-    """The seal tells apart records of the same number from different databases."""
-    return f"{record.seq}-{record.mac.hex()[:16]}"
-
-
 def _failed(event: Event) -> bool:
     match event:
         case events.MessageUpdated() | events.PollChanged() if event.error:
@@ -130,7 +137,7 @@ def _failed(event: Event) -> bool:
             return True
         case events.FeedbackReceived(unknown_card=True) | events.HookAnswered(rule="no_data"):
             return True
-    return isinstance(event, events.CallersRefused | events.DowntimeEnded)
+    return isinstance(event, events.CallersRefused)
 
 
 def _user(user_id: str) -> _Json:

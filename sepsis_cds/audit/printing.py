@@ -12,7 +12,7 @@ from sepsis_cds.audit import wording
 from sepsis_cds.audit.recommendation import Recommendation
 from sepsis_cds.audit.replay import Replayed
 from sepsis_cds.audit.selection import Selection
-from sepsis_cds.audit.timeline import VALUES, timeline
+from sepsis_cds.audit.timeline import timeline
 from sepsis_cds.audit.verify import Verification
 from sepsis_cds.audit.wording import when
 from sepsis_cds.store import PatientState, audit_records, patients
@@ -54,20 +54,17 @@ def broken(outcome: Verification) -> Iterator[str]:
     yield "Keep this database as it is, and compare it with a backup."
 
 
-def patient_timeline(
-    db: Connection, selection: Selection, zone: tzinfo, values: bool
-) -> Iterator[str]:
+def patient_timeline(db: Connection, selection: Selection, zone: tzinfo) -> Iterator[str]:
     assert selection.patient
     survivor, *merged = (patients.get(db, key) for key in patients.family(db, selection.patient))
     yield _who(survivor)
     yield from (f"With the merged record of {_who(each)}" for each in merged)
     last = when(audit_records.end(db), zone)
     yield f"Times are in {zone}. The service's last record is from {last}."
-    lines = timeline(db, survivor.key, selection.since, selection.until, zone)
+    lines = list(timeline(db, selection, zone))
     if not lines:
         yield "Nothing was recorded for this patient in that period."
-    shown = (line for line in lines if values or line.kind != VALUES)
-    for day, theirs in groupby(shown, lambda line: f"{line.at.astimezone(zone):%A %d %B %Y, %Z}"):
+    for day, theirs in groupby(lines, lambda line: f"{line.at.astimezone(zone):%A %d %B %Y, %Z}"):
         yield from ("", day)
         for line in theirs:
             lead = f"  {line.at.astimezone(zone):%H:%M}  {_LABELS.get(line.kind, line.kind):9} "
@@ -82,7 +79,7 @@ def card(found: Recommendation, zone: tzinfo) -> Iterator[str]:
     how = "Sent to" if call.shown else "Not sent (silent mode). It was for"
     yield _who(found.patient)
     at = when(record.at, zone)
-    yield f"{how} {record.user_id}, who {wording.ACTIONS[call.hook]} at {at}, because {found.why}."
+    yield f"{how} {found.user}, who {wording.ACTIONS[call.hook]} at {at}, because {found.why}."
     yield ""
     yield from _wrapped(found.card["summary"], "  | ")
     for paragraph in ("", *found.card["detail"].splitlines()):
@@ -92,9 +89,13 @@ def card(found: Recommendation, zone: tzinfo) -> Iterator[str]:
     yield ""
     for response in found.feedback:
         said = (wording.listed(response.orders), response.reason, response.comment)
-        text = "; ".join(filter(None, (response.outcome, *said)))
+        text = "; ".join(filter(None, (wording.outcome(response.outcome, response.reason), *said)))
         yield from _wrapped(f"Response at {when(response.at, zone)}: {text}", "")
-    if not found.feedback:
+    for each in found.followed:
+        yield from _wrapped(wording.describe(each, zone, found.user), "")
+    if found.signed:
+        yield from _wrapped(f"They went to sign: {', '.join(found.signed)}.", "")
+    elif not found.feedback:
         yield "No response was recorded."
     inputs = found.assessment.inputs
     yield f"Assessed at {when(inputs.at, zone)}. {wording.score(found.assessment.result)}"

@@ -5,14 +5,14 @@ from typing import Any
 
 from sqlalchemy import Connection
 
-from sepsis_cds.audit import wording
-from sepsis_cds.store import PatientState, artefacts, assessments, cards, patients, readings
+from sepsis_cds.audit import signings, wording
+from sepsis_cds.store import PatientState, artefacts, assessments, cards, patients, readings, staff
 from sepsis_cds.store.assessments import AssessmentInputs, StoredAssessment
 from sepsis_cds.store.audit_records import about, of_card
 from sepsis_cds.store.columns import storable
 from sepsis_cds.store.readings import ReadingVersion
 from sepsis_cds.trail import Event, Sealed, records
-from sepsis_cds.trail.events import FeedbackReceived, HookAnswered
+from sepsis_cds.trail.events import EpisodeChanged, FeedbackReceived, HookAnswered, SnoozeChanged
 from sepsis_engine import HOUR
 from sepsis_engine.manifest import Manifest
 
@@ -29,7 +29,13 @@ class Recommendation:
     readings: list[ReadingVersion]
     """The versions that the assessment could see, oldest first."""
     mapping: str
+    user: str
+    """By name, if that is known."""
     feedback: list[FeedbackReceived]
+    signed: list[str]
+    """The orders that they went to sign with it, or soon after."""
+    followed: list[Sealed[Event]]
+    """What their answer did to the episode and its snoozes."""
 
 
 def recommendation(db: Connection, card_uuid: str) -> Recommendation | None:
@@ -38,6 +44,7 @@ def recommendation(db: Connection, card_uuid: str) -> Recommendation | None:
     if not (record and record.patient and record.event.card and record.event.assessment):
         return None
     call, stored = record.event, assessments.get(db, record.event.assessment)
+    signed = signings.read(db, patients.family(db, record.patient), record.at, record.at)
     return Recommendation(
         record=record,
         card=record.event.card,
@@ -47,13 +54,20 @@ def recommendation(db: Connection, card_uuid: str) -> Recommendation | None:
         readings=seen_by(db, stored.inputs, artefacts.load_manifest(db, call.model)),
         mapping=artefacts.load_json(db, call.config)["mapping"],
         feedback=[each.event for each in records.only(FeedbackReceived, found)],
+        user=wording.who(record.user_id, staff.names(db, [record.user_id or ""])),
+        signed=signings.names_following(signed, record.user_id, record.at) if call.shown else [],
+        followed=[each for each in found if isinstance(each.event, EpisodeChanged | SnoozeChanged)],
     )
 
 
 def records_of(db: Connection, card_uuid: str) -> list[Sealed[Event]]:
     """The call that made the card, and what followed from it."""
     card = cards.find(db, storable(card_uuid).strip().lower().removeprefix("urn:uuid:"))
-    return list(records.read(db, about([card.patient]), of_card(card.uuid))) if card else []
+    return (
+        list(records.read(db, about(patients.family(db, card.patient)), of_card(card.uuid)))
+        if card
+        else []
+    )
 
 
 def seen_by(db: Connection, inputs: AssessmentInputs, manifest: Manifest) -> list[ReadingVersion]:

@@ -8,11 +8,20 @@ from typing import cast
 
 from sqlalchemy import Connection
 
-from sepsis_cds.audit.selection import Selection, selected
+from sepsis_cds.audit.recommendation import records_of
+from sepsis_cds.audit.selection import Selection, users_named
 from sepsis_cds.scoring import findings
-from sepsis_cds.store import artefacts, assessments
+from sepsis_cds.store import artefacts, assessments, patients
 from sepsis_cds.store.assessments import AssessmentResult
-from sepsis_cds.store.audit_records import about, containing
+from sepsis_cds.store.audit_records import (
+    WITH_A_CARD,
+    about,
+    between,
+    by_user,
+    containing,
+    of_card,
+    of_kind,
+)
 from sepsis_cds.trail import Sealed, records
 from sepsis_cds.trail.events import AssessmentMade, HookAnswered, MortalityAssessed
 from sepsis_engine import Reading
@@ -40,12 +49,18 @@ class Replayed:
 
 def chosen(db: Connection, selection: Selection) -> Iterator[Replayable]:
     """The assessments selected, and those behind the calls selected."""
-    calls_only = selection.card or selection.user_id or selection.cards_only
-    for record in selected(db, selection):
-        if calls_only and isinstance(call := record.event, HookAnswered) and call.assessment:
-            yield record_of(db, call.assessment, record.patient)
-        elif isinstance(record.event, AssessmentMade | MortalityAssessed):
-            yield cast(Replayable, record)
+    conditions = between(selection.since, selection.until)
+    if selection.patient:
+        conditions.append(about(patients.family(db, selection.patient)))
+    calls = [WITH_A_CARD] * selection.cards_only
+    calls += [by_user(*users_named(db, selection.user_id))] if selection.user_id else []
+    calls += [of_card(records_of(db, selection.card)[0].card or "")] if selection.card else []
+    if not calls:
+        kinds = of_kind(AssessmentMade.KIND, MortalityAssessed.KIND)
+        yield from cast(Iterator[Replayable], records.read(db, kinds, *conditions))
+    for call in records.read_kind(HookAnswered, db, *calls, *conditions) if calls else ():
+        if call.event.assessment:
+            yield record_of(db, call.event.assessment, call.patient)
 
 
 def record_of(db: Connection, assessment: int, patient: int | None) -> Sealed[AssessmentMade]:

@@ -85,8 +85,9 @@ def _plan(db: Connection, keys: Keys, before: datetime, now: datetime) -> _Pruni
         raise UnsoundError(through + 1)
 
     through = old[-1].seq
-    # Changes hold no patient data, and say who approved the models that newer records use.
-    doomed = [r for r in old if r.patient is None and r.kind != events.SettingsChanged.KIND]
+    # These hold no patient data, and say who is who and who approved the models still in use.
+    lasting = (events.SettingsChanged.KIND, events.StaffNamed.KIND)
+    doomed = [r for r in old if r.patient is None and r.kind not in lasting]
     forgotten: list[int] = []
     manifest = cache(partial(artefacts.load_manifest, db))
     for keys_of_one in {tuple(patients.family(db, key)) for key in {r.patient for r in old} if key}:

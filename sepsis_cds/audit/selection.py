@@ -1,28 +1,29 @@
 """Which patient, and which records, an auditor asks for."""
 
 import json
-from collections.abc import Iterator, Sequence
+import re
 from dataclasses import dataclass
 from datetime import datetime
+from typing import Literal
 
 from sqlalchemy import Connection
 
-from sepsis_cds.audit.recommendation import records_of
-from sepsis_cds.store import PatientState, patients
-from sepsis_cds.store.audit_records import (
-    ABOUT_NO_PATIENT,
-    STUB,
-    WITH_A_CARD,
-    about,
-    between,
-    by_user,
-    containing,
-    of_card,
-    of_kind,
-)
+from sepsis_cds.audit.entries import GAP
+from sepsis_cds.store import PatientState, patients, staff
+from sepsis_cds.store.audit_records import containing
 from sepsis_cds.store.columns import storable
-from sepsis_cds.trail import Event, Sealed, records
-from sepsis_cds.trail.events import DataViewed, PatientIdentified
+from sepsis_cds.trail import events, records
+
+Show = Literal["all", "decisions", "views"]
+_DECISIONS = (
+    *(events.HookAnswered, events.FeedbackReceived, events.SnoozeChanged, events.PageUpdated),
+    *(events.EpisodeChanged, events.BundleChanged, events.MonitoringChanged),
+)
+SHOWN: dict[Show, set[str] | None] = {
+    "all": None,
+    "decisions": {GAP, *(kind.KIND for kind in _DECISIONS)},
+    "views": {events.DataViewed.KIND},
+}
 
 
 @dataclass(frozen=True)
@@ -37,38 +38,29 @@ class Selection:
     until: datetime | None = None
     cards_only: bool = False
     """Only cards, and what followed from them."""
+    show: Show = "all"
+    values: bool = True
+    """Whether the arrival of each value that was used is listed."""
 
 
-def selected(db: Connection, selection: Selection) -> Iterator[Sealed[Event]]:
-    conditions = [~of_kind(STUB), *between(selection.since, selection.until)]
-    keys = set(patients.family(db, selection.patient)) if selection.patient else set()
-    if keys:
-        conditions.append(about(keys) | (ABOUT_NO_PATIENT & of_kind(DataViewed.KIND)))
-    if selection.user_id:
-        user = storable(selection.user_id).strip()
-        conditions.append(by_user(user, f"Practitioner/{user}"))
-    if selection.card:
-        found = records_of(db, selection.card)
-        conditions += [
-            about({r.patient for r in found}),
-            of_card(found[0].card or "" if found else ""),
-        ]
-    if selection.cards_only:
-        conditions.append(WITH_A_CARD)
-    for record in records.read(db, *conditions):
-        if not keys or record.patient or not keys.isdisjoint(patients_listed(record)):
-            yield record
-
-
-def patients_listed(record: Sealed[Event]) -> Sequence[int]:
-    """Those on a list that was viewed, whose record is about no one patient."""
-    return record.event.patients if isinstance(record.event, DataViewed) else ()
+def users_named(db: Connection, typed: str) -> set[str]:
+    """By id, with or without its type, or by the whole name."""
+    user = " ".join(storable(typed).split())
+    named = (
+        each for each, name in staff.all_names(db).items() if name.casefold() == user.casefold()
+    )
+    return {user, f"Practitioner/{user}", *named}
 
 
 def patients_by_mrn(db: Connection, mrn: str) -> list[PatientState]:
     """Whoever has this number, or else once had it. Merged records give their survivor."""
-    mrn = storable(mrn).strip()
-    named = records.read_kind(PatientIdentified, db, containing(f'"mrn":{json.dumps(mrn)}'))
-    keys = patients.with_mrn(db, mrn) or [record.patient for record in named if record.patient]
+    pasted = "".join(c for c in storable(mrn) if c.isprintable() and not c.isspace())
+    spellings = dict.fromkeys((storable(mrn).strip(), pasted, re.sub(r"(?i)^MRN[:#]?", "", pasted)))
+    keys = next(filter(None, (_with_mrn(db, each) for each in spellings)), [])
     survivors = (patients.survivor(db, patients.get(db, key)) for key in keys)
     return list({patient.key: patient for patient in survivors}.values())
+
+
+def _with_mrn(db: Connection, mrn: str) -> list[int]:
+    named = records.read_kind(events.PatientIdentified, db, containing(f'"mrn":{json.dumps(mrn)}'))
+    return patients.with_mrn(db, mrn) or [record.patient for record in named if record.patient]

@@ -155,7 +155,7 @@ def _demo_key(url: str) -> dict[str, bytes]:
 def _patient_named(db: Connection, typed: str, database: str) -> PatientState:
     """By medical record number or, for a patient without one, by FHIR id."""
     typed = storable(typed).strip()
-    found = patients_by_mrn(db, typed) or patients_by_mrn(db, typed.removeprefix("MRN "))
+    found = patients_by_mrn(db, typed)
     if len(found) > 1:
         ids = " or ".join(f"Patient/{patient.id}" for patient in found)
         raise InputError(f"{len(found)} unmerged records have that number; give {ids} in its place")

@@ -1,202 +1,223 @@
-"""One patient's timeline: what was known and when, and why each card was or was not shown."""
+"""The one list of events: what was known and when, what was said, and who answered."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from datetime import datetime, timedelta, tzinfo
-from heapq import merge
-from itertools import groupby
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from datetime import datetime, tzinfo
+from functools import cached_property
+from itertools import chain
 from math import inf
-from operator import attrgetter
 
 from sqlalchemy import Connection
 
-from cds_hooks.config import Override
-from sepsis_cds.audit import wording
+from cds_hooks.config import Answer
+from sepsis_cds.audit import arrivals, gaps, signings, wording
 from sepsis_cds.audit.cited import snooze_row
-from sepsis_cds.audit.coverage import NO_SCORE, Coverage
-from sepsis_cds.store import audit_records, patients, readings
-from sepsis_cds.store.assessments import AssessmentKind
-from sepsis_cds.store.audit_records import ABOUT_NO_PATIENT, about, after, between, of_kind
+from sepsis_cds.audit.coverage import Downtime, downtime
+from sepsis_cds.audit.entries import GAP, VALUES, TimelineEntry
+from sepsis_cds.audit.recommendation import recommendation
+from sepsis_cds.audit.selection import SHOWN, Selection, users_named
+from sepsis_cds.store import audit_records, patients, staff
+from sepsis_cds.store.assessments import LONGEST_BACKFILL, AssessmentKind
+from sepsis_cds.store.audit_records import (
+    ABOUT_NO_PATIENT,
+    STUB,
+    WITH_A_CARD,
+    about,
+    between,
+    by_user,
+    of_kind,
+)
 from sepsis_cds.store.columns import MICROSECOND
-from sepsis_cds.store.readings import ReadingVersion
+from sepsis_cds.store.snoozes import LONGEST
 from sepsis_cds.trail import Event, Sealed, events, records
-from sepsis_engine import HOUR
-from sepsis_engine.units import folded
 
-GAP, VALUES, REFUSED = "gap", "values", "refused"
+_BY_NOBODY = (events.AssessmentMade.KIND, events.ReadingsStored.KIND, events.WriteBackUpdated.KIND)
 
-# A new patient waits a moment for the first poll.
-_SHORTEST_GAP = timedelta(minutes=5)
+_Own = Sequence[Sealed[Event]]
 
 
-@dataclass(frozen=True)
-class TimelineEntry:
-    at: datetime
-    kind: str
-    """A kind of record, or GAP, VALUES or REFUSED."""
-    text: str
-    seq: int | None = None
-    user_id: str | None = None
-    card: str | None = None
+def timeline(db: Connection, selection: Selection, zone: tzinfo) -> Iterator[TimelineEntry]:
+    """Oldest first. Without a patient, the service's own entries and then each patient's."""
+    story = _Story(db, selection, zone)
+    if selection.patient:
+        return iter(story.of_patient(patients.family(db, selection.patient)))
+    each_patient = chain.from_iterable(map(story.of_patient, story.families()))
+    return chain(story.of_the_service(), each_patient)
 
 
-def timeline(
-    db: Connection, patient_key: int, since: datetime | None, until: datetime | None, zone: tzinfo
-) -> list[TimelineEntry]:
-    """Oldest first. Gaps and snoozes that began before `since` are included if they outlast it."""
-    keys = patients.family(db, patient_key)
-    own = list(records.read(db, about(keys)))
-    if not own:
-        return []
+class _Story:
+    def __init__(self, db: Connection, selection: Selection, zone: tzinfo) -> None:
+        self._db, self._selection, self._zone = db, selection, zone
+        self._names = staff.all_names(db)
+        self._users = users_named(db, selection.user_id) if selection.user_id else None
+        self._found = recommendation(db, selection.card) if selection.card else None
+        # Scores, values and gaps are most of the work, and are nobody's doing.
+        self._of_people = bool(
+            selection.user_id or selection.card or selection.cards_only or selection.show == "views"
+        )
 
-    def within(line: TimelineEntry) -> bool:
-        return (since is None or since <= line.at) and (until is None or line.at < until)
+    @cached_property
+    def _downtime(self) -> Downtime:
+        return downtime(self._db)
 
-    batches = {
-        (r.patient, r.event.revision): r.seq for r in records.only(events.ReadingsStored, own)
-    }
-    lines = [line for key in keys for line in _arrivals(db, key, batches, zone) if within(line)]
-    answered = {record.card for record in own if record.kind == events.FeedbackReceived.KIND}
-    ids = {key: patients.get(db, key).id for key in keys}
-    # A merge is recorded under both records.
-    echoes = {
-        r.seq
-        for r in records.only(events.RecordsMerged, own)
-        if r.event.former == ids[r.patient or 0]
-    }
-    told = (
-        _line(r, zone, answered)
-        for r in own
-        if r.kind != events.ReadingsStored.KIND and r.seq not in echoes
-    )
-    lines += filter(within, told)
-    lines += filter(within, _ward_views(db, keys, own, since, until, zone))
-    lasting = [*_gaps(db, own, zone), *_about_the_service(db, own, zone), *_snoozes(own, zone)]
-    lines += (
-        line
-        for line, end in lasting
-        if (since is None or since < end or since <= line.at) and (until is None or line.at < until)
-    )
-    former = {r.seq: ids[r.patient] for r in own if r.patient and r.patient != keys[0]}
-    return [
-        replace(line, text=f"{line.text} (Under the former record {former[line.seq]}.)")
-        if line.seq in former
-        else line
-        for line in sorted(dict.fromkeys(lines), key=lambda line: (line.at, line.seq or inf))
-    ]
+    @cached_property
+    def _end(self) -> datetime:
+        return audit_records.end(self._db)
+
+    def of_the_service(self) -> Iterator[TimelineEntry]:
+        chosen = self._selection
+        own = [
+            ABOUT_NO_PATIENT,
+            ~of_kind(STUB, events.MonitoringChanged.KIND),
+            *between(chosen.since, chosen.until),
+        ]
+        own += [by_user(*self._users)] if self._users else []
+        down = records.read_kind(events.DowntimeEnded, self._db, ABOUT_NO_PATIENT)
+        return filter(self._is_wanted, map(self._entry, chain(down, records.read(self._db, *own))))
+
+    def families(self) -> Iterator[list[int]]:
+        """Of those who may have an entry in the period."""
+        chosen, db = self._selection, self._db
+        since, until = (
+            chosen.since and chosen.since - LONGEST,
+            chosen.until and chosen.until + LONGEST_BACKFILL,
+        )
+        if self._of_people:
+            whose = [by_user(*self._users)] if self._users else [WITH_A_CARD] * chosen.cards_only
+            keys = audit_records.patients_between(db, None, None, *whose, *between(since, until))
+        else:
+            keys = audit_records.patients_between(db, since, until) | {
+                p.key for p in patients.tracked(db)
+            }
+        for key in sorted({patients.family(db, key)[0] for key in keys}):
+            yield patients.family(db, key)
+
+    def of_patient(self, keys: list[int]) -> list[TimelineEntry]:
+        db, chosen = self._db, self._selection
+        own = list(records.read(db, about(keys), *[~of_kind(*_BY_NOBODY)] * self._of_people))
+        if not own:
+            return []
+        ids = {key: patients.get(db, key).id for key in keys}
+        found = list(self._recorded(own, ids))
+        if self._found:
+            found += arrivals.inputs(self._found, self._zone)
+        if not self._of_people:
+            found += (each for key in keys for each in arrivals.arrivals(db, key, own, self._zone))
+            found += gaps.unscored(db, own, self._downtime, self._end, self._zone)
+            found += gaps.unseen_warnings(own, self._zone)
+        if chosen.patient and not (chosen.card or chosen.cards_only):
+            found += self._of_the_service_meanwhile(keys, own)
+        return [
+            replace(each, text=f"{each.text} (Under the former record {ids[each.patient]}.)")
+            if each.patient and each.patient != keys[0]
+            else each
+            for each in sorted(filter(self._is_wanted, found), key=_in_order)
+        ]
+
+    def _is_wanted(self, entry: TimelineEntry) -> bool:
+        chosen, kinds = self._selection, SHOWN[self._selection.show]
+        return (
+            entry.falls_in(chosen.since, chosen.until)
+            and (kinds is None or entry.kind in kinds)
+            and (chosen.values or entry.kind != VALUES)
+            and (self._users is None or entry.user_id in self._users)
+            and (entry.card is not None or not chosen.cards_only)
+            and (
+                not chosen.card
+                or (self._found is not None and entry.card == self._found.record.card)
+            )
+        )
+
+    def _recorded(self, own: _Own, ids: dict[int, str]) -> Iterator[TimelineEntry]:
+        """Newest first, so that whatever ended a snooze early or followed a card is known."""
+        signed, resumed = signings.among(own), list[datetime]()
+        responses: dict[str | None, list[Sealed[Event]]] = {}
+        for record in reversed(own):
+            event = record.event
+            # A merge is recorded under both records.
+            echo = (
+                isinstance(event, events.RecordsMerged) and event.former == ids[record.patient or 0]
+            )
+            if isinstance(event, events.ReadingsStored) or (echo and self._selection.patient):
+                continue
+            entry = self._entry(record)
+            if (snooze := snooze_row(record)) and snooze.reason == Answer.RESUME:
+                resumed = [snooze.start]
+            elif snooze:
+                entry = replace(entry, until=min([snooze.until, *resumed]))
+            later = responses.setdefault(record.card, []) if record.card else []
+            yield self._with_what_followed(entry, record, later, signed)
+            later.insert(0, record)
+
+    def _with_what_followed(
+        self,
+        entry: TimelineEntry,
+        record: Sealed[Event],
+        later: _Own,
+        signed: Sequence[signings.Signing],
+    ) -> TimelineEntry:
+        event, text, then = record.event, entry.text, list[str]()
+        if isinstance(event, events.HookAnswered) and event.shown:
+            orders = signings.names_following(signed, record.user_id, record.at)
+            then = [f"signed: {', '.join(orders)}"] if orders else []
+            if others := [name for name in orders if name not in signings.names(event)]:
+                text += f" They then went to sign: {', '.join(others)}."
+            elif not (orders or later):
+                text += " No response was recorded."
+        elif isinstance(event, events.HookAnswered) and (orders := signings.names(event)):
+            then = [f"signed: {', '.join(orders)}"]
+        elif isinstance(event, events.FeedbackReceived):
+            began = (r for r in records.only(events.SnoozeChanged, later[:3]) if r.at == record.at)
+            then = [wording.action(each.event, self._zone) for each in began]
+        return replace(entry, text=text, action="; ".join(filter(None, (entry.action, *then))))
+
+    def _entry(self, record: Sealed[Event]) -> TimelineEntry:
+        event, text = (
+            record.event,
+            wording.describe(record, self._zone, wording.who(record.user_id, self._names)),
+        )
+        entry = TimelineEntry(
+            record.at,
+            record.kind,
+            text,
+            record.patient,
+            record,
+            action=wording.action(event, self._zone),
+        )
+        if isinstance(event, events.AssessmentMade) and event.kind is AssessmentKind.BACKFILL:
+            return replace(entry, at=event.at)
+        if isinstance(event, events.DowntimeEnded):
+            return replace(entry, at=event.since, kind=GAP, until=record.at)
+        return entry
+
+    def _of_the_service_meanwhile(self, keys: list[int], own: _Own) -> Iterable[TimelineEntry]:
+        """Downtime, changes and lists that were viewed while we knew them, and any pruning."""
+        db, chosen, first = self._db, self._selection, own[0].at
+        staying = any(patients.get(db, key).encounter for key in keys)
+        last = (
+            self._end
+            if staying
+            else max((r.at for r in own if r.kind != events.DataViewed.KIND), default=first)
+        )
+        yield from (
+            self._entry(d) for d in self._downtime if first <= d.at and d.event.since <= last
+        )
+        during = (ABOUT_NO_PATIENT, *between(first, None), *between(chosen.since, chosen.until))
+        yield from map(
+            self._entry,
+            records.read_kind(
+                events.SettingsChanged, db, *during, *between(None, last + MICROSECOND)
+            ),
+        )
+        for view in records.read_kind(
+            events.DataViewed, db, *during, audit_records.listing_any(keys)
+        ):
+            if not set(keys).isdisjoint(view.event.patients):
+                yield self._entry(view)
+        pruned = records.last_pruning(db)
+        if pruned and own[0].seq <= pruned.event.through:
+            yield replace(self._entry(pruned), at=first, until=pruned.event.before)
 
 
-def _line(record: Sealed[Event], zone: tzinfo, answered: set[str | None]) -> TimelineEntry:
-    event, text = record.event, wording.describe(record, zone)
-    at = record.at
-    if isinstance(event, events.AssessmentMade) and event.kind is AssessmentKind.BACKFILL:
-        at = event.at
-    if isinstance(event, events.HookAnswered) and event.shown and record.card not in answered:
-        text += " No response was recorded."
-    return TimelineEntry(at, record.kind, text, record.seq, record.user_id, record.card)
-
-
-_Lasting = Iterator[tuple[TimelineEntry, datetime]]
-"""Lines, each with the time until which it mattered."""
-
-
-def _gaps(db: Connection, own: Sequence[Sealed[Event]], zone: tzinfo) -> _Lasting:
-    downtime = records.read_kind(events.DowntimeEnded, db, ABOUT_NO_PATIENT, after(own[0].seq))
-    through = records.pruned_through(db)
-    whole = (r for r in merge(own, downtime, key=attrgetter("seq")) if r.seq > through)
-    coverage = Coverage()
-    spans = [span for record in whole for span in coverage.feed(record)]
-    spans += coverage.finish(audit_records.end(db))
-    for span in spans:
-        if span.state == NO_SCORE and span.end - span.start >= _SHORTEST_GAP:
-            why = _why_no_score(db, span.start, span.unit)
-            text = f"There was no current score until {wording.when(span.end, zone)}{why}."
-            yield TimelineEntry(span.start, GAP, text), span.end
-
-
-def _why_no_score(db: Connection, at: datetime, unit: str | None) -> str:
-    if (config := records.config_before(db, at + MICROSECOND)) is None:
-        return ""
-    settings = config["settings"]
-    own = (u["mode"] for name, u in settings["units"].items() if folded(name) == folded(unit or ""))
-    off = (next(own, None) or settings["mode"]) == "off"
-    return ", because the unit was excluded from monitoring" if off else ""
-
-
-def _snoozes(own: Sequence[Sealed[Event]], zone: tzinfo) -> _Lasting:
-    """Newest first, so that whatever ended a snooze early is already known."""
-    ended: list[datetime] = []
-    for record in reversed(own):
-        if row := snooze_row(record):
-            if row.reason == Override.RESUME:
-                ended = [row.start]
-            else:
-                yield _line(record, zone, set()), min([row.until, *ended])
-
-
-def _about_the_service(db: Connection, own: Sequence[Sealed[Event]], zone: tzinfo) -> _Lasting:
-    """Downtime and changes while we knew the patient, and any pruning of their records."""
-    first, last = own[0].at, _last_news(db, own)
-    kinds = of_kind(events.DowntimeEnded.KIND, events.SettingsChanged.KIND)
-    for record in records.read(db, ABOUT_NO_PATIENT, kinds, *between(first, None)):
-        down = record.event.since if isinstance(record.event, events.DowntimeEnded) else None
-        if (began := down or record.at) <= last:
-            text = wording.describe(record, zone)
-            yield TimelineEntry(began, GAP if down else record.kind, text, record.seq), record.at
-    pruned = records.last_pruning(db)
-    if pruned and own[0].seq <= pruned.event.through:
-        text = wording.describe(pruned, zone)
-        yield TimelineEntry(first, pruned.kind, text, pruned.seq), pruned.event.before
-
-
-def _last_news(db: Connection, own: Sequence[Sealed[Event]]) -> datetime:
-    """When the patient last left or, if they have not, the end of the trail."""
-    keys = {record.patient for record in own if record.patient}
-    if any(patients.get(db, key).encounter for key in keys):
-        return audit_records.end(db)
-    return max((r.at for r in own if r.kind != events.DataViewed.KIND), default=own[0].at)
-
-
-def _ward_views(
-    db: Connection,
-    keys: Sequence[int],
-    own: Sequence[Sealed[Event]],
-    since: datetime | None,
-    until: datetime | None,
-    zone: tzinfo,
-) -> Iterator[TimelineEntry]:
-    """A ward list refreshes itself, so each viewer is named at most once an hour."""
-    stay = [*between(own[0].at, _last_news(db, own) + MICROSECOND), *between(since, until)]
-    seen: dict[str | None, datetime] = {}
-    for record in records.read_kind(events.DataViewed, db, ABOUT_NO_PATIENT, *stay):
-        lately = record.user_id in seen and record.at - seen[record.user_id] < HOUR
-        if not lately and not set(keys).isdisjoint(record.event.patients):
-            seen[record.user_id] = record.at
-            yield _line(record, zone, set())
-
-
-def _arrivals(
-    db: Connection, key: int, batches: Mapping[tuple[int | None, int], int], zone: tzinfo
-) -> Iterator[TimelineEntry]:
-    """One line for the values that were taken together and reached us together."""
-    history = readings.history(db, key)
-    held: dict[tuple[str, str], ReadingVersion] = {}
-    for (revision, learned), batch in groupby(history, lambda each: (each[0], each[1].learned)):
-        seq = batches.get((key, revision))
-        values: dict[datetime, list[str]] = {}
-        for _, version in batch:
-            before = held.get((version.observation, version.variable))
-            held[version.observation, version.variable] = version
-            had = before if before and before.value is not None else None
-            if version.value is None:
-                what = f"{wording.value(had or version)}, taken {wording.when(version.time, zone)},"
-                yield TimelineEntry(
-                    learned, REFUSED, f"{what} {wording.why_refused(version, bool(had))}.", seq
-                )
-            else:
-                corrected = had and had.value != version.value
-                was = f" (corrected from {had.value:g})" if had and corrected else ""
-                values.setdefault(version.time, []).append(wording.value(version) + was)
-        for taken, named in sorted(values.items()):
-            text = f"Values taken {wording.when(taken, zone)} reached us: {', '.join(named)}."
-            yield TimelineEntry(learned, VALUES, text, seq)
+def _in_order(entry: TimelineEntry) -> tuple[datetime, float, int]:
+    return entry.at, entry.record.seq if entry.record else inf, entry.part

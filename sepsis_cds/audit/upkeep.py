@@ -9,12 +9,13 @@ from sqlalchemy import Connection
 from sepsis_cds.audit import checkpoints, retention
 from sepsis_cds.config.settings import Settings
 from sepsis_cds.store import Database, leases
+from sepsis_cds.store.leases import HEARTBEAT
 from sepsis_cds.trail import Chain, Entry
 from sepsis_cds.trail.chain import read_keys
 from sepsis_cds.trail.events import DowntimeEnded
 from sepsis_engine import Clock
 
-HEARTBEAT, CHECKPOINT, RETENTION, LIVED = "heartbeat", "checkpoint", "retention", "lived"
+CHECKPOINT, RETENTION, LIVED = "checkpoint", "retention", "lived"
 
 _BEAT = timedelta(minutes=1)
 _PRUNE_EVERY = timedelta(hours=1)

@@ -1,11 +1,14 @@
 """Each record in plain words, for the timeline and the exports."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from datetime import datetime, tzinfo
 
+from cds_hooks.config import Answer
 from cds_hooks.policy import Rule
-from cds_hooks.wording import percent
+from cds_hooks.wording import percent, progress
+from sepsis_cds.audit import signings
+from sepsis_cds.ingest.answers import Unheeded
 from sepsis_cds.store.assessments import AssessmentKind, AssessmentResult
 from sepsis_cds.store.readings import ReadingVersion
 from sepsis_cds.trail import Event, Sealed, events
@@ -27,7 +30,30 @@ _DELIVERIES = {
     "delivered": "was delivered",
     "cancelled": "was cancelled, because the unit was no longer live or it had been switched off",
     "abandoned": "was never delivered, and was given up",
+    "answered": "was not sent, because the warning no longer awaited an answer",
 }
+_EPISODES = {
+    "raised": "A warning opened an episode: {warnings}.",
+    "warned": "A further warning needed an answer: {warnings}.",
+    "escalated": "Nobody had answered the warning, so it was escalated.",
+    "acknowledged": "{user} acknowledged the warning {via}.",
+    "confirmed": "{user} confirmed suspected sepsis {via}, which started the bundle.",
+    "dismissed": "{user} dismissed the warning {via}: {answer}.",
+    "unheeded": "{user} answered “{answer}” {via}, but {why}.",
+    "ended": "The episode ended, since {why}.",
+}
+_VIAS = {
+    "card": "on a card",
+    "app": "in the app",
+    "pager": "by pager",
+    "orders": "by signing the protocol",
+}
+_WHYS: dict[str, str] = {why: why.explanation for why in Unheeded} | {
+    "cleared": "the warning had cleared",
+    "not_live": "the unit was not live",
+    "left": "the patient had left",
+}
+_TAKEN_ON = (Answer.ACKNOWLEDGED.display, Answer.SUSPECTED_SEPSIS.display)
 _MOVES = {
     "admitted": "The service learned of the admission, in {}.",
     "transferred": "The service learned of a transfer to {}.",
@@ -57,7 +83,12 @@ def when(moment: datetime, zone: tzinfo) -> str:
     return f"{moment.astimezone(zone):%Y-%m-%d %H:%M %Z}"
 
 
-def describe(record: Sealed[Event], zone: tzinfo) -> str:
+def who(user_id: str | None, names: Mapping[str, str]) -> str:
+    """Two people may share a name, so the id stays beside it."""
+    return f"{names[user_id]} ({user_id})" if user_id in names and user_id else user_id or "Someone"
+
+
+def describe(record: Sealed[Event], zone: tzinfo, user: str) -> str:
     match record.event:
         case events.AssessmentMade(kind=AssessmentKind.BACKFILL) as made:
             late = f"Filled in afterwards, at {when(record.at, zone)}, so it could not alert."
@@ -68,21 +99,45 @@ def describe(record: Sealed[Event], zone: tzinfo) -> str:
             span = f"from {when(made.since, zone)} to {when(made.at, zone)}"
             return f"{score(made)} Made once, of the values {span}. It never alerts."
         case events.HookAnswered() as call:
-            return f"{record.user_id} {ACTIONS[call.hook]}. {_hook(call)}"
+            orders = ", ".join(signings.names(call))
+            return f"{user} {ACTIONS[call.hook]}{orders and f': {orders}'}. {_hook(call)}"
         case events.FeedbackReceived() as sent:
-            return _feedback(sent, record.user_id, zone)
+            return _feedback(sent, user, zone)
         case events.SnoozeChanged(reason=reason, until=datetime() as until):
-            snoozed = f"{record.user_id} snoozed cards and pages until {when(until, zone)}"
+            snoozed = f"{user} snoozed cards and pages until {when(until, zone)}"
             return f"{snoozed}: {spaced(reason)}."
         case events.SnoozeChanged():
-            return f"{record.user_id} ended the snooze, so cards and pages resumed."
+            return f"{user} ended the snooze, so cards and pages resumed."
+        case events.EpisodeChanged() as changed:
+            return _episode(changed, user)
         case events.MessageUpdated() as message:
             return _delivery(message)
         case events.DataViewed(page=page, command=command, outcome=outcome):
             what = f"the output of `audit {command}`" if command else f"the {page} page"
             verb = "was refused" if outcome == "refused" else "viewed"
-            return f"{record.user_id or 'Someone'} {verb} {what}."
-    return _of_the_patient(record.event) or _of_the_service(record, zone)
+            return f"{user} {verb} {what}."
+    return _of_the_patient(record.event, record.at, zone) or _of_the_service(record, zone)
+
+
+def action(event: Event, zone: tzinfo) -> str:
+    """In a word or two, what became of a card or what a clinician did."""
+    match event:
+        case events.HookAnswered(card=dict(), shown=shown):
+            return "shown" if shown else "not shown: silent mode"
+        case events.HookAnswered(suppressed=str()):
+            return "held back"
+        case events.FeedbackReceived(orders=orders):
+            return outcome(event.outcome, event.reason) + (f": {listed(orders)}" if orders else "")
+        case events.SnoozeChanged(until=until):
+            return f"snoozed until {when(until, zone)}" if until else "resumed"
+        case events.EpisodeChanged():
+            return event.event
+    return ""
+
+
+def outcome(sent: str, reason: str | None) -> str:
+    """The protocol has only an override to carry an acknowledgement or a confirmation."""
+    return "answered" if sent == "overridden" and reason in _TAKEN_ON else sent
 
 
 def why_unknown(word: str) -> str:
@@ -160,11 +215,11 @@ def _hook(call: events.HookAnswered) -> str:
     return text
 
 
-def _feedback(sent: events.FeedbackReceived, user_id: str | None, zone: tzinfo) -> str:
+def _feedback(sent: events.FeedbackReceived, user: str, zone: tzinfo) -> str:
     if sent.unknown_card:
         return f"A response came for the card {sent.card}, which this service did not send."
-    verb = "accepted" if sent.outcome == "accepted" else "overrode"
-    text = f"{user_id} {verb} the card at {when(sent.at, zone)}."
+    verb = outcome(sent.outcome, sent.reason).replace("overridden", "overrode")
+    text = f"{user} {verb} the card at {when(sent.at, zone)}."
     if sent.orders:
         text += f" Orders chosen: {listed(sent.orders)}."
     if sent.reason:
@@ -172,16 +227,33 @@ def _feedback(sent: events.FeedbackReceived, user_id: str | None, zone: tzinfo) 
     return f"{text} Comment: “{sent.comment}”" if sent.comment else text
 
 
+def _episode(changed: events.EpisodeChanged, user: str) -> str:
+    why = changed.why or ""
+    text = _EPISODES[changed.event].format(
+        user=user,
+        via=_VIAS.get(changed.via or ""),
+        warnings="; ".join(changed.warnings),
+        answer=changed.answer and changed.answer.display,
+        why=_WHYS.get(why, why),
+    )
+    return f"{text} Comment: “{changed.comment}”" if changed.comment else text
+
+
 def _delivery(message: events.MessageUpdated) -> str:
     what = "A page" if isinstance(message, events.PageUpdated) else "The score's entry in the chart"
+    if message.payload and message.payload.get("escalation"):
+        what = "A page to the second destination"
     if message.payload and message.outcome != "delivered":
         what += f" ({'; '.join(message.payload['warnings'])})"
     error = f" ({spaced(message.error)})" if message.error else ""
     return f"{what} {_DELIVERIES[message.outcome]}{error}."
 
 
-def _of_the_patient(event: Event) -> str | None:
+def _of_the_patient(event: Event, at: datetime, zone: tzinfo) -> str | None:
     match event:
+        case events.BundleChanged(elements=elements):
+            parts = (f"{each.part.label.lower()} {progress(each, at, zone)}" for each in elements)
+            return f"The bundle: {'; '.join(parts)}."
         case events.PatientMoved():
             return _MOVES[event.event].format(event.unit or "an unnamed unit")
         case events.RecordsMerged():
@@ -190,8 +262,6 @@ def _of_the_patient(event: Event) -> str | None:
             return f"Results could not be read in full from the EHR ({spaced(error)})."
         case events.PollChanged():
             return "Results could be read from the EHR again."
-        case events.ReadingsStored():
-            return "Values arrived from the EHR."
         case events.PatientIdentified():
             return (
                 f"The EHR gave the record {event.id} as {event.name or 'unnamed'},"
@@ -214,6 +284,8 @@ def _of_the_service(record: Sealed[Event], zone: tzinfo) -> str:
         case events.TrailPruned(before=before):
             pruned = f"Records from before {when(before, zone)}"
             return f"{pruned} were deleted under the retention setting."
+        case events.StaffNamed(name=name):
+            return f"{record.user_id} was named as {name}."
         case events.KeyHandedOver():
             return f"The key {record.key_id} took over sealing the trail."
     return f"A record of the kind {record.kind}, which this release cannot describe."

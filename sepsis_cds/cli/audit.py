@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -15,6 +16,12 @@ from sepsis_engine import InputError, utc_now
 if TYPE_CHECKING:
     from sepsis_cds.audit.selection import Selection
     from sepsis_cds.audit.source import AuditSource
+
+_Values = Annotated[bool, typer.Option(help="Include when each value arrived.")]
+_Show = Annotated[
+    Literal["all", "decisions", "views"],
+    typer.Option(help="Everything; cards, answers and gaps; or who looked."),
+]
 
 audit = typer.Typer(no_args_is_help=True, help="Check, read and export the audit trail.")
 
@@ -47,7 +54,9 @@ def timeline(
     mrn: options.Mrn = None,
     since: options.Since = None,
     until: options.Until = None,
-    values: Annotated[bool, typer.Option(help="Include when each value arrived.")] = True,
+    user: options.User = None,
+    values: _Values = True,
+    show: _Show = "all",
     *,
     trail: TrailOptions,
 ) -> None:
@@ -58,8 +67,9 @@ def timeline(
         raise InputError("name the patient, as in `sepsis-cds audit timeline 0012345`")
     source = trail.source()
     with source.open() as db:
-        chosen = source.select(db, number or mrn, since=since, until=until)
-        story = list(printing.patient_timeline(db, chosen, source.zone_of(db), values))
+        chosen = source.select(db, number or mrn, user, since=since, until=until)
+        chosen = replace(chosen, values=values, show=show)
+        story = list(printing.patient_timeline(db, chosen, source.zone_of(db)))
     _record(source, "timeline", chosen)
     _say(story)
 
@@ -114,11 +124,13 @@ def export(
     format: Annotated[
         Literal["csv", "ndjson"] | None, typer.Option(help="Default: from the file's name, or CSV.")
     ] = None,
+    values: _Values = True,
+    show: _Show = "all",
     *,
     filters: Filters,
     trail: TrailOptions,
 ) -> None:
-    """Write records as CSV for Excel, or as FHIR AuditEvent and Provenance NDJSON."""
+    """Write the timeline as CSV for Excel, or as FHIR AuditEvent and Provenance NDJSON."""
     from sepsis_cds.audit.export import csv_lines, ndjson_lines
 
     suffix = output.suffix[1:].lower() if output else "csv"
@@ -128,7 +140,7 @@ def export(
     _require_new(output)
     source = trail.source()
     with source.open() as db:
-        chosen = source.select(db, **vars(filters))
+        chosen = replace(source.select(db, **vars(filters)), values=values, show=show)
         _record(source, "export", chosen)
         count = _write(output, lines(db, chosen, source.zone_of(db))) - (lines is csv_lines)
     err.print(f"Exported {count:,} {'rows' if lines is csv_lines else 'resources'}.")

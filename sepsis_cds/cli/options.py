@@ -148,6 +148,7 @@ Database = Annotated[str | None, option("URL", "A database, or the path of an SQ
 KeyFiles = Annotated[list[Path] | None, option("FILE", "An audit key. Repeatable.")]
 Checkpoints = Annotated[list[Path] | None, option("FILE", "A file or log with checkpoints in it.")]
 Mrn = Annotated[str | None, option("NUMBER", "A medical record number.", "--mrn", "--patient")]
+User = Annotated[str | None, option("WHO", "Only this user, by name or as in Practitioner/123.")]
 Since = Annotated[
     str | None, option("DATE", "As 2026-03-14 or '14 March 2026 4pm'.", "--from", "--since")
 ]
@@ -159,7 +160,7 @@ Until = Annotated[
 @dataclass(frozen=True)
 class Filters:
     mrn: Mrn = None
-    user: Annotated[str | None, option("ID", "Only this user, as in Practitioner/123.")] = None
+    user: User = None
     card: Annotated[str | None, option("UUID", "Only this card.")] = None
     since: Since = None
     until: Until = None

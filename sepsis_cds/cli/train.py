@@ -21,7 +21,8 @@ if TYPE_CHECKING:
     from sepsis_engine.stays import StaySet
 
 _TRAINING_NEEDS = ("torch", "onnx", "lightgbm")
-_HELD_OUT_ONE_IN = 5
+_AMPLE_FOR_A_FIFTH = 60
+"""Early septic stays. With fewer, a fifth would be too few to set the tiers on."""
 
 
 @dataclass(frozen=True)
@@ -143,14 +144,19 @@ def _require_better(figures: dict[str, Any], name: str) -> None:
 def _split(cohort: "Cohort") -> tuple[list["StaySet"], "StaySet"]:
     """Tiers are for the hospital that will use them, so its own stays set them if any can."""
     from sepsis_cds.cli.labelled import labelled
+    from sepsis_engine.hours import EARLY_HOURS
     from sepsis_engine.stays import StaySet
 
     with_labels = [data for data in cohort.sets if any(stay.sepsis for stay in data.stays)]
     own = [data for data in with_labels if any(stay.id in cohort.encounters for stay in data.stays)]
-    _, aside = cohort.split(labelled(own or with_labels or cohort.sets), _HELD_OUT_ONE_IN)
+    stays = labelled(own or with_labels or cohort.sets)
+    onsets = (stay.sepsis.onset_hour for stay in stays.stays if stay.sepsis)
+    early = sum(hour is not None and hour < EARLY_HOURS for hour in onsets)
+    share, one_in = ("a fifth", 5) if early >= _AMPLE_FOR_A_FIFTH else ("a third", 3)
+    _, aside = cohort.split(stays, one_in)
     held = {stay.id for stay in aside.stays}
     rest = [StaySet(d.name, [stay for stay in d.stays if stay.id not in held]) for d in cohort.sets]
-    return rest, StaySet(f"a fifth of {aside.name}", aside.stays)
+    return rest, StaySet(f"{share} of {aside.name}", aside.stays)
 
 
 def _train_mortality(loader: "Loader", output: Path, seed: int, effort: float, credit: str) -> None:

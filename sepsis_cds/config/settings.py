@@ -35,7 +35,8 @@ from sepsis_engine.stays import IcuContext, icu_at
 from sepsis_engine.tables import Section
 from sepsis_engine.units import UnitKind, folded, icu_contexts, kind_by_name
 
-APP_PATH = "/app"
+APP_PATH, ANSWER_PATH = "/app", "/pager/answer"
+_EPISODE_HOURS = 6
 
 
 def parse_url(text: str) -> URL:
@@ -56,6 +57,16 @@ def _database_url(text: str, info: ValidationInfo) -> str:
     return url.render_as_string(hide_password=False)
 
 
+class Destination(Section, frozen=True):
+    url: SecureUrl
+    authorization_file: ConfigPath | None = None
+    """Holds the whole value of an Authorization header, which goes to this address alone."""
+
+
+LONGEST_ESCALATION_MINUTES = 240
+_EscalationMinutes = Annotated[float, Field(gt=0, le=LONGEST_ESCALATION_MINUTES)]
+
+
 class UnitSettings(Section, frozen=True):
     mode: Mode | None = None
     kind: UnitKind | None = None
@@ -65,6 +76,9 @@ class UnitSettings(Section, frozen=True):
     """An adult ICU, or a unit where the site has validated the model. Elsewhere cards say so."""
     model: ConfigPath | None = None
     """Its own calibration, in place of the site's model."""
+    paging: Destination | None = None
+    escalation: Destination | None = None
+    escalate_minutes: _EscalationMinutes | None = None
 
     @property
     def screen_warns(self) -> bool:
@@ -98,11 +112,12 @@ class PollingSettings(Section, frozen=True):
         return max(3 * self.interval, timedelta(minutes=5))
 
 
-class PagingSettings(Section, frozen=True):
-    url: SecureUrl
+class PagingSettings(Destination, frozen=True):
     secret_file: ConfigPath
-    episode_hours: PositiveFloat = 6
+    episode_hours: PositiveFloat = _EPISODE_HOURS
     """A warning must have been absent this long before its return pages again."""
+    escalation: Destination | None = None
+    escalate_minutes: _EscalationMinutes = 15
 
 
 class MortalitySettings(Section, frozen=True):
@@ -160,6 +175,8 @@ class Settings(Section, frozen=True):
     def _units_differ(self) -> Self:
         if len({folded(name) for name in self.units}) < len(self.units):
             raise ValueError("two units differ only in letter case or spacing")
+        if self.destinations and not self.paging:
+            raise ValueError("a unit's paging or escalation needs [paging] too, for its secret")
         return self
 
     @property
@@ -182,6 +199,30 @@ class Settings(Section, frozen=True):
 
     def mode_of(self, unit: str | None) -> Mode:
         return self.unit(unit).mode or self.mode
+
+    @property
+    def episode_lapse(self) -> timedelta:
+        return timedelta(hours=self.paging.episode_hours if self.paging else _EPISODE_HOURS)
+
+    def destination(self, unit: str | None, escalation: bool = False) -> Destination | None:
+        if escalation:
+            return self.unit(unit).escalation or (self.paging.escalation if self.paging else None)
+        return self.unit(unit).paging or self.paging
+
+    @property
+    def destinations(self) -> dict[str, Destination]:
+        """By the name of their setting."""
+        named = {"paging": self.paging, "paging.escalation": self.paging and self.paging.escalation}
+        for name, unit in self.units.items():
+            named |= {
+                f"units.{name}.paging": unit.paging,
+                f"units.{name}.escalation": unit.escalation,
+            }
+        return {name: destination for name, destination in named.items() if destination}
+
+    def escalate_after(self, unit: str | None) -> timedelta:
+        assert self.paging
+        return timedelta(minutes=self.unit(unit).escalate_minutes or self.paging.escalate_minutes)
 
     def icu_of(self, encounter: Encounter | None, at: datetime) -> IcuContext:
         def kind_of(name: str) -> UnitKind | None:

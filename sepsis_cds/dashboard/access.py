@@ -55,9 +55,9 @@ class Viewer:
     def sees_scores(self, mode: Mode) -> bool:
         return mode is Mode.LIVE or (mode is Mode.SILENT and Role.VALIDATION in self.roles)
 
-    def require(self, role: Role, page: str) -> None:
+    def require(self, role: Role, page: str, patient: int | None = None) -> None:
         if role not in self.roles:
-            self._refuse(page, role)
+            self._refuse(page, role, patient)
 
     def patient(self, key: int) -> PatientState:
         """The launched patient, or for the ward role anyone on the ward list."""

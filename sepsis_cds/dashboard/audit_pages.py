@@ -1,70 +1,100 @@
-"""The audit pages: find a patient, read their timeline, open one recommendation, export."""
+"""The audit pages: find a patient or a clinician, read a timeline, open a card, export."""
 
+import hashlib
 from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
 from datetime import date, datetime, time, timedelta
 from typing import Annotated, Literal
 
 from fastapi import Depends, Query, Response
 from fastapi.responses import RedirectResponse, StreamingResponse
 from pydantic import BaseModel, Field
+from sqlalchemy import Connection
 from sqlalchemy.exc import NoResultFound
 
+from sepsis_cds.audit import wording
 from sepsis_cds.audit.export import csv_lines, ndjson_lines
 from sepsis_cds.audit.recommendation import recommendation, records_of
-from sepsis_cds.audit.selection import Selection, patients_by_mrn
-from sepsis_cds.audit.timeline import GAP, timeline
+from sepsis_cds.audit.selection import Selection, Show, patients_by_mrn, users_named
+from sepsis_cds.audit.timeline import timeline
 from sepsis_cds.config.app import Role
 from sepsis_cds.dashboard.access import Key, Viewer, Viewing
 from sepsis_cds.dashboard.formats import Page, PageNumber
 from sepsis_cds.dashboard.pages import PageError
-from sepsis_cds.store import PatientState, cards, patients
-from sepsis_cds.trail import events
+from sepsis_cds.dates import period
+from sepsis_cds.store import PatientState, audit_records, cards, patients, staff
+from sepsis_cds.store.audit_records import about
+from sepsis_cds.trail import records
+from sepsis_cds.trail.events import RecordsMerged
+from sepsis_engine import InputError
 
-_SHOWN = {
-    "all": None,
-    "decisions": {
-        events.HookAnswered.KIND,
-        events.FeedbackReceived.KIND,
-        events.SnoozeChanged.KIND,
-        events.PageUpdated.KIND,
-        events.MonitoringChanged.KIND,
-        GAP,
-    },
-    "views": {events.DataViewed.KIND},
-}
 _FORMATS = {
     "csv": (csv_lines, "text/csv"),
     "ndjson": (ndjson_lines, "application/fhir+ndjson"),
 }
+_MOST_PEOPLE = 50
+_LATELY = timedelta(days=7)
 
-_Day = Annotated[date | None, Query(ge=date(2000, 1, 1), le=date(9000, 1, 1))]
+_Day = Annotated[date | None, Query(ge=date(2000, 1, 1), le=date(2200, 1, 1))]
+_Format = Literal["csv", "ndjson"]
 
 
 class _Search(BaseModel, frozen=True):
-    text: str = Field(max_length=200, pattern=r"^[^\x00-\x1f]+$")
+    text: str = Field(max_length=200)
 
 
-class _Days:
-    """Both ends count, on the hospital's calendar."""
+class _Filters:
+    """Both ends count, on the hospital's clock."""
 
-    def __init__(self, viewer: Viewing, since: _Day = None, until: _Day = None) -> None:
-        if since and until and until < since:
-            raise PageError(400, "The dates are the wrong way round", "Go back and swap them.")
-        self.since, self.until = since, until
-        zone = viewer.pages.site.zone
-        self.start = datetime.combine(since, time(), zone) if since else None
-        self.end = datetime.combine(until + timedelta(days=1), time(), zone) if until else None
+    def __init__(
+        self,
+        viewer: Viewing,
+        since: _Day = None,
+        since_time: time | None = None,
+        until: _Day = None,
+        until_time: time | None = None,
+        show: Show = "all",
+        who: str = "",
+    ) -> None:
+        if (since_time or until_time) and not (since or until):
+            raise PageError(400, "A time needs its day", "Go back and add the date.")
+        since, until = (
+            since or (until if since_time else None),
+            until or (since if until_time else None),
+        )
+        clocks = [each and f"{each:%H:%M}" for each in (since_time, until_time)]
+        first, last = (
+            f"{day} {clock or ''}" if day else None
+            for day, clock in zip((since, until), clocks, strict=True)
+        )
+        try:
+            start, end = period(first, last, viewer.pages.site.zone, viewer.pages.clock())
+        except InputError:
+            raise PageError(
+                400, "The dates are the wrong way round", "Go back and swap them."
+            ) from None
+        self.selection = Selection(since=start, until=end, show=show)
+        self.query = {
+            "since": since,
+            "since_time": clocks[0],
+            "until": until,
+            "until_time": clocks[1],
+        }
+        self.query |= {"show": show, "who": who}
+        self.who = who
 
 
-_Period = Annotated[_Days, Depends()]
+_Filtered = Annotated[_Filters, Depends()]
 
 
 def audit_home(viewer: Viewing) -> Response:
     viewer.require(Role.AUDIT, "audit")
     with viewer.pages.database.reading() as db:
         latest = [(card, patients.get(db, card.patient)) for card in cards.latest(db)]
+        names = staff.names(db, {card.user_id for card, _ in latest})
     viewer.record("audit", patients=sorted({patient.key for _, patient in latest}))
-    return viewer.render("audit.html", latest=latest)
+    return viewer.render("audit.html", latest=latest, names=names)
 
 
 def search(viewer: Viewing, sent: _Search) -> Response:
@@ -73,63 +103,169 @@ def search(viewer: Viewing, sent: _Search) -> Response:
     with viewer.pages.database.reading() as db:
         card = next((record.card for record in records_of(db, sent.text)), None)
         found = [] if card else patients_by_mrn(db, sent.text)
-    if card or len(found) == 1:
-        place = f"cards/{card}" if card else f"patients/{found[0].key}"
-        return RedirectResponse(f"{viewer.pages.base}/audit/{place}", 303)
+        people = {} if card or found else _people_like(db, sent.text)
+    if card or len(found) + len(people) == 1:
+        place = f"patients/{found[0].key}" if found else f"people/{next(iter(people), '')}"
+        return RedirectResponse(
+            f"{viewer.pages.base}/audit/{f'cards/{card}' if card else place}", 303
+        )
     viewer.record("audit", patients=[patient.key for patient in found])
-    return viewer.render("audit.html", sought=sent.text, found=found)
+    return viewer.render("audit.html", sought=sent.text, found=found, people=people)
 
 
 def patient_timeline(
-    viewer: Viewing,
-    key: Key,
-    days: _Period,
-    show: Literal["all", "decisions", "views"] = "all",
-    page: PageNumber = 1,
+    viewer: Viewing, key: Key, filters: _Filtered, page: PageNumber = 1
 ) -> Response:
-    patient, kinds = _audited(viewer, key, "audit"), _SHOWN[show]
+    patient = _audited(viewer, key, "audit")
     with viewer.pages.database.reading() as db:
-        lines = timeline(db, patient.key, days.start, days.end, viewer.pages.site.zone)
-    newest_first = [line for line in reversed(lines) if kinds is None or line.kind in kinds]
+        selection, users = _of_patient(db, patient, filters)
+        lines = list(timeline(db, selection, viewer.pages.site.zone))
+        names, merges = staff.names(db, users), _merges(db, patient)
     viewer.record("audit", patient.key)
-    listed = Page.of(newest_first, page)
-    return viewer.render("timeline.html", patient=patient, days=days, show=show, page=listed)
+    return viewer.render(
+        "timeline.html",
+        patient=patient,
+        merges=merges,
+        people={_token(user): wording.who(user, names) for user in users},
+        filters=filters.query,
+        page=Page.of(lines[::-1], page),
+    )
+
+
+def person_timeline(
+    viewer: Viewing, person: str, filters: _Filtered, page: PageNumber = 1
+) -> Response:
+    viewer.require(Role.AUDIT, "audit")
+    with viewer.pages.database.reading() as db:
+        selection = _of_person(viewer, db, person, filters)
+        lines = sorted(timeline(db, selection, viewer.pages.site.zone), key=lambda line: line.at)
+        listed = Page.of(lines[::-1], page)
+        named = patients.get_all(db, {line.patient for line in listed.items if line.patient})
+        who = wording.who(selection.user_id, staff.all_names(db))
+    viewer.record("audit", patients=[patient.key for patient in named])
+    context = {"person": person, "who": who, "named": {p.key: p for p in named}}
+    return viewer.render(
+        "timeline.html", patient=None, filters=filters.query, page=listed, **context
+    )
 
 
 def one_recommendation(viewer: Viewing, uuid: str) -> Response:
-    viewer.require(Role.AUDIT, "recommendation")
     with viewer.pages.database.reading() as db:
         found = recommendation(db, uuid)
+    viewer.require(Role.AUDIT, "recommendation", found.patient.key if found else None)
     if found is None:
         raise PageError(404, "There is no such card", "Check the id, or find the patient by MRN.")
     viewer.record("recommendation", found.patient.key, card=found.record.card)
-    catalogue = viewer.pages.site.catalogue.orders
-    return viewer.render("recommendation.html", found=found, catalogue=catalogue)
+    site = viewer.pages.site
+    followed = [wording.describe(each, site.zone, found.user) for each in found.followed]
+    return viewer.render(
+        "recommendation.html", found=found, followed=followed, catalogue=site.catalogue.orders
+    )
 
 
 def export(
     viewer: Viewing,
     key: Key,
-    kind: Literal["csv", "ndjson"],
-    days: _Period,
+    kind: _Format,
+    filters: _Filtered,
     card: Annotated[str | None, Query(pattern=r"^[0-9a-f-]{36}$")] = None,
 ) -> Response:
     patient = _audited(viewer, key, "export")
-    selection = Selection(patient.key, card=card, since=days.start, until=days.end)
-    viewer.record("export", patient.key, card=card, format=kind, since=days.start, until=days.end)
-    write, media_type = _FORMATS[kind]
+    with viewer.pages.database.reading() as db:
+        selection = replace(_of_patient(db, patient, filters)[0], card=card)
+    return _download(
+        viewer, selection, kind, f"card-{card[:8]}" if card else f"patient-{patient.key}"
+    )
+
+
+def export_person(viewer: Viewing, person: str, kind: _Format, filters: _Filtered) -> Response:
+    viewer.require(Role.AUDIT, "export")
+    with viewer.pages.database.reading() as db:
+        selection = _of_person(viewer, db, person, filters)
+    return _download(viewer, selection, kind, f"clinician-{person}")
+
+
+def _download(viewer: Viewer, selection: Selection, kind: _Format, of: str) -> Response:
+    """A file's name holds no MRN, since browsers keep it."""
+    pages, (write, media_type) = viewer.pages, _FORMATS[kind]
+    viewer.record(
+        "export", selection.patient, card=selection.card, format=kind, selection=vars(selection)
+    )
 
     def lines() -> Iterator[str]:
-        with viewer.pages.database.reading() as db:
-            yield from write(db, selection, viewer.pages.site.zone)
+        with pages.database.reading() as db:
+            yield from write(db, selection, pages.site.zone)
 
-    return StreamingResponse(lines(), media_type=media_type)
+    shown = "" if selection.show == "all" else f"-{selection.show}"
+    name = (
+        f"sepsis-audit-{of}{shown}-{pages.clock().astimezone(pages.site.zone):%Y%m%d-%H%M%S}.{kind}"
+    )
+    headers = {"Content-Disposition": f'attachment; filename="{name}"'}
+    return StreamingResponse(lines(), media_type=media_type, headers=headers)
 
 
 def _audited(viewer: Viewer, key: int, page: str) -> PatientState:
-    viewer.require(Role.AUDIT, page)
-    with viewer.pages.database.reading() as db:
-        try:
-            return patients.survivor(db, patients.get(db, key))
-        except NoResultFound:
-            raise PageError(404, "There is no such patient", "Find them by MRN.") from None
+    patient = None
+    with viewer.pages.database.reading() as db, suppress(NoResultFound):
+        patient = patients.survivor(db, patients.get(db, key))
+    viewer.require(Role.AUDIT, page, patient.key if patient else None)
+    if patient is None:
+        raise PageError(404, "There is no such patient", "Find them by MRN.")
+    return patient
+
+
+def _of_patient(
+    db: Connection, patient: PatientState, filters: _Filters
+) -> tuple[Selection, list[str]]:
+    """Also everyone who has a record about them."""
+    users = audit_records.users(db, about(patients.family(db, patient.key)))
+    user = _user_of(filters.who, users) if filters.who else None
+    return replace(filters.selection, patient=patient.key, user_id=user), users
+
+
+def _of_person(viewer: Viewer, db: Connection, person: str, filters: _Filters) -> Selection:
+    """Without a first day it covers a week, since a clinician sees many patients."""
+    selection = replace(filters.selection, user_id=_user_of(person, staff.everyone(db)))
+    return replace(
+        selection, since=selection.since or (selection.until or viewer.pages.clock()) - _LATELY
+    )
+
+
+def _token(user_id: str) -> str:
+    """Stands for a user in an address."""
+    return hashlib.sha256(user_id.encode()).hexdigest()[:12]
+
+
+def _user_of(token: str, users: list[str]) -> str:
+    if user := next((each for each in users if _token(each) == token), None):
+        return user
+    raise PageError(404, "There is no such clinician", "Find them by name or id.")
+
+
+def _people_like(db: Connection, typed: str) -> dict[str, str]:
+    """By id, or by words of their name in any order."""
+    names, exact, words = (
+        staff.all_names(db),
+        users_named(db, typed),
+        typed.replace(",", " ").casefold().split(),
+    )
+    found = (
+        user
+        for user in sorted(staff.everyone(db))
+        if user in exact
+        or (words and all(word in names.get(user, "").casefold() for word in words))
+    )
+    return {_token(user): wording.who(user, names) for user in list(found)[:_MOST_PEOPLE]}
+
+
+def _merges(db: Connection, patient: PatientState) -> list[tuple[PatientState, datetime]]:
+    """Each former record, and when the service learned of its merge."""
+    former = {p.id: p for p in patients.get_all(db, patients.family(db, patient.key)[1:])}
+    merged = records.read_kind(RecordsMerged, db, about([p.key for p in former.values()]))
+    return list(
+        {
+            r.event.former: (former[r.event.former], r.at)
+            for r in merged
+            if r.event.former in former
+        }.values()
+    )

@@ -15,7 +15,7 @@ from sepsis_cds.dashboard.access import Viewing
 from sepsis_cds.scoring.findings import gap_at
 from sepsis_cds.store import PatientState, leases, outbox, overview, patients, refusals
 from sepsis_cds.store.assessments import OVERDUE
-from sepsis_cds.store.leases import CENSUS
+from sepsis_cds.store.leases import CENSUS, HEARTBEAT
 from sepsis_cds.store.overview import LatestAssessment
 from sepsis_engine import HOUR, READABLE, VARIABLES
 from sepsis_engine.assessment import Tier
@@ -25,6 +25,7 @@ _SAMPLE = 200
 """Coverage reads a day of values for each patient, so a large site's is sampled."""
 _REFUSAL_SPAN = timedelta(days=7)
 _MOST_REFUSALS = 30
+_STOPPED = timedelta(minutes=3)
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,7 @@ def operations(viewer: Viewing) -> Response:
         measured = overview.measured(db, [p.key for p in sample], now - _COVERAGE_SPAN)
         refused = refusals.since(db, now - _REFUSAL_SPAN)
         census, census_error = leases.last_success(db, CENSUS), leases.errors(db).get(CENSUS)
-        waiting = outbox.waiting(db)
+        waiting, beat = outbox.waiting(db), leases.last_success(db, HEARTBEAT)
     by_unit = defaultdict(list)
     for patient in sorted(watched, key=lambda patient: patient.unit or ""):
         by_unit[patient.unit].append(patient)
@@ -67,8 +68,11 @@ def operations(viewer: Viewing) -> Response:
         faults.append((_patients(ahead), "results are dated in the future", remedy))
     if census_error:
         faults.insert(0, ("Census", *_fault(census_error)))
+    if beat is None or now - beat > _STOPPED:
+        remedy = "Nobody is being polled, scored or paged. Start `serve` with its monitor role."
+        faults.insert(0, ("The monitor", "it has stopped" if beat else "it has never run", remedy))
 
-    faults += _placing_faults(settings, everyone)
+    faults += (*_placing_faults(settings, everyone), *_withheld(watched))
     unread = Counter(name for patient in watched for name in patient.unreadable_at(now))
     faults += (
         (
@@ -113,6 +117,17 @@ def _placing_faults(
             yield name, "no patient is on this unit", remedy
 
 
+def _withheld(watched: list[PatientState]) -> Iterator[tuple[str, str, str]]:
+    read = [patient.care for patient in watched if patient.swept and not patient.poll_error]
+    for what, resource, count in (
+        ("Lab orders", "ServiceRequest", sum(care.lab_orders is None for care in read)),
+        ("Medications", "MedicationRequest", sum(care.antimicrobials is None for care in read)),
+    ):
+        if count:
+            remedy = f"Cards and the bundle call them unknown. Let the client search {resource}."
+            yield f"{what} of {_patients(count)}", "the EHR withholds them", remedy
+
+
 def _patients(count: int) -> str:
     return f"{count:,} patient{'s' * (count > 1)}"
 
@@ -125,7 +140,7 @@ def _health(
     now: datetime,
 ) -> UnitHealth:
     read = {p.key for p in members if gap_at(p, now, settings.polling) is None}
-    made = (latest[p.key] for p in members if p.key in latest)
+    made = (latest[p.key] for p in members if p.key in latest and p.key in read)
     on_time = [each for each in made if now - each.at <= OVERDUE]
     polls = [p.polled for p in members if p.polled]
     return UnitHealth(
@@ -134,7 +149,7 @@ def _health(
         patients=len(members),
         read=len(read),
         on_time=len(on_time),
-        scored=sum(each.tier != Tier.UNKNOWN for each in on_time if each.patient in read),
+        scored=sum(each.tier != Tier.UNKNOWN for each in on_time),
         oldest_poll=min(polls) if len(polls) == len(members) else None,
     )
 

@@ -19,7 +19,8 @@ from sqlalchemy.exc import SQLAlchemyError
 from starlette.types import Message
 
 from cds_hooks.context import Site
-from cds_hooks.wording import percent, sentence, value, when
+from cds_hooks.wording import percent, progress, risk_percent, sentence, value, when
+from sepsis_cds.audit.wording import outcome
 from sepsis_cds.config.app import AppSettings
 from sepsis_cds.config.settings import APP_PATH, Settings
 from sepsis_cds.dashboard import formats
@@ -42,7 +43,8 @@ _TEMPLATES = templates(
     __package__, percent=percent, span=formats.span, sentence=sentence, value=value
 )
 _TEMPLATES.filters |= {"share": "{:.0%}".format, "count": "{:,}".format, "card_text": card_text}
-_TEMPLATES.globals["variables"] = READABLE
+_TEMPLATES.filters["risk"] = risk_percent
+_TEMPLATES.globals |= {"variables": READABLE, "outcome": outcome}
 
 _Handler = Callable[[Request], Coroutine[Any, Any, Response]]
 
@@ -88,6 +90,7 @@ class Pages:
             "now": now,
             "zone": zone,
             "when": partial(when, now=now, zone=zone),
+            "progress": partial(progress, now=now, zone=zone),
             "ago": partial(formats.ago, now=now),
             "age_and_sex": partial(formats.age_and_sex, today=now.astimezone(zone).date()),
             "stamp": partial(formats.stamp, zone=zone),
@@ -138,7 +141,9 @@ async def _explained(handler: _Handler, request: Request) -> Response:
         raise PageError(400, "That request is not valid", f"Check: {fields}.") from None
     except SignInError as error:
         _log.warning("sign_in_refused", reason=error.reason)
-        raise PageError(403, "Sign-in failed", str(error)) from None
+        raise PageError(
+            503 if error.reason == "ehr_down" else 403, "Sign-in failed", str(error)
+        ) from None
     except SQLAlchemyError as error:
         _log.error("database_failed", exc_info=error)
         text = "The view could not be recorded in the audit trail, so nothing is shown."

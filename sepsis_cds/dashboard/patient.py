@@ -1,33 +1,36 @@
-"""One patient's page, its what-if, and the undoing of a snooze."""
+"""One patient's page, and its what-if."""
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 from fastapi import Query, Response
 from sqlalchemy import Connection
 from sqlalchemy.exc import NoResultFound
 
-from cds_hooks.context import active_snooze
+from cds_hooks.config import Answer
+from cds_hooks.episode import active_snooze
 from cds_hooks.order_plan import plan_orders
 from cds_hooks.requests import Call, Hook
-from cds_hooks.wording import MOST_DRIVERS, vitals_to_retake
+from cds_hooks.wording import MOST_DRIVERS, distinct, vitals_to_retake
 from fhir_adapter.client import EhrError
 from fhir_adapter.ehr import Ehr
+from sepsis_cds.audit import signings
 from sepsis_cds.config.app import Role
+from sepsis_cds.dashboard import episodes
 from sepsis_cds.dashboard.access import Key, Viewer, Viewing
 from sepsis_cds.dashboard.charts import RiskAxis, RiskChart, TimeAxis
 from sepsis_cds.dashboard.pages import PageError
 from sepsis_cds.dashboard.series import all_series
 from sepsis_cds.dashboard.status import shown_as
 from sepsis_cds.dashboard.what_if import WhatIf, offers, what_if
-from sepsis_cds.hooks import responses
 from sepsis_cds.hooks.context import alert_context
 from sepsis_cds.ingest.recording import Recorder
 from sepsis_cds.monitor import mortality
-from sepsis_cds.store import PatientState, assessments, cards, overview, patients, readings, snoozes
+from sepsis_cds.store import PatientState, assessments, cards, overview, patients, readings, staff
 from sepsis_cds.store.assessments import StoredAssessment
+from sepsis_cds.store.cards import CardResponse, StoredCard
 from sepsis_cds.store.overview import LatestAssessment, RiskPoint
 from sepsis_engine import HOUR, with_derived
 from sepsis_engine.assessment import Declined
@@ -54,6 +57,13 @@ class Outlook:
     gauge: RiskAxis
 
 
+class PastCard(NamedTuple):
+    card: StoredCard
+    user: str
+    responses: list[CardResponse]
+    signed: list[str]
+
+
 @dataclass(frozen=True)
 class PatientPages:
     ehr: Ehr
@@ -76,11 +86,15 @@ class PatientPages:
         now, estimate = pages.clock(), finding.assessment.estimate
         site = pages.sites[stored.inputs.model]
         with pages.database.reading() as db:
+            # Assessing them may have opened an episode.
+            patient, family = patients.get(db, patient.key), patients.family(db, patient.key)
             outlook = _outlook(viewer, db, patient, stored, finding, hours, order)
             since = min(outlook.start, stored.inputs.at - pages.site.manifest.window_hours * HOUR)
             held = readings.values(db, patient.key, stored.inputs.revision, since, now)
             shown_cards = cards.recent(db, patient.key, since, Role.VALIDATION in viewer.roles)
-            past = [(card, cards.responses(db, card.uuid)) for card in shown_cards]
+            past = _past(db, family, shown_cards, now)
+            told = episodes.history(db, family, since, site.zone)
+            last_vitals = overview.last_vitals(db, [patient.key], now)[patient.key]
             context = alert_context(pages.settings, now, db, call, patient, stored, finding)
             prognosis = mortality.recorded(db, patient) if pages.settings.mortality else None
         values = with_derived(r for r in held if r.known <= now)
@@ -107,6 +121,10 @@ class PatientPages:
             axis=axis,
             problems=problems,
             cards=past,
+            history=told,
+            last_vitals=last_vitals,
+            flags=distinct(finding.flags),
+            dismissals=[answer for answer in Answer if answer.snoozes],
             snooze=active_snooze(context.snoozes, context.snapshot, now),
             hours=hours,
             spans=_spans(patient, now),
@@ -148,15 +166,20 @@ class PatientPages:
         return viewer.render("what_if.html", outlook=outlook, manifest=manifest)
 
 
-def resume_alerts(viewer: Viewing, key: Key) -> Response:
-    pages, patient = viewer.pages, viewer.patient(key)
-    now = pages.clock()
-    with pages.database.writing() as db:
-        patients.lock(db, patient.key)
-        if snoozes.running(db, patient.key, now):
-            entry = responses.resume(db, patient.key, viewer.session.user_id, now)
-            pages.chain.append(db, now, [entry])
-    return Response(status_code=204)
+def _past(
+    db: Connection, family: list[int], shown: list[StoredCard], now: datetime
+) -> list[PastCard]:
+    signed = signings.read(db, family, shown[-1].at, now) if shown else []
+    names = staff.names(db, {card.user_id for card in shown})
+    return [
+        PastCard(
+            card,
+            names.get(card.user_id, card.user_id),
+            cards.responses(db, card.uuid),
+            [] if card.silent else signings.names_following(signed, card.user_id, card.at),
+        )
+        for card in shown
+    ]
 
 
 def _is_scored(viewer: Viewer, patient: PatientState) -> bool:

@@ -10,8 +10,9 @@ from pydantic import BaseModel, Field
 from sepsis_cds.dashboard.access import Viewer, Viewing
 from sepsis_cds.dashboard.pages import PageError, Pages
 from sepsis_cds.dashboard.smart import Identity, SignInError, Smart
-from sepsis_cds.store import patients, sessions
+from sepsis_cds.store import patients, sessions, staff
 from sepsis_cds.store.sessions import Session
+from sepsis_cds.trail import seals
 
 _Given = Annotated[str, Query(min_length=1, max_length=16_000)]
 _Printable = Annotated[str, Field(pattern=r"^[ -~]+$")]
@@ -28,7 +29,7 @@ def sign_in_routes(pages: Pages, smart: Smart) -> APIRouter:
 
     @routes.get("/launch")
     def launch(iss: _Given, launch: _Given) -> Response:
-        return pages.render("shell.html", start=smart.start(iss, launch))
+        return pages.render("shell.html", start=smart.start(iss, launch), launched=True)
 
     @routes.get("/sign-in")
     def sign_in() -> Response:
@@ -64,4 +65,7 @@ def _begin(pages: Pages, who: Identity) -> Viewer:
         patient = patients.ensure(db, who.patient_id) if who.patient_id else None
         session = Session(user_id=who.user_id, name=who.name, groups=who.groups, patient=patient)
         expires = now + timedelta(minutes=pages.app.session_minutes)
-        return Viewer(pages, sessions.begin(db, session, now, expires), session, refreshing=False)
+        secret = sessions.begin(db, session, now, expires)
+        staff.meet(db, who.user_id, now)
+        pages.chain.append(db, now, seals.name_staff(db, who.user_id, who.name or ""))
+    return Viewer(pages, secret, session, refreshing=False)

@@ -7,7 +7,7 @@ be finished only where it began, on any replica, and a stranger who starts one s
 import hashlib
 import secrets
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 from urllib.parse import quote_plus
 
@@ -23,15 +23,20 @@ from sepsis_cds.config.app import STAFF, AppSettings
 from sepsis_cds.config.secret_files import read_secret
 from sepsis_cds.config.settings import Settings
 from sepsis_cds.store.columns import storable
-from sepsis_engine import HOUR, Clock
+from sepsis_engine import Clock
 
 _TIMEOUT_SECONDS = 10
+_ASK_AGAIN = timedelta(seconds=10)
+"""So that a browser is told that the sign-in is down, and not sent to it."""
 _LONGEST_LIFE_SECONDS = 366 * 24 * 3600
 # PyJWT would judge these by the real clock.
 _OWN_CLOCK: Any = {"verify_exp": False, "verify_nbf": False, "verify_iat": False}
 
 _EXPLANATIONS = {
     "unknown_ehr": "The launch came from an EHR that this service is not set up for.",
+    "ehr_down": "The EHR's sign-in is not answering, so nobody can sign in here. Monitoring may "
+    "have stopped too. IT can find out with `sepsis-cds check`, or at /metrics, which needs no "
+    "sign-in.",
     "no_configuration": "The EHR's SMART configuration could not be read.",
     "foreign_endpoint": "The EHR's SMART configuration names a host that is not in auth_origins.",
     "no_keys": "The EHR does not say where its keys are. Set jwks_url.",
@@ -155,13 +160,14 @@ class Smart:
 
     def _server(self) -> _Server:
         now = self._clock()
-        if self._known is None or now - self._known.read_at > HOUR:
+        if self._known is None or abs(now - self._known.read_at) > _ASK_AGAIN:
             configuration = self._discover()
             keys_url = self._app.jwks_url or configuration.jwks_uri
             if keys_url is None:
                 raise SignInError("no_keys")
-            read = download(self._http, keys_url)
-            keys = KeySet(self._app.issuer, read, self._clock)
+            same = self._known and self._known.configuration.jwks_uri == configuration.jwks_uri
+            new = KeySet(self._app.issuer, download(self._http, keys_url), self._clock)
+            keys = self._known.keys if self._known and same else new
             self._known = _Server(configuration, keys, now)
         return self._known
 
@@ -176,8 +182,8 @@ class Smart:
             keys_url = None if self._app.jwks_url else found.jwks_uri
             named = filter(None, (found.authorization_endpoint, found.token_endpoint, keys_url))
             origins = set(map(origin, named))
-        except (httpx.HTTPError, httpx.InvalidURL, ValidationError):
-            raise SignInError("no_configuration") from None
+        except (httpx.HTTPError, httpx.InvalidURL, ValidationError) as error:
+            raise _failure(error, "no_configuration") from None
         if origins - set(map(origin, (self._base_url, self._app.issuer, *self._app.auth_origins))):
             raise SignInError("foreign_endpoint")
         return found
@@ -199,8 +205,8 @@ class Smart:
                 timeout=_TIMEOUT_SECONDS,
             )
             return _Grant.model_validate_json(reply.raise_for_status().content)
-        except (httpx.HTTPError, ValidationError):
-            raise SignInError("no_token") from None
+        except (httpx.HTTPError, ValidationError) as error:
+            raise _failure(error, "no_token") from None
 
     def _verified(self, token: str, keys: KeySet) -> dict[str, Any]:
         try:
@@ -231,6 +237,11 @@ class Smart:
         except RefusedCallerError as error:
             timing = error.reason in ("expired", "not_yet_valid")
             raise SignInError("expired" if timing else "bad_token") from None
+
+
+def _failure(error: Exception, reason: str) -> SignInError:
+    failing = isinstance(error, httpx.HTTPStatusError) and error.response.is_server_error
+    return SignInError("ehr_down" if failing or isinstance(error, httpx.TransportError) else reason)
 
 
 def origin(url: str) -> str:

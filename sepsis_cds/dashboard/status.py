@@ -1,5 +1,6 @@
 """The one word that a patient is shown under. Unknown is never low."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
@@ -54,8 +55,8 @@ class Shown:
     """Only if its risk may be shown as the present one."""
     why: str | None = None
     """Why there is no risk, or why it may be out of date."""
-    flags: tuple[str, ...] = ()
-    """The labels of the red flags or, without any, of a positive screen's organ dysfunctions."""
+    reasons: Sequence[str] = ()
+    """Why they need attention."""
     last_warning: tuple[Level, datetime] | None = None
     """The warning when assessments or results stopped, if it was graver than the present one."""
 
@@ -84,12 +85,11 @@ def shown_as(
     lapse = gap or latest.gap
     tier = tier_despite_gap(latest.tier) if lapse else latest.tier
     reason = latest.why_unknown if latest.tier == Tier.UNKNOWN else lapse
-    level, rules = _LEVELS[status_of(tier, latest.flags, latest.screen)], viewer.pages.site.rules
-    keys = latest.flags or [key for key in latest.screen if key not in rules.screen.signs]
+    level = _LEVELS[status_of(tier, latest.flags, latest.screen)]
     return Shown(
         level,
         None if tier == Tier.UNKNOWN else latest,
         WHY_UNKNOWN[reason] if reason else None,
-        tuple(map(rules.label_of, keys)),
+        patient.reasons,
         before if before and level not in (before[0], Level.FLAG) else None,
     )

@@ -9,16 +9,18 @@ from typing import NamedTuple
 from fastapi import Response
 from sqlalchemy import Connection
 
+from cds_hooks.episode import Snooze, active_snooze
 from sepsis_cds.config.app import Role
 from sepsis_cds.dashboard.access import Viewing
 from sepsis_cds.dashboard.charts import RiskAxis, TimeAxis, trend
 from sepsis_cds.dashboard.formats import Page, PageNumber
 from sepsis_cds.dashboard.pages import Pages
 from sepsis_cds.dashboard.status import Level, Shown, shown_as
-from sepsis_cds.store import PatientState, leases, overview, patients
+from sepsis_cds.store import PatientState, assessments, leases, overview, patients, snoozes, staff
 from sepsis_cds.store.leases import CENSUS
 from sepsis_cds.store.overview import RiskPoint
 from sepsis_engine import HOUR
+from sepsis_engine.manifest import Tiers
 
 _TREND = 24 * HOUR
 _PLACE = {level: place for place, level in enumerate(Level)}
@@ -37,6 +39,8 @@ class WardRow:
     """SVG path data."""
     high_line: float
     last_vitals: datetime | None
+    tiers: Tiers
+    snooze: Snooze | None
 
 
 def ward(
@@ -55,9 +59,14 @@ def ward(
             for p in everyone
             if unit in ("", p.unit)
         ]
-        chosen = sorted((each for each in in_unit if level in _levels(each.status)), key=_urgency)
+        chosen = sorted(
+            (each for each in in_unit if level in (None, each.status.level)), key=_urgency
+        )
         listed = Page.of(chosen, page)
         rows = _rows(db, listed.items, axis, pages)
+        names = staff.names(
+            db, {u for r in rows if r.patient.episode for u in r.patient.episode.people}
+        )
         census = leases.last_success(db, CENSUS)
 
     keys = [row.patient.key for row in rows]
@@ -65,8 +74,9 @@ def ward(
     return viewer.render(
         "ward.html",
         rows=rows,
+        names=names,
         levels=list(Level),
-        counts=Counter(level for each in in_unit for level in _levels(each.status)),
+        counts=Counter(each.status.level for each in in_unit),
         units=sorted({p.unit for p in everyone if p.unit} | ({unit} - {""})),
         unit=unit,
         level=level,
@@ -74,12 +84,6 @@ def ward(
         own_tiers=len(pages.sites) > 1,
         census_lapsed=not census or now - census > pages.settings.polling.stale_after,
     )
-
-
-def _levels(status: Shown) -> set[Level | None]:
-    """The filters that list a patient. A warning can hold though monitoring has lapsed."""
-    lapsed = status.why and status.level is not Level.UNSHOWN
-    return {None, status.level, Level.UNMONITORED if lapsed else None}
 
 
 def _urgency(listed: _Listed) -> tuple[int, float, str]:
@@ -95,6 +99,7 @@ def _rows(db: Connection, listed: Sequence[_Listed], y: RiskAxis, pages: Pages) 
     keys = [each.patient.key for each in listed]
     history = overview.risks(db, keys, now - _TREND, now, hourly=True)
     vitals = overview.last_vitals(db, keys, now)
+    snoozed = snoozes.possibly_running(db, keys, now)
     x = TimeAxis(now - _TREND, now)
     rows = []
     for patient, status in listed:
@@ -102,6 +107,18 @@ def _rows(db: Connection, listed: Sequence[_Listed], y: RiskAxis, pages: Pages) 
         if score := status.score:
             points.append(RiskPoint(score.at, score.model, score.risk, score.low, score.high))
         site = pages.sites.get(score.model, pages.site) if score else pages.site
-        line = y(site.manifest.tiers.high)
-        rows.append(WardRow(patient, status, trend(points, x, y), line, vitals[patient.key]))
+        tiers, drawn = site.manifest.tiers, trend(points, x, y)
+        snooze = _snooze(db, patient, now) if patient.key in snoozed else None
+        rows.append(
+            WardRow(patient, status, drawn, y(tiers.high), vitals[patient.key], tiers, snooze)
+        )
     return rows
+
+
+def _snooze(db: Connection, patient: PatientState, now: datetime) -> Snooze | None:
+    if patient.latest_assessment is None:
+        return None
+    present = assessments.get(db, patient.latest_assessment).snapshot(
+        patient.unit, patient.encounter_id
+    )
+    return active_snooze(snoozes.running(db, patient.key, now), present, now)

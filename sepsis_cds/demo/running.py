@@ -3,10 +3,9 @@
 import socket
 import tempfile
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from datetime import datetime
 from pathlib import Path
 
 import httpx
@@ -18,10 +17,13 @@ from fhir_adapter.config import EhrConfig
 from sepsis_cds.config.secret_files import demo_key_file
 from sepsis_cds.config.settings import ServerSettings
 from sepsis_cds.demo import site
-from sepsis_cds.demo.chart.app import CHART_PATH, chart_app
+from sepsis_cds.demo.chart.app import CHART_PATH, PAGER_PATH, chart_app
+from sepsis_cds.demo.chart.pagers import Pagers
 from sepsis_cds.demo.ehr import SimulatedEhr
 from sepsis_cds.demo.ehr.dialect import ADMITTED_CLASSES
+from sepsis_cds.demo.restarting import MakeWard, continued_ward, discharge_others
 from sepsis_cds.demo.ward import SimulatedPatient
+from sepsis_cds.paging import Pager
 from sepsis_cds.service import Service, open_service
 from sepsis_cds.web.server import listen, web_server
 from sepsis_engine import utc_now
@@ -39,7 +41,7 @@ class Demo:
 
 @contextmanager
 def open_demo(
-    port: int, database: str | None, make_ward: Callable[[datetime], list[SimulatedPatient]]
+    port: int, database: str | None, make_ward: MakeWard, escalate_minutes: float = 5
 ) -> Iterator[Demo]:
     """Without a database, nothing outlasts the block. The service is not yet answering."""
     with ExitStack() as stack:
@@ -49,12 +51,20 @@ def open_demo(
         key_file = site.ensure_key(demo_key_file() if database else folder / "audit.key")
         database = database or f"sqlite:///{folder / 'demo.db'}"
 
-        ward = make_ward(site.ward_start(database, key_file, utc_now()))
+        ward = continued_ward(database, key_file, make_ward, utc_now())
         ehr = SimulatedEhr(ward, utc_now, epic=True)
         url, ehr_url = _address(listener), _address(ehr_listener)
         base_url = f"{ehr_url}/fhir"
         hooks = httpx.Client(base_url=f"{url}/cds-services/", trust_env=False, timeout=30)
-        chart = chart_app(ehr, base_url, url, stack.enter_context(hooks))
+        pager = {"url": f"{ehr_url}{CHART_PATH}{PAGER_PATH}"}
+        secret = site.ensure_key(folder / "paging.key")
+        paging = pager | {
+            "secret_file": secret,
+            "escalation": pager,
+            "escalate_minutes": escalate_minutes,
+        }
+        pagers = Pagers(Pager(secret, ()), stack.enter_context(hooks), utc_now)
+        chart = chart_app(ehr, base_url, url, hooks, pagers)
         # As for the FHIR server, no other site may reach the chart by renaming loopback.
         guarded = TrustedHostMiddleware(chart, [_LOOPBACK])
         hospital = Router([Mount(CHART_PATH, guarded), Mount("", ehr.app(base_url))])
@@ -65,8 +75,10 @@ def open_demo(
         # Visitors who write their own prefetch use the standard classes.
         classes = [*ADMITTED_CLASSES, *EhrConfig.model_fields["encounter_classes"].default]
         config = ehr.config(base_url, folder, encounter_classes=classes)
-        settings = site.demo_settings(url, config, app, database, key_file, units)
-        yield Demo(stack.enter_context(open_service(settings)), ehr, ward, listener)
+        settings = site.demo_settings(url, config, app, database, key_file, units, paging)
+        service = stack.enter_context(open_service(settings))
+        discharge_others(service.census.admissions, ward)
+        yield Demo(service, ehr, ward, listener)
 
 
 def _address(listener: socket.socket) -> str:

@@ -47,12 +47,17 @@ class SimulatedPatient:
     story: str = ""
     """What a visitor should expect to see."""
     body: Body | None = None
+    charted: Sequence[Reading] = ()
+    """From an earlier run. Each source is the id that its Observation had."""
+    used_ids: frozenset[str] = frozenset()
 
     def results(self, variables: tuple[str, ...], time: datetime) -> dict[str, float]:
         """What a sample taken then would show. A recorded stay gives its nearest values."""
         if self.body:
             return self.body.measure(variables, time)
-        nearest_last = sorted(self.readings, key=lambda r: abs(r.time - time), reverse=True)
+        nearest_last = sorted(
+            (*self.charted, *self.readings), key=lambda r: abs(r.time - time), reverse=True
+        )
         return {r.variable: r.value for r in nearest_last if r.variable in variables}
 
 

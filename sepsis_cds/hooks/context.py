@@ -7,7 +7,7 @@ from sqlalchemy import Connection
 from cds_hooks.context import AlertContext
 from cds_hooks.requests import Call
 from sepsis_cds.config.settings import Settings
-from sepsis_cds.store import PatientState, assessments, cards, snoozes
+from sepsis_cds.store import PatientState, assessments, cards, snoozes, staff
 from sepsis_cds.store.assessments import StoredAssessment
 from sepsis_engine import HOUR
 from sepsis_engine.finding import Finding
@@ -26,6 +26,10 @@ def alert_context(
     notice: str | None = None,
 ) -> AlertContext:
     mode = settings.mode_of(patient.unit)
+    running = snoozes.running(db, patient.key, now)
+    people = {each.user_id for each in running} | (
+        patient.episode.people if patient.episode else set()
+    )
     return AlertContext(
         now=now,
         call=call,
@@ -41,7 +45,10 @@ def alert_context(
         care=patient.care,
         unreadable=patient.unreadable_at(now),
         shown=cards.shown_to(db, patient.key, call.user_id, mode, now),
-        snoozes=snoozes.running(db, patient.key, now),
+        snoozes=running,
+        episode=patient.episode,
+        signed=patient.signed,
+        names=staff.names(db, people),
         link=_link(settings, patient.id) if settings.app else None,
         notice=notice,
     )

@@ -1,48 +1,45 @@
-"""Recording clinicians' responses, and the snoozes that they start or end."""
+"""Recording what a clinician did with a card."""
 
 from datetime import datetime
 
 from sqlalchemy import Connection
 
-from cds_hooks.config import AlertConfig, Override
-from cds_hooks.context import Snooze, Topic
+from cds_hooks.config import AlertConfig, Answer
+from cds_hooks.context import Topic
 from cds_hooks.feedback import Feedback
-from sepsis_cds.store import cards, patients, snoozes
+from sepsis_cds.ingest import answers
+from sepsis_cds.ingest.answers import Given, Taken
+from sepsis_cds.store import cards, patients
 from sepsis_cds.trail import Entry
-from sepsis_cds.trail.events import FeedbackReceived, SnoozeChanged
-from sepsis_engine import HOUR
+from sepsis_cds.trail.events import FeedbackReceived
+
+_NOTICES = (Topic.NOT_MONITORED, Topic.UNREADABLE, Topic.SNOOZED)
 
 
 def record_feedback(
     db: Connection, item: Feedback, caller: str | None, alerts: AlertConfig, now: datetime
-) -> list[Entry]:
+) -> Taken:
     """Feedback on an unknown card is audited too, rather than failing the rest of its batch."""
     card = cards.find(db, item.card)
     if card is None or card.silent:
-        return [Entry(FeedbackReceived(**vars(item), caller=caller, unknown_card=True))]
-    patients.lock(db, card.patient)
-    override = item.override(alerts)
+        return Taken([Entry(FeedbackReceived(**vars(item), caller=caller, unknown_card=True))])
+    survivor = patients.survivor(db, patients.get(db, card.patient)).key
+    patient = patients.lock_all(db, {card.patient, survivor})[survivor]
+    answer = item.override(alerts)
     orders = [card.orders[uuid] for uuid in item.suggestions if uuid in card.orders]
-    reason = override.display if override else item.reason_text or item.reason_code
+    reason = answer.display if answer else item.reason_text or item.reason_code
     if not cards.add_feedback(db, item, orders, reason):
-        return []
+        return Taken([])
     received = FeedbackReceived(
         **vars(item), caller=caller, orders=tuple(orders), reason=reason, unit=card.snapshot.unit
     )
-    entries = [Entry(received, card.patient, card.user_id, card.uuid)]
+    entry = Entry(received, card.patient, card.user_id, card.uuid)
+    # Closing a card without a reason is no sign that anyone has taken the warning on.
+    answer = Answer.ACKNOWLEDGED if item.outcome == "accepted" and patient.episode else answer
+    if answer is None or (card.topic in _NOTICES and answer is not Answer.RESUME):
+        return Taken([entry])
     # Late feedback counts from when it was given, and no clock can put that in the future.
-    start = min(max(item.at, card.at), now)
-    if override is Override.RESUME:
-        entries.append(resume(db, card.patient, card.user_id, start))
-    elif override and card.topic not in (Topic.NOT_MONITORED, Topic.UNREADABLE, Topic.SNOOZED):
-        until = start + getattr(alerts.snooze_hours, override) * HOUR
-        snoozes.add(db, card.patient, Snooze(card.user_id, override, start, until, card.snapshot))
-        snoozed = SnoozeChanged(reason=override, start=start, until=until, snapshot=card.snapshot)
-        entries.append(Entry(snoozed, card.patient, card.user_id, card.uuid))
-    return entries
-
-
-def resume(db: Connection, patient: int, user_id: str, at: datetime) -> Entry:
-    """Ends the patient's snoozes. The caller appends the entry in the same transaction."""
-    snoozes.end_all(db, patient, user_id, at)
-    return Entry(SnoozeChanged(reason=Override.RESUME, start=at), patient, user_id)
+    at = min(max(item.at, card.at), now)
+    given = Given(answer, card.user_id, "card", at, card.assessment, card.snapshot, card.uuid)
+    taken = answers.take(db, patient, given, alerts, now)
+    return taken._replace(entries=[entry, *taken.entries])

@@ -12,7 +12,7 @@ from fhir_adapter.client import EhrError
 from fhir_adapter.ehr import Ehr
 from fhir_adapter.patients import Encounter, Patient
 from sepsis_cds.config.settings import Settings
-from sepsis_cds.ingest import messages
+from sepsis_cds.ingest import episodes, messages
 from sepsis_cds.store import Database, PatientState, patients, snoozes, visits
 from sepsis_cds.store.artefacts import Active
 from sepsis_cds.trail import Chain, Entry, seals
@@ -21,8 +21,8 @@ from sepsis_engine import HOUR, Clock, start_of_hour
 
 _OF_ONE_STAY = (
     *("poll_due", "poll_error", "score_due", "sweep_due", "sweep_error", "swept", "refused"),
-    *("episodes", "last_warning", "unreadable", "filed", "context_until", "missed_since"),
-    *("backfill_due", "listed_on", "unlisted_since"),
+    *("paged", "last_warning", "unreadable", "filed", "context_until", "missed_since"),
+    *("backfill_due", "listed_on", "unlisted_since", "signed", "reasons", *episodes.NO_EPISODE),
 )
 _FIRST_READ, _READ_AFTER_LEAVING = 12 * HOUR, HOUR
 """Of a stay's treatments."""
@@ -76,6 +76,8 @@ class Admissions:
                 # Even comfort care is a decision about one stay.
                 snoozes.end_all(db, patient.key, "", now)
             closing = self._close_score(db, patient, encounter) if encounter else []
+            if patient.episode and not encounter:
+                closing.append(episodes.ended(patient, now, "left"))
             where = encounter or patient.encounter
             assert where
             moved = PatientMoved(
@@ -107,10 +109,15 @@ class Admissions:
             patients.change(db, key, poll_due=kept.poll_due or now)
             entries = []
             if gone.merged_into != key:
-                episodes = {**gone.episodes, **kept.episodes}
+                paged, signed = {**gone.paged, **kept.paged}, {**gone.signed, **kept.signed}
                 patients.change(
-                    db, key, poll_due=now, sweep_due=None, polled=None, episodes=episodes
+                    db, key, poll_due=now, sweep_due=None, polled=None, paged=paged, signed=signed
                 )
+                if gone.episode and not kept.episode:
+                    patients.change(
+                        db, key, episode=gone.episode, escalation_due=now, bundle_due=now
+                    )
+                    gone = gone._replace(episode=None)
                 patients.change(db, old, merged_into=key)
                 merged = RecordsMerged(event="merged", former=gone.id, into=survivor.id)
                 entries = [Entry(merged, each) for each in (old, key)]

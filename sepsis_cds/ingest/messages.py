@@ -1,5 +1,6 @@
-"""Which pages and write-backs an assessment sets off."""
+"""Putting pages and write-backs into the outbox."""
 
+from collections.abc import Sequence
 from datetime import datetime
 from uuid import uuid4
 
@@ -7,16 +8,14 @@ from pydantic import TypeAdapter
 from sqlalchemy import Connection
 
 from cds_hooks.config import Mode
-from cds_hooks.context import RiskSnapshot, active_snooze
 from fhir_adapter.patients import Encounter
 from fhir_adapter.write_back import UNVALIDATED, WriteBack
-from sepsis_cds.config.settings import Settings
-from sepsis_cds.store import PatientState, outbox, patients, snoozes
-from sepsis_cds.store.assessments import ON_TIME, AssessmentKind, AssessmentResult, StoredAssessment
+from sepsis_cds.config.settings import ANSWER_PATH, Settings
+from sepsis_cds.store import PatientState, outbox, patients
+from sepsis_cds.store.assessments import AssessmentKind, AssessmentResult, StoredAssessment
 from sepsis_cds.store.outbox import Channel, Message
 from sepsis_cds.trail import Entry
 from sepsis_cds.trail.events import PageUpdated, WriteBackUpdated
-from sepsis_engine import HOUR
 from sepsis_engine.assessment import Tier
 from sepsis_engine.finding import Finding
 
@@ -25,7 +24,44 @@ WRITE_BACK = TypeAdapter(WriteBack)
 _CLOSING = "scores are not filed on this unit"
 
 
-def queue(
+def queue_page(
+    settings: Settings,
+    now: datetime,
+    db: Connection,
+    patient: PatientState,
+    stored: StoredAssessment,
+    warnings: Sequence[str],
+    episode: str | None,
+    escalation: bool = False,
+) -> Entry:
+    """The patient must be locked. The entry returned commits before anything leaves."""
+    page = {
+        "id": str(uuid4()),
+        "assessed": stored.inputs.at.isoformat(),
+        "warnings": list(warnings),
+        "note": None if settings.unit(patient.unit).validated else UNVALIDATED,
+        "status": stored.result.status,
+        "tier": stored.result.tier,
+        "risk": stored.result.risk,
+        "patient": patient.id,
+        "mrn": patient.profile and patient.profile.mrn,
+        "encounter": patient.encounter_id,
+        "unit": patient.unit,
+        "bed": patient.encounter and patient.encounter.bed,
+        "escalation": escalation,
+        "episode": episode,
+        "assessment": stored.id,
+        "answer_url": settings.public_url + ANSWER_PATH,
+    }
+    return _queue(
+        settings,
+        db,
+        patient,
+        Message(str(page["id"]), Channel.PAGE, patient.key, stored.id, page, now),
+    )
+
+
+def queue_write_back(
     settings: Settings,
     now: datetime,
     db: Connection,
@@ -34,24 +70,19 @@ def queue(
     finding: Finding,
     before: StoredAssessment | None,
 ) -> list[Entry]:
-    """The patient must be locked. The entries returned commit before anything leaves."""
-    if patient.encounter is None:
+    if not (score := _write_back(settings, patient, stored, finding, before)):
         return []
-    live = settings.mode_of(patient.unit) is Mode.LIVE
-    wanted = {
-        Channel.PAGE: _page(settings, now, db, patient, finding, before, live),
-        Channel.WRITE_BACK: _write_back(settings, patient, stored, finding, before),
-    }
-    if live and wanted[Channel.WRITE_BACK] and not patient.filed:
+    if settings.mode_of(patient.unit) is Mode.LIVE and not patient.filed:
         patients.change(db, patient.key, filed=True)
-    entries = []
-    for channel, payload in wanted.items():
-        if payload:
-            message = Message(str(payload["id"]), channel, patient.key, stored.id, payload, now)
-            if live:
-                outbox.add(db, message)
-            entries.append(entry(message, "queued" if live else "silent"))
-    return entries
+    message = Message(str(score["id"]), Channel.WRITE_BACK, patient.key, stored.id, score, now)
+    return [_queue(settings, db, patient, message)]
+
+
+def _queue(settings: Settings, db: Connection, patient: PatientState, message: Message) -> Entry:
+    if settings.mode_of(patient.unit) is not Mode.LIVE:
+        return entry(message, "silent")
+    outbox.add(db, message)
+    return entry(message, "queued")
 
 
 def queue_closing(
@@ -90,56 +121,6 @@ def entry(message: Message, outcome: str, error: str | None = None) -> Entry:
     if kind is PageUpdated and outcome in ("queued", "silent", "delivered"):
         event = event.model_copy(update={"payload": message.payload})
     return Entry(event, message.patient)
-
-
-def _page(
-    settings: Settings,
-    now: datetime,
-    db: Connection,
-    patient: PatientState,
-    finding: Finding,
-    before: StoredAssessment | None,
-    live: bool,
-) -> dict[str, object] | None:
-    """Once for each episode of a red flag, the high tier, or a positive screen where that warns."""
-    paging = settings.paging
-    warnings = {f"flag:{flag.key}": f"Red-flag rule: {flag.label}" for flag in finding.flags}
-    if finding.tier is Tier.HIGH:
-        warnings["high"] = "High sepsis risk"
-    if finding.screen.organs and settings.unit(patient.unit).screen_warns:
-        organs = ", ".join(met.label.lower() for met in finding.screen.organs)
-        warnings["screen"] = f"Positive sepsis screen: {organs}"
-    if paging is None or not warnings:
-        return None
-
-    # An episode that began in silent mode has paged nobody.
-    names = {name if live else f"silent:{name}" for name in warnings}
-    ended = (now - paging.episode_hours * HOUR).timestamp()
-    # Without new values, only the clock can have moved, and it may have jumped.
-    if before and before.inputs.revision == patient.revision:
-        ended = min(ended, before.inputs.at.timestamp() - ON_TIME.total_seconds())
-    running = {name: seen for name, seen in patient.episodes.items() if seen > ended}
-    snapshot = RiskSnapshot.of(finding, patient.unit, patient.encounter_id)
-    snoozed = active_snooze(snoozes.running(db, patient.key, now), snapshot, now)
-    new = set() if snoozed else names - running.keys()
-    seen = dict.fromkeys(new | (names & running.keys()), now.timestamp())
-    patients.change(db, patient.key, episodes={**patient.episodes, **seen})
-    if not new:
-        return None
-    return {
-        "id": str(uuid4()),
-        "assessed": finding.assessment.at.isoformat(),
-        "warnings": list(warnings.values()),
-        "note": None if settings.unit(patient.unit).validated else UNVALIDATED,
-        "status": finding.status,
-        "tier": finding.tier,
-        "risk": finding.risk,
-        "patient": patient.id,
-        "mrn": patient.profile and patient.profile.mrn,
-        "encounter": patient.encounter_id,
-        "unit": patient.unit,
-        "bed": patient.encounter and patient.encounter.bed,
-    }
 
 
 def _write_back(

@@ -1,4 +1,4 @@
-"""Storing assessments, with the pages and write-backs that they set off."""
+"""Storing assessments, with the episodes, pages and write-backs that they set off."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection
 
-from cds_hooks.policy import is_quiet
+from cds_hooks import wording
+from cds_hooks.policy import bundle_due, is_quiet
 from sepsis_cds.config.settings import Settings
-from sepsis_cds.ingest import messages
+from sepsis_cds.ingest import episodes, messages
 from sepsis_cds.scoring.findings import NewAssessment, Scorer
 from sepsis_cds.store import Database, PatientState, assessments, patients
 from sepsis_cds.store.assessments import (
@@ -98,7 +99,11 @@ class Recorder:
             entries.append(Entry(event, patient.key))
             if new.kind is AssessmentKind.BACKFILL:
                 continue
-            entries += messages.queue(self.settings, now, db, patient, own, new.finding, latest)
+            if patient.encounter:
+                news = (self.settings, now, db, patient, own, new.finding, latest)
+                step = episodes.follow(*news)
+                changes.setdefault(patient.key, {}).update(step.changes)
+                entries += (*step.entries, *messages.queue_write_back(*news))
             # A hook may have made one since the hour struck.
             overtaken = latest and own.inputs.at < latest.inputs.at <= now
             if new.kind is AssessmentKind.UPDATE or not overtaken:
@@ -111,12 +116,15 @@ class Recorder:
         """No call would get a card."""
         site, result = self.scorer.sites[stored.inputs.model], stored.result
         screen_warns = self.settings.unit(patient.unit).screen_warns
-        return is_quiet(result.status, result.rise, screen_warns, site, patient.unreadable_at(now))
+        calm = is_quiet(result.status, result.rise, screen_warns, site, patient.unreadable_at(now))
+        return calm and not bundle_due(patient.episode, now)
 
     def _as_latest(
         self, patient: PatientState, stored: StoredAssessment, new: NewAssessment, now: datetime
     ) -> dict[str, object]:
         changes: dict[str, object] = {"latest_assessment": stored.id}
+        if patient.reasons or stored.result.status.needs_attention:
+            changes["reasons"] = wording.reasons(new.finding)
         if not new.inputs.gap:
             changes["last_warning"] = new.finding.warning
         # Their cards name orders and medications, and depend on the unit.

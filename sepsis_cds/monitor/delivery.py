@@ -9,10 +9,10 @@ import structlog
 from cds_hooks.config import Mode
 from fhir_adapter.client import EhrError
 from fhir_adapter.ehr import Ehr
-from sepsis_cds.config.settings import Settings
+from sepsis_cds.config.settings import Destination, Settings
 from sepsis_cds.ingest import messages
 from sepsis_cds.monitor.locating import Locator
-from sepsis_cds.paging import send_page
+from sepsis_cds.paging import Pager
 from sepsis_cds.store import Database, PatientState, outbox, patients
 from sepsis_cds.store.outbox import Channel, Message
 from sepsis_cds.trail import Chain
@@ -34,7 +34,7 @@ class Delivery:
     clock: Clock
     ehr: Ehr
     http: httpx.Client
-    paging_secret: bytes | None
+    pager: Pager | None
     locator: Locator
 
     def deliver_next(self, channel: Channel) -> bool:
@@ -53,16 +53,18 @@ class Delivery:
                 where = {"unit": place.unit, "bed": place.bed}
                 message = replace(message, payload=message.payload | where)
 
-        configured = (
-            self.settings.paging if channel is Channel.PAGE else self.settings.ehr.write_back
-        )
+        escalation = bool(message.payload.get("escalation"))
+        to = self.settings.destination(patient.unit, escalation)
+        configured = to if channel is Channel.PAGE else self.settings.ehr.write_back
         allowed = self.settings.mode_of(patient.unit) is Mode.LIVE or messages.is_closing(message)
         if not (configured and allowed):
             self._settle(message, "cancelled")
+        elif escalation and (not patient.episode or patient.episode.acknowledged):
+            self._settle(message, "answered")
         elif now - message.queued > _GIVE_UP:
             _log.error("delivery_abandoned", channel=channel)
             self._settle(message, "abandoned")
-        elif error := self._send(message):
+        elif error := self._send(message, to):
             _log.warning("delivery_failed", channel=channel, kind=error)
             wait = min(_FIRST_RETRY * 2**message.attempts, _LONGEST_RETRY)
             with self.database.writing() as db:
@@ -89,20 +91,20 @@ class Delivery:
 
     def _settle(self, message: Message, outcome: str) -> None:
         with self.database.writing() as db:
-            if message.kind is Channel.PAGE and outcome != "delivered":
+            if message.kind is Channel.PAGE and outcome in ("cancelled", "abandoned"):
+                key = patients.survivor(db, patients.get(db, message.patient)).key
                 # Nobody was told, so a warning that still holds must page again.
-                survivor = patients.survivor(db, patients.get(db, message.patient))
-                patients.change(db, survivor.key, episodes=None)
+                if not ((episode := patients.lock(db, key).episode) and episode.acknowledged):
+                    patients.change(db, key, paged=None)
             if outbox.remove(db, message):
                 self.chain.append(db, self.clock(), [messages.entry(message, outcome)])
 
-    def _send(self, message: Message) -> str | None:
+    def _send(self, message: Message, to: Destination | None) -> str | None:
         """The kind of failure, if any."""
         if message.kind is Channel.PAGE:
-            assert self.settings.paging
-            assert self.paging_secret
-            url = self.settings.paging.url
-            return send_page(self.http, url, self.paging_secret, message.payload, self.clock())
+            assert self.pager
+            assert to
+            return self.pager.send(self.http, to, message.payload, self.clock())
         try:
             self.ehr.write_back(messages.WRITE_BACK.validate_python(message.payload))
         except EhrError as error:

@@ -8,6 +8,8 @@ from datetime import datetime, timedelta
 import structlog
 from sqlalchemy.exc import OperationalError
 
+from cds_hooks.order_plan import unconfirmed
+from fhir_adapter.care import Care
 from sepsis_cds.config.settings import PollingSettings
 from sepsis_cds.ingest.observations import ChartRead, ObservationStore
 from sepsis_cds.monitor.charts import ChartReader, Due
@@ -140,4 +142,10 @@ def _as_now(claimed: PatientState, read: ChartRead, patient: PatientState) -> _R
         read = read._replace(batch=replace(read.batch, second_hand=True))
     if read.batch.whole_window and patient.missed_since:
         read = read._replace(learned={**read.learned, "backfill_due": read.began})
+    if isinstance(care := read.learned.get("care"), Care) and care != patient.care:
+        more: dict[str, object] = (
+            {"signed": unconfirmed(patient.signed, care)} if patient.signed else {}
+        )
+        more |= {"bundle_due": read.began} if patient.episode and patient.episode.confirmed else {}
+        read = read._replace(learned={**read.learned, **more})
     return patient, read

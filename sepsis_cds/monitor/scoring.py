@@ -132,7 +132,7 @@ def _set_back(patient: PatientState, now: datetime) -> dict[str, object]:
     return {
         "scored_through": before,
         "missed_since": min(patient.missed_since or before, before),
-        "episodes": {name: min(at, now.timestamp()) for name, at in patient.episodes.items()},
+        "paged": {name: min(at, now.timestamp()) for name, at in patient.paged.items()},
     }
 
 

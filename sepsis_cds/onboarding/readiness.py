@@ -15,7 +15,7 @@ from sepsis_cds.config.settings import Settings, load_site, load_unit_models, pa
 from sepsis_cds.onboarding.certificate import certificate_step
 from sepsis_cds.onboarding.starter import BLANK
 from sepsis_cds.onboarding.steps import Step, StepResult
-from sepsis_cds.paging import send_page
+from sepsis_cds.paging import Pager
 from sepsis_cds.store import Database
 from sepsis_engine import InputError, utc_now
 from sepsis_engine.model import Model
@@ -52,19 +52,24 @@ def readiness(settings: Settings) -> Iterator[Step]:
 
 
 def page_step(settings: Settings) -> Step:
-    """Sends a page that names no patient."""
+    """Sends each destination a page that names no patient."""
     if settings.paging is None:
         return Step("Paging", StepResult.FAILED, "It is not set up.", "Add [paging].")
-    now, secret = utc_now(), read_secret(settings.paging.secret_file)
+    now, pager = utc_now(), Pager(settings.paging.secret_file, settings.destinations.values())
     page = dict.fromkeys(
         ("note", "status", "tier", "risk", "patient", "mrn", "encounter", "unit", "bed")
     )
-    test = {"id": str(uuid4()), "assessed": now.isoformat(), "warnings": [_TEST_PAGE], "test": True}
+    page |= {"assessed": now.isoformat(), "warnings": [_TEST_PAGE], "test": True}
     with http_client(settings.ehr) as http:
-        if error := send_page(http, settings.paging.url, secret, test | page, now):
-            remedy = "Check paging.url, and that the receiver has the same secret."
-            return Step("Paging", StepResult.FAILED, f"The test page failed ({error}).", remedy)
-    return Step("Paging", StepResult.OK, "A test page was accepted. Ask whether it arrived.")
+        for name, destination in settings.destinations.items():
+            if error := pager.send(http, destination, page | {"id": str(uuid4())}, now):
+                remedy = f"Check {name}.url, and that the receiver has the same secret."
+                return Step("Paging", StepResult.FAILED, f"The test page failed ({error}).", remedy)
+    return Step(
+        "Paging",
+        StepResult.OK,
+        "A test page was accepted at each destination. Ask whether they arrived.",
+    )
 
 
 def _values(part: object, name: str = "") -> Iterator[tuple[str, object]]:
@@ -83,7 +88,7 @@ def _files(settings: Settings) -> Step:
         require_files(settings)
         read_secret(settings.audit.key_file)
         if settings.paging:
-            read_secret(settings.paging.secret_file)
+            Pager(settings.paging.secret_file, settings.destinations.values())
         model = Model.load(settings.model)
         load_site(settings, model.manifest)
         load_unit_models(settings, model.manifest)

@@ -3,7 +3,7 @@
 from cds_hooks import trust
 from cds_hooks.cards import OVERRIDE_SYSTEM
 from cds_hooks.catalogue import Catalogue
-from cds_hooks.config import Override
+from cds_hooks.config import Answer
 from cds_hooks.context import Topic
 from cds_hooks.prefetch import PREFETCH
 from cds_hooks.requests import Hook
@@ -29,7 +29,7 @@ def setup_sheet(settings: Settings) -> str:
             longest_life=trust.LONGEST_LIFE_SECONDS,
             override_system=OVERRIDE_SYSTEM,
             overrides={
-                reason: getattr(settings.alerts.snooze_hours, reason, None) for reason in Override
+                reason: getattr(settings.alerts.snooze_hours, reason, None) for reason in Answer
             },
             topics=list(Topic),
             orders=Catalogue.load(settings.alerts.orders_file).orderable,

@@ -9,6 +9,7 @@ from typing import Any
 from pydantic import TypeAdapter
 from sqlalchemy import Connection, Row, bindparam, exists, select
 
+from cds_hooks.episode import RiskSnapshot
 from sepsis_cds.store.schema import assessments, patients, readings
 from sepsis_engine import HOUR
 from sepsis_engine.assessment import Tier
@@ -77,6 +78,16 @@ class StoredAssessment:
     kind: AssessmentKind
     inputs: AssessmentInputs
     result: AssessmentResult
+
+    def snapshot(self, unit: str | None, encounter_id: str | None) -> RiskSnapshot:
+        said = self.result
+        state = {
+            "tier": said.tier,
+            "risk": said.risk,
+            "flags": said.flags,
+            "screen": bool(said.screen),
+        }
+        return RiskSnapshot.model_validate(state | {"unit": unit, "encounter_id": encounter_id})
 
 
 _KEYS = TypeAdapter(tuple[str, ...])

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Sequence
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import BigInteger, Column, Connection, Row, exists, func, select, type_coerce
+from sqlalchemy import BigInteger, Column, Connection, Row, exists, func, or_, select, type_coerce
 
 from sepsis_cds.store.columns import Condition
 from sepsis_cds.store.schema import audit_head, audit_records
@@ -22,7 +22,7 @@ _MOVE_HEAD = audit_head.update()
 _ADD = audit_records.insert()
 
 ABOUT_NO_PATIENT = _column.patient.is_(None)
-WITH_A_CARD = _column.card.is_not(None)
+WITH_A_CARD: Condition = _column.card.is_not(None)
 
 
 def of_kind(*kinds: str) -> Condition:
@@ -43,6 +43,12 @@ def of_card(uuid: str) -> Condition:
 
 def containing(text: str) -> Condition:
     return _column.body.contains(text, autoescape=True)
+
+
+def listing_any(patients: Collection[int]) -> Condition:
+    """A first sieve for views of lists. It also lets through some that name none of them."""
+    around = [(before, behind) for before in "[," for behind in ",]"]
+    return or_(*(containing(f"{a}{key}{b}") for key in patients for a, b in around))
 
 
 def after(seq: int) -> Condition:
@@ -101,6 +107,23 @@ def count(db: Connection) -> int:
 
 def start(db: Connection, *conditions: Condition) -> datetime | None:
     return db.scalar(select(func.min(_AT)).where(*conditions))
+
+
+def patients_between(
+    db: Connection, since: datetime | None, until: datetime | None, *conditions: Condition
+) -> set[int]:
+    """Those whose first such record and last lie on either side of some moment of the period."""
+    each = select(_column.patient).where(_column.patient.is_not(None), *conditions)
+    bounds = [
+        *([func.max(_AT) >= since] if since else []),
+        *([func.min(_AT) < until] if until else []),
+    ]
+    return set(db.scalars(each.group_by(_column.patient).having(*bounds)))
+
+
+def users(db: Connection, *conditions: Condition) -> list[str]:
+    named = select(_column.user_id).distinct().where(_column.user_id.is_not(None), *conditions)
+    return sorted(db.scalars(named))
 
 
 def end(db: Connection) -> datetime:

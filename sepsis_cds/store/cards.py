@@ -2,17 +2,19 @@
 
 import hashlib
 from collections.abc import Iterator
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, Select, bindparam, select
 
 from cds_hooks.cards import Card
 from cds_hooks.config import Mode
-from cds_hooks.context import AlertContext, RiskSnapshot, ShownCard, Topic
+from cds_hooks.context import AlertContext, ShownCard, Topic
+from cds_hooks.episode import RiskSnapshot
 from cds_hooks.feedback import Feedback
 from cds_hooks.requests import Hook
 from sepsis_cds.store.assessments import StoredAssessment
+from sepsis_cds.store.columns import storable
 from sepsis_cds.store.database import upsert
 from sepsis_cds.store.schema import cards, feedback
 from sepsis_cds.store.snoozes import LONGEST
@@ -41,6 +43,7 @@ class CardResponse(NamedTuple):
     comment: str | None
 
 
+DOUBLE_CLICK = timedelta(seconds=10)
 _MOST_LISTED = 20
 _BY_UUID = select(cards).where(cards.c.uuid == bindparam("uuid"))
 _RESPONSES = (
@@ -89,7 +92,7 @@ def between(db: Connection, since: datetime, until: datetime) -> Iterator[list[S
 
 
 def latest(db: Connection) -> list[StoredCard]:
-    newest_first = select(cards).order_by(cards.c.assessment.desc(), cards.c.at.desc())
+    newest_first = select(cards).order_by(cards.c.at.desc())
     return _cards(db, newest_first.limit(_MOST_LISTED))
 
 
@@ -130,7 +133,15 @@ def shown_to(
 
 
 def add_feedback(db: Connection, item: Feedback, orders: list[str], reason: str | None) -> bool:
-    """False if this very item has come before."""
+    """False if this very item has come before, or is the second half of a double click."""
+    said = (
+        item.outcome,
+        orders,
+        reason and storable(reason),
+        item.comment and storable(item.comment),
+    )
+    if any(r[1:] == said and abs(r.at - item.at) < DOUBLE_CLICK for r in responses(db, item.card)):
+        return False
     same = (item.card, item.outcome, item.at.timestamp(), item.suggestions, reason, item.comment)
     statement = upsert(db, feedback).values(
         digest=hashlib.sha256(ascii(same).encode()).hexdigest(),

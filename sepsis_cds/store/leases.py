@@ -11,7 +11,7 @@ from sepsis_cds.store.database import Database, Upsert, prebuilt
 from sepsis_cds.store.schema import leases
 from sepsis_engine import Clock, utc_now
 
-CENSUS = "census"
+CENSUS, HEARTBEAT = "census", "heartbeat"
 
 _SKEW = timedelta(minutes=1)
 _FURTHEST_BOOKING = timedelta(minutes=2)

@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from datetime import datetime
 from functools import lru_cache
 from types import MappingProxyType
@@ -11,6 +11,7 @@ from typing import Any, Literal, NamedTuple, get_args
 from pydantic import BaseModel
 from sqlalchemy import Column, Connection, Row, Text, Update, bindparam, func, select
 
+from cds_hooks.episode import Episode
 from fhir_adapter.care import Care
 from fhir_adapter.patients import Encounter, Patient
 from sepsis_cds.store.columns import Condition
@@ -48,7 +49,7 @@ class PatientState(NamedTuple):
     sweep_due: datetime | None
     scored_through: datetime | None
     latest_assessment: int | None
-    episodes: Mapping[str, float]
+    paged: Mapping[str, float]
     """When each warning that was paged was last seen, in seconds since the epoch."""
     last_warning: RaisedWarning | None
     unreadable: Mapping[str, float]
@@ -67,6 +68,11 @@ class PatientState(NamedTuple):
     listed_on: str | None
     """Their unit when the census last named them. Empty if it was not known."""
     unlisted_since: datetime | None
+    episode: Episode | None
+    signed: Mapping[str, float]
+    """When each order's code was seen being signed, in seconds, until the EHR confirms it."""
+    reasons: Sequence[str]
+    """Why the latest assessment needs attention, if it does."""
 
     @property
     def is_omitted(self) -> bool:
@@ -109,7 +115,10 @@ _PARSERS = {
     "refused": lambda text: frozenset(json.loads(text) if text else ()),
     "last_warning": _parser(RaisedWarning.model_validate_json, None),
     "unreadable": _SECONDS,
-    "episodes": _SECONDS,
+    "paged": _SECONDS,
+    "signed": _SECONDS,
+    "episode": _parser(Episode.model_validate_json, None),
+    "reasons": _parser(lambda text: tuple(json.loads(text)), ()),
 }
 _PARSED = [(PatientState._fields.index(name), parse) for name, parse in _PARSERS.items()]
 _COLUMNS = [
@@ -141,7 +150,7 @@ def _put_off(due: Column[datetime], *which: Condition) -> Update:
     return patients.update().where(taken).values({due: bindparam("until")})
 
 
-Work = Literal["poll", "sweep", "score", "backfill"]
+Work = Literal["poll", "sweep", "score", "backfill", "escalation", "bundle"]
 _CLAIMS = {
     work: _put_off(due, is_due(due)).returning(*_COLUMNS)
     for work in get_args(Work)

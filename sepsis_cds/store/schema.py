@@ -50,7 +50,7 @@ patients = Table(
     Column("score_due", Moment, index=True),
     Column("scored_through", Moment),
     Column("latest_assessment", BigInteger),
-    Column("episodes", _Json),
+    Column("episodes", _Json, key="paged"),
     Column("last_warning", _Json),
     Column("unreadable", _Json),
     Column("filed", Boolean),
@@ -62,6 +62,11 @@ patients = Table(
     Column("backfill_due", Moment, index=True),
     Column("listed_on", Words),
     Column("unlisted_since", Moment),
+    Column("episode", _Json),
+    Column("escalation_due", Moment, index=True),
+    Column("bundle_due", Moment, index=True),
+    Column("signed", _Json),
+    Column("reasons", _Json),
     # Audit records cite the key, so a forgotten patient's must never go to someone else.
     sqlite_autoincrement=True,
 )
@@ -144,7 +149,7 @@ cards = Table(
     Column("uuid", Text, primary_key=True),
     Column("patient", ForeignKey("patients.key"), nullable=False),
     Column("assessment", ForeignKey("assessments.id"), nullable=False, index=True),
-    Column("at", Moment, nullable=False),
+    Column("at", Moment, nullable=False, index=True),
     Column("hook", Text, nullable=False),
     Column("user_id", Words, nullable=False),
     Column("topic", Text, nullable=False),
@@ -167,7 +172,7 @@ feedback = Table(
     Column("comment", Words),
 )
 
-# A row whose reason is "resume" ends every snooze that began before it.
+# The answers that hold back alerts. A row whose reason is "resume" ends all before it.
 snoozes = Table(
     "snoozes",
     metadata,
@@ -179,6 +184,15 @@ snoozes = Table(
     Column("until", Moment, nullable=False),
     Column("standing", _Json, key="snapshot"),
     Index(None, "patient", "start"),
+)
+
+# Everyone who has called or signed in. A name is looked up in the EHR when it is due.
+staff = Table(
+    "staff",
+    metadata,
+    Column("user_id", Words, primary_key=True),
+    Column("name", Words),
+    Column("due", Moment, index=True),
 )
 
 # Pages and write-backs, queued with the assessment that caused them and removed once settled.

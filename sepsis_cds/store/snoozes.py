@@ -1,14 +1,15 @@
 """The snoozes that clinicians started, and which of them still hold."""
 
+from collections.abc import Collection
 from dataclasses import replace
 from datetime import datetime, timedelta
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, Row, bindparam, select, union_all
+from sqlalchemy import Connection, Row, bindparam, func, select, union_all
 
-from cds_hooks.config import Override
-from cds_hooks.context import RiskSnapshot, Snooze
+from cds_hooks.config import Answer
+from cds_hooks.episode import RiskSnapshot, Snooze
 from sepsis_cds.store import assessments, patients, schema
 from sepsis_cds.store.schema import snoozes
 
@@ -44,7 +45,7 @@ def add(db: Connection, patient: int, snooze: Snooze) -> None:
 
 
 def end_all(db: Connection, patient: int, user_id: str, at: datetime) -> None:
-    values = {"user_id": user_id, "reason": Override.RESUME, "start": at, "until": at}
+    values = {"user_id": user_id, "reason": Answer.RESUME, "start": at, "until": at}
     db.execute(snoozes.insert(), values | {"patient": patient})
 
 
@@ -54,12 +55,22 @@ def running(db: Connection, patient: int, now: datetime) -> tuple[Snooze, ...]:
     for row in db.execute(_RECENT, {"patient": patient, "since": now - LONGEST}).all():
         if row.patient != patient and not _carries_over(db, row, patient):
             continue
-        if row.reason == Override.RESUME:
+        if row.reason == Answer.RESUME:
             found.clear()
         elif now < row.until:
             snapshot = RiskSnapshot.model_validate(row.snapshot)
-            found.append(Snooze(row.user_id, Override(row.reason), row.start, row.until, snapshot))
+            found.append(Snooze(row.user_id, Answer(row.reason), row.start, row.until, snapshot))
     return tuple(_without_cleared_flags(db, patient, snooze, now) for snooze in found)
+
+
+def possibly_running(db: Connection, keys: Collection[int], now: datetime) -> set[int]:
+    """Those of whom `running` is worth asking."""
+    own = schema.patients.c
+    theirs = select(func.coalesce(own.merged_into, own.key)).join_from(snoozes, schema.patients)
+    among = own.key.in_(keys) | own.merged_into.in_(keys)
+    return set(
+        db.scalars(theirs.where(among, snoozes.c.start > now - LONGEST, snoozes.c.until > now))
+    )
 
 
 def matching(db: Connection, patient: int, snooze: SnoozeRow) -> list[int]:
@@ -75,7 +86,7 @@ def delete(db: Connection, ids: list[int]) -> None:
 
 def _carries_over(db: Connection, row: Row[Any], survivor: int) -> bool:
     """A merged record has left, but its stay goes on, and so do that stay's snoozes."""
-    if row.reason == Override.RESUME:
+    if row.reason == Answer.RESUME:
         return bool(row.user_id)
     return bool(row.snapshot["encounter_id"] == patients.get(db, survivor).encounter_id)
 

@@ -10,11 +10,12 @@ from typing import Any, ClassVar, Literal, get_args
 
 from pydantic import BaseModel, Field
 
-from cds_hooks.config import Mode, Override
-from cds_hooks.context import RiskSnapshot
+from cds_hooks.config import Answer, Mode
+from cds_hooks.episode import RiskSnapshot
 from sepsis_cds.store.assessments import AssessmentKind
 from sepsis_cds.store.audit_records import STUB
 from sepsis_engine.assessment import Tier
+from sepsis_engine.bundle import Element
 from sepsis_engine.orders import Ranking
 from sepsis_engine.status import Status, status_of
 from sepsis_engine.stays import IcuKind, Sex
@@ -113,6 +114,7 @@ class HookAnswered(Event, frozen=True):
     orders: dict[str, str] | None = None
     suppressed: str | None = None
     snooze_broken_by: str | None = None
+    signing: tuple[str, ...] = ()
 
 
 class FeedbackReceived(Event, frozen=True):
@@ -133,10 +135,50 @@ class FeedbackReceived(Event, frozen=True):
 
 class SnoozeChanged(Event, frozen=True):
     KIND = "snooze"
-    reason: Override
+    reason: Answer
     start: datetime
     until: datetime | None = None
     snapshot: RiskSnapshot | None = Field(default=None, alias="standing")
+
+
+Via = Literal["card", "app", "pager", "orders"]
+
+
+class EpisodeChanged(Event, frozen=True):
+    KIND = "episode"
+    id: str | None
+    """None for an answer that came when there was no episode."""
+    event: Literal[
+        "raised",
+        "warned",
+        "escalated",
+        "acknowledged",
+        "confirmed",
+        "dismissed",
+        "unheeded",
+        "ended",
+    ]
+    at: datetime
+    unit: str | None
+    warnings: tuple[str, ...] = ()
+    answer: Answer | None = None
+    via: Via | None = None
+    comment: str | None = None
+    why: str | None = None
+    """Why it ended, or why an answer went unheeded."""
+
+
+class BundleChanged(Event, frozen=True):
+    KIND = "bundle"
+    episode: str
+    elements: tuple[Element, ...]
+
+
+class StaffNamed(Event, frozen=True):
+    """The record's user has this name."""
+
+    KIND = "staff"
+    name: str
 
 
 class MessageUpdated(Event, frozen=True):

@@ -13,14 +13,16 @@ from sqlalchemy import Connection
 from cds_hooks.context import Site
 from fhir_adapter.patients import Patient
 from sepsis_cds.config.settings import Settings
-from sepsis_cds.store import PatientState, artefacts, audit_records
+from sepsis_cds.store import PatientState, artefacts, audit_records, staff
 from sepsis_cds.store.artefacts import Active
 from sepsis_cds.store.columns import storable
 from sepsis_cds.store.readings import ReadingVersion
 from sepsis_cds.trail.chain import Chain, Entry
-from sepsis_cds.trail.events import PatientIdentified, ReadingsStored, SettingsChanged
+from sepsis_cds.trail.events import PatientIdentified, ReadingsStored, SettingsChanged, StaffNamed
 from sepsis_engine.model import Model
 from sepsis_engine.mortality.model import MortalityModel
+
+_LONGEST_NAME = 100
 
 
 def of_readings(patient: PatientState, new: Sequence[ReadingVersion], mapping: str) -> list[Entry]:
@@ -42,6 +44,15 @@ def of_identity(patient: PatientState, profile: Patient) -> list[Entry]:
     if same and patient.merged_into is None:
         return []
     return [Entry(identity(profile), patient.key)]
+
+
+def name_staff(db: Connection, user_id: str, name: str) -> list[Entry]:
+    name = " ".join(storable(name).split())[:_LONGEST_NAME]
+    return (
+        [Entry(StaffNamed(name=name), user_id=user_id)]
+        if name and staff.set_name(db, user_id, name)
+        else []
+    )
 
 
 def identity(profile: Patient) -> PatientIdentified:

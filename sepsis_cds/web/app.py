@@ -13,11 +13,13 @@ from sepsis_cds.dashboard.pages import Pages
 from sepsis_cds.dashboard.patient import PatientPages
 from sepsis_cds.dashboard.routes import add_app
 from sepsis_cds.dashboard.smart import Smart
+from sepsis_cds.hooks.pager_answers import PagerAnswers
 from sepsis_cds.service import Service
 from sepsis_cds.web.gate import Gate
 from sepsis_cds.web.hooks import hook_routes
 from sepsis_cds.web.middleware import Guard, handle_errors
 from sepsis_cds.web.operations import WardMetrics, operations_routes
+from sepsis_cds.web.pager import pager_routes
 
 
 def create_app(
@@ -60,6 +62,9 @@ def create_app(
         app.include_router(
             hook_routes(service.answerer, None if without_authentication else gate, notice)
         )
+    if hooks and service.pager:
+        answers = PagerAnswers(settings.alerts, database, service.chain, clock)
+        app.include_router(pager_routes(service.pager, answers, gate))
     if hooks and settings.app:
         active, sites = service.scorer.active, service.scorer.sites
         pages = Pages(

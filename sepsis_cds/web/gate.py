@@ -41,11 +41,14 @@ class Gate:
             return self._verifier.verify(authorization, audiences)
         except RefusedCallerError as error:
             _log.warning("caller_refused", reason=error.reason, expected_audience=audiences[0])
-            self.metrics.refused_callers.labels(error.reason).inc()
-            minute = self.clock().replace(second=0, microsecond=0)
-            with self._counting:
-                self._refused[minute, error.reason] += 1
+            self.count_refusal(error.reason)
             raise
+
+    def count_refusal(self, reason: str) -> None:
+        self.metrics.refused_callers.labels(reason).inc()
+        minute = self.clock().replace(second=0, microsecond=0)
+        with self._counting:
+            self._refused[minute, reason] += 1
 
     def tidy(self) -> None:
         """Audits refusals by the minute, so that a stranger cannot fill the trail."""

@@ -55,13 +55,12 @@ def hook_routes(answerer: Answerer, gate: Gate | None, notice: str | None) -> AP
 
     def take_feedback(who: str | None, _hook: Hook, body: bytes) -> Response:
         items, faults = read_feedback(body)
-        for item in items:
-            answerer.take_feedback(item, who)
+        notes = [note for item in items if (note := answerer.take_feedback(item, who))]
         if faults:
             raise BadRequestError(
                 f"{len(items)} items were recorded, but not {'; '.join(faults[:5])}"
             )
-        return JSONResponse({"received": len(items)})
+        return JSONResponse({"received": len(items)} | ({"notes": notes} if notes else {}))
 
     routes = APIRouter(prefix="/cds-services")
 
@@ -70,18 +69,18 @@ def hook_routes(answerer: Answerer, gate: Gate | None, notice: str | None) -> AP
         caller(request)
         return JSONResponse(discovery())
 
-    @routes.post("/{service_id}", openapi_extra=_takes(HookRequest))
+    @routes.post("/{service_id}", openapi_extra=takes(HookRequest))
     async def call(service_id: _ServiceId, request: Request) -> Response:
         return await serve(request, service_id, answer)
 
-    @routes.post("/{service_id}/feedback", openapi_extra=_takes(FeedbackRequest))
+    @routes.post("/{service_id}/feedback", openapi_extra=takes(FeedbackRequest))
     async def feedback(service_id: _ServiceId, request: Request) -> Response:
         return await serve(request, service_id, take_feedback)
 
     return routes
 
 
-def _takes(model: type[BaseModel]) -> dict[str, Any]:
+def takes(model: type[BaseModel]) -> dict[str, Any]:
     """The routes parse their own bodies, within limits, so FastAPI cannot describe them."""
     schema = model.model_json_schema()
     named = schema.pop("$defs", {})

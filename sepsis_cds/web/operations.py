@@ -88,6 +88,11 @@ class WardMetrics(Collector):
             "Admitted, but dropped by the census.",
             sum(p.is_omitted for p in everyone),
         )
+        waits = [
+            now - p.episode.warned for p in watched if p.episode and not p.episode.acknowledged
+        ]
+        yield _gauge("warnings_unanswered", "Episodes that nobody has acknowledged.", len(waits))
+        yield _age("unanswered", "Of the oldest such warning.", max(waits, default=timedelta()))
         yield from self._blindness(watched, now)
         # A clock that was set back leaves assessments dated ahead.
         ages = (abs(now - latest[p.key].at) for p in watched if p.key in latest)

@@ -4,8 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cds_hooks.config import Mode, Override
-from cds_hooks.context import ShownCard, Snooze, Topic
+from cds_hooks.config import Answer, Mode
+from cds_hooks.context import ShownCard, Topic
+from cds_hooks.episode import Snooze
 from cds_hooks.policy import Rule, decide, is_quiet
 from cds_hooks.requests import Hook
 from sepsis_cds.scoring.findings import result_of
@@ -15,7 +16,7 @@ from sepsis_engine.status import Status
 from tests.cds_hooks.contexts import SHOCK, VITALS, ago, context, reading, site
 
 
-def snooze(reason=Override.NOT_SEPSIS, *, until=-4, **when_snoozed):
+def snooze(reason=Answer.NOT_SEPSIS, *, until=-4, **when_snoozed):
     snapshot = context(**when_snoozed).snapshot
     return (Snooze("Practitioner/a", reason, ago(1), ago(until), snapshot),)
 
@@ -147,7 +148,7 @@ def test_a_snooze_keeps_the_card_back_until_it_runs_out():
 def test_a_change_for_the_worse_breaks_any_snooze_but_comfort_care(before, now, why):
     decision = decide(context(snoozes=snooze(**before), **now), site())
     assert (decision.shown.interrupts, decision.snooze_broken_by) == (True, why)
-    comfort = snooze(Override.COMFORT_CARE, **before)
+    comfort = snooze(Answer.COMFORT_CARE, **before)
     assert decide(context(snoozes=comfort, **now), site()).card is None
 
 

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cds_hooks.config import AlertConfig, Override
+from cds_hooks.config import AlertConfig, Answer
 from cds_hooks.feedback import read_feedback
 from cds_hooks.prefetch import read_prefetch
 from cds_hooks.requests import BadRequestError, Call, Hook, read_call
@@ -110,9 +110,9 @@ EPIC_CATEGORY = "com.epic.cdshooks.feedback.overrideReason.reasonCategory"
 @pytest.mark.parametrize(
     ("shape", "meant"),
     [
-        ({"overrideReason": {"reason": {"code": "not_sepsis"}}}, Override.NOT_SEPSIS),
-        ({"overrideReasons": {"reason": {"code": "comfort_care"}}}, Override.COMFORT_CARE),
-        ({"overrideReasons": {"extension": {EPIC_CATEGORY: "45"}}}, Override.WILL_REASSESS),
+        ({"overrideReason": {"reason": {"code": "not_sepsis"}}}, Answer.NOT_SEPSIS),
+        ({"overrideReasons": {"reason": {"code": "comfort_care"}}}, Answer.COMFORT_CARE),
+        ({"overrideReasons": {"extension": {EPIC_CATEGORY: "45"}}}, Answer.WILL_REASSESS),
         ({"overrideReasons": {"extension": {EPIC_CATEGORY: "46"}}}, None),
         ({}, None),
     ],

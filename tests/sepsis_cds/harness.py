@@ -77,6 +77,8 @@ class Harness:
             "trust": {"issuers": [{"iss": ISS, "jwks_file": keys}], "origins": [URL]},
             "paging": {"url": PAGER_URL, "secret_file": folder / "paging.key"} if paging else None,
         }
+        if isinstance(paging, dict):
+            self.table["paging"] |= paging
         self._stack = ExitStack()
         self.restart(**settings)
 
@@ -93,7 +95,7 @@ class Harness:
 
     def _route(self, request):
         self.requests.append(request)
-        if request.url == PAGER_URL:
+        if request.url.host == httpx.URL(PAGER_URL).host:
             self.pages.append(request)
             return httpx.Response(self.pager_status)
         reply = self.ehr.transport().handle_request(request)
@@ -149,6 +151,20 @@ class Harness:
         if reason:
             item["overrideReason"] = {"reason": {"code": reason}}
         return self.post("/cds-services/patient-view/feedback", {"feedback": [item]})
+
+    def sign(self, patient_id, *loincs, **more):
+        """The cards on signing. The EHR is not told."""
+        codes = ({"coding": [{"system": "http://loinc.org", "code": code}]} for code in loincs)
+        entries = [{"resource": {"resourceType": "ServiceRequest", "code": code}} for code in codes]
+        orders = {"draftOrders": {"resourceType": "Bundle", "entry": entries}}
+        return self.cards(patient_id, "order-sign", context=orders, **more)
+
+    def answer_page(self, page, answer, signed_at=None, **more):
+        sent = json.loads(page.content)
+        body = {name: sent[name] for name in ("episode", "assessment")}
+        content = json.dumps(body | {"answer": answer, "user": "4711"} | more).encode()
+        headers = self.service.pager.headers(content, signed_at or self.clock())
+        return self.client.post(sent["answer_url"], content=content, headers=headers)
 
     def prefetch(self, patient_id):
         queries = {k: q.replace("{{context.patientId}}", patient_id) for k, q in PREFETCH.items()}

@@ -4,11 +4,12 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import date, datetime, timedelta, tzinfo
-from typing import Any
 
 from sqlalchemy import Connection
 
+from cds_hooks.catalogue import Catalogue, SiteOrder
 from cds_hooks.context import Topic
+from sepsis_cds.audit import signings, wording
 from sepsis_cds.audit.report.monitoring import NO_UNIT
 from sepsis_cds.store import cards, patients, readings
 from sepsis_cds.store.cards import StoredCard
@@ -46,12 +47,14 @@ def monday(moment: datetime, zone: tzinfo) -> date:
 
 
 def alerts(
-    db: Connection, since: datetime, until: datetime, zone: tzinfo, orders: Mapping[str, Any]
+    db: Connection, since: datetime, until: datetime, zone: tzinfo, catalogue: Catalogue
 ) -> CardCounts:
-    """`orders` is the catalogue, as it is kept with the settings."""
     found = CardCounts()
     for theirs in cards.between(db, since, until):
         offers: list[tuple[StoredCard, set[str]]] = []
+        signed = signings.read(
+            db, patients.family(db, theirs[0].patient), theirs[0].at, theirs[-1].at
+        )
         for card in theirs:
             unit = card.snapshot.unit or NO_UNIT
             if card.topic not in KINDS:
@@ -59,47 +62,57 @@ def alerts(
                 continue
             found.by_week[monday(card.at, zone)][unit] += 1
             found.by_unit[unit].update([KINDS[card.topic], "alerts", *["silent"] * card.silent])
-            offers.append((card, set() if card.silent else _count_response(db, found, card)))
-        _count_tests(db, found, offers, orders)
+            codes = (
+                c
+                for s in signings.following(signed, card.user_id, card.at)
+                for c in s.event.drafted
+            )
+            taken = signings.order_keys(codes, catalogue) & set(card.orders.values())
+            offers.append((card, set() if card.silent else _count_response(db, found, card, taken)))
+        _count_tests(db, found, offers, catalogue.orders)
     return found
 
 
-def _count_response(db: Connection, found: CardCounts, card: StoredCard) -> set[str]:
-    """The last response to a card counts. Returns the orders accepted from it."""
+def _count_response(
+    db: Connection, found: CardCounts, card: StoredCard, signed: set[str]
+) -> set[str]:
+    """The last response to a card counts. Returns its orders that were accepted or signed."""
     answers = cards.responses(db, card.uuid)
-    outcome = answers[-1].outcome if answers else "none"
+    outcome = wording.outcome(answers[-1].outcome, answers[-1].reason) if answers else "none"
+    if outcome == "answered" or (signed and outcome == "none"):
+        outcome = "accepted"
     found.responses[KINDS[card.topic]][outcome] += 1
     if outcome == "overridden":
         found.reasons[answers[-1].reason or "No reason given"] += 1
-    return {order for answer in answers for order in answer.orders}
+    return signed.union(*(answer.orders for answer in answers))
 
 
 def _count_tests(
     db: Connection,
     found: CardCounts,
     offers: list[tuple[StoredCard, set[str]]],
-    orders: Mapping[str, Any],
+    orders: Mapping[str, SiteOrder],
 ) -> None:
     """A test offered again while its result is awaited is still one suggestion."""
     began: dict[tuple[str, bool], datetime] = {}
     taken: set[tuple[str, datetime]] = set()
     for card, accepted in offers:
         for key in card.orders.values():
-            order = orders.get(key, {"label": key, "marks": (), "yields": ()})
-            counts = found.tests[order["label"], card.silent]
+            order = orders.get(key)
+            counts = found.tests[order.label if order else key, card.silent]
             first = began.get((key, card.silent))
             if first is None or card.at - first > _RESULT_WITHIN:
                 first = began[key, card.silent] = card.at
                 counts["suggested"] += 1
-                if marks := order["marks"] or order["yields"]:
+                if order and order.markers:
                     counts["traced"] += 1
-                    counts["resulted"] += _was_resulted(db, card, marks)
+                    counts["resulted"] += _was_resulted(db, card, order.markers)
             if key in accepted and (key, first) not in taken:
                 taken.add((key, first))
                 counts["accepted"] += 1
 
 
-def _was_resulted(db: Connection, card: StoredCard, variables: list[str]) -> bool:
+def _was_resulted(db: Connection, card: StoredCard, variables: frozenset[str]) -> bool:
     patient = patients.survivor(db, patients.get(db, card.patient))
     # EHRs time a specimen to the minute.
     since = card.at.replace(second=0, microsecond=0) - timedelta(microseconds=1)

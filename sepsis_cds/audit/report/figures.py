@@ -8,9 +8,11 @@ from datetime import date, datetime, timedelta, tzinfo
 
 from sqlalchemy import Connection
 
+from cds_hooks.catalogue import Catalogue
 from sepsis_cds.audit import wording
 from sepsis_cds.audit.report.alerts import CardCounts, alerts, monday
 from sepsis_cds.audit.report.drift import Drift, drift
+from sepsis_cds.audit.report.episodes import Episodes, episodes
 from sepsis_cds.audit.report.monitoring import MonitoredStay, Monitoring, monitoring
 from sepsis_cds.store import artefacts, audit_records
 from sepsis_cds.store.audit_records import after
@@ -74,6 +76,7 @@ class Figures:
     """Of the model that was in use at the end."""
     monitoring: Monitoring
     alerts: CardCounts
+    episodes: Episodes
     groups: list[Group]
     drift: list[Drift]
 
@@ -115,7 +118,6 @@ def figures(
         raise InputError(f"nothing was recorded in that period; the trail runs from {span}")
 
     manifest = artefacts.load_manifest(db, config["model"])
-    orders = config["catalogue"]["orders"]
     watched = monitoring(db, since, until)
     adults = {key for (key, _), stay in watched.stays.items() if (stay.age or 0) >= ADULT_AGE}
     start, end = monday(since, zone), monday(until - MICROSECOND, zone)
@@ -126,7 +128,8 @@ def figures(
         weeks=[start + timedelta(days=days) for days in range(0, (end - start).days + 1, 7)],
         manifest=manifest,
         monitoring=watched,
-        alerts=alerts(db, since, until, zone, orders),
+        alerts=alerts(db, since, until, zone, Catalogue.model_validate(config["catalogue"])),
+        episodes=episodes(db, since, until, zone),
         groups=groups(watched.stays.values()),
         drift=drift(db, manifest, adults, since, until),
     )

@@ -2,21 +2,19 @@
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
-from datetime import datetime, timedelta
+from datetime import datetime
 
 from sqlalchemy import Connection
 
-from sepsis_cds.audit.coverage import Coverage, Span
+from sepsis_cds.audit.coverage import Coverage, Span, downtime
 from sepsis_cds.store import audit_records
-from sepsis_cds.store.audit_records import ABOUT_NO_PATIENT, after, between, of_kind
+from sepsis_cds.store.assessments import OVERDUE
+from sepsis_cds.store.audit_records import after, between, of_kind
 from sepsis_cds.trail import Event, Sealed, events, records
 from sepsis_engine import HOUR
 from sepsis_engine.assessment import Tier
 
 NO_UNIT = "No unit named"
-
-# Who was admitted when the period began is told by their last record, which downtime may precede.
-_LEAD_IN = timedelta(days=7)
 
 
 @dataclass
@@ -46,7 +44,8 @@ class Monitoring:
 
 
 def monitoring(db: Connection, since: datetime, until: datetime) -> Monitoring:
-    found, coverage = Monitoring(), Coverage()
+    down = downtime(db)
+    found, coverage = Monitoring(), Coverage(down)
 
     def count(spans: list[Span]) -> None:
         for span in spans:
@@ -55,18 +54,15 @@ def monitoring(db: Connection, since: datetime, until: datetime) -> Monitoring:
 
     encounters: dict[int, str] = {}
     whole = (after(records.pruned_through(db)), ~of_kind(events.ReadingsStored.KIND))
-    for record in records.read(db, *whole, *between(since - _LEAD_IN, until)):
+    # Who was admitted when the period began, and with what score, is told by earlier records.
+    matters = of_kind(events.PatientMoved.KIND) | between(since - OVERDUE, None)[0]
+    for record in records.read(db, *whole, matters, *between(None, until)):
         count(coverage.feed(record))
         if record.at >= since:
             _note(found, record, encounters)
-    for down in records.read_kind(
-        events.DowntimeEnded, db, ABOUT_NO_PATIENT, *between(since, None)
-    ):
-        if down.event.since < until and down.at > since:
-            found.downtime.append((max(down.event.since, since), min(down.at, until)))
-            if down.at >= until:
-                count(coverage.feed(down))
     count(coverage.finish(min(until, audit_records.end(db))))
+    during = (each for each in down if each.event.since < until and each.at > since)
+    found.downtime = [(max(each.event.since, since), min(each.at, until)) for each in during]
     return found
 
 

@@ -99,7 +99,7 @@ def _coverage(figures: Figures, axes: Axes) -> None:
     ]
     parts = {
         ("Scored", _BLUE): [row.get(SCORED, 0) for row in rows.values()],
-        ("No risk could be given", _ORANGE): declined,
+        ("No risk, or results missing", _ORANGE): declined,
         ("No current score", _GREY): [row.get(NO_SCORE, 0) for row in rows.values()],
         ("Service down", _RED): [row.get(DOWN, 0) for row in rows.values()],
     }
@@ -167,6 +167,7 @@ def as_html(figures: Figures, integrity: Verification | None, now: datetime) -> 
         "when": partial(wording.when, zone=figures.zone),
         "state": lambda state: sentence(_STATES.get(state) or wording.why_unknown(state)),
         "rule": lambda rule: sentence(wording.why_decided(rule)),
+        "centile": lambda minutes, n: number(np.percentile(minutes, n) if minutes else None, 0),
         "changed": wording.what_changed,
     }
     return pages.get_template("report.html").render(

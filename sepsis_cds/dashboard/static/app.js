@@ -10,6 +10,7 @@ const settings = document.body.dataset;
 const page = document.getElementById("page");
 const lost = document.getElementById("lost");
 const TIMEOUT_MS = 15000;
+const REOPEN = "Open this page again from the patient's chart.";
 
 let session = history.state;
 let pending = null;
@@ -56,12 +57,21 @@ function setLost(isLost) {
 }
 
 function show(content) {
+  // Signing in afresh would put the ward list, and other patients, inside this patient's chart.
+  const signIn = session?.launched && content.querySelector("[data-sign-in]");
+  if (signIn) {
+    const advice = signIn.previousElementSibling;
+    advice.textContent = signIn.closest("[data-ended]") ? REOPEN : `${advice.textContent} ${REOPEN}`;
+    signIn.remove();
+  }
   page.replaceChildren(content);
   const main = page.querySelector("main");
   document.title = `${main.dataset.title} · Sepsis CDS`;
   scrollTo(0, 0);
   if (document.hasFocus()) main.focus({ preventScroll: true });
 }
+
+const showEnded = () => show(parse(document.getElementById("ended").innerHTML));
 
 function update(content) {
   const focused = document.activeElement.id;
@@ -100,7 +110,7 @@ function tick() {
     pending?.abort();
     pending = null;
     setLost(false);
-    show(parse(document.getElementById("ended").innerHTML));
+    showEnded();
   } else if (!pending && "live" in state) refresh();
   else if (!pending && "retry" in state) ask(here(), {}, show);
 }
@@ -110,7 +120,8 @@ async function download(link) {
     const reply = await send(link.href);
     if (!reply.ok) return show(parse(await reply.text()));
     const file = URL.createObjectURL(await reply.blob());
-    Object.assign(document.createElement("a"), { href: file, download: link.download }).click();
+    const [, name] = reply.headers.get("Content-Disposition").match(/filename="(.*)"/);
+    Object.assign(document.createElement("a"), { href: file, download: name }).click();
     URL.revokeObjectURL(file);
   } catch {
     setLost(true);
@@ -120,16 +131,17 @@ async function download(link) {
 function onClick(event) {
   const link = event.target.closest("a[href]");
   if (!link || "leave" in link.dataset) return;
-  if (!link.download && (event.ctrlKey || event.metaKey || event.shiftKey)) return;
+  const isFile = link.hasAttribute("download");
+  if (!isFile && (event.ctrlKey || event.metaKey || event.shiftKey)) return;
   event.preventDefault();
-  if (link.download) download(link);
+  if (isFile) download(link);
   else go(link.href);
 }
 
 function onSubmit(event) {
   event.preventDefault();
   const form = event.target;
-  const fields = [...new FormData(form)].filter(([, value]) => value);
+  const fields = [...new FormData(form, event.submitter)].filter(([, value]) => value);
   if (form.method === "get") return go(`${form.action}?${new URLSearchParams(fields)}`);
   const body = JSON.stringify(Object.fromEntries(fields));
   const options = { method: "POST", headers: { "Content-Type": "application/json" }, body };
@@ -157,17 +169,21 @@ if (settings.authorize) {
 } else if ("callback" in settings) {
   try {
     const done = await finishSignIn(settings);
+    session = history.state;
     if (done.problem) show(parse(done.problem));
     else {
-      session = { secret: done.secret, ends: Date.now() + 1000 * done.seconds };
+      session = { ...session, secret: done.secret, ends: Date.now() + 1000 * done.seconds };
       history.replaceState(session, "", done.next ?? done.home);
       run();
     }
   } catch {
-    show(parse(document.getElementById("ended").innerHTML));
+    session = history.state;
+    showEnded();
   }
-} else if (session) {
+} else if (session?.secret) {
   run();
+} else if (session?.launched) {
+  showEnded();
 } else {
   location.replace(`${settings.home}/sign-in#${here()}`);
 }

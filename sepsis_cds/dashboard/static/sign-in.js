@@ -32,18 +32,18 @@ function post(action, address) {
   document.body.appendChild(form).submit();
 }
 
-export function startSignIn({ authorize, postTo, state, verifier, base }) {
+export function startSignIn({ authorize, postTo, state, verifier, base, launched }) {
   const wanted = location.hash.slice(1);
   const next = wanted.startsWith(`${base}/`) && wanted !== `${base}/` ? wanted : undefined;
-  keep(state, JSON.stringify({ verifier, next }));
+  keep(state, JSON.stringify({ verifier, next, launched: launched !== undefined }));
   if (postTo) post(postTo, authorize);
   else location.replace(authorize);
 }
 
 export async function finishSignIn({ base }) {
   const { code, state } = Object.fromEntries(new URLSearchParams(location.search));
-  history.replaceState(null, "", `${base}/`);
-  const { verifier = "none", next } = JSON.parse(take(state) ?? "{}");
+  const { verifier = "none", next, launched } = JSON.parse(take(state) ?? "{}");
+  history.replaceState({ launched }, "", `${base}/`);
   const reply = await fetch(`${base}/session`, {
     method: "POST",
     headers: { "Content-Type": "application/json" },

@@ -1,5 +1,6 @@
 """One patient's open chart. It reaches the service only as an EHR would, over HTTP."""
 
+from collections import deque
 from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Any
@@ -12,11 +13,15 @@ from cds_hooks.requests import Hook
 from fhir_adapter.datatypes import LOINC
 from sepsis_cds.demo.ehr import SimulatedEhr
 from sepsis_cds.demo.ehr.records import PatientRecord, PlacedOrder
-from sepsis_cds.demo.ehr.sign_in import USER
 from sepsis_engine import Reading
+from sepsis_engine.orders import ORDERS
 
 Card = dict[str, Any]
 
+CULTURES = ORDERS["blood_cultures"].loinc
+MEDICATIONS = {"antibiotic": "Cefepime 2 g IV", "fluids": "Lactated Ringer's bolus 30 mL/kg IV"}
+
+_TOO_OLD = "That card is too old to answer. Open the chart again."
 _TURNAROUND = timedelta(seconds=4)
 
 
@@ -26,12 +31,17 @@ class OpenChart:
     base_url: str
     hooks: httpx.Client
     record: PatientRecord
+    user: str
     drafts: dict[str, str] = field(default_factory=dict)
-    """Each unsigned order's name, by its LOINC code."""
+    """Each unsigned order's name, by its LOINC code or its key in MEDICATIONS."""
     cards: list[Card] = field(default_factory=list)
     hook: Hook = Hook.PATIENT_VIEW
     """The one that the cards came from."""
     awaiting: bool = False
+    note: str | None = None
+    """What came of the last answer, if it did not do all that it would have."""
+    _shown: deque[Card] = field(default_factory=lambda: deque(maxlen=200))
+    """Another tab may still have an older one on screen."""
 
     def view(self) -> None:
         self._call(Hook.PATIENT_VIEW)
@@ -40,28 +50,33 @@ class OpenChart:
         """Picking a drafted order again removes it."""
         if not self.drafts.pop(loinc, None):
             self.drafts[loinc] = name
-            self._call(Hook.ORDER_SELECT, selections=[f"ServiceRequest/draft-{loinc}"])
+            self._call(Hook.ORDER_SELECT, selections=[f"{_type_of(loinc)}/draft-{loinc}"])
 
     def accept(self, suggestion_uuid: str) -> None:
-        for card in self.cards:
+        self.note = _TOO_OLD
+        for card in list(self._shown):
             for suggestion in card.get("suggestions", ()):
                 if suggestion["uuid"] == suggestion_uuid:
                     self._respond(card, "accepted", acceptedSuggestions=[{"id": suggestion_uuid}])
                     code = suggestion["actions"][0]["resource"]["code"]
                     self.drafts[code["coding"][0]["code"]] = code["text"]
 
-    def override(self, code: str) -> None:
-        for card in self.cards:
+    def override(self, card_uuid: str, code: str) -> None:
+        self.note = _TOO_OLD
+        for card in (each for each in list(self._shown) if each["uuid"] == card_uuid):
             for reason in card.get("overrideReasons", ()):
                 if reason["code"] == code:
                     self._respond(card, "overridden", overrideReason={"reason": reason})
-        self.cards = []
+        self.view()
 
     def sign(self) -> None:
         if self.drafts:
             self._call(Hook.ORDER_SIGN)
             for loinc, name in self.drafts.items():
-                self.ehr.order_lab(self.record.patient.id, loinc, name, _TURNAROUND)
+                if loinc in MEDICATIONS:
+                    self.ehr.start_medication(self.record.patient.id, name)
+                else:
+                    self.ehr.order_lab(self.record.patient.id, loinc, name, _TURNAROUND)
             self.drafts, self.awaiting = {}, True
 
     def check(self) -> None:
@@ -79,6 +94,25 @@ class OpenChart:
             for order in reversed(self.record.lab_orders)
         ]
 
+    def tasks(self) -> list[str]:
+        """The orders that a nurse has yet to carry out."""
+        record, now = self.record, self.ehr.clock()
+        drawn = max((at for at in record.cultures if at <= now), default=None)
+        cultures = (
+            o.display
+            for o in record.lab_orders
+            if o.loinc == CULTURES and not (drawn and drawn >= o.ordered)
+        )
+        given = {name for name, _ in record.doses}
+        doses = (name for name, start in record.medications if start <= now and name not in given)
+        return list(dict.fromkeys((*cultures, *doses)))
+
+    def carry_out(self, task: str) -> None:
+        if task == ORDERS["blood_cultures"].label and task in self.tasks():
+            self.ehr.draw_cultures(self.record.patient.id)
+        elif task in self.tasks():
+            self.ehr.give(self.record.patient.id, task)
+
     def _call(self, hook: Hook, **more: object) -> None:
         encounter = self.ehr.dialect.encounters(self.record, self.ehr.clock())[-1]
         ids = {"patientId": self.record.patient.id, "encounterId": encounter["id"]}
@@ -94,23 +128,29 @@ class OpenChart:
             "hook": hook,
             "hookInstance": str(uuid4()),
             "fhirServer": self.base_url,
-            "context": {"userId": USER, **ids, **more},
+            "context": {"userId": self.user, **ids, **more},
             "prefetch": prefetch,
         }
         self.cards = self.hooks.post(hook, json=call).raise_for_status().json()["cards"]
         self.hook = hook
+        self._shown += self.cards
 
     def _draft(self, loinc: str, name: str) -> dict[str, object]:
-        return {
-            "resourceType": "ServiceRequest",
+        code = {"code": {"coding": [{"system": LOINC, "code": loinc}], "text": name}}
+        return ({"medicationCodeableConcept": {"text": name}} if loinc in MEDICATIONS else code) | {
+            "resourceType": _type_of(loinc),
             "id": f"draft-{loinc}",
             "status": "draft",
             "intent": "order",
-            "code": {"coding": [{"system": LOINC, "code": loinc}], "text": name},
             "subject": {"reference": f"Patient/{self.record.patient.id}"},
         }
 
     def _respond(self, card: Card, outcome: str, **details: object) -> None:
         at = self.ehr.clock().isoformat()
         item = {"card": card["uuid"], "outcome": outcome, "outcomeTimestamp": at, **details}
-        self.hooks.post(f"{self.hook}/feedback", json={"feedback": [item]}).raise_for_status()
+        reply = self.hooks.post(f"{self.hook}/feedback", json={"feedback": [item]})
+        self.note = next(iter(reply.raise_for_status().json().get("notes", ())), None)
+
+
+def _type_of(order: str) -> str:
+    return "MedicationRequest" if order in MEDICATIONS else "ServiceRequest"

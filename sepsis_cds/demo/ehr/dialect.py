@@ -113,6 +113,17 @@ class Dialect:
             if started <= now
         ]
 
+    def doses(self, record: PatientRecord, _now: datetime) -> list[Resource]:
+        return [
+            self._about(record, "MedicationAdministration", f"dose-{record.number}-{number}")
+            | {
+                "status": "completed",
+                "medicationCodeableConcept": {"text": name},
+                "effectiveDateTime": _time(given),
+            }
+            for number, (name, given) in enumerate(record.doses)
+        ]
+
     def cultures(self, record: PatientRecord, now: datetime) -> list[Resource]:
         return [
             self._about(record, "Observation", f"culture-{record.number}-{number}")

@@ -1,6 +1,7 @@
 """The simulated hospital's charts, and the things that happen to them."""
 
 import threading
+from collections import defaultdict
 from collections.abc import Iterable
 from datetime import timedelta
 
@@ -45,12 +46,34 @@ class Hospital:
             else:
                 record = self.records[patient.id] = PatientRecord(len(self._by_number), patient)
                 self._by_number.append(record)
-                first = record.number * _ENTRIES_PER_PATIENT
-                self.results[patient.id] = Results(first, patient.readings)
+                self.results[patient.id] = self._results(record)
             place = (patient.unit, patient.bed, patient.admitted)
             record.admissions.append(Admission(patient.admitted, [place]))
             record.medications += patient.medications
             record.cultures += patient.cultures
+
+    def _results(self, record: PatientRecord) -> Results:
+        """An id that an earlier run gave out goes to the same Observation, or to none."""
+        patient, number_of = record.patient, self.dialect.observation_number
+        first = record.number * _ENTRIES_PER_PATIENT
+        used = ((number_of(name) or 0) % _ENTRIES_PER_PATIENT for name in patient.used_ids)
+        together = defaultdict(list)
+        for reading in sorted(patient.charted, key=lambda reading: -reading.value):
+            together[number_of(reading.source)].append(reading)
+        earlier = [ChartedResult(n, own[0].time, tuple(own)) for n, own in together.items() if n]
+        return Results(first + max(used, default=0), patient.readings, earlier)
+
+    def start_medication(self, patient_id: str, name: str) -> None:
+        with self.lock:
+            self.records[patient_id].medications.append((name, self.clock()))
+
+    def give(self, patient_id: str, name: str) -> None:
+        with self.lock:
+            self.records[patient_id].doses.append((name, self.clock()))
+
+    def draw_cultures(self, patient_id: str) -> None:
+        with self.lock:
+            self.records[patient_id].cultures.append(self.clock())
 
     def discharge(self, patient_id: str) -> None:
         with self.lock:

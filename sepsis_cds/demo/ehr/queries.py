@@ -12,6 +12,7 @@ from sepsis_cds.demo.ehr.dialect import EPIC_OID, subject
 from sepsis_cds.demo.ehr.faults import Fault, Faults, RefusedRequestError, issue
 from sepsis_cds.demo.ehr.hospital import Hospital
 from sepsis_cds.demo.ehr.records import PatientRecord, Resource
+from sepsis_cds.demo.ehr.sign_in import STAFF_NAMES
 
 WARD_LIST = f"{EPIC_OID}.2.806567|5332"
 EVERYONE = "everyone"
@@ -53,6 +54,8 @@ class Queries:
         self._permit(resource_type)
         if resource_type == "Patient":
             return hospital.dialect.patient(self.record(resource_id))
+        if name := STAFF_NAMES.get(f"{resource_type}/{resource_id}"):
+            return {"resourceType": resource_type, "id": resource_id, "name": [{"text": name}]}
         if resource_type in ("List", "Group") and resource_id in ("ward", EVERYONE):
             return self._roster(resource_type, resource_id)
         if resource_type == "Observation" and (found := hospital.find(resource_id)):
@@ -128,6 +131,7 @@ class Queries:
             "Encounter": dialect.encounters,
             "ServiceRequest": dialect.lab_orders,
             "MedicationRequest": dialect.medications,
+            "MedicationAdministration": dialect.doses,
             "Condition": dialect.problems,
             "Observation": dialect.cultures,
         }.get(resource_type)

@@ -51,6 +51,7 @@ class PatientRecord:
     admissions: list[Admission] = field(default_factory=list)
     lab_orders: list[PlacedOrder] = field(default_factory=list)
     medications: list[tuple[str, datetime]] = field(default_factory=list)
+    doses: list[tuple[str, datetime]] = field(default_factory=list)
     cultures: list[datetime] = field(default_factory=list)
     verbatim: list[Resource] = field(default_factory=list)
     """Resources that are served as they were given."""
@@ -64,14 +65,18 @@ class PatientRecord:
 class Results:
     """One patient's Observations in order of time. An entry's number finds it among all."""
 
-    def __init__(self, first_number: int, readings: Iterable[Reading]) -> None:
+    def __init__(
+        self, first_number: int, readings: Iterable[Reading], earlier: Iterable[ChartedResult] = ()
+    ) -> None:
         self._next = first_number
-        self._unread = readings
+        self._unread, self._earlier = readings, earlier
 
     @cached_property
     def entries(self) -> list[ChartedResult]:
         # Built when first asked for, so that a large hospital starts at once.
-        return sorted(map(self._numbered, _observations(self._unread)), key=_TIME)
+        return sorted(
+            (*self._earlier, *map(self._numbered, _observations(self._unread))), key=_TIME
+        )
 
     def add(self, readings: Iterable[Reading]) -> list[ChartedResult]:
         entries = self.entries

@@ -15,7 +15,8 @@ from sepsis_cds.demo.ehr.records import Resource
 from sepsis_engine import Clock
 
 APP_CLIENT_ID = "simulated-app"
-USER = "Practitioner/demo"
+USER, NURSE = "Practitioner/demo", "Practitioner/nurse"
+STAFF_NAMES = {USER: "Dr Rowan (synthetic)", NURSE: "Nurse Linden (synthetic)"}
 ISSUER_PATH = "oauth2"
 
 _CODE_LIFE = timedelta(minutes=1)
@@ -36,20 +37,25 @@ class SignIn:
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
         self._launches: dict[str, Resource] = {}
+        self._launchers: dict[str, Resource] = {}
         self._codes: dict[str, _Code] = {}
         self.redirect_uri: str | None = None
         """As registered for the app."""
-        self.claims: Resource = {"fhirUser": USER, "name": "Demo clinician"}
+        self.claims: Resource = {"fhirUser": USER, "name": STAFF_NAMES[USER]}
         """Of whoever signs in next. They override the usual claims."""
 
     @cached_property
     def key(self) -> SigningKey:
         return SigningKey.generate("ES384")
 
-    def launch(self, patient_id: str, app_context: str | None = None) -> str:
+    def launch(
+        self, patient_id: str, app_context: str | None = None, user: str | None = None
+    ) -> str:
         """A token for one launch from this patient's chart."""
         token = secrets.token_urlsafe(_LAUNCH_BYTES)
         self._launches[token] = {"patient": patient_id, "appContext": app_context}
+        if user:
+            self._launchers[token] = {"fhirUser": user, "name": STAFF_NAMES[user]}
         return token
 
     def answer(self, path: str, query: Mapping[str, str], base: str) -> Response | None:
@@ -113,6 +119,7 @@ class SignIn:
         else:
             reply = {"code": secrets.token_urlsafe()}
             expires = self._clock() + _CODE_LIFE
-            self._codes[reply["code"]] = _Code(query, context, dict(self.claims), expires)
+            claims = self.claims | self._launchers.pop(query.get("launch", ""), {})
+            self._codes[reply["code"]] = _Code(query, context, claims, expires)
         back = URL(redirect, params=reply | {"state": query.get("state", "")})
         return Response(302, headers={"Location": str(back)})

@@ -32,10 +32,17 @@ def exported(cli, morning, name, *options):
 
 def test_the_csv_has_intervention_action_feedback_user_date_and_location(cli, morning):
     rows = table(exported(cli, morning, "out.CSV", "--card", morning.card["uuid"]))
-    assert [row["Event"] for row in rows] == ["hook", "feedback", "snooze"]
+    assert [row["Event"] for row in rows] == [
+        "hook",
+        *["input"] * 15,
+        "feedback",
+        "episode",
+        "snooze",
+    ]
+    assert "Heart rate 130/min, taken 2026-03-01 03:30 CST" in str(rows[1:16])
     expected = {
         "Intervention": morning.card["summary"],
-        "Action taken": "overridden",
+        "Action taken": "overridden; snoozed until 2026-03-01 14:02 CST",
         "Feedback": "Not sepsis",
         "Comment": f"'{COMMENT}",
         "User": "Practitioner/a",
@@ -43,7 +50,7 @@ def test_the_csv_has_intervention_action_feedback_user_date_and_location(cli, mo
         "Location": "ICU",
         "Patient": "MRN MRN-shocked",
     }
-    assert expected.items() <= rows[1].items()
+    assert expected.items() <= rows[16].items()
 
 
 def test_each_option_narrows_the_export(cli, morning):
@@ -52,7 +59,7 @@ def test_each_option_narrows_the_export(cli, morning):
 
     assert column("User", "--user", "b") == {"Practitioner/b"}
     assert column("Patient", "--mrn", "MRN-twin") == {"MRN MRN-twin", "MRN MRN-well"}
-    assert column("Event", "--cards-only") == {"hook", "feedback", "snooze"}
+    assert column("Event", "--cards-only") == {"hook", "feedback", "episode", "snooze"}
     minute = ("--from", "2026-03-01 06:08", "--to", "2026-03-01 06:08")
     assert column("Date", *minute) == {"2026-03-01 06:08:00"}
     assert "blank" in cli("audit", "export", "--mrn", "", *morning.options).err
@@ -74,7 +81,7 @@ def test_comments_that_excel_would_run_or_convert_stay_text(hospital, database):
         h.skip(seconds=1).respond(card, overrideReason={"userComment": comment})
     with h.service.database.reading() as db:
         rows = table("".join(csv_lines(db, Selection(card=card["uuid"]), UTC)))
-    *comments, long = (row["Comment"] for row in rows[1:])
+    *comments, long = (row["Comment"] for row in rows if row["Event"] == "feedback")
     assert comments == [f"'{comment}" for comment in risky] + plain[:-1]
     assert len(long) < 32_767
 
@@ -92,7 +99,9 @@ def test_one_patients_export_names_nobody_else_from_a_ward_view(hospital):
 def test_the_ndjson_has_every_record_and_passes_three_other_validators(cli, morning, hospital):
     resources = list(map(json.loads, exported(cli, morning, "all.ndjson").splitlines()))
     events = [each for each in resources if each["resourceType"] == "AuditEvent"]
-    assert len(events) == morning.one("SELECT count(*) FROM audit_records") - 1
+    sealed = {each["id"].partition("-")[0] for each in events} - {"gap"}
+    assert len(sealed) == morning.one("SELECT count(*) FROM audit_records") - 1
+    assert len({each["id"] for each in events}) == len(events)
     assert len(resources) - len(events) == morning.one("SELECT count(*) FROM cards")
     provenance = next(each for each in resources if each["id"] == morning.card["uuid"])
     assert "Heart rate 130/min" in str(provenance["entity"])

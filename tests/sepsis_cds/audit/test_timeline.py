@@ -4,7 +4,7 @@ from datetime import UTC
 import pytest
 
 from cds_hooks.policy import Rule
-from sepsis_cds.audit.selection import patients_by_mrn
+from sepsis_cds.audit.selection import Selection, patients_by_mrn
 from sepsis_cds.audit.timeline import timeline
 from sepsis_cds.store import patients
 from sepsis_cds.trail import Entry
@@ -21,7 +21,7 @@ def story(cli, morning, *arguments):
 
 def lines(h, name):
     with h.service.database.reading() as db:
-        return timeline(db, h.state(name).key, None, None, UTC)
+        return list(timeline(db, Selection(h.state(name).key), UTC))
 
 
 def test_it_says_in_order_what_arrived_what_was_shown_and_who_responded(cli, morning):
@@ -99,11 +99,11 @@ def test_an_excluded_unit_a_ward_view_and_a_former_number_all_show(hospital, dat
     text = "\n".join(line.text for line in lines(h, "shocked"))
     assert "because the unit was excluded from monitoring" in text
     assert f"No card was shown, because {Rule.UNIT_OFF.explanation}" in text
-    assert text.count("nurse viewed the ward page") == 1
+    assert text.count("nurse viewed the ward page") == 2
 
 
 def test_a_service_that_keeps_running_shows_no_gap_and_an_ignored_card_says_so(hospital):
-    h = hospital(shocked(until=0)).run(75)
+    h = hospital(shocked(until=0), paging=True).run(75)
     h.cards("shocked")
     told = lines(h, "shocked")
     assert "gap" not in {line.kind for line in told}
@@ -111,12 +111,13 @@ def test_a_service_that_keeps_running_shows_no_gap_and_an_ignored_card_says_so(h
 
 
 def test_a_gap_shows_even_if_the_service_never_came_back_to_record_it(hospital):
-    h = hospital(shocked(), well()).run().skip(hours=3)
+    h = hospital(shocked(), well(), paging=True).run().skip(hours=3)
     h.cards("well")
     last = lines(h, "shocked")[-1]
     assert (f"{last.at:%H:%M}", last.text) == (
         "13:12",
-        "There was no current score until 2026-03-01 15:02 UTC.",
+        "There was no current score until 2026-03-01 15:02 UTC. That was still so at the "
+        "trail's end.",
     )
 
 

@@ -16,9 +16,9 @@ _AXE = "axe-core@4.14.1"
 
 
 @contextmanager
-def running_demo(make_ward):
+def running_demo(make_ward, **more):
     """Polled once. After that only hooks bring news."""
-    with open_demo(0, None, make_ward) as demo:
+    with open_demo(0, None, make_ward, **more) as demo:
         run_once(demo.service.jobs)
         with serving(
             create_app(demo.service, notice="Synthetic patient.", without_authentication=True),

@@ -44,7 +44,7 @@ def test_without_a_session_a_page_is_an_empty_shell_under_a_strict_policy(site):
     assert "unsafe" not in policy
     assert shell.headers["Cache-Control"] == "no-store"
     assert shell.headers["Referrer-Policy"] == "no-referrer"
-    assert made.client.post("/app/patients/1/resume").status_code == 401
+    assert made.client.post("/app/patients/1/answer").status_code == 401
 
 
 def test_roles_come_by_group_or_to_all_staff_and_go_when_the_settings_change(site):
@@ -61,7 +61,7 @@ def test_a_launch_is_confined_to_its_patient_whatever_roles_the_user_has(site):
     theirs = launched.page_of("septic")
     for path in ("/app/ward", theirs, f"{theirs}/what-if?assessment={other}", "/app/patients/99"):
         assert launched.get(path).status_code == 403
-    assert launched.post(f"{theirs}/resume").status_code == 403
+    assert launched.post(f"{theirs}/answer", answer="resume", assessment=other).status_code == 403
     assert launched.get(f"{launched.home}/what-if", assessment=other).status_code == 409
 
 

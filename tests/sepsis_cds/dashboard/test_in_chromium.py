@@ -9,6 +9,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from cds_hooks.wording import percent
 from sepsis_cds.demo.ward import synthetic_ward
+from sepsis_cds.monitor.schedule import run_once
 from sepsis_cds.store import assessments, patients
 from sepsis_engine.orders import ORDERS
 from tests.sepsis_cds.dashboard.browsers import running_demo, serious_findings
@@ -140,7 +141,7 @@ def test_an_override_in_the_chart_is_undone_in_the_app(page, demo):
     page.goto(chart_of(demo, SHOCK))
     page.get_by_role("button", name="Will reassess").click()
     snooze = page.frame_locator("iframe").locator("#snooze")
-    expect(snooze).to_contain_text("By Practitioner/demo")
+    expect(snooze).to_contain_text("By Dr Rowan")
     assert serious_findings(page.frame("app")) == []
     snooze.get_by_role("button").click()
     expect(snooze).to_have_count(0)
@@ -222,3 +223,92 @@ def test_operations_and_audit_lead_down_to_one_recommendation_and_its_export(pag
     assert "SYN00001" in Path(download.value.path()).read_text("utf-8")
     expect(page.locator(".exact")).to_contain_text("Synthetic patient")
     assert findings + serious_findings(page) == []
+
+
+def test_the_status_filter_outlasts_a_change_of_unit(page):
+    page.goto("/app/ward?level=unmonitored")
+    page.get_by_label("Unit").select_option("Emergency")
+    expect(page).to_have_url(re.compile("level=unmonitored&unit=Emergency"))
+    expect(page.locator(".ward tbody tr")).to_have_count(1)
+
+
+def test_a_launch_that_has_expired_offers_no_way_to_other_patients(page, demo):
+    page.clock.install()
+    page.goto(chart_of(demo, TREATED))
+    app = page.frame_locator("iframe")
+    expect(app.locator("h1")).to_have_text(name_of(demo, TREATED))
+    page.clock.fast_forward("13:00:00")
+    expect(app.locator("main")).to_contain_text("Open this page again from the patient's chart")
+    expect(app.get_by_role("link", name="Sign in")).to_have_count(0)
+
+
+def test_an_older_card_in_another_tab_is_still_answered(page, demo):
+    page.goto(chart_of(demo, TREATED))
+    page.route(
+        "**/chart/synthetic-*",
+        lambda r: r.fallback() if "check" not in r.request.post_data else None,
+    )
+    page.request.get(chart_of(demo, TREATED))
+    page.get_by_role("button", name="Already treating").dblclick()
+    history = page.frame_locator("iframe").locator("#history")
+    expect(history.get_by_text("snoozed cards and pages")).to_have_count(1)
+
+
+@pytest.fixture
+def own_demo():
+    """One patient in shock, whose warning escalates at once."""
+    with running_demo(
+        partial(synthetic_ward, size=1, future_hours=0), escalate_minutes=0.001
+    ) as running:
+        yield running
+
+
+def catch_up(demo):
+    with demo.service.database.writing() as db:
+        patient = patients.find(db, SHOCK)
+        patients.change(
+            db, patient.key, poll_due=demo.service.clock(), bundle_due=demo.service.clock()
+        )
+    run_once(demo.service.jobs)
+
+
+def test_a_nurse_and_a_doctor_take_an_episode_from_its_page_to_a_complete_bundle(page, own_demo):
+    page.goto(chart_of(own_demo, f"{SHOCK}?user=nurse"))
+    app = page.frame_locator("iframe")
+    expect(app.locator("#episode")).to_contain_text("Nobody has answered")
+    page.locator("#pager").get_by_role("button").last.click()
+    expect(page.locator(".cds")).to_contain_text("Acknowledged by Nurse Linden")
+
+    page.get_by_label("Signed in as").select_option("doctor")
+    expect(app.locator("#top")).to_contain_text("Dr Rowan")
+    with page.expect_response(re.compile("/answer")):
+        app.get_by_role("button", name="Suspected sepsis").click()
+    catch_up(own_demo)
+    for order in ("Lactate", "Blood cultures", "Cefepime", "Lactated Ringer's"):
+        page.locator(".choices").get_by_role("button", name=order, exact=order == "Lactate").click()
+    expect(app.locator("#bundle-antibiotics")).to_contain_text("Due by")
+    page.get_by_role("button", name="Sign 4 orders").click()
+    expect(page.locator("#results .tag")).to_have_text("Resulted")
+
+    page.get_by_label("Signed in as").select_option("nurse")
+    for task in ("Blood cultures", "Cefepime", "Lactated"):
+        page.get_by_role("button", name=f"Done: {task}").click()
+    expect(page.locator("#tasks")).to_contain_text("Nothing is waiting")
+    catch_up(own_demo)
+    expect(app.locator("#bundle li span")).to_have_text([re.compile(r"^Done [^,]*$")] * 5)
+    assert serious_findings(page) + serious_findings(page.frame("app")) == []
+    page.goto(f"{own_demo.service.settings.app_url}/ward")
+    expect(page.locator(".next")).to_have_text("Bundle complete")
+
+
+def test_an_unanswered_warning_reaches_the_second_pager_and_is_then_dismissed(page, own_demo):
+    page.goto(chart_of(own_demo, SHOCK))
+    app = page.frame_locator("iframe")
+    for _ in range(2):
+        run_once(own_demo.service.jobs)
+    expect(page.locator("#pager").get_by_text("Rapid response")).to_have_count(1)
+    expect(app.locator("#episode")).to_contain_text("It was escalated")
+    assert serious_findings(page.frame("app")) == []
+    app.get_by_label("Reason for dismissing").select_option("comfort_care")
+    app.get_by_role("button", name="Dismiss").click()
+    expect(app.locator("#episode")).to_contain_text("Dismissed: comfort care, by Dr Rowan")

@@ -93,8 +93,9 @@ def test_the_page_says_who_snoozed_and_can_undo_it(site, database):
     assert "snoozed until 20:02: not sepsis. By Practitioner/a at 12:02" in page
     assert "Overridden at 12:02: Not sepsis" in page
     made.skip(minutes=1)
-    assert [nurse.post(f"{nurse.home}/resume").status_code for _ in range(2)] == [204, 204]
+    assert [nurse.answer("septic", "resume").status_code for _ in range(2)] == [204, 204]
     assert "snoozed until" not in nurse.read(nurse.home)
+    assert "12:03 Practitioner/b ended the snooze" in nurse.read(nurse.home)
     assert [(s["user"], s["reason"]) for s in made.audit("snooze")[1:]] == [
         ("Practitioner/b", "resume")
     ]
@@ -149,3 +150,27 @@ def test_a_very_high_lactate_is_never_said_to_lower_the_risk(site):
     nurse = Visitor(made, "nobody", "septic")
     assert not re.search(r"Lactate 11.9 mmol/L[^A-Z]*Lowers", nurse.read(nurse.home))
     assert "Lactate" not in made.cards("septic")[0]["detail"].partition("Lowering it")[2][:60]
+
+
+def test_the_top_of_the_page_says_how_old_the_data_is(site):
+    nurse = Visitor(site(well()).skip(minutes=3), "b", "well")
+    assert "Last vital signs 35 min ago Read from the EHR 3 min ago" in nurse.read(nurse.home)
+
+
+def test_an_answer_in_the_app_counts_once_and_only_for_what_was_on_screen(site):
+    made = site(septic(), well())
+    nurse, shown = Visitor(made, name="Ann Lee"), made.latest("septic").id
+    assert (
+        nurse.answer("septic", "not_sepsis", assessment=made.latest("well").id).status_code == 409
+    )
+    for answer in ("acknowledged", "acknowledged", "will_reassess", "will_reassess"):
+        nurse.answer("septic", answer, comment="<b>seen</b>")
+    assert [len(made.audit(kind)) for kind in ("episode", "snooze")] == [2, 1]
+
+    made.ehr.add("septic", "lactate", 6, made.clock())
+    made.run(5).sign("septic", "600-7")
+    nurse.answer("septic", "not_sepsis", assessment=shown)
+    page = nurse.read(nurse.page_of("septic"))
+    assert "Ann Lee acknowledged the warning in the app. Comment: “<b>seen</b>”" in page
+    assert "Ann Lee answered “Not sepsis” in the app, but the patient has worsened" in page
+    assert "Signed: Blood cultures" in page

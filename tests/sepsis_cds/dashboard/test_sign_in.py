@@ -106,8 +106,10 @@ def test_the_smart_configuration_may_point_only_to_allowed_hosts(site, monkeypat
 
 def test_an_ehr_that_is_down_or_says_no_is_explained(site):
     made = site()
-    made.ehr.faults.outage = True
-    assert "could not be read" in made.client.get("/app/sign-in").text
+    made.client.get("/app/sign-in")
+    made.skip(minutes=1).ehr.faults.outage = True
+    page = made.client.get("/app/sign-in").text
+    assert all(words in page for words in ("is not answering, so", "sepsis-cds check", "/metrics"))
     assert "did not allow" in made.client.get("/app/callback?error=access_denied").text
 
 

@@ -1,3 +1,4 @@
+from cds_hooks.wording import risk_percent
 from sepsis_cds.dashboard import formats
 from sepsis_cds.store import patients
 from tests.sepsis_cds.dashboard.visitors import Visitor
@@ -26,7 +27,8 @@ def test_the_most_urgent_come_first_each_under_a_word(site):
 def test_a_lapsed_feed_withdraws_a_low_score_but_not_a_warning(site):
     made = site(well(), septic(), shocked())
     nurse = Visitor(made.skip(minutes=16))
-    rows = nurse.ward(level="unmonitored")
+    rows = nurse.ward()
+    assert "1 Red flag 1 High 0 Screen positive 0 Medium 1 Not monitored" in nurse.read("/app/ward")
     assert rows["well"].startswith("Not monitored")
     assert "%" not in rows["well"]
     assert rows["septic"].startswith("High")
@@ -85,3 +87,27 @@ def test_a_red_flag_is_not_forgotten_as_an_outage_goes_on(site):
     rows = Visitor(made).ward()
     assert next(iter(rows)) == "shocked"
     assert "Red flag when last assessed, at 12:0" in rows["shocked"]
+
+
+def test_each_warning_has_its_reason_once_and_what_comes_next(site):
+    made = site(septic(), septic("snoozed"), septic("confirmed"), shocked(labs={"lactate": 5}))
+    nurse = Visitor(made.run(5), name="Ann Lee")
+    nurse.answer("snoozed", "not_sepsis")
+    nurse.answer("confirmed", "suspected_sepsis")
+    nurse.answer("shocked", "acknowledged")
+    rows = Visitor(made.run(), name="Ann Lee").ward()
+    assert "Temperature 39.6" in rows["septic"]
+    assert rows["septic"].endswith("Unanswered for 5 min Assess at the bedside")
+    assert rows["snoozed"].endswith("Snoozed until 20:07: not sepsis")
+    assert rows["confirmed"].endswith("Lactate due by 15:07")
+    assert rows["shocked"].endswith("under 65 with lactate of 4 or more Acknowledged by Ann Lee")
+    assert "Lactate of 4 or more" not in rows["shocked"]
+
+
+def test_a_risk_just_short_of_a_tier_does_not_read_as_its_start(site):
+    tiers = site().service.site.manifest.tiers.model_copy(update={"medium": 0.0182})
+    assert [risk_percent(risk, tiers) for risk in (0.0181, 0.0182, 0.017)] == [
+        "under 1.8%",
+        "1.8%",
+        "1.7%",
+    ]

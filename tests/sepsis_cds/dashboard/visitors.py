@@ -50,6 +50,10 @@ class Visitor:
         headers = {"Authorization": f"Bearer {self.secret}"}
         return self.site.client.post(path, json=body, headers=headers)
 
+    def answer(self, patient_id, answer, **more):
+        shown = {"assessment": self.site.latest(patient_id).id} | more
+        return self.post(f"{self.page_of(patient_id)}/answer", answer=answer, **shown)
+
     def read(self, path, **params):
         return text_of(self.get(path, **params).raise_for_status().text)
 

@@ -29,7 +29,7 @@ spec:
       http:
         # Metrics and probes stay inside the cluster.
         paths:
-          {{- range list "/cds-services" "/app" "/.well-known" }}
+          {{- range list "/cds-services" "/app" "/pager" "/.well-known" }}
           - path: {{ . }}
             pathType: Prefix
             backend:

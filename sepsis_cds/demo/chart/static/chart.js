@@ -1,31 +1,36 @@
 // Each button posts its name and value, and the panel is drawn again. The framed app is left alone.
 
 const panel = document.getElementById("panel");
-let timer;
+let drawn = null;
+let turn = Promise.resolve();
 
-async function act(name, value = "") {
-  const reply = await fetch(location.pathname, {
+async function post(name, value) {
+  const reply = await fetch(location.href, {
     method: "POST",
     headers: { "Content-Type": "application/json" },
     body: JSON.stringify({ name, value }),
   }).catch(() => null);
   document.getElementById("lost").hidden = Boolean(reply?.ok);
-  if (!reply?.ok) return;
+  const html = reply?.ok ? await reply.text() : drawn;
+  if (html === drawn) return;
   const focused = document.activeElement.id;
-  panel.innerHTML = await reply.text();
+  panel.innerHTML = drawn = html;
   if (focused) document.getElementById(focused)?.focus({ preventScroll: true });
-  awaitResults();
 }
 
-function awaitResults() {
-  clearTimeout(timer);
-  if (panel.querySelector("[data-awaiting]")) timer = setTimeout(act, 1000, "check");
+// One at a time, so that an older answer never draws over a newer one.
+const act = (name, value = "") => (turn = turn.then(() => post(name, value)));
+
+async function watch() {
+  await act("check");
+  setTimeout(watch, 1000);
 }
 
-panel.addEventListener("click", ({ target }) => {
-  if (target.matches("button")) act(target.name, target.value);
+panel.addEventListener("click", ({ target, detail }) => {
+  if (target.matches("button") && detail < 2) act(target.name, target.value);
 });
-document.getElementById("patient").addEventListener("change", ({ target }) => {
-  location.assign(target.value);
-});
-awaitResults();
+const [patient, user] = ["patient", "user"].map((id) => document.getElementById(id));
+for (const choice of [patient, user]) {
+  choice.addEventListener("change", () => location.assign(`${patient.value}?user=${user.value}`));
+}
+watch();

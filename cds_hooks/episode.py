@@ -1,0 +1,117 @@
+"""A warning's episode: who answered it, and the snooze that an answer can bring."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, Self
+
+from pydantic import BaseModel
+
+from cds_hooks.config import Answer
+from sepsis_engine.assessment import Tier
+from sepsis_engine.bundle import Element, outstanding
+from sepsis_engine.finding import Finding
+
+_SEVERITY = {Tier.UNKNOWN: 0, Tier.LOW: 0, Tier.MEDIUM: 1, Tier.HIGH: 2}
+
+
+class RiskSnapshot(BaseModel, frozen=True, extra="forbid"):
+    """A patient's state when a card was made, so that a change for the worse can be seen."""
+
+    tier: Tier
+    risk: float | None
+    flags: tuple[str, ...]
+    unit: str | None
+    encounter_id: str | None
+    screen: bool = False
+
+    @classmethod
+    def of(cls, finding: Finding, unit: str | None, encounter_id: str | None) -> Self:
+        state = {"tier": finding.tier, "risk": finding.risk, "flags": finding.flag_keys}
+        place = {"unit": unit, "encounter_id": encounter_id}
+        return cls.model_validate(state | place | {"screen": bool(finding.screen.keys)})
+
+    def as_json(self) -> dict[str, Any]:
+        """Without a field that it was stored without."""
+        return self.model_dump(mode="json", exclude_unset=True)
+
+    def change_since(self, before: "RiskSnapshot") -> str | None:
+        if set(self.flags) - set(before.flags):
+            return "new_red_flag"
+        if _SEVERITY[self.tier] > _SEVERITY[before.tier]:
+            return "higher_tier"
+        if self.screen and not before.screen:
+            return "positive_screen"
+        if self.risk and before.risk and _odds(self.risk) >= 2 * _odds(before.risk):
+            return "doubled_odds"
+        if (self.unit, self.encounter_id) != (before.unit, before.encounter_id):
+            return "transfer"
+        return None
+
+    def is_worse_than(self, before: "RiskSnapshot") -> bool:
+        return self.change_since(before) not in (None, "transfer")
+
+
+def _odds(risk: float) -> float:
+    return risk / (1 - risk)
+
+
+@dataclass(frozen=True)
+class Snooze:
+    """It holds for the patient, whoever opens the chart."""
+
+    user_id: str
+    reason: Answer
+    start: datetime
+    until: datetime
+    snapshot: RiskSnapshot
+
+    def broken_by(self, snapshot: RiskSnapshot) -> str | None:
+        if self.reason is Answer.COMFORT_CARE:
+            return None
+        return snapshot.change_since(self.snapshot)
+
+
+def active_snooze(
+    snoozes: tuple[Snooze, ...], snapshot: RiskSnapshot, now: datetime
+) -> Snooze | None:
+    """The newest snooze that has neither run out nor been broken."""
+    held = (s for s in snoozes if now < s.until and not s.broken_by(snapshot))
+    return max(held, key=lambda snooze: snooze.start, default=None)
+
+
+class Signature(BaseModel, frozen=True):
+    user_id: str
+    at: datetime
+
+
+class Episode(BaseModel, frozen=True):
+    """From a warning until the patient has been without one for some hours."""
+
+    id: str
+    raised: datetime
+    warned: datetime
+    """When the latest warning came that needed an answer."""
+    assessment: int
+    warnings: tuple[str, ...]
+    snapshot: RiskSnapshot
+    """At that warning, or at the dismissal."""
+    acknowledged: Signature | None = None
+    escalated: datetime | None = None
+    """These two are of that warning."""
+    confirmed: Signature | None = None
+    dismissed: Signature | None = None
+    reason: Answer | None = None
+    bundle: tuple[Element, ...] = ()
+    """Empty until the chart has been read after confirmation."""
+
+    def but(self, **changes: object) -> Self:
+        return self.model_copy(update=changes)
+
+    @property
+    def people(self) -> set[str]:
+        return {
+            each.user_id for each in (self.acknowledged, self.confirmed, self.dismissed) if each
+        }
+
+    def outstanding(self, now: datetime) -> list[Element]:
+        return outstanding(self.bundle, now)

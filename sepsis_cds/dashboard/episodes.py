@@ -1,0 +1,68 @@
+"""Answering a warning in the app, and the story of the answers so far."""
+
+from datetime import datetime, tzinfo
+
+from fastapi import Response
+from pydantic import BaseModel, Field
+from sqlalchemy import Connection
+from sqlalchemy.exc import NoResultFound
+
+from cds_hooks.config import Answer, Mode
+from sepsis_cds.audit import wording
+from sepsis_cds.dashboard.access import Key, Viewing
+from sepsis_cds.dashboard.pages import PageError
+from sepsis_cds.ingest import answers
+from sepsis_cds.ingest.answers import Given
+from sepsis_cds.store import assessments, patients, staff
+from sepsis_cds.store.audit_records import about, between, of_kind
+from sepsis_cds.trail import records
+from sepsis_cds.trail.events import EpisodeChanged, SnoozeChanged
+
+_MOST_TOLD = 20
+
+
+class _Sent(BaseModel, frozen=True):
+    answer: Answer
+    assessment: int = Field(ge=1, lt=2**63)
+    """The one on screen."""
+    comment: str | None = Field(None, max_length=2000)
+
+
+def answer_warning(viewer: Viewing, key: Key, sent: _Sent) -> Response:
+    pages, key = viewer.pages, viewer.patient(key).key
+    gone = PageError(
+        409,
+        "This assessment is no longer shown",
+        "Your answer was not recorded. Open the patient again.",
+    )
+    with pages.database.writing() as db:
+        patient, now = patients.lock(db, key), pages.clock()
+        try:
+            shown = assessments.get(db, sent.assessment)
+        except NoResultFound:
+            raise gone from None
+        live = patient.encounter and pages.mode_of(patient.unit) is Mode.LIVE
+        if not (live and shown.inputs.patient in patients.family(db, key)):
+            raise gone
+        seen = shown.snapshot(shown.inputs.unit, shown.inputs.encounter_id)
+        given = Given(
+            sent.answer, viewer.session.user_id, "app", now, shown.id, seen, comment=sent.comment
+        )
+        pages.chain.append(
+            db, now, answers.take(db, patient, given, pages.settings.alerts, now).entries
+        )
+    return Response(status_code=204)
+
+
+def history(
+    db: Connection, keys: list[int], since: datetime, zone: tzinfo
+) -> list[tuple[datetime, str]]:
+    """Newest first."""
+    kinds = of_kind(EpisodeChanged.KIND, SnoozeChanged.KIND)
+    told = list(records.read(db, about(keys), kinds, *between(since, None)))[-_MOST_TOLD:]
+    names = staff.names(db, {record.user_id for record in told if record.user_id})
+    return [
+        (each.at, wording.describe(each, zone, names.get(user, user)))
+        for each in reversed(told)
+        for user in [each.user_id or ""]
+    ]

@@ -1,0 +1,82 @@
+"""A demo that is started again on its database: the past is as stored, and the script goes on."""
+
+from collections.abc import Callable, Collection
+from contextlib import closing
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+from itertools import count
+from pathlib import Path
+
+from sqlalchemy import Connection
+
+from sepsis_cds.config.secret_files import read_secret
+from sepsis_cds.demo.ward import SimulatedPatient
+from sepsis_cds.ingest.admissions import Admissions
+from sepsis_cds.store import Database, PatientState, audit_records, patients, readings
+from sepsis_cds.trail.chain import key_id
+from sepsis_engine import InputError
+
+MakeWard = Callable[[datetime], list[SimulatedPatient]]
+
+_WARD_LASTS = timedelta(days=2)
+_LONG_AGO = datetime(1970, 1, 1, tzinfo=UTC)
+
+
+def continued_ward(
+    url: str, key_file: Path, make_ward: MakeWard, now: datetime
+) -> list[SimulatedPatient]:
+    with closing(Database.open(url)) as database, database.reading() as db:
+        if audit_records.first_key_id(db) not in (None, key_id(read_secret(key_file))):
+            raise InputError(
+                "that database was not made by this demo, which would put invented "
+                "patients into it; name a new one"
+            )
+        ward, present = make_ward(now), patients.tracked(db)
+        held = [next((s for s in present if _is_same(s, each)), None) for each in ward]
+        starts = (
+            now + (state.encounter.start - each.admitted)
+            for each, state in zip(ward, held, strict=True)
+            if state and state.encounter and state.encounter.start
+        )
+        # A script that has run out begins again.
+        if now - _WARD_LASTS < (start := next(starts, now)) < now:
+            ward = make_ward(start)
+        return [
+            _with_its_past(db, each, state) if state else _as_a_stranger(db, each)
+            for each, state in zip(ward, held, strict=True)
+        ]
+
+
+def discharge_others(admissions: Admissions, ward: Collection[SimulatedPatient]) -> None:
+    """The simulated EHR knows nothing of an earlier run's other patients."""
+    with admissions.database.reading() as db:
+        others = [p for p in patients.tracked(db) if p.id not in {each.id for each in ward}]
+    for each in others:
+        with admissions.database.writing() as db:
+            admissions.set_admission(db, patients.lock(db, each.key), None)
+
+
+def _is_same(state: PatientState, patient: SimulatedPatient) -> bool:
+    """Two data sets may each have a stay of one name."""
+    known, admitted = state.profile, state.encounter.start if state.encounter else None
+    if not (known and admitted and known.mrn == patient.mrn and known.sex == patient.sex):
+        return False
+    if not (known.birth_date and patient.birth_date):
+        return known.birth_date == patient.birth_date
+    older = (admitted.date() - known.birth_date) - (patient.admitted.date() - patient.birth_date)
+    return abs(older.days) <= 1
+
+
+def _with_its_past(
+    db: Connection, patient: SimulatedPatient, state: PatientState
+) -> SimulatedPatient:
+    past = readings.values(db, state.key, state.revision, _LONG_AGO)
+    stored, polled = {(r.variable, r.time) for r in past}, state.polled or _LONG_AGO
+    later = [r for r in patient.readings if r.known > polled and (r.variable, r.time) not in stored]
+    used = {version.observation for _, version in readings.history(db, state.key)}
+    return replace(patient, id=state.id, readings=later, charted=past, used_ids=frozenset(used))
+
+
+def _as_a_stranger(db: Connection, patient: SimulatedPatient) -> SimulatedPatient:
+    ids = (f"{patient.id}.{n}" if n > 1 else patient.id for n in count(1))
+    return replace(patient, id=next(each for each in ids if patients.find(db, each) is None))

@@ -1,0 +1,52 @@
+"""The names of those who call, sign in or answer a page."""
+
+from collections.abc import Collection
+from datetime import datetime
+
+from sqlalchemy import Connection, bindparam, select
+
+from sepsis_cds.store.database import upsert
+from sepsis_cds.store.leases import is_due
+from sepsis_cds.store.schema import staff
+
+_NAMED = select(staff.c.user_id, staff.c.name).where(staff.c.name.is_not(None))
+_AMONG = _NAMED.where(staff.c.user_id.in_(bindparam("users", expanding=True)))
+_LONGEST_DUE = select(staff.c.user_id).where(is_due(staff.c.due)).order_by(staff.c.due).limit(1)
+_FREE = _LONGEST_DUE.with_for_update(skip_locked=True).correlate(None).scalar_subquery()
+_CLAIM = staff.update().where(staff.c.user_id == _FREE).values(due=bindparam("until"))
+
+
+def names(db: Connection, users: Collection[str]) -> dict[str, str]:
+    """Of those whose name is known."""
+    return dict(db.execute(_AMONG, {"users": list(users)}).all()) if users else {}
+
+
+def all_names(db: Connection) -> dict[str, str]:
+    return dict(db.execute(_NAMED).all())
+
+
+def everyone(db: Connection) -> list[str]:
+    return list(db.scalars(select(staff.c.user_id)))
+
+
+def meet(db: Connection, user_id: str, now: datetime) -> None:
+    """A newcomer's name is to be looked up."""
+    db.execute(upsert(db, staff).values(user_id=user_id, due=now).on_conflict_do_nothing())
+
+
+def claim(db: Connection, leased: dict[str, datetime]) -> str | None:
+    user_id: str | None = db.scalar(_CLAIM.returning(staff.c.user_id), leased)
+    return user_id
+
+
+def give_up(db: Connection, user_id: str) -> None:
+    db.execute(staff.update().where(staff.c.user_id == user_id), {"due": None})
+
+
+def set_name(db: Connection, user_id: str, name: str) -> bool:
+    """Returns whether that changed it."""
+    known = {"name": name, "due": None}
+    new = upsert(db, staff).values(user_id=user_id, **known)
+    differs = staff.c.name.is_distinct_from(name)
+    changing = new.on_conflict_do_update(index_elements=["user_id"], set_=known, where=differs)
+    return db.scalar(changing.returning(staff.c.user_id)) is not None

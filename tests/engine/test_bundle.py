@@ -1,0 +1,72 @@
+from datetime import UTC, datetime
+
+import pytest
+
+from sepsis_engine import HOUR, Reading
+from sepsis_engine.bundle import Evidence, outstanding, track
+from sepsis_engine.treatments import Treatment, TreatmentKind
+
+ZERO = datetime(2026, 3, 1, 12, tzinfo=UTC)
+
+
+def bundle(*values, treatments=()):
+    readings = [Reading(name, value, ZERO + h * HOUR, ZERO + h * HOUR) for name, value, h in values]
+    return {e.part: e for e in track(ZERO, Evidence(readings, treatments, (), True, True, True))}
+
+
+def done(kind, hour, **more):
+    return Treatment(TreatmentKind(kind), ZERO + hour * HOUR, None, **more)
+
+
+@pytest.mark.parametrize(
+    ("values", "due"),
+    [
+        ([("lactate", 4, -1)], 3),
+        ([("lactate", 3.9, -1)], None),
+        ([("lactate", 5, -7)], None),
+        ([("sys_bp", 85, 2)], 5),
+        ([("sys_bp", 85, -2), ("sys_bp", 120, -1)], None),
+        ([("mean_bp", 60, -3), ("mean_bp", 62, -2), ("mean_bp", 80, -1)], 3),
+        ([("sys_bp", 70, 7)], None),
+    ],
+)
+def test_fluids_are_due_for_hypotension_or_a_lactate_of_4(values, due):
+    fluids = bundle(*values).get("fluids")
+    assert (fluids and (fluids.due - ZERO) / HOUR) == due
+
+
+@pytest.mark.parametrize(
+    ("lactates", "state"),
+    [
+        ([(2, -1)], None),
+        ([(2.1, -1)], "due"),
+        ([(4, -3), (1.5, -1)], None),
+        ([(3, 1), (2.9, 1.1)], "due"),
+        ([(3, 1), (2.9, 3)], "done"),
+    ],
+)
+def test_a_raised_lactate_is_repeated_in_another_draw(lactates, state):
+    repeat = bundle(*(("lactate", *each) for each in lactates)).get("repeat_lactate")
+    assert (repeat and repeat.state) == state
+
+
+@pytest.mark.parametrize(("culture", "met"), [(-47, True), (0.5, True), (1.5, False), (-49, False)])
+def test_cultures_count_if_recent_and_before_antibiotics(culture, met):
+    treatments = [done("blood_culture", culture), done("antimicrobial", 1)]
+    assert bundle(treatments=treatments)["blood_cultures"].is_met is met
+
+
+def test_only_a_recent_parenteral_dose_is_an_antibiotic_given():
+    others = [done("antimicrobial", -25), done("antimicrobial", 1, route="enteral")]
+    stopped = done("antimicrobial", 0, done=False)
+    assert bundle(treatments=[*others, stopped])["antibiotics"].state == "due"
+    late = bundle(treatments=[done("antimicrobial", 3.5)])["antibiotics"]
+    assert (late.state, late.is_met) == ("done", False)
+
+
+def test_what_nobody_has_ordered_is_next_and_nothing_is_next_for_ever():
+    elements = list(
+        bundle(("lactate", 1, 0), treatments=[done("blood_culture", 0, done=False)]).values()
+    )
+    assert [each.part for each in outstanding(elements, ZERO)] == ["antibiotics", "blood_cultures"]
+    assert outstanding(elements, ZERO + 24 * HOUR) == []
