@@ -96,9 +96,13 @@ def track(confirmed: datetime, evidence: Evidence) -> tuple[Element, ...]:
     if shock := _first_sign_of_shock([r for r in values if r.time <= confirmed + SECOND]):
         since, start = shock - SECOND, max(shock, confirmed)
         elements.append(_medication(Part.FLUIDS, TreatmentKind.FLUID_BOLUS, since, start, evidence))
-    if first and first.value > _RAISED_LACTATE:
-        again = next((r.time for r in lactates if r.time > first.time + _SAME_DRAW), None)
-        elements.append(_lab(Part.REPEAT_LACTATE, again, confirmed + SECOND, evidence))
+    counted = (
+        r for r in lactates if first and first.time <= r.time <= max(first.time, confirmed + SECOND)
+    )
+    if raised := next((r.time for r in counted if r.value > _RAISED_LACTATE), None):
+        again = next((r.time for r in lactates if r.time > raised + _SAME_DRAW), None)
+        due = max(confirmed + SECOND, min(raised, confirmed + SECOND) + FIRST)
+        elements.append(_lab(Part.REPEAT_LACTATE, again, due, evidence))
     return tuple(elements)
 
 
@@ -140,12 +144,16 @@ def _medication(
         for each in of_kind(evidence.treatments, kind)
         if each.route in (None, "parenteral") and (each.start >= since or each.active)
     ]
+    # An antibiotic whose route is not on record may have been a tablet.
+    recent, doubtful = [t for t in recent if t.route or part is Part.FLUIDS], bool(recent)
     given = next((each.start for each in recent if each.done), None)
     # An order that has ended without a dose was stopped, if doses are on record at all.
     ordered = any(each.active or not evidence.knows_doses for each in recent)
     return Element(
         part=part,
-        state=_state(given, ordered, evidence.knows_prescriptions),
+        state=_state(
+            given, ordered, evidence.knows_prescriptions and (bool(recent) or not doubtful)
+        ),
         due=start + FIRST,
         done=given,
         unseen=ordered and not (given or evidence.knows_doses),

@@ -52,6 +52,7 @@ _WHYS: dict[str, str] = {why: why.explanation for why in Unheeded} | {
     "cleared": "the warning had cleared",
     "not_live": "the unit was not live",
     "left": "the patient had left",
+    "merged": "a merge had joined it to another",
 }
 _TAKEN_ON = (Answer.ACKNOWLEDGED.display, Answer.SUSPECTED_SEPSIS.display)
 _MOVES = {

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from sepsis_engine.stays import StaySet
 
 _TRAINING_NEEDS = ("torch", "onnx", "lightgbm")
-_AMPLE_FOR_A_FIFTH = 60
+_AMPLE_FOR_A_FIFTH = 50
 """Early septic stays. With fewer, a fifth would be too few to set the tiers on."""
 
 

@@ -3,7 +3,7 @@
 from datetime import datetime, tzinfo
 
 from fastapi import Response
-from pydantic import BaseModel, Field
+from pydantic import AwareDatetime, BaseModel, Field
 from sqlalchemy import Connection
 from sqlalchemy.exc import NoResultFound
 
@@ -24,7 +24,8 @@ _MOST_TOLD = 20
 class _Sent(BaseModel, frozen=True):
     answer: Answer
     assessment: int = Field(ge=1, lt=2**63)
-    """The one on screen."""
+    shown: AwareDatetime
+    """The assessment on screen, and when that screen was drawn."""
     comment: str | None = Field(None, max_length=2000)
 
 
@@ -46,7 +47,14 @@ def answer_warning(viewer: Viewing, key: Key, sent: _Sent) -> Response:
             raise gone
         seen = shown.snapshot(shown.inputs.unit, shown.inputs.encounter_id)
         given = Given(
-            sent.answer, viewer.session.user_id, "app", now, shown.id, seen, comment=sent.comment
+            sent.answer,
+            viewer.session.user_id,
+            "app",
+            now,
+            shown.id,
+            seen,
+            sent.shown,
+            comment=sent.comment,
         )
         pages.chain.append(
             db, now, answers.take(db, patient, given, pages.settings.alerts, now).entries

@@ -59,7 +59,7 @@ class Cohort:
 
 
 def _column(heading: str) -> str:
-    column = LAYOUT.column(heading.casefold().replace("fhir", "").strip(" _") or "patient")
+    column = LAYOUT.column(heading.casefold().replace("fhir", "").strip(" _"))
     return column if column in _IDS else "patient" if column == "id|" else ""
 
 

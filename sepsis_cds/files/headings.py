@@ -62,6 +62,7 @@ _SHORT = {
     "blood_pressure": "bp, blood pressure",
 }
 IN_UTC = " in UTC"
+_WIDE_BRACKETS = {0xFF08: "(", 0xFF09: ")"}
 _WITH_UNIT = re.compile(r"(.*?)\s*(?:[(\[](.*)[)\]])?\s*", re.DOTALL)
 
 
@@ -83,7 +84,7 @@ def variable_named(name: str) -> str | None:
 
 def _column(heading: str) -> str:
     """Any other column may be a variable's, and keeps its unit, as in `temperature|F`."""
-    found = _WITH_UNIT.fullmatch(heading.strip())
+    found = _WITH_UNIT.fullmatch(heading.strip().translate(_WIDE_BRACKETS))
     assert found
     name, unit = found[1], found[2] or ""
     if _plain(name).endswith("utc"):

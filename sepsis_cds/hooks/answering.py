@@ -121,7 +121,7 @@ class Answerer:
         ):
             return []
         seen = stored.snapshot(patient.unit, patient.encounter_id)
-        given = Given(Answer.ACKNOWLEDGED, call.user_id, "orders", now, stored.id, seen)
+        given = Given(Answer.ACKNOWLEDGED, call.user_id, "orders", now, stored.id, seen, now)
         return answers.take(db, patient, given, site.alerts, now).entries
 
     def _conclude(

@@ -10,7 +10,7 @@ from cds_hooks.config import AlertConfig, Answer
 from cds_hooks.requests import BadRequestError, OneLine, RequestModel, parse
 from sepsis_cds.config.app import STAFF
 from sepsis_cds.ingest import answers
-from sepsis_cds.ingest.answers import Given
+from sepsis_cds.ingest.answers import Given, Taken
 from sepsis_cds.paging import FRESH
 from sepsis_cds.store import Database, assessments, patients, sessions, staff
 from sepsis_cds.trail import Chain, seals
@@ -53,14 +53,24 @@ class PagerAnswers:
             patient = patients.lock(db, key)
             if not (patient.episode and patient.episode.id == sent.episode):
                 return PagerReply(applied=False, note=_ENDED)
-            if not sessions.first_use(db, "pager", signature.lower(), now + 2 * FRESH):
-                return PagerReply(applied=True)
             staff.meet(db, user, now)
             unnamed = sent.name and not staff.names(db, [user])
             named = seals.name_staff(db, user, sent.name) if sent.name and unnamed else []
             # A page follows its patient to a new unit.
             seen = paged.snapshot(patient.unit, patient.encounter_id)
-            given = Given(sent.answer, user, "pager", now, paged.id, seen, comment=sent.comment)
-            taken = answers.take(db, patient, given, self.alerts, now)
+            given = Given(
+                sent.answer,
+                user,
+                "pager",
+                now,
+                paged.id,
+                seen,
+                paged.inputs.at,
+                comment=sent.comment,
+            )
+            if sessions.first_use(db, "pager", signature.lower(), now + 2 * FRESH):
+                taken = answers.take(db, patient, given, self.alerts, now)
+            else:
+                taken = Taken([], answers.why_unheeded(db, patient, given))
             self.chain.append(db, now, named + taken.entries)
         return PagerReply(applied=not taken.unheeded, note=taken.note)

@@ -40,6 +40,8 @@ def record_feedback(
         return Taken([entry])
     # Late feedback counts from when it was given, and no clock can put that in the future.
     at = min(max(item.at, card.at), now)
-    given = Given(answer, card.user_id, "card", at, card.assessment, card.snapshot, card.uuid)
+    given = Given(
+        answer, card.user_id, "card", at, card.assessment, card.snapshot, card.at, card.uuid
+    )
     taken = answers.take(db, patient, given, alerts, now)
     return taken._replace(entries=[entry, *taken.entries])

@@ -113,14 +113,12 @@ class Admissions:
                 patients.change(
                     db, key, poll_due=now, sweep_due=None, polled=None, paged=paged, signed=signed
                 )
-                if gone.episode and not kept.episode:
-                    patients.change(
-                        db, key, episode=gone.episode, escalation_due=now, bundle_due=now
-                    )
+                if gone.episode:
+                    entries += episodes.merge(db, gone.episode, kept, now)
                     gone = gone._replace(episode=None)
                 patients.change(db, old, merged_into=key)
                 merged = RecordsMerged(event="merged", former=gone.id, into=survivor.id)
-                entries = [Entry(merged, each) for each in (old, key)]
+                entries += [Entry(merged, each) for each in (old, key)]
             self.set_profile(db, kept, survivor)
             self.set_admission(db, gone, None)
             self.chain.append(db, now, entries)

@@ -11,9 +11,10 @@ from cds_hooks.config import AlertConfig, Answer
 from cds_hooks.episode import Episode, RiskSnapshot, Signature, Snooze
 from sepsis_cds.ingest import episodes
 from sepsis_cds.store import PatientState, assessments, patients, snoozes
+from sepsis_cds.store.audit_records import about, between, by_user
 from sepsis_cds.store.cards import DOUBLE_CLICK
-from sepsis_cds.trail import Entry
-from sepsis_cds.trail.events import SnoozeChanged, Via
+from sepsis_cds.trail import Entry, records
+from sepsis_cds.trail.events import EpisodeChanged, SnoozeChanged, Via
 from sepsis_engine import HOUR
 from sepsis_engine.text import Explained
 
@@ -27,6 +28,9 @@ class Unheeded(Explained):
     CHANGED = "changed", "the patient has worsened or moved since, so alerts go on"
 
 
+_END_SNOOZES = (Answer.RESUME, Answer.SUSPECTED_SEPSIS)
+
+
 @dataclass(frozen=True)
 class Given:
     answer: Answer
@@ -35,7 +39,8 @@ class Given:
     at: datetime
     assessment: int
     seen: RiskSnapshot
-    """What the clinician was looking at."""
+    shown: datetime
+    """These three say what the clinician was looking at."""
     card: str | None = None
     comment: str | None = None
 
@@ -60,17 +65,19 @@ def take(
         for s in running
     ):
         return Taken([])
-    why = _why_unheeded(db, patient, given)
+    why = why_unheeded(db, patient, given)
+    if why and _was_just_unheeded(db, patient, given):
+        return Taken([], why)
     episode, event = _answered(patient.episode, given, why)
     said: dict[str, Any] = {"answer": answer, "via": given.via, "comment": given.comment}
     entries = []
-    if event and (answer is not Answer.RESUME or running):
+    if event:
         due = (
             {"bundle_due": now if event == "confirmed" else None} if event != "acknowledged" else {}
         )
         patients.change(db, patient.key, episode=episode, **due)
         entries.append(episodes.entry(patient, episode, event, given.at, **said))
-    if running and (answer is Answer.RESUME or event == "confirmed"):
+    if running and answer in _END_SNOOZES and why is not Unheeded.OTHER_STAY:
         snoozes.end_all(db, patient.key, given.user_id, given.at)
         entries.append(Entry(SnoozeChanged(reason=Answer.RESUME, start=given.at), patient.key))
     if why:
@@ -83,14 +90,16 @@ def take(
     return Taken([replace(each, user_id=given.user_id, card=given.card) for each in entries], why)
 
 
-def _why_unheeded(db: Connection, patient: PatientState, given: Given) -> Unheeded | None:
+def why_unheeded(db: Connection, patient: PatientState, given: Given) -> Unheeded | None:
     episode, answer, seen = patient.episode, given.answer, given.seen
     if answer is Answer.RESUME:
         return None
     if seen.encounter_id not in (None, patient.encounter_id):
         return Unheeded.OTHER_STAY
-    if answer.dismisses and episode and episode.confirmed and given.at < episode.confirmed.at:
-        return Unheeded.CONFIRMED_SINCE
+    if episode and episode.confirmed and answer.dismisses and answer is not Answer.ALREADY_TREATING:
+        own = episode.confirmed.user_id == given.user_id
+        if (given.at if own else given.shown) < episode.confirmed.at:
+            return Unheeded.CONFIRMED_SINCE
     if answer is Answer.COMFORT_CARE:
         return None
     waiting = episode and not episode.acknowledged and given.assessment < episode.assessment
@@ -101,6 +110,12 @@ def _why_unheeded(db: Connection, patient: PatientState, given: Given) -> Unheed
         if latest.snapshot(patient.unit, patient.encounter_id).change_since(seen):
             return Unheeded.CHANGED
     return None
+
+
+def _was_just_unheeded(db: Connection, patient: PatientState, given: Given) -> bool:
+    lately = (about([patient.key]), by_user(given.user_id), *between(given.at - DOUBLE_CLICK, None))
+    last = records.newest(EpisodeChanged, db, *lately)
+    return last is not None and (last.event.event, last.event.answer) == ("unheeded", given.answer)
 
 
 def _answered(
@@ -116,13 +131,15 @@ def _answered(
         )
     if episode is None:
         return None, None
+    if answer is Answer.RESUME:
+        # It says nothing of a warning that has come since the snooze.
+        reopened = episode.but(acknowledged=signed, dismissed=None, reason=None)
+        return (reopened, "acknowledged") if episode.dismissed else (episode, None)
     event = None
     if not episode.acknowledged and why in (None, Unheeded.CHANGED):
         episode, event = episode.but(acknowledged=signed), "acknowledged"
     if confirms and not episode.confirmed:
         return episode.but(confirmed=signed, dismissed=None, reason=None), "confirmed"
-    if answer is Answer.RESUME and episode.dismissed:
-        return episode.but(acknowledged=signed, dismissed=None, reason=None), "acknowledged"
     treating = answer is Answer.ALREADY_TREATING and episode.confirmed
     if answer.dismisses and not (why or treating):
         closed = episode.but(dismissed=signed, reason=answer, snapshot=given.seen)

@@ -10,7 +10,7 @@ from cds_hooks.config import Mode
 from cds_hooks.episode import Episode, RiskSnapshot, active_snooze
 from sepsis_cds.config.settings import Settings
 from sepsis_cds.ingest import messages
-from sepsis_cds.store import PatientState, snoozes
+from sepsis_cds.store import PatientState, patients, snoozes
 from sepsis_cds.store.assessments import ON_TIME, StoredAssessment
 from sepsis_cds.trail import Entry
 from sepsis_cds.trail.events import EpisodeChanged
@@ -71,7 +71,7 @@ def follow(
     labels, pages = tuple(warnings.values()), bool(settings.paging and (new or worse))
     if not live:
         episode = None
-    elif event := _event(episode, new, worse, finding):
+    elif event := _event(episode, {name: warnings[name] for name in new}, worse, finding):
         episode = _warned(episode if event == "warned" else None, now, stored.id, labels, snapshot)
         step.entries.append(entry(patient, episode, event, now, warnings=labels))
         due = episode.warned + settings.escalate_after(patient.unit) if pages else None
@@ -82,10 +82,18 @@ def follow(
     return step
 
 
-def _event(episode: Episode | None, new: list[str], worse: bool, finding: Finding) -> str | None:
+def _event(
+    episode: Episode | None, new: dict[str, str], worse: bool, finding: Finding
+) -> str | None:
     """A lesser warning beside a red flag is paged, but is no news to whoever answered that."""
     if episode is None or (episode.dismissed and (new or worse)):
         return "raised"
+    if (
+        not episode.acknowledged
+        and set(new.values()) <= set(episode.warnings)
+        and episode.escalated
+    ):
+        return None  # Its page is only being sent afresh.
     return "warned" if any(name.startswith("flag:") or not finding.flags for name in new) else None
 
 
@@ -102,6 +110,19 @@ def _warned(
     # A further warning does not put off the escalation of one that is still unanswered.
     warned = now if episode.acknowledged or episode.escalated else episode.warned
     return episode.but(warned=warned, acknowledged=None, escalated=None, **latest)
+
+
+def merge(db: Connection, episode: Episode, survivor: PatientState, now: datetime) -> list[Entry]:
+    """Of two episodes one goes on, with any warning still unanswered and any bundle."""
+    both = filter(None, (survivor.episode, episode))
+    first, *others = sorted(
+        both, key=lambda e: (bool(e.acknowledged), not e.confirmed, bool(e.dismissed))
+    )
+    for other in others:
+        if other.confirmed and not first.confirmed:
+            first = first.but(confirmed=other.confirmed, bundle=other.bundle)
+    patients.change(db, survivor.key, episode=first, escalation_due=now, bundle_due=now)
+    return [entry(survivor, other, "ended", now, why="merged") for other in others]
 
 
 def tracks_bundle(episode: Episode, now: datetime) -> bool:

@@ -15,7 +15,9 @@ def bundle(*values, treatments=()):
 
 
 def done(kind, hour, **more):
-    return Treatment(TreatmentKind(kind), ZERO + hour * HOUR, None, **more)
+    return Treatment(
+        TreatmentKind(kind), ZERO + hour * HOUR, None, **{"route": "parenteral"} | more
+    )
 
 
 @pytest.mark.parametrize(
@@ -41,6 +43,7 @@ def test_fluids_are_due_for_hypotension_or_a_lactate_of_4(values, due):
         ([(2, -1)], None),
         ([(2.1, -1)], "due"),
         ([(4, -3), (1.5, -1)], None),
+        ([(1.2, -1), (5.5, 0.2)], "due"),
         ([(3, 1), (2.9, 1.1)], "due"),
         ([(3, 1), (2.9, 3)], "done"),
     ],
@@ -60,6 +63,9 @@ def test_only_a_recent_parenteral_dose_is_an_antibiotic_given():
     others = [done("antimicrobial", -25), done("antimicrobial", 1, route="enteral")]
     stopped = done("antimicrobial", 0, done=False)
     assert bundle(treatments=[*others, stopped])["antibiotics"].state == "due"
+    assert (
+        bundle(treatments=[done("antimicrobial", 1, route=None)])["antibiotics"].state == "unknown"
+    )
     late = bundle(treatments=[done("antimicrobial", 3.5)])["antibiotics"]
     assert (late.state, late.is_met) == ("done", False)
 

@@ -61,7 +61,10 @@ def test_each_option_narrows_the_export(cli, morning):
     assert column("Patient", "--mrn", "MRN-twin") == {"MRN MRN-twin", "MRN MRN-well"}
     assert column("Event", "--cards-only") == {"hook", "feedback", "episode", "snooze"}
     minute = ("--from", "2026-03-01 06:08", "--to", "2026-03-01 06:08")
-    assert column("Date", *minute) == {"2026-03-01 06:08:00"}
+    assert column("Date", *minute, "--show", "all") == {
+        "2026-03-01 06:02:00",
+        "2026-03-01 06:08:00",
+    }
     assert "blank" in cli("audit", "export", "--mrn", "", *morning.options).err
 
 

@@ -61,7 +61,7 @@ def test_a_launch_is_confined_to_its_patient_whatever_roles_the_user_has(site):
     theirs = launched.page_of("septic")
     for path in ("/app/ward", theirs, f"{theirs}/what-if?assessment={other}", "/app/patients/99"):
         assert launched.get(path).status_code == 403
-    assert launched.post(f"{theirs}/answer", answer="resume", assessment=other).status_code == 403
+    assert launched.answer("septic", "resume").status_code == 403
     assert launched.get(f"{launched.home}/what-if", assessment=other).status_code == 409
 
 

@@ -78,9 +78,7 @@ def test_the_ward_role_can_be_limited_to_units(site):
     assert list(nurse.ward()) == list(nurse.ward(unit="West")) == ["b"]
     assert "ICU" not in nurse.read("/app/ward")
     assert [nurse.get(nurse.page_of(name)).status_code for name in "ab"] == [404, 200]
-    assert (
-        nurse.post(f"{nurse.page_of('a')}/answer", answer="resume", assessment=1).status_code == 404
-    )
+    assert nurse.answer("a", "resume").status_code == 404
     assert len(Visitor(made).ward()) == 2
 
 

@@ -51,7 +51,10 @@ class Visitor:
         return self.site.client.post(path, json=body, headers=headers)
 
     def answer(self, patient_id, answer, **more):
-        shown = {"assessment": self.site.latest(patient_id).id} | more
+        shown = {
+            "assessment": self.site.latest(patient_id).id,
+            "shown": self.site.clock().isoformat(),
+        } | more
         return self.post(f"{self.page_of(patient_id)}/answer", answer=answer, **shown)
 
     def read(self, path, **params):

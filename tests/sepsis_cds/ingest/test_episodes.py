@@ -5,9 +5,11 @@ from contextlib import ExitStack
 import httpx
 import pytest
 
+from sepsis_cds.audit.retention import prune
 from sepsis_cds.config.settings import Settings
 from sepsis_cds.monitor.schedule import run_once
 from sepsis_cds.service import open_service
+from sepsis_cds.trail.chain import read_keys
 from sepsis_engine import HOUR, InputError
 from tests.sepsis_cds.audit.scenes import verified
 from tests.sepsis_cds.harness import PAGER_URL, START, septic, well
@@ -196,3 +198,57 @@ def test_where_orders_are_withheld_signed_ones_are_remembered_longer(hospital):
     h.ehr.faults.withheld.add("ServiceRequest")
     h.run().sign("septic", CULTURES)
     assert "Blood cultures" not in suggested(h.run(30).cards("septic")[0])
+
+
+def test_a_merge_keeps_an_unanswered_red_flag_and_a_bundle(hospital):
+    h = hospital(septic("old"), septic("kept"), paging=SECOND).run()
+    for name, answer in (("old", "acknowledged"), ("kept", "suspected_sepsis")):
+        h.respond(h.cards(name)[0], reason=answer)
+    desaturate(h, "old").ehr.merge("old", "kept")
+    episode = h.run(20).state("kept").episode
+    assert (episode.acknowledged, bool(episode.bundle), paths(h)[-1]) == (
+        None,
+        True,
+        "/rapid-response",
+    )
+
+
+def test_resuming_on_an_older_notice_does_not_answer_a_red_flag(hospital):
+    h = hospital(septic(), paging=SECOND).run()
+    h.respond(h.cards("septic")[0], reason="not_sepsis")
+    (notice,) = h.cards("septic", user="Practitioner/b")
+    desaturate(h).respond(notice, reason="resume")
+    assert paths(h.run(15))[-1] == "/rapid-response"
+
+
+def test_an_older_page_cannot_undo_a_colleagues_confirmation_however_often_it_is_sent(hospital):
+    h = hospital(septic(), paging=True).run()
+    h.respond(h.skip(minutes=1).cards("septic")[0], reason="suspected_sepsis")
+    replies = [h.skip(seconds=s).answer_page(h.pages[0], "not_sepsis").json() for s in (1, 0, 1)]
+    assert all("confirmed since" in reply["note"] for reply in replies)
+    assert story(h) == ["raised", "confirmed", "unheeded"]
+
+
+def test_a_page_that_is_sent_afresh_does_not_escalate_again(hospital):
+    h = hospital(septic(), paging=SECOND)
+    h.pager_status = 503
+    h.run().run(15).skip(hours=2).run()
+    assert story(h.run(60)) == ["raised", "escalated"]
+
+
+def test_suspecting_sepsis_again_ends_a_snooze(hospital):
+    h = hospital(septic(), paging=True).run()
+    for answer in ("suspected_sepsis", "will_reassess", "suspected_sepsis"):
+        h.skip(minutes=1).answer_page(h.pages[0], answer)
+    assert h.cards("septic")[0]["indicator"] == "warning"
+
+
+def test_the_trail_verifies_after_episodes_and_names_are_pruned(hospital):
+    h = hospital(septic(), paging=True).run()
+    h.answer_page(h.pages[0], "suspected_sepsis", name="Ann Lee")
+    h.run().ehr.discharge("septic")
+    h.run(5).skip(hours=2).run()
+    service, keys, before = h.service, read_keys([h.folder / "audit.key"]), h.skip(days=1).clock()
+    while prune(service.database, service.chain, keys, before, before):
+        pass
+    assert (story(h), h.state("septic"), verified(h).problems) == ([], None, [])

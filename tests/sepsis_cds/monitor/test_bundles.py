@@ -82,7 +82,7 @@ def test_an_outage_keeps_what_was_done_and_makes_the_rest_unknown(hospital):
 
 def test_the_bundle_outlasts_its_warning_and_a_dismissal_stops_it(hospital):
     h = confirmed(hospital(septic(until=0)))
-    h.skip(hours=7).run()
+    h.skip(hours=14).run()
     (card,) = h.cards("septic")
     assert card["summary"].startswith("Sepsis bundle, still to order: lactate, blood cultures")
     h.respond(card, reason="not_sepsis")
