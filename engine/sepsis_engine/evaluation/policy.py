@@ -130,7 +130,7 @@ class Replay:
         """The hours on each of the busiest."""
         units, which = np.unique([unit or "" for _, unit in self.moments], return_inverse=True)
         busiest = np.argsort(-np.bincount(which), kind="stable")[:_MOST_UNITS]
-        return {units[n] or "Not known": which == n for n in busiest} if any(units) else {}
+        return {units[n] or "Unit not known": which == n for n in busiest} if any(units) else {}
 
     def _interrupting(self, warned: Flags, states: Iterable[WarnedHour]) -> Warnings:
         interrupted = np.zeros_like(warned)
