@@ -22,7 +22,8 @@ from tests.sepsis_cds.processes import site_file, until_answering
 
 URL = "https://cds.example"
 VITALS = ("heart_rate", "resp_rate", "temperature", "spo2", "sys_bp", "dias_bp", "urine_output")
-LABS = ORDERS["bmp"].yields + ORDERS["cbc"].yields
+PANELS = (ORDERS["bmp"].yields, ORDERS["cbc"].yields)
+LABS = PANELS[0] + PANELS[1]
 
 
 def intensive_care(now, beds, past_hours, future_hours=0):

@@ -17,7 +17,7 @@ from fhir_adapter.http import EhrHttp
 from fhir_adapter.keys import key_set
 from fhir_adapter.medications import DrugClasses
 from fhir_adapter.pacing import Deadline, RateCap, Throttle
-from fhir_adapter.patients import Encounter, Patient, name_of, read_patient
+from fhir_adapter.patients import Encounter, Patient, name_of, numbers_in, read_patient
 from fhir_adapter.records import Record, RecordReader
 from fhir_adapter.searches import observation_searches, run_search
 from fhir_adapter.write_back import WriteBack, is_own_output, write_once
@@ -99,14 +99,14 @@ class Ehr:
         found = self.encounters.encounters_of(patient_id, deadline)
         return self.encounters.admissions(found.whole(), deadline).get(patient_id)
 
-    def patient_with_mrn(self, mrn: str) -> str:
-        """The FHIR id."""
-        system = self.config.mrn_system
-        token = re.sub(r"[\\,|$]", r"\\\g<0>", mrn)
+    def patient_known_as(self, system: str | None, number: str) -> str:
+        """The FHIR id. A server that ignores the search cannot pass off someone else."""
+        token = re.sub(r"[\\,|$]", r"\\\g<0>", number)
         query = [("identifier", f"{system}|{token}" if system else token)]
         found = self.client.search("Patient", query, self.deadline()).whole()
-        people = filter(None, (read_patient(resource, system) for resource in found))
-        ids = {patient.replaced_by or patient.id for patient in people if patient.mrn == mrn}
+        holders = (each for each in found if number in numbers_in(each, system))
+        people = filter(None, map(read_patient, holders))
+        ids = {patient.replaced_by or patient.id for patient in people}
         if len(ids) != 1:
             raise EhrError("no_such_mrn")
         return ids.pop()

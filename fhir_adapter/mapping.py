@@ -12,6 +12,7 @@ from fhir_adapter.datatypes import LOINC
 from fhir_adapter.results import Reason
 from fhir_adapter.site_mapping import (
     ANY_CODE,
+    BLOOD_PRESSURE,
     IGNORE,
     MEANINGS,
     SiteCode,
@@ -27,7 +28,9 @@ __all__ = ["CodeMap", "Match", "Miss", "write_starter_csv"]
 Codings = tuple[tuple[str | None, str], ...]
 """The system and code of each coding."""
 
-
+_PRESSURE_PANELS = frozenset(
+    [*(f"{LOINC}|{code}" for code in ("85354-9", "55284-4", "35094-2")), code_key("mdc", "150020")]
+)
 _MEANINGS = {
     code_key(LOINC if "-" in code else "sct", code): meant
     for meant, listed in TREATMENTS["codes"].items()
@@ -91,6 +94,13 @@ class CodeMap:
         match = self.match(((system, bare),))
         return match.variable if isinstance(match, Match) and not match.needs else None
 
+    def is_pressure_panel(self, codes: tuple[str, ...]) -> bool:
+        keys = (code_key(*code.split("|", 1)) for code in codes)
+        return self.meaning_of(codes) == BLOOD_PRESSURE or not _PRESSURE_PANELS.isdisjoint(keys)
+
+    def is_bedside_panel(self, codes: tuple[str, ...]) -> bool:
+        return self.is_pressure_panel(codes) or not PANELS.isdisjoint(codes)
+
     def _meaning_of(self, codes: tuple[str, ...]) -> str | None:
         """What these `system|code`s stand for, if the site or the table of treatments says."""
         keys = [code_key(*code.split("|", 1)) for code in codes]
@@ -109,7 +119,8 @@ class CodeMap:
         built_in = {key: ENTRIES[key] for key in keys if key in ENTRIES and key not in site}
         if ignored := [key for key, row in site.items() if row.test == IGNORE]:
             return Miss(ignored[0], "ignored_by_site", "the site mapping says to ignore this code")
-        if (meant := self.meaning_of(tuple(keys))) in MEANINGS and (site or not built_in):
+        meant = self.meaning_of(tuple(keys))
+        if meant in (*MEANINGS, BLOOD_PRESSURE) and (site or not built_in):
             return Miss(keys[0], "different_test", f"it is read as {meant}, which is no variable")
 
         tests = {key: row.test for key, row in site.items()}

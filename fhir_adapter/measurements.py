@@ -11,11 +11,10 @@ from fhir_adapter.codes import ENTRIES, TEXT, code_key
 from fhir_adapter.datatypes import LOINC, child
 from fhir_adapter.elements import Concept, Measurement, has_value, validate, wordings
 from fhir_adapter.mapping import CodeMap, Codings, Match, Miss
-from fhir_adapter.results import Reason, Refusal
+from fhir_adapter.results import RETRACTED, Reason, Refusal
 
-_PRESSURE_PANELS = frozenset(f"{LOINC}|{code}" for code in ("85354-9", "55284-4", "35094-2"))
 _COMA_SCALE = f"{LOINC}|35088-4"
-_PRESSURE_TEXT = re.compile(r"(\d{2,3}) ?/ ?(\d{1,3}) ?([A-Za-z][A-Za-z\[\] ]{0,9})?", re.ASCII)
+_PRESSURE_TEXT = re.compile(r"(\d{2,3}) ?/ ?(\d{1,3}) ?([A-Za-z][A-Za-z\[\]_ ]{0,11})?", re.ASCII)
 
 
 class Matched(NamedTuple):
@@ -37,7 +36,8 @@ def measurements(observation: dict[str, Any], codes: CodeMap) -> list[Matched | 
     if not components:
         if isinstance(own, Matched):
             return [own]
-        return [_matched(part, codes, whole) for part in _parts_of_panel(whole)] or [own]
+        parts = _parts_of_panel(whole, codes, observation.get("status") in RETRACTED)
+        return [_matched(part, codes, whole) for part in parts] or [own]
     if not isinstance(components, list):
         return [own, Refusal("malformed", "component is not a list")]
     is_absent = isinstance(own, Matched) and whole.get("dataAbsentReason")
@@ -101,20 +101,21 @@ def _codings(concept: Concept) -> Codings:
     return tuple(coded)
 
 
-def _parts_of_panel(panel: Measurement) -> list[Measurement]:
+def _parts_of_panel(panel: Measurement, codes: CodeMap, retracted: bool) -> list[Measurement]:
     """For a panel with a value of its own: a coma total, or a pressure as `120/80 mmHg`."""
     keys = {code_key(*coding) for coding in _codings(panel["code"])}
     # Beside another code, the coma scale's may only say where a part belongs.
     if keys == {_COMA_SCALE} and has_value(panel):
         return [{**panel, "code": {"coding": [{"system": LOINC, "code": "9269-2"}]}}]
     written = _PRESSURE_TEXT.fullmatch((panel.get("valueString") or "").strip())
-    if not written or _PRESSURE_PANELS.isdisjoint(keys):
+    if not ((written or retracted) and codes.is_pressure_panel(tuple(keys))):
         return []
+    systolic, diastolic, unit = written.groups() if written else (None, None, None)
     return [
         {
             **panel,
             "code": {"coding": [{"system": LOINC, "code": code}]},
-            "valueQuantity": {"value": number, "unit": written[3]},
+            "valueQuantity": {"value": number, "unit": unit},
         }
-        for code, number in (("8480-6", written[1]), ("8462-4", written[2]))
+        for code, number in (("8480-6", systolic), ("8462-4", diastolic))
     ]

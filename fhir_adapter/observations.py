@@ -1,7 +1,8 @@
 """From an Observation to values in the variables' units, or to the reasons for none."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from datetime import datetime, time, timedelta, tzinfo
 from typing import Any
 
@@ -22,6 +23,7 @@ from fhir_adapter.results import (
     Refusal,
     RefusedValueError,
     Result,
+    Stage,
     Value,
     latest,
 )
@@ -72,8 +74,8 @@ class ObservationReader:
             moment, period = None, timedelta(0)
             objection = objection or (refused.reason, refused.detail)
 
-        values, refusals = [], []
-        for part in measurements(observation, self.codes):
+        values, refusals, parts = [], [], measurements(observation, self.codes)
+        for part in parts:
             if isinstance(part, Refusal):
                 refusals.append(part)
             elif objection:
@@ -101,9 +103,11 @@ class ObservationReader:
             refusals=tuple(refusals),
             updated=instant(child(meta, "lastUpdated"), self.zone) if meta else None,
             day=None if moment else _day_of(observation, self.zone),
+            stage=STAGES.get(status, Stage.PENDING),
+            withdrawn=tuple(_still_shown(parts)) if status in RETRACTED else (),
         )
         number = _version_number(child(meta, "versionId")) if meta else None
-        return ObservationVersion(result, number, STAGES.get(status, 0))
+        return ObservationVersion(result, number)
 
 
 def observation_id(observation: dict[str, Any]) -> str:
@@ -207,6 +211,13 @@ def _value(part: Matched) -> Value:
     if not value.is_integer() and match.variable.startswith("gcs"):
         raise RefusedValueError("implausible", f"a score of {value:g} is not a whole number")
     return Value(match.variable, value, match.code, written, code or display)
+
+
+def _still_shown(parts: Iterable[Matched | Refusal]) -> Iterator[Value]:
+    for part in parts:
+        if isinstance(part, Matched):
+            with suppress(RefusedValueError):
+                yield _value(part)
 
 
 def _refused(part: Matched, reason: Reason, detail: str) -> Refusal:

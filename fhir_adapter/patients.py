@@ -86,7 +86,7 @@ def read_patient(resource: object, mrn_system: str | None = None) -> Patient | N
     return Patient(
         id=patient_id,
         name=name_of(objects(resource.get("name"))),
-        mrn=_mrn(objects(resource.get("identifier")), mrn_system),
+        mrn=next(iter(numbers_in(resource, mrn_system)), None),
         birth_date=_birth_date(text(resource.get("birthDate")) or ""),
         sex=_SEXES.get((text(resource.get("gender")) or "").lower()),
         deceased=resource.get("deceasedBoolean") is True or bool(resource.get("deceasedDateTime")),
@@ -191,15 +191,15 @@ def name_of(names: list[dict[str, Any]]) -> str:
     return ""
 
 
-def _mrn(identifiers: list[dict[str, Any]], system: str | None) -> str | None:
-    for identifier in identifiers:
-        if system:
-            wanted = identifier.get("system") == system
-        else:
-            wanted = _RECORD_NUMBER in codes(identifier.get("type"))
-        if wanted and identifier.get("use") != "old" and (value := text(identifier.get("value"))):
-            return value[:_LONGEST_MRN]
-    return None
+def numbers_in(patient: dict[str, Any], system: str | None) -> list[str]:
+    """Their present identifiers in that system or, without one, their record numbers."""
+    return [
+        value[:_LONGEST_MRN]
+        for each in objects(patient.get("identifier"))
+        if (each.get("system") == system if system else _RECORD_NUMBER in codes(each.get("type")))
+        and each.get("use") != "old"
+        and (value := text(each.get("value")))
+    ]
 
 
 def _birth_date(written: str) -> date | None:

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from datetime import datetime
+from enum import IntEnum
 from typing import Any, Literal, NamedTuple, get_args
 
 from sepsis_engine import Reading
@@ -75,6 +76,34 @@ class Refusal(NamedTuple):
     unit: str = ""
 
 
+RETRACTED = ("cancelled", "entered-in-error")
+
+
+class Stage(IntEnum):
+    """How late a status comes in a result's life."""
+
+    PENDING = 0
+    PRELIMINARY = 1
+    FINAL = 2
+    CORRECTED = 3
+    RETRACTED = 4
+
+
+STAGES = {
+    "registered": Stage.PENDING,
+    **dict.fromkeys(("preliminary", "unknown"), Stage.PRELIMINARY),
+    "final": Stage.FINAL,
+    **dict.fromkeys(("appended", "amended", "corrected"), Stage.CORRECTED),
+    **dict.fromkeys(RETRACTED, Stage.RETRACTED),
+}
+FEED_PREFIX = "hl7:"
+"""Begins each id that was made from an HL7 v2 message. No FHIR id has a colon."""
+
+
+def is_from_feed(resource_id: str) -> bool:
+    return resource_id.startswith(FEED_PREFIX)
+
+
 @dataclass(frozen=True, slots=True)
 class Result:
     """A retracted or unreadable Observation is a Result without values."""
@@ -91,6 +120,9 @@ class Result:
     """`meta.lastUpdated`, where the EHR sends it."""
     day: datetime | None = None
     """The end of the date that it gives, if its time could not be read."""
+    stage: Stage = Stage.FINAL
+    withdrawn: tuple[Value, ...] = ()
+    """What a retracted Observation still shows."""
 
     def readings(self) -> list[Reading]:
         if self.time is None:
@@ -99,26 +131,10 @@ class Result:
         return [Reading(v.variable, v.value, self.time, known, self.id) for v in self.values]
 
 
-RETRACTED = ("cancelled", "entered-in-error")
-STAGES = {
-    "registered": 0,
-    "preliminary": 1,
-    "unknown": 1,
-    "final": 2,
-    "appended": 3,
-    "amended": 3,
-    "corrected": 3,
-    "cancelled": 4,
-    "entered-in-error": 4,
-}
-"""Each status, by how late it comes in a result's life."""
-
-
 class ObservationVersion(NamedTuple):
     result: Result
     number: int | None
     """`meta.versionId`, where that is a number."""
-    stage: int
 
 
 def latest(versions: Iterable[ObservationVersion]) -> list[Result]:
@@ -145,7 +161,7 @@ def _newest(copies: list[ObservationVersion]) -> list[Result]:
 
 
 def _settle(copies: list[ObservationVersion]) -> Result:
-    copies = _last(_last(copies, lambda v: v.stage), lambda v: v.result.issued)
+    copies = _last(_last(copies, lambda v: v.result.stage), lambda v: v.result.issued)
     result = min((v.result for v in copies), key=lambda r: (r.patient_id is None, repr(r)))
     said = {frozenset((r.variable, r.value, r.time) for r in v.result.readings()) for v in copies}
     if len(said) == 1:

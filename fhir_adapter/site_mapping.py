@@ -19,6 +19,8 @@ from sepsis_engine import READABLE, InputError
 IGNORE = "ignore"
 MEANINGS = tuple(TREATMENTS["codes"])
 """What a code may stand for besides a variable."""
+BLOOD_PRESSURE = "blood_pressure"
+"""Both pressures in one text, such as 120/80."""
 ANY_CODE = "*"
 
 _REQUIRED = ("system", "code", "variable")
@@ -44,7 +46,7 @@ def _name(text: str) -> str:
 
 
 _TESTS = {_name(variable.label): name for name, variable in READABLE.items()} | {
-    test: test for test in (*CONVERSIONS, *MEANINGS, IGNORE)
+    test: test for test in (*CONVERSIONS, *MEANINGS, BLOOD_PRESSURE, IGNORE)
 }
 _LAYOUT = Layout(
     "site mapping",
@@ -107,7 +109,7 @@ def _read_row(cells: dict[str, str]) -> tuple[str, SiteCode]:
     key = _key(cells["system"], cells["code"])
     if cells["code"] == ANY_CODE and test not in MEANINGS:
         raise InputError(f"{ANY_CODE} cannot stand for {test}; give the code")
-    if test in (IGNORE, *MEANINGS):
+    if test in (IGNORE, *MEANINGS) or (test == BLOOD_PRESSURE and key not in ENTRIES):
         return key, SiteCode(test)
     if key in PANELS:
         raise InputError(f"{cells['code']} is on many different results; map a code of just one")

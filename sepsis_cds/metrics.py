@@ -39,6 +39,7 @@ class Metrics:
         self.polls = counter("polls", "Polls of one patient: ok, or how they failed.", "outcome")
         self.refused_readings = counter("refused_readings", "Values not used.", "reason")
         self.refused_callers = counter("refused_callers", "Calls turned away.", "reason")
+        self.feed_frames = counter("feed_frames", "HL7 v2 frames, resends included.", "outcome")
         self._drift = gauge(
             "input_drift",
             "Recent values' mean, in training SDs from the training mean.",

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
+from threading import Event
 
 import httpx
 
@@ -14,6 +15,7 @@ from fhir_adapter.observations import ObservationReader
 from sepsis_cds.audit.upkeep import Upkeep
 from sepsis_cds.config.secret_files import read_secret
 from sepsis_cds.config.settings import Settings, load_site, load_unit_models
+from sepsis_cds.feed.wiring import Feed
 from sepsis_cds.hooks.answering import Answerer
 from sepsis_cds.hooks.gathering import Gatherer
 from sepsis_cds.ingest.admissions import Admissions
@@ -69,27 +71,40 @@ class Service:
     bundles: BundleJob
     staff: StaffJob
     pager: Pager | None
+    feed: Feed | None
+    to_score: Event
+    to_page: Event = field(default_factory=Event)
 
     @property
     def jobs(self) -> list[Job]:
-        threads = self.settings.polling.threads
+        threads, feed = self.settings.polling.threads, self.feed
+        # A poll is minutes late already, so without a feed nothing gains by hurrying.
+        to_score, to_page = (self.to_score, self.to_page) if feed else (None, None)
+        of_feed = feed and [
+            Job(feed.inbox.use_next, bell=feed.waiting),
+            Job(feed.matcher.match_next, bell=feed.held),
+            Job(feed.matcher.tidy, offset=0.2),
+        ]
         return [
+            *(of_feed or ()),
             Job(self.upkeep.run),
             Job(self.census.run),
             Job(self.poller.poll_next, threads, stop=self.poller.stop),
             Job(self.poller.sweep_next, threads, offset=0.3),
             Job(lambda: not self.poller.is_behind() and self.treatments.read_next(), offset=0.4),
             Job(self.poller.store, offset=0.5),
-            Job(self.score_next, offset=0.6),
+            Job(self.score_next, offset=0.6, bell=to_score),
             Job(self.bundles.track_next, workers=2, offset=0.7),
             Job(self.staff.name_next, offset=0.7),
             Job(self.escalation.escalate_next, offset=0.8),
-            Job(partial(self.delivery.deliver_next, Channel.PAGE), workers=2, offset=0.9),
+            Job(partial(self.delivery.deliver_next, Channel.PAGE), 2, offset=0.9, bell=to_page),
             Job(partial(self.delivery.deliver_next, Channel.WRITE_BACK), threads, offset=0.9),
         ]
 
     def score_next(self) -> bool:
-        return self.scoring.score_next() or self.backfill.fill_next()
+        more = self.scoring.score_next()
+        self.to_page.set()
+        return more or self.backfill.fill_next()
 
 
 @contextmanager
@@ -130,13 +145,15 @@ def open_service(
         )
         models = {active.model: model} | {active.unit_models[p]: m for p, m in unit_models.items()}
         scorer = Scorer(database, models, site, active, settings)
-        recorder, admissions = Recorder(*base, scorer), Admissions(*base, active)
+        recorder, admissions = Recorder(*base, scorer), Admissions(*base, active, observations)
         gatherer = Gatherer(*base, ehr, admissions, observations)
         mortality_job = MortalityJob(*base, mortality, active) if mortality else None
         locator = Locator(database, clock, ehr, admissions)
         charts = ChartReader(settings, database, clock, ehr, locator, observations)
-        poller = Poller(settings.polling, database, clock, charts, observations)
+        poller = Poller(settings, database, clock, charts, observations)
         scoring = ScoringJob(settings, database, clock, recorder, mortality_job)
+        to_score = Event()
+        feed = Feed(settings.feed, site, ehr, admissions, to_score.set) if settings.feed else None
         yield Service(
             *(settings, site, database, chain, clock, metrics, ehr, http, scorer, recorder),
             answerer=Answerer(*base, metrics, gatherer, recorder),
@@ -151,4 +168,6 @@ def open_service(
             bundles=BundleJob(*base, ehr, site),
             staff=StaffJob(database, chain, clock, ehr),
             pager=pager,
+            feed=feed,
+            to_score=to_score,
         )

@@ -6,6 +6,8 @@ from pathlib import Path
 import pytest
 from hatchling.builders.wheel import WheelBuilder
 
+from cds_hooks.requests import MAX_BODY_BYTES
+
 ROOT = Path(__file__).parents[1]
 PACKAGES = [ROOT / p for p in ("engine/sepsis_engine", "fhir_adapter", "cds_hooks", "sepsis_cds")]
 
@@ -49,3 +51,8 @@ def test_a_users_own_engine_py_does_not_break_the_command(tmp_path):
     (tmp_path / "engine.py").write_text("raise SystemExit('the wrong engine')")
     command = [sys.executable, "-m", "sepsis_cds", "--version"]
     assert subprocess.check_output(command, cwd=tmp_path, text=True).startswith("0.")
+
+
+def test_the_charts_ingress_lets_the_largest_hook_call_through():
+    values = Path(__file__).parents[1] / "deploy/helm/sepsis-cds/values.yaml"
+    assert f"proxy-body-size: {MAX_BODY_BYTES // 2**20}m" in values.read_text()

@@ -7,7 +7,7 @@ what holds now and how likely a new result is to change that.
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
-from itertools import compress
+from itertools import chain, compress
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -150,6 +150,8 @@ class Rules:
         """Those that a red flag reads, with the pressures that a mean is made from."""
         if "mean_bp" in self.flag_variables:
             self.flag_variables |= {"sys_bp", "dias_bp"}
+        alarming = (*(c for each in self._organs.values() for c in each.any), *chain(*whens))
+        self._alarming = [c for c in alarming if not c.per_hour_over_hours]
         bedside = (c.variable for sign in self._signs.values() for c in sign.any)
         self._charted = {name for name in bedside if VARIABLES[name].bedside}
 
@@ -159,6 +161,10 @@ class Rules:
         flags = tables.load(RedFlags, tables.shipped(__package__, "red_flags.toml"), red_flags_file)
         screen = tables.load(Screen, tables.shipped(__package__, "screen.toml"), screen_file)
         return cls(flags, screen)
+
+    def is_alarming(self, variable: str, value: float) -> bool:
+        """Whether it could be evidence of a red flag, or of organ dysfunction."""
+        return any(c.variable == variable and c.meets(value) for c in self._alarming)
 
     def check(self, cases: Sequence[Case]) -> Checked:
         """Nothing is met in a child: a mean pressure of 48 is normal in a newborn."""

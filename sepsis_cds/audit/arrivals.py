@@ -9,6 +9,7 @@ from sqlalchemy import Connection
 from sepsis_cds.audit import wording
 from sepsis_cds.audit.entries import INPUT, REFUSED, VALUES, TimelineEntry
 from sepsis_cds.audit.recommendation import Recommendation
+from sepsis_cds.ingest.copies import COPY
 from sepsis_cds.store import readings
 from sepsis_cds.store.readings import ReadingVersion
 from sepsis_cds.trail import Event, Sealed, events, records
@@ -29,6 +30,8 @@ def arrivals(
             learned, before = version.learned, held.get((version.observation, version.variable))
             held[version.observation, version.variable] = version
             had = before if before and before.value is not None else None
+            if version.refusal == COPY and not had:
+                continue  # It had reached us already, by the other route.
             if version.value is None:
                 what = f"{wording.value(had or version)}, taken {wording.when(version.time, zone)},"
                 text = f"{what} {wording.why_refused(version, bool(had))}."
@@ -49,6 +52,6 @@ def inputs(found: Recommendation, zone: tzinfo) -> Iterator[TimelineEntry]:
         taken, learned = (wording.when(at, zone) for at in (version.time, version.learned))
         text = (
             f"The assessment saw {wording.value(version)}, taken {taken}, "
-            f"which reached us {learned} as Observation/{version.observation}."
+            f"which reached us {learned} as {wording.source(version)}."
         )
         yield TimelineEntry(record.at, INPUT, text, record.patient, record, part, value=version)

@@ -21,6 +21,7 @@ from sepsis_cds.store import (
     staff,
 )
 from sepsis_cds.store.columns import UNREADABLE, storable
+from sepsis_cds.store.readings import ReadingVersion
 from sepsis_cds.store.snoozes import SnoozeRow
 from sepsis_cds.trail import Event, Sealed, events, seals
 
@@ -126,7 +127,9 @@ class Citations:
         # The order of the rows decides which version is the latest.
         in_order = rows[0].id > self._last_reading.get(patient, 0)
         self._last_reading[patient] = rows[-1].id
-        digest = seals.digest((*row[:-2], self._artefacts[row.mapping]) for row in rows)
+        digest = seals.digest(
+            (*ReadingVersion._make(row[:-2]).sealed(), self._artefacts[row.mapping]) for row in rows
+        )
         return bool(in_order and digest == stored.digest)
 
     def _card(self, record: Sealed[Event], call: events.HookAnswered) -> bool:

@@ -9,6 +9,7 @@ from fhir.resources.R4B.auditevent import AuditEvent
 from fhir.resources.R4B.provenance import Provenance
 
 from fhir_adapter.datatypes import HL7
+from fhir_adapter.results import is_from_feed
 from sepsis_cds.audit import wording
 from sepsis_cds.audit.entries import GAP, OPEN, REFUSED, TimelineEntry
 from sepsis_cds.store.columns import storable
@@ -59,7 +60,7 @@ def audit_event(entry: TimelineEntry, patient_ids: Sequence[str], name: str | No
     if entry.card:
         entities.append({"what": _card(entry.card), "name": "card"})
     if entry.value:
-        entities.append({"what": {"reference": f"Observation/{entry.value.observation}"}})
+        entities.append({"what": _observation(entry.value.observation)})
     if record:
         sealed = {"content": record.body, "key": record.key_id, "seal": record.mac.hex()}
         entities.append(
@@ -105,7 +106,7 @@ def provenance(
         taken = f"{wording.value(version)} at {wording.when(version.time, zone)}"
         values.setdefault(version.observation, []).append(taken)
     sources = [
-        {"reference": f"Observation/{observation}", "display": "; ".join(taken)}
+        _observation(observation) | {"display": "; ".join(taken)}
         for observation, taken in values.items()
     ]
     sources += [_identified("model", call.model), _identified("config", call.config)]
@@ -142,6 +143,15 @@ def _failed(event: Event) -> bool:
 
 def _user(user_id: str) -> _Json:
     return {"reference": user_id} if _USER.fullmatch(user_id) else {"display": _text(user_id)}
+
+
+def _observation(name: str) -> dict[str, Any]:
+    """What came by the feed has no address on the FHIR server."""
+    return (
+        _identified("hl7v2-result", name)
+        if is_from_feed(name)
+        else {"reference": f"Observation/{name}"}
+    )
 
 
 def _card(uuid: str) -> _Json:

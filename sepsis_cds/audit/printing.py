@@ -14,7 +14,7 @@ from sepsis_cds.audit.replay import Replayed
 from sepsis_cds.audit.selection import Selection
 from sepsis_cds.audit.timeline import timeline
 from sepsis_cds.audit.verify import Verification
-from sepsis_cds.audit.wording import when
+from sepsis_cds.audit.wording import source, when
 from sepsis_cds.store import PatientState, audit_records, patients
 from sepsis_cds.trail import events
 
@@ -102,7 +102,7 @@ def card(found: Recommendation, zone: tzinfo) -> Iterator[str]:
     yield from (f"Record {record.seq}", f"Model {call.model}", f"Settings {call.config}")
     yield from (f"Mapping {found.mapping}", "", f"The {len(found.readings)} values that it saw:")
     for version in found.readings:
-        arrival = f"reached us {when(version.learned, zone)}, Observation/{version.observation}"
+        arrival = f"reached us {when(version.learned, zone)}, {source(version)}"
         yield f"  {when(version.time, zone)}  {wording.value(version)} ({arrival})"
 
 

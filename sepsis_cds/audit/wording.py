@@ -7,8 +7,10 @@ from datetime import datetime, tzinfo
 from cds_hooks.config import Answer
 from cds_hooks.policy import Rule
 from cds_hooks.wording import percent, progress
+from fhir_adapter.results import FEED_PREFIX, is_from_feed
 from sepsis_cds.audit import signings
 from sepsis_cds.ingest.answers import Unheeded
+from sepsis_cds.ingest.copies import OVERRULED
 from sepsis_cds.store.assessments import AssessmentKind, AssessmentResult
 from sepsis_cds.store.readings import ReadingVersion
 from sepsis_cds.trail import Event, Sealed, events
@@ -65,6 +67,7 @@ _WITHDRAWALS = {
     "retracted": "was retracted in the EHR",
     "vanished": "disappeared from the EHR",
     "other_patient": "was moved to another patient",
+    OVERRULED: "was corrected or retracted by the other of FHIR and the HL7 v2 feed",
 }
 _REFUSALS = {
     "unknown_unit": "its unit was not recognised",
@@ -75,6 +78,7 @@ _REFUSALS = {
     "pending": "the result was still pending",
     "retracted": "it had been retracted in the EHR",
     "wrong_specimen": "it was from another kind of specimen",
+    OVERRULED: "the other of FHIR and the HL7 v2 feed had corrected or retracted it",
 }
 _MOST_CHANGES = 12
 _LONGEST_SETTING = 60
@@ -185,6 +189,15 @@ def value(version: ReadingVersion) -> str:
         return label
     number = f"{version.value:g}"
     return f"{label} {variable.with_unit(number) if variable else number}"
+
+
+def source(version: ReadingVersion) -> str:
+    name = version.observation
+    return (
+        f"HL7 v2 result {name.removeprefix(FEED_PREFIX)}"
+        if is_from_feed(name)
+        else f"Observation/{name}"
+    )
 
 
 def why_refused(version: ReadingVersion, held: bool) -> str:

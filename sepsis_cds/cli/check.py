@@ -4,7 +4,7 @@ import logging
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from rich import box
@@ -16,7 +16,10 @@ from sepsis_cds.cli.options import DEFAULT_CONFIG, Config, option
 from sepsis_cds.cli.terminal import out, printable, progress
 from sepsis_cds.onboarding import arrivals
 from sepsis_cds.onboarding.steps import Step, StepResult
-from sepsis_engine import HOUR, InputError
+from sepsis_engine import HOUR, READABLE, InputError, utc_now
+
+if TYPE_CHECKING:
+    from sepsis_cds.onboarding.feed import Carried
 
 _MOST_FREQUENT = 10
 _COLOURS = {StepResult.OK: "green", StepResult.WARNING: "yellow", StepResult.FAILED: "bold red"}
@@ -36,12 +39,13 @@ def check(
     ] = None,
     test_page: Annotated[bool, option(None, "Also send a test page.", "--test-page")] = False,
 ) -> None:
-    """Test the EHR, files, database and trusted keys, and show which variables arrive."""
+    """Test the EHR, feed, files, database and trusted keys, and show which variables arrive."""
     from fhir_adapter.ehr import Ehr
     from fhir_adapter.mapping import CodeMap, write_starter_csv
     from fhir_adapter.observations import ObservationReader
     from sepsis_cds import logs
     from sepsis_cds.config.settings import load_settings
+    from sepsis_cds.onboarding.feed import feed_steps, read_carried
     from sepsis_cds.onboarding.readiness import page_step, readiness
     from sepsis_cds.onboarding.wiring import Wiring, unit_modes
 
@@ -58,12 +62,20 @@ def check(
     steps += readiness(site)
     if test_page:
         steps.append(page_step(site))
+    carried = read_carried(site.database, site.feed, utc_now()) if site.feed else None
+    if site.feed:
+        steps += feed_steps(site.feed, carried)
 
     if wiring.results:
         _print_arrivals(wiring.results)
+    if carried and carried.messages:
+        _print_carried(carried)
     _print_steps(steps)
-    if starter_csv and wiring.results:
-        rows = write_starter_csv(starter_csv, arrivals.refusals(wiring.results))
+    refused = Counter(arrivals.refusals(wiring.results)) | Counter(
+        dict(carried.refusals) if carried else {}
+    )
+    if starter_csv and (wiring.results or refused):
+        rows = write_starter_csv(starter_csv, refused.elements())
         advice = "Fill in its variable column, then set mapping_csv."
         out.print(f"Wrote {starter_csv}. {advice if rows else 'Nothing needs mapping.'}")
     elif starter_csv:
@@ -96,6 +108,33 @@ def _print_arrivals(results: Sequence[Result]) -> None:
     _print_counts("Unmapped codes", ("Code", "Name"), arrivals.unmapped_codes(results))
     _print_counts("Refused units", ("Variable", "Unit", "Code"), arrivals.refused_units(results))
     _print_counts("Other refusals", ("Variable", "Reason"), arrivals.other_refusals(results))
+
+
+def _print_carried(carried: "Carried") -> None:
+    table = _table(
+        "HL7 v2 messages in seven days", "Sender", "Type", "Outcome", "Count", "Latest (UTC)"
+    )
+    for each in carried.messages:
+        outcome = " ".join(filter(None, (each.state, each.reason and f"({each.reason})")))
+        cells = (
+            each.sender,
+            each.kind,
+            outcome,
+            f"{each.messages:,}",
+            f"{each.last:%Y-%m-%d %H:%M}",
+        )
+        table.add_row(*(Text(printable(cell)) for cell in cells))
+    out.print(table)
+    health = carried.health
+    table = _table(
+        "HL7 v2 values today and yesterday", "Variable", "Brought", "Found only by polls"
+    )
+    for name in READABLE:
+        if health.carried[name] or health.missed[name] or name in health.lacking:
+            table.add_row(name, f"{health.carried[name]:,}", f"{health.missed[name]:,}")
+    out.print(table)
+    unmapped = {(r.code, r.display): n for r, n in carried.refusals if r.reason == "unmapped_code"}
+    _print_counts("Codes that the service could not map", ("Code", "Name"), Counter(unmapped))
 
 
 def _print_counts(title: str, headings: tuple[str, ...], counts: Counter[tuple[str, ...]]) -> None:

@@ -1,6 +1,7 @@
 """`sepsis-cds demo`."""
 
 import logging
+from contextlib import nullcontext
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -21,6 +22,9 @@ def demo(
     ] = None,
     stays: Annotated[
         list[Path] | None, option("PATH", f"Replay up to {_MOST_STAYS} real stays instead.")
+    ] = None,
+    hl7_port: Annotated[
+        int | None, typer.Option(min=0, max=65535, help="Also take HL7 v2 here, on 127.0.0.1.")
     ] = None,
 ) -> None:
     """Run the whole service against a simulated EHR. Callers need no token."""
@@ -44,7 +48,7 @@ def demo(
     make_ward = partial(replayed_ward, replayed[:_MOST_STAYS]) if stays else synthetic_ward
     notice = "Replay of a recorded stay." if stays else "Synthetic patient."
 
-    with open_demo(port, database, make_ward) as running:
+    with open_demo(port, database, make_ward, hl7_port=hl7_port) as running:
         service = running.service
         service.census.run()
         for _ in progress(running.ward, "Polling the ward"):
@@ -54,5 +58,9 @@ def demo(
         out.print(tour.ward_table(rows, "Replayed stays" if stays else "Synthetic ward"))
         out.print(tour.steps(running, rows), soft_wrap=True)
         app = create_app(service, notice=notice, without_authentication=True)
-        with schedule.monitoring(service.jobs):
+        feed, mllp = service.feed, running.mllp
+        with (
+            schedule.monitoring(service.jobs),
+            feed.listener.listening(mllp) if feed and mllp else nullcontext(),
+        ):
             run(web_server(app, service.settings.server), running.listener)

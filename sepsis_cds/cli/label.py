@@ -18,7 +18,7 @@ def label(
     output: options.CsvOutput,
     paths: Annotated[
         list[Path] | None,
-        typer.Argument(metavar="PATH", help="FHIR files, warehouse CSV, or folders of them."),
+        typer.Argument(metavar="PATH", help="FHIR or HL7 v2 files, warehouse CSV, or folders."),
     ] = None,
     definition: options.DefinitionOption = None,
     mapping: options.MappingCsv = None,

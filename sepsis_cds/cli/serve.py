@@ -1,6 +1,6 @@
 """`sepsis-cds serve`."""
 
-from contextlib import nullcontext
+from contextlib import ExitStack
 from typing import Annotated, Literal
 
 import typer
@@ -39,10 +39,14 @@ def serve(
         raise InputError(f"{config} is not filled in: {unfilled}; `sepsis-cds check` helps")
     require_files(settings)
     logs.configure()
-    with (
-        listen(host or settings.server.host, port or settings.server.port) as listener,
-        open_service(settings) as service,
-        nullcontext() if role == "api" else monitoring(service.jobs),
-    ):
+    host = host or settings.server.host
+    with ExitStack() as stack:
+        listener = stack.enter_context(listen(host, port or settings.server.port))
+        service = stack.enter_context(open_service(settings))
+        if role != "api":
+            stack.enter_context(monitoring(service.jobs))
+        if role != "api" and settings.feed and service.feed:
+            mllp = stack.enter_context(listen(settings.feed.host or host, settings.feed.port))
+            stack.enter_context(service.feed.listener.listening(mllp))
         app = create_app(service, hooks=role != "monitor", monitor=role != "api")
         run(web_server(app, settings.server), listener)

@@ -44,7 +44,7 @@ def try_(
     site = load_site(settings, model.manifest)
     try:
         with Ehr(settings.ehr, units=settings.named_units) as ehr:
-            patient = patient or ehr.patient_with_mrn((mrn or "").strip())
+            patient = patient or ehr.patient_known_as(ehr.config.mrn_system, (mrn or "").strip())
             context, site, decision = try_patient(settings, ehr, model, site, patient, moment)
     except EhrError as error:
         raise InputError(f"{error}. {error.remedy}") from None

@@ -27,6 +27,7 @@ from fhir_adapter.config import ConfigPath, EhrConfig, SecureUrl
 from fhir_adapter.mapping import CodeMap
 from fhir_adapter.patients import Encounter
 from sepsis_cds.config.app import AppSettings
+from sepsis_cds.config.feed import FeedSettings
 from sepsis_engine import InputError, tables
 from sepsis_engine.manifest import Manifest
 from sepsis_engine.model import Model
@@ -163,6 +164,7 @@ class Settings(Section, frozen=True):
     audit: AuditSettings
     units: dict[str, UnitSettings] = Field(default_factory=dict)
     polling: PollingSettings = PollingSettings()
+    feed: FeedSettings | None = None
     trust: TrustConfig = TrustConfig()
     alerts: AlertConfig = AlertConfig()
     app: AppSettings | None = None
@@ -196,6 +198,12 @@ class Settings(Section, frozen=True):
         wards = self.app.ward_units if self.app else ()
         mortality = self.mortality.units if self.mortality else ()
         return list(dict.fromkeys([*self.units, *mortality, *wards]))
+
+    def unit_coded(self, code: str) -> str | None:
+        """The unit that a code in the ADT feed is known to mean."""
+        mapped = self.feed.units.items() if self.feed else ()
+        named = ((name, name) for name in self.named_units)
+        return next((unit for own, unit in (*mapped, *named) if folded(own) == folded(code)), None)
 
     def mode_of(self, unit: str | None) -> Mode:
         return self.unit(unit).mode or self.mode

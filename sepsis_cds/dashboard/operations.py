@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from itertools import islice
 
 from fastapi import Response
 
@@ -12,8 +13,10 @@ from fhir_adapter.client import EhrError
 from sepsis_cds.config.app import Role
 from sepsis_cds.config.settings import Settings, is_among
 from sepsis_cds.dashboard.access import Viewing
+from sepsis_cds.ingest.feed_faults import STREAMS, UNUSED, feed_faults
+from sepsis_cds.ingest.feed_health import FeedHealth
 from sepsis_cds.scoring.findings import gap_at
-from sepsis_cds.store import PatientState, leases, outbox, overview, patients, refusals
+from sepsis_cds.store import PatientState, inbox, leases, outbox, overview, patients, refusals
 from sepsis_cds.store.assessments import OVERDUE
 from sepsis_cds.store.leases import CENSUS, HEARTBEAT
 from sepsis_cds.store.overview import LatestAssessment
@@ -25,6 +28,7 @@ _SAMPLE = 200
 """Coverage reads a day of values for each patient, so a large site's is sampled."""
 _REFUSAL_SPAN = timedelta(days=7)
 _MOST_REFUSALS = 30
+_FEED_SPAN = timedelta(days=2)
 _STOPPED = timedelta(minutes=3)
 
 
@@ -54,6 +58,8 @@ def operations(viewer: Viewing) -> Response:
         refused = refusals.since(db, now - _REFUSAL_SPAN)
         census, census_error = leases.last_success(db, CENSUS), leases.errors(db).get(CENSUS)
         waiting, beat = outbox.waiting(db), leases.last_success(db, HEARTBEAT)
+        feed = FeedHealth.read(db, settings.feed, now)
+        unused = inbox.tallies(db, UNUSED, now - _FEED_SPAN) if feed else []
     by_unit = defaultdict(list)
     for patient in sorted(watched, key=lambda patient: patient.unit or ""):
         by_unit[patient.unit].append(patient)
@@ -73,6 +79,7 @@ def operations(viewer: Viewing) -> Response:
         faults.insert(0, ("The monitor", "it has stopped" if beat else "it has never run", remedy))
 
     faults += (*_placing_faults(settings, everyone), *_withheld(watched))
+    faults += islice(feed_faults(feed, unused), _MOST_REFUSALS) if feed else ()
     unread = Counter(name for patient in watched for name in patient.unreadable_at(now))
     faults += (
         (
@@ -88,6 +95,9 @@ def operations(viewer: Viewing) -> Response:
         "operations.html",
         units=[_health(unit, each, latest, settings, now) for unit, each in by_unit.items()],
         census=census,
+        feed=feed,
+        fed=sum(map(feed.covers, watched)) if feed else 0,
+        streams=STREAMS,
         stale_after=settings.polling.stale_after,
         faults=faults,
         waiting=waiting,
@@ -142,7 +152,7 @@ def _health(
     read = {p.key for p in members if gap_at(p, now, settings.polling) is None}
     made = (latest[p.key] for p in members if p.key in latest and p.key in read)
     on_time = [each for each in made if now - each.at <= OVERDUE]
-    polls = [p.polled for p in members if p.polled]
+    polls = [p.last_read for p in members if p.last_read]
     return UnitHealth(
         name=name,
         mode=settings.mode_of(name),

@@ -37,15 +37,21 @@ class Demo:
     ehr: SimulatedEhr
     ward: list[SimulatedPatient]
     listener: socket.socket
+    mllp: socket.socket | None
 
 
 @contextmanager
 def open_demo(
-    port: int, database: str | None, make_ward: MakeWard, escalate_minutes: float = 5
+    port: int,
+    database: str | None,
+    make_ward: MakeWard,
+    escalate_minutes: float = 5,
+    hl7_port: int | None = None,
 ) -> Iterator[Demo]:
     """Without a database, nothing outlasts the block. The service is not yet answering."""
     with ExitStack() as stack:
         listener = stack.enter_context(listen(_LOOPBACK, port))
+        mllp = None if hl7_port is None else stack.enter_context(listen(_LOOPBACK, hl7_port))
         ehr_listener = stack.enter_context(listen(_LOOPBACK, 0))
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="sepsis-cds-")))
         key_file = site.ensure_key(demo_key_file() if database else folder / "audit.key")
@@ -75,10 +81,12 @@ def open_demo(
         # Visitors who write their own prefetch use the standard classes.
         classes = [*ADMITTED_CLASSES, *EhrConfig.model_fields["encounter_classes"].default]
         config = ehr.config(base_url, folder, encounter_classes=classes)
-        settings = site.demo_settings(url, config, app, database, key_file, units, paging)
+        settings = site.demo_settings(
+            url, config, app, database, key_file, units, paging, site.FEED if mllp else None
+        )
         service = stack.enter_context(open_service(settings))
         discharge_others(service.census.admissions, ward)
-        yield Demo(service, ehr, ward, listener)
+        yield Demo(service, ehr, ward, listener, mllp)
 
 
 def _address(listener: socket.socket) -> str:

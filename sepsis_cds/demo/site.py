@@ -8,7 +8,9 @@ from fhir_adapter.config import EhrConfig
 from sepsis_cds.config.app import Role
 from sepsis_cds.config.secret_files import write_secret
 from sepsis_cds.config.settings import Settings
+from sepsis_cds.demo.ehr.dialect import MRN_SYSTEM
 from sepsis_cds.demo.ehr.sign_in import NURSE, USER
+from sepsis_cds.demo.ward import EMERGENCY, ICU, WARD
 
 _HISTORY_HOURS = 48
 _APP = {
@@ -16,6 +18,11 @@ _APP = {
     "session_minutes": 720,
     "refresh_seconds": 3,
     "notice": "Demonstration: not for patient care",
+}
+FEED = {
+    "allow": ["127.0.0.1"],
+    "authorities": dict.fromkeys(("DEMO", "MRN", "MR"), MRN_SYSTEM),
+    "units": {"MICU": ICU, "4W": WARD, "ED": EMERGENCY},
 }
 
 
@@ -34,6 +41,7 @@ def demo_settings(
     key_file: Path,
     units: set[str],
     paging: dict[str, Any],
+    feed: dict[str, Any] | None,
 ) -> Settings:
     return Settings.model_validate(
         {
@@ -45,6 +53,7 @@ def demo_settings(
             "units": {unit: {"validated": "ICU" in unit} for unit in units},
             "polling": {"interval_minutes": 0.5, "history_hours": _HISTORY_HOURS, "threads": 2},
             "paging": paging,
+            "feed": feed,
             "trust": {"origins": [SANDBOX]},
             "app": _APP | app,
             "change": {"approver": "nobody", "reason": "demonstration"},

@@ -1,6 +1,7 @@
 """What the demo prints: the ward, and how to get a card."""
 
 import json
+import shlex
 from urllib.parse import urlencode
 from uuid import uuid4
 
@@ -75,5 +76,25 @@ def steps(demo: Demo, rows: list[Row]) -> str:
         f"The simulated EHR can be read without a token at {sandbox['fhirServiceUrl']}\n\n"
         f"Open {settings.public_url} for the ward list. Its Mock chart takes orders and shows the "
         "cards.\n\n"
-        f"Serving at {settings.public_url} until Ctrl-C."
+        f"{_feed_step(demo, rows)}Serving at {settings.public_url} until Ctrl-C."
+    )
+
+
+def _feed_step(demo: Demo, rows: list[Row]) -> str:
+    if demo.mllp is None:
+        return ""
+    calm = (patient for patient, result in rows if result.status is Status.LOW)
+    patient, port = next(calm, demo.ward[0]), demo.mllp.getsockname()[1]
+    now = f"{demo.service.clock():%Y%m%d%H%M%S%z}"
+    segments = (
+        f"MSH|^~\\\\&|LAB||||{now}||ORU^R01|1|P|2.5.1",
+        f"PID|||{patient.mrn}^^^DEMO^MR",
+        f"OBR|1||1|2524-7^Lactate^LN|||{now}",
+        "OBX|1|NM|2524-7^Lactate^LN||6.2|mmol/L|||||F",
+    )
+    frame = "\\v" + "\\r".join(segments) + "\\034\\r"
+    return (
+        f"HL7 v2 is taken over MLLP on 127.0.0.1:{port}. In bash, this sends {patient.id} a "
+        "lactate of 6.2, which raises a red flag:\n\n"
+        f"printf {shlex.quote(frame)} >/dev/tcp/127.0.0.1/{port}\n\n"
     )

@@ -59,7 +59,8 @@ def search(
 
 
 def _fetch(ehr: Ehr, cohort: Cohort, folder: Folder, name: str) -> set[str]:
-    asked = ehr.patient_with_mrn(name.removeprefix(BY_MRN)) if name.startswith(BY_MRN) else name
+    mrn = name.removeprefix(BY_MRN)
+    asked = name if mrn == name else ehr.patient_known_as(ehr.config.mrn_system, mrn)
     patient_id = ehr.patient(asked).id
     person = ehr.client.read("Patient", patient_id, ehr.deadline())
     visits = ehr.client.search_chart("Encounter", patient_id, [], ehr.deadline()).whole()

@@ -1,4 +1,4 @@
-"""Stays from files: FHIR, warehouse extracts and the PhysioNet challenges' formats."""
+"""Stays from files: FHIR, HL7 v2, warehouse extracts and the PhysioNet challenges' formats."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path

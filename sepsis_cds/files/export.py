@@ -1,4 +1,4 @@
-"""FHIR files and extracts, read twice so that their results are never in memory together."""
+"""FHIR, HL7 v2 and extracts, read twice so that their results are never in memory together."""
 
 import re
 from array import array
@@ -22,6 +22,7 @@ from fhir_adapter.treatments import Treatments
 from sepsis_cds.dates import DateOrder
 from sepsis_cds.files.documents import read_resources
 from sepsis_cds.files.extract_rows import RowReader
+from sepsis_cds.files.messages import MessageFiles
 from sepsis_cds.files.paths import Files, Tally
 from sepsis_cds.files.warehouse import Extracts
 from sepsis_engine import InputError
@@ -65,7 +66,14 @@ class Export:
         self._second_pass: dict[Path, None] = {}
         self.offsets: dict[str, tzinfo] = {}
         """In which each Encounter's start was written."""
-        self.resources = sum(map(self._survey, files.fhir))
+        self._message_files = frozenset(files.messages)
+        self._messages = MessageFiles(files.messages, reader.codes, reader.zone, self._damage)
+        self.resources = sum(map(self._survey, [*files.fhir, *files.messages]))
+        for resource, file in self._messages.people():
+            self.resources += 1
+            self._keep(resource, file)
+        for kind in self._messages.unwanted:
+            tally.note("HL7 v2 messages skipped for their type", kind)
         self.extracts = Extracts(files.extracts, reader.zone, date_order)
         tally.zoneless |= self.extracts.zoneless
         # Where there is FHIR too, an extract only adds to it.
@@ -136,7 +144,7 @@ class Export:
         held: dict[ObservationVersion, None] = {}
         given = 0
         for file in self._second_pass:
-            for resource in read_resources(file, []):
+            for resource in self._read(file, []):
                 self._treat(resource)
                 for observation in observations_in(resource):
                     version = self._reader.read_version(observation, self._related)
@@ -157,6 +165,11 @@ class Export:
             RowReader(self._reader, self._treatments), patient_of, self._treat
         )
 
+    def _read(self, file: Path, damage: list[str]) -> Iterator[dict[str, Any]]:
+        if file in self._message_files:
+            return self._messages.resources(file)
+        return read_resources(file, damage)
+
     def _treat(self, resource: dict[str, Any]) -> None:
         if self._treatments:
             self._treatments.read(self._related.with_subject(resource))
@@ -164,7 +177,7 @@ class Export:
     def _survey(self, file: Path) -> int:
         before = self.observations
         resources = strays = 0
-        for resource in read_resources(file, self._damage):
+        for resource in self._read(file, self._damage):
             kind = resource.get("resourceType")
             if not isinstance(kind, str) or not _TYPE_NAME.fullmatch(kind):
                 strays += 1
@@ -173,7 +186,7 @@ class Export:
             self._keep(resource, file)
         if self.observations > before:
             self._second_pass[file] = None
-        if not resources:
+        if not (resources or file in self._message_files):
             self._tally.note("files with no FHIR resource", file)
         elif strays:
             self._tally.note("entries skipped for having no valid resourceType", file, strays)

@@ -13,6 +13,7 @@ from fhir_adapter.patients import Encounter, Patient, admission_of
 from fhir_adapter.results import Result
 from fhir_adapter.treatments import Treatments
 from sepsis_cds.files.export import NEVER_HAPPENED, Export
+from sepsis_cds.files.merges import survivors
 from sepsis_cds.files.paths import Tally
 from sepsis_cds.files.visits import NAMES, PACKED, ROW, Visit
 from sepsis_engine import HOUR, from_seconds
@@ -125,14 +126,7 @@ def _survivors(patients: Mapping[str, Patient]) -> dict[str, str]:
     """Where the record of each merged patient now is."""
     moved = {old: patient.id for patient in patients.values() for old in patient.replaces}
     moved |= {p.id: p.replaced_by for p in patients.values() if p.replaced_by}
-    survivors = {}
-    for old in moved:
-        trail = [old]
-        while trail[-1] in moved and moved[trail[-1]] not in trail:
-            trail.append(moved[trail[-1]])
-        # Links that run in a circle name no survivor.
-        survivors[old] = old if trail[-1] in moved else trail[-1]
-    return survivors
+    return survivors(moved)
 
 
 def _span(

@@ -37,7 +37,7 @@ def list_readings(
     """Damaged NDJSON is an error, raised after all that could be read."""
     files = find_files(paths, tally)
     export = Export(files, reader, tally, date_order)
-    if not export.resources and not files.challenge:
+    if not (export.resources or files.challenge or files.messages):
         export.require_intact()
         what = (
             f"{files.fhir[0]} holds no FHIR resource"

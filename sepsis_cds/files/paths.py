@@ -11,6 +11,7 @@ from typing import NamedTuple
 from fhir_adapter.codes import TEXT
 from fhir_adapter.results import UNREADABLE, Refusal
 from sepsis_cds.files.headings import is_extract
+from sepsis_cds.files.messages import holds_messages
 from sepsis_engine import InputError
 
 UNFINISHED = ".unfinished"
@@ -19,7 +20,7 @@ _FHIR = (".json", ".ndjson", ".jsonl")
 _TABLES = (".csv", ".tsv", ".txt")
 _PACKED = (".zip", ".tar", ".tgz", ".xz", ".bz2", ".7z", ".tar.gz", ".psv.gz", ".txt.gz")
 _COMPANIONS = ("readme", "license", "licence", "outcomes", "sha256sums", "index.html")
-_FORMATS = "FHIR .json or .ndjson (gzipped or not), warehouse .csv, or PhysioNet .psv or .txt files"
+_FORMATS = "FHIR .json or .ndjson, HL7 v2 messages, warehouse .csv, or PhysioNet .psv or .txt files"
 
 
 @dataclass
@@ -54,12 +55,14 @@ class Files(NamedTuple):
     fhir: list[Path]
     extracts: list[Path]
     challenge: list[Path]
+    messages: list[Path]
 
 
 def find_files(paths: Sequence[Path], tally: Tally) -> Files:
     """Each file once, however many paths lead to it."""
     fhir: list[Path] = []
     extracts: list[Path] = []
+    messages: list[Path] = []
     challenge: dict[str, Path] = {}
     seen: set[Path] = set()
     for path in paths:
@@ -69,6 +72,10 @@ def find_files(paths: Sequence[Path], tally: Tally) -> Files:
             name = file.name.lower()
             if name.removesuffix(".gz").endswith(_FHIR):
                 fhir.append(file)
+            elif name.removesuffix(".gz").endswith(".hl7") or (
+                not name.endswith(".psv") and holds_messages(file)
+            ):
+                messages.append(file)
             elif name.endswith(".psv") or (name.endswith(".txt") and _is_stay(file, file == path)):
                 first = challenge.setdefault(file.stem, file)
                 if first != file and not filecmp.cmp(first, file, shallow=False):
@@ -78,11 +85,13 @@ def find_files(paths: Sequence[Path], tally: Tally) -> Files:
             elif file == path:
                 fhir.append(file)
             elif not name.startswith(_COMPANIONS):
-                tally.note("files skipped as neither FHIR JSON, an extract nor a challenge's", file)
-    if not (fhir or extracts or challenge):
+                tally.note(
+                    "files skipped as not FHIR JSON, HL7 v2, an extract or a challenge's", file
+                )
+    if not (fhir or extracts or challenge or messages):
         names = ", ".join(map(str, paths))
         raise InputError(f"nothing to read in {names}; give {_FORMATS}, out of any archive")
-    return Files(fhir, extracts, list(challenge.values()))
+    return Files(fhir, extracts, list(challenge.values()), messages)
 
 
 def _is_table(file: Path, named: bool) -> bool:

@@ -13,6 +13,7 @@ from fhir_adapter.ehr import Ehr
 from fhir_adapter.patients import Encounter, Patient
 from sepsis_cds.config.settings import Settings
 from sepsis_cds.ingest import episodes, messages
+from sepsis_cds.ingest.observations import ObservationStore
 from sepsis_cds.store import Database, PatientState, patients, snoozes, visits
 from sepsis_cds.store.artefacts import Active
 from sepsis_cds.trail import Chain, Entry, seals
@@ -22,7 +23,16 @@ from sepsis_engine import HOUR, Clock, start_of_hour
 _OF_ONE_STAY = (
     *("poll_due", "poll_error", "score_due", "sweep_due", "sweep_error", "swept", "refused"),
     *("paged", "last_warning", "unreadable", "filed", "context_until", "missed_since"),
-    *("backfill_due", "listed_on", "unlisted_since", "signed", "reasons", *episodes.NO_EPISODE),
+    *(
+        "backfill_due",
+        "listed_on",
+        "unlisted_since",
+        "signed",
+        "reasons",
+        "vitals_heard",
+        "fed",
+        *episodes.NO_EPISODE,
+    ),
 )
 _FIRST_READ, _READ_AFTER_LEAVING = 12 * HOUR, HOUR
 """Of a stay's treatments."""
@@ -35,16 +45,23 @@ class Admissions:
     chain: Chain
     clock: Clock
     active: Active
+    observations: ObservationStore
 
     def set_profile(self, db: Connection, patient: PatientState, profile: Patient) -> None:
         patients.change(db, patient.key, profile=profile, mrn=profile.mrn, merged_into=None)
         self.chain.append(db, self.clock(), seals.of_identity(patient, profile))
 
-    def set_admission(
-        self, db: Connection, patient: PatientState, encounter: Encounter | None
-    ) -> None:
+    def set_admission(self, db: Connection, patient: PatientState, found: Encounter | None) -> None:
+        """To what FHIR says, unless the ADT feed knows better. The patient must be locked."""
+        now, said = self.clock(), patient.whereabouts
+        encounter = patient.placed(found, now)
+        if encounter is None and said and said.present and said.stands(now):
+            encounter = said.opening(patient.id)
+        self.move(db, patient, encounter)
+
+    def move(self, db: Connection, patient: PatientState, encounter: Encounter | None) -> None:
         """The patient must be locked."""
-        now, encounter = self.clock(), encounter and encounter.placed_as(patient.encounter)
+        now = self.clock()
         if encounter is None:
             patients.change(
                 db,
@@ -66,6 +83,8 @@ class Admissions:
             )
         else:
             patients.change(db, patient.key, encounter=encounter)
+            if encounter.unit != patient.unit:
+                patients.change(db, patient.key, vitals_heard=None)
 
         if patient.encounter and patient.encounter.id != (encounter and encounter.id):
             visits.keep(db, patient.key, patient.encounter, now + _READ_AFTER_LEAVING)
@@ -100,7 +119,7 @@ class Admissions:
         return messages.queue_closing(self.settings, self.clock(), db, patient, on, model)
 
     def merge(self, old: int, survivor: Patient) -> int:
-        """Returns the survivor's key. No reading is copied: its whole window is read afresh."""
+        """Returns the survivor's key. Its whole window is read afresh."""
         now = self.clock()
         with self.database.writing() as db:
             key = patients.ensure(db, survivor.id)
@@ -117,11 +136,15 @@ class Admissions:
                     entries += episodes.merge(db, gone.episode, kept, now)
                     gone = gone._replace(episode=None)
                 patients.change(db, old, merged_into=key)
+                if gone.whereabouts and gone.whereabouts.present and not kept.encounter:
+                    patients.change(db, key, whereabouts=gone.whereabouts)
                 merged = RecordsMerged(event="merged", former=gone.id, into=survivor.id)
                 entries += [Entry(merged, each) for each in (old, key)]
             self.set_profile(db, kept, survivor)
-            self.set_admission(db, gone, None)
+            self.move(db, gone, None)
             self.chain.append(db, now, entries)
+            if entries and gone.heard:
+                self.observations.carry_over(db, gone, patients.get(db, key))
         return key
 
 

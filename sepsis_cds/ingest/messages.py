@@ -9,6 +9,7 @@ from sqlalchemy import Connection
 
 from cds_hooks.config import Mode
 from fhir_adapter.patients import Encounter
+from fhir_adapter.results import is_from_feed
 from fhir_adapter.write_back import UNVALIDATED, WriteBack
 from sepsis_cds.config.settings import ANSWER_PATH, Settings
 from sepsis_cds.store import PatientState, outbox, patients
@@ -140,6 +141,8 @@ def _write_back(
     if settings.ehr.write_back is None or (stored.kind is AssessmentKind.UPDATE and written):
         return None
     assert patient.encounter
+    if is_from_feed(patient.encounter.id):
+        return None  # The EHR has no Encounter to file it under yet.
     assessment, why = finding.assessment, finding.why_unknown
     score = WriteBack(
         id=str(uuid4()),

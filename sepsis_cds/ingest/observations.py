@@ -14,14 +14,15 @@ from fhir_adapter.client import Resource
 from fhir_adapter.datatypes import instant
 from fhir_adapter.observations import ObservationReader, observation_id
 from fhir_adapter.related import Related, observations_in
-from fhir_adapter.results import UNREADABLE, Refusal, Result, latest
-from sepsis_cds.ingest.versions import future_until, new_versions, unreadable
+from fhir_adapter.results import UNREADABLE, Refusal, Result, is_from_feed, latest
+from sepsis_cds.ingest.copies import MINUTE, counted_once
+from sepsis_cds.ingest.versions import as_results, future_until, new_versions, unreadable
 from sepsis_cds.metrics import Metrics
 from sepsis_cds.store import Database, PatientState, patients, readings, refusals
 from sepsis_cds.store.artefacts import Artefact
 from sepsis_cds.store.assessments import LONGEST_BACKFILL
 from sepsis_cds.store.patients import UNREADABLE_FOR, Changes
-from sepsis_cds.store.readings import Digests, Revision
+from sepsis_cds.store.readings import Digests, ReadingVersions, Revision
 from sepsis_cds.trail import Chain, Entry, seals
 from sepsis_cds.trail.events import PollChanged
 from sepsis_engine import HOUR, Clock
@@ -92,7 +93,9 @@ class ObservationStore:
 
         return self.read_batch(list(filter(matters, resources)), held)
 
-    def store(self, db: Connection, reads: Sequence[tuple[PatientState, ChartRead]]) -> None:
+    def store(
+        self, db: Connection, reads: Sequence[tuple[PatientState, ChartRead]]
+    ) -> dict[int, Revision]:
         """Adds new versions of readings, and records how each read went.
 
         An Observation that a batch lacks is left alone. The patients must be locked, and this
@@ -105,16 +108,21 @@ class ObservationStore:
             db, {p.key: since[p.key] for p, _ in reads if p.revision and p.key in since}, named
         )
         changes: Changes = {patient.key: dict(read.learned) for patient, read in reads}
-        revisions = {}
+        revisions, of_both_routes = {}, {}
         for patient, (batch, *_) in reads:
             start, own = self.window_start(patient, now), _own(db, patient, batch.results)
             if new := new_versions(own, held[patient.key], start, now, batch.second_hand):
                 revisions[patient.key] = Revision(
                     patient.key, patient.revision + 1, new, batch.digests
                 )
+                if any(is_from_feed(result.id) for result in own):
+                    changes[patient.key]["heard"] = now
+                if patient.revision and (patient.heard or "heard" in changes[patient.key]):
+                    of_both_routes[patient.key] = {result.id: result for result in own}
             changes[patient.key] |= self._count_refusals(
                 db, patient, own, start, batch.whole_window
             )
+        revisions |= _counted_once(db, revisions, of_both_routes, held)
         readings.append(db, revisions.values(), self.mapping.key)
 
         entries = []
@@ -141,6 +149,15 @@ class ObservationStore:
                     entries.append(Entry(changed, patient.key))
         patients.change_all(db, changes)
         self.chain.append(db, now, entries)
+        return revisions
+
+    def carry_over(self, db: Connection, gone: PatientState, survivor: PatientState) -> None:
+        """After a merge. FHIR can be read afresh, but the feed will not send its results again."""
+        since = self.window_start(gone, self.clock())
+        theirs = readings.versions(db, gone.key, gone.revision, since).values()
+        results = as_results(survivor.id, (v for v in theirs if is_from_feed(v.observation)))
+        if results:
+            self.store(db, [(survivor, ChartRead(Batch(results)))])
 
     def _revised(
         self, db: Connection, patient: PatientState, revision: Revision, now: datetime
@@ -171,6 +188,24 @@ class ObservationStore:
         return {"refused": sorted(marks)} if marks != patient.refused else {}
 
 
+def _counted_once(
+    db: Connection,
+    revisions: Mapping[int, Revision],
+    results: Mapping[int, Mapping[str, Result]],
+    held: Mapping[int, ReadingVersions],
+) -> dict[int, Revision]:
+    new = {key: revisions[key].versions for key in results}
+    histories = readings.histories(
+        db, {key: min(version.time for version in own) - MINUTE for key, own in new.items()}
+    )
+    return {
+        key: revisions[key]._replace(
+            versions=counted_once(own, results[key], histories[key], held[key])
+        )
+        for key, own in new.items()
+    }
+
+
 def _polled(patient: PatientState, read: ChartRead, now: datetime, news: bool) -> dict[str, object]:
     assert read.began
     # A slow sweep may end after a poll that began later.
@@ -182,6 +217,7 @@ def _polled(patient: PatientState, read: ChartRead, now: datetime, news: bool) -
     misdated = {name: None for name in ("polled", "swept") if (getattr(patient, name) or now) > now}
     return {
         **(misdated if read.error else {"polled": polled}),
+        **({"fed": None} if patient.fed else {}),
         "poll_tried": tried,
         "poll_error": read.error,
         # New values go ahead of those who are only due on the hour.

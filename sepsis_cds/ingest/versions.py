@@ -5,7 +5,8 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from datetime import datetime, timedelta
 
-from fhir_adapter.results import UNREADABLE, Result
+from fhir_adapter.results import UNREADABLE, Result, Stage, Value, is_from_feed
+from sepsis_cds.ingest.copies import COPY, as_sent
 from sepsis_cds.store.readings import ReadingVersion, ReadingVersions
 from sepsis_engine import READABLE, with_derived
 
@@ -23,13 +24,26 @@ def new_versions(
 ) -> list[ReadingVersion]:
     by_observation: defaultdict[str, dict[str, ReadingVersion]] = defaultdict(dict)
     for version in held.values():
-        by_observation[version.observation][version.variable] = version
+        by_observation[version.observation][version.variable] = as_sent(version)
     return [
         version
         for result in results
         if not _is_outdated(result, by_observation[result.id].values(), second_hand)
         for version in _changes(result, by_observation[result.id], since, now)
     ]
+
+
+def as_results(patient_id: str, versions: Iterable[ReadingVersion]) -> list[Result]:
+    """What would give these versions again, for those that count or are a copy of one that does."""
+    results: dict[str, Result] = {}
+    for v in (as_sent(each) for each in versions if each.refusal in (None, COPY)):
+        assert v.value is not None
+        stage = Stage.PRELIMINARY if v.preliminary else Stage.FINAL
+        empty = Result(v.observation, patient_id, None, v.time, v.issued, (), (), v.updated)
+        result = results.get(v.observation, replace(empty, stage=stage))
+        value = Value(v.variable, v.value, v.code or "", v.sent_value or "", v.sent_unit or "")
+        results[v.observation] = replace(result, values=(*result.values, value))
+    return list(results.values())
 
 
 def unreadable(versions: Collection[ReadingVersion]) -> dict[str, datetime]:
@@ -64,6 +78,13 @@ def future_until(
 
 def _is_outdated(result: Result, held: Collection[ReadingVersion], second_hand: bool) -> bool:
     """A cached page or a slow prefetch must not undo a correction or a retraction."""
+    # Messages overtake each other, and a late preliminary result must not replace the final one.
+    if result.stage < Stage.FINAL and is_from_feed(result.id):
+        unverified = any(refusal.reason == "pending" for refusal in result.refusals)
+        if unverified or any(
+            v.refusal == "retracted" or (v.code and not v.preliminary) for v in held
+        ):
+            return True
     updates = [v.updated for v in held if v.updated]
     if result.updated and updates:
         return result.updated < max(updates)
@@ -106,9 +127,12 @@ def _versions(result: Result, now: datetime) -> dict[str, ReadingVersion]:
         for r in result.refusals
         if r.variable
     }
-    return refused | {
+    said = refused | {
         v.variable: ReadingVersion(
             result.id, v.variable, v.value, *times, v.code, v.sent_value, v.sent_unit
         )
         for v in result.values
     }
+    if result.stage < Stage.FINAL and is_from_feed(result.id):
+        return {name: version._replace(preliminary=True) for name, version in said.items()}
+    return said

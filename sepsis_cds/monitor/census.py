@@ -46,7 +46,7 @@ class CensusJob:
         tracked = {patient.id: patient for patient in self._tracked()}
         for patient_id in dict.fromkeys([*census, *tracked]):
             encounter, patient = census.get(patient_id), tracked.get(patient_id)
-            if patient is None or _disagrees(patient, encounter):
+            if patient is None or _disagrees(patient, encounter, now):
                 self._enter(patient_id, encounter, now)
         everyone = self._tracked()
         changes = {p.key: change for p in everyone if (change := _listing(p, p.id in census, now))}
@@ -90,8 +90,8 @@ def _listing(patient: PatientState, listed: bool, now: datetime) -> dict[str, ob
     )
 
 
-def _disagrees(patient: PatientState, encounter: Encounter | None) -> bool:
+def _disagrees(patient: PatientState, encounter: Encounter | None, now: datetime) -> bool:
     if encounter is None:
         return patient.census_has_encounter
-    same = encounter.placed_as(patient.encounter) == patient.encounter
+    same = patient.placed(encounter, now) == patient.encounter
     return not (same and patient.census_has_encounter)

@@ -5,7 +5,7 @@ from collections.abc import Set
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import lru_cache, partial
-from itertools import filterfalse, pairwise
+from itertools import pairwise
 from threading import Event
 from typing import NamedTuple
 
@@ -16,21 +16,25 @@ from cds_hooks.config import Mode
 from fhir_adapter.client import EhrError, Found
 from fhir_adapter.ehr import Ehr
 from fhir_adapter.related import is_contained
-from fhir_adapter.results import Refusal, Result
+from fhir_adapter.results import Refusal, Result, is_from_feed
 from sepsis_cds.config.settings import Settings
 from sepsis_cds.ingest.admissions import unless_gone
+from sepsis_cds.ingest.copies import COPY
+from sepsis_cds.ingest.feed_health import FeedHealth
 from sepsis_cds.ingest.observations import ChartRead, ObservationStore
 from sepsis_cds.monitor.locating import Locator
 from sepsis_cds.store import Database, PatientState, leases, readings
 from sepsis_cds.store.assessments import ON_TIME
 from sepsis_cds.store.readings import Digests
-from sepsis_engine import HOUR, Clock
+from sepsis_engine import HOUR, Clock, from_seconds
 from sepsis_engine.finding import Gap
 
 _VANISHED = Refusal("vanished", "the EHR no longer has it")
 _OF_SIZE = ("timeout", "too_large", "paging", "incomplete")
 """Failures that a shorter search may escape."""
 _SLICE = 6 * HOUR
+_CARE_BESIDE_FEED = HOUR / 2
+_NEVER = from_seconds(0)
 _EXTRAS = "extra_categories"
 
 _log = structlog.get_logger()
@@ -42,6 +46,8 @@ class Due(NamedTuple):
     patient: PatientState
     former: set[str]
     held: Digests
+    feed: FeedHealth | None
+    """Given if the HL7 v2 feed stands in for this read."""
 
 
 @dataclass(frozen=True)
@@ -62,6 +68,16 @@ class ChartReader:
             return start
         return max(start, patient.polled - self.settings.polling.overlap_hours * HOUR)
 
+    def is_spared(self, feed: FeedHealth, patient: PatientState, sweep: bool) -> bool:
+        """Whether the HL7 v2 feed makes this read needless."""
+        if _needs_whole_window(patient, feed.now) or not feed.covers(patient):
+            return False
+        if not sweep:
+            return True
+        next_round = feed.now + self.settings.polling.sweep / 2
+        reconciled = patient.swept and next_round - patient.swept < feed.settings.reconcile
+        return bool(reconciled and feed.keeps_census and not patient.missed_since)
+
     def recall_extras(self, db: Connection) -> None:
         """Another replica, or this one before a restart, may have found that they matter."""
         if not self._extras_matter.is_set() and leases.last_success(db, _EXTRAS):
@@ -71,7 +87,9 @@ class ChartReader:
         """Never raises. A sweep that fails leaves the polls' standing as it is."""
         began = self.clock()
         try:
-            return self._read(due, began, sweep)
+            if due.feed and sweep:
+                return ChartRead(learned={"sweep_due": began + self.settings.polling.sweep})
+            return self._beside_feed(due, began) if due.feed else self._read(due, began, sweep)
         except EhrError as error:
             kind = error.kind
             _log.warning("sweep_failed" if sweep else "poll_failed", kind=kind, remedy=error.remedy)
@@ -84,14 +102,27 @@ class ChartReader:
             else ChartRead(began=began, error=kind)
         )
 
+    def _beside_feed(self, due: Due, began: datetime) -> ChartRead:
+        """The feed brings no orders, so a patient with a warning still has those read."""
+        patient, learned = (
+            due.patient,
+            dict[str, object](fed=began, poll_tried=began, score_due=began),
+        )
+        if patient.needs_context(began):
+            if not (due.feed and due.feed.keeps_census):
+                self.locator.follow(patient, due.former)
+            if patient.signed or abs(began - (patient.care_read or _NEVER)) >= _CARE_BESIDE_FEED:
+                learned |= {"care": self.ehr.care(patient.id), "care_read": began}
+        return ChartRead(learned=learned)
+
     def _read(self, due: Due, began: datetime, sweep: bool) -> ChartRead:
-        (patient, former, held), mode_of = due, self.settings.mode_of
+        (patient, former, held, _), mode_of = due, self.settings.mode_of
         whole, off = sweep or _needs_whole_window(patient, began), mode_of(patient.unit) is Mode.OFF
         context = whole or patient.needs_context(began)
         # A failure may be how a merge first shows.
         if (whole and not off) or patient.poll_error or not (patient.encounter and patient.profile):
             patient = self.locator.locate(patient, former)
-        elif context or off:
+        elif context or off or patient.is_ahead_of_fhir:
             patient = self.locator.follow(patient, former)
         if patient.encounter is None or mode_of(patient.unit) is Mode.OFF:
             return ChartRead(learned={"sweep_due": None} if patient.sweep_due else {})
@@ -118,7 +149,7 @@ class ChartReader:
         elif sweep:
             learned = {"sweep_error": Gap.INCOMPLETE}
         if context:
-            learned["care"] = self.ehr.care(patient.id)
+            learned |= {"care": self.ehr.care(patient.id), "care_read": began}
         return ChartRead(batch, began, None if found.complete else Gap.INCOMPLETE, learned)
 
     def _poll(
@@ -171,12 +202,14 @@ class ChartReader:
 
     def _missing(self, patient: PatientState, unseen: Set[str], since: datetime) -> list[Result]:
         """What a whole sweep left out is asked for by id: it may be gone, or only have moved."""
-        if not unseen:
+        if not (unseen := {n for n in unseen if not (is_contained(n) or is_from_feed(n))}):
             return []
         with self.database.reading() as db:
-            held = readings.values(db, patient.key, patient.revision, since)
+            held = readings.versions(db, patient.key, patient.revision, since).values()
         results = []
-        for observation in sorted(filterfalse(is_contained, {r.source for r in held} & unseen)):
+        for observation in sorted(
+            {v.observation for v in held if v.refusal in (None, COPY)} & unseen
+        ):
             try:
                 resource = self.ehr.observation(observation)
             except EhrError as error:

@@ -11,6 +11,7 @@ from fhir_adapter.client import EhrError
 from fhir_adapter.ehr import Ehr
 from sepsis_cds.config.settings import Destination, Settings
 from sepsis_cds.ingest import messages
+from sepsis_cds.ingest.feed_health import FeedHealth
 from sepsis_cds.monitor.locating import Locator
 from sepsis_cds.paging import Pager
 from sepsis_cds.store import Database, PatientState, outbox, patients
@@ -78,6 +79,9 @@ class Delivery:
     def _located(self, patient: PatientState) -> PatientState:
         """A patient who was well may have moved since their Encounter was last read."""
         with self.database.reading() as db:
+            feed = FeedHealth.read(db, self.settings.feed, self.clock())
+            if feed and feed.keeps_census and feed.covers(patient):
+                return patient
             former = patients.former_ids(db, [patient])[patient.key]
         try:
             patient = self.locator.follow(

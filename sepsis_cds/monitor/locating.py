@@ -20,11 +20,11 @@ class Locator:
         self, patient: PatientState, former: set[str], timeout: float | None = None
     ) -> PatientState:
         """One request while they stay where they are, and none if the census would have said."""
-        if patient.census_has_encounter:
+        if patient.census_has_encounter and not patient.is_ahead_of_fhir:
             return patient
         try:
             found = ask_admission(self.ehr, patient.id, former, timeout)
-            if found and found.placed_as(patient.encounter) == patient.encounter:
+            if patient.encounter and patient.placed(found, self.clock()) == patient.encounter:
                 return patient
         except EhrError as error:
             if error.transient:
@@ -35,8 +35,11 @@ class Locator:
         self, patient: PatientState, former: set[str], timeout: float | None = None
     ) -> PatientState:
         """Also notices a merge, a death or a corrected birth date."""
+        said = patient.whereabouts
+        # FHIR may not show a merge that the ADT feed has just told of.
+        is_retired = patient.merged_into and said and not said.present and said.stands(self.clock())
         try:
-            profile = self.ehr.patient(patient.id, timeout)
+            profile = None if is_retired else self.ehr.patient(patient.id, timeout)
         except EhrError as error:
             # While the census lists them, a missing Patient is a fault to show, not a discharge.
             if error.kind != "not_found" or patient.census_has_encounter:
@@ -53,7 +56,7 @@ class Locator:
                 encounter = held
         if (
             encounter
-            and (profile, encounter.placed_as(held)) == (patient.profile, held)
+            and (profile, patient.placed(encounter, self.clock())) == (patient.profile, held)
             and not patient.merged_into
         ):
             return patient
@@ -61,5 +64,8 @@ class Locator:
             patient = patients.lock(db, patient.key)
             if profile:
                 self.admissions.set_profile(db, patient, profile)
-            self.admissions.set_admission(db, patient, encounter)
+            if profile is None and patient.merged_into:
+                self.admissions.move(db, patient, None)
+            else:
+                self.admissions.set_admission(db, patient, encounter)
             return patients.get(db, patient.key)

@@ -10,7 +10,8 @@ from sqlalchemy.exc import OperationalError
 
 from cds_hooks.order_plan import unconfirmed
 from fhir_adapter.care import Care
-from sepsis_cds.config.settings import PollingSettings
+from sepsis_cds.config.settings import Settings
+from sepsis_cds.ingest.feed_health import FeedHealth
 from sepsis_cds.ingest.observations import ChartRead, ObservationStore
 from sepsis_cds.monitor.charts import ChartReader, Due
 from sepsis_cds.store import Database, PatientState, overview, patients, readings
@@ -33,13 +34,14 @@ class Poller:
 
     def __init__(
         self,
-        settings: PollingSettings,
+        settings: Settings,
         database: Database,
         clock: Clock,
         charts: ChartReader,
         observations: ObservationStore,
     ) -> None:
-        self._settings, self._database, self._clock = settings, database, clock
+        self._settings, self._feed = settings.polling, settings.feed
+        self._database, self._clock = database, clock
         self._charts, self._observations = charts, observations
         self._claimed: deque[Due] = deque()
         self._unstored: list[_Read] = []
@@ -97,12 +99,15 @@ class Poller:
             claimed = patients.claim(db, work, leased, most)
         if not claimed:
             return []
-        now, start_of = self._clock(), self._charts.start_of
-        since = {p.key: start_of(p, now, work == "sweep") for p in claimed if p.revision}
+        now, charts, sweep = self._clock(), self._charts, work == "sweep"
         with self._database.reading() as db:
-            self._charts.recall_extras(db)
-            former, held = patients.former_ids(db, claimed), readings.digests(db, since)
-        return [Due(patient, former[patient.key], held[patient.key]) for patient in claimed]
+            charts.recall_extras(db)
+            feed = FeedHealth.read(db, self._feed, now)
+            spared = {p.key: feed for p in claimed if feed and charts.is_spared(feed, p, sweep)}
+            to_read = (p for p in claimed if p.revision and p.key not in spared)
+            held = readings.digests(db, {p.key: charts.start_of(p, now, sweep) for p in to_read})
+            former = patients.former_ids(db, claimed)
+        return [Due(p, former[p.key], held[p.key], spared.get(p.key)) for p in claimed]
 
     def _gather(self, due: Due, sweep: bool) -> None:
         read = self._charts.read(due, sweep)
@@ -117,9 +122,14 @@ class Poller:
         try:
             with self._database.writing() as db:
                 locked = patients.lock_all(db, [patient.key for patient, _ in reads])
-                self._observations.store(
+                feed = FeedHealth.read(db, self._feed, self._clock())
+                added = self._observations.store(
                     db, [_as_now(*each, locked[each[0].key]) for each in reads]
                 )
+                if feed:
+                    feed.note_misses(
+                        db, ((locked[key], new.versions) for key, new in added.items())
+                    )
         except OperationalError:
             raise
         except Exception:
@@ -146,6 +156,10 @@ def _as_now(claimed: PatientState, read: ChartRead, patient: PatientState) -> _R
         more: dict[str, object] = (
             {"signed": unconfirmed(patient.signed, care)} if patient.signed else {}
         )
-        more |= {"bundle_due": read.began} if patient.episode and patient.episode.confirmed else {}
+        more |= (
+            {"bundle_due": read.learned["care_read"]}
+            if patient.episode and patient.episode.confirmed
+            else {}
+        )
         read = read._replace(learned={**read.learned, **more})
     return patient, read

@@ -25,6 +25,9 @@ from sepsis_engine.mortality.model import MortalityModel, Prognosis
 from sepsis_engine.orders import Ranking
 from sepsis_engine.stays import Case, IcuContext, Sex
 
+_UNRECONCILED = 12 * HOUR
+"""How long the HL7 v2 feed is believed while sweeps fail."""
+
 
 def known(db: Connection, inputs: AssessmentInputs, model: Model) -> list[Reading]:
     return known_at(db, inputs.patient, inputs.revision, inputs.at, model.manifest.window_hours)
@@ -89,9 +92,10 @@ def gap_at(patient: PatientState, at: datetime, polling: PollingSettings) -> Gap
     failed_since = patient.poll_error and not (patient.polled and patient.polled > at)
     if failed_since:
         return Gap.INCOMPLETE if patient.poll_error == Gap.INCOMPLETE else Gap.POLL_FAILED
-    if patient.polled is None or at - patient.polled > polling.stale_after:
+    if (read := patient.last_read) is None or at - read > polling.stale_after:
         return Gap.STALE_FEED
-    if patient.sweep_error and not (patient.swept and at - patient.swept < 3 * polling.sweep):
+    patience = _UNRECONCILED if patient.fed else 3 * polling.sweep
+    if patient.sweep_error and not (patient.swept and at - patient.swept < patience):
         return Gap.INCOMPLETE
     return Gap.FUTURE_VALUES if patient.future_until and at < patient.future_until else None
 

@@ -13,6 +13,7 @@ from sqlalchemy import Column, Connection, Row, Text, Update, bindparam, func, s
 
 from cds_hooks.episode import Episode
 from fhir_adapter.care import Care
+from fhir_adapter.hl7v2.whereabouts import AHEAD_OF_FHIR, Whereabouts
 from fhir_adapter.patients import Encounter, Patient
 from sepsis_cds.store.columns import Condition
 from sepsis_cds.store.database import upsert
@@ -73,6 +74,31 @@ class PatientState(NamedTuple):
     """When each order's code was seen being signed, in seconds, until the EHR confirms it."""
     reasons: Sequence[str]
     """Why the latest assessment needs attention, if it does."""
+    whereabouts: Whereabouts | None
+    heard: datetime | None
+    """When the feed last brought a result of theirs."""
+    vitals_heard: datetime | None
+    """When it last brought a vital sign from the unit that they are on."""
+    fed: datetime | None
+    """When it last stood in for a poll."""
+    poll_until: datetime | None
+    """Until then it cannot, since it has failed to bring a result of theirs."""
+    care_read: datetime | None
+
+    def placed(self, found: Encounter | None, now: datetime) -> Encounter | None:
+        """Their admission, now that FHIR has given this one."""
+        found = found and found.placed_as(self.encounter)
+        said = self.whereabouts
+        return said.over(found, self.encounter, self.heard, now) if said else found
+
+    @property
+    def is_ahead_of_fhir(self) -> bool:
+        return self.encounter is not None and self.encounter.where == AHEAD_OF_FHIR
+
+    @property
+    def last_read(self) -> datetime | None:
+        """When all their results were last known to be held."""
+        return max(self.polled, self.fed) if self.polled and self.fed else self.polled
 
     @property
     def is_omitted(self) -> bool:
@@ -118,6 +144,7 @@ _PARSERS = {
     "paged": _SECONDS,
     "signed": _SECONDS,
     "episode": _parser(Episode.model_validate_json, None),
+    "whereabouts": _parser(Whereabouts.model_validate_json, None),
     "reasons": _parser(lambda text: tuple(json.loads(text)), ()),
 }
 _PARSED = [(PatientState._fields.index(name), parse) for name, parse in _PARSERS.items()]
@@ -157,6 +184,7 @@ _CLAIMS = {
     for due in [patients.c[f"{work}_due"]]
 }
 _score_due = patients.c.score_due
+_SCORE_SOONER = _CHANGE.where(_score_due > bindparam("by")).values(score_due=bindparam("by"))
 _RELEASE_SCORES = _put_off(_score_due, _AMONG, _score_due == bindparam("leased"))
 
 
@@ -255,6 +283,12 @@ def change_all(db: Connection, changes: Changes) -> None:
 
 def score_all_by(db: Connection, moment: datetime) -> None:
     db.execute(patients.update().where(_score_due > moment), {"score_due": moment})
+
+
+def score_by(db: Connection, moments: Mapping[int, datetime]) -> None:
+    """Whoever is due sooner keeps their place."""
+    if moments:
+        db.execute(_SCORE_SOONER, [{"which": key, "by": at} for key, at in moments.items()])
 
 
 def read_context_by(db: Connection, key: int, moment: datetime) -> None:

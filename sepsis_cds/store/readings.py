@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
+from itertools import groupby
 from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, Row, Select, bindparam, case, select
@@ -26,6 +27,14 @@ class ReadingVersion(NamedTuple):
     sent_value: str | None = None
     sent_unit: str | None = None
     refusal: str | None = None
+    preliminary: bool | None = None
+    """True if the feed has yet to send it as final."""
+    uncounted: float | None = None
+    """A value that it shows but that does not count, as when it came by the other route first."""
+
+    def sealed(self) -> tuple[object, ...]:
+        """The last two fields are sealed only where they are used."""
+        return self[:-2] if self[-2:] == (None, None) else self
 
     def reading(self) -> Reading | None:
         return (
@@ -110,6 +119,21 @@ def present_versions(
         for patient, *row in db.execute(_PRESENT if len(of) > _MOST_NAMED else _NAMED, which):
             if (version := ReadingVersion(*row)).time > since[patient]:
                 found[patient][version.observation, version.variable] = version
+    return found
+
+
+def histories(
+    db: Connection, since: Mapping[int, datetime]
+) -> defaultdict[int, list[ReadingVersion]]:
+    """Every version, oldest first, from at least as far back as each patient's time."""
+    found: defaultdict[int, list[ReadingVersion]] = defaultdict(list)
+    # One late lab result must not make everyone's hours be read.
+    for _, alike in groupby(
+        sorted(since, key=since.__getitem__), lambda p: since[p].timetuple()[:4]
+    ):
+        keys = list(alike)
+        for patient, *row in db.execute(_PRESENT, {"patients": keys, "since": since[keys[0]]}):
+            found[patient].append(ReadingVersion(*row))
     return found
 
 

@@ -67,6 +67,12 @@ patients = Table(
     Column("bundle_due", Moment, index=True),
     Column("signed", _Json),
     Column("reasons", _Json),
+    Column("whereabouts", _Json),
+    Column("heard", Moment),
+    Column("vitals_heard", Moment),
+    Column("fed", Moment),
+    Column("poll_until", Moment),
+    Column("care_read", Moment),
     # Audit records cite the key, so a forgotten patient's must never go to someone else.
     sqlite_autoincrement=True,
 )
@@ -102,6 +108,8 @@ readings = Table(
     Column("sent_value", Words),
     Column("sent_unit", Words),
     Column("void_reason", Text, key="refusal"),
+    Column("preliminary", Boolean),
+    Column("uncounted", Double),
     Column("digest", BigInteger),
     Column("mapping", ForeignKey("artefacts.key"), nullable=False),
     Index(None, "patient", "time"),
@@ -207,6 +215,43 @@ outbox = Table(
     Column("queued", Moment, nullable=False),
     Column("due", Moment, nullable=False, index=True),
     Column("attempts", Integer, nullable=False, default=0),
+)
+
+# HL7 v2 messages, one row for each patient in them. A used one keeps only what tells a resend.
+inbox = Table(
+    "inbox",
+    metadata,
+    Column("id", Serial, primary_key=True),
+    Column("digest", LargeBinary, nullable=False, unique=True),
+    Column("received", Moment, nullable=False, index=True),
+    Column("sender", Words, nullable=False),
+    Column("kind", Words, nullable=False),
+    Column("control_id", Words, nullable=False),
+    Column("identifier", Words),
+    Column("content", LargeBinary),
+    Column("state", Text, nullable=False),
+    Column("reason", Text),
+    Column("due", Moment),
+    Index(None, "state", "id"),
+)
+
+# Whom the EHR gave for each `system|value` that the feed named a patient by.
+identifiers = Table(
+    "identifiers",
+    metadata,
+    Column("identifier", Words, primary_key=True),
+    Column("patient_id", Words, nullable=False),
+    Column("found", Moment, nullable=False),
+)
+
+feed_counts = Table(
+    "feed_counts",
+    metadata,
+    Column("day", Moment, primary_key=True),
+    Column("what", Text, primary_key=True),
+    Column("name", Words, primary_key=True),
+    Column("count", Integer, nullable=False),
+    Column("latest", Moment, nullable=False),
 )
 
 audit_records = Table(

@@ -33,7 +33,7 @@ def of_readings(patient: PatientState, new: Sequence[ReadingVersion], mapping: s
     stored = ReadingsStored(
         revision=patient.revision + 1,
         span=(int(min(times)) - 1, int(max(times)) + 1),
-        digest=digest((*version, mapping) for version in new),
+        digest=digest((*version.sealed(), mapping) for version in new),
     )
     return [Entry(stored, patient.key)]
 

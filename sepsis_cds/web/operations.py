@@ -3,8 +3,9 @@
 import asyncio
 import threading
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from datetime import datetime, timedelta
+from typing import Any
 
 from fastapi import APIRouter, Response
 from fastapi.responses import JSONResponse
@@ -17,19 +18,22 @@ from sqlalchemy.exc import SQLAlchemyError
 from cds_hooks.config import Mode
 from fhir_adapter.http import EhrHttp
 from sepsis_cds.config.settings import Settings, is_among
+from sepsis_cds.ingest.feed_faults import UNUSED
+from sepsis_cds.ingest.feed_health import FeedHealth
 from sepsis_cds.metrics import NAMESPACE, Metrics
 from sepsis_cds.scoring.findings import gap_at
 from sepsis_cds.store import (
     Database,
     PatientState,
     audit_records,
+    inbox,
     leases,
     outbox,
     overview,
     patients,
 )
 from sepsis_cds.store.leases import CENSUS
-from sepsis_engine import Clock
+from sepsis_engine import HOUR, Clock
 from sepsis_engine.finding import Gap
 from sepsis_engine.status import status_of
 
@@ -54,7 +58,7 @@ class WardMetrics(Collector):
     def _read(self, now: datetime) -> list[Metric]:
         try:
             with self._database.reading() as db:
-                found = [*self._ward(db, now), *self._work(db, now)]
+                found = [*self._ward(db, now), *self._work(db, now), *self._feed(db, now)]
         except SQLAlchemyError:
             found = []
         return [_gauge("database_up", "Whether the database answers.", bool(found)), *found]
@@ -76,12 +80,11 @@ class WardMetrics(Collector):
             for values, count in tally.items():
                 family.add_metric(values, count)
             yield family
-        named = GaugeMetricFamily(
-            f"{NAMESPACE}_named_unit_patients", "On a unit that the settings name.", labels=["unit"]
-        )
-        for name in self._settings.named_units:
-            named.add_metric([name], sum(n for unit, n in units.items() if is_among(unit, [name])))
-        yield named
+        named = {
+            name: sum(n for unit, n in units.items() if is_among(unit, [name]))
+            for name in self._settings.named_units
+        }
+        yield _gauges("named_unit_patients", "On a unit that the settings name.", "unit", named)
         yield _gauge("patients_unplaced", "Admitted, on no known unit.", units[None])
         yield _gauge(
             "patients_omitted",
@@ -106,16 +109,14 @@ class WardMetrics(Collector):
         failing = sum(patient.poll_error is not None for patient in watched)
         yield _gauge("patients_failing", "Patients whose last poll failed.", failing)
         gaps = Counter(gap_at(patient, now, self._settings.polling) for patient in watched)
-        unread = GaugeMetricFamily(
-            f"{NAMESPACE}_patients_unread", "Whose results may not all be held.", labels=["reason"]
+        unread = {gap: gaps[gap] for gap in Gap}
+        yield _gauges("patients_unread", "Whose results may not all be held.", "reason", unread)
+        feed = self._settings.feed
+        spared = (
+            max(feed.reconcile - self._settings.polling.sweep, timedelta()) if feed else 0 * HOUR
         )
-        for gap in Gap:
-            unread.add_metric([gap], gaps[gap])
-        yield unread
-        ages = (abs(now - patient.swept) for patient in watched if patient.swept)
-        yield _age(
-            "oldest_sweep", "Of the patient swept longest ago.", max(ages, default=timedelta())
-        )
+        ages = (abs(now - p.swept) - spared * bool(p.fed) for p in watched if p.swept)
+        yield _age("oldest_sweep", "Of the patient swept longest ago.", max([timedelta(), *ages]))
         missing = sum(patient.missed_since is not None for patient in watched)
         yield _gauge("patients_to_backfill", "With missed hours not yet filled in.", missing)
         if (skew := self._ehr.skew) is not None:
@@ -124,16 +125,32 @@ class WardMetrics(Collector):
     def _work(self, db: Connection, now: datetime) -> Iterator[Metric]:
         census = leases.last_success(db, CENSUS)
         yield _age("census", "Of the last whole census.", now - (census or self._started))
-        failing = GaugeMetricFamily(
-            f"{NAMESPACE}_duty_failing", "Its last try failed.", labels=["duty"]
-        )
-        for name, error in leases.errors(db).items():
-            failing.add_metric([name], error is not None)
-        yield failing
+        failing = {name: error is not None for name, error in leases.errors(db).items()}
+        yield _gauges("duty_failing", "Its last try failed.", "duty", failing)
         due = overview.longest_due(db)
         yield _age("poll_backlog", "Of the poll longest overdue.", now - min(due or now, now))
         queued = min((since for _, since in outbox.waiting(db).values()), default=now)
         yield _age("outbox", "Of the oldest unsent page or write-back.", now - queued)
+
+    def _feed(self, db: Connection, now: datetime) -> Iterator[Metric]:
+        if (feed := FeedHealth.read(db, self._settings.feed, now)) is None:
+            return
+        silent = {stream: stream in feed.silent for stream in feed.settings.carries}
+        yield _gauges("feed_silent", "No message of this kind was sent lately.", "stream", silent)
+        lacking = dict.fromkeys(feed.lacking, 1)
+        yield _gauges("feed_lacking", "Polling goes on for want of it.", "variable", lacking)
+        yield _gauge("feed_stands_in", "Whether polling has dropped.", feed.stands_in)
+        unused = dict.fromkeys(map(str, UNUSED), 0)
+        for tally in inbox.tallies(db, UNUSED, now - 24 * HOUR):
+            unused[tally.state] += tally.messages
+        yield _gauges("feed_unused_messages", "Of the last 24 hours.", "state", unused)
+
+
+def _gauges(name: str, text: str, label: str, values: Mapping[Any, float]) -> Metric:
+    family = GaugeMetricFamily(f"{NAMESPACE}_{name}", text, labels=[label])
+    for labelled, value in values.items():
+        family.add_metric([labelled], value)
+    return family
 
 
 def _gauge(name: str, text: str, value: float) -> Metric:

@@ -15,9 +15,10 @@ from cds_hooks.prefetch import PREFETCH
 from sepsis_cds.config.secret_files import write_secret
 from sepsis_cds.config.settings import Settings
 from sepsis_cds.demo.ward import SimulatedPatient
+from sepsis_cds.feed.receiving import receive
 from sepsis_cds.monitor.schedule import run_once
 from sepsis_cds.service import open_service
-from sepsis_cds.store import assessments, patients, readings
+from sepsis_cds.store import assessments, inbox, patients, readings, schema
 from sepsis_cds.store.schema import audit_records
 from sepsis_cds.web.app import create_app
 from sepsis_cds.web.operations import WardMetrics
@@ -119,6 +120,20 @@ class Harness:
             pass
         self.service.poller.store()
         return self
+
+    def send(self, *messages):
+        """As the listener would take them. All that is then due is done."""
+        for message in messages:
+            received = receive(message, True, self.service.settings.feed, self.clock())
+            with self.service.database.writing() as db:
+                inbox.add(db, received.arrivals)
+        return self.run().run()
+
+    def inbox(self):
+        """Each message's state, or its reason if it has one."""
+        with self.service.database.reading() as db:
+            rows = db.execute(select(schema.inbox).order_by("id")).all()
+        return [row.reason or row.state for row in rows]
 
     def gauge(self, name):
         """Summed over its labels, unless the name gives them."""

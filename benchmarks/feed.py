@@ -1,0 +1,178 @@
+"""One process takes an HL7 v2 feed on PostgreSQL, and pages. Linux only.
+
+    python -m benchmarks.feed [--beds 2000] [--rate 200] [--seconds 120]
+
+Messages come at random over four connections, each of which waits for its acknowledgements. Half
+are a full set of vital signs, a fifth a lab panel, and the rest ADT updates and flowsheet rows that
+are no variable. One a second is a lactate of 6, timed from when it was due to when its page came.
+The simulated Epic charts the same values, polls and sweeps fall due at their real rate, and the
+hour strikes halfway.
+"""
+
+import argparse
+import gc
+import json
+import random
+import tempfile
+import threading
+import time
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from datetime import timedelta
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from multiprocessing import get_context
+from pathlib import Path
+from statistics import median, quantiles
+
+from sqlalchemy import bindparam, func, select, update
+
+from benchmarks import load
+from benchmarks.capacity import fill, usage
+from benchmarks.shifted import shift_clock
+from sepsis_cds.config.secret_files import write_secret
+from sepsis_cds.demo.ehr.dialect import MRN_SYSTEM
+from sepsis_cds.store import Database
+from sepsis_cds.store.schema import assessments, inbox, outbox, patients
+from sepsis_engine import HOUR, Reading, start_of_hour, utc_now
+from tests import hl7v2
+from tests.postgres import postgres_server
+from tests.scripted_ehr import ScriptedEhr
+from tests.sepsis_cds.processes import free_port
+from tests.simulation import served
+
+CONNECTIONS, LEAD_IN = 4, 12
+
+
+class Pager(BaseHTTPRequestHandler):
+    paged = {}  # noqa: RUF012
+
+    def do_POST(self):
+        page = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        if any("Lactate of 4" in warning for warning in page["warnings"]):
+            self.paged.setdefault(page["patient"], time.monotonic())
+        self.send_response(204)
+        self.end_headers()
+
+    def log_message(self, *_):
+        pass
+
+
+def plan(ehr, ward, calm, begins, options):
+    """Each message with its second and, for a timed lactate, its patient."""
+    rng, after, planned = random.Random(0), 0, []
+    for number in range(options.rate * options.seconds):
+        after += rng.expovariate(options.rate)
+        at = (begins + timedelta(seconds=after)).replace(microsecond=0)
+        timed = calm.pop() if number % options.rate == options.rate // 2 else None
+        patient, kind = timed or rng.choice(ward), rng.random()
+        if timed or kind < 0.7:
+            names = load.VITALS[:-1] if kind < 0.5 else rng.choice(load.PANELS)
+            values = {"lactate": 6} if timed else patient.body.measure(names, at)
+            taken = at - timedelta(seconds=5)
+            entries = ehr.results[patient.id].add(
+                Reading(k, v, taken, at) for k, v in values.items()
+            )
+            (message,) = hl7v2.charted(patient.mrn, entries, at, patient.birth_date)
+        elif kind < 0.85:
+            message = hl7v2.adt("A08", patient.mrn, at, "MICU", born=patient.birth_date)
+        else:
+            rows = (hl7v2.obx("spo2", n, at, f3=f"30{n}^Pain score", f6="") for n in range(3))
+            message = hl7v2.message("ORU^R01", at, hl7v2.pid(patient.mrn), "OBR|1", *rows)
+        planned.append((after, message, timed and timed.id))
+    return planned
+
+
+def send(planned, port, began):
+    """Seconds from when each was due to its acknowledgement. Run it in a process of its own."""
+    gc.disable()
+
+    def on_one_connection(own):
+        with hl7v2.Sender(port) as sender:
+            for after, message, _ in own:
+                time.sleep(max(began + after - time.monotonic(), 0))
+                assert sender.send(message)[0] == "AA"
+                yield time.monotonic() - began - after
+
+    with ThreadPoolExecutor(CONNECTIONS) as pool:
+        shares = (on_one_connection(planned[n::CONNECTIONS]) for n in range(CONNECTIONS))
+        return [wait for waits in pool.map(list, shares) for wait in waits]
+
+
+def stagger(database, ward, begins):
+    """As in a service that has long been running. Returns those who have no red flag."""
+    rng = random.Random(1)
+    due = [
+        {
+            "which": p.id,
+            "poll_due": begins + rng.random() * HOUR / 12,
+            "sweep_due": begins + share * HOUR,
+        }
+        | {"swept": begins - (1 - share + rng.randrange(4)) * HOUR, "vitals_heard": begins}
+        for p in ward
+        for share in [rng.random()]
+    ]
+    with database.writing() as db:
+        db.execute(update(patients).where(patients.c.id == bindparam("which")), due)
+        db.execute(outbox.delete())
+        paged = dict(db.execute(select(patients.c.id, patients.c.paged)).all())
+    return [p for p in ward if not any(name.startswith("flag:") for name in paged[p.id] or ())]
+
+
+def spread(seconds):
+    p95 = quantiles(seconds, n=20)[-1]
+    return f"median {1000 * median(seconds):.0f} ms, p95 {1000 * p95:.0f}, most {1000 * max(seconds):.0f}"
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    for name, default in {"beds": 2000, "rate": 200, "seconds": 120}.items():
+        parser.add_argument(f"--{name}", type=int, default=default)
+    options = parser.parse_args()
+    begins = start_of_hour(utc_now()) - timedelta(seconds=options.seconds / 2)
+    start, shift = begins - timedelta(seconds=LEAD_IN), None
+    ward = load.intensive_care(start, options.beds, past_hours=48)
+    ehr = ScriptedEhr(ward, lambda: start if shift is None else utc_now(), epic=True)
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        postgres_server(durable=True) as postgres,
+        served(ehr) as base,
+        ThreadingHTTPServer(("127.0.0.1", 0), Pager) as pager,
+        ProcessPoolExecutor(1, get_context("spawn")) as senders,
+    ):
+        threading.Thread(target=pager.serve_forever, daemon=True).start()
+        url, port = postgres.new_database(), free_port()
+        config = load.settings_file(Path(folder), ehr, base, url, None, 1000)
+        write_secret(Path(folder, "paging.key"))
+        config.write_text(
+            f'{config.read_text()}ehr.mrn_system = "{MRN_SYSTEM}"\n{hl7v2.FEED_TOML}\n'
+            f'feed.port = {port}\nfeed.units.MICU = "{ward[0].unit}"\n'
+            f'paging = {{url = "http://127.0.0.1:{pager.server_port}", secret_file = "paging.key"}}'
+        )
+        fill(config, ehr, start, days=0)
+        database = Database(url)
+        planned = plan(ehr, ward, stagger(database, ward, begins), begins, options)
+        senders.submit(int).result()
+        shift, began = start - utc_now(), time.monotonic() + LEAD_IN
+        shift_clock(shift)
+        gc.freeze()
+        serve = ("benchmarks.shifted", shift.total_seconds(), "serve", "--config", config)
+        with load.process(free_port(), *serve, "--role", "monitor") as running:
+            time.sleep(max(began - time.monotonic(), 0))
+            before = usage(running)[0]
+            waits = senders.submit(send, planned, port, began).result()
+            took, (cpu, memory) = time.monotonic() - began, usage(running)
+            with database.reading() as db:
+                due = db.scalar(select(func.count()).where(patients.c.score_due <= utc_now()))
+                made = db.scalar(select(func.count()).where(assessments.c.at >= begins))
+                time.sleep(5)
+                states = dict(
+                    db.execute(select(inbox.c.state, func.count()).group_by("state")).all()
+                )
+        pager.shutdown()
+    pages = [Pager.paged.get(who, float("inf")) - began - at for at, _, who in planned if who]
+    print(f"{len(planned) / took:.0f} messages a second for {took:.0f} s: {states}")
+    print(f"  acknowledged: {spread(waits)}\n  paged: {spread(pages)}, of {len(pages)}")
+    print(f"  {(cpu - before) / took:.2f} cores, {memory} MB; {made} scores, and {due} still due")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,164 @@
+"""The fields of one message.
+
+A field is split only when it is asked for. `hl7.parse` splits them all, which costs more than
+storing the message does, and its unescaping logs the patient's text.
+"""
+
+import re
+from codecs import BOM_UTF8
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import Final, NamedTuple
+
+ERASED = '""'
+"""A field that takes back its earlier value. An empty one says nothing."""
+USUAL_ENCODING: Final = "cp1252"
+"""The units' grammar also knows what it makes of UTF-8's signs for degree and micro."""
+
+_HEADER = re.compile(rb"MSH([!-/:-@\[-`{-~])((?:(?!\1)[!-/:-@\[-`{-~]){2,5})\1[^\r\n]*")
+_LINE_ENDS = re.compile("[\r\n]+")
+_ENCODINGS = {"UNICODE UTF-8": "utf-8", "UTF-8": "utf-8"} | {
+    f"8859/{part}": f"iso8859-{part}" for part in (*range(1, 10), 15)
+}
+_MOST_PATIENTS = 100
+_HEX = re.compile("X(?:[0-9A-Fa-f]{2})+")
+
+
+class FaultyMessageError(Exception):
+    """Made of fixed words, so it is safe to log and to send back."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(FAULTS[reason])
+        self.reason = reason
+
+
+FAULTS = {
+    "not_hl7": "it does not begin with an MSH segment",
+    "several_messages": "it holds more than one MSH segment",
+    "many_patients": f"it is about more than {_MOST_PATIENTS} patients",
+    "too_large": "it is larger than feed.largest_frame_kb",
+    "other_processing_id": "its MSH-11 is not feed.processing_id",
+    "no_patient": "it has no PID segment with an identifier",
+    "unknown_authority": "no identifier in PID-3 is of an authority in feed.authorities",
+    "no_merged_patient": "it has no MRG segment with an identifier",
+    "unmatched": "the EHR has no patient, or more than one, with its identifier",
+    "birth_date_differs": "the EHR's patient with its identifier has another birth date",
+    "ehr_failed": "the EHR could not be searched for its patient",
+    "internal": "the service failed on it",
+}
+
+
+class Delimiters(NamedTuple):
+    field: str
+    component: str
+    repetition: str
+    escape: str
+    subcomponent: str
+    encoding: str
+
+    def unescaped(self, written: str) -> str:
+        pieces = written.split(self.escape)
+        # A mark without its partner was meant as itself.
+        if len(pieces) % 2 == 0:
+            return written.strip()
+        pieces[1::2] = map(self._meaning, pieces[1::2])
+        return "".join(pieces).strip()
+
+    def _meaning(self, sequence: str) -> str:
+        if _HEX.fullmatch(sequence):
+            return bytes.fromhex(sequence[1:]).decode(self.encoding, "replace")
+        # Any other sequence only formats text.
+        return dict(zip("FSRET", self, strict=False)).get(sequence, " ")
+
+
+class Segment:
+    """Fields and their parts are numbered from 1, as in the standard."""
+
+    __slots__ = ("_delimiters", "_fields", "line", "name")
+
+    def __init__(self, line: str, delimiters: Delimiters) -> None:
+        self._fields, self._delimiters = line.split(delimiters.field), delimiters
+        self.line, self.name = line, self._fields[0]
+        if self.name == "MSH":
+            self._fields.insert(1, delimiters.field)
+
+    def written(self, field: int) -> str:
+        return self._fields[field] if field < len(self._fields) else ""
+
+    def whole(self, field: int) -> str:
+        """With any delimiters that it holds."""
+        return self._delimiters.unescaped(self.written(field))
+
+    def get(self, field: int, component: int = 1) -> str:
+        return self.components(field, component)[-1]
+
+    def components(self, field: int, count: int) -> list[str]:
+        """That many of its first repetition's, each without its later subcomponents."""
+        marks = self._delimiters
+        if not (written := self.written(field)) or written == ERASED:
+            return [""] * count
+        found = written.partition(marks.repetition)[0].split(marks.component, count)[:count]
+        texts = [marks.unescaped(each.partition(marks.subcomponent)[0]) for each in found]
+        return texts + [""] * (count - len(texts))
+
+    def repetitions(self, field: int) -> Iterator["Segment"]:
+        """Each as a segment whose fields are its components, and components its subcomponents."""
+        marks = self._delimiters
+        inner = marks._replace(field=marks.component, component=marks.subcomponent)
+        for written in self.written(field).split(marks.repetition):
+            yield Segment(marks.component + written, inner)
+
+
+class Message:
+    def __init__(self, content: bytes, encoding: str) -> None:
+        """`encoding` is the site's, for a message whose MSH-18 names none but ASCII."""
+        content = content.removeprefix(BOM_UTF8).lstrip()
+        if not (header := _HEADER.match(content)):
+            raise FaultyMessageError("not_hl7")
+        field, others = header[1].decode(), header[2].decode()
+        component, repetition, escape, subcomponent = [*others, *"^~\\&"[len(others) :]][:4]
+        marks = Delimiters(field, component, repetition, escape, subcomponent, encoding)
+        named = Segment(header[0].decode("latin-1"), marks).get(18).upper()
+        self.delimiters = marks._replace(encoding=_ENCODINGS.get(named, encoding))
+        text = content.decode(self.delimiters.encoding, "replace")
+        self.lines = [line for line in _LINE_ENDS.split(text) if line[3:4] == field]
+        self.header = Segment(self.lines[0], self.delimiters)
+        self.kind, self.event = (each.upper() for each in self.header.components(9, 2))
+
+    @cached_property
+    def segments(self) -> list[Segment]:
+        return [Segment(line, self.delimiters) for line in self.lines]
+
+    @property
+    def sender(self) -> str:
+        return "/".join(filter(None, (self.header.get(3), self.header.get(4))))
+
+    def first(self, name: str, among: Sequence[Segment] | None = None) -> Segment:
+        """An empty one, if there is none."""
+        found = (each for each in (self.segments if among is None else among) if each.name == name)
+        return next(found, None) or Segment(name, self.delimiters)
+
+    def patients(self) -> list[list[Segment]]:
+        """Each PID with the segments after it. One message can be about several patients."""
+        if any(each.name == "MSH" for each in self.segments[1:]):
+            raise FaultyMessageError("several_messages")
+        if not (found := groups(self.segments, "PID")):
+            raise FaultyMessageError("no_patient")
+        if len(found) > _MOST_PATIENTS:
+            raise FaultyMessageError("many_patients")
+        return found
+
+    def about(self, patient: Sequence[Segment]) -> bytes:
+        """A message of its own for one of them."""
+        lines = (each.line for each in (self.header, self.first("EVN"), *patient))
+        return "\r".join(lines).encode(self.delimiters.encoding, "replace")
+
+
+def groups(segments: Sequence[Segment], leader: str) -> list[list[Segment]]:
+    found: list[list[Segment]] = []
+    for segment in segments:
+        if segment.name == leader:
+            found.append([])
+        if found:
+            found[-1].append(segment)
+    return found

@@ -1,0 +1,171 @@
+"""An ORU message's results as Observations, for the one reader."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Literal
+
+from fhir_adapter.datatypes import HL7, codes
+from fhir_adapter.hl7v2.datatypes import Resource, Times, concept
+from fhir_adapter.hl7v2.message import ERASED, Message, Segment, groups
+from fhir_adapter.mapping import CodeMap, Match
+from fhir_adapter.results import FEED_PREFIX
+from fhir_adapter.specimens import vessel_in
+from sepsis_engine import READABLE
+
+FLOWSHEET = "flowsheet"
+"""The system of a code that names none, outside any order. Rows and lab tests share numbers."""
+
+LabTime = Literal["collection", "OBX-14"]
+
+_STATUSES = {"F": "final", "P": "preliminary", "C": "corrected", "A": "amended", "": "unknown"}
+_STATUSES |= {"D": "entered-in-error", "W": "entered-in-error", "X": "cancelled"}
+_UNVERIFIED, _UNCHANGED, _NO_RESULT = ("R", "S"), ("U", "V", "B"), ("I", "O", "N")
+_VITAL_SIGNS = re.compile(r"vital|\b(8716-3|85353-1|MDC)", re.IGNORECASE)
+_NUMBER = re.compile(r"[+-]?[\d.,]+")
+_POWER_OF_TEN = re.compile(r"[x×* ]*10\^\d+ ?/[^^]*", re.IGNORECASE)
+_UCUM = "http://unitsofmeasure.org"
+_LONGEST_ID_PART = 60
+
+
+@dataclass(frozen=True)
+class ResultReader:
+    codes: CodeMap
+    lab_time: LabTime = "collection"
+    unverified: bool = False
+
+    def observations(
+        self, message: Message, segments: Sequence[Segment], times: Times
+    ) -> list[Resource]:
+        """Of one patient, and without a subject. A later version of a result has the same id."""
+        # Flowsheet rows can come before any OBR.
+        orders = groups([message.first("OBR", ()), *segments], "OBR")
+        found = [each for order in orders for each in self._of_order(message, order, times)]
+        seen: Counter[str] = Counter()
+        for observation in found:
+            seen[name := observation["id"]] += 1
+            observation["id"] = name if seen[name] == 1 else f"{name}:{seen[name]}"
+        return found
+
+    def _of_order(self, message: Message, order: list[Segment], times: Times) -> Iterator[Resource]:
+        obr, spm = order[0], message.first("SPM", order)
+        if not (results := _results(order)):
+            return
+        panel, number = concept(obr, 4), obr.get(3) or obr.get(2)
+        ordered = bool(panel["coding"] or panel["text"])
+        shared = _about_order(order, panel, ordered, times)
+        for obx in results:
+            if not (status := self._status(obx, obr)):
+                continue
+            code = concept(obx, 3, None if ordered else FLOWSHEET)
+            is_lab = ordered and self._is_lab(code)
+            collected, observed = (spm.get(17), obr.get(7)), obx.get(14)
+            by_sample = is_lab and self.lab_time == "collection"
+            time = times.first(*collected, observed) if by_sample else None
+            time = time or times.first(observed, *collected)
+            # A lab's time can be corrected too. A monitor may give all its values one number.
+            place = (number, obr.get(4)) if is_lab and number else (time or "",)
+            parts = (
+                message.sender,
+                *place,
+                obx.get(3) or obx.get(3, 4) or code["text"],
+                obx.get(4),
+            )
+            yield (
+                shared
+                | _value(obx)
+                | {
+                    "id": FEED_PREFIX + ":".join(p[:_LONGEST_ID_PART] for p in parts if p),
+                    "status": status,
+                    "code": code,
+                    "effectiveDateTime": time,
+                }
+            )
+
+    def _status(self, obx: Segment, obr: Segment) -> str | None:
+        """None if the segment says nothing of a value."""
+        of_order, value = obr.get(25).upper(), obx.written(5).strip()
+        letter = "X" if of_order == "X" else obx.get(11).upper() or of_order
+        if letter in _NO_RESULT or (letter in _UNCHANGED and not value):
+            return None
+        if letter in _UNVERIFIED:
+            return "preliminary" if self.unverified else "registered"
+        status = "final" if letter in _UNCHANGED else _STATUSES.get(letter, letter)
+        return "entered-in-error" if value == ERASED else status
+
+    def _is_lab(self, code: Resource) -> bool:
+        match = self.codes.match(tuple((c["system"], c["code"]) for c in code["coding"]))
+        if isinstance(match, Match):
+            return not READABLE[match.variable].bedside
+        return not self.codes.is_bedside_panel(codes(code))
+
+
+def _results(order: Sequence[Segment]) -> list[Segment]:
+    """Once there are results, an OBX after a specimen describes that specimen."""
+    found: list[Segment] = []
+    for segment in order:
+        if segment.name == "OBX":
+            found.append(segment)
+        elif segment.name == "SPM" and found:
+            break
+    return found
+
+
+def _about_order(order: list[Segment], panel: Resource, ordered: bool, times: Times) -> Resource:
+    obr = order[0]
+    is_vital = not ordered or _VITAL_SIGNS.search(obr.whole(4))
+    category = {
+        "system": f"{HL7}/observation-category",
+        "code": "vital-signs" if is_vital else "laboratory",
+    }
+    about: Resource = {"resourceType": "Observation", "category": [{"coding": [category]}]}
+    if ordered:
+        kinds = {" ".join(each.components(4, 9)) for each in order if each.name == "SPM"}
+        # Of urine and serum together, neither is known to be a given result's.
+        kind = kinds.pop() if len(kinds) == 1 else " ".join(_source(obr))
+        about["specimen"] = {
+            "reference": f"Specimen/{obr.get(3).replace('/', '-')}",
+            "display": f"{kind} {vessel_in(panel)}",
+        }
+    if reported := times.moment(obr.get(22)) or times.sent:
+        about["issued"] = reported.isoformat()
+        about["meta"] = {"lastUpdated": _rank(reported, times.sent).isoformat()}
+    return about
+
+
+def _source(obr: Segment) -> list[str]:
+    return next(obr.repetitions(15)).components(1, 2)
+
+
+def _rank(reported: datetime, sent: datetime | None) -> datetime:
+    """Versions are ordered by OBR-22 and, within its minute, by MSH-7."""
+    return max(reported, min(sent or reported, reported.replace(second=59)))
+
+
+def _value(obx: Segment) -> Resource:
+    kind, unit = obx.get(2).upper(), _unit(obx)
+    said: Resource = {}
+    if usual := obx.whole(7):
+        said["referenceRange"] = [{"text": usual.strip("[( )]")}]
+    if obx.written(20):
+        said["bodySite"] = concept(obx, 20)
+    if kind in ("CE", "CWE", "CNE") and obx.get(5, 2):
+        return said | {"valueCodeableConcept": concept(obx, 5)}
+    # SN is a comparator, a number, a separator and a second number.
+    value = "".join(obx.components(5, 4)) if kind == "SN" else obx.whole(5)
+    if _NUMBER.fullmatch(value):
+        return said | {"valueQuantity": {"value": value, **unit}}
+    written = unit.get("code") or unit["unit"]
+    return said | {"valueString": f"{value} {written}" if value[-1:].isdigit() else value}
+
+
+def _unit(obx: Segment) -> dict[str, str]:
+    # Senders forget to escape the ^ of 10^9/L.
+    if found := _POWER_OF_TEN.match(obx.whole(6)):
+        return {"unit": found[0]}
+    code, name, system = obx.components(6, 3)
+    if code and system.upper() == "UCUM":
+        return {"code": code, "unit": name, "system": _UCUM}
+    return {"unit": name if name and (not code or code.isdigit()) else code}

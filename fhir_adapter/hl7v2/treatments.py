@@ -1,0 +1,77 @@
+"""Doses, prescriptions and cultures in messages, so that files of them can be labelled."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+from fhir_adapter.hl7v2.datatypes import Resource, Times, concept
+from fhir_adapter.hl7v2.message import Message, Segment, groups
+from fhir_adapter.results import RefusedValueError
+from fhir_adapter.values import parse_number
+
+_CANCELLED = ("CA", "CR", "OC")
+_STOPPED = ("DC", "DR", "OD")
+_NOT_GIVEN = ("RE", "NA")
+
+
+def treatments(message: Message, segments: Sequence[Segment], times: Times) -> Iterator[Resource]:
+    """Of one patient, and without a subject. Each id is only unique for that patient."""
+    for order in groups(segments, "OBR") if message.kind == "ORU" else ():
+        yield _report(order[0], message.first("SPM", order), times)
+    for order in groups([message.first("ORC", ()), *segments], "ORC"):
+        if message.kind == "RAS":
+            route = message.first("RXR", order)
+            yield from (_dose(order[0], rxa, route, times) for rxa in order if rxa.name == "RXA")
+        elif message.kind == "RDE" and any(each.name == "RXE" for each in order):
+            yield _prescription(message, order, times)
+
+
+def _report(obr: Segment, spm: Segment, times: Times) -> Resource:
+    taken = times.first(spm.get(17), obr.get(7))
+    return {
+        "resourceType": "DiagnosticReport",
+        "id": f"{obr.get(3) or taken}:{obr.get(4)}",
+        "status": "cancelled" if obr.get(25) == "X" else "final",
+        "code": concept(obr, 4),
+        "specimen": {"display": spm.whole(4) or obr.whole(15)},
+        "effectiveDateTime": taken,
+    }
+
+
+def _dose(orc: Segment, rxa: Segment, rxr: Segment, times: Times) -> Resource:
+    start, end = times.first(rxa.get(3)), times.first(rxa.get(4))
+    given = rxa.get(20) not in _NOT_GIVEN and rxa.get(21) != "D" and orc.get(1) not in _CANCELLED
+    dosage: Resource = {"route": concept(rxr, 1)}
+    with suppress(RefusedValueError):
+        dosage["rateQuantity"] = {"value": parse_number(rxa.get(6)), "unit": rxa.get(7)}
+    return {
+        "resourceType": "MedicationAdministration",
+        "id": f"{orc.get(2)}:{rxa.get(5)}:{start}",
+        "status": "completed" if given else "not-done",
+        "medicationCodeableConcept": concept(rxa, 5),
+        "dosage": dosage,
+        "effectivePeriod": {"start": start, "end": None if end == start else end},
+    }
+
+
+def _prescription(message: Message, order: Sequence[Segment], times: Times) -> Resource:
+    orc, rxe, tq1 = order[0], message.first("RXE", order), message.first("TQ1", order)
+    control, timing = orc.get(1), rxe.components(1, 6) if rxe.written(1) else orc.components(7, 6)
+    stopped = (orc.get(15), orc.get(9), message.header.get(7)) if control in _STOPPED else ()
+    start = times.first(tq1.get(7), timing[3])
+    period = {"start": start, "end": times.first(*stopped, tq1.get(8), timing[4])}
+    return {
+        "resourceType": "MedicationRequest",
+        "id": f"{orc.get(2) or orc.get(3) or start}:{rxe.get(2)}",
+        "status": "cancelled" if control in _CANCELLED else "stopped" if stopped else "active",
+        "intent": "order",
+        "authoredOn": times.first(orc.get(9), message.header.get(7)),
+        "medicationCodeableConcept": concept(rxe, 2),
+        "dosageInstruction": [
+            {
+                "timing": {"repeat": {"boundsPeriod": period}},
+                "route": concept(message.first("RXR", order), 1),
+                "asNeededBoolean": "PRN"
+                in f"{tq1.whole(3)} {tq1.whole(9)} {timing[1]} {timing[5]}",
+            }
+        ],
+    }

@@ -1,0 +1,91 @@
+"""The `[feed]` table of a site's settings."""
+
+import ssl
+from datetime import timedelta
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, IPvAnyNetwork, model_validator
+
+from fhir_adapter.config import ConfigPath, Text
+from fhir_adapter.hl7v2.acknowledgement import Acknowledge
+from fhir_adapter.hl7v2.message import USUAL_ENCODING
+from fhir_adapter.hl7v2.movements import WITH_A_BED
+from fhir_adapter.hl7v2.results import LabTime
+from sepsis_engine import InputError
+from sepsis_engine.tables import Section
+from sepsis_engine.variables import VariableName
+
+Stream = Literal["adt", "vitals", "labs"]
+
+
+class FeedTls(Section, frozen=True):
+    certificate_file: ConfigPath
+    key_file: ConfigPath
+    client_ca_file: ConfigPath | None = None
+    client_names: tuple[Text, ...] = ()
+    """A hospital's authority signs for many hosts, and few of them may send results."""
+
+    @model_validator(mode="after")
+    def _names_its_clients(self) -> Self:
+        if bool(self.client_ca_file) != bool(self.client_names):
+            raise ValueError("client_ca_file and client_names go together")
+        return self
+
+    def context(self) -> ssl.SSLContext:
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        try:
+            context.load_cert_chain(self.certificate_file, self.key_file, "")
+            if self.client_ca_file:
+                context.load_verify_locations(self.client_ca_file)
+                context.verify_mode = ssl.CERT_REQUIRED
+        except OSError:
+            raise InputError(
+                "the files under [feed.tls] must be PEM, with a key that fits the certificate "
+                "and has no passphrase"
+            ) from None
+        return context
+
+
+class FeedSettings(Section, frozen=True):
+    host: str | None = None
+    """The server's, by default."""
+    port: Annotated[int, Field(ge=0, le=65535)] = 2575
+    allow: tuple[IPvAnyNetwork, ...] = ()
+    tls: FeedTls | None = None
+    largest_frame_kb: Annotated[int, Field(ge=16, le=16_384)] = 1024
+
+    authorities: Annotated[dict[Text, Text], Field(min_length=1)]
+    """The FHIR identifier system of each assigning authority in PID-3. The first found is used."""
+    units: dict[Text, Text] = Field(default_factory=dict)
+    """The unit that each code in PV1-3 means."""
+    patient_classes: Annotated[tuple[Text, ...], Field(min_length=1)] = WITH_A_BED
+    processing_id: Literal["P", "T", "D"] = "P"
+    encoding: Literal["cp1252", "utf-8", "latin-1", "iso8859-2", "iso8859-15"] = USUAL_ENCODING
+    acknowledge: Acknowledge = "as-asked"
+    lab_time: LabTime = "collection"
+    unverified: bool = False
+
+    carries: Annotated[tuple[Stream, ...], Field(min_length=1)] = ("adt", "vitals", "labs")
+    silent_minutes: Annotated[float, Field(gt=0, le=60)] = 10
+    reconcile_hours: Annotated[float, Field(gt=0, le=8)] = 4
+    may_lag: tuple[VariableName, ...] = ()
+    """Variables that the feed lacks, and that may wait for reconciliation."""
+
+    @model_validator(mode="after")
+    def _knows_its_peers(self) -> Self:
+        if any(network.prefixlen == 0 for network in self.allow):
+            raise ValueError("allow would let anyone send results; name the senders' addresses")
+        if not (self.allow or (self.tls and self.tls.client_ca_file)):
+            raise ValueError("anyone could send results; set allow, or tls.client_ca_file")
+        return self
+
+    @property
+    def silence(self) -> timedelta:
+        return timedelta(minutes=self.silent_minutes)
+
+    @property
+    def reconcile(self) -> timedelta:
+        return timedelta(hours=self.reconcile_hours)
+
+    def has_a_bed(self, patient_class: str) -> bool:
+        return patient_class in map(str.upper, self.patient_classes)

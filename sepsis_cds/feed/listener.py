@@ -1,0 +1,159 @@
+"""The MLLP server. It never closes a connection for being idle."""
+
+import asyncio
+import socket
+import ssl
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from ipaddress import IPv6Address, ip_address
+
+import structlog
+from hl7.mllp import HL7StreamReader, HL7StreamWriter, start_hl7_server
+from hl7.mllp.streams import CARRIAGE_RETURN, END_BLOCK, START_BLOCK
+from sqlalchemy.exc import SQLAlchemyError
+
+from sepsis_cds.config.feed import FeedSettings
+from sepsis_cds.feed.receiving import receive
+from sepsis_cds.metrics import Metrics
+from sepsis_cds.store import Database, inbox
+from sepsis_cds.store.inbox import Arrival
+from sepsis_engine import Clock
+
+_END = END_BLOCK + CARRIAGE_RETURN
+_MOST_CONNECTIONS = 100
+_KEPT_OF_TOO_LARGE = 8192
+_HANDSHAKE_SECONDS = 10
+
+_log = structlog.get_logger()
+
+
+class _NotMllpError(Exception):
+    pass
+
+
+@dataclass
+class Listener:
+    settings: FeedSettings
+    database: Database
+    clock: Clock
+    metrics: Metrics
+    bell: threading.Event
+    _connections: dict[HL7StreamWriter, object] = field(default_factory=dict)
+    _uncommitted: list[Arrival] = field(default_factory=list)
+    _commit: asyncio.Future[bool] | None = None
+
+    @contextmanager
+    def listening(self, on: socket.socket) -> Iterator[None]:
+        """In a thread of its own, where waiting for the database holds up no hook."""
+        tls = self.settings.tls.context() if self.settings.tls else None
+        # A peer that has vanished would otherwise hold its connection for ever.
+        on.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        loop, stop = asyncio.new_event_loop(), asyncio.Event()
+        thread = threading.Thread(target=loop.run_until_complete, args=[self._serve(on, tls, stop)])
+        thread.start()
+        try:
+            yield
+        finally:
+            loop.call_soon_threadsafe(stop.set)
+            thread.join()
+            loop.close()
+
+    async def _serve(
+        self, on: socket.socket, tls: ssl.SSLContext | None, stop: asyncio.Event
+    ) -> None:
+        server = await start_hl7_server(
+            self._converse,
+            sock=on,
+            limit=1024 * self.settings.largest_frame_kb,
+            ssl=tls,
+            ssl_handshake_timeout=_HANDSHAKE_SECONDS if tls else None,
+        )
+        await stop.wait()
+        server.close()
+        for writer in self._connections:
+            writer.transport.abort()
+        others = asyncio.all_tasks() - {asyncio.current_task()}
+        for task in others:
+            task.cancel()
+        await asyncio.gather(*others, return_exceptions=True)
+
+    async def _converse(self, reader: HL7StreamReader, writer: HL7StreamWriter) -> None:
+        refused = self._why_refused(writer)
+        # The loop itself keeps only a weak reference to a task.
+        self._connections[writer] = asyncio.current_task()
+        try:
+            with suppress(asyncio.IncompleteReadError, OSError):
+                while not refused and await self._answer(*await _read_frame(reader), writer):
+                    await writer.drain()
+        except _NotMllpError:
+            refused = "feed_not_mllp"
+        finally:
+            del self._connections[writer]
+            writer.close()
+        if refused:
+            _log.warning("caller_refused", reason=refused, peer=writer.get_extra_info("peername"))
+            self.metrics.refused_callers.labels(refused).inc()
+
+    def _why_refused(self, writer: HL7StreamWriter) -> str | None:
+        allow, tls = self.settings.allow, self.settings.tls
+        peer = ip_address((writer.get_extra_info("peername") or ["0.0.0.0"])[0])
+        peer = (peer.ipv4_mapped or peer) if isinstance(peer, IPv6Address) else peer
+        if allow and not any(peer in network for network in allow):
+            return "feed_address"
+        if tls and tls.client_names:
+            certificate = writer.get_extra_info("peercert") or {}
+            subject = (pair for part in certificate.get("subject", ()) for pair in part)
+            pairs = (*subject, *certificate.get("subjectAltName", ()))
+            names = {name.casefold() for kind, name in pairs if kind in ("commonName", "DNS")}
+            if names.isdisjoint(map(str.casefold, tls.client_names)):
+                return "feed_certificate"
+        return "feed_connections" if len(self._connections) >= _MOST_CONNECTIONS else None
+
+    async def _answer(self, frame: bytes, whole: bool, writer: HL7StreamWriter) -> bool:
+        """False if it was not stored. Every sender resends after a hang-up, but not after a NAK."""
+        arrivals, reply = receive(frame, whole, self.settings, self.clock())
+        self._uncommitted += arrivals
+        if self._commit is None:
+            loop = asyncio.get_running_loop()
+            self._commit = loop.create_future()
+            loop.call_soon(self._commit_all, self._commit)
+        if not await asyncio.shield(self._commit):
+            self.metrics.feed_frames.labels("not_stored").inc()
+            return False
+        self.metrics.feed_frames.labels("faulty" if arrivals[0].reason else "stored").inc()
+        if reply:
+            writer.writeblock(reply)
+        return True
+
+    def _commit_all(self, commit: asyncio.Future[bool]) -> None:
+        """Frames that came together, on different connections, share a commit."""
+        arrivals, self._uncommitted, self._commit = self._uncommitted, [], None
+        stored = False
+        try:
+            database = self.database
+            with database.writing() if arrivals[1:] else database.writing_one() as db:
+                inbox.add(db, arrivals)
+            stored = True
+            self.bell.set()
+        except SQLAlchemyError:
+            _log.exception("feed_not_stored")
+        finally:
+            commit.set_result(stored)
+
+
+async def _read_frame(reader: HL7StreamReader) -> tuple[bytes, bool]:
+    """Also whether it is whole. `readblock` would lose the header of one that is too large."""
+    while (first := await reader.readexactly(1)) != START_BLOCK:
+        if first not in b"\r\n\0 ":
+            raise _NotMllpError
+    start = b""
+    while True:
+        try:
+            rest = await reader.readuntil(_END)
+        except asyncio.LimitOverrunError as overrun:
+            passed = await reader.readexactly(overrun.consumed)
+            start = start or passed[:_KEPT_OF_TOO_LARGE]
+        else:
+            return (start, False) if start else (rest.removesuffix(_END), True)

@@ -1,0 +1,81 @@
+"""From a frame to the rows that must be committed before it is acknowledged."""
+
+import hashlib
+from collections.abc import Sequence
+from datetime import datetime
+from typing import NamedTuple
+
+from fhir_adapter.hl7v2.acknowledgement import acknowledgement, refusal
+from fhir_adapter.hl7v2.datatypes import identifiers
+from fhir_adapter.hl7v2.message import FaultyMessageError, Message, Segment
+from fhir_adapter.hl7v2.movements import EVENTS, MERGES, NEW_IDENTIFIER
+from sepsis_cds.config.feed import FeedSettings
+from sepsis_cds.store.inbox import Arrival, State
+
+_WANTED_ADT = {*EVENTS, *MERGES, NEW_IDENTIFIER}
+_LONGEST_LABEL = 100
+
+
+class Received(NamedTuple):
+    arrivals: list[Arrival]
+    reply: bytes | None
+
+
+def receive(frame: bytes, whole: bool, settings: FeedSettings, now: datetime) -> Received:
+    """Of a frame that was too large, only the start is given."""
+    try:
+        message = Message(frame, settings.encoding)
+    except FaultyMessageError as fault:
+        arrival = Arrival(_digest(frame), now, "", "", "", State.SET_ASIDE, frame)
+        return Received([arrival._replace(reason=fault.reason)], refusal(now))
+
+    labels = (message.sender, f"{message.kind}^{message.event}", message.header.get(10))
+    sender, kind, control_id = (label[:_LONGEST_LABEL] for label in labels)
+    # Control ids start again, and an engine may stamp a resend with a new time.
+    digest = _digest("\r".join([*labels, *message.lines[1:]]).encode())
+    arrival = Arrival(digest, now, sender, kind, control_id, State.IGNORED)
+    try:
+        arrivals = _of_each_patient(message, arrival, settings) or [arrival]
+        reason = None if whole or arrivals == [arrival] else "too_large"
+        arrivals = [each._replace(reason=reason) for each in arrivals]
+    except FaultyMessageError as fault:
+        reason = fault.reason
+        arrivals = [arrival._replace(state=State.SET_ASIDE, content=frame, reason=reason)]
+    return Received(arrivals, acknowledgement(message, settings.acknowledge, now, reason))
+
+
+def identifier_in(segment: Segment, field: int, settings: FeedSettings) -> str | None:
+    """As `system|value`, chosen by authority and never by position."""
+    sent = identifiers(segment, field)
+    for authority, system in settings.authorities.items():
+        for each in sent:
+            if authority.casefold() in map(str.casefold, each.authorities):
+                return f"{system}|{each.value}"
+    return None
+
+
+def _of_each_patient(message: Message, arrival: Arrival, settings: FeedSettings) -> list[Arrival]:
+    if message.kind != "ORU" and not (message.kind == "ADT" and message.event in _WANTED_ADT):
+        return []
+    if message.header.get(11).upper() != settings.processing_id:
+        raise FaultyMessageError("other_processing_id")
+    about = message.patients()
+    return [
+        arrival._replace(
+            digest=_digest(b"%s%d" % (arrival.digest, place)) if place else arrival.digest,
+            state=State.WAITING,
+            content=message.about(patient),
+            identifier=_identifier(patient, settings),
+        )
+        for place, patient in enumerate(about)
+    ]
+
+
+def _identifier(patient: Sequence[Segment], settings: FeedSettings) -> str:
+    if found := identifier_in(patient[0], 3, settings):
+        return found
+    raise FaultyMessageError("unknown_authority" if identifiers(patient[0], 3) else "no_patient")
+
+
+def _digest(content: bytes) -> bytes:
+    return hashlib.sha256(content).digest()[:16]

@@ -1,0 +1,108 @@
+"""Storing the results of ORU messages, many patients' at a time."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+from sqlalchemy import Connection
+
+from cds_hooks.config import Mode
+from fhir_adapter.hl7v2.results import ResultReader
+from fhir_adapter.results import UNREADABLE, Result, Value
+from sepsis_cds.config.feed import FeedSettings
+from sepsis_cds.config.settings import Settings
+from sepsis_cds.feed.items import Item
+from sepsis_cds.ingest.admissions import Admissions
+from sepsis_cds.ingest.feed_health import POLLED_AFTER_A_MISS, stream_of
+from sepsis_cds.ingest.observations import Batch, ChartRead, ObservationStore
+from sepsis_cds.store import PatientState, feed_counts, inbox, patients
+from sepsis_cds.store.inbox import State
+from sepsis_engine import HOUR, READABLE, Clock
+from sepsis_engine.rules import Rules
+
+
+class Reported(NamedTuple):
+    item: Item
+    results: list[Result]
+
+
+@dataclass(frozen=True)
+class ResultWriter:
+    settings: Settings
+    feed: FeedSettings
+    clock: Clock
+    rules: Rules
+    reader: ResultReader
+    observations: ObservationStore
+    admissions: Admissions
+
+    def concerns_a_stranger(self, item: Item) -> bool:
+        patient_class = item.visit.patient_class
+        return not patient_class or self.feed.has_a_bed(patient_class)
+
+    def read(self, item: Item, patient: PatientState) -> Reported:
+        found = self.reader.observations(item.message, item.segments, item.times)
+        results = self.observations.reader.read_all(found)
+        return Reported(item, [replace(result, patient_id=patient.id) for result in results])
+
+    def store(self, db: Connection, reports: Mapping[int, Sequence[Reported]]) -> None:
+        """No two of a patient's messages may name the same result."""
+        now, locked = self.clock(), patients.lock_all(db, reports)
+        wanted = {key: own for key, own in reports.items() if self._is_wanted(locked[key], own)}
+        for state, keys in ((State.USED, wanted), (State.IGNORED, reports.keys() - wanted.keys())):
+            inbox.finish(db, [report.item.stored for key in keys for report in reports[key]], state)
+        feed_counts.add(db, _carried(r for own in wanted.values() for r in own), now)
+
+        reads, due = [], {}
+        for key, own in wanted.items():
+            patient = self._admitted(db, locked[key], now)
+            results = [result for report in own for result in report.results]
+            learned = self._watch(patient, now) | _what_they_prove(results, now)
+            due[key] = now - self._urgency(value for r in results for value in r.values)
+            reads.append((patient, ChartRead(Batch(results), learned=learned)))
+        revised = self.observations.store(db, reads)
+        patients.score_by(db, {key: due[key] for key in revised})
+
+    def _is_wanted(self, patient: PatientState, own: Sequence[Reported]) -> bool:
+        """The feed carries the clinics' results too."""
+        if patient.encounter:
+            return self.settings.mode_of(patient.unit) is not Mode.OFF
+        may_be_admitted = (self.concerns_a_stranger(report.item) for report in own)
+        return patient.poll_due is not None or any(may_be_admitted)
+
+    def _watch(self, patient: PatientState, now: datetime) -> dict[str, object]:
+        """A feed tells only of changes, so a result may be the first news of an admission."""
+        if patient.poll_due or (patient.poll_until and now < patient.poll_until):
+            return {}
+        return {"poll_due": now, "poll_until": now + self.settings.polling.interval}
+
+    def _admitted(self, db: Connection, patient: PatientState, now: datetime) -> PatientState:
+        """Their first results must not wait for an EHR that is down."""
+        said = patient.whereabouts
+        if patient.encounter or not (patient.poll_error and said and said.present):
+            return patient
+        self.admissions.set_admission(db, patient, None)
+        return patients.get(db, patient.key)
+
+    def _urgency(self, values: Iterable[Value]) -> timedelta:
+        """When scoring is behind, a value that a rule could warn of goes first."""
+        return HOUR * any(self.rules.is_alarming(v.variable, v.value) for v in values)
+
+
+def _carried(reports: Iterable[Reported]) -> Iterator[feed_counts.Seen]:
+    for item, results in reports:
+        names = [value.variable for result in results for value in result.values]
+        yield from (("carried", name, item.sent) for name in names)
+        yield from (("stream", stream, item.sent) for stream in set(map(stream_of, names)))
+
+
+def _what_they_prove(results: Sequence[Result], now: datetime) -> dict[str, object]:
+    changes: dict[str, object] = {}
+    if any(READABLE[v.variable].bedside for result in results for v in result.values):
+        changes["vitals_heard"] = now
+    refusals = (refusal for result in results for refusal in result.refusals)
+    # FHIR may have it in a form that can be read.
+    if any(r.variable and r.reason in UNREADABLE and r.reason != "no_value" for r in refusals):
+        changes["poll_until"] = now + POLLED_AFTER_A_MISS
+    return changes

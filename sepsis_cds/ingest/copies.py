@@ -1,0 +1,173 @@
+"""Counting once a result that comes both by the feed and by FHIR. A pure function.
+
+The two routes share no id, so two results are one if their variable, minute and value agree.
+The first to come counts. The other is stored as a copy, through which a correction or a
+retraction reaches the first.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime, timedelta
+
+from fhir_adapter.results import Result, Stage, is_from_feed
+from sepsis_cds.store.readings import ReadingVersion
+from sepsis_engine import READABLE
+
+COPY, OVERRULED = "copy", "overruled"
+"""Why a version's value does not count. The other route has corrected or retracted the latter."""
+
+MINUTE = timedelta(minutes=1)
+
+_Key = tuple[str, str]
+_Slot = tuple[str, datetime, bool]
+
+
+def as_sent(version: ReadingVersion) -> ReadingVersion:
+    """What its own route last said."""
+    if version.refusal in (COPY, OVERRULED):
+        return version._replace(value=version.uncounted, refusal=None, uncounted=None)
+    return version
+
+
+def counted_once(
+    new: Sequence[ReadingVersion],
+    results: Mapping[str, Result],
+    history: Iterable[ReadingVersion],
+    held: Mapping[_Key, ReadingVersion],
+) -> list[ReadingVersion]:
+    """The versions to store. `history` has all of the minutes that `new` and `held` are of."""
+    chart, changes = _Chart(history), defaultdict[_Key, list[ReadingVersion]](list)
+    for version in new:
+        changes[version.observation, version.variable].append(version)
+    # Whatever agrees is paired first, or a retracted entry could take its own replacement along.
+    for key in sorted(changes, key=lambda key: results[key[0]].stage):
+        *endings, version = changes[key]
+        before = chart.present.get(key) or held.get(key)
+        chart.revise(before, endings, version, results[key[0]])
+    return chart.added
+
+
+class _Chart:
+    def __init__(self, history: Iterable[ReadingVersion]) -> None:
+        self.present: dict[_Key, ReadingVersion] = {}
+        self.added: list[ReadingVersion] = []
+        self._slots: defaultdict[_Slot, list[ReadingVersion]] = defaultdict(list)
+        for version in history:
+            self._note(version)
+
+    def revise(
+        self,
+        before: ReadingVersion | None,
+        endings: list[ReadingVersion],
+        version: ReadingVersion,
+        result: Result,
+    ) -> None:
+        said = before and as_sent(before)
+        if before and said and (said.value, said.time) == (version.value, version.time):
+            if version.value is not None:
+                standing = {n: getattr(before, n) for n in ("value", "refusal", "uncounted")}
+                version = version._replace(**standing)
+            self._add(version)
+            return
+        partner = before and self._partner(before)
+        for ending in endings:
+            self._add(ending)
+        if partner:
+            self._overrule(partner, version.learned)
+        if version.value is not None:
+            self._add(self._as_counted(version, result, is_new=before is None))
+            return
+        shown = next((v.value for v in result.withdrawn if v.variable == version.variable), None)
+        if (
+            result.stage is Stage.RETRACTED
+            and not partner
+            and (before is None or shown is not None)
+        ):
+            self._overrule_unpaired(version, shown)
+        self._add(version)
+
+    def _as_counted(self, version: ReadingVersion, result: Result, is_new: bool) -> ReadingVersion:
+        if any(_agree(version, other.value) for other in self._unpaired(version)):
+            return _uncounted(version, COPY)
+        if is_new and self._was_withdrawn(version):
+            return _uncounted(version, OVERRULED)
+        if is_new and result.stage is Stage.CORRECTED:
+            self._overrule_unpaired(version, None)
+        return version
+
+    def _partner(self, version: ReadingVersion) -> ReadingVersion | None:
+        """The copy of a value that counts, or the value that a copy is of."""
+        for other in self._of_other_route(version):
+            if other.refusal == COPY and _agree(other, version.value):
+                return other
+            if version.refusal == COPY and _agree(version, other.value):
+                return other
+        return None
+
+    def _unpaired(self, version: ReadingVersion) -> list[ReadingVersion]:
+        """The other route's values of that minute, less one for each copy that this one has."""
+        unpaired = [other for other in self._of_other_route(version) if other.value is not None]
+        for own in self._present_in(_slot(version)):
+            if own.refusal == COPY and own.observation != version.observation:
+                paired = next((other for other in unpaired if _agree(own, other.value)), None)
+                unpaired = [other for other in unpaired if other is not paired]
+        return unpaired
+
+    def _overrule_unpaired(self, version: ReadingVersion, shown: float | None) -> None:
+        """For a result first seen when already corrected or retracted. Two values are left be."""
+        unpaired = self._unpaired(version)
+        if shown is not None:
+            meant = [other for other in unpaired if _agree(other, shown)][:1]
+        else:
+            meant = [other for other in unpaired if not _is_later(other, version)]
+        if len(meant) == 1:
+            self._overrule(meant[0], version.learned)
+
+    def _was_withdrawn(self, version: ReadingVersion) -> bool:
+        """The other route had this value, and has since corrected or retracted it."""
+        return any(
+            _agree(earlier, version.value)
+            and not _agree(
+                now := self.present[earlier.observation, earlier.variable], version.value
+            )
+            and not _is_later(version, now)
+            for earlier in self._slots[_slot(version, other_route=True)]
+        )
+
+    def _overrule(self, version: ReadingVersion, now: datetime) -> None:
+        self._add(_uncounted(as_sent(version), OVERRULED)._replace(learned=now))
+
+    def _of_other_route(self, version: ReadingVersion) -> list[ReadingVersion]:
+        return self._present_in(_slot(version, other_route=True))
+
+    def _present_in(self, slot: _Slot) -> list[ReadingVersion]:
+        return [v for v in self._slots[slot] if self.present[v.observation, v.variable] is v]
+
+    def _add(self, version: ReadingVersion) -> None:
+        self._note(version)
+        self.added.append(version)
+
+    def _note(self, version: ReadingVersion) -> None:
+        self.present[version.observation, version.variable] = version
+        self._slots[_slot(version)].append(version)
+
+
+def _slot(version: ReadingVersion, other_route: bool = False) -> _Slot:
+    minute = version.time.replace(second=0, microsecond=0)
+    return version.variable, minute, is_from_feed(version.observation) != other_route
+
+
+def _uncounted(version: ReadingVersion, why: str) -> ReadingVersion:
+    return version._replace(value=None, refusal=why, uncounted=version.value)
+
+
+def _agree(version: ReadingVersion, value: float | None) -> bool:
+    """One route may have converted the unit, and rounded."""
+    own, step = as_sent(version).value, 10.0 ** -READABLE[version.variable].decimals
+    return own is not None and value is not None and abs(own - value) < 0.75 * step
+
+
+def _is_later(version: ReadingVersion, than: ReadingVersion) -> bool:
+    """Each by the time that its own system gives it."""
+    own, other = version.issued or version.updated, than.updated or than.issued
+    return bool(own and other and own > other + MINUTE)

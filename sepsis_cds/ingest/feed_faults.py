@@ -1,0 +1,59 @@
+"""What is wrong with the HL7 v2 feed, in words that name no patient."""
+
+from collections.abc import Iterable, Iterator
+from datetime import timedelta
+from typing import NamedTuple
+
+from fhir_adapter.hl7v2.message import FAULTS
+from sepsis_cds.ingest.feed_health import FeedHealth
+from sepsis_cds.store.inbox import State, Tally
+from sepsis_engine import READABLE
+
+STREAMS = {"adt": "admissions and transfers", "vitals": "vital signs", "labs": "lab results"}
+UNUSED = (State.WAITING, State.HELD, State.SET_ASIDE)
+
+_PATIENCE = timedelta(minutes=1)
+_MOST_NAMED = 10
+
+
+class FeedFault(NamedTuple):
+    what: str
+    cause: str
+    remedy: str
+
+
+def feed_faults(health: FeedHealth, tallies: Iterable[Tally]) -> Iterator[FeedFault]:
+    for stream in health.silent:
+        last = health.through.get(stream)
+        minutes = last and (health.now - last) // timedelta(minutes=1)
+        cause = f"the newest were sent {minutes:,} minutes ago" if last else "none have come"
+        remedy = "Polling stands in. Check the interface engine's queue, and its clock."
+        yield FeedFault(f"HL7 v2 {STREAMS[stream]}", cause, remedy)
+    if health.lacking and health.ever_carried:
+        names = ", ".join(READABLE[name].label for name in health.lacking)
+        remedy = "Polling goes on in full. Have them sent, map their codes, or set feed.may_lag."
+        yield FeedFault("The HL7 v2 feed", f"it has not brought all values of {names}", remedy)
+    if health.unknown_units:
+        codes = ", ".join(code for code, _ in health.unknown_units.most_common(_MOST_NAMED))
+        remedy = "A move to one may wait for FHIR. Name them under [feed.units]."
+        yield FeedFault(
+            "The HL7 v2 feed", f"it has unit codes that mean nothing yet: {codes}", remedy
+        )
+    for each in tallies:
+        if each.state == State.SET_ASIDE or (
+            each.state in UNUSED and health.now - each.first > _PATIENCE
+        ):
+            yield _unused(each)
+
+
+def _unused(tally: Tally) -> FeedFault:
+    kind = f" {tally.kind}" if tally.kind else ""
+    what = f"{tally.messages:,}{kind} message{'s' * (tally.messages > 1)}"
+    what += f" from {tally.sender}" if tally.sender else ""
+    if tally.state == State.WAITING:
+        return FeedFault(what, "not used yet", "The monitor is behind, or has stopped.")
+    example = f"Look for control id {tally.example} in the engine. " if tally.example else ""
+    why = FAULTS.get(tally.reason or "", "")
+    if tally.state == State.HELD:
+        return FeedFault(what, f"held, as {why}", f"{example}The search is repeated for two days.")
+    return FeedFault(what, f"set aside, as {why}", f"{example}Mend the cause and send again.")

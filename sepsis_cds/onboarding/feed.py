@@ -1,0 +1,50 @@
+"""What the HL7 v2 feed has carried, from the records of the running service."""
+
+from collections.abc import Iterator
+from datetime import datetime
+from typing import NamedTuple
+
+from fhir_adapter.results import Refusal
+from sepsis_cds.config.feed import FeedSettings
+from sepsis_cds.ingest.feed_faults import feed_faults
+from sepsis_cds.ingest.feed_health import FeedHealth
+from sepsis_cds.onboarding.steps import Step, StepResult
+from sepsis_cds.store import inbox, refusals
+from sepsis_cds.store.inbox import KEPT, State, Tally
+from sepsis_cds.store.read_only import examining
+from sepsis_engine import InputError
+
+
+class Carried(NamedTuple):
+    health: FeedHealth
+    messages: list[Tally]
+    refusals: list[tuple[Refusal, int]]
+    """Of polls too, since the two share one reader."""
+
+
+def read_carried(database: str, settings: FeedSettings, now: datetime) -> Carried | None:
+    """None until the service has run."""
+    try:
+        with examining(database) as db:
+            health, since = FeedHealth.read(db, settings, now), now - KEPT
+            assert health
+            return Carried(health, inbox.tallies(db, list(State), since), refusals.since(db, since))
+    except InputError:
+        return None
+
+
+def feed_steps(settings: FeedSettings, carried: Carried | None) -> Iterator[Step]:
+    try:
+        if settings.tls:
+            settings.tls.context()
+    except InputError as error:
+        yield Step("Feed", StepResult.FAILED, f"{error}.")
+    if not (carried and carried.messages):
+        remedy = f"Start `serve`, and have the interface engine send to port {settings.port}."
+        yield Step("Feed", StepResult.WARNING, "No message has come in seven days.", remedy)
+        return
+    for what, cause, remedy in feed_faults(carried.health, carried.messages):
+        yield Step("Feed", StepResult.WARNING, f"{what}: {cause}.", remedy)
+    total = sum(each.messages for each in carried.messages)
+    polling = "has dropped to reconciliation" if carried.health.stands_in else "goes on in full"
+    yield Step("Feed", StepResult.OK, f"Messages in seven days: {total:,}. Polling {polling}.")

@@ -1,0 +1,59 @@
+"""What the feed has carried each day, and what only polls found. No patient is named here."""
+
+from collections.abc import Iterable
+from datetime import datetime
+from typing import Literal, NamedTuple
+
+from sqlalchemy import Connection, Executable, bindparam, case, select
+
+from sepsis_cds.store.database import Upsert, prebuilt
+from sepsis_cds.store.schema import feed_counts
+
+What = Literal["stream", "carried", "missed", "unknown_unit"]
+Seen = tuple[What, str, datetime]
+
+_c = feed_counts.c
+
+
+class DayCount(NamedTuple):
+    day: datetime
+    what: What
+    name: str
+    times: int
+    latest: datetime
+
+
+def _adding(new: Upsert) -> Executable:
+    # A time from a clock that was ahead gives way to the next.
+    keeps = _c.latest.between(new.excluded.latest, bindparam("now", type_=_c.latest.type))
+    more = {
+        "count": _c["count"] + new.excluded["count"],
+        "latest": case((keeps, _c.latest), else_=new.excluded.latest),
+    }
+    return new.on_conflict_do_update(index_elements=feed_counts.primary_key, set_=more)
+
+
+_ADD = prebuilt(feed_counts, _adding)
+_SINCE = select(feed_counts).where(_c.day >= bindparam("since"))
+
+
+def add(db: Connection, seen: Iterable[Seen], now: datetime) -> None:
+    times: dict[tuple[What, str], list[datetime]] = {}
+    for what, name, at in seen:
+        times.setdefault((what, name), []).append(at)
+    today = {"day": now.replace(hour=0, minute=0, second=0, microsecond=0), "now": now}
+    # In a fixed order, so that two transactions cannot wait for each other's rows.
+    rows = [
+        today | {"what": what, "name": name, "count": len(own), "latest": max(own)}
+        for (what, name), own in sorted(times.items())
+    ]
+    if rows:
+        db.execute(_ADD(db), rows)
+
+
+def since(db: Connection, day: datetime) -> list[DayCount]:
+    return list(map(DayCount._make, db.execute(_SINCE, {"since": day})))
+
+
+def expire(db: Connection, before: datetime) -> None:
+    db.execute(feed_counts.delete().where(_c.day < before))

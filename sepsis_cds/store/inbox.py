@@ -1,0 +1,133 @@
+"""HL7 v2 messages, from when they are acknowledged until they are used."""
+
+from collections.abc import Collection, Sequence
+from datetime import datetime, timedelta
+from enum import StrEnum
+from typing import Any, NamedTuple
+
+from sqlalchemy import Connection, Executable, bindparam, func, select
+
+from sepsis_cds.store.database import Upsert, prebuilt
+from sepsis_cds.store.leases import is_due
+from sepsis_cds.store.schema import inbox
+
+KEPT = timedelta(days=7)
+
+_c = inbox.c
+
+
+class State(StrEnum):
+    WAITING = "waiting"
+    HELD = "held"
+    """Until its patient is found in the EHR."""
+    USED = "used"
+    IGNORED = "ignored"
+    SET_ASIDE = "set_aside"
+
+
+class Arrival(NamedTuple):
+    digest: bytes
+    received: datetime
+    sender: str
+    kind: str
+    control_id: str
+    state: State
+    content: bytes | None = None
+    identifier: str | None = None
+    reason: str | None = None
+
+
+class Waiting(NamedTuple):
+    id: int
+    received: datetime
+    identifier: str
+    content: bytes
+    reason: str | None
+    """Why it was held before, if it was."""
+
+
+class Tally(NamedTuple):
+    sender: str
+    kind: str
+    state: str
+    reason: str | None
+    messages: int
+    first: datetime
+    last: datetime
+    example: str
+    """A control id."""
+
+
+def _adding(new: Upsert) -> Executable:
+    """A resend changes nothing, but gives a message that was set aside another try."""
+    again = {name: new.excluded[name] for name in Arrival._fields if name != "digest"}
+    return new.on_conflict_do_update(
+        index_elements=["digest"], set_=again, where=_c.state == State.SET_ASIDE
+    )
+
+
+_ADD = prebuilt(inbox, _adding)
+_COLUMNS = [_c[name] for name in Waiting._fields]
+_WAITING = (
+    select(*_COLUMNS).where(_c.state == State.WAITING).order_by(_c.id).limit(bindparam("most"))
+)
+_AMONG = _c.id.in_(bindparam("ids", expanding=True))
+_LOCK = select(_c.state).where(_AMONG).order_by(_c.id).with_for_update()
+_CHANGE = inbox.update().where(_AMONG)
+_HELD = _c.state == State.HELD
+
+
+def add(db: Connection, arrivals: Sequence[Arrival]) -> None:
+    db.execute(_ADD(db), [arrival._asdict() for arrival in arrivals])
+
+
+def waiting(db: Connection, most: int) -> list[Waiting]:
+    return list(map(Waiting._make, db.execute(_WAITING, {"most": most})))
+
+
+def take(db: Connection, messages: Collection[Waiting]) -> bool:
+    """Locks them, before any patient. False if another replica has dealt with one."""
+    states = db.scalars(_LOCK, {"ids": [message.id for message in messages]}).all()
+    return states == [State.WAITING] * len(messages)
+
+
+def finish(db: Connection, messages: Collection[Waiting], state: State) -> None:
+    _change(db, messages, state=state, content=None, identifier=None, reason=None)
+
+
+def set_aside(db: Connection, messages: Collection[Waiting], reason: str) -> None:
+    _change(db, messages, state=State.SET_ASIDE, reason=reason)
+
+
+def hold(db: Connection, message: Waiting, reason: str, due: datetime) -> None:
+    _change(db, [message], state=State.HELD, reason=reason, due=due)
+
+
+def longest_held(db: Connection, leased: dict[str, datetime]) -> Waiting | None:
+    """Of those whose patient is due to be looked for."""
+    due = select(*_COLUMNS).where(_HELD, is_due(_c.due)).order_by(_c.due, _c.id).limit(1)
+    row = db.execute(due, leased).one_or_none()
+    return Waiting._make(row) if row else None
+
+
+def change_held(db: Connection, identifier: str, **values: Any) -> None:
+    db.execute(inbox.update().where(_HELD, _c.identifier == identifier), values)
+
+
+def expire(db: Connection, held_before: datetime, now: datetime) -> None:
+    db.execute(inbox.update().where(_HELD, _c.received < held_before), {"state": State.SET_ASIDE})
+    settled = _c.state.not_in((State.WAITING, State.HELD))
+    db.execute(inbox.delete().where(settled, _c.received < now - KEPT))
+
+
+def tallies(db: Connection, states: Collection[State], since: datetime) -> list[Tally]:
+    by = (_c.sender, _c.kind, _c.state, _c.reason)
+    times = (func.min(_c.received), func.max(_c.received))
+    query = select(*by, func.count(), *times, func.max(_c.control_id)).group_by(*by)
+    rows = db.execute(query.where(_c.state.in_(states), _c.received > since).order_by(*by[:3]))
+    return list(map(Tally._make, rows))
+
+
+def _change(db: Connection, messages: Collection[Waiting], **values: Any) -> None:
+    if messages:
+        db.execute(_CHANGE, values | {"ids": [message.id for message in messages]})
