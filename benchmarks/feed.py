@@ -12,13 +12,16 @@ hour strikes halfway.
 import argparse
 import gc
 import json
+import logging
 import random
 import tempfile
 import threading
 import time
+from collections import defaultdict
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from datetime import timedelta
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from math import inf
 from multiprocessing import get_context
 from pathlib import Path
 from statistics import median, quantiles
@@ -28,10 +31,11 @@ from sqlalchemy import bindparam, func, select, update
 from benchmarks import load
 from benchmarks.capacity import fill, usage
 from benchmarks.shifted import shift_clock
+from sepsis_cds import logs
 from sepsis_cds.config.secret_files import write_secret
 from sepsis_cds.demo.ehr.dialect import MRN_SYSTEM
 from sepsis_cds.store import Database
-from sepsis_cds.store.schema import assessments, inbox, outbox, patients
+from sepsis_cds.store.schema import assessments, inbox, outbox, patients, readings
 from sepsis_engine import HOUR, Reading, start_of_hour, utc_now
 from tests import hl7v2
 from tests.postgres import postgres_server
@@ -56,7 +60,7 @@ class Pager(BaseHTTPRequestHandler):
         pass
 
 
-def plan(ehr, ward, calm, begins, options):
+def plan(ehr, ward, calm, begins, options, charted):
     """Each message with its second and, for a timed lactate, its patient."""
     rng, after, planned = random.Random(0), 0, []
     for number in range(options.rate * options.seconds):
@@ -72,6 +76,7 @@ def plan(ehr, ward, calm, begins, options):
                 Reading(k, v, taken, at) for k, v in values.items()
             )
             (message,) = hl7v2.charted(patient.mrn, entries, at, patient.birth_date)
+            charted.append((patient.id, begins + timedelta(seconds=after)))
         elif kind < 0.85:
             message = hl7v2.adt("A08", patient.mrn, at, "MICU", born=patient.birth_date)
         else:
@@ -98,7 +103,7 @@ def send(planned, port, began):
 
 
 def stagger(database, ward, begins):
-    """As in a service that has long been running. Returns those who have no red flag."""
+    """As in a service that has long been running. Returns the adults who have no red flag."""
     rng = random.Random(1)
     due = [
         {
@@ -114,12 +119,33 @@ def stagger(database, ward, begins):
         db.execute(update(patients).where(patients.c.id == bindparam("which")), due)
         db.execute(outbox.delete())
         paged = dict(db.execute(select(patients.c.id, patients.c.paged)).all())
-    return [p for p in ward if not any(name.startswith("flag:") for name in paged[p.id] or ())]
+    adults = (p for p in ward if begins.year - p.birth_date.year > 19)
+    return [p for p in adults if not any(name.startswith("flag:") for name in paged[p.id] or ())]
+
+
+def waits_for_scores(db, charted):
+    """From when each result was due until an assessment that has it began."""
+    stored = select(patients.c.id, readings.c.issued, readings.c.revision).join_from(
+        readings, patients
+    )
+    revisions = {
+        (who, at): n
+        for who, at, n in db.execute(stored.where(readings.c.observation.startswith("hl7:")))
+    }
+    made = defaultdict(list)
+    scores = select(patients.c.id, assessments.c.revision, assessments.c.at).join_from(
+        assessments, patients
+    )
+    for who, *score in db.execute(scores.where(assessments.c.kind == "update").order_by("at")):
+        made[who].append(score)
+    for who, due in charted:
+        if revision := revisions.get((who, due.replace(microsecond=0))):
+            yield next(((at - due).total_seconds() for n, at in made[who] if n >= revision), inf)
 
 
 def spread(seconds):
-    p95 = quantiles(seconds, n=20)[-1]
-    return f"median {1000 * median(seconds):.0f} ms, p95 {1000 * p95:.0f}, most {1000 * max(seconds):.0f}"
+    ms = [1000 * each for each in seconds]
+    return f"median {median(ms):.0f} ms, p95 {quantiles(ms, n=20)[-1]:.0f}, most {max(ms):.0f}"
 
 
 def main():
@@ -147,9 +173,11 @@ def main():
             f'feed.port = {port}\nfeed.units.MICU = "{ward[0].unit}"\n'
             f'paging = {{url = "http://127.0.0.1:{pager.server_port}", secret_file = "paging.key"}}'
         )
+        # The pager is not reached from here, and its pages are then thrown away.
+        logs.configure(logging.ERROR)
         fill(config, ehr, start, days=0)
-        database = Database(url)
-        planned = plan(ehr, ward, stagger(database, ward, begins), begins, options)
+        database, charted = Database(url), []
+        planned = plan(ehr, ward, stagger(database, ward, begins), begins, options, charted)
         senders.submit(int).result()
         shift, began = start - utc_now(), time.monotonic() + LEAD_IN
         shift_clock(shift)
@@ -161,17 +189,20 @@ def main():
             waits = senders.submit(send, planned, port, began).result()
             took, (cpu, memory) = time.monotonic() - began, usage(running)
             with database.reading() as db:
-                due = db.scalar(select(func.count()).where(patients.c.score_due <= utc_now()))
-                made = db.scalar(select(func.count()).where(assessments.c.at >= begins))
-                time.sleep(5)
+                while db.scalar(select(func.count()).where(patients.c.score_due <= utc_now())):
+                    time.sleep(1)
+                time.sleep(2)
+                scored = list(waits_for_scores(db, charted))
                 states = dict(
                     db.execute(select(inbox.c.state, func.count()).group_by("state")).all()
                 )
         pager.shutdown()
-    pages = [Pager.paged.get(who, float("inf")) - began - at for at, _, who in planned if who]
+    pages = [Pager.paged.get(who, inf) - began - at for at, _, who in planned if who]
     print(f"{len(planned) / took:.0f} messages a second for {took:.0f} s: {states}")
     print(f"  acknowledged: {spread(waits)}\n  paged: {spread(pages)}, of {len(pages)}")
-    print(f"  {(cpu - before) / took:.2f} cores, {memory} MB; {made} scores, and {due} still due")
+    print(
+        f"  any result scored: {spread(scored)}\n  {(cpu - before) / took:.2f} cores, {memory} MB"
+    )
 
 
 if __name__ == "__main__":

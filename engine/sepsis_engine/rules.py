@@ -7,7 +7,7 @@ what holds now and how likely a new result is to change that.
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
-from itertools import chain, compress
+from itertools import compress
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -150,8 +150,7 @@ class Rules:
         """Those that a red flag reads, with the pressures that a mean is made from."""
         if "mean_bp" in self.flag_variables:
             self.flag_variables |= {"sys_bp", "dias_bp"}
-        alarming = (*(c for each in self._organs.values() for c in each.any), *chain(*whens))
-        self._alarming = [c for c in alarming if not c.per_hour_over_hours]
+        self._of_organs = [c for each in self._organs.values() for c in each.any]
         bedside = (c.variable for sign in self._signs.values() for c in sign.any)
         self._charted = {name for name in bedside if VARIABLES[name].bedside}
 
@@ -162,9 +161,12 @@ class Rules:
         screen = tables.load(Screen, tables.shipped(__package__, "screen.toml"), screen_file)
         return cls(flags, screen)
 
-    def is_alarming(self, variable: str, value: float) -> bool:
-        """Whether it could be evidence of a red flag, or of organ dysfunction."""
-        return any(c.variable == variable and c.meets(value) for c in self._alarming)
+    def flags_fed_by(self, variable: str, value: float) -> list[str]:
+        """The red flags with a condition of their own that this value meets."""
+        return [key for key, rule in self.flags.items() if _meets_any(rule.when, variable, value)]
+
+    def suggests_organ(self, variable: str, value: float) -> bool:
+        return _meets_any(self._of_organs, variable, value)
 
     def check(self, cases: Sequence[Case]) -> Checked:
         """Nothing is met in a child: a mean pressure of 48 is normal in a newborn."""
@@ -252,6 +254,10 @@ class Rules:
     def _last_charting(self, chart: Chart, at: float, until: float) -> float | None:
         points = (next(chart.newest_first(name, at, until), None) for name in self._charted)
         return max((point.time for point in points if point), default=None)
+
+
+def _meets_any(conditions: Iterable[Condition], variable: str, value: float) -> bool:
+    return any(c.variable == variable and c.meets(value) for c in conditions)
 
 
 def _all_of(chances: Doubles, groups: Indices) -> Doubles:

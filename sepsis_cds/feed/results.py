@@ -9,7 +9,7 @@ from sqlalchemy import Connection
 
 from cds_hooks.config import Mode
 from fhir_adapter.hl7v2.results import ResultReader
-from fhir_adapter.results import UNREADABLE, Result, Value
+from fhir_adapter.results import UNREADABLE, Result
 from sepsis_cds.config.feed import FeedSettings
 from sepsis_cds.config.settings import Settings
 from sepsis_cds.feed.items import Item
@@ -18,8 +18,11 @@ from sepsis_cds.ingest.feed_health import POLLED_AFTER_A_MISS, stream_of
 from sepsis_cds.ingest.observations import Batch, ChartRead, ObservationStore
 from sepsis_cds.store import PatientState, feed_counts, inbox, patients
 from sepsis_cds.store.inbox import State
-from sepsis_engine import HOUR, READABLE, Clock
+from sepsis_cds.store.patients import URGENT
+from sepsis_engine import READABLE, Clock
 from sepsis_engine.rules import Rules
+
+_SOONER = timedelta(seconds=30)
 
 
 class Reported(NamedTuple):
@@ -59,7 +62,7 @@ class ResultWriter:
             patient = self._admitted(db, locked[key], now)
             results = [result for report in own for result in report.results]
             learned = self._watch(patient, now) | _what_they_prove(results, now)
-            due[key] = now - self._urgency(value for r in results for value in r.values)
+            due[key] = now - self._urgency(patient, results)
             reads.append((patient, ChartRead(Batch(results), learned=learned)))
         revised = self.observations.store(db, reads)
         patients.score_by(db, {key: due[key] for key in revised})
@@ -85,9 +88,21 @@ class ResultWriter:
         self.admissions.set_admission(db, patient, None)
         return patients.get(db, patient.key)
 
-    def _urgency(self, values: Iterable[Value]) -> timedelta:
-        """When scoring is behind, a value that a rule could warn of goes first."""
-        return HOUR * any(self.rules.is_alarming(v.variable, v.value) for v in values)
+    def _urgency(self, patient: PatientState, results: Sequence[Result]) -> timedelta:
+        """When scoring is behind, those go first of whom there may be a new warning."""
+        values = [(v.variable, v.value) for result in results for v in result.values]
+        flags = {key for value in values for key in self.rules.flags_fed_by(*value)}
+        organ = any(self.rules.suggests_organ(*value) for value in values)
+        if any(f"flag:{key}" not in patient.paged for key in flags) or (
+            organ and not patient.episode
+        ):
+            return URGENT
+        return _SOONER * (organ or any(map(_is_abnormal, values)))
+
+
+def _is_abnormal(measured: tuple[str, float]) -> bool:
+    low, high = READABLE[measured[0]].harmless
+    return not low <= measured[1] <= high
 
 
 def _carried(reports: Iterable[Reported]) -> Iterator[feed_counts.Seen]:

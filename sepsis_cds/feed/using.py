@@ -74,15 +74,19 @@ class InboxJob:
                 self._set_aside(waiting[0], "internal")
 
     def _use(self, waiting: Sequence[Waiting]) -> None:
-        owners, reports = self._owners(waiting), _Reports(list)
+        owners, reports, ignored = self._owners(waiting), _Reports(list), []
         for stored in waiting:
             if stored.reason == "too_large":
                 self._set_aside(stored, stored.reason)
                 continue
             item = Item.of(stored, self.feed.encoding, self.settings.ehr.zone)
-            if not (patient := self._matched(item, owners.get(stored.identifier))):
+            owner = owners.get(stored.identifier)
+            use = self.results if item.message.kind == "ORU" else self.movements
+            if not (owner or use.concerns_a_stranger(item)):
+                ignored.append(item)
+            elif not (patient := self._matched(item, owner)):
                 continue
-            if item.message.kind == "ORU":
+            elif item.message.kind == "ORU":
                 report = self.results.read(item, patient)
                 if _revises(report, reports[patient.key]):
                     self._store(reports)
@@ -92,14 +96,17 @@ class InboxJob:
                     self._store(reports)
                 with self._taking([stored]) as db:
                     locked = patients.lock(db, patient.key)
-                    self._finish(db, item, self.movements.apply(db, item, locked))
+                    self._finish(db, [item], self.movements.apply(db, item, locked))
             else:
                 self._store(reports)
                 merged = self.movements.merge(item, patient)
                 with self._taking([stored]) as db:
-                    self._finish(db, item, merged)
+                    self._finish(db, [item], merged)
                 owners = self._owners(waiting)
         self._store(reports)
+        if ignored:
+            with self._taking([item.stored for item in ignored]) as db:
+                self._finish(db, ignored, used=False)
 
     def _owners(self, waiting: Sequence[Waiting]) -> dict[str, PatientState]:
         with self.database.reading() as db:
@@ -107,14 +114,9 @@ class InboxJob:
             return identifiers.owners(db, named, self.settings.ehr.mrn_system)
 
     def _matched(self, item: Item, owner: PatientState | None) -> PatientState | None:
-        """If nobody, the message has been held or ignored."""
+        """If nobody, the message has been held."""
         if owner is None or owner.profile is None:
-            use = self.results if item.message.kind == "ORU" else self.movements
-            if use.concerns_a_stranger(item):
-                self._hold(item.stored, "unmatched")
-            else:
-                with self._taking([item.stored]) as db:
-                    self._finish(db, item, used=False)
+            self._hold(item.stored, "unmatched")
             return None
         patient = owner
         if owner.merged_into:
@@ -133,10 +135,10 @@ class InboxJob:
                 self.results.store(db, reports)
             reports.clear()
 
-    def _finish(self, db: Connection, item: Item, used: bool) -> None:
-        inbox.finish(db, [item.stored], State.USED if used else State.IGNORED)
-        if item.message.kind == "ADT":
-            feed_counts.add(db, [("stream", "adt", item.sent)], self.clock())
+    def _finish(self, db: Connection, items: Sequence[Item], used: bool) -> None:
+        inbox.finish(db, [item.stored for item in items], State.USED if used else State.IGNORED)
+        sent = (item.sent for item in items if item.message.kind == "ADT")
+        feed_counts.add(db, (("stream", "adt", at) for at in sent), self.clock())
 
     def _hold(self, stored: Waiting, reason: str) -> None:
         now = self.clock()

@@ -19,6 +19,7 @@ from sepsis_cds.scoring.findings import Wanted
 from sepsis_cds.store import Database, PatientState, patients
 from sepsis_cds.store.assessments import LONGEST_BACKFILL, ON_TIME, AssessmentKind
 from sepsis_cds.store.leases import lease
+from sepsis_cds.store.patients import URGENT
 from sepsis_engine import HOUR, Clock, start_of_hour
 
 TOGETHER = 24
@@ -46,14 +47,19 @@ class ScoringJob:
         """Apart from polling, so that a slow EHR cannot hold up the hour."""
         now = self.clock()
         leased, next_hour = now + SCORE_LEASE, start_of_hour(now) + HOUR
+        anyone, feed = lease(now, leased, next_hour), self.settings.feed
+        # The feed's urgent results have a transaction of their own, and a short wait for it.
+        together = TOGETHER // 2 if feed else TOGETHER
         with self.database.writing_one() as db:
-            due = patients.claim(db, "score", lease(now, leased, next_hour), TOGETHER)
+            only_urgent = anyone | {"now": now - URGENT / 2}
+            urgent = patients.claim(db, "score", only_urgent, together) if feed else []
+            due = urgent or patients.claim(db, "score", anyone, together)
         if due:
             self.score(due)
             with self.database.writing_one() as db:
                 patients.release_scores(db, [patient.key for patient in due], leased, next_hour)
         # Stragglers wait for the next second, and so for company.
-        return len(due) == TOGETHER
+        return bool(urgent) or len(due) == together
 
     def score(self, due: Sequence[PatientState]) -> None:
         each_if_need_be(self._score, due)

@@ -3,7 +3,7 @@
 import json
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import lru_cache
 from types import MappingProxyType
 from typing import Any, Literal, NamedTuple, get_args
@@ -25,6 +25,8 @@ from sepsis_engine.stays import age_on
 
 UNREADABLE_FOR = 12 * HOUR
 """How long a result that could not be read is pointed out."""
+URGENT = timedelta(days=3650)
+"""Whoever is due to be scored this long ago waits for nobody else."""
 
 
 class PatientState(NamedTuple):

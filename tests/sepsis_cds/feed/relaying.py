@@ -23,7 +23,7 @@ def relay(h, minutes, source=None, but=()):
 
 
 def scores_by_route(hospital, stays, hours):
-    """Each hour's whole result. By feed alone, the EHR has the patients but none of their values."""
+    """Each hour's whole result. By feed alone, the EHR has the patients but no values."""
     ward, scores = replayed_ward(stays, START), {}
     unread = [replace(each, readings=[]) for each in ward]
     for route, from_feed in {"polling": {False}, "feed": {True}, "both": {False, True}}.items():
