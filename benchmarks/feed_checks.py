@@ -7,12 +7,14 @@
 the same stays, with and without the feed.
 """
 
+import logging
 import sys
 import tempfile
 from contextlib import ExitStack, closing
 from itertools import islice
 from pathlib import Path
 
+from sepsis_cds import logs
 from sepsis_cds.demo.replay import replayed_ward
 from sepsis_cds.files import load_stays
 from tests.hl7v2 import FEED
@@ -56,6 +58,7 @@ def requests(hospital, stays):
 
 
 def main(check, *paths):
+    logs.configure(logging.ERROR)
     with ExitStack() as stack:
 
         def folder():

@@ -109,3 +109,16 @@ tests:
         exp_alerts:
           - exp_labels: { severity: critical }
             exp_annotations: { summary: "A clock or a time zone is wrong, here or in the EHR." }
+
+  - name: the one silent part of the feed alerts
+    interval: 1m
+    input_series:
+      - { series: 'sepsis_cds_feed_silent{instance="a",stream="adt"}', values: 0x40 }
+      - { series: 'sepsis_cds_feed_silent{instance="a",stream="labs"}', values: 0x10 1x30 }
+    alert_rule_test:
+      - { eval_time: 15m, alertname: SepsisCdsFeedSilent }
+      - eval_time: 25m
+        alertname: SepsisCdsFeedSilent
+        exp_alerts:
+          - exp_labels: { severity: critical, stream: labs }
+            exp_annotations: { summary: The HL7 v2 feed has stopped sending labs. }

@@ -38,7 +38,8 @@ services:
   monitor:
     <<: *service
     command: [serve, --host, 0.0.0.0, --role, monitor]
-    ports: ["127.0.0.1:8001:8000"]
+    # The second is for an HL7 v2 feed. Nothing answers there unless the settings have one.
+    ports: ["127.0.0.1:8001:8000", "${HL7_ADDRESS:-127.0.0.1}:2575:2575"]
 
   database:
     image: postgres:15

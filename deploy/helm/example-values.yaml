@@ -5,6 +5,11 @@ database: postgresql://sepsis@db.hospital.example/sepsis?sslmode=verify-full&ssl
 ingress:
   host: sepsis.hospital.example
   tlsSecretName: sepsis-cds-tls
+feed:
+  enabled: true
+  type: LoadBalancer
+  from:
+    - ipBlock: { cidr: 192.0.2.30/32 } # The interface engine.
 networkPolicy:
   from:
     - namespaceSelector: { matchLabels: { kubernetes.io/metadata.name: ingress } }

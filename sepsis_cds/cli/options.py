@@ -65,7 +65,7 @@ Paths = Annotated[
     list[Path],
     typer.Argument(
         metavar="PATH",
-        help="FHIR JSON or NDJSON (gzipped too), warehouse CSV, PhysioNet files, or folders.",
+        help="FHIR JSON or NDJSON, HL7 v2, warehouse CSV, PhysioNet files, or folders.",
     ),
 ]
 MappingCsv = Annotated[Path | None, option("FILE.csv", "The site's local codes and default units.")]

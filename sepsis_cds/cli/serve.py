@@ -13,7 +13,7 @@ _Role = Literal["api", "monitor", "all"]
 
 def serve(
     config: Config = DEFAULT_CONFIG,
-    role: Annotated[_Role, typer.Option(help="Answer hooks, poll and score, or both.")] = "all",
+    role: Annotated[_Role, typer.Option(help="Answer hooks, read and score, or both.")] = "all",
     host: Annotated[str | None, typer.Option(help="Overrides server.host.")] = None,
     port: Annotated[
         int | None, typer.Option(min=1, max=65535, help="Overrides server.port.")

@@ -36,6 +36,14 @@ ingress:
     # The service takes 8 MB of prefetch, and ingress-nginx only 1 MB by default.
     nginx.ingress.kubernetes.io/proxy-body-size: 8m
 
+# A Service for HL7 v2 over MLLP, on the monitors' port 2575. The settings need [feed] too.
+feed:
+  enabled: false
+  type: ClusterIP # LoadBalancer, for an interface engine outside the cluster.
+  annotations: {}
+  # Required with a network policy: its peers that may send.
+  from: []
+
 networkPolicy:
   enabled: true
   # Required: NetworkPolicy peers that may call, which are the ingress controller and Prometheus.

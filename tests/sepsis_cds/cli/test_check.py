@@ -18,10 +18,14 @@ from sepsis_cds.demo.ehr.server import SCORE_ROW
 from sepsis_cds.demo.ehr.tokens import CLIENT_ID
 from sepsis_cds.demo.running import serving
 from sepsis_cds.demo.ward import synthetic_ward
+from sepsis_cds.feed.receiving import receive
+from sepsis_cds.service import open_service
+from sepsis_cds.store import inbox
 from sepsis_cds.web.server import listen
 from sepsis_engine import HOUR, utc_now
 from tests.certificates import certificate
 from tests.fhir_adapter.samples import observation
+from tests.hl7v2 import FEED_TOML, labs, message, obx, pid
 from tests.scripted_ehr import ScriptedEhr
 from tests.simulation import SHOCK, served
 
@@ -259,3 +263,27 @@ def test_the_setup_sheet_asks_for_draft_orders_and_locations(site):
     sheet = site.cli("setup-sheet").out
     assert "CDS Hooks ServiceRequest.Read (Unsigned Order)" in sheet
     assert "Location.Read" in sheet
+
+
+def test_what_the_feed_has_carried_is_reported_and_its_codes_go_in_the_starter(site, tmp_path):
+    site.edit("# [feed]", "[feed]\n" + FEED_TOML.replace("feed.", ""))
+    assert "No message has come" in site.check().out
+    now, mrn = utc_now(), site.epic.records[SHOCK].patient.mrn
+    row = message("ORU^R01", now, pid(mrn), "OBR|1", obx("spo2", 97, now, f3="10^SpO2"))
+    sent = [labs(mrn, now, {"lactate": 3}), row, labs(mrn, now, {"wbc": 9}, f10="77", f11="T")]
+    with open_service(settings := load_settings(site.config)) as service:
+        with service.database.writing() as db:
+            for each in sent:
+                inbox.add(db, receive(each, True, settings.feed, now).arrivals)
+        while service.feed.inbox.use_next() | service.feed.matcher.match_next():
+            pass
+    out = site.check("--starter-csv", tmp_path / "starter.csv").out
+    for said in (
+        "EHR ORU^R01 used 2",
+        "lactate 1 0",
+        "control id 77",
+        "vital signs: none have come",
+    ):
+        assert said in out
+    assert "flowsheet,10," in (tmp_path / "starter.csv").read_text()
+    assert mrn not in out

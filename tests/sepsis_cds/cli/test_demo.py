@@ -3,7 +3,9 @@ import os
 import re
 import socket
 import sqlite3
+import subprocess
 import tarfile
+import time
 from urllib.parse import parse_qs, urlsplit
 
 import httpx
@@ -71,3 +73,20 @@ def test_a_port_in_use_is_one_line(cli):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         ran = cli("demo", "--port", taken.getsockname()[1])
     assert (ran.code, ran.err.count("\n"), "choose another port" in ran.err) == (1, 1, True)
+
+
+def test_the_message_that_the_demo_prints_raises_a_red_flag():
+    with started("demo", "--port", 0, "--hl7-port", 0) as demo:
+        printed, address = until_serving(demo)
+        subprocess.run(
+            ["bash", "-c", re.search(r"^printf .*", printed, re.MULTILINE)[0]], check=True
+        )
+        context = {"userId": "Practitioner/a", "patientId": re.search(r"sends (\S+)", printed)[1]}
+        call = {"hook": "patient-view", "hookInstance": "1", "context": context}
+        for _ in range(300):
+            reply = httpx.post(f"{address}/cds-services/patient-view", json=call, timeout=60)
+            if "Lactate of 4 or more" in reply.text:
+                break
+            time.sleep(0.1)
+        assert stopped(demo) == (0, "")
+    assert reply.json()["cards"][0]["indicator"] == "critical"

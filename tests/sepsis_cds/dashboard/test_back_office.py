@@ -3,6 +3,7 @@ import html
 import json
 import re
 
+from tests.hl7v2 import FEED, labs
 from tests.sepsis_cds.dashboard.visitors import Visitor, text_of
 from tests.sepsis_cds.harness import septic, well
 
@@ -141,3 +142,14 @@ def test_the_latest_recommendations_are_in_order_of_time(site):
 def test_a_mistyped_address_gets_a_page(site):
     reply = site().client.get("/app/wrad")
     assert (reply.status_code, "<h1>There is no such page</h1>" in reply.text) == (404, True)
+
+
+def test_the_operations_page_shows_the_feeds_silence_and_faults_as_text(site):
+    h = site(well(), feed=FEED)
+    h.send(
+        labs("MRN-well", h.clock(), {"wbc": 9}), labs("MRN-well", h.clock(), {}, f3="<b>", f11="T")
+    )
+    page = Visitor(h.skip(minutes=3), "operations").get("/app/operations").text
+    for said in ("vital signs: none have come", "Lab results 3 min ago", "from <b>: set aside"):
+        assert said in text_of(page)
+    assert ("<b>" in page, "MRN-well" in page) == (False, False)

@@ -62,6 +62,24 @@ groups:
         labels: { severity: warning }
         annotations: { summary: Results that were filed late may be unread. }
 
+      - alert: SepsisCdsFeedSilent
+        expr: max by (stream) (sepsis_cds_feed_silent) > 0
+        for: 10m
+        labels: { severity: critical }
+        annotations: { summary: "The HL7 v2 feed has stopped sending {{ $labels.stream }}." }
+
+      - alert: SepsisCdsFeedUnused
+        expr: max by (state) (sepsis_cds_feed_unused_messages{state!="waiting"}) > 10
+        for: 30m
+        labels: { severity: warning }
+        annotations: { summary: "HL7 v2 messages are {{ $labels.state }}." }
+
+      - alert: SepsisCdsFeedLacking
+        expr: max by (variable) (sepsis_cds_feed_lacking) > 0
+        for: 6h
+        labels: { severity: warning }
+        annotations: { summary: "The HL7 v2 feed does not bring every {{ $labels.variable }}." }
+
       - alert: SepsisCdsCensusOmits
         expr: max(sepsis_cds_patients_omitted) > 0
         for: 30m

@@ -45,6 +45,9 @@ spec:
               value: /etc/sepsis-cds/database-password
           ports:
             - { name: http, containerPort: 8000 }
+            {{- if and $.Values.feed.enabled (eq $role "monitor") }}
+            - { name: mllp, containerPort: 2575 }
+            {{- end }}
           startupProbe:
             httpGet: { path: /healthz, port: http }
             periodSeconds: 2

@@ -8,6 +8,25 @@ spec:
     app.kubernetes.io/component: api
   ports:
     - { name: http, port: 80, targetPort: http }
+{{- if .Values.feed.enabled }}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: {{ include "sepsis-cds.name" . }}-feed
+  labels: {{- include "sepsis-cds.labels" . | nindent 4 }}
+  annotations: {{ toJson .Values.feed.annotations }}
+spec:
+  type: {{ .Values.feed.type }}
+  {{- if ne .Values.feed.type "ClusterIP" }}
+  # Keeps the sender's address, for the allow-list.
+  externalTrafficPolicy: Local
+  {{- end }}
+  selector: {{- include "sepsis-cds.labels" . | nindent 4 }}
+    app.kubernetes.io/component: monitor
+  ports:
+    - { name: mllp, port: 2575, targetPort: mllp }
+{{- end }}
 {{- with .Values.ingress }}
 {{- if .host }}
 ---
@@ -53,6 +72,10 @@ spec:
     # An empty list would let everyone in.
     - from: {{ .from | default nil | required "set networkPolicy.from" | toJson }}
       ports: [port: http]
+    {{- if $.Values.feed.enabled }}
+    - from: {{ $.Values.feed.from | default nil | required "set feed.from" | toJson }}
+      ports: [port: mllp]
+    {{- end }}
   egress:
     - to:
         - namespaceSelector: { matchLabels: { kubernetes.io/metadata.name: kube-system } }

@@ -1,0 +1,214 @@
+import gzip
+import json
+from datetime import UTC, date, datetime, timedelta
+from itertools import islice
+
+import pytest
+
+import sepsis_cds
+from sepsis_cds.config.reading import reader_for
+from sepsis_cds.demo.replay import replayed_ward
+from sepsis_cds.files import Tally, load_stays
+from sepsis_engine import HOUR
+from tests.hl7v2 import adt, charted, labs, message, obx, pid, segment, vitals
+from tests.scripted_ehr import ScriptedEhr
+from tests.sepsis_cds.harness import SEPTIC, last_admission
+from tests.support import shared
+
+START, BORN = datetime(2026, 3, 1, 8, tzinfo=UTC), date(1950, 1, 1)
+MAPPING = """system,code,variable
+WinPath,tt-0003-01,creatinine
+WinPath,tt-0003-02,potassium
+WinPath,tt-0003-03,sodium
+WinPath,tt-0003-04,urea
+WinPath,tt-0002-06,platelets
+MDC,tt-0005-05,sys_bp
+MDC,tt-0005-06,spo2
+WelchAllyn,tt-0005-03,fio2
+"""
+VALUES = {
+    "ms-LAB-ORU-1": {"hematocrit": 40.1},
+    "ms-LAB-ORU-2": {"hematocrit": 39.7, "hemoglobin": "implausible"},
+    "ms-LRI_2.0-NG_CBC_Typ_Message": {
+        "hematocrit": 41,
+        "wbc": 105.6,
+        "platelets": 210,
+        "hemoglobin": "unknown_unit",
+    },
+    "ms-ORU-R01-01": {"heart_rate": "no_time"},
+    "sim-blood-count": {"platelets": 221.66},
+    "sim-creatinine-1": {"creatinine": 1.11},
+    "sim-creatinine-2": {"creatinine": 0.94},
+    "sim-electrolytes": {"potassium": 5.1, "sodium": 145.01, "bun": 15.27, "creatinine": 0.98},
+    "sim-vitals": {"fio2": 28, "sys_bp": 85.8, "spo2": 70.53},
+}
+"""The other samples hold no value of any variable."""
+
+
+def saved(path, *messages, end=b"\r"):
+    path.write_bytes(b"\n".join(each.replace(b"\r", end) for each in messages))
+    return path
+
+
+def at(hours):
+    return START + hours * HOUR
+
+
+def test_every_sample_gives_the_values_that_it_holds(tmp_path):
+    (tmp_path / "site.csv").write_text(MAPPING)
+    options = {"mapping": tmp_path / "site.csv", "zone": "Europe/London"}
+    for path in shared("data/hl7v2").glob("*.hl7"):
+        rows = sepsis_cds.readings(path, **options, tally=Tally())
+        found = {r.variable or r.meant_for: r.rejected or round(r.value, 2) for r in rows}
+        assert {name: value for name, value in found.items() if name} == VALUES.get(path.stem, {})
+
+
+def test_the_samples_final_count_replaces_its_preliminary_one_and_is_dated_by_its_specimen():
+    paths = [shared(f"data/hl7v2/ms-LAB-ORU-{n}.hl7") for n in (2, 1)]
+    (row,) = (row for row in sepsis_cds.readings(paths, tally=Tally()) if row.variable)
+    assert (row.value, row.time.isoformat()) == (39.7, "2014-10-05T22:35:00+00:00")
+
+
+@pytest.mark.parametrize(
+    ("name", "stay"),
+    [
+        ("sim-adt-a01", ("6145914547062969032", "2590157853", "2020-05-08T12:06", "RenalWard", 31)),
+        ("ms-ADT01-23", ("40007716", "10006579", "2005-01-09T21:55", "PREOP", 80)),
+        ("ms-ADT-A06-01", ("5001", "PATID1234", "2021-01-15T13:45", "SPROOM", 59)),
+        ("ms-ADT04-251", ("123456789", "MRN12345", "2019-05-04T11:12", None, 41)),
+    ],
+)
+def test_a_sample_admission_gives_its_stay(name, stay):
+    (found,) = load_stays([shared(f"data/hl7v2/{name}.hl7")], reader_for(None, "Europe/London"))
+    unit = found.arrivals[-1][0] if found.arrivals else None
+    assert (
+        found.id,
+        found.patient,
+        f"{found.admitted:%Y-%m-%dT%H:%M}",
+        unit,
+        int(found.age),
+    ) == stay
+
+
+def test_real_stays_score_the_same_from_messages_as_from_fhir(tmp_path):
+    ward = replayed_ward(islice(load_stays([shared("data/mimic-demo")]), 4), START)
+    ehr, messages, resources = ScriptedEhr(ward, lambda: START), [], []
+    for number, each in enumerate(ward):
+        visit = adt("A01", each.id, each.admitted, each.unit, number + 1, born=each.birth_date)
+        messages += [visit.replace(b"|M\r", f"|{each.sex[0].upper()}\r".encode())]
+        messages += charted(each.id, ehr.results[each.id].issued(START))
+        resources += [ehr.prefetch(f"Patient/{each.id}"), last_admission(ehr, each.id)]
+        resources += [ehr.prefetch(f"Observation?patient={each.id}")]
+    (tmp_path / "fhir.json").write_text(json.dumps(resources))
+    by_fhir, by_feed = (
+        list(sepsis_cds.score(path, tally=Tally()))
+        for path in (tmp_path / "fhir.json", saved(tmp_path / "feed.hl7", *reversed(messages)))
+    )
+    assert [row.risk for row in by_feed] == pytest.approx([row.risk for row in by_fhir], abs=1e-7)
+    assert [(r.status, r.orders) for r in by_feed] == [(r.status, r.orders) for r in by_fhir]
+    assert len(by_fhir) > 40
+
+
+STAY = [
+    adt("A04", "temp", at(0), "ED", "v1", "E", born=BORN),
+    vitals("temp", at(0.5), SEPTIC),
+    labs("temp", at(0.9), {"lactate": 2}, at(0.5), "P"),
+    adt("A40", "1", at(1.2), more=["MRG|temp^^^HOSP^MR"], born=BORN),
+    labs("1", at(1.5), {"lactate": 5}, at(0.5)),
+    labs("1", at(1.6), {"lactate": 2}, at(0.5), "P"),
+    adt("A06", "1", at(1.7), "4W", "v2", more=["MRG|||||v1"]),
+    adt("A02", "1", at(2.2), "OR", "v2"),
+    adt("A12", "1", at(2.3), "4W", "v2"),
+    adt("A03", "1", at(2.5), "4W", "v2"),
+    adt("A13", "1", at(2.6), "4W", "v2"),
+    adt("A02", "1", at(3.5), "MICU", "v2"),
+    adt("A03", "1", at(4), "MICU", "v2"),
+    adt("A08", "1", at(9), "HOME", "v2"),
+    adt("A01", "1", at(20), "4W", "v3"),
+    adt("A11", "1", at(21), "4W", "v3"),
+    message("SIU^S12", at(1), pid("1")),
+]
+
+
+@pytest.mark.parametrize(
+    "form", ["plain", "reversed", "twice", "crlf", "mllp", "batch", "log", "gzip"]
+)
+def test_a_stay_follows_its_merges_moves_and_cancellations_however_it_was_saved(tmp_path, form):
+    messages = {
+        "reversed": STAY[::-1],
+        "twice": STAY * 2,
+        "mllp": [b"\x0b" + each + b"\r\x1c\r" for each in STAY],
+        "batch": [b"\xef\xbb\xbfFHS|^~\\&|", b"BHS|^~\\&|", *STAY, b"BTS|17", b"FTS|1"],
+        "log": [b"Channel 7, received at 08:00\n" + each + b"\n" for each in STAY],
+    }.get(form, STAY)
+    path = saved(tmp_path / "12345.txt", *messages, end=b"\r\n" if form == "crlf" else b"\r")
+    if form == "gzip":
+        (tmp_path / "day.gz").write_bytes(gzip.compress(path.read_bytes()))
+        path.unlink()
+    rows = [
+        (r.stay, r.patient, r.unit, r.red_flags) for r in sepsis_cds.score(tmp_path, tally=Tally())
+    ]
+    flag = ("high_lactate",)
+    assert rows == [
+        ("v2", "1", "ED", ()),
+        ("v2", "1", "4W", flag),
+        ("v2", "1", "4W", flag),
+        ("v2", "1", "MICU", flag),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("content", "said"),
+    [
+        (b"hello", "holds no HL7 v2 message"),
+        (STAY[0].decode().encode("utf-16"), "holds no HL7 v2 message"),
+        (
+            STAY[0] + b"\r" + message("ORU^R01", START, obx("lactate", 9)),
+            "message 2 cannot be read",
+        ),
+        (STAY[0].replace(b"+0000", b""), "--zone"),
+        (
+            STAY[0] + b"\r" + STAY[0].replace(b"HOSP", b"EAST").replace(b"1950", b"1960"),
+            "to two patients",
+        ),
+    ],
+)
+def test_a_file_that_cannot_be_trusted_is_refused_with_the_cause(cli, tmp_path, content, said):
+    ran = cli("score", saved(tmp_path / "in.hl7", content), "--output", tmp_path / "out.csv")
+    assert (ran.code, said in " ".join(ran.err.split())) == (1, True)
+
+
+@pytest.mark.parametrize(
+    ("kind", "status", "septic"), [("RAS", "CP", "yes"), ("RDE", "NW", "yes"), ("RDE", "CA", "no")]
+)
+def test_a_stay_is_labelled_from_its_doses_or_prescriptions_and_its_culture(
+    tmp_path, kind, status, septic
+):
+    def treated(mrn, status):
+        if kind == "RDE":
+            order = [
+                f"ORC|{status}|7",
+                "RXE||1^Ceftriaxone 2 g",
+                segment("TQ1", f7=at(11), f8=at(111)),
+            ]
+            return [message("RDE^O11", at(11), pid(mrn), *order, "RXR|IV")]
+        doses = (
+            segment("RXA", f3=at(11 + 24 * day), f5="1^Ceftriaxone 2 g", f20=status)
+            for day in range(5)
+        )
+        return [message("RAS^O17", at(120), pid(mrn), "ORC|RE|7", *doses, "RXR|IV")]
+
+    messages = []
+    for mrn in "12":
+        culture = segment("OBR", f3="C1", f4="BC^Blood culture", f7=at(10))
+        messages += [
+            adt("A01", mrn, at(0), "MICU", mrn, born=BORN),
+            labs(mrn, at(1), {"creatinine": 0.8, "platelets": 250}, order="L0"),
+            labs(mrn, at(12), {"creatinine": 4, "platelets": 40, "lactate": 4}),
+            message("ORU^R01", at(60), pid(mrn), culture, "OBX|1|ST|R^Result||No growth||||||F"),
+            *treated(mrn, status if mrn == "1" else "NW"),
+            adt("A03", mrn, at(130), "MICU", mrn),
+        ]
+    first, second = sepsis_cds.label(saved(tmp_path / "in.hl7", *messages), tally=Tally())
+    assert (first.sepsis, second.sepsis) == (septic, "yes")
+    assert abs(second.onset - at(11)) <= timedelta(hours=1)
