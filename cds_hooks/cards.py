@@ -20,7 +20,7 @@ TOPIC_SYSTEM = "urn:sepsis-cds:topic"
 OVERRIDE_SYSTEM = "urn:sepsis-cds:override-reason"
 _ORDER_CATEGORY = f"{HL7}/medicationrequest-category"
 
-_NOTICES = {Topic.NOT_MONITORED: (), Topic.UNREADABLE: (), Topic.SNOOZED: (Answer.RESUME,)}
+NOTICES = {Topic.NOT_MONITORED: (), Topic.UNREADABLE: (), Topic.SNOOZED: (Answer.RESUME,)}
 
 
 @dataclass(frozen=True)
@@ -82,8 +82,8 @@ def _card(
 
 
 def _answers(topic: Topic, context: AlertContext) -> Sequence[Answer]:
-    if topic in _NOTICES:
-        return _NOTICES[topic]
+    if topic in NOTICES:
+        return NOTICES[topic]
     answers, episode = [answer for answer in Answer if answer.snoozes], context.episode
     if episode and not episode.acknowledged:
         answers.append(Answer.ACKNOWLEDGED)

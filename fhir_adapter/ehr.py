@@ -15,13 +15,16 @@ from fhir_adapter.config import EhrConfig
 from fhir_adapter.datatypes import objects, reference_id, text
 from fhir_adapter.http import EhrHttp
 from fhir_adapter.keys import key_set
+from fhir_adapter.mapping import CodeMap
 from fhir_adapter.medications import DrugClasses
 from fhir_adapter.pacing import Deadline, RateCap, Throttle
 from fhir_adapter.patients import Encounter, Patient, name_of, numbers_in, read_patient
 from fhir_adapter.records import Record, RecordReader
 from fhir_adapter.searches import observation_searches, run_search
+from fhir_adapter.treatments import Treatments
 from fhir_adapter.write_back import WriteBack, is_own_output, write_once
 from sepsis_engine import Clock, utc_now
+from sepsis_engine.treatments import Treatment
 
 __all__ = ["Ehr", "EhrError", "Found"]
 
@@ -159,6 +162,11 @@ class Ehr:
         record.resources += self.referred_to(record.resources)
         record.resources += self.observations(patient_id, since, until=until).whole()
         return record
+
+    def treatments_in(self, record: Record, patient_id: str, codes: CodeMap) -> list[Treatment]:
+        found = Treatments(codes, self.orders.drugs, self.config.zone)
+        found.read_all(record.resources)
+        return found.by_patient().get(patient_id, [])
 
     def referred_to(self, resources: list[Resource]) -> list[Resource]:
         """The Medications and Locations that these name."""

@@ -35,7 +35,8 @@ def train(
     output: options.NewFolder,
     sources: _Stays,
     valid: Annotated[
-        Path | None, option("PATH", "Stays for calibration. Default: 20% of the stays.")
+        Path | None,
+        option("PATH", "Stays for calibration. Default: a fifth, or a third if few are septic."),
     ] = None,
     seed: Annotated[
         int, typer.Option(min=0, max=10**9, help="The same seed gives the same model.")

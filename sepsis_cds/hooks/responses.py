@@ -4,16 +4,14 @@ from datetime import datetime
 
 from sqlalchemy import Connection
 
+from cds_hooks.cards import NOTICES
 from cds_hooks.config import AlertConfig, Answer
-from cds_hooks.context import Topic
 from cds_hooks.feedback import Feedback
 from sepsis_cds.ingest import answers
 from sepsis_cds.ingest.answers import Given, Taken
 from sepsis_cds.store import cards, patients
 from sepsis_cds.trail import Entry
 from sepsis_cds.trail.events import FeedbackReceived
-
-_NOTICES = (Topic.NOT_MONITORED, Topic.UNREADABLE, Topic.SNOOZED)
 
 
 def record_feedback(
@@ -36,7 +34,7 @@ def record_feedback(
     entry = Entry(received, card.patient, card.user_id, card.uuid)
     # Closing a card without a reason is no sign that anyone has taken the warning on.
     answer = Answer.ACKNOWLEDGED if item.outcome == "accepted" and patient.episode else answer
-    if answer is None or (card.topic in _NOTICES and answer is not Answer.RESUME):
+    if answer is None or (card.topic in NOTICES and answer is not Answer.RESUME):
         return Taken([entry])
     # Late feedback counts from when it was given, and no clock can put that in the future.
     at = min(max(item.at, card.at), now)

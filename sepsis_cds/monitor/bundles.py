@@ -13,7 +13,6 @@ from fhir_adapter.care import Care
 from fhir_adapter.client import EhrError
 from fhir_adapter.ehr import Ehr
 from fhir_adapter.records import Record
-from fhir_adapter.treatments import Treatments
 from sepsis_cds.config.settings import Settings
 from sepsis_cds.ingest.episodes import tracks_bundle
 from sepsis_cds.store import Database, PatientState, patients, readings
@@ -82,11 +81,7 @@ class BundleJob:
     def _evidence(
         self, db: Connection, patient: PatientState, record: Record, confirmed: datetime
     ) -> Evidence:
-        now, found = (
-            self.clock(),
-            Treatments(self.site.codes, self.ehr.orders.drugs, self.site.zone),
-        )
-        found.read_all(record.resources)
+        now = self.clock()
         values = readings.values(
             db, patient.key, patient.revision, confirmed - bundle.LOOK_BACK, now
         )
@@ -97,7 +92,7 @@ class BundleJob:
         awaited = awaited_orders(care, patient.signed, latest, now, self.site)
         return Evidence(
             values,
-            found.by_patient().get(patient.id, ()),
+            self.ehr.treatments_in(record, patient.id, self.site.codes),
             covered([code for order in awaited for code in order.codes], self.site),
             knows_lab_orders,
             knows_prescriptions="MedicationRequest" not in record.withheld,

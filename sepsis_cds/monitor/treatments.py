@@ -11,7 +11,6 @@ from fhir_adapter.client import EhrError
 from fhir_adapter.ehr import Ehr
 from fhir_adapter.mapping import CodeMap
 from fhir_adapter.patients import Encounter, read_encounter
-from fhir_adapter.treatments import Treatments
 from sepsis_cds.config.settings import Settings
 from sepsis_cds.store import Database, patients, visits
 from sepsis_cds.store.leases import lease
@@ -46,7 +45,7 @@ class TreatmentJob:
         staying = patient.encounter_id == visit.encounter.id
         try:
             if self.settings.mode_of(visit.encounter.unit) is not Mode.OFF or visit.read_at:
-                visit = self.read(visit, patient.id, now)
+                visit = self._read(visit, patient.id, now)
                 if not staying:
                     visit = visit._replace(encounter=self._as_ended(visit.encounter))
         except EhrError as error:
@@ -57,13 +56,12 @@ class TreatmentJob:
             visits.save(db, visit, now + _EVERY if staying else None)
         return True
 
-    def read(self, visit: StoredVisit, patient_id: str, now: datetime) -> StoredVisit:
+    def _read(self, visit: StoredVisit, patient_id: str, now: datetime) -> StoredVisit:
         start = (visit.encounter.start or now) - _OVERLAP
         since = visit.read_at - _OVERLAP if visit.read_at else start
         record = self.ehr.record(patient_id, since)
-        found = Treatments(self.codes, self.ehr.orders.drugs, self.ehr.config.zone)
-        found.read_all(record.resources)
-        new = [t for t in found.by_patient().get(patient_id, ()) if _bears_on(t, start)]
+        found = self.ehr.treatments_in(record, patient_id, self.codes)
+        new = [treatment for treatment in found if _bears_on(treatment, start)]
         treatments = _updated(visit.treatments, new, since)
         return visit._replace(treatments=treatments, lacking=record.lacking, read_at=now)
 
