@@ -49,7 +49,8 @@ def requests(hospital, stays):
     for feed in (None, FEED):
         h = hospital(*ward, epic=True, feed=feed, paging=True, polling={"history_hours": 0}).run()
         wait = (lambda minutes, h=h: relay(h, minutes)) if feed else h.run
-        # Untimed, while the feed proves itself.
+        h.relayed = h.clock()
+        # Uncounted, while the feed proves itself.
         wait(60).requests.clear()
         wait(60 * HOURS)
         counts.append(sum(request not in h.pages for request in h.requests))

@@ -3,11 +3,13 @@
 import re
 from collections.abc import Iterable, Iterator
 from datetime import UTC, date, datetime, time, tzinfo
+from functools import lru_cache
 from typing import Any
 
 LOINC = "http://loinc.org"
 HL7 = "http://terminology.hl7.org/CodeSystem"
 
+_LONGEST_TIME = 64
 _TIMED = re.compile(
     r"(?:1[89]|2\d)\d\d-\d\d-\d\d[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?(?:Z|[+-]\d\d(?::?\d\d)?)?",
     re.ASCII,
@@ -43,6 +45,12 @@ def instant(text: object, zone: tzinfo | None) -> datetime | None:
     A date alone names none. A time without an offset is read in `zone`; it names none if there
     is no zone, or if the clocks skipped or repeated that time.
     """
+    return _instant(text, zone) if isinstance(text, str) and len(text) < _LONGEST_TIME else None
+
+
+@lru_cache(maxsize=4096)
+def _instant(text: str, zone: tzinfo | None) -> datetime | None:
+    """The results of one charting share their times."""
     moment = written_time(text)
     if moment is not None and moment.tzinfo is None:
         moment = moment.replace(tzinfo=zone)

@@ -86,7 +86,8 @@ class Stage(IntEnum):
     PRELIMINARY = 1
     FINAL = 2
     CORRECTED = 3
-    RETRACTED = 4
+    CANCELLED = 4
+    IN_ERROR = 5
 
 
 STAGES = {
@@ -94,7 +95,8 @@ STAGES = {
     **dict.fromkeys(("preliminary", "unknown"), Stage.PRELIMINARY),
     "final": Stage.FINAL,
     **dict.fromkeys(("appended", "amended", "corrected"), Stage.CORRECTED),
-    **dict.fromkeys(RETRACTED, Stage.RETRACTED),
+    "cancelled": Stage.CANCELLED,
+    "entered-in-error": Stage.IN_ERROR,
 }
 FEED_PREFIX = "hl7:"
 """Begins each id that was made from an HL7 v2 message. No FHIR id has a colon."""

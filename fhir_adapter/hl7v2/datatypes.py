@@ -1,6 +1,7 @@
 """HL7's times, codes and identifiers. Nothing here raises."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta, tzinfo
 from functools import lru_cache
@@ -8,7 +9,7 @@ from typing import Any, NamedTuple, Self
 
 from fhir_adapter.codes import is_loinc_code
 from fhir_adapter.datatypes import LOINC, day_of, instant, written_time
-from fhir_adapter.hl7v2.message import Message, Segment
+from fhir_adapter.hl7v2.message import Delimiters, Message, Segment
 
 Resource = dict[str, Any]
 
@@ -16,7 +17,7 @@ _TIME = re.compile(
     r"(\d{4})(\d\d)(\d\d)(?:(\d\d)(\d\d)?(\d\d)?(?:\.\d+)?)?(?:([+-]\d\d):?(\d\d))?", re.ASCII
 )
 _SYSTEMS = {"LN": LOINC, "SCT": "http://snomed.info/sct", "MDC": "urn:iso:std:iso:11073:10101"}
-_LONGEST = 200
+_LONGEST, _LONGEST_LIST = 200, 8000
 _SOON_SENT = (timedelta(minutes=-5), timedelta(minutes=55))
 
 
@@ -28,6 +29,8 @@ def in_fhir(written: str) -> str:
     year, month, day, hour, minute, second, offset, minutes = found.groups()
     if not hour:
         return f"{year}-{month}-{day}"
+    if (hour, minute or "00") == ("24", "00") and (ending := day_of(f"{year}-{month}-{day}")):
+        (year, month, day), hour = str(ending + timedelta(days=1)).split("-"), "00"
     zone = f"{offset}:{minutes}" if offset else ""
     return f"{year}-{month}-{day}T{hour}:{minute or '00'}:{second or '00'}{zone}"
 
@@ -40,12 +43,16 @@ class Times:
     sent: datetime | None
 
     @classmethod
-    def of(cls, message: Message, zone: tzinfo | None, received: datetime | None = None) -> Self:
-        """MSH-7's offset stands in only for want of a zone: it is wrong once the clocks change."""
-        written = message.header.get(7)
-        if zone is None and (sent := written_time(in_fhir(written))):
-            zone = sent.tzinfo
-        return cls(zone, cls(zone, received).moment(written) or received)
+    def of(cls, message: Message, zone: tzinfo | None, near: datetime | None = None) -> Self:
+        """`near` is when it arrived, or when the message before it was sent."""
+        sent = written_time(in_fhir(message.header.get(7)))
+        if sent and sent.tzinfo:
+            # Its offset stands in only for want of a zone: it is wrong once the clocks change.
+            return cls(zone or sent.tzinfo, sent.astimezone(UTC))
+        if not (sent and zone):
+            return cls(zone, None)
+        both = _meanings(sent, zone)
+        return cls(zone, min(both, key=lambda at: abs(at - (near or both[0]))))
 
     def moment(self, written: str) -> datetime | None:
         """In the hour that the clocks repeat, the one that came shortly before the message."""
@@ -54,13 +61,17 @@ class Times:
             return found
         if not (self.zone and self.sent and (local := written_time(text))):
             return None
-        both = (local.replace(tzinfo=self.zone, fold=fold).astimezone(UTC) for fold in (0, 1))
+        both = _meanings(local, self.zone)
         return next((at for at in both if _SOON_SENT[0] <= self.sent - at < _SOON_SENT[1]), None)
 
     def first(self, *written: str) -> str | None:
         """The first that is a moment or, failing that, the first that says anything."""
         found = next(filter(None, map(self.moment, written)), None)
         return found.isoformat() if found else next(map(in_fhir, filter(None, written)), None)
+
+
+def _meanings(local: datetime, zone: tzinfo) -> list[datetime]:
+    return [local.replace(tzinfo=zone, fold=fold).astimezone(UTC) for fold in (0, 1)]
 
 
 def concept(segment: Segment, field: int, local: str | None = None) -> Resource:
@@ -88,10 +99,15 @@ class Identifier(NamedTuple):
     kind: str
 
 
-def identifiers(segment: Segment, field: int) -> list[Identifier]:
+def identifiers(segment: Segment, field: int) -> Sequence[Identifier]:
+    return _identifiers(segment.written(field)[:_LONGEST_LIST], segment.delimiters)
+
+
+@lru_cache(maxsize=4096)
+def _identifiers(written: str, delimiters: Delimiters) -> Sequence[Identifier]:
     return [
         Identifier(value, tuple(filter(None, each.components(4, 2))) or (kind,), kind)
-        for each in segment.repetitions(field)
+        for each in Segment(delimiters.field + written, delimiters).repetitions(1)
         for value, kind in [(each.get(1), each.get(5))]
         if 0 < len(value) <= _LONGEST
     ]

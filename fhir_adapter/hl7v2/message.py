@@ -17,6 +17,7 @@ USUAL_ENCODING: Final = "cp1252"
 
 _HEADER = re.compile(rb"MSH([!-/:-@\[-`{-~])((?:(?!\1)[!-/:-@\[-`{-~]){2,5})\1[^\r\n]*")
 _LINE_ENDS = re.compile("[\r\n]+")
+_SEGMENT_NAME = re.compile("[A-Z][A-Z0-9]{2}")
 _ENCODINGS = {"UNICODE UTF-8": "utf-8", "UTF-8": "utf-8"} | {
     f"8859/{part}": f"iso8859-{part}" for part in (*range(1, 10), 15)
 }
@@ -74,10 +75,10 @@ class Delimiters(NamedTuple):
 class Segment:
     """Fields and their parts are numbered from 1, as in the standard."""
 
-    __slots__ = ("_delimiters", "_fields", "line", "name")
+    __slots__ = ("_fields", "delimiters", "line", "name")
 
     def __init__(self, line: str, delimiters: Delimiters) -> None:
-        self._fields, self._delimiters = line.split(delimiters.field), delimiters
+        self._fields, self.delimiters = line.split(delimiters.field), delimiters
         self.line, self.name = line, self._fields[0]
         if self.name == "MSH":
             self._fields.insert(1, delimiters.field)
@@ -87,23 +88,24 @@ class Segment:
 
     def whole(self, field: int) -> str:
         """With any delimiters that it holds."""
-        return self._delimiters.unescaped(self.written(field))
+        return self.delimiters.unescaped(self.written(field))
 
     def get(self, field: int, component: int = 1) -> str:
         return self.components(field, component)[-1]
 
     def components(self, field: int, count: int) -> list[str]:
         """That many of its first repetition's, each without its later subcomponents."""
-        marks = self._delimiters
+        marks = self.delimiters
         if not (written := self.written(field)) or written == ERASED:
             return [""] * count
         found = written.partition(marks.repetition)[0].split(marks.component, count)[:count]
-        texts = [marks.unescaped(each.partition(marks.subcomponent)[0]) for each in found]
+        read = marks.unescaped if marks.escape in written else str.strip
+        texts = [read(each.partition(marks.subcomponent)[0]) for each in found]
         return texts + [""] * (count - len(texts))
 
     def repetitions(self, field: int) -> Iterator["Segment"]:
         """Each as a segment whose fields are its components, and components its subcomponents."""
-        marks = self._delimiters
+        marks = self.delimiters
         inner = marks._replace(field=marks.component, component=marks.subcomponent)
         for written in self.written(field).split(marks.repetition):
             yield Segment(marks.component + written, inner)
@@ -121,7 +123,13 @@ class Message:
         named = Segment(header[0].decode("latin-1"), marks).get(18).upper()
         self.delimiters = marks._replace(encoding=_ENCODINGS.get(named, encoding))
         text = content.decode(self.delimiters.encoding, "replace")
-        self.lines = [line for line in _LINE_ENDS.split(text) if line[3:4] == field]
+        self.lines: list[str] = []
+        for line in _LINE_ENDS.split(text):
+            if line[3:4] == field and _SEGMENT_NAME.match(line):
+                self.lines.append(line)
+            elif field in line:
+                # The rest of a segment that was wrapped, or whose text holds a line end.
+                self.lines[-1] += line
         self.header = Segment(self.lines[0], self.delimiters)
         self.kind, self.event = (each.upper() for each in self.header.components(9, 2))
 

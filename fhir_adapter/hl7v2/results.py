@@ -4,14 +4,13 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from datetime import datetime
 from typing import Literal
 
 from fhir_adapter.datatypes import HL7, codes
 from fhir_adapter.hl7v2.datatypes import Resource, Times, concept
 from fhir_adapter.hl7v2.message import ERASED, Message, Segment, groups
 from fhir_adapter.mapping import CodeMap, Match
-from fhir_adapter.results import FEED_PREFIX
+from fhir_adapter.results import FEED_PREFIX, RETRACTED
 from fhir_adapter.specimens import vessel_in
 from sepsis_engine import READABLE
 
@@ -43,28 +42,35 @@ class ResultReader:
         # Flowsheet rows can come before any OBR.
         orders = groups([message.first("OBR", ()), *segments], "OBR")
         found = [each for order in orders for each in self._of_order(message, order, times)]
-        seen: Counter[str] = Counter()
+        kept: dict[tuple[str, str], Resource] = {}
         for observation in found:
-            seen[name := observation["id"]] += 1
-            observation["id"] = name if seen[name] == 1 else f"{name}:{seen[name]}"
-        return found
+            name, time, place = observation["id"], observation["effectiveDateTime"], 1
+            # Two values are two results, but a deletion and a value are versions of one.
+            while (other := kept.get((observation["id"], time))) and not (
+                {other["status"], observation["status"]} & {*RETRACTED}
+            ):
+                observation["id"] = f"{name}:{(place := place + 1)}"
+            kept[observation["id"], time] = observation
+        return list(kept.values())
 
     def _of_order(self, message: Message, order: list[Segment], times: Times) -> Iterator[Resource]:
         obr, spm = order[0], message.first("SPM", order)
-        if not (results := _results(order)):
+        if not (results := self._results(order)):
             return
         panel, number = concept(obr, 4), obr.get(3) or obr.get(2)
         ordered = bool(panel["coding"] or panel["text"])
         shared = _about_order(order, panel, ordered, times)
+        tests = Counter((obx.get(3), obx.get(4)) for obx in results)
         for obx in results:
             if not (status := self._status(obx, obr)):
                 continue
             code = concept(obx, 3, None if ordered else FLOWSHEET)
             is_lab = ordered and self._is_lab(code)
             collected, observed = (spm.get(17), obr.get(7)), obx.get(14)
-            by_sample = is_lab and self.lab_time == "collection"
-            time = times.first(*collected, observed) if by_sample else None
-            time = time or times.first(observed, *collected)
+            is_series = tests[obx.get(3), obx.get(4)] > 1
+            by_sample = is_lab and self.lab_time == "collection" and not is_series
+            time = times.first(*collected, observed) if by_sample else times.first(observed)
+            time = time or times.first(*collected)
             # A lab's time can be corrected too. A monitor may give all its values one number.
             place = (number, obr.get(4)) if is_lab and number else (time or "",)
             parts = (
@@ -87,7 +93,8 @@ class ResultReader:
     def _status(self, obx: Segment, obr: Segment) -> str | None:
         """None if the segment says nothing of a value."""
         of_order, value = obr.get(25).upper(), obx.written(5).strip()
-        letter = "X" if of_order == "X" else obx.get(11).upper() or of_order
+        letter = "X" if of_order == "X" else obx.get(11).upper()
+        letter = letter or (of_order if of_order in _STATUSES else "")
         if letter in _NO_RESULT or (letter in _UNCHANGED and not value):
             return None
         if letter in _UNVERIFIED:
@@ -101,16 +108,15 @@ class ResultReader:
             return not READABLE[match.variable].bedside
         return not self.codes.is_bedside_panel(codes(code))
 
-
-def _results(order: Sequence[Segment]) -> list[Segment]:
-    """Once there are results, an OBX after a specimen describes that specimen."""
-    found: list[Segment] = []
-    for segment in order:
-        if segment.name == "OBX":
-            found.append(segment)
-        elif segment.name == "SPM" and found:
-            break
-    return found
+    def _results(self, order: Sequence[Segment]) -> list[Segment]:
+        """After the results, a specimen's own OBX may give such things as its temperature."""
+        found: list[Segment] = []
+        of_specimen = False
+        for segment in order:
+            of_specimen = of_specimen or (segment.name == "SPM" and bool(found))
+            if segment.name == "OBX" and (not of_specimen or self._is_lab(concept(segment, 3))):
+                found.append(segment)
+        return found
 
 
 def _about_order(order: list[Segment], panel: Resource, ordered: bool, times: Times) -> Resource:
@@ -131,17 +137,12 @@ def _about_order(order: list[Segment], panel: Resource, ordered: bool, times: Ti
         }
     if reported := times.moment(obr.get(22)) or times.sent:
         about["issued"] = reported.isoformat()
-        about["meta"] = {"lastUpdated": _rank(reported, times.sent).isoformat()}
+        about["meta"] = {"lastUpdated": (times.sent or reported).isoformat()}
     return about
 
 
 def _source(obr: Segment) -> list[str]:
     return next(obr.repetitions(15)).components(1, 2)
-
-
-def _rank(reported: datetime, sent: datetime | None) -> datetime:
-    """Versions are ordered by OBR-22 and, within its minute, by MSH-7."""
-    return max(reported, min(sent or reported, reported.replace(second=59)))
 
 
 def _value(obx: Segment) -> Resource:
@@ -153,8 +154,10 @@ def _value(obx: Segment) -> Resource:
         said["bodySite"] = concept(obx, 20)
     if kind in ("CE", "CWE", "CNE") and obx.get(5, 2):
         return said | {"valueCodeableConcept": concept(obx, 5)}
-    # SN is a comparator, a number, a separator and a second number.
-    value = "".join(obx.components(5, 4)) if kind == "SN" else obx.whole(5)
+    value = obx.whole(5)
+    if kind == "SN":
+        comparator, number, separator, second = obx.components(5, 4)
+        value = f"{comparator}{number}{separator or (' - ' if second else '')}{second}"
     if _NUMBER.fullmatch(value):
         return said | {"valueQuantity": {"value": value, **unit}}
     written = unit.get("code") or unit["unit"]

@@ -41,6 +41,10 @@ class Whereabouts(BaseModel, frozen=True):
     def stands(self, now: datetime) -> bool:
         return abs(now - self.sent) < _STANDS
 
+    def lasts(self, heard: datetime | None, now: datetime) -> bool:
+        """Whether a visit that FHIR has never shown is still to be watched."""
+        return self.present and now - max(self.sent, heard or self.sent) < _UNCONFIRMED_STAY
+
     def over(
         self, found: Encounter | None, held: Encounter | None, heard: datetime | None, now: datetime
     ) -> Encounter | None:
@@ -48,8 +52,9 @@ class Whereabouts(BaseModel, frozen=True):
         if not self.present:
             return None if found and found.id == self.closed and self.stands(now) else found
         if found is None:
-            lately = now - max(self.sent, heard or self.sent) < _UNCONFIRMED_STAY
-            stays = held and (self.stands(now) or (lately and is_from_feed(held.id)))
+            stays = held and (
+                self.stands(now) or (self.lasts(heard, now) and is_from_feed(held.id))
+            )
             return self.moving(held) if held and stays else None
         if found.unit is None:
             return self.moving(found).model_copy(update={"where": found.where})

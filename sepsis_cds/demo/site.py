@@ -21,7 +21,7 @@ _APP = {
 }
 FEED = {
     "allow": ["127.0.0.1"],
-    "authorities": dict.fromkeys(("DEMO", "MRN", "MR"), MRN_SYSTEM),
+    "authorities": dict.fromkeys(("HOSP", "MRN", "MR"), MRN_SYSTEM),
     "units": {"MICU": ICU, "4W": WARD, "ED": EMERGENCY},
 }
 

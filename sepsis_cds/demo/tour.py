@@ -88,7 +88,7 @@ def _feed_step(demo: Demo, rows: list[Row]) -> str:
     now = f"{demo.service.clock():%Y%m%d%H%M%S%z}"
     segments = (
         f"MSH|^~\\\\&|LAB||||{now}||ORU^R01|1|P|2.5.1",
-        f"PID|||{patient.mrn}^^^DEMO^MR",
+        f"PID|||{patient.mrn}^^^HOSP^MR",
         f"OBR|1||1|2524-7^Lactate^LN|||{now}",
         "OBX|1|NM|2524-7^Lactate^LN||6.2|mmol/L|||||F",
     )

@@ -5,6 +5,7 @@ from datetime import datetime
 
 from sqlalchemy import Connection
 
+from cds_hooks.config import Mode
 from fhir_adapter.hl7v2.message import FaultyMessageError
 from fhir_adapter.hl7v2.movements import EVENTS, MERGES, Event, Visit, event_time
 from fhir_adapter.hl7v2.whereabouts import Whereabouts
@@ -58,28 +59,53 @@ class Movements:
         event, visit, said = EVENTS[item.message.event], item.visit, patient.whereabouts
         if said and item.sent < said.sent:
             return False
-        ours, has_a_bed = _is_ours(visit, patient), self.feed.has_a_bed(visit.patient_class)
-        if ours is None and patient.encounter and (has_a_bed or not visit.patient_class):
-            # Without numbers to compare, only a move is taken on trust.
-            ours = event in _MOVING
-            if event in _CLOSING:
-                return self._ask_fhir(db, patient)
-        if event in _CLOSING:
-            return bool(ours) and self._close(db, item, patient, event)
-        has_ended = said and not said.present and said.number == visit.number
-        opens = has_a_bed and (event in _OPENING or (event in _MOVING and not patient.encounter))
-        if not (ours or opens) or (has_ended and event not in _OPENING):
+        named = {visit.number, visit.earlier_number} - {""}
+        is_watched = bool(patient.encounter and named.intersection(patient.encounter.numbers))
+        before = said if said and said.present and said.number in (named or {""}) else None
+        has_a_bed = self.feed.has_a_bed(visit.patient_class)
+        if not (
+            is_watched or before or has_a_bed or (patient.encounter and not visit.patient_class)
+        ):
             return False
-        return self._place(db, item, patient, event, said if ours and not has_ended else None)
+        if event in _CLOSING:
+            return self._close(db, item, patient, is_watched, bool(before))
+        if not (is_watched or before):
+            if event is Event.UPDATED or self._is_over(item, said):
+                return False
+            if patient.encounter and not self._may_follow_on(item, patient):
+                return self._ask_fhir(db, patient)
+        return self._place(db, item, patient, event, before)
 
-    def _close(self, db: Connection, item: Item, patient: PatientState, event: Event) -> bool:
+    def _is_over(self, item: Item, said: Whereabouts | None) -> bool:
+        """A move from before the discharge, entered after it."""
+        if not said or said.present or said.number != item.visit.number:
+            return False
+        happened = event_time(item.message, item.times) or item.sent
+        return EVENTS[item.message.event] in _MOVING and happened <= said.sent
+
+    def _may_follow_on(self, item: Item, patient: PatientState) -> bool:
+        """Another visit may be the admission from this one, or a slip. It must silence nobody."""
+        event, visit, modes = EVENTS[item.message.event], item.visit, self.settings.mode_of
+        unit = self.settings.unit_coded(visit.unit) or visit.unit
+        is_onward = event in _MOVING or (event is Event.ADMITTED and visit.patient_class != "E")
+        return is_onward and modes(unit) in (Mode.LIVE, modes(patient.unit))
+
+    def _close(
+        self, db: Connection, item: Item, patient: PatientState, is_watched: bool, is_told: bool
+    ) -> bool:
+        """They leave at once only if this is surely the visit being watched, and their only one."""
+        now, said = self.clock(), patient.whereabouts
+        if said and said.present and not is_told:
+            return bool(patient.encounter) and self._ask_fhir(db, patient)
+        if not (patient.encounter or is_told):
+            return False
         # An outpatient under observation is still in a bed, so there the Encounter decides.
-        closed = None if event is Event.MADE_OUTPATIENT else patient.encounter_id
+        leaves = is_watched and EVENTS[item.message.event] is not Event.MADE_OUTPATIENT
+        closed = patient.encounter_id if leaves else None
         said = Whereabouts(number=item.visit.number, sent=item.sent, present=False, closed=closed)
         patients.change(db, patient.key, whereabouts=said)
-        if closed and (said.stands(self.clock()) or is_from_feed(closed)):
+        if closed and (said.stands(now) or is_from_feed(closed)):
             self.admissions.move(db, patient, None)
-        # They may have another visit open, as after the emergency department.
         return self._ask_fhir(db, patient)
 
     def _place(
@@ -129,19 +155,6 @@ class Movements:
         if found := identifier_in(item.message.first("MRG", item.segments), 1, self.feed):
             return found
         raise FaultyMessageError("no_merged_patient")
-
-
-def _is_ours(visit: Visit, patient: PatientState) -> bool | None:
-    """Whether it is the visit being watched. None if there is no telling."""
-    said, encounter = patient.whereabouts, patient.encounter
-    known = {
-        *(encounter.numbers if encounter else ()),
-        said.number if said and said.present else "",
-    }
-    named = {visit.number, visit.earlier_number} - {""}
-    if not (named and (known := known - {""})):
-        return None
-    return True if named & known else False if said and said.present and said.number else None
 
 
 def _arrival(

@@ -59,7 +59,7 @@ def _of_each_patient(message: Message, arrival: Arrival, settings: FeedSettings)
         return []
     if message.header.get(11).upper() != settings.processing_id:
         raise FaultyMessageError("other_processing_id")
-    about = message.patients()
+    about = [each for each in message.patients() if not _is_outreach(message, each, settings)]
     return [
         arrival._replace(
             digest=_digest(b"%s%d" % (arrival.digest, place)) if place else arrival.digest,
@@ -69,6 +69,13 @@ def _of_each_patient(message: Message, arrival: Arrival, settings: FeedSettings)
         )
         for place, patient in enumerate(about)
     ]
+
+
+def _is_outreach(message: Message, patient: Sequence[Segment], settings: FeedSettings) -> bool:
+    """A laboratory also serves other practices' outpatients, under their own numbers."""
+    patient_class = message.first("PV1", patient).get(2).upper()
+    is_outpatient = bool(patient_class) and not settings.has_a_bed(patient_class)
+    return is_outpatient and identifier_in(patient[0], 3, settings) is None
 
 
 def _identifier(patient: Sequence[Segment], settings: FeedSettings) -> str:

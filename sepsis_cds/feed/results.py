@@ -8,8 +8,10 @@ from typing import NamedTuple
 from sqlalchemy import Connection
 
 from cds_hooks.config import Mode
-from fhir_adapter.hl7v2.results import ResultReader
-from fhir_adapter.results import UNREADABLE, Result
+from fhir_adapter.datatypes import LOINC
+from fhir_adapter.hl7v2.results import FLOWSHEET, ResultReader
+from fhir_adapter.related import Related
+from fhir_adapter.results import UNREADABLE, Refusal, Result
 from sepsis_cds.config.feed import FeedSettings
 from sepsis_cds.config.settings import Settings
 from sepsis_cds.feed.items import Item
@@ -46,7 +48,8 @@ class ResultWriter:
 
     def read(self, item: Item, patient: PatientState) -> Reported:
         found = self.reader.observations(item.message, item.segments, item.times)
-        results = self.observations.reader.read_all(found)
+        reader, related = self.observations.reader, Related(found, self.reader.codes)
+        results = (reader.read_version(each, related).result for each in found)
         return Reported(item, [replace(result, patient_id=patient.id) for result in results])
 
     def store(self, db: Connection, reports: Mapping[int, Sequence[Reported]]) -> None:
@@ -61,7 +64,7 @@ class ResultWriter:
         for key, own in wanted.items():
             patient = self._admitted(db, locked[key], now)
             results = [result for report in own for result in report.results]
-            learned = self._watch(patient, now) | _what_they_prove(results, now)
+            learned = self._watch(patient, now) | self._proved(patient, results, now)
             due[key] = now - self._urgency(patient, results)
             reads.append((patient, ChartRead(Batch(results), learned=learned)))
         revised = self.observations.store(db, reads)
@@ -88,6 +91,29 @@ class ResultWriter:
         self.admissions.set_admission(db, patient, None)
         return patients.get(db, patient.key)
 
+    def _proved(
+        self, patient: PatientState, results: Sequence[Result], now: datetime
+    ) -> dict[str, object]:
+        """Whether the feed can stand in for this patient's polls."""
+        changes: dict[str, object] = {}
+        if any(READABLE[v.variable].bedside for result in results for v in result.values):
+            changes["vitals_heard"] = now
+        refusals = (refusal for result in results for refusal in result.refusals)
+        if polled_for := max(map(self._polled_after, refusals), default=None):
+            changes["poll_until"] = max(now + polled_for, patient.poll_until or now)
+        return changes
+
+    def _polled_after(self, refusal: Refusal) -> timedelta:
+        """FHIR may have the value in a form that can be read."""
+        if refusal.variable and refusal.reason in UNREADABLE - {"no_value"}:
+            return POLLED_AFTER_A_MISS
+        if refusal.variable:
+            may_be_ours = refusal.reason == "pending" and not READABLE[refusal.variable].bedside
+        else:
+            is_local = not refusal.code.startswith((LOINC, FLOWSHEET))
+            may_be_ours = refusal.reason == "unmapped_code" and is_local and bool(refusal.unit)
+        return 2 * self.settings.polling.interval * may_be_ours
+
     def _urgency(self, patient: PatientState, results: Sequence[Result]) -> timedelta:
         """When scoring is behind, those go first of whom there may be a new warning."""
         values = [(v.variable, v.value) for result in results for v in result.values]
@@ -109,15 +135,6 @@ def _carried(reports: Iterable[Reported]) -> Iterator[feed_counts.Seen]:
     for item, results in reports:
         names = [value.variable for result in results for value in result.values]
         yield from (("carried", name, item.sent) for name in names)
-        yield from (("stream", stream, item.sent) for stream in set(map(stream_of, names)))
-
-
-def _what_they_prove(results: Sequence[Result], now: datetime) -> dict[str, object]:
-    changes: dict[str, object] = {}
-    if any(READABLE[v.variable].bedside for result in results for v in result.values):
-        changes["vitals_heard"] = now
-    refusals = (refusal for result in results for refusal in result.refusals)
-    # FHIR may have it in a form that can be read.
-    if any(r.variable and r.reason in UNREADABLE and r.reason != "no_value" for r in refusals):
-        changes["poll_until"] = now + POLLED_AFTER_A_MISS
-    return changes
+        for stream in set(map(stream_of, names)):
+            yield "stream", stream, item.sent
+            yield "sender", f"{stream}|{item.message.sender[:100]}", item.sent

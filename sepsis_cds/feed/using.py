@@ -75,6 +75,7 @@ class InboxJob:
 
     def _use(self, waiting: Sequence[Waiting]) -> None:
         owners, reports, ignored = self._owners(waiting), _Reports(list), []
+        held = self._held_among({message.identifier for message in waiting} - owners.keys())
         for stored in waiting:
             if stored.reason == "too_large":
                 self._set_aside(stored, stored.reason)
@@ -82,10 +83,11 @@ class InboxJob:
             item = Item.of(stored, self.feed.encoding, self.settings.ehr.zone)
             owner = owners.get(stored.identifier)
             use = self.results if item.message.kind == "ORU" else self.movements
-            if not (owner or use.concerns_a_stranger(item)):
+            # A discharge must wait behind its admission.
+            if not (owner or stored.identifier in held or use.concerns_a_stranger(item)):
                 ignored.append(item)
             elif not (patient := self._matched(item, owner)):
-                continue
+                held.add(stored.identifier)
             elif item.message.kind == "ORU":
                 report = self.results.read(item, patient)
                 if _revises(report, reports[patient.key]):
@@ -112,6 +114,10 @@ class InboxJob:
         with self.database.reading() as db:
             named = {message.identifier for message in waiting}
             return identifiers.owners(db, named, self.settings.ehr.mrn_system)
+
+    def _held_among(self, strangers: set[str]) -> set[str]:
+        with self.database.reading() as db:
+            return inbox.held_among(db, strangers) if strangers else set()
 
     def _matched(self, item: Item, owner: PatientState | None) -> PatientState | None:
         """If nobody, the message has been held."""

@@ -47,6 +47,10 @@ class DataSet:
             yield visit
         if not (found or names):
             notes = "; ".join(self._tally.notes()) or "no Encounters"
+            if "no_zone" in self._tally.refusals:
+                raise InputError(
+                    "the times have no offset; give the site's, as in --zone America/Chicago"
+                )
             raise InputError(
                 f"there is no stay in these files ({notes}). "
                 "A stay is an Encounter with a start time: add the Encounter resources, "

@@ -1,4 +1,4 @@
-"""FHIR, HL7 v2 and extracts, read twice so that their results are never in memory together."""
+"""FHIR, HL7 v2 and extracts, read in passes so that their results are never in memory together."""
 
 import re
 from array import array
@@ -13,11 +13,12 @@ import numpy as np
 from pydantic_core import from_json, to_json
 
 from fhir_adapter.datatypes import child, instant, objects, text, written_time
+from fhir_adapter.hl7v2.versions import settled
 from fhir_adapter.observations import ObservationReader, observation_id
 from fhir_adapter.patients import Encounter, Patient, read_encounter, read_patient
 from fhir_adapter.places import Location, Places, read_location
 from fhir_adapter.related import Related, observations_in
-from fhir_adapter.results import ObservationVersion, Result, latest
+from fhir_adapter.results import ObservationVersion, Result, is_from_feed, latest
 from fhir_adapter.treatments import Treatments
 from sepsis_cds.dates import DateOrder
 from sepsis_cds.files.documents import read_resources
@@ -69,11 +70,11 @@ class Export:
         self._message_files = frozenset(files.messages)
         self._messages = MessageFiles(files.messages, reader.codes, reader.zone, self._damage)
         self.resources = sum(map(self._survey, [*files.fhir, *files.messages]))
-        for resource, file in self._messages.people():
+        for resource, file in self._messages.registry.resources():
             self.resources += 1
             self._keep(resource, file)
-        for kind in self._messages.unwanted:
-            tally.note("HL7 v2 messages skipped for their type", kind)
+        for note in (*self._messages.notes.values(), *self._messages.registry.notes()):
+            tally.note(*note)
         self.extracts = Extracts(files.extracts, reader.zone, date_order)
         tally.zoneless |= self.extracts.zoneless
         # Where there is FHIR too, an extract only adds to it.
@@ -153,9 +154,12 @@ class Export:
                     else:
                         given += 1
                         yield version.result
-        newest = latest(held)
+        newest = latest(each for each in held if not is_from_feed(each.result.id))
+        newest += settled(each for each in held if is_from_feed(each.result.id))
         if dropped := self.observations - given - len(newest):
-            self._tally.note("repeated or older copies of Observations", newest[0].id, dropped)
+            self._tally.note(
+                "repeated or older copies of Observations", next(iter(held)).result.id, dropped
+            )
         yield from newest
 
     def rows(self) -> Iterator[Result]:

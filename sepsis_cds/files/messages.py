@@ -5,6 +5,7 @@ import re
 import zlib
 from collections.abc import Iterator, Sequence
 from datetime import tzinfo
+from io import StringIO
 from pathlib import Path
 from typing import IO, Any
 
@@ -14,14 +15,15 @@ from fhir_adapter.hl7v2.movements import read_visit
 from fhir_adapter.hl7v2.results import ResultReader
 from fhir_adapter.hl7v2.treatments import treatments
 from fhir_adapter.mapping import CodeMap
-from fhir_adapter.results import STAGES, Stage
-from sepsis_cds.files.registry import Registry
+from sepsis_cds.files.registry import Registry, record_number
 from sepsis_engine import InputError
 
 _LARGEST_MESSAGE = 64 * 2**20
 _KINDS = ("ADT", "ORU", "RAS", "RDE")
-# A byte-order mark, MLLP's framing and the indent of pasted text.
-_AROUND = "\xef\xbb\xbf\x0b\x1c\x1a \t\n"
+_SNIFFED = 4096
+# A byte-order mark, and the indent of pasted text.
+_AROUND = "\xef\xbb\xbf \t"
+_BREAKS = re.compile(r"[\x0b\x1c\x1a]|(?:\xef\xbb\xbf)?(?=MSH\|\^~\\&)")
 _HEADER = re.compile(r"(MSH|FHS|BHS)[^\w\s]{3}")
 
 
@@ -29,10 +31,10 @@ def holds_messages(path: Path) -> bool:
     """Engines save them under any name, and their logs put lines before the first."""
     try:
         with _open(path) as file:
-            start = file.read(4096)
+            start = StringIO(file.read(_SNIFFED))
     except (OSError, EOFError, zlib.error):
         return False
-    return any(_HEADER.match(line.lstrip(_AROUND)) for line in start.split("\n"))
+    return any(map(_HEADER.match, _lines(start)))
 
 
 class MessageFiles:
@@ -41,66 +43,70 @@ class MessageFiles:
     def __init__(
         self, paths: Sequence[Path], codes: CodeMap, zone: tzinfo | None, damage: list[str]
     ) -> None:
-        self._reader, self._zone, self._registry = ResultReader(codes), zone, Registry()
-        self.unwanted: list[str] = []
-        """The type of each message that says nothing of a stay."""
+        self._reader, self._zone, self.registry = ResultReader(codes), zone, Registry()
+        self._places = {path: number << 40 for number, path in enumerate(paths)}
+        self.notes: dict[tuple[Path, int], tuple[str, str]] = {}
+        """What was left out of each message, with an example."""
         for path in paths:
-            for message, segments, times in self._patients(path, damage, self.unwanted):
-                self._registry.note(message, segments, times, path)
-
-    def people(self) -> Iterator[tuple[Resource, Path]]:
-        """Patients and Encounters, each with a file that tells of it."""
-        return self._registry.resources()
+            for _, message, segments, times in self._patients(path, damage):
+                self.registry.note(message, segments, times, path)
 
     def resources(self, path: Path) -> Iterator[Resource]:
         """Results and treatments."""
-        for place, (message, segments, times) in enumerate(self._patients(path, [], [])):
-            if message.kind == "ADT" or not (patient := self._registry.patient_id(segments[0])):
+        for number, message, segments, times in self._patients(path, []):
+            if message.kind == "ADT":
                 continue
-            visit = self._registry.encounter_id(patient, read_visit(message, segments, times))
-            whose: Resource = {"subject": {"reference": f"Patient/{patient}"}}
-            whose |= {"encounter": {"reference": f"Encounter/{visit}"}} if visit else {}
-            found = (
-                self._reader.observations(message, segments, times) if message.kind == "ORU" else []
-            )
-            for resource in (
-                *(_ordered(each, place) for each in found),
-                *treatments(message, segments, times),
-            ):
-                yield resource | whose | {"id": f"{patient}:{resource['id']}"}
+            if not (patient := self.registry.patient_id(segments[0])):
+                what = "HL7 v2 messages left out for another birth date than their patient's"
+                self.notes[path, number] = what, f"{path}, message {number}"
+                continue
+            visit = self.registry.encounter_id(patient, read_visit(message, segments, times))
+            about: Resource = {"subject": {"reference": f"Patient/{patient}"}}
+            about |= {"encounter": {"reference": f"Encounter/{visit}"}} if visit else {}
+            sent = times.sent and times.sent.isoformat()
+            about["meta"] = {"lastUpdated": sent, "versionId": self._places[path] + number}
+            is_oru = message.kind == "ORU"
+            found = self._reader.observations(message, segments, times) if is_oru else []
+            if any(each["status"] == "registered" for each in found):
+                what = "HL7 v2 messages with values left out as unverified, by the status R or S"
+                self.notes[path, number] = what, f"{path}, message {number}"
+            for resource in (*found, *treatments(message, segments, times)):
+                yield resource | about | {"id": f"{resource['id']}:{patient}"}
 
     def _patients(
-        self, path: Path, damage: list[str], unwanted: list[str]
-    ) -> Iterator[tuple[Message, list[Segment], Times]]:
-        count = 0
-        for count, content in enumerate(_contents(path), 1):
+        self, path: Path, damage: list[str]
+    ) -> Iterator[tuple[int, Message, list[Segment], Times]]:
+        number, last_sent = 0, None
+        for number, content in enumerate(_contents(path), 1):
             try:
                 message = Message(content, USUAL_ENCODING)
-                if message.kind not in _KINDS:
-                    unwanted.append(message.kind)
-                    continue
                 # Some ADT messages are about a bed alone.
-                if message.kind == "ADT" and not message.first("PID").written(3):
+                if message.kind not in _KINDS or (
+                    message.kind == "ADT" and not message.first("PID").written(3)
+                ):
+                    self.notes[path, number] = (
+                        "HL7 v2 messages skipped for their type",
+                        message.kind,
+                    )
                     continue
                 about = message.patients()
-                if not all(self._registry.is_named(segments[0]) for segments in about):
+                if not all(record_number(segments[0], 3) for segments in about):
                     raise FaultyMessageError("no_patient")
             except FaultyMessageError as fault:
-                damage.append(f"{path}, message {count} cannot be read: {fault}")
+                damage.append(f"{path}, message {number} cannot be read: {fault}")
             else:
-                times = Times.of(message, self._zone)
-                yield from ((message, segments, times) for segments in about)
-        if not count:
-            raise InputError(
-                f"{path} holds no HL7 v2 message; each begins a line with MSH|, in UTF-8 or ANSI"
-            )
+                times = Times.of(message, self._zone, last_sent)
+                last_sent = times.sent or last_sent
+                yield from ((number, message, segments, times) for segments in about)
+        if not number:
+            raise InputError(f"{path} holds no HL7 v2 message; save it as UTF-8 or ANSI text")
 
 
-def _ordered(observation: Resource, place: int) -> Resource:
-    """Without a place in the order, a preliminary result gives way to a final one, however late."""
-    stage = STAGES.get(observation["status"], Stage.PENDING)
-    meta = observation.pop("meta", {})
-    return observation | ({"meta": meta | {"versionId": place}} if stage >= Stage.FINAL else {})
+def _lines(file: IO[str]) -> Iterator[str]:
+    """Files that were joined, and engines' logs, can have a header in the middle of a line."""
+    for written in iter(lambda: file.readline(_LARGEST_MESSAGE), ""):
+        for piece in _BREAKS.split(written):
+            yield piece.lstrip(_AROUND).rstrip("\n")
 
 
 def _contents(path: Path) -> Iterator[bytes]:
@@ -108,15 +114,14 @@ def _contents(path: Path) -> Iterator[bytes]:
     size = 0
     try:
         with _open(path) as file:
-            for written in iter(lambda: file.readline(_LARGEST_MESSAGE), ""):
-                line = written.lstrip(_AROUND).rstrip("\n\x1c")
+            for line in _lines(file):
                 if _HEADER.match(line):
                     if lines:
                         yield "\r".join(lines).encode("latin-1")
                     lines, size = [line] if line.startswith("MSH") else [], 0
                 elif lines:
                     lines.append(line)
-                if (size := size + len(written)) >= _LARGEST_MESSAGE:
+                if (size := size + len(line) + 1) >= _LARGEST_MESSAGE:
                     raise InputError(f"{path} holds a message of over 64 MB; remove it")
     except (gzip.BadGzipFile, EOFError, zlib.error):
         raise InputError(f"{path} is not a whole gzip file; copy or export it again") from None

@@ -2,11 +2,10 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from datetime import UTC, date, datetime
+from dataclasses import dataclass, field
+from datetime import date
 from functools import cached_property
-from itertools import groupby
 from pathlib import Path
-from typing import NamedTuple
 
 from fhir_adapter.hl7v2.datatypes import Identifier, Resource, Times, birth_date, identifiers
 from fhir_adapter.hl7v2.message import Message, Segment
@@ -14,131 +13,172 @@ from fhir_adapter.hl7v2.movements import (
     EVENTS,
     MERGES,
     NEW_IDENTIFIER,
+    WITH_A_BED,
     Event,
     Visit,
     event_time,
     read_visit,
 )
+from sepsis_cds.files.adt_visits import Step, encounter
 from sepsis_cds.files.merges import survivors
 from sepsis_engine import InputError
 
 _RECORD_NUMBERS = ("MR", "MRN", "MEDREC", "PI")
 _SEXES = {"F": "female", "M": "male"}
-_CLASSES = {"E": "EMER", "I": "IMP", "O": "AMB", "P": "PRENC", "R": "AMB"}
-_LONG_AGO = datetime.min.replace(tzinfo=UTC)
+
+_Rank = tuple[bool, float]
+"""ADT outranks other messages, and then the later outranks the earlier."""
 
 
-class _Person(NamedTuple):
-    sent: datetime
-    authority: str
-    born: date | None
-    sex: str | None
+@dataclass
+class _Person:
     file: Path
+    births: dict[date, _Rank] = field(default_factory=dict)
+    sexes: dict[str, _Rank] = field(default_factory=dict)
+    authorities: set[str] = field(default_factory=set)
+    is_corrected: bool = False
+    """An update has come that could explain a second birth date."""
+
+    @property
+    def born(self) -> date | None:
+        return max(self.births, key=self.births.__getitem__, default=None)
+
+    @property
+    def registered_births(self) -> set[date]:
+        return {born for born, (is_adt, _) in self.births.items() if is_adt}
 
 
-class _Step(NamedTuple):
-    sent: datetime
-    happened: datetime
-    event: Event | None
-    """None for a message that only names the visit."""
-    visit: Visit
-    file: Path
+def record_number(segment: Segment, field: int) -> Identifier | None:
+    sent = identifiers(segment, field)
+    typed = (each for kind in _RECORD_NUMBERS for each in sent if each.kind.upper() == kind)
+    return next(typed, sent[0] if sent else None)
 
 
 class Registry:
+    """It is asked only once it has noted every message."""
+
     def __init__(self) -> None:
         self._people: dict[str, _Person] = {}
-        self._merged: dict[str, str] = {}
-        self._steps: defaultdict[tuple[str, str], list[_Step]] = defaultdict(list)
+        self._merges: list[tuple[float, str, str]] = []
+        self._untyped: dict[str, Sequence[Identifier]] = {}
+        self._steps: defaultdict[tuple[str, str], list[Step]] = defaultdict(list)
         self._renumbered: dict[str, str] = {}
         self._named: set[tuple[str, Visit]] = set()
 
-    @staticmethod
-    def is_named(pid: Segment) -> bool:
-        return _record_number(pid, 3) is not None
-
     def note(self, message: Message, segments: Sequence[Segment], times: Times, file: Path) -> None:
-        pid, number = segments[0], _record_number(segments[0], 3)
-        assert number
-        event = message.event if message.kind == "ADT" else ""
-        if event in EVENTS and times.sent is None:
+        code = message.event if message.kind == "ADT" else ""
+        if code in EVENTS and times.sent is None:
             raise InputError(
-                f"{file} has an ADT message whose time is missing or has no offset; "
+                f"{file} has an ADT message whose MSH-7 is missing or has no offset; "
                 "give the site's time zone, as in --zone America/Chicago"
             )
-        sent, sex = times.sent or _LONG_AGO, _SEXES.get(pid.get(8).upper())
-        self._meet(number.value, _Person(sent, number.authorities[0], birth_date(pid), sex, file))
-        if event in (*MERGES, NEW_IDENTIFIER):
-            if (
-                old := _record_number(message.first("MRG", segments), 1)
-            ) and old.value != number.value:
-                self._merged[old.value] = number.value
+        sent = times.sent.timestamp() if times.sent else 0
+        number = self._meet(segments[0], code, (bool(code), sent), file)
+        if code in (*MERGES, NEW_IDENTIFIER):
+            if old := record_number(message.first("MRG", segments), 1):
+                self._merges.append((sent, old.value, number))
             return
-        visit = read_visit(message, segments, times)
-        if event in EVENTS:
-            happened = event_time(message, times) or sent
-            self._steps[number.value, visit.number].append(
-                _Step(sent, happened, EVENTS[event], visit, file)
-            )
-            if visit.earlier_number and visit.number:
-                self._renumbered[visit.earlier_number] = visit.number
-        elif not event and (number.value, visit) not in self._named:
-            self._named.add((number.value, visit))
-            self._steps[number.value, visit.number].append(_Step(sent, sent, None, visit, file))
+        visit, event = read_visit(message, segments, times), EVENTS.get(code)
+        if event or not (code or (number, visit) in self._named):
+            self._named.add((number, visit))
+            step = Step(times.sent, event_time(message, times), event, visit, file)
+            self._steps[number, visit.number].append(step)
+        if event and visit.earlier_number and visit.number:
+            self._renumbered[visit.earlier_number] = visit.number
 
     def patient_id(self, pid: Segment) -> str | None:
-        number = _record_number(pid, 3)
-        return self._survivors.get(number.value, number.value) if number else None
+        """None if its birth date is not one that the patient is known by."""
+        number, born = record_number(pid, 3), birth_date(pid)
+        assert number
+        survivor = self._survivors.get(number.value, number.value)
+        people = [self._people[each] for each in (number.value, survivor)]
+        known = {each for person in people for each in person.registered_births or [person.born]}
+        return survivor if born is None or born in known else None
 
     def encounter_id(self, patient_id: str, visit: Visit) -> str | None:
         return self._encounter_ids.get((patient_id, self._numbers.get(visit.number, visit.number)))
 
     def resources(self) -> Iterator[tuple[Resource, Path]]:
+        """Patients and Encounters, each with a file that tells of it."""
         for number, person in self._people.items():
+            if len(person.registered_births) > 1 and not person.is_corrected:
+                raise InputError(
+                    f"{person.file} and the files with it give the number {number} to two "
+                    "patients; read each hospital's messages separately"
+                )
             if self._survivors.get(number, number) == number:
-                about = {"birthDate": person.born and person.born.isoformat(), "gender": person.sex}
+                sex = max(person.sexes, key=person.sexes.__getitem__, default=None)
+                about = {"birthDate": person.born and person.born.isoformat(), "gender": sex}
                 named = {"resourceType": "Patient", "id": number, "identifier": [{"value": number}]}
                 yield named | about, person.file
         for key, steps in self._visits.items():
-            named = {"resourceType": "Encounter", "id": self._encounter_ids[key]}
-            yield (
-                named | {"subject": {"reference": f"Patient/{key[0]}"}} | _encounter(steps),
-                steps[0].file,
-            )
+            whose = {"id": self._encounter_ids[key], "subject": {"reference": f"Patient/{key[0]}"}}
+            yield whose | encounter(steps), steps[0].file
 
-    def _meet(self, number: str, new: _Person) -> None:
-        old, last = sorted((self._people.get(number, new), new), key=lambda person: person.sent)
-        if old.born and last.born and old.born != last.born and old.authority != last.authority:
-            raise InputError(
-                f"{old.file} and {last.file} give the number {number} to two patients, "
-                "under two authorities; read each hospital's messages separately"
-            )
-        self._people[number] = last._replace(born=last.born or old.born, sex=last.sex or old.sex)
+    def notes(self) -> Iterator[tuple[str, str]]:
+        for number, person in self._people.items():
+            if len(person.authorities) > 1:
+                yield "numbers under several authorities, each taken as one patient", number
+        for (_, number), name in self._encounter_ids.items():
+            if number not in ("", name):
+                yield "stays whose visit number another patient has too", name
+
+    def _meet(self, pid: Segment, code: str, rank: _Rank, file: Path) -> str:
+        number = record_number(pid, 3)
+        assert number
+        person = self._people.setdefault(number.value, _Person(file))
+        if born := birth_date(pid):
+            person.births[born] = max(rank, person.births.get(born, rank))
+        if sex := _SEXES.get(pid.get(8).upper()):
+            person.sexes[sex] = max(rank, person.sexes.get(sex, rank))
+        person.authorities |= {number.authorities[0]} - {number.kind}
+        person.is_corrected |= bool(code) and EVENTS.get(code) in (Event.UPDATED, None)
+        if number.kind.upper() not in _RECORD_NUMBERS:
+            self._untyped[number.value] = identifiers(pid, 3)[1:]
+        return number.value
 
     @cached_property
     def _survivors(self) -> dict[str, str]:
-        return survivors(self._merged)
+        """A laboratory may put a number of its own before the record number."""
+        moved = {
+            first: other.value
+            for first, others in self._untyped.items()
+            for other in others
+            if (known := self._people.get(other.value))
+            and other.authorities[0] in known.authorities
+            and other.value not in self._untyped
+        }
+        for _, old, new in sorted(self._merges):
+            moved[old] = new
+            if moved.get(new) == old:
+                del moved[new]
+        return survivors(moved)
 
     @cached_property
     def _numbers(self) -> dict[str, str]:
         return survivors(self._renumbered)
 
     @cached_property
-    def _visits(self) -> dict[tuple[str, str], list[_Step]]:
-        """Results that name no visit make one only for a patient who has no other."""
-        visits = defaultdict[tuple[str, str], list[_Step]](list)
+    def _visits(self) -> dict[tuple[str, str], list[Step]]:
+        visits = defaultdict[tuple[str, str], list[Step]](list)
         for (patient, number), steps in self._steps.items():
-            visits[self._survivors.get(patient, patient), self._numbers.get(number, number)] += (
-                steps
-            )
-        told_of = {patient for (patient, _), steps in visits.items() if any(s.event for s in steps)}
+            key = (self._survivors.get(patient, patient), self._numbers.get(number, number))
+            visits[key] += steps
+        told = {key for key, steps in visits.items() if any(step.event for step in steps)}
+        admitted = {patient for patient, _ in told}
         numbered = {patient for patient, number in visits if number}
+
+        def is_a_stay(patient: str, number: str, steps: list[Step]) -> bool:
+            """Without ADT. A laboratory's own account number must not double a stay."""
+            in_bed = any(s.visit.admitted or s.visit.patient_class in WITH_A_BED for s in steps)
+            return (
+                (in_bed or patient not in admitted)
+                if number
+                else not (patient in admitted or patient in numbered)
+            )
+
         return {
-            (patient, number): sorted(steps, key=lambda step: step.sent)
-            for (patient, number), steps in visits.items()
-            if any(step.event for step in steps)
-            or (number and (patient not in told_of or any(s.visit.admitted for s in steps)))
-            or patient not in told_of | numbered
+            key: steps for key, steps in visits.items() if key in told or is_a_stay(*key, steps)
         }
 
     @cached_property
@@ -151,46 +191,3 @@ class Registry:
             else f"{patient}-{number}".rstrip("-")
             for patient, number in self._visits
         }
-
-
-def _record_number(segment: Segment, field: int) -> Identifier | None:
-    sent = identifiers(segment, field)
-    typed = (each for kind in _RECORD_NUMBERS for each in sent if each.kind.upper() == kind)
-    return next(typed, sent[0] if sent else None)
-
-
-def _encounter(steps: Sequence[_Step]) -> Resource:
-    start = end = None
-    cancelled, places = False, list[tuple[datetime, str]]()
-    for _, happened, event, visit, _ in steps:
-        start = visit.admitted or start or (happened if event is Event.ADMITTED else None)
-        if event in (Event.ADMITTED, Event.DISCHARGE_CANCELLED, Event.ADMISSION_CANCELLED):
-            end, cancelled = None, event is Event.ADMISSION_CANCELLED
-        elif event is Event.DISCHARGED or (end and event is Event.UPDATED):
-            end = visit.discharged or end or happened
-        if event is Event.TRANSFER_CANCELLED and places[1:]:
-            places.pop()
-        elif visit.unit and not end and (event or not places):
-            places = sorted([*places, (happened if places else start or happened, visit.unit)])
-    first = min((at for at in (start, *(s.visit.admitted for s in steps)) if at), default=None)
-    last = next((s.visit for s in reversed(steps) if s.event is Event.DISCHARGED), steps[-1].visit)
-    classes = [s.visit.patient_class for s in steps if s.visit.patient_class]
-    kind = "I" if "I" in classes else classes[-1] if classes else ""
-    moves = [next(own) for _, own in groupby(places, lambda place: place[1])]
-    left = [*(at for at, _ in moves[1:]), end]
-    return {
-        "status": "cancelled" if cancelled else "finished" if end else "in-progress",
-        "class": {"code": _CLASSES.get(kind, kind)},
-        "identifier": [{"value": last.number}],
-        "period": _period(first, end),
-        "location": [
-            {"location": {"display": unit}, "period": _period(since, until)}
-            for (since, unit), until in zip(moves, left, strict=False)
-        ],
-        "hospitalization": {"dischargeDisposition": {"text": last.disposition if end else ""}},
-    }
-
-
-def _period(start: datetime | None, end: datetime | None) -> Resource:
-    edges = {"start": start, "end": end}
-    return {name: at.isoformat() for name, at in edges.items() if at and at != _LONG_AGO}

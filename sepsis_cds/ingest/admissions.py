@@ -55,9 +55,15 @@ class Admissions:
         """To what FHIR says, unless the ADT feed knows better. The patient must be locked."""
         now, said = self.clock(), patient.whereabouts
         encounter = patient.placed(found, now)
-        if encounter is None and said and said.present and said.stands(now):
-            encounter = said.opening(patient.id)
+        if encounter is None and said and said.present:
+            if patient.encounter is None and said.lasts(patient.heard, now):
+                encounter = said.opening(patient.id)
+            else:
+                patients.change(db, patient.key, whereabouts=None)
         self.move(db, patient, encounter)
+        if found and not encounter:
+            # The discharge may have been a mistake, and no census may be there to say so.
+            patients.change(db, patient.key, sweep_due=now + min(self.settings.polling.sweep, HOUR))
 
     def move(self, db: Connection, patient: PatientState, encounter: Encounter | None) -> None:
         """The patient must be locked."""

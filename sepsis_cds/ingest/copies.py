@@ -78,11 +78,8 @@ class _Chart:
             self._add(self._as_counted(version, result, is_new=before is None))
             return
         shown = next((v.value for v in result.withdrawn if v.variable == version.variable), None)
-        if (
-            result.stage is Stage.RETRACTED
-            and not partner
-            and (before is None or shown is not None)
-        ):
+        # A cancelled order that never had a value says nothing of another tube's.
+        if not partner and (shown is not None or (result.stage is Stage.IN_ERROR and not before)):
             self._overrule_unpaired(version, shown)
         self._add(version)
 

@@ -24,11 +24,13 @@ class FeedFault(NamedTuple):
 
 def feed_faults(health: FeedHealth, tallies: Iterable[Tally]) -> Iterator[FeedFault]:
     for stream in health.silent:
-        last = health.through.get(stream)
+        stopped = {n: at for n, at in health.silent_senders.items() if n.startswith(f"{stream}|")}
+        senders = ", ".join(name.partition("|")[2] for name in stopped)
+        last = max(stopped.values(), default=health.through.get(stream))
         minutes = last and (health.now - last) // timedelta(minutes=1)
         cause = f"the newest were sent {minutes:,} minutes ago" if last else "none have come"
         remedy = "Polling stands in. Check the interface engine's queue, and its clock."
-        yield FeedFault(f"HL7 v2 {STREAMS[stream]}", cause, remedy)
+        yield FeedFault(f"HL7 v2 {STREAMS[stream]}{senders and ' from '}{senders}", cause, remedy)
     if health.lacking and health.ever_carried:
         names = ", ".join(READABLE[name].label for name in health.lacking)
         remedy = "Polling goes on in full. Have them sent, map their codes, or set feed.may_lag."

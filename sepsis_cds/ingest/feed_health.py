@@ -1,17 +1,18 @@
 """Whether the HL7 v2 feed can stand in for polls. It must be live, and have proved whole."""
 
-from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import cached_property
-from typing import Self
+from typing import Self, get_args
 
 from sqlalchemy import Connection
 
 from fhir_adapter.results import is_from_feed
 from sepsis_cds.config.feed import FeedSettings, Stream
-from sepsis_cds.store import PatientState, feed_counts, patients
+from sepsis_cds.store import PatientState, feed_counts, inbox, patients
+from sepsis_cds.store.feed_counts import DayCount
 from sepsis_cds.store.inbox import KEPT
 from sepsis_cds.store.readings import ReadingVersion
 from sepsis_engine import HOUR, READABLE
@@ -26,6 +27,8 @@ _MISSES_COUNT_FOR = timedelta(days=2)
 _FEWEST_MISSES, _SHARE_OF_MISSES = 3, 0.05
 _IN_FLIGHT = timedelta(minutes=2)
 _BETWEEN_VITALS = 9 * HOUR
+_POLLED_AFTER_A_LOSS, _SEARCH_TAKES = HOUR / 2, timedelta(seconds=30)
+_REGULAR, _GAPS_OF_SILENCE = 20, 7
 
 
 def stream_of(variable: str) -> Stream:
@@ -43,15 +46,16 @@ class FeedHealth:
     missed: Counter[str]
     """Values that only a poll found. These two count today and yesterday."""
     unknown_units: Counter[str]
+    silent_senders: Mapping[str, datetime]
+    """As `stream|sender`, with its newest message's time. One lab can hide another's silence."""
+    is_losing: bool
 
     @classmethod
     def read(cls, db: Connection, settings: FeedSettings | None, now: datetime) -> Self | None:
         if settings is None:
             return None
         days = feed_counts.since(db, now - KEPT)
-        counts: dict[str, Counter[str]] = {
-            what: Counter() for what in ("stream", "carried", "missed", "unknown_unit")
-        }
+        counts: dict[str, Counter[str]] = {what: Counter() for what in get_args(feed_counts.What)}
         for each in (each for each in days if now - each.day < _MISSES_COUNT_FOR):
             counts[each.what][each.name] += each.times
         streams = (
@@ -65,6 +69,8 @@ class FeedHealth:
             carried=counts["carried"],
             missed=counts["missed"],
             unknown_units=counts["unknown_unit"],
+            silent_senders=_silent_senders(days, settings, now),
+            is_losing=inbox.has_lost_results(db, now - _POLLED_AFTER_A_LOSS, now - _SEARCH_TAKES),
         )
 
     @property
@@ -88,7 +94,11 @@ class FeedHealth:
 
     @property
     def stands_in(self) -> bool:
-        return self._is_live("vitals") and self._is_live("labs") and not self.lacking
+        return (
+            self._is_live("vitals")
+            and self._is_live("labs")
+            and not (self.lacking or self.is_losing)
+        )
 
     def covers(self, patient: PatientState) -> bool:
         """It has also proved that it carries this patient's unit, and knows who they are."""
@@ -130,4 +140,23 @@ class FeedHealth:
     def _is_live(self, stream: Stream) -> bool:
         through = self.through.get(stream)
         recent = through is not None and self.now - through <= self.settings.silence
-        return recent and stream in self.settings.carries
+        one_is_silent = any(name.startswith(f"{stream}|") for name in self.silent_senders)
+        return recent and stream in self.settings.carries and not one_is_silent
+
+
+def _silent_senders(
+    days: Sequence[DayCount], settings: FeedSettings, now: datetime
+) -> dict[str, datetime]:
+    """A small sender's pause means little, so each is judged by its own usual gap."""
+    by_sender = defaultdict(list)
+    for each in days:
+        if each.what == "sender" and now - each.day < _MISSES_COUNT_FOR:
+            by_sender[each.name].append(each)
+    silent = {}
+    for name, own in by_sender.items():
+        messages, latest = sum(day.times for day in own), max(own).latest
+        usual_gap = (latest - min(own).day) / messages
+        allowed = max(settings.silence, min(_GAPS_OF_SILENCE * usual_gap, HOUR))
+        if messages >= _REGULAR and now - latest > allowed:
+            silent[name] = latest
+    return silent

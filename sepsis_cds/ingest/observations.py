@@ -12,11 +12,18 @@ from sqlalchemy import Connection
 
 from fhir_adapter.client import Resource
 from fhir_adapter.datatypes import instant
+from fhir_adapter.hl7v2.versions import names_of
 from fhir_adapter.observations import ObservationReader, observation_id
 from fhir_adapter.related import Related, observations_in
 from fhir_adapter.results import UNREADABLE, Refusal, Result, is_from_feed, latest
-from sepsis_cds.ingest.copies import MINUTE, counted_once
-from sepsis_cds.ingest.versions import as_results, future_until, new_versions, unreadable
+from sepsis_cds.ingest.copies import COPY, MINUTE, counted_once
+from sepsis_cds.ingest.versions import (
+    as_results,
+    future_until,
+    in_feed_order,
+    new_versions,
+    unreadable,
+)
 from sepsis_cds.metrics import Metrics
 from sepsis_cds.store import Database, PatientState, patients, readings, refusals
 from sepsis_cds.store.artefacts import Artefact
@@ -103,7 +110,7 @@ class ObservationStore:
         """
         now = self.clock()
         since = {p.key: self.window_start(p, now) for p, read in reads if read.batch.results}
-        named = [result.id for _, read in reads for result in read.batch.results]
+        named = {name for _, read in reads for r in read.batch.results for name in _names(r)}
         held = readings.present_versions(
             db, {p.key: since[p.key] for p, _ in reads if p.revision and p.key in since}, named
         )
@@ -111,14 +118,15 @@ class ObservationStore:
         revisions, of_both_routes = {}, {}
         for patient, (batch, *_) in reads:
             start, own = self.window_start(patient, now), _own(db, patient, batch.results)
-            if new := new_versions(own, held[patient.key], start, now, batch.second_hand):
+            ordered = in_feed_order(own, held[patient.key])
+            if new := new_versions(ordered, held[patient.key], start, now, batch.second_hand):
                 revisions[patient.key] = Revision(
                     patient.key, patient.revision + 1, new, batch.digests
                 )
                 if any(is_from_feed(result.id) for result in own):
                     changes[patient.key]["heard"] = now
                 if patient.revision and (patient.heard or "heard" in changes[patient.key]):
-                    of_both_routes[patient.key] = {result.id: result for result in own}
+                    of_both_routes[patient.key] = {result.id: result for result in ordered}
             changes[patient.key] |= self._count_refusals(
                 db, patient, own, start, batch.whole_window
             )
@@ -155,8 +163,8 @@ class ObservationStore:
         """After a merge. FHIR can be read afresh, but the feed will not send its results again."""
         since = self.window_start(gone, self.clock())
         theirs = readings.versions(db, gone.key, gone.revision, since).values()
-        results = as_results(survivor.id, (v for v in theirs if is_from_feed(v.observation)))
-        if results:
+        counted = (v for v in theirs if is_from_feed(v.observation) and v.refusal in (None, COPY))
+        if results := as_results(survivor.id, counted):
             self.store(db, [(survivor, ChartRead(Batch(results)))])
 
     def _revised(
@@ -186,6 +194,10 @@ class ObservationStore:
             self.metrics.refused_readings.labels(refusal.reason).inc()
         marks = set(met) if whole else patient.refused.union(met)
         return {"refused": sorted(marks)} if marks != patient.refused else {}
+
+
+def _names(result: Result) -> Sequence[str]:
+    return names_of(result) if is_from_feed(result.id) else [result.id]
 
 
 def _counted_once(

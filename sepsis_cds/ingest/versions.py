@@ -1,12 +1,13 @@
 """What a batch of results changes in the readings that are held. A pure function."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
 
+from fhir_adapter.hl7v2.versions import revise
 from fhir_adapter.results import UNREADABLE, Result, Stage, Value, is_from_feed
-from sepsis_cds.ingest.copies import COPY, as_sent
+from sepsis_cds.ingest.copies import as_sent
 from sepsis_cds.store.readings import ReadingVersion, ReadingVersions
 from sepsis_engine import READABLE, with_derived
 
@@ -33,16 +34,25 @@ def new_versions(
     ]
 
 
-def as_results(patient_id: str, versions: Iterable[ReadingVersion]) -> list[Result]:
-    """What would give these versions again, for those that count or are a copy of one that does."""
+def in_feed_order(results: Sequence[Result], held: ReadingVersions) -> list[Result]:
+    """Each of the feed's under the name of the result that it revises, unless it is outdated."""
+    if not any(is_from_feed(result.id) for result in results):
+        return list(results)
+    present = {result.id: result for result in as_results(None, held.values())}
+    newer = filter(None, (revise(present, result) for result in results))
+    return list({result.id: result for result in newer}.values())
+
+
+def as_results(patient_id: str | None, versions: Iterable[ReadingVersion]) -> list[Result]:
+    """What each Observation last said."""
     results: dict[str, Result] = {}
-    for v in (as_sent(each) for each in versions if each.refusal in (None, COPY)):
-        assert v.value is not None
+    for v in map(as_sent, versions):
         stage = Stage.PRELIMINARY if v.preliminary else Stage.FINAL
         empty = Result(v.observation, patient_id, None, v.time, v.issued, (), (), v.updated)
-        result = results.get(v.observation, replace(empty, stage=stage))
-        value = Value(v.variable, v.value, v.code or "", v.sent_value or "", v.sent_unit or "")
-        results[v.observation] = replace(result, values=(*result.values, value))
+        result = results.setdefault(v.observation, replace(empty, stage=stage))
+        if v.value is not None:
+            value = Value(v.variable, v.value, v.code or "", v.sent_value or "", v.sent_unit or "")
+            results[v.observation] = replace(result, values=(*result.values, value))
     return list(results.values())
 
 
@@ -78,13 +88,8 @@ def future_until(
 
 def _is_outdated(result: Result, held: Collection[ReadingVersion], second_hand: bool) -> bool:
     """A cached page or a slow prefetch must not undo a correction or a retraction."""
-    # Messages overtake each other, and a late preliminary result must not replace the final one.
-    if result.stage < Stage.FINAL and is_from_feed(result.id):
-        unverified = any(refusal.reason == "pending" for refusal in result.refusals)
-        if unverified or any(
-            v.refusal == "retracted" or (v.code and not v.preliminary) for v in held
-        ):
-            return True
+    if is_from_feed(result.id):
+        return False  # `in_feed_order` has judged it.
     updates = [v.updated for v in held if v.updated]
     if result.updated and updates:
         return result.updated < max(updates)

@@ -1,11 +1,13 @@
 """Queries across many patients, for the pages, the metrics and verification."""
 
+import json
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from datetime import datetime
-from typing import NamedTuple, Self
+from functools import lru_cache
+from typing import Any, NamedTuple, Self
 
-from sqlalchemy import Connection, case, exists, func, select
+from sqlalchemy import Connection, Dialect, Text, TypeDecorator, case, exists, func, select
 
 from sepsis_cds.store.assessments import StoredAssessment
 from sepsis_cds.store.schema import assessments, cards, feedback, patients, readings, snoozes
@@ -44,7 +46,27 @@ class RiskPoint(NamedTuple):
     high: float | None
 
 
-_LATEST = select(*(assessments.c[name] for name in LatestAssessment._fields))
+class _Keys(TypeDecorator[Sequence[str]]):
+    """Few different lists are ever stored, so each is parsed once."""
+
+    impl = Text
+    cache_ok = True
+
+    def result_processor(self, dialect: Dialect, coltype: Any) -> Callable[[Any], Sequence[str]]:
+        return _keys_in
+
+
+@lru_cache(maxsize=4096)
+def _keys_in(text: str) -> Sequence[str]:
+    return tuple(json.loads(text))
+
+
+_LATEST = select(
+    *(
+        assessments.c[name].cast(_Keys) if name in ("flags", "screen") else assessments.c[name]
+        for name in LatestAssessment._fields
+    )
+)
 
 
 def latest_assessments(db: Connection) -> dict[int, LatestAssessment]:

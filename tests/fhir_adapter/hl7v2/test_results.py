@@ -43,6 +43,8 @@ def said(*segments, **options):
         ({"f2": "SN", "f5": ">^15"}, 15),
         ({"f2": "SN", "f5": "^4.5"}, 4.5),
         ({"f2": "SN", "f5": "^1^-^2"}, "not_a_number"),
+        ({"f2": "SN", "f5": "^1^^2"}, "not_a_number"),
+        ({"f5": "1\n3"}, 13),
         ({"f2": "SN", "f5": "<>^4"}, "not_a_number"),
         ({"f5": "2~9"}, "unknown_unit"),
         ({"f2": "TX", "f5": "Hemolyzed"}, "not_a_number"),
@@ -137,7 +139,17 @@ def test_a_lab_is_dated_by_its_sample_and_keeps_its_id_when_that_is_corrected():
 def test_what_describes_a_specimen_is_no_result_but_a_result_may_follow_its_specimen():
     lactate, temperature = obx("lactate", 3), obx("temperature", 37)
     assert said(ORDER, lactate, "SPM|1|||BLD", temperature) == {"lactate": 3}
+    assert said(ORDER, obx("wbc", 9), "SPM|1|||BLD", lactate) == {"wbc": 9, "lactate": 3}
     assert said(ORDER, "SPM|1|||BLD", lactate) == {"lactate": 3}
+
+
+def test_a_greek_mu_is_read_though_the_message_does_not_name_utf_8():
+    assert said(ORDER, obx("creatinine", 177, f6="μmol/L")) == {"creatinine": 2}
+
+
+def test_a_deletion_and_a_new_entry_in_one_message_are_versions_of_one_row():
+    deleted, entered = (obx("heart_rate", *each) for each in (('""', NOW, "D"), (118, NOW, "F")))
+    assert results(deleted, entered) == results(entered)
 
 
 def test_a_cancelled_order_withdraws_its_results():

@@ -3,16 +3,17 @@
 from dataclasses import replace
 
 from sepsis_cds.demo.replay import replayed_ward
+from sepsis_engine import HOUR
 from tests.hl7v2 import FEED, adt, charted
 from tests.scripted_ehr import ScriptedEhr
-from tests.sepsis_cds.harness import LONG_AGO, START
+from tests.sepsis_cds.harness import START
 
 
 def relay(h, minutes, source=None, but=()):
     """Every five minutes, with an update of a clinic's patient to keep ADT from falling silent."""
     source = source or h.ehr
     for _ in range(minutes // 5):
-        since, now = getattr(h, "relayed", LONG_AGO), h.skip(minutes=5).clock()
+        since, now = getattr(h, "relayed", START - 50 * HOUR), h.skip(minutes=5).clock()
         h.relayed, messages = now, [adt("A08", "MRN-visitor", now, kind="O")]
         for name, record in source.records.items():
             issued = (e for e in source.results[name].issued(now) if e.readings[0].known > since)

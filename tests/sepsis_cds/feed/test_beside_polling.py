@@ -83,11 +83,27 @@ def test_a_patient_whose_vital_signs_the_feed_does_not_bring_is_still_polled(fed
     assert (searches(relay(h, 15)), h.gauge("feed_stands_in")) == (3, 1)
 
 
-@pytest.mark.parametrize("fault", [{"f6": "furlongs"}, {"born": START}])
+@pytest.mark.parametrize(
+    "fault",
+    [
+        (b"mmol/L", b"furlongs"),
+        (b"19550601", b"19550106"),
+        (b"^^^HOSP", b"^^^LIS"),
+        (b"MRN-well", b"MRN-unheard-of"),
+        (b"2524-7^^LN", b"LAC2^Lactate POC^L"),
+        (b"|F|", b"|R|"),
+    ],
+)
 def test_a_result_that_the_feed_garbles_is_fetched_by_the_next_poll(fed, fault):
     h = relay(fed(well(), busy()), 10)
     h.ehr.add("well", "lactate", 7, h.clock())
-    sent = labs("MRN-well", h.clock(), {"lactate": 7}, born=fault.get("born"))
-    h.send(sent.replace(b"mmol/L", fault.get("f6", "mmol/L").encode()))
+    h.send(labs("MRN-well", h.clock(), {"lactate": 7}, born=well().birth_date).replace(*fault))
     assert len(relay(h, 5, but=["lactate"]).pages) == 1
     assert h.state("well").unreadable == {}
+
+
+def test_one_laboratory_cannot_hide_anothers_silence(fed):
+    h = relay(fed(well(), busy()), 10)
+    h.send(*(labs("MRN-well", h.clock(), {"wbc": 7}, order=n + 1, f3="LIS") for n in range(20)))
+    assert relay(h, 5).gauge("feed_stands_in") == 1
+    assert (relay(h, 60).gauge("feed_stands_in"), h.gauge('feed_silent{stream="labs"}')) == (0, 1)

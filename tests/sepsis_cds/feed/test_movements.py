@@ -71,7 +71,7 @@ def test_cancellations_undo_a_transfer_a_discharge_and_an_admission(fed):
     tell(tell(h, "A02", "4W"), "A12", "MICU")
     assert [unit for unit, _ in h.state("well").encounter.arrivals] == ["ICU"]
     assert place_of(tell(h, "A03")) is None
-    assert place_of(tell(h, "A08", "4W")) is place_of(tell(h, "A02", "4W")) is None
+    assert place_of(tell(h, "A08", "4W")) is place_of(tell(h, "A02", "4W", happened=START)) is None
     assert place_of(tell(h, "A13", "MICU"))[0] == "ICU"
     assert place_of(tell(h, "A11")) is None
 
@@ -84,6 +84,38 @@ def test_the_end_of_another_visit_or_a_change_of_class_discharges_nobody_who_is_
     assert len(h.audit("monitoring")) == 1
     h.ehr.discharge("well")
     assert place_of(tell(h, "A03", visit="")) is None
+
+
+@pytest.mark.parametrize(
+    "events",
+    [
+        [("A13", "4W", "111", "I"), ("A03", "4W", "111", "I")],
+        [("A01", "4W", "111", "I"), ("A11", "4W", "111", "I")],
+        [("A04", "ED", "111", "E"), ("A03", "ED", "111", "E")],
+        [("A04", "ED", CSN, "E"), ("A01", "4W", "222", "I"), ("A03", "ED", CSN, "E")],
+        [("A01", "5W", "333", "I")],
+    ],
+)
+def test_no_other_visit_leaves_a_patient_in_a_bed_unpaged(fed, events):
+    h = fed(well(), feed=UNITS, units={"5 West": {"mode": "off"}})
+    for event, place, visit, kind in events:
+        tell(h, event, place, visit, kind=kind)
+    assert len(h.send(labs("MRN-well", h.clock(), {"lactate": 7})).pages) == 1
+
+
+def test_a_mistaken_discharge_is_undone_even_without_a_census(fed):
+    h = tell(tell(fed(well(), feed=UNITS, ehr=ORACLE), "A01", "MICU"), "A03")
+    assert (place_of(h), place_of(h.run(65))) == (None, ("ICU", "Bed 1"))
+
+
+@pytest.mark.parametrize(
+    ("events", "watched"), [("A01", True), ("A01 A03", False), ("A01 A11", False)]
+)
+def test_a_backlog_about_a_patient_who_is_new_here_is_followed_to_its_end(fed, events, watched):
+    h = fed(well(), feed=UNITS, ehr=ORACLE)
+    h.ehr.discharge("well")
+    h.skip(minutes=90).send(*(adt(event, "MRN-well", START, "4W", "5") for event in events.split()))
+    assert bool(place_of(h.run(10))) == watched
 
 
 def test_a_move_that_is_entered_or_delivered_late_does_not_undo_a_later_one(fed):

@@ -66,7 +66,7 @@ def test_a_resend_changes_nothing_but_a_reused_control_id_is_a_new_message(fed, 
     ("sent", "left"),
     [
         ("P2 F3", [3]), ("F3 P2", [3]), ("P2 P3", [3]), ("P2 X", []), ("P2 U", [2]), ("F3 R5", [3]),
-        ("F3 I", [3]), ("F3 D F5", [5]), ("F3 W P2", []), ("F3 C5 F5", [5]),
+        ("F3 I", [3]), ("F3 D F5", [5]), ("F3 X P2", [2]), ("P2 F", [2]), ("F3 C5 F5", [5]),
     ],
 )  # fmt: skip
 def test_versions_of_a_result_settle_as_their_statuses_say(fed, sent, left, together):
@@ -79,8 +79,37 @@ def test_versions_of_a_result_settle_as_their_statuses_say(fed, sent, left, toge
 
 def test_an_older_version_that_is_delivered_late_does_not_undo_a_correction(fed):
     h = fed(well())
-    first, corrected = lactate(h, 3), lactate(h, 5, "C", DRAWN - 10 * MINUTE)
+    first, corrected = lactate(h, 3), lactate(h, 5, "C")
     assert lactates(h.send(corrected).send(first)) == [5]
+
+
+@pytest.mark.parametrize("order", ["FC", "CF"])
+def test_a_correction_wins_though_the_report_time_stays_the_same(fed, order):
+    h, obr = fed(well()), segment("OBR", f3="L1", f4="PANEL", f7=DRAWN, f22=START)
+    sent = {
+        status: message(
+            "ORU^R01",
+            h.skip(minutes=2).clock(),
+            pid("MRN-well"),
+            obr,
+            obx("lactate", value, status=status),
+        )
+        for status, value in (("F", 1.2), ("C", 6))
+    }
+    assert lactates(h.send(sent[order[0]]).send(sent[order[1]])) == [6]
+
+
+def test_the_samples_of_a_standing_order_are_apart_but_a_correction_may_move_ones_time(fed):
+    h, earlier = fed(well()), DRAWN - 30 * MINUTE
+    assert lactates(h.send(lactate(h, 6)).send(lactate(h, 1.5, at=earlier))) == [1.5, 6]
+    assert lactates(h.send(lactate(h, 1.7, "C", earlier))) == [1.7, 6]
+    assert lactates(h.send(lactate(h, 5, "C", DRAWN + MINUTE))) == [1.7, 5]
+
+
+def test_cancelling_a_duplicate_order_leaves_the_real_result(fed):
+    h = fed(well())
+    h.ehr.add("well", "lactate", 7, DRAWN)
+    assert lactates(h.run(5).send(lactate(h, "", "X", order="duplicate"))) == [7]
 
 
 @pytest.mark.parametrize("first", ["feed", "fhir"])
@@ -153,7 +182,7 @@ def test_however_the_routes_interleave_they_end_with_the_charts_values_once_each
             results[name] = (
                 Result(name, "p", None, DRAWN, at, values, (), at)
                 if value
-                else Result(name, "p", None, DRAWN, at, (), gone, at, None, Stage.RETRACTED, values)
+                else Result(name, "p", None, DRAWN, at, (), gone, at, None, Stage.IN_ERROR, values)
             )
         held = {(v.observation, v.variable): v for v in history}
         new = new_versions(results.values(), held, LONG_AGO, START, False)

@@ -116,6 +116,7 @@ STAY = [
     adt("A40", "1", at(1.2), more=["MRG|temp^^^HOSP^MR"], born=BORN),
     labs("1", at(1.5), {"lactate": 5}, at(0.5)),
     labs("1", at(1.6), {"lactate": 2}, at(0.5), "P"),
+    labs("1", at(3.6), {"lactate": 5}, at(0.5)),
     adt("A06", "1", at(1.7), "4W", "v2", more=["MRG|||||v1"]),
     adt("A02", "1", at(2.2), "OR", "v2"),
     adt("A12", "1", at(2.3), "4W", "v2"),
@@ -131,7 +132,8 @@ STAY = [
 
 
 @pytest.mark.parametrize(
-    "form", ["plain", "reversed", "twice", "crlf", "mllp", "batch", "log", "gzip"]
+    "form",
+    ["plain", "reversed", "twice", "crlf", "mllp", "batch", "log", "gzip", "joined", "a file each"],
 )
 def test_a_stay_follows_its_merges_moves_and_cancellations_however_it_was_saved(tmp_path, form):
     messages = {
@@ -139,9 +141,15 @@ def test_a_stay_follows_its_merges_moves_and_cancellations_however_it_was_saved(
         "twice": STAY * 2,
         "mllp": [b"\x0b" + each + b"\r\x1c\r" for each in STAY],
         "batch": [b"\xef\xbb\xbfFHS|^~\\&|", b"BHS|^~\\&|", *STAY, b"BTS|17", b"FTS|1"],
-        "log": [b"Channel 7, received at 08:00\n" + each + b"\n" for each in STAY],
+        "log": [b"Channel 7, received at 08:00: " + each + b"\n" for each in STAY],
     }.get(form, STAY)
     path = saved(tmp_path / "12345.txt", *messages, end=b"\r\n" if form == "crlf" else b"\r")
+    if form == "joined":
+        path.write_bytes(b"".join(STAY))
+    if form == "a file each":
+        path.unlink()
+        for number, each in enumerate(STAY):
+            saved(tmp_path / f"{99 - number}.hl7", each)
     if form == "gzip":
         (tmp_path / "day.gz").write_bytes(gzip.compress(path.read_bytes()))
         path.unlink()
@@ -212,3 +220,43 @@ def test_a_stay_is_labelled_from_its_doses_or_prescriptions_and_its_culture(
     first, second = sepsis_cds.label(saved(tmp_path / "in.hl7", *messages), tally=Tally())
     assert (first.sepsis, second.sepsis) == (septic, "yes")
     assert abs(second.onset - at(11)) <= timedelta(hours=1)
+
+
+@pytest.mark.parametrize(
+    ("later", "values", "note"),
+    [
+        (labs("1", at(3), {"lactate": 6.2}, at(1), "C"), [6.2], "older copies"),
+        (labs("1", at(3), {"lactate": '""'}, at(1), "D"), [], "older copies"),
+        (labs("1", at(3), {"lactate": 6.2}, at(2)), [1.2, 6.2], ""),
+        (
+            labs("1", at(3), {"lactate": 6.2}, order="L2", born=date(2020, 1, 1)),
+            [1.2],
+            "another birth date",
+        ),
+        (labs("1", at(3), {"lactate": 6.2}, status="R", order="L2"), [1.2], "unverified"),
+        (
+            labs("1", at(3), {"lactate": 6.2}, order="L2")
+            .replace(b"^MR", b"")
+            .replace(b"^SS", b""),
+            [1.2, 6.2],
+            "",
+        ),
+    ],
+)
+def test_a_later_file_revises_an_earlier_or_says_what_it_left_out(tmp_path, later, values, note):
+    saved(
+        tmp_path / "b.hl7",
+        adt("A01", "1", START, "4W", "v", born=BORN),
+        labs("1", at(1), {"lactate": 1.2}),
+    )
+    saved(tmp_path / "a.hl7", later)
+    rows = list(sepsis_cds.readings(tmp_path, tally=(tally := Tally())))
+    assert sorted(row.value for row in rows if row.value and row.patient == "1") == values
+    assert note in " ".join(tally.notes())
+
+
+def test_the_hour_that_the_clocks_repeat_is_read_by_the_order_of_the_messages(tmp_path):
+    clock = ("0050", "0130", "0155", "0105", "0130", "0205")
+    sent = [vitals("1", f"20261101{each}", {"heart_rate": 80 + n}) for n, each in enumerate(clock)]
+    rows = sepsis_cds.readings(saved(tmp_path / "in.hl7", *sent), zone="America/Chicago")
+    assert [f"{row.time:%H%M}" for row in rows] == ["0550", "0630", "0655", "0705", "0730", "0805"]

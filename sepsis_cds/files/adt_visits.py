@@ -1,0 +1,91 @@
+"""One visit as an Encounter, from all the messages that tell of it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from itertools import groupby
+from pathlib import Path
+from typing import NamedTuple
+
+from fhir_adapter.hl7v2.datatypes import Resource
+from fhir_adapter.hl7v2.movements import Event, Visit
+
+_CLASSES = {"E": "EMER", "I": "IMP", "O": "AMB", "P": "PRENC", "R": "AMB"}
+
+
+class Step(NamedTuple):
+    sent: datetime | None
+    happened: datetime | None
+    event: Event | None
+    """None for a message that only names the visit."""
+    visit: Visit
+    file: Path
+
+
+@dataclass
+class _Course:
+    starts: list[datetime] = field(default_factory=list)
+    """An emergency visit and the admission from it can share a number."""
+    places: list[tuple[datetime, str]] = field(default_factory=list)
+    end: datetime | None = None
+    disposition: str = ""
+    cancelled: bool = False
+
+    def follow(self, event: Event | None, happened: datetime, visit: Visit) -> None:
+        if event is Event.ADMISSION_CANCELLED:
+            self.cancelled = not self.starts[1:]
+            del self.starts[1:]
+            return
+        if event is Event.ADMITTED:
+            start = visit.admitted or happened
+            if self.cancelled or start not in self.starts:
+                self.starts = [start] if self.cancelled else [*self.starts, start]
+            self.end, self.cancelled = None, False
+        elif visit.admitted and (event is Event.UPDATED or not self.starts):
+            self.starts[-1:] = [visit.admitted]
+        if event is Event.DISCHARGED or (self.end and event is Event.UPDATED):
+            self.end = visit.discharged or self.end or happened
+            self.disposition = visit.disposition or self.disposition
+        elif event is Event.DISCHARGE_CANCELLED or (
+            event is Event.TRANSFERRED and self.end and happened > self.end
+        ):
+            self.end = None
+        self._move(event, happened, visit.unit)
+
+    def _move(self, event: Event | None, happened: datetime, unit: str) -> None:
+        places = self.places
+        if event is Event.TRANSFER_CANCELLED and places[1:]:
+            places.pop()
+        elif unit and not places:
+            places.append((min(self.starts, default=happened), unit))
+        elif unit and event and not self.end and unit != places[-1][1]:
+            self.places = sorted([*places, (happened, unit)])
+
+
+def encounter(steps: Sequence[Step]) -> Resource:
+    """Without its id or subject."""
+    course = _Course()
+    timed = {step[:-1]: step for step in steps if step.sent}.values()
+    for step in sorted(timed, key=lambda s: (s.sent, s.event is Event.DISCHARGE_CANCELLED)):
+        assert step.happened
+        course.follow(step.event, step.happened, step.visit)
+    classes = [step.visit.patient_class for step in steps if step.visit.patient_class]
+    kind = next((letter for letter in "IE" if letter in classes), min(classes, default=""))
+    moves = [next(own) for _, own in groupby(course.places, lambda place: place[1])]
+    left, end = [*(at for at, _ in moves[1:]), course.end], course.end
+    return {
+        "resourceType": "Encounter",
+        "status": "cancelled" if course.cancelled else "finished" if end else "in-progress",
+        "class": {"code": _CLASSES.get(kind, kind)},
+        "identifier": [{"value": number} for number in sorted({s.visit.number for s in steps})],
+        "period": _period(min(course.starts, default=None), end),
+        "location": [
+            {"location": {"display": unit}, "period": _period(since, until)}
+            for (since, unit), until in zip(moves, left, strict=False)
+        ],
+        "hospitalization": {"dischargeDisposition": {"text": course.disposition if end else ""}},
+    }
+
+
+def _period(start: datetime | None, end: datetime | None) -> Resource:
+    return {name: at.isoformat() for name, at in {"start": start, "end": end}.items() if at}
