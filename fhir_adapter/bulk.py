@@ -7,8 +7,8 @@ from typing import IO, NamedTuple
 
 import httpx
 
-from fhir_adapter.client import Resource, checked_id, search_time
-from fhir_adapter.datatypes import objects, text
+from fhir_adapter.client import checked_id, search_time
+from fhir_adapter.datatypes import Resource, objects, text
 from fhir_adapter.ehr import Ehr
 from fhir_adapter.errors import EhrError
 from fhir_adapter.http import Reply, retrying

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from pydantic import BaseModel
 
-from fhir_adapter.client import EhrError, FhirClient, Found, Resource
+from fhir_adapter.client import EhrError, FhirClient, Found
 from fhir_adapter.config import EhrConfig
-from fhir_adapter.datatypes import bare_codes, codes, instant, names, objects, text
+from fhir_adapter.datatypes import Resource, bare_codes, codes, instant, names, objects, text
 from fhir_adapter.medications import (
     DrugClass,
     DrugClasses,

@@ -7,9 +7,9 @@ from contextlib import suppress
 from datetime import datetime, timedelta
 from functools import partial
 
-from fhir_adapter.client import EhrError, FhirClient, Found, Resource, search_time
+from fhir_adapter.client import EhrError, FhirClient, Found, search_time
 from fhir_adapter.config import EhrConfig
-from fhir_adapter.datatypes import child, instant, objects, reference_id, text
+from fhir_adapter.datatypes import Resource, child, instant, objects, reference_id, text
 from fhir_adapter.locations import Locations
 from fhir_adapter.observations import is_vital_sign
 from fhir_adapter.pacing import Deadline

@@ -6,14 +6,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import partial
-from typing import Any
 from urllib.parse import unquote
 
 import httpx
 
 from fhir_adapter.auth import Credentials
 from fhir_adapter.config import EhrConfig
-from fhir_adapter.datatypes import child, objects, reference_id, text
+from fhir_adapter.datatypes import Resource, child, objects, reference_id, text
 from fhir_adapter.errors import EhrError
 from fhir_adapter.http import EhrHttp, Reply, retrying
 from fhir_adapter.notices import RESTRICTED, Notice, read_notices
@@ -23,7 +22,6 @@ from fhir_adapter.related import Related, identifier_of
 
 __all__ = ["EhrError", "FhirClient", "Found", "Query", "Resource", "search_time"]
 
-Resource = dict[str, Any]
 Query = Sequence[tuple[str, str]]
 
 MAX_PAGES = 500

@@ -6,6 +6,10 @@ from datetime import UTC, date, datetime, time, tzinfo
 from functools import lru_cache
 from typing import Any
 
+Resource = dict[str, Any]
+
+LONG_AGO = datetime.min.replace(tzinfo=UTC)
+"""Sorts before every time that an EHR gives."""
 LOINC = "http://loinc.org"
 HL7 = "http://terminology.hl7.org/CodeSystem"
 

@@ -10,9 +10,9 @@ import httpx
 from fhir_adapter.auth import Credentials
 from fhir_adapter.care import Care, CareReader
 from fhir_adapter.census import CensusReader
-from fhir_adapter.client import EhrError, FhirClient, Found, Resource
+from fhir_adapter.client import EhrError, FhirClient, Found
 from fhir_adapter.config import EhrConfig
-from fhir_adapter.datatypes import objects, reference_id, text
+from fhir_adapter.datatypes import Resource, objects, reference_id, text
 from fhir_adapter.http import EhrHttp
 from fhir_adapter.keys import key_set
 from fhir_adapter.mapping import CodeMap

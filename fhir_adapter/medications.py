@@ -4,10 +4,11 @@ import re
 from collections.abc import Callable, Collection
 from datetime import datetime, tzinfo
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 from fhir_adapter.config import Code, Text
 from fhir_adapter.datatypes import (
+    Resource,
     bare_codes,
     child,
     codes,
@@ -25,7 +26,6 @@ _TAKEN_AT_HOME = {"community", "discharge", "outpatient", "patientspecified"}
 _DEEPEST_MIX = 3
 _WORDS_ALONE = re.compile(r"\D{3,}|.*[A-Za-z]{2}.* .*")
 
-Resource = dict[str, Any]
 FindMedication = Callable[[str], Resource | None]
 
 

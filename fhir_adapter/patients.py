@@ -1,13 +1,14 @@
 """Who a patient is, and whether they are admitted."""
 
 from collections.abc import Collection, Iterable
-from datetime import UTC, date, datetime, time, timedelta, tzinfo
+from datetime import date, datetime, time, timedelta, tzinfo
 from typing import Any
 
 from pydantic import BaseModel
 
 from fhir_adapter.datatypes import (
     HL7,
+    LONG_AGO,
     boundary,
     child,
     codes,
@@ -30,7 +31,6 @@ UNKNOWN = "unknown"
 _LONGEST_MRN = 255
 _AS_NAMED = Places()
 _EMERGENCY = "EMER"
-_LONG_AGO = datetime.min.replace(tzinfo=UTC)
 _SAME_ADMISSION = timedelta(hours=6)
 US_CORE = "http://hl7.org/fhir/us/core/StructureDefinition/us-core"
 _RECORD_NUMBER = f"{HL7}/v2-0203|MR"
@@ -142,7 +142,7 @@ def admitted(
     ]
     return max(
         current,
-        key=lambda e: (e.status != UNKNOWN, e.start or _LONG_AGO, e.class_code != _EMERGENCY, e.id),
+        key=lambda e: (e.status != UNKNOWN, e.start or LONG_AGO, e.class_code != _EMERGENCY, e.id),
         default=None,
     )
 
@@ -150,7 +150,7 @@ def admitted(
 def admission_of(encounter: Encounter, others: Collection[Encounter]) -> list[Encounter]:
     """The whole that it is part of, then any that follow on from that, then all their parts."""
     wholes = [next((other for other in others if other.id == encounter.part_of), encounter)]
-    for other in sorted(others, key=lambda each: each.start or _LONG_AGO):
+    for other in sorted(others, key=lambda each: each.start or LONG_AGO):
         last = wholes[-1]
         follows = other.start and last.end and abs(other.start - last.end) <= _SAME_ADMISSION
         if follows and not other.part_of and other not in wholes:

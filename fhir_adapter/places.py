@@ -7,11 +7,10 @@ from datetime import UTC, datetime, time, tzinfo
 from itertools import groupby
 from typing import Any, NamedTuple
 
-from fhir_adapter.datatypes import boundary, child, codes, objects, reference_id, text
+from fhir_adapter.datatypes import LONG_AGO, boundary, child, codes, objects, reference_id, text
 from sepsis_engine.units import folded
 
 _DEEPEST = 10
-_LONG_AGO = datetime.min.replace(tzinfo=UTC)
 # HL7's physical types of location.
 _WARD, _BEDS, _BUILDINGS = "wa", ("bd", "ro"), ("si", "bu", "jdn")
 _BED_OR_ROOM = re.compile(r"(?:(bed)|room)\W*\d", re.IGNORECASE)
@@ -149,11 +148,11 @@ class _Entry(NamedTuple):
 def _rank(entry: _Entry) -> tuple[bool, datetime, int]:
     """Of two that are surely units the later wins, in case the earlier was never closed."""
     certainty = entry.unit.certainty if entry.unit else 0
-    return certainty > 0, entry.since or _LONG_AGO, certainty
+    return certainty > 0, entry.since or LONG_AGO, certainty
 
 
 def _bed(present: list[_Entry]) -> str | None:
-    latest_first = sorted(present, key=lambda entry: entry.since or _LONG_AGO, reverse=True)
+    latest_first = sorted(present, key=lambda entry: entry.since or LONG_AGO, reverse=True)
     places = [place for entry in latest_first for place in entry.chain if place.name]
     return next((place.name for kind in _BEDS for place in places if place.kind == kind), None)
 
@@ -177,7 +176,7 @@ def _is_present(entry: dict[str, Any]) -> bool:
         return bool(status == "active")
     # Some EHRs give the end that is expected.
     end = child(entry, "period", "end")
-    return not end or (boundary(end, None, time.min) or _LONG_AGO) > datetime.now(UTC)
+    return not end or (boundary(end, None, time.min) or LONG_AGO) > datetime.now(UTC)
 
 
 def _referred_to(reference: object, kind: str | None) -> Location | None:

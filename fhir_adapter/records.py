@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from fhir_adapter.client import EhrError, FhirClient, Query, Resource, search_time
+from fhir_adapter.client import EhrError, FhirClient, Query, search_time
 from fhir_adapter.config import EhrConfig
-from fhir_adapter.datatypes import child, objects, reference_id
+from fhir_adapter.datatypes import Resource, child, objects, reference_id
 from fhir_adapter.pacing import Deadline
 
 _REFUSALS = ("forbidden", "rejected", "not_found")

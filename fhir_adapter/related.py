@@ -2,15 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from typing import Any
 from urllib.parse import parse_qs
 
-from fhir_adapter.datatypes import child, codes, objects, reference_id, text
+from fhir_adapter.datatypes import Resource, child, codes, objects, reference_id, text
 from fhir_adapter.mapping import CodeMap
 from fhir_adapter.results import RETRACTED
 from fhir_adapter.specimens import names_in, specimen_type, vessel_in
-
-Resource = dict[str, Any]
 
 _INHERITED = ("subject", "encounter", "issued", "category", "meta", "status")
 _TIMES = ("effectiveDateTime", "effectivePeriod", "effectiveInstant")

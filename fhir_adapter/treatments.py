@@ -8,6 +8,8 @@ from functools import lru_cache
 
 from fhir_adapter.datatypes import (
     HL7,
+    LONG_AGO,
+    Resource,
     bare_codes,
     boundary,
     child,
@@ -23,7 +25,6 @@ from fhir_adapter.medications import (
     Drug,
     DrugClasses,
     FindMedication,
-    Resource,
     drug_of,
     due_of,
     is_an_order,
@@ -36,7 +37,6 @@ from sepsis_engine.text import mentions
 from sepsis_engine.treatments import Route, Treatment, TreatmentKind
 
 _DAY = timedelta(days=1)
-_LONG_AGO = datetime.min.replace(tzinfo=UTC)
 _NO_DATE = datetime(1970, 1, 1, tzinfo=UTC)
 _NEVER_DONE = frozenset(
     {"cancelled", "draft", "entered-in-error", "not-done", "on-hold", "preparation", "revoked"}
@@ -105,11 +105,11 @@ class Treatments:
             return
         if not (patient := patient or reference_id(resource.get("subject"), "Patient")):
             return
-        updated = instant(child(resource, "meta", "lastUpdated"), self._zone) or _LONG_AGO
+        updated = instant(child(resource, "meta", "lastUpdated"), self._zone) or LONG_AGO
         done = str(resource.get("status")) not in _NEVER_DONE
         is_other = found.kind is TreatmentKind.OTHER_MEDICATION
         key = (kind, str(resource["id"])) if resource.get("id") and not is_other else (found, done)
-        if updated >= self._found[patient].get(key, (_LONG_AGO,))[0]:
+        if updated >= self._found[patient].get(key, (LONG_AGO,))[0]:
             self._found[patient][key] = updated, found if done else None
 
     def read_all(self, resources: Iterable[Resource]) -> None:

@@ -4,9 +4,9 @@ import json
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from fhir_adapter.client import FhirClient, Resource, search_time
+from fhir_adapter.client import FhirClient, search_time
 from fhir_adapter.config import EhrConfig, FlowsheetWriteBack, Vendor, WriteBackTarget
-from fhir_adapter.datatypes import HL7, child, codes, instant, objects
+from fhir_adapter.datatypes import HL7, Resource, child, codes, instant, objects
 from fhir_adapter.http import retrying
 from fhir_adapter.pacing import Deadline
 from sepsis_engine import HOUR

@@ -2,8 +2,9 @@
 
 from datetime import datetime
 
+from fhir_adapter.datatypes import Resource
 from sepsis_cds.demo.ehr import SimulatedEhr
-from sepsis_cds.demo.ehr.records import ChartedResult, PatientRecord, Resource
+from sepsis_cds.demo.ehr.records import ChartedResult, PatientRecord
 from sepsis_engine.readings import Reading
 
 

@@ -5,13 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta, tzinfo
 from functools import lru_cache
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 from fhir_adapter.codes import is_loinc_code
-from fhir_adapter.datatypes import LOINC, day_of, instant, written_time
+from fhir_adapter.datatypes import LOINC, Resource, day_of, instant, written_time
 from fhir_adapter.hl7v2.message import Delimiters, Message, Segment
-
-Resource = dict[str, Any]
 
 _TIME = re.compile(
     r"(\d{4})(\d\d)(\d\d)(?:(\d\d)(\d\d)?(\d\d)?(?:\.\d+)?)?(?:([+-]\d\d):?(\d\d))?", re.ASCII

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from fhir_adapter.datatypes import HL7, codes
-from fhir_adapter.hl7v2.datatypes import Resource, Times, concept
+from fhir_adapter.datatypes import HL7, Resource, codes
+from fhir_adapter.hl7v2.datatypes import Times, concept
 from fhir_adapter.hl7v2.message import ERASED, Message, Segment, groups
 from fhir_adapter.mapping import CodeMap, Match
 from fhir_adapter.results import FEED_PREFIX, RETRACTED

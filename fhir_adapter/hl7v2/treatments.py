@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
-from fhir_adapter.hl7v2.datatypes import Resource, Times, concept
+from fhir_adapter.datatypes import Resource
+from fhir_adapter.hl7v2.datatypes import Times, concept
 from fhir_adapter.hl7v2.message import Message, Segment, groups
 from fhir_adapter.results import RefusedValueError
 from fhir_adapter.values import parse_number

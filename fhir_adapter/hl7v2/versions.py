@@ -2,11 +2,10 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
-from datetime import UTC, datetime
+from datetime import datetime
 
+from fhir_adapter.datatypes import LONG_AGO
 from fhir_adapter.results import ObservationVersion, Result, Stage
-
-_LONG_AGO = datetime.min.replace(tzinfo=UTC)
 
 
 def names_of(result: Result) -> tuple[str, str]:
@@ -43,7 +42,7 @@ def settled(versions: Iterable[ObservationVersion]) -> list[Result]:
 
 def _order(version: ObservationVersion) -> tuple[datetime, bool, int]:
     result, place = version
-    return result.updated or _LONG_AGO, result.stage is Stage.CORRECTED, place or 0
+    return result.updated or LONG_AGO, result.stage is Stage.CORRECTED, place or 0
 
 
 def _is_another_sample(new: Result, old: Result | None) -> bool:

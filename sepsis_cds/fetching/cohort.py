@@ -6,9 +6,9 @@ from datetime import datetime
 from pathlib import Path
 
 from fhir_adapter.census import members_of
-from fhir_adapter.client import Resource, search_time
+from fhir_adapter.client import search_time
 from fhir_adapter.config import EhrConfig
-from fhir_adapter.datatypes import reference_id
+from fhir_adapter.datatypes import Resource, reference_id
 from fhir_adapter.ehr import Ehr
 from fhir_adapter.pacing import Deadline
 from fhir_adapter.patients import read_encounter

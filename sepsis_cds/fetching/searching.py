@@ -8,7 +8,7 @@ from datetime import datetime
 
 from pydantic_core import to_json
 
-from fhir_adapter.client import Resource
+from fhir_adapter.datatypes import Resource
 from fhir_adapter.ehr import Ehr
 from fhir_adapter.errors import EhrError
 from fhir_adapter.patients import read_encounter

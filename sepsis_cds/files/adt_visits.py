@@ -7,7 +7,7 @@ from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
-from fhir_adapter.hl7v2.datatypes import Resource
+from fhir_adapter.datatypes import Resource
 from fhir_adapter.hl7v2.movements import Event, Visit
 
 _CLASSES = {"E": "EMER", "I": "IMP", "O": "AMB", "P": "PRENC", "R": "AMB"}

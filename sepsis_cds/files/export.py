@@ -12,7 +12,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import numpy as np
 from pydantic_core import from_json, to_json
 
-from fhir_adapter.datatypes import child, instant, objects, text, written_time
+from fhir_adapter.datatypes import LONG_AGO, child, instant, objects, text, written_time
 from fhir_adapter.hl7v2.versions import settled
 from fhir_adapter.observations import ObservationReader, observation_id
 from fhir_adapter.patients import Encounter, Patient, read_encounter, read_patient
@@ -33,7 +33,6 @@ T = TypeVar("T", bound=Patient | Encounter)
 NEVER_HAPPENED = ("cancelled", "entered-in-error")
 _TYPE_NAME = re.compile("([A-Z][a-z]+)+")
 _NAMELESS = "Patients or Encounters skipped for having no id or subject"
-_LONG_AGO = datetime.min.replace(tzinfo=UTC)
 
 
 class _Copy(NamedTuple, Generic[T]):
@@ -133,7 +132,7 @@ class Export:
             encounter_id: _newest(
                 copies,
                 lambda e: (e.patient_id, e.start),
-                lambda e: (e.status in NEVER_HAPPENED, e.end or _LONG_AGO, e.status != "planned"),
+                lambda e: (e.status in NEVER_HAPPENED, e.end or LONG_AGO, e.status != "planned"),
             )
             for encounter_id, copies in by_id.items()
         }
@@ -218,7 +217,7 @@ class Export:
     def _version(self, resource: dict[str, Any]) -> tuple[datetime, int]:
         number = str(child(resource, "meta", "versionId"))[:64]
         updated = instant(child(resource, "meta", "lastUpdated"), self._reader.zone)
-        return updated or _LONG_AGO, int(number) if number.isdecimal() else 0
+        return updated or LONG_AGO, int(number) if number.isdecimal() else 0
 
 
 def _newest(

@@ -6,10 +6,10 @@ from contextlib import suppress
 from datetime import datetime
 from functools import lru_cache
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from fhir_adapter.codes import NO_SYSTEM, TEXT, is_loinc_code
-from fhir_adapter.datatypes import HL7, LOINC, codes, names
+from fhir_adapter.datatypes import HL7, LOINC, Resource, codes, names
 from fhir_adapter.mapping import CodeMap
 from fhir_adapter.observations import ObservationReader
 from fhir_adapter.results import STAGES, RefusedValueError, Result
@@ -46,7 +46,6 @@ _NOT_GIVEN = (
     "scheduled",
 )
 
-Resource = dict[str, Any]
 ReadTime = Callable[[str], datetime | str]
 """Gives the text itself where that names no one moment."""
 

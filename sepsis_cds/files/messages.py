@@ -9,7 +9,8 @@ from io import StringIO
 from pathlib import Path
 from typing import IO, Any
 
-from fhir_adapter.hl7v2.datatypes import Resource, Times
+from fhir_adapter.datatypes import Resource
+from fhir_adapter.hl7v2.datatypes import Times
 from fhir_adapter.hl7v2.message import USUAL_ENCODING, FaultyMessageError, Message, Segment
 from fhir_adapter.hl7v2.movements import read_visit
 from fhir_adapter.hl7v2.results import ResultReader

@@ -7,7 +7,8 @@ from datetime import date
 from functools import cached_property
 from pathlib import Path
 
-from fhir_adapter.hl7v2.datatypes import Identifier, Resource, Times, birth_date, identifiers
+from fhir_adapter.datatypes import Resource
+from fhir_adapter.hl7v2.datatypes import Identifier, Times, birth_date, identifiers
 from fhir_adapter.hl7v2.message import Message, Segment
 from fhir_adapter.hl7v2.movements import (
     EVENTS,

@@ -12,7 +12,7 @@ from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
-from fhir_adapter.datatypes import instant
+from fhir_adapter.datatypes import Resource, instant
 from fhir_adapter.patients import US_CORE
 from fhir_adapter.results import RefusedValueError, Result
 from fhir_adapter.spreadsheet import from_text, is_rounded, open_table
@@ -29,8 +29,6 @@ _DATED = ("date", "time", "issued", "start", "end", "born", "admitted", "dischar
 _SEXES = {"f": "female", "female": "female", "m": "male", "male": "male"}
 _WITHOUT_OFFSET = re.compile(r"(?i)(^|[ T])(\d\d?:[\d:.]+( ?[AP]M)?|\d{4})\s*$")
 _SECOND = timedelta(seconds=1)
-
-Resource = dict[str, Any]
 
 
 @dataclass(slots=True)

@@ -10,8 +10,7 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection
 
-from fhir_adapter.client import Resource
-from fhir_adapter.datatypes import instant
+from fhir_adapter.datatypes import Resource, instant
 from fhir_adapter.hl7v2.versions import names_of
 from fhir_adapter.observations import ObservationReader, observation_id
 from fhir_adapter.related import Related, observations_in

@@ -3,9 +3,9 @@
 import re
 
 from fhir_adapter.auth import SKEW_ALLOWED
-from fhir_adapter.client import EhrError, Resource
+from fhir_adapter.client import EhrError
 from fhir_adapter.config import EhrConfig
-from fhir_adapter.datatypes import child, objects, text
+from fhir_adapter.datatypes import Resource, child, objects, text
 from fhir_adapter.ehr import Ehr
 from sepsis_cds.onboarding.steps import Step, StepResult, failure
 

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime
 from functools import partial
 
-from fhir_adapter.client import EhrError, Found, Resource
-from fhir_adapter.datatypes import child, objects, text
+from fhir_adapter.client import EhrError, Found
+from fhir_adapter.datatypes import Resource, child, objects, text
 from fhir_adapter.ehr import Ehr
 from fhir_adapter.observations import ObservationReader
 from fhir_adapter.pacing import Deadline

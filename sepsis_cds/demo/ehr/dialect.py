@@ -6,9 +6,9 @@ from datetime import datetime
 from functools import cache
 
 from fhir_adapter.config import EPIC_FLOWSHEET
-from fhir_adapter.datatypes import HL7, LOINC
+from fhir_adapter.datatypes import HL7, LOINC, Resource
 from fhir_adapter.mapping import CodeMap
-from sepsis_cds.demo.ehr.records import Admission, ChartedResult, PatientRecord, Resource
+from sepsis_cds.demo.ehr.records import Admission, ChartedResult, PatientRecord
 from sepsis_cds.demo.ward import EMERGENCY
 from sepsis_engine import READABLE, Reading
 

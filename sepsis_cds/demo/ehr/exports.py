@@ -6,10 +6,9 @@ from dataclasses import dataclass, field
 
 from httpx import QueryParams, Request, Response
 
-from fhir_adapter.datatypes import objects, reference_id
+from fhir_adapter.datatypes import Resource, objects, reference_id
 from sepsis_cds.demo.ehr.faults import Fault, Faults, RefusedRequestError, issue, outcome
 from sepsis_cds.demo.ehr.queries import Queries
-from sepsis_cds.demo.ehr.records import Resource
 
 EXPORTS_PATH = "exports"
 _MOST_JOBS = 4

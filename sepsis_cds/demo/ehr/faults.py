@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Iterable
 from enum import StrEnum
 
+from fhir_adapter.datatypes import Resource
 from sepsis_cds.demo.ehr.dialect import EPIC_OID
-from sepsis_cds.demo.ehr.records import Resource
 
 
 class Fault(StrEnum):

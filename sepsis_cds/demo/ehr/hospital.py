@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from datetime import timedelta
 
-from fhir_adapter.datatypes import LOINC
+from fhir_adapter.datatypes import LOINC, Resource
 from fhir_adapter.mapping import CodeMap
 from sepsis_cds.demo.ehr.dialect import Dialect
 from sepsis_cds.demo.ehr.records import (
@@ -13,7 +13,6 @@ from sepsis_cds.demo.ehr.records import (
     ChartedResult,
     PatientRecord,
     PlacedOrder,
-    Resource,
     Results,
 )
 from sepsis_cds.demo.ward import SimulatedPatient

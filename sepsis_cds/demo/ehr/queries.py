@@ -7,11 +7,11 @@ from datetime import UTC, datetime
 
 from httpx import QueryParams
 
-from fhir_adapter.datatypes import child, codes, instant, objects
+from fhir_adapter.datatypes import Resource, child, codes, instant, objects
 from sepsis_cds.demo.ehr.dialect import EPIC_OID, subject
 from sepsis_cds.demo.ehr.faults import Fault, Faults, RefusedRequestError, issue
 from sepsis_cds.demo.ehr.hospital import Hospital
-from sepsis_cds.demo.ehr.records import PatientRecord, Resource
+from sepsis_cds.demo.ehr.records import PatientRecord
 from sepsis_cds.demo.ehr.sign_in import STAFF_NAMES
 
 WARD_LIST = f"{EPIC_OID}.2.806567|5332"

@@ -7,12 +7,10 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
 from operator import attrgetter
-from typing import Any
 
+from fhir_adapter.datatypes import Resource
 from sepsis_cds.demo.ward import SimulatedPatient
 from sepsis_engine import Reading
-
-Resource = dict[str, Any]
 
 _TIME = attrgetter("time")
 _PRESSURES = ["sys_bp", "dias_bp"]

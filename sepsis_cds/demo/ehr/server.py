@@ -11,12 +11,12 @@ from urllib.parse import quote
 from httpx import URL, QueryParams, Request, Response
 
 from fhir_adapter.config import EPIC_FLOWSHEET
-from fhir_adapter.datatypes import codes, reference_id
+from fhir_adapter.datatypes import Resource, codes, reference_id
 from sepsis_cds.demo.ehr.exports import EXPORTS_PATH, Exports
 from sepsis_cds.demo.ehr.faults import Fault, Faults, RefusedRequestError, issue, outcome
 from sepsis_cds.demo.ehr.hospital import Hospital
 from sepsis_cds.demo.ehr.queries import Queries
-from sepsis_cds.demo.ehr.records import PatientRecord, Resource
+from sepsis_cds.demo.ehr.records import PatientRecord
 from sepsis_cds.demo.ehr.sign_in import SignIn
 from sepsis_cds.demo.ehr.tokens import Tokens
 

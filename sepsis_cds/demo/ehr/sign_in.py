@@ -10,8 +10,8 @@ from functools import cached_property
 from httpx import URL, Response
 from jwt.utils import base64url_encode
 
+from fhir_adapter.datatypes import Resource
 from fhir_adapter.keys import SigningKey, key_set
-from sepsis_cds.demo.ehr.records import Resource
 from sepsis_engine import Clock
 
 APP_CLIENT_ID = "simulated-app"

@@ -14,12 +14,12 @@ from starlette.types import ASGIApp
 
 from cds_hooks.config import SANDBOX
 from fhir_adapter.config import EhrConfig
+from fhir_adapter.datatypes import Resource
 from fhir_adapter.keys import SigningKey, key_set
 from sepsis_cds.demo.ehr.dialect import ADMITTED_CLASSES, MRN_SYSTEM
 from sepsis_cds.demo.ehr.faults import Faults
 from sepsis_cds.demo.ehr.hospital import Hospital
 from sepsis_cds.demo.ehr.queries import WARD_LIST
-from sepsis_cds.demo.ehr.records import Resource
 from sepsis_cds.demo.ehr.server import OPEN_PATH, SCORE_ROW, TOKEN_PATH, Server
 from sepsis_cds.demo.ehr.sign_in import APP_CLIENT_ID, ISSUER_PATH, SignIn
 from sepsis_cds.demo.ehr.tokens import CLIENT_ID, Tokens

@@ -7,7 +7,7 @@ from typing import Any
 
 import jwt
 
-from sepsis_cds.demo.ehr.records import Resource
+from fhir_adapter.datatypes import Resource
 from sepsis_engine import Clock
 
 CLIENT_ID = "simulated-client"
