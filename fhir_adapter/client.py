@@ -20,7 +20,7 @@ from fhir_adapter.pacing import Deadline
 from fhir_adapter.patients import read_patient
 from fhir_adapter.related import Related, identifier_of
 
-__all__ = ["EhrError", "FhirClient", "Found", "Query", "Resource", "search_time"]
+__all__ = ["EhrError", "FhirClient", "Found", "Query", "search_time"]
 
 Query = Sequence[tuple[str, str]]
 

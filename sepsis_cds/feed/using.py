@@ -51,9 +51,9 @@ class InboxJob:
         """False when no more are waiting than one step takes."""
         with self.database.reading() as db:
             waiting = inbox.waiting(db, _TOGETHER)
-        with suppress(_OvertakenError):
-            self._each_if_need_be(waiting)
         if waiting:
+            with suppress(_OvertakenError):
+                self._each_if_need_be(waiting)
             self.used()
         return len(waiting) == _TOGETHER
 

@@ -34,13 +34,11 @@ def feed_faults(health: FeedHealth, tallies: Iterable[Tally]) -> Iterator[FeedFa
     if health.lacking and health.ever_carried:
         names = ", ".join(READABLE[name].label for name in health.lacking)
         remedy = "Polling goes on in full. Have them sent, map their codes, or set feed.may_lag."
-        yield FeedFault("The HL7 v2 feed", f"it has not brought all values of {names}", remedy)
+        yield FeedFault("The HL7 v2 feed", f"it lacks some or all values of {names}", remedy)
     if health.unknown_units:
         codes = ", ".join(code for code, _ in health.unknown_units.most_common(_MOST_NAMED))
         remedy = "A move to one may wait for FHIR. Name them under [feed.units]."
-        yield FeedFault(
-            "The HL7 v2 feed", f"it has unit codes that mean nothing yet: {codes}", remedy
-        )
+        yield FeedFault("The HL7 v2 feed", f"these unit codes are unknown: {codes}", remedy)
     for each in tallies:
         if each.state == State.SET_ASIDE or (
             each.state in UNUSED and health.now - each.first > _PATIENCE

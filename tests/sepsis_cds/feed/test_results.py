@@ -1,4 +1,5 @@
 import json
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from datetime import date, timedelta
 
@@ -7,9 +8,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fhir_adapter.results import Refusal, Result, Stage, Value
+from sepsis_cds.feed.receiving import receive
 from sepsis_cds.feed.results import ResultWriter
 from sepsis_cds.ingest.copies import counted_once
 from sepsis_cds.ingest.versions import new_versions
+from sepsis_cds.service import open_service
+from sepsis_cds.store import inbox
 from sepsis_engine import HOUR
 from tests.hl7v2 import labs, message, obx, pid, segment, vitals
 from tests.sepsis_cds.harness import LONG_AGO, START, well
@@ -255,3 +259,19 @@ def test_a_message_that_the_service_fails_on_is_set_aside_and_used_when_sent_aga
     assert (h.send(*sent).inbox(), lactates(h)) == (["used", "internal", "used"], [2, 3])
     monkeypatch.undo()
     assert (h.send(*sent).inbox(), lactates(h)) == (["used"] * 3, [2, 3, 6.2])
+
+
+def test_two_replicas_use_each_message_once_and_in_order(fed, postgres):
+    h = fed(well(), database=postgres.new_database())
+    with h.service.database.writing() as db:
+        for number in range(30):
+            sent = labs("MRN-well", START, {"lactate": 1 + number / 10}, DRAWN, "C")
+            inbox.add(db, receive(sent, True, h.service.settings.feed, START).arrivals)
+    before = h.state("well").revision
+    with (
+        open_service(h.service.settings, h.clock, h.ehr.transport()) as other,
+        ThreadPoolExecutor() as pool,
+    ):
+        while "waiting" in h.inbox():
+            list(pool.map(lambda service: service.feed.inbox.use_next(), (h.service, other)))
+    assert (lactates(h), h.state("well").revision - before) == ([3.9], 30)
