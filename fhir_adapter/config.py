@@ -33,8 +33,7 @@ def _address(url: str) -> str:
     return url
 
 
-def _on_this_host(url: str) -> bool:
-    host = urlsplit(url).hostname or ""
+def is_loopback(host: str) -> bool:
     try:
         return ip_address(host).is_loopback
     except ValueError:
@@ -42,7 +41,7 @@ def _on_this_host(url: str) -> bool:
 
 
 def _in_the_clear(url: str) -> bool:
-    return urlsplit(url).scheme == "http" and not _on_this_host(url)
+    return urlsplit(url).scheme == "http" and not is_loopback(urlsplit(url).hostname or "")
 
 
 def _secure(url: str) -> str:

@@ -11,6 +11,7 @@ from sepsis_cds.audit.coverage import DOWN, NO_SCORE, SCORED, Coverage, Downtime
 from sepsis_cds.audit.entries import GAP, OPEN, TimelineEntry
 from sepsis_cds.store.columns import MICROSECOND
 from sepsis_cds.trail import Event, Sealed, events, records
+from sepsis_cds.trail.events import AssessmentMade
 from sepsis_engine import HOUR
 from sepsis_engine.units import folded
 
@@ -64,14 +65,15 @@ def unseen_warnings(own: Sequence[Sealed[Event]], zone: tzinfo) -> Iterator[Time
 
 
 def _unseen(began: Sealed[Event], lasted: str, until: datetime) -> TimelineEntry:
-    text = f"A warning stood that no card, page or patient page had shown to anyone {lasted}."
+    what = f" ({wording.spaced(e.status)})" if isinstance(e := began.event, AssessmentMade) else ""
+    text = f"A warning{what} stood that no card, page or patient page had shown to anyone {lasted}."
     return TimelineEntry(began.at, GAP, text, began.patient, part=1, until=until)
 
 
 def _warns(event: Event) -> bool | None:
     """None if the record does not say."""
     match event:
-        case events.AssessmentMade() if event.is_live:
+        case AssessmentMade() if event.is_live:
             return event.status.warns() or (None if event.status.needs_attention else False)
         case events.EpisodeChanged(event="raised"):
             return True

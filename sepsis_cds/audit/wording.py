@@ -319,5 +319,7 @@ def what_changed(change: events.SettingsChanged) -> str:
 
 
 def _setting(value: object) -> str:
+    if isinstance(value, dict) and len(json.dumps(value)) > _LONGEST_SETTING:
+        return f"a table of {len(value)} settings"
     text = "nothing" if value is None else value if isinstance(value, str) else json.dumps(value)
     return text if len(text) <= _LONGEST_SETTING else f"{text[:12]}…{text[-12:]}"

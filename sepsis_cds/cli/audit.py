@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 _Values = Annotated[bool, typer.Option(help="Include when each value arrived.")]
 _Show = Annotated[
     Literal["all", "decisions", "views"],
-    typer.Option(help="Everything; cards, answers and gaps; or who looked."),
+    typer.Option(help="Everything; cards, pages, answers and gaps; or who looked."),
 ]
 
 audit = typer.Typer(no_args_is_help=True, help="Check, read and export the audit trail.")
@@ -143,7 +143,9 @@ def export(
         chosen = replace(source.select(db, **vars(filters)), values=values, show=show)
         _record(source, "export", chosen)
         count = _write(output, lines(db, chosen, source.zone_of(db))) - (lines is csv_lines)
-    err.print(f"Exported {count:,} {'rows' if lines is csv_lines else 'resources'}.")
+    err.print(
+        f"Exported {count:,} {'row' if lines is csv_lines else 'resource'}{'s' * (count != 1)}."
+    )
 
 
 @audit.command()

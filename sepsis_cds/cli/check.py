@@ -64,7 +64,7 @@ def check(
         steps.append(page_step(site))
     carried = read_carried(site.database, site.feed, utc_now()) if site.feed else None
     if site.feed:
-        steps += feed_steps(site.feed, carried)
+        steps += feed_steps(site.feed, site.server.host, carried)
 
     if wiring.results:
         _print_arrivals(wiring.results)
@@ -127,11 +127,12 @@ def _print_carried(carried: "Carried") -> None:
     out.print(table)
     health = carried.health
     table = _table(
-        "HL7 v2 values today and yesterday", "Variable", "Brought", "Found only by polls"
+        "HL7 v2 values today and yesterday", "Variable", "Brought", "Found only by polls", "Too old"
     )
     for name in READABLE:
-        if health.carried[name] or health.missed[name] or name in health.lacking:
-            table.add_row(name, f"{health.carried[name]:,}", f"{health.missed[name]:,}")
+        counts = [each[name] for each in (health.carried, health.missed, health.too_old)]
+        if any(counts) or name in health.lacking:
+            table.add_row(name, *(f"{count:,}" for count in counts))
     out.print(table)
     unmapped = {(r.code, r.display): n for r, n in carried.refusals if r.reason == "unmapped_code"}
     _print_counts("Codes that the service could not map", ("Code", "Name"), Counter(unmapped))

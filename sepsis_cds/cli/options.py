@@ -113,7 +113,7 @@ class StayOptions:
         typer.Argument(
             metavar="PATH",
             show_default=False,
-            help="A FHIR bulk export, warehouse CSV, PhysioNet files, or folders of them.",
+            help="FHIR, HL7 v2, warehouse CSV or PhysioNet files, or folders of them.",
         ),
     ] = None
     onsets: Annotated[

@@ -21,6 +21,7 @@ from sepsis_engine.treatments import TreatmentKind
 
 _STORED = "the service's records"
 _UNREAD = "The service has not read this stay's treatments."
+_READ_LATE = "The service first reads a stay's treatments after 12 hours."
 
 
 @dataclass
@@ -83,6 +84,8 @@ def from_database(url: str, zone: tzinfo, definition: Definition) -> Source:
             for treatment in each.treatments
         }
         labeller = source.labeller(definition, Counter(kind for _, kind in kinds))
+        if source.refusal and not kinds:
+            source.refusal = InputError(f"{source.refusal}. {_READ_LATE}")
         for visit in progress(watched, "Reading the database"):
             stay, profile = stored.stay_of(db, visit), stored.patient_of(db, visit).profile
             source.add(

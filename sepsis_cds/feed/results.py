@@ -1,8 +1,9 @@
 """Storing the results of ORU messages, many patients' at a time."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
+from itertools import chain
 from typing import NamedTuple
 
 from sqlalchemy import Connection
@@ -58,14 +59,17 @@ class ResultWriter:
         wanted = {key: own for key, own in reports.items() if self._is_wanted(locked[key], own)}
         for state, keys in ((State.USED, wanted), (State.IGNORED, reports.keys() - wanted.keys())):
             inbox.finish(db, [report.item.stored for key in keys for report in reports[key]], state)
-        feed_counts.add(db, _carried(r for own in wanted.values() for r in own), now)
+        since = {key: self.observations.window_start(locked[key], now) for key in wanted}
+        carried = (_carried(report, since[key]) for key, own in wanted.items() for report in own)
+        feed_counts.add(db, chain.from_iterable(carried), now)
 
         reads, due = [], {}
         for key, own in wanted.items():
             patient = self._admitted(db, locked[key], now)
             results = [result for report in own for result in report.results]
-            learned = self._watch(patient, now) | self._proved(patient, results, now)
-            due[key] = now - self._urgency(patient, results)
+            recent = [result for result in results if not _is_older(result, since[key])]
+            learned = self._watch(patient, now) | self._proved(patient, recent, now)
+            due[key] = now - self._urgency(patient, recent)
             reads.append((patient, ChartRead(Batch(results), learned=learned)))
         revised = self.observations.store(db, reads)
         patients.score_by(db, {key: due[key] for key in revised})
@@ -131,10 +135,20 @@ def _is_abnormal(measured: tuple[str, float]) -> bool:
     return not low <= measured[1] <= high
 
 
-def _carried(reports: Iterable[Reported]) -> Iterator[feed_counts.Seen]:
-    for item, results in reports:
-        names = [value.variable for result in results for value in result.values]
-        yield from (("carried", name, item.sent) for name in names)
-        for stream in set(map(stream_of, names)):
-            yield "stream", stream, item.sent
-            yield "sender", f"{stream}|{item.message.sender[:100]}", item.sent
+def _is_older(result: Result, since: datetime) -> bool:
+    return result.time is not None and result.time <= since
+
+
+def _carried(report: Reported, since: datetime) -> Iterator[feed_counts.Seen]:
+    """Values that no score can use say nothing of the feed's health."""
+    item, streams = report.item, set()
+    for result in report.results:
+        for value in result.values:
+            if _is_older(result, since):
+                yield "too_old", value.variable, item.sent
+            else:
+                yield "carried", value.variable, item.sent
+                streams.add(stream_of(value.variable))
+    for stream in streams:
+        yield "stream", stream, item.sent
+        yield "sender", f"{stream}|{item.message.sender[:100]}", item.sent

@@ -35,6 +35,10 @@ def feed_faults(health: FeedHealth, tallies: Iterable[Tally]) -> Iterator[FeedFa
         names = ", ".join(READABLE[name].label for name in health.lacking)
         remedy = "Polling goes on in full. Have them sent, map their codes, or set feed.may_lag."
         yield FeedFault("The HL7 v2 feed", f"it lacks some or all values of {names}", remedy)
+    # A few are usual: some tests take days.
+    if (old := health.too_old.total()) > health.carried.total():
+        remedy = "Check OBR-7 and OBX-14. To score saved messages, use `sepsis-cds score`."
+        yield FeedFault("The HL7 v2 feed", f"most values were too old to use ({old:,})", remedy)
     if health.unknown_units:
         codes = ", ".join(code for code, _ in health.unknown_units.most_common(_MOST_NAMED))
         remedy = "A move to one may wait for FHIR. Name them under [feed.units]."

@@ -43,8 +43,9 @@ class FeedHealth:
     """When each stream's newest message was sent. A backlog is as bad as silence."""
     ever_carried: frozenset[str]
     carried: Counter[str]
+    too_old: Counter[str]
     missed: Counter[str]
-    """Values that only a poll found. These two count today and yesterday."""
+    """Values that only a poll found. These three count today and yesterday."""
     unknown_units: Counter[str]
     silent_senders: Mapping[str, datetime]
     """As `stream|sender`, with its newest message's time. One lab can hide another's silence."""
@@ -67,6 +68,7 @@ class FeedHealth:
             through={each.name: each.latest for each in sorted(streams)},
             ever_carried=frozenset(each.name for each in days if each.what == "carried"),
             carried=counts["carried"],
+            too_old=counts["too_old"],
             missed=counts["missed"],
             unknown_units=counts["unknown_unit"],
             silent_senders=_silent_senders(days, settings, now),

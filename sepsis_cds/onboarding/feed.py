@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import NamedTuple
 
+from fhir_adapter.config import is_loopback
 from fhir_adapter.results import Refusal
 from sepsis_cds.config.feed import FeedSettings
 from sepsis_cds.ingest.feed_faults import feed_faults
@@ -33,7 +34,11 @@ def read_carried(database: str, settings: FeedSettings, now: datetime) -> Carrie
         return None
 
 
-def feed_steps(settings: FeedSettings, carried: Carried | None) -> Iterator[Step]:
+def feed_steps(settings: FeedSettings, server_host: str, carried: Carried | None) -> Iterator[Step]:
+    host = settings.host or server_host
+    if is_loopback(host) and not all(network.is_loopback for network in settings.allow):
+        finding = f"It listens on {host}, which the senders in feed.allow cannot reach."
+        yield Step("Feed", StepResult.WARNING, finding, 'Set feed.host, as to "0.0.0.0".')
     try:
         if settings.tls:
             settings.tls.context()

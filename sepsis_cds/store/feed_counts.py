@@ -9,7 +9,7 @@ from sqlalchemy import Connection, Executable, bindparam, case, select
 from sepsis_cds.store.database import Upsert, prebuilt
 from sepsis_cds.store.schema import feed_counts
 
-What = Literal["stream", "sender", "carried", "missed", "unknown_unit"]
+What = Literal["stream", "sender", "carried", "too_old", "missed", "unknown_unit"]
 Seen = tuple[What, str, datetime]
 
 _c = feed_counts.c

@@ -1,7 +1,6 @@
 """The whole service against a FHIR server and a CDS client that this project did not write."""
 
 import csv
-import gzip
 import json
 import subprocess
 from datetime import datetime, timedelta
@@ -23,7 +22,7 @@ from tests.medplum import installed, load, medplum_server
 from tests.scripted_ehr import ScriptedEhr
 from tests.sepsis_cds.harness import START, last_admission
 from tests.sepsis_cds.processes import free_port, site_file, started, stopped, until_answering
-from tests.support import program, shared
+from tests.support import mimic_stays, program
 
 
 @pytest.fixture(scope="module")
@@ -32,28 +31,21 @@ def base():
         yield address
 
 
-def mimic(kind, mentioning=("",)):
-    with gzip.open(shared(f"data/mimic-demo/{kind}.ndjson.gz"), "rt") as lines:
-        return [json.loads(line) for line in lines if any(text in line for text in mentioning)]
-
-
 def real_stays(admitted):
     """Three stays of about two days, moved so that each begins then and has not ended."""
     times = datetime.fromisoformat
+    people, stays, observations = mimic_stays(3, 51, 56)
     shifts, encounters = {}, {}
-    for stay in mimic("Encounter"):
+    for stay in stays:
         start, end = times(stay["period"]["start"]), times(stay["period"]["end"])
-        if 51 * HOUR < end - start < 56 * HOUR and len(encounters) < 3:
-            encounters[stay["subject"]["reference"]] = stay
-            shifts[f"Encounter/{stay['id']}"] = admitted - start
-            period = {"start": admitted.isoformat(), "end": (admitted + (end - start)).isoformat()}
-            bed = {"location": {"reference": f"Location/bed-{len(encounters)}"}}
-            stay.update(status="in-progress", period=period, location=[bed])
-    people = [p for p in mimic("Patient") if f"Patient/{p['id']}" in encounters]
+        encounters[stay["subject"]["reference"]] = stay
+        shifts[f"Encounter/{stay['id']}"] = admitted - start
+        period = {"start": admitted.isoformat(), "end": (admitted + (end - start)).isoformat()}
+        bed = {"location": {"reference": f"Location/bed-{len(encounters)}"}}
+        stay.update(status="in-progress", period=period, location=[bed])
     for person in people:
         shift = shifts[f"Encounter/{encounters['Patient/' + person['id']]['id']}"]
         person["birthDate"] = (times(person["birthDate"]) + shift).date().isoformat()
-    observations = mimic("Observation", [f'"{reference}"' for reference in shifts])
     for observation in observations:
         shift = shifts[observation["encounter"]["reference"]]
         for field in {"effectiveDateTime", "issued"} & observation.keys():

@@ -267,7 +267,8 @@ def test_the_setup_sheet_asks_for_draft_orders_and_locations(site):
 
 def test_what_the_feed_has_carried_is_reported_and_its_codes_go_in_the_starter(site, tmp_path):
     site.edit("# [feed]", "[feed]\n" + FEED_TOML.replace("feed.", ""))
-    assert "No message has come" in site.check().out
+    assert "No message has come" in (out := site.check().out)
+    assert "cannot reach" not in out
     now, mrn = utc_now(), site.epic.records[SHOCK].patient.mrn
     row = message("ORU^R01", now, pid(mrn), "OBR|1", obx("spo2", 97, now, f3="10^SpO2"))
     sent = [labs(mrn, now, {"lactate": 3}), row, labs(mrn, now, {"wbc": 9}, f10="77", f11="T")]
@@ -287,3 +288,11 @@ def test_what_the_feed_has_carried_is_reported_and_its_codes_go_in_the_starter(s
         assert said in out
     assert "flowsheet,10," in (tmp_path / "starter.csv").read_text()
     assert mrn not in out
+
+
+def test_a_feed_that_its_senders_cannot_reach_is_pointed_out(site):
+    table = '[feed]\nallow = ["192.0.2.10"]\nauthorities.HOSP = "urn:oid:1.2.3"\n'
+    site.edit("# [feed]", table)
+    assert "It listens on 127.0.0.1" in site.check().out
+    site.edit("[feed]\nallow", '[feed]\nhost = "0.0.0.0"\nallow')
+    assert "It listens on" not in site.check().out

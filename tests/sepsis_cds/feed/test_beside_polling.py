@@ -1,17 +1,20 @@
 """The feed and the polls together, with an engine that relays what the EHR charts."""
 
+import json
 from dataclasses import replace
 from datetime import timedelta
-from itertools import islice
+from itertools import chain
 
 import pytest
 
 from sepsis_cds.files import load_stays
+from sepsis_cds.ingest.feed_faults import feed_faults
+from sepsis_cds.ingest.feed_health import FeedHealth
 from sepsis_engine import Reading
 from tests.hl7v2 import labs, vitals
 from tests.sepsis_cds.feed.relaying import relay, scores_by_route
 from tests.sepsis_cds.harness import NORMAL_LABS, START, WELL, patient, well
-from tests.support import shared
+from tests.support import mimic_stays
 
 STEP = timedelta(minutes=5)
 
@@ -35,9 +38,9 @@ def searches(h, name="well"):
     )
 
 
-def test_real_stays_get_the_same_scores_by_feed_by_polling_and_by_both(hospital):
-    stays = (stay for stay in load_stays([shared("data/mimic-demo")]) if 10 < stay.hours < 24)
-    scores = scores_by_route(hospital, list(islice(stays, 3)), hours=2)
+def test_real_stays_get_the_same_scores_by_feed_by_polling_and_by_both(hospital, tmp_path):
+    (tmp_path / "real.json").write_text(json.dumps(list(chain(*mimic_stays(3, 10, 23)))))
+    scores = scores_by_route(hospital, list(load_stays([tmp_path / "real.json"])), hours=2)
     assert len({result.risk for _, result in scores["polling"]}) == 6
     assert scores["polling"] == scores["feed"] == scores["both"]
 
@@ -58,6 +61,18 @@ def test_a_backlog_in_the_engine_counts_as_silence(fed):
     long_ago = h.clock() - 5 * STEP
     h.send(vitals("MRN-well", long_ago, WELL), labs("MRN-well", long_ago, NORMAL_LABS))
     assert h.gauge("feed_stands_in") == 0
+
+
+def test_values_too_old_to_use_do_not_stand_in_for_polls(fed):
+    h = fed(well(), busy())
+    long_ago = h.clock() - timedelta(days=3)
+    essential = NORMAL_LABS | WELL
+    for minute in range(3):
+        h.send(labs("MRN-well", h.skip(minutes=1).clock(), essential, long_ago + minute * STEP))
+    with h.service.database.reading() as db:
+        health = FeedHealth.read(db, h.service.settings.feed, h.clock())
+    assert (health.stands_in, health.carried, health.too_old["heart_rate"]) == (False, {}, 3)
+    assert any("too old" in fault.cause for fault in feed_faults(health, []))
 
 
 @pytest.mark.parametrize(("may_lag", "stands_in"), [([], 0), (["lactate"], 1)])

@@ -1,7 +1,7 @@
 import gzip
 import json
 from datetime import UTC, date, datetime, timedelta
-from itertools import islice
+from itertools import chain
 
 import pytest
 
@@ -13,7 +13,7 @@ from sepsis_engine import HOUR
 from tests.hl7v2 import adt, charted, labs, message, obx, pid, segment, vitals
 from tests.scripted_ehr import ScriptedEhr
 from tests.sepsis_cds.harness import SEPTIC, last_admission
-from tests.support import shared
+from tests.support import mimic_stays, shared
 
 START, BORN = datetime(2026, 3, 1, 8, tzinfo=UTC), date(1950, 1, 1)
 MAPPING = """system,code,variable
@@ -91,7 +91,8 @@ def test_a_sample_admission_gives_its_stay(name, stay):
 
 
 def test_real_stays_score_the_same_from_messages_as_from_fhir(tmp_path):
-    ward = replayed_ward(islice(load_stays([shared("data/mimic-demo")]), 4), START)
+    (tmp_path / "real.json").write_text(json.dumps(list(chain(*mimic_stays(4, 24, 72)))))
+    ward = replayed_ward(load_stays([tmp_path / "real.json"]), START)
     ehr, messages, resources = ScriptedEhr(ward, lambda: START), [], []
     for number, each in enumerate(ward):
         visit = adt("A01", each.id, each.admitted, each.unit, number + 1, born=each.birth_date)
