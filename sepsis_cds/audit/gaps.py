@@ -65,8 +65,9 @@ def unseen_warnings(own: Sequence[Sealed[Event]], zone: tzinfo) -> Iterator[Time
 
 
 def _unseen(began: Sealed[Event], lasted: str, until: datetime) -> TimelineEntry:
-    what = f" ({wording.spaced(e.status)})" if isinstance(e := began.event, AssessmentMade) else ""
-    text = f"A warning{what} stood that no card, page or patient page had shown to anyone {lasted}."
+    text = f"A warning stood that no card, page or patient page had shown to anyone {lasted}."
+    if isinstance(began.event, AssessmentMade):
+        text += f" Status: {wording.spaced(began.event.status)}."
     return TimelineEntry(began.at, GAP, text, began.patient, part=1, until=until)
 
 

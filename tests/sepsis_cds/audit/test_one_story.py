@@ -140,7 +140,7 @@ def test_the_gaps_view_has_hours_without_a_score_and_warnings_that_nobody_saw(ho
         for n in ("septic", "seen", "well")
     }
     assert ["had shown to anyone" in text for text in told.values()] == [True, False, False]
-    assert "A warning (red flag) stood" in told["septic"]
+    assert "the trail's end. Status: high." in told["septic"]
     assert "not monitored until 2026-03-01 12:32 UTC: too few vital signs" in told["well"]
 
 
