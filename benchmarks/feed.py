@@ -124,7 +124,10 @@ def stagger(database, ward, begins):
 
 
 def waits_for_scores(db, charted):
-    """From when each result was due until an assessment that has it began."""
+    """From when each result was due until an assessment that has it began.
+
+    An hourly one is dated on the hour, so a result that only it has is left out.
+    """
     stored = select(patients.c.id, readings.c.issued, readings.c.revision).join_from(
         readings, patients
     )
@@ -138,8 +141,11 @@ def waits_for_scores(db, charted):
     )
     for who, *score in db.execute(scores.where(assessments.c.kind == "update").order_by("at")):
         made[who].append(score)
+    hourly = scores.where(assessments.c.id == patients.c.latest_assessment)
+    on_the_hour = {who: n for who, n, _ in db.execute(hourly.where(assessments.c.kind == "hourly"))}
     for who, due in charted:
-        if revision := revisions.get((who, due.replace(microsecond=0))):
+        revision = revisions.get((who, due.replace(microsecond=0)), 0)
+        if revision > on_the_hour.get(who, 0):
             yield next(((at - due).total_seconds() for n, at in made[who] if n >= revision), inf)
 
 

@@ -4,7 +4,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import structlog
 from sqlalchemy import Connection
@@ -28,11 +28,17 @@ _TOGETHER = 100
 
 _log = structlog.get_logger()
 
-_Reports = defaultdict[int, list[Reported]]
-
 
 class _OvertakenError(Exception):
     """Another replica has dealt with a message, so what follows it must be read again."""
+
+
+@dataclass(frozen=True)
+class _Gathered:
+    """By patient, what can share a transaction. Nobody has both results and a move here."""
+
+    reports: defaultdict[int, list[Reported]] = field(default_factory=lambda: defaultdict(list))
+    moves: dict[int, Item] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -74,7 +80,7 @@ class InboxJob:
                 self._set_aside(waiting[0], "internal")
 
     def _use(self, waiting: Sequence[Waiting]) -> None:
-        owners, reports, ignored = self._owners(waiting), _Reports(list), []
+        owners, gathered, ignored = self._owners(waiting), _Gathered(), []
         held = self._held_among({message.identifier for message in waiting} - owners.keys())
         for stored in waiting:
             if stored.reason == "too_large":
@@ -88,24 +94,15 @@ class InboxJob:
                 ignored.append(item)
             elif not (patient := self._matched(item, owner)):
                 held.add(stored.identifier)
-            elif item.message.kind == "ORU":
-                report = self.results.read(item, patient)
-                if _revises(report, reports[patient.key]):
-                    self._store(reports)
-                reports[patient.key].append(report)
-            elif item.message.event in EVENTS:
-                if patient.key in reports:
-                    self._store(reports)
-                with self._taking([stored]) as db:
-                    locked = patients.lock(db, patient.key)
-                    self._finish(db, [item], self.movements.apply(db, item, locked))
+            elif item.message.kind == "ORU" or item.message.event in EVENTS:
+                self._gather(gathered, item, patient)
             else:
-                self._store(reports)
+                self._store(gathered)
                 merged = self.movements.merge(item, patient)
                 with self._taking([stored]) as db:
                     self._finish(db, [item], merged)
                 owners = self._owners(waiting)
-        self._store(reports)
+        self._store(gathered)
         if ignored:
             with self._taking([item.stored for item in ignored]) as db:
                 self._finish(db, ignored, used=False)
@@ -135,11 +132,29 @@ class InboxJob:
             return None
         return patient
 
-    def _store(self, reports: _Reports) -> None:
-        if reports:
+    def _gather(self, gathered: _Gathered, item: Item, patient: PatientState) -> None:
+        key, earlier = patient.key, gathered.reports.get(patient.key, [])
+        report = self.results.read(item, patient) if item.message.kind == "ORU" else None
+        if key in gathered.moves or (_revises(report, earlier) if report else earlier):
+            self._store(gathered)
+        if report:
+            gathered.reports[key].append(report)
+        else:
+            gathered.moves[key] = item
+
+    def _store(self, gathered: _Gathered) -> None:
+        if reports := gathered.reports:
             with self._taking([r.item.stored for own in reports.values() for r in own]) as db:
                 self.results.store(db, reports)
             reports.clear()
+            self.used()
+        if moves := gathered.moves:
+            with self._taking([item.stored for item in moves.values()]) as db:
+                locked = patients.lock_all(db, moves)
+                used = {k: self.movements.apply(db, item, locked[k]) for k, item in moves.items()}
+                for outcome in set(used.values()):
+                    self._finish(db, [moves[k] for k in moves if used[k] == outcome], outcome)
+            moves.clear()
 
     def _finish(self, db: Connection, items: Sequence[Item], used: bool) -> None:
         inbox.finish(db, [item.stored for item in items], State.USED if used else State.IGNORED)

@@ -114,7 +114,7 @@ class ObservationStore:
             db, {p.key: since[p.key] for p, _ in reads if p.revision and p.key in since}, named
         )
         changes: Changes = {patient.key: dict(read.learned) for patient, read in reads}
-        revisions, of_both_routes = {}, {}
+        revisions, of_both_routes, refused = {}, {}, list[Refusal]()
         for patient, (batch, *_) in reads:
             start, own = self.window_start(patient, now), _own(db, patient, batch.results)
             ordered = in_feed_order(own, held[patient.key])
@@ -126,9 +126,12 @@ class ObservationStore:
                     changes[patient.key]["heard"] = now
                 if patient.revision and (patient.heard or "heard" in changes[patient.key]):
                     of_both_routes[patient.key] = {result.id: result for result in ordered}
-            changes[patient.key] |= self._count_refusals(
-                db, patient, own, start, batch.whole_window
-            )
+            met = _refusals_in(own, start)
+            refused += (refusal for mark, refusal in met.items() if mark not in patient.refused)
+            marks = set(met) if batch.whole_window else patient.refused.union(met)
+            if marks != patient.refused:
+                changes[patient.key]["refused"] = sorted(marks)
+        self._count(db, refused, now)
         revisions |= _counted_once(db, revisions, of_both_routes, held)
         readings.append(db, revisions.values(), self.mapping.key)
 
@@ -178,21 +181,19 @@ class ObservationStore:
             }
         return changes
 
-    def _count_refusals(
-        self, db: Connection, patient: PatientState, own: list[Result], since: datetime, whole: bool
-    ) -> dict[str, object]:
-        met = {
-            _mark(result, refusal): refusal
-            for result in own
-            if result.time is None or result.time > since
-            for refusal in result.refusals
-        }
-        refused = [refusal for mark, refusal in met.items() if mark not in patient.refused]
-        refusals.count(db, refused, self.clock())
+    def _count(self, db: Connection, refused: list[Refusal], now: datetime) -> None:
+        refusals.count(db, refused, now)
         for refusal in refused:
             self.metrics.refused_readings.labels(refusal.reason).inc()
-        marks = set(met) if whole else patient.refused.union(met)
-        return {"refused": sorted(marks)} if marks != patient.refused else {}
+
+
+def _refusals_in(results: list[Result], since: datetime) -> dict[str, Refusal]:
+    return {
+        _mark(result, refusal): refusal
+        for result in results
+        if result.time is None or result.time > since
+        for refusal in result.refusals
+    }
 
 
 def _names(result: Result) -> Sequence[str]:

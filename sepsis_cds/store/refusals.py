@@ -4,13 +4,21 @@ from collections import Counter
 from collections.abc import Iterable
 from datetime import datetime
 
-from sqlalchemy import Connection, func, select
+from sqlalchemy import Connection, Executable, func, select
 
 from fhir_adapter.results import Refusal
-from sepsis_cds.store.database import upsert
+from sepsis_cds.store.database import Upsert, prebuilt
 from sepsis_cds.store.schema import refusal_counts
 
 _LONGEST_KEY = 200
+
+
+def _adding(new: Upsert) -> Executable:
+    more = {"count": refusal_counts.c["count"] + new.excluded["count"]}
+    return new.on_conflict_do_update(index_elements=refusal_counts.primary_key, set_=more)
+
+
+_ADD = prebuilt(refusal_counts, _adding)
 
 
 def count(db: Connection, refusals: Iterable[Refusal], now: datetime) -> None:
@@ -18,19 +26,13 @@ def count(db: Connection, refusals: Iterable[Refusal], now: datetime) -> None:
     keyed = [((r.reason, r.code[:_LONGEST_KEY], r.unit[:_LONGEST_KEY]), r) for r in refusals]
     example = dict(keyed)
     # In a fixed order, so that two transactions cannot wait for each other's rows.
-    for key, times in sorted(Counter(key for key, _ in keyed).items()):
-        reason, code, unit = key
-        new = upsert(db, refusal_counts).values(
-            day=day,
-            reason=reason,
-            code=code,
-            unit=unit,
-            variable=example[key].variable,
-            display=example[key].display,
-            count=times,
-        )
-        more = {"count": refusal_counts.c["count"] + times}
-        db.execute(new.on_conflict_do_update(index_elements=refusal_counts.primary_key, set_=more))
+    rows = [
+        dict(zip(("reason", "code", "unit"), key, strict=True), day=day, count=times)
+        | {"variable": example[key].variable, "display": example[key].display}
+        for key, times in sorted(Counter(key for key, _ in keyed).items())
+    ]
+    if rows:
+        db.execute(_ADD(db), rows)
 
 
 def since(db: Connection, day: datetime) -> list[tuple[Refusal, int]]:
