@@ -7,9 +7,10 @@ from datetime import datetime
 from functools import lru_cache
 from typing import Any, NamedTuple, Self
 
-from sqlalchemy import Connection, Dialect, Text, TypeDecorator, case, exists, func, select
+from sqlalchemy import Connection, Dialect, Text, TypeDecorator, any_, case, exists, func, select
 
 from sepsis_cds.store.assessments import StoredAssessment
+from sepsis_cds.store.columns import Condition
 from sepsis_cds.store.schema import assessments, cards, feedback, patients, readings, snoozes
 from sepsis_engine.sufficiency import SIGNS
 
@@ -71,7 +72,11 @@ _LATEST = select(
 
 def latest_assessments(db: Connection) -> dict[int, LatestAssessment]:
     ids = select(patients.c.latest_assessment).where(patients.c.poll_due.is_not(None))
-    rows = db.execute(_LATEST.where(assessments.c.id.in_(ids))).all()
+    among: Condition = assessments.c.id.in_(ids)
+    if db.dialect.name == "postgresql":
+        # Given IN, it may read every assessment rather than look these up.
+        among = assessments.c.id == any_(func.array(ids.scalar_subquery()))
+    rows = db.execute(_LATEST.where(among)).all()
     return {latest.patient: latest for latest in map(LatestAssessment._make, rows)}
 
 
