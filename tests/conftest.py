@@ -1,3 +1,4 @@
+import gc
 import sys
 from typing import NamedTuple
 
@@ -15,6 +16,12 @@ structlog.configure(
     processors=[structlog.processors.format_exc_info, structlog.processors.KeyValueRenderer()],
     logger_factory=structlog.stdlib.LoggerFactory(),
 )
+
+
+def pytest_collection_finish():
+    """Garbage collections over all that was imported would take a tenth of the run."""
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 class Ran(NamedTuple):

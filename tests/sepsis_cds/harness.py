@@ -9,7 +9,7 @@ from uuid import uuid4
 import httpx
 from fastapi.testclient import TestClient
 from prometheus_client import generate_latest
-from sqlalchemy import select
+from sqlalchemy import event, select
 
 from cds_hooks.prefetch import PREFETCH
 from sepsis_cds.config.secret_files import write_secret
@@ -89,6 +89,9 @@ class Harness:
         transport = httpx.MockTransport(self._route)
         opened = open_service(Settings.model_validate(self.table), self.clock, transport)
         self.service = self._stack.enter_context(opened)
+        if (engine := self.service.database.engine).dialect.name == "sqlite":
+            # No test here cuts the power, and waiting for the disk would take a tenth of each.
+            event.listen(engine, "checkout", lambda db, *_: db.execute("PRAGMA synchronous = OFF"))
         self.client = self._stack.enter_context(TestClient(create_app(self.service), base_url=URL))
 
     def close(self):
