@@ -16,6 +16,9 @@ Floats = NDArray[np.float32]
 
 _FIXED_BATCH = 8
 
+# A program may have imported ONNX Runtime before this package could set ORT_DISABLE_TELEMETRY.
+onnxruntime.disable_telemetry_events()
+
 
 class GraphInputs(NamedTuple):
     z: Floats

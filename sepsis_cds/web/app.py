@@ -20,6 +20,7 @@ from sepsis_cds.web.hooks import hook_routes
 from sepsis_cds.web.middleware import Guard, handle_errors
 from sepsis_cds.web.operations import WardMetrics, operations_routes
 from sepsis_cds.web.pager import pager_routes
+from sepsis_cds.web.server import NO_TELEMETRY
 
 
 def create_app(
@@ -50,8 +51,7 @@ def create_app(
         docs_url=None,
         redoc_url=None,
         redirect_slashes=False,
-        # A cluster's OpenTelemetry agent would export addresses and the text of exceptions.
-        telemetry={"tracing": False, "logs": False},
+        telemetry=NO_TELEMETRY,
     )
     ward = WardMetrics(settings, database, clock, service.ehr.http)
     app.include_router(operations_routes(database, service.metrics, ward))

@@ -6,10 +6,14 @@ import socket
 import sys
 
 import uvicorn
+from fastapi.telemetry import TelemetryConfig
 from starlette.types import ASGIApp
 
 from sepsis_cds.config.settings import ServerSettings
 from sepsis_engine import InputError
+
+NO_TELEMETRY = TelemetryConfig(tracing=False, metrics=False, logs=False, auto_configure=False)
+"""FastAPI would otherwise hand addresses and the text of exceptions to OpenTelemetry."""
 
 _DRAIN_SECONDS = 20
 _IDLE_SECONDS = 75

@@ -16,6 +16,7 @@ from sepsis_cds.demo.chart.open_chart import MEDICATIONS, OpenChart
 from sepsis_cds.demo.chart.pagers import Pagers
 from sepsis_cds.demo.ehr import SimulatedEhr
 from sepsis_cds.demo.ehr.sign_in import NURSE, STAFF_NAMES, USER
+from sepsis_cds.web.server import NO_TELEMETRY
 from sepsis_engine import READABLE
 from sepsis_engine.text import templates
 
@@ -58,7 +59,7 @@ def chart_app(
     ehr: SimulatedEhr, base_url: str, service_url: str, hooks: httpx.Client, pagers: Pagers
 ) -> FastAPI:
     """`hooks` has the service's `/cds-services/` as its base."""
-    app = FastAPI(openapi_url=None)
+    app = FastAPI(openapi_url=None, telemetry=NO_TELEMETRY)
     charts = {
         (patient_id, who): OpenChart(ehr, base_url, hooks, record, user)
         for patient_id, record in ehr.records.items()

@@ -81,3 +81,11 @@ def test_a_notice_does_not_turn_authentication_off(hospital):
 
 def test_idle_connections_outlast_a_proxys():
     assert web_server(None, ServerSettings()).config.timeout_keep_alive > 60
+
+
+def test_fastapi_hands_nothing_to_opentelemetry(hospital, monkeypatch):
+    asked = []
+    for getter in ("trace.get_tracer_provider", "metrics.get_meter_provider"):
+        monkeypatch.setattr(f"opentelemetry.{getter}", lambda name=getter: asked.append(name))
+    monkeypatch.setenv("FASTAPI_OTEL_AUTO_CONFIGURE", "true")
+    assert (hospital().client.get("/healthz").status_code, asked) == (200, [])
