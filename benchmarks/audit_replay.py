@@ -62,7 +62,7 @@ def main():
         folder = Path(name)
         h = Harness(folder, ward, epic=True).run()
         steps = (
-            lambda: h.restart(model=other_model(h.service.scorer.model, folder / "model")),
+            lambda: h.restart(model=other_model(h.service.runner.scorer.model, folder / "model")),
             lambda: rotate(h),
             lambda: restore(h),
             lambda: (h.run(5), restore(h)),

@@ -35,13 +35,13 @@ def add_stay(h, db, name, like, sealed):
             for n in range(8)
         ]
         readings.append(
-            db, [Revision(patient.key, hour + 1, new, {})], service.scorer.active.mapping.key
+            db, [Revision(patient.key, hour + 1, new, {})], service.runner.scorer.active.mapping.key
         )
-        patients.change(db, patient.key, revision=hour + 1)
+        patients.save(db, [(patient, patient._replace(revision=hour + 1))])
         inputs = replace(like.inputs, patient=patient.key, at=at)
         (stored,) = assessments.add(db, [(like.kind, inputs, like.result)])
         body = sealed | {"id": stored.id, "patient": patient.key, "at": at}
-        entries += seals.of_readings(patient, new, service.scorer.active.mapping.hash)
+        entries += seals.of_readings(patient, new, service.runner.scorer.active.mapping.hash)
         entries.append(Entry(AssessmentMade(**body), patient.key))
     service.chain.append(db, START, entries)
 

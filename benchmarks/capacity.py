@@ -1,29 +1,34 @@
 """Poll-and-score cycles on PostgreSQL, under hook load. Linux only.
 
     python -m benchmarks.capacity [--beds 2000] [--hooks 50] [--seconds 300] [--runs 1] [--days 3]
+        [--against COMMIT]
 
 A monitor process polls the simulated Epic. Every patient has a new set of vital signs, so each
 poll stores and scores, and a twelfth of them are swept. The hour strikes in the first run. An API
 process answers hooks meanwhile; a tenth carry 500 prefetched Observations, one of them new.
 The last 48 hours are stored by polling; the days before them are copies made in SQL.
+`--against` first runs that commit's own benchmark with the same options, since hosts differ.
 """
 
 import argparse
 import gc
 import json
 import os
-import random
 import re
+import subprocess
+import sys
 import tempfile
 import time
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
+from dataclasses import replace
 from datetime import timedelta
 from multiprocessing import get_context
 from pathlib import Path
 from statistics import median, quantiles
 
+import httpx
 from cryptography.hazmat.primitives.asymmetric import rsa
 from sqlalchemy import bindparam, func, insert, select, true, update
 
@@ -32,8 +37,9 @@ from benchmarks.shifted import shift_clock
 from sepsis_cds.config.settings import load_settings
 from sepsis_cds.monitor.schedule import run_once
 from sepsis_cds.service import open_service
-from sepsis_cds.store import Database
-from sepsis_cds.store.schema import assessments, patients, readings
+from sepsis_cds.store import Database, patients
+from sepsis_cds.store.schema import assessments, readings, work
+from sepsis_cds.store.work import POLL
 from sepsis_engine import HOUR, start_of_hour, utc_now
 from tests.issuer import Signer
 from tests.postgres import postgres_server
@@ -45,12 +51,21 @@ from tests.simulation import served
 PREFETCHED, PATIENTS_WITH_PREFETCH = 500, 200
 LEAD_IN = 7
 """Seconds, for the processes to start and warm up."""
+INTERVAL = timedelta(minutes=5)
 MICROSECONDS_PER_HOUR = 3600 * 10**6
 
 
 def fill(config, ehr, now, days):
+    def answer(request):
+        """The first pages, which are posted to a server's root, are taken as delivered."""
+        return (
+            httpx.Response(204)
+            if request.url.path == "/"
+            else ehr.transport().handle_request(request)
+        )
+
     # Nobody falls due again while the ward is being read for the first time.
-    with open_service(load_settings(config), lambda: now, ehr.transport()) as service:
+    with open_service(load_settings(config), lambda: now, httpx.MockTransport(answer)) as service:
         run_once(service.jobs)
         with service.database.writing() as db:
             copy_back(
@@ -106,24 +121,28 @@ def stolen():
     return int(Path("/proc/stat").read_text().split()[8]) / os.sysconf("SC_CLK_TCK")
 
 
-def begin_cycle(database, ehr, ward, seconds, run):
+def poll_at(database, times):
+    """Makes each patient's next poll fall due at a time of their own, by dating their last."""
+    with database.writing() as db:
+        held = patients.lock_all(db, [patient.key for patient in patients.tracked(db)]).values()
+        dated = [
+            (p, p._replace(reads=replace(p.reads, tried=times[p.id] - INTERVAL, asked=None)))
+            for p in held
+        ]
+        patients.save(db, dated)
+        polls = update(work).where(work.c.kind == POLL, work.c.patient == bindparam("which"))
+        db.execute(polls, [{"which": p.key, "due": times[p.id]} for p in held])
+
+
+def begin_cycle(database, ehr, ward, seconds):
     began = utc_now()
     for patient in ward:
         for name, value in patient.body.measure(load.VITALS, began).items():
             ehr.add(patient.id, name, value, began)
-    rng, first = random.Random(run), utc_now() + timedelta(seconds=len(ward) / 5000)
+    first = utc_now() + timedelta(seconds=len(ward) / 5000)
     # The last poll falls due two seconds before the end, to be scored inside the cycle.
     span = timedelta(seconds=seconds - 2)
-    due = [
-        {
-            "which": patient.id,
-            "poll_due": first + number / len(ward) * span,
-            "sweep_due": first + (rng.random() * span if number % 12 == run % 12 else HOUR / 2),
-        }
-        for number, patient in enumerate(ward)
-    ]
-    with database.writing() as db:
-        db.execute(update(patients).where(patients.c.id == bindparam("which")), due)
+    poll_at(database, {p.id: first + number / len(ward) * span for number, p in enumerate(ward)})
     return began, first
 
 
@@ -132,13 +151,25 @@ def await_cycle(database, began, first, seconds):
     time.sleep(seconds - 2)
     for _ in range(1200):
         with database.reading() as db:
-            behind = (patients.c.polled < began) | (patients.c.score_due <= utc_now())
-            if not db.scalar(select(func.count()).select_from(patients).where(behind)):
+            everyone = patients.tracked(db)
+            if not any(p.reads.polled < began or p.scores.unscored for p in everyone):
                 made = select(func.count()).select_from(assessments)
                 took = (utc_now() - first).total_seconds()
                 return db.scalar(made.where(assessments.c.at >= began)), took
         time.sleep(0.5)
     raise TimeoutError("the cycle did not finish")
+
+
+def run_release(commit, options):
+    with tempfile.TemporaryDirectory() as folder:
+        packed = subprocess.run(["git", "archive", commit], capture_output=True, check=True)
+        subprocess.run(["tar", "x"], input=packed.stdout, cwd=folder, check=True)
+        same = [f"--{name}={value}" for name, value in vars(options).items() if name != "against"]
+        path = {"PYTHONPATH": f"{folder}:{folder}/engine", "ORT_DISABLE_TELEMETRY": "1"}
+        print(f"At {commit}:", flush=True)
+        command = [sys.executable, "-m", "benchmarks.capacity", *same]
+        subprocess.run(command, cwd=folder, env=os.environ | path, check=True)
+        print("Here:", flush=True)
 
 
 def report(options, made, took, withheld, monitor, api, answers):
@@ -158,7 +189,10 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     for name, default in {"beds": 2000, "hooks": 50, "seconds": 300, "runs": 1, "days": 3}.items():
         parser.add_argument(f"--{name}", type=int, default=default)
+    parser.add_argument("--against", metavar="COMMIT")
     options = parser.parse_args()
+    if options.against:
+        run_release(options.against, options)
     seconds, signer = options.seconds, Signer(key=rsa.generate_private_key(65537, 2048))
     start = start_of_hour(utc_now()) - timedelta(seconds=seconds / 2 + LEAD_IN)
     ward = load.intensive_care(start, options.beds, past_hours=96, future_hours=1)
@@ -175,12 +209,11 @@ def main():
         # Twice what the polls need. Keeping to a cap costs round trips to the database.
         cap = 2 * 7 * options.beds / seconds
         config = load.settings_file(Path(folder), ehr, base, url, signer, cap)
+        config.write_text(f"{config.read_text()}polling.sweep_minutes = {12 * seconds / 60}\n")
         stored, database = fill(config, ehr, start, options.days), Database(url)
         print(f"{options.beds} beds, {options.days} days, {stored} readings", flush=True)
         ids = [patient.id for patient in ward]
         prefetches = {each: prefetch(ehr, each) for each in ids[:PATIENTS_WITH_PREFETCH]}
-        with database.writing() as db:
-            db.execute(update(patients).values(poll_due=start + HOUR / 12, sweep_due=start + HOUR))
 
         def plan(begins, seconds):
             def sign(audience, after):
@@ -199,7 +232,7 @@ def main():
         callers.submit(load.make_calls, plan(utc_now(), 3), [ports["api"]]).result()
         for run in range(options.runs):
             calls = plan(utc_now(), seconds) if run else calls
-            began, first = begin_cycle(database, ehr, ward, seconds, run)
+            began, first = begin_cycle(database, ehr, ward, seconds)
             before, withheld = [usage(each)[0] for each in running], stolen()
             answers = callers.submit(load.make_calls, calls, [ports["api"]])
             made, took = await_cycle(database, began, first, seconds)

@@ -26,16 +26,18 @@ from multiprocessing import get_context
 from pathlib import Path
 from statistics import median, quantiles
 
-from sqlalchemy import bindparam, func, select, update
+from sqlalchemy import func, select
 
 from benchmarks import load
-from benchmarks.capacity import fill, usage
+from benchmarks.capacity import fill, poll_at, usage
 from benchmarks.shifted import shift_clock
 from sepsis_cds import logs
 from sepsis_cds.config.secret_files import write_secret
 from sepsis_cds.demo.ehr.dialect import MRN_SYSTEM
 from sepsis_cds.store import Database
-from sepsis_cds.store.schema import assessments, inbox, outbox, patients, readings
+from sepsis_cds.store.inbox import waiting
+from sepsis_cds.store.patients import tracked
+from sepsis_cds.store.schema import assessments, inbox, patients, readings
 from sepsis_engine import HOUR, Reading, start_of_hour, utc_now
 from tests import hl7v2
 from tests.postgres import postgres_server
@@ -105,22 +107,11 @@ def send(planned, port, began):
 def stagger(database, ward, begins):
     """As in a service that has long been running. Returns the adults who have no red flag."""
     rng = random.Random(1)
-    due = [
-        {
-            "which": p.id,
-            "poll_due": begins + rng.random() * HOUR / 12,
-            "sweep_due": begins + share * HOUR,
-        }
-        | {"swept": begins - (1 - share + rng.randrange(4)) * HOUR, "vitals_heard": begins}
-        for p in ward
-        for share in [rng.random()]
-    ]
-    with database.writing() as db:
-        db.execute(update(patients).where(patients.c.id == bindparam("which")), due)
-        db.execute(outbox.delete())
-        paged = dict(db.execute(select(patients.c.id, patients.c.paged)).all())
-    adults = (p for p in ward if begins.year - p.birth_date.year > 19)
-    return [p for p in adults if not any(name.startswith("flag:") for name in paged[p.id] or ())]
+    # Beside a healthy feed a poll waits ten minutes past its usual time.
+    poll_at(database, {p.id: begins + (rng.random() * 15 - 10) * HOUR / 60 for p in ward})
+    with database.reading() as db:
+        flagged = {p.id for p in tracked(db) if p.scores.latest.result.flags}
+    return [p for p in ward if begins.year - p.birth_date.year > 19 and p.id not in flagged]
 
 
 def waits_for_scores(db, charted):
@@ -141,8 +132,8 @@ def waits_for_scores(db, charted):
     )
     for who, *score in db.execute(scores.where(assessments.c.kind == "update").order_by("at")):
         made[who].append(score)
-    hourly = scores.where(assessments.c.id == patients.c.latest_assessment)
-    on_the_hour = {who: n for who, n, _ in db.execute(hourly.where(assessments.c.kind == "hourly"))}
+    latest = {patient.id: patient.scores.latest for patient in tracked(db)}
+    on_the_hour = {who: a.inputs.revision for who, a in latest.items() if a.kind == "hourly"}
     for who, due in charted:
         revision = revisions.get((who, due.replace(microsecond=0)), 0)
         if revision > on_the_hour.get(who, 0):
@@ -179,7 +170,6 @@ def main():
             f'feed.port = {port}\nfeed.units.MICU = "{ward[0].unit}"\n'
             f'paging = {{url = "http://127.0.0.1:{pager.server_port}", secret_file = "paging.key"}}'
         )
-        # The pager is not reached from here, and its pages are then thrown away.
         logs.configure(logging.ERROR)
         fill(config, ehr, start, days=0)
         database, charted = Database(url), []
@@ -195,7 +185,7 @@ def main():
             waits = senders.submit(send, planned, port, began).result()
             took, (cpu, memory) = time.monotonic() - began, usage(running)
             with database.reading() as db:
-                while db.scalar(select(func.count()).where(patients.c.score_due <= utc_now())):
+                while waiting(db, 1) or any(patient.scores.unscored for patient in tracked(db)):
                     time.sleep(1)
                 time.sleep(2)
                 scored = list(waits_for_scores(db, charted))

@@ -30,7 +30,7 @@ def multiply(db, size):
     last = {table: db.scalar(select(func.max(key))) for table, key in tables.items()}
     for copy in range(1, size // db.scalar(select(func.count()).select_from(patients))):
         for table, key in tables.items():
-            steps = {key.name: table, "patient": patients, "latest_assessment": assessments}
+            steps = {key.name: table, "patient": patients}
             columns = {
                 c.key: c + copy * last[steps[c.key]] if c.key in steps else c for c in table.c
             }

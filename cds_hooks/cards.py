@@ -89,6 +89,8 @@ def _answers(topic: Topic, context: AlertContext) -> Sequence[Answer]:
         answers.append(Answer.ACKNOWLEDGED)
     if context.finding.status.needs_attention and not (episode and episode.confirmed):
         answers.append(Answer.SUSPECTED_SEPSIS)
+    if episode and episode.confirmed:
+        answers.append(Answer.WITHDRAW_CONFIRMATION)
     return answers
 
 

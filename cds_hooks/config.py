@@ -1,5 +1,6 @@
 """The site's settings for whom to trust, when to speak and what can be ordered."""
 
+from datetime import timedelta
 from enum import StrEnum
 from typing import Annotated, Self
 from urllib.parse import urlsplit
@@ -54,7 +55,9 @@ class Answer(StrEnum):
     ACKNOWLEDGED = "acknowledged"
     SUSPECTED_SEPSIS = "suspected_sepsis"
     RESUME = "resume"
-    """Undoes a snooze."""
+    """Undoes a snooze and the dismissal that began it."""
+    WITHDRAW_CONFIRMATION = "withdraw_confirmation"
+    """Undoes a confirmation that was made by mistake."""
 
     @property
     def display(self) -> str:
@@ -71,6 +74,7 @@ class Answer(StrEnum):
         return self.snoozes and self is not Answer.WILL_REASSESS
 
 
+LONGEST_SNOOZE = timedelta(days=1)
 _AtMostADay = Annotated[float, Field(gt=0, le=24)]
 
 

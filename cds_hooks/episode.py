@@ -85,27 +85,24 @@ class Signature(BaseModel, frozen=True):
 
 
 class Episode(BaseModel, frozen=True):
-    """From a warning until the patient has been without one for some hours."""
+    """How far a warning has got. It is derived from a `WarningLog`, and is never stored."""
 
     id: str
-    raised: datetime
     warned: datetime
-    """When the latest warning came that needed an answer."""
+    """When the warning came that has waited longest for an answer or an escalation."""
     assessment: int
     warnings: tuple[str, ...]
     snapshot: RiskSnapshot
-    """At that warning, or at the dismissal."""
+    """How the patient was at the latest warning or, if it was dismissed, at the dismissal."""
     acknowledged: Signature | None = None
+    """Who answered the latest warning."""
     escalated: datetime | None = None
-    """These two are of that warning."""
+    """When the latest warning reached the second destination."""
     confirmed: Signature | None = None
     dismissed: Signature | None = None
     reason: Answer | None = None
     bundle: tuple[Element, ...] = ()
-    """Empty until the chart has been read after confirmation."""
-
-    def but(self, **changes: object) -> Self:
-        return self.model_copy(update=changes)
+    """This is empty until the chart has been read after confirmation."""
 
     @property
     def people(self) -> set[str]:

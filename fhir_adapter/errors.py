@@ -61,6 +61,10 @@ _KINDS = {
         "the EHR gave only part of the answer",
         "Run `sepsis-cds check` to see what it leaves out.",
     ),
+    "wrong_clock": (
+        "this host's clock and the EHR's differ by over half an hour",
+        "Set the wrong one right, and synchronise both with a time server.",
+    ),
     "omits_admitted": (
         "the census leaves out patients who are still admitted, so new ones may go unwatched",
         "Check [ehr.census], and whether a list's rules or the client's access have changed.",

@@ -5,6 +5,8 @@ import ssl
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import cache
+from pathlib import Path
 from typing import IO, Any, TypeVar
 
 import httpx
@@ -16,6 +18,7 @@ from fhir_adapter.json_text import decode
 from fhir_adapter.notices import read_notices
 from fhir_adapter.pacing import Deadline, Pace, Throttle, http_date, retry_after
 from sepsis_engine import Clock, InputError
+from sepsis_engine.clock import CLOCKS_DIFFER
 
 T = TypeVar("T")
 
@@ -52,23 +55,31 @@ class Reply:
 
 def http_client(config: EhrConfig, transport: httpx.BaseTransport | None = None) -> httpx.Client:
     """With the site's CA and proxy, and nothing from the environment. It follows no redirect."""
+    return httpx.Client(**_options(config, transport, httpx.HTTPTransport))
+
+
+def async_http_client(
+    config: EhrConfig, transport: httpx.BaseTransport | None = None
+) -> httpx.AsyncClient:
+    """The same, for a call that must be cut off after a time, whatever its server does."""
+    return httpx.AsyncClient(**_options(config, transport, httpx.AsyncHTTPTransport))
+
+
+def _options(
+    config: EhrConfig, transport: object, connect: Callable[..., object]
+) -> dict[str, Any]:
     # Both log whole URLs, and ours name patients.
     for library in ("httpx", "httpcore"):
         logging.getLogger(library).setLevel(logging.WARNING)
-    mounts = {}
-    if transport is None:
-        trust = _trust(config)
-        transport = httpx.HTTPTransport(verify=trust)
-        if config.proxy:
-            # Plain HTTP is for this host or an encrypted network: a proxy could read it.
-            mounts["https://"] = httpx.HTTPTransport(verify=trust, proxy=config.proxy)
-    return httpx.Client(
-        transport=transport,
-        mounts=mounts,
-        headers={"User-Agent": "sepsis-cds"},
-        timeout=config.timeout_seconds,
-        trust_env=False,
-    )
+    # Plain HTTP is for this host or an encrypted network: a proxy could read it.
+    is_proxied, verify = config.proxy and transport is None, _trust(config.ca_file)
+    return {
+        "transport": transport or connect(verify=verify),
+        "mounts": {"https://": connect(verify=verify, proxy=config.proxy)} if is_proxied else {},
+        "headers": {"User-Agent": "sepsis-cds"},
+        "timeout": config.timeout_seconds,
+        "trust_env": False,
+    }
 
 
 class EhrHttp:
@@ -85,6 +96,11 @@ class EhrHttp:
         self._http = http_client(config, transport)
         self.skew: timedelta | None = None
         """How far the EHR's clock was ahead of ours in its latest answer."""
+
+    @property
+    def clocks_differ(self) -> bool:
+        """Whether the skew is so large that new results would seem old, or yet to come."""
+        return self.skew is not None and abs(self.skew) > CLOCKS_DIFFER
 
     def close(self) -> None:
         self._http.close()
@@ -155,14 +171,16 @@ def retrying(
     return result
 
 
-def _trust(config: EhrConfig) -> ssl.SSLContext:
+@cache
+def _trust(ca_file: Path | None) -> ssl.SSLContext:
+    """The public authorities and the site's own. Loading them would double the cost of a page."""
     context = httpx.create_ssl_context(trust_env=False)
-    if config.ca_file:
+    if ca_file:
         try:
-            context.load_verify_locations(config.ca_file)
+            context.load_verify_locations(ca_file)
         except OSError as error:
             raise InputError(
-                f"ehr.ca_file: {config.ca_file} is missing or holds no PEM certificate."
+                f"ehr.ca_file: {ca_file} is missing or holds no PEM certificate."
                 " Export the CA's certificate as Base-64 X.509."
             ) from error
     return context

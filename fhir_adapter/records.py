@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import datetime, tzinfo
 
 from fhir_adapter.client import EhrError, FhirClient, Query, search_time
 from fhir_adapter.config import EhrConfig
-from fhir_adapter.datatypes import Resource, child, objects, reference_id
+from fhir_adapter.datatypes import Resource, child, instant, objects, reference_id
 from fhir_adapter.pacing import Deadline
+from fhir_adapter.results import RETRACTED
 
 _REFUSALS = ("forbidden", "rejected", "not_found")
 _DEEPEST = 10
@@ -24,6 +25,12 @@ class Record:
         """What it therefore says nothing of, in words."""
         doses = any(each["resourceType"] == "MedicationAdministration" for each in self.resources)
         return ["medications"] if "MedicationRequest" in self.withheld and not doses else []
+
+    def retracted(self, zone: tzinfo | None) -> set[datetime]:
+        """The times of the doses and results that the EHR now says were never given or taken."""
+        gone = (each for each in self.resources if each.get("status") in (*RETRACTED, "not-done"))
+        written = (r.get("effectiveDateTime") or child(r, "effectivePeriod", "start") for r in gone)
+        return {time for each in written if (time := instant(each, zone))}
 
 
 @dataclass(frozen=True)

@@ -201,15 +201,16 @@ def _in_flowsheet(
     ]
     for filed in client.search_chart("Observation", score.patient_id, query, deadline).whole():
         time = instant(filed.get("effectiveDateTime"), None)
-        same = time == second or (time == minute and _number_in(filed) == _number_in(new))
+        same = time == second or (time == minute and _value_in(filed) == _value_in(new))
         if same and is_own_output(filed, target):
             return True
     return False
 
 
-def _number_in(observation: Resource) -> float | None:
+def _value_in(observation: Resource) -> float | str:
+    """The number, however the EHR writes it, or else the words."""
     written = child(observation, "valueQuantity", "value")
     try:
         return float(str(observation.get("valueString", written)).rstrip("% "))
     except ValueError:
-        return None
+        return str(observation.get("valueString")).casefold()

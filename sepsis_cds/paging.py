@@ -1,9 +1,11 @@
 """The hospital's paging webhooks: sending a page, and knowing their answers to be genuine."""
 
+import asyncio
 import hmac
 import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timedelta
 from pathlib import Path
 
@@ -15,7 +17,7 @@ from sepsis_engine import InputError
 
 TIMESTAMP, SIGNATURE = "Sepsis-CDS-Timestamp", "Sepsis-CDS-Signature"
 FRESH = timedelta(minutes=5)
-_TIMEOUT_SECONDS = 10
+TIMEOUT_SECONDS = 10
 
 
 class Pager:
@@ -25,18 +27,33 @@ class Pager:
         self._authorizations = {file: _read_authorization(file) for file in files}
 
     def send(
-        self, http: httpx.Client, to: Destination, page: Mapping[str, object], now: datetime
+        self,
+        connect: Callable[[], httpx.AsyncClient],
+        to: Destination,
+        page: Mapping[str, object],
+        now: datetime,
     ) -> str | None:
-        """The kind of failure, if any."""
+        """Returns the kind of failure, if any. The whole call is limited, however it trickles."""
         body = json.dumps(page).encode()
         headers = self.headers(body, now) | {"Idempotency-Key": str(page["id"])}
         if to.authorization_file:
             headers["Authorization"] = self._authorizations[to.authorization_file]
+
+        async def post() -> str | None:
+            # The status is the whole answer, so the reply's body is never waited for.
+            async with (
+                asyncio.timeout(TIMEOUT_SECONDS),
+                connect() as http,
+                http.stream("POST", to.url, content=body, headers=headers, timeout=None) as reply,
+            ):
+                return None if reply.is_success else f"http_{reply.status_code}"
+
         try:
-            reply = http.post(to.url, content=body, headers=headers, timeout=_TIMEOUT_SECONDS)
-        except httpx.HTTPError as error:
+            # The call has a thread of its own, since the caller's may already run an event loop.
+            with ThreadPoolExecutor(1) as own:
+                return own.submit(asyncio.run, post()).result()
+        except (httpx.HTTPError, TimeoutError) as error:
             return type(error).__name__
-        return None if reply.is_success else f"http_{reply.status_code}"
 
     def headers(self, body: bytes, now: datetime) -> dict[str, str]:
         sent = str(int(now.timestamp()))

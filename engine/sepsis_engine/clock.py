@@ -6,6 +6,8 @@ from datetime import UTC, datetime, timedelta
 Clock = Callable[[], datetime]
 
 HOUR = timedelta(hours=1)
+CLOCKS_DIFFER = timedelta(minutes=30)
+"""A time further ahead than this is wrong. Nurses chart a round under the hour about to strike."""
 
 
 def utc_now() -> datetime:

@@ -21,6 +21,7 @@ class Gap(Explained):
     POLL_FAILED = "poll_failed", "this patient's results could not be read from the EHR"
     INCOMPLETE = "incomplete", "the EHR returned only part of this patient's results"
     STALE_FEED = "stale_feed", "results have not been read from the EHR lately"
+    WRONG_CLOCK = "wrong_clock", "the service's clock and the EHR's disagree"
     FUTURE_VALUES = "future_values", "results are dated in the future, so a clock or zone is wrong"
 
 

@@ -11,6 +11,8 @@ from fhir_adapter.codes import is_loinc_code
 from fhir_adapter.datatypes import LOINC, Resource, day_of, instant, written_time
 from fhir_adapter.hl7v2.message import Delimiters, Message, Segment
 
+SEXES = {"F": "female", "M": "male"}
+
 _TIME = re.compile(
     r"(\d{4})(\d\d)(\d\d)(?:(\d\d)(\d\d)?(\d\d)?(?:\.\d+)?)?(?:([+-]\d\d):?(\d\d))?", re.ASCII
 )
@@ -39,28 +41,34 @@ class Times:
 
     zone: tzinfo | None
     sent: datetime | None
+    may_be_late: bool = False
+    """A live message may have waited in a queue, so nothing shows how old its times are."""
 
     @classmethod
     def of(cls, message: Message, zone: tzinfo | None, near: datetime | None = None) -> Self:
         """`near` is when it arrived, or when the message before it was sent."""
         sent = written_time(in_fhir(message.header.get(7)))
         if sent and sent.tzinfo:
-            # Its offset stands in only for want of a zone: it is wrong once the clocks change.
-            return cls(zone or sent.tzinfo, sent.astimezone(UTC))
+            # HL7 gives MSH-7's offset to each bare time. The site's zone is better where the two
+            # agree, because it is also right for a sample from before the clocks changed.
+            agrees = zone and sent.astimezone(zone).utcoffset() == sent.utcoffset()
+            return cls(zone if agrees else sent.tzinfo, sent.astimezone(UTC))
         if not (sent and zone):
             return cls(zone, None)
         both = _meanings(sent, zone)
         return cls(zone, min(both, key=lambda at: abs(at - (near or both[0]))))
 
     def moment(self, written: str) -> datetime | None:
-        """In the hour that the clocks repeat, the one that came shortly before the message."""
+        """A time in the hour that the clocks repeat is read only if it can mean just one moment."""
         text = in_fhir(written)
         if found := instant(text, self.zone):
             return found
         if not (self.zone and self.sent and (local := written_time(text))):
             return None
-        both = _meanings(local, self.zone)
-        return next((at for at in both if _SOON_SENT[0] <= self.sent - at < _SOON_SENT[1]), None)
+        ages = {at: self.sent - at for at in _meanings(local, self.zone)}
+        past = [at for at, age in ages.items() if age >= _SOON_SENT[0]]
+        likely = past if self.may_be_late else [at for at in past if ages[at] < _SOON_SENT[1]]
+        return likely[0] if len(likely) == 1 else None
 
     def first(self, *written: str) -> str | None:
         """The first that is a moment or, failing that, the first that says anything."""

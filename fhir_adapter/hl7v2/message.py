@@ -37,6 +37,7 @@ FAULTS = {
     "not_hl7": "it does not begin with an MSH segment",
     "several_messages": "it holds more than one MSH segment",
     "many_patients": f"it is about more than {_MOST_PATIENTS} patients",
+    "cut_off": "its frame was cut off by the start of another",
     "too_large": "it is larger than feed.largest_frame_kb",
     "other_processing_id": "its MSH-11 is not feed.processing_id",
     "no_patient": "it has no PID segment with an identifier",
@@ -44,6 +45,7 @@ FAULTS = {
     "no_merged_patient": "it has no MRG segment with an identifier",
     "unmatched": "the EHR has no patient, or more than one, with its identifier",
     "birth_date_differs": "the EHR's patient with its identifier has another birth date",
+    "person_differs": "it has no birth date, and the EHR's patient has another sex or name",
     "ehr_failed": "the EHR could not be searched for its patient",
     "internal": "the service failed on it",
 }

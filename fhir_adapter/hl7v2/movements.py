@@ -2,21 +2,25 @@
 
 from collections.abc import Sequence
 from datetime import datetime
-from enum import Enum, auto
+from enum import StrEnum, auto
 from typing import NamedTuple
 
 from fhir_adapter.hl7v2.datatypes import Times
 from fhir_adapter.hl7v2.message import Message, Segment
 
 MERGES = frozenset({"A18", "A30", "A34", "A36", "A39", "A40"})
-NEW_IDENTIFIER = "A47"
+UNMERGE, NEW_IDENTIFIER = "A37", "A47"
+VISIT_CHANGES = frozenset({"A41", "A42", "A44", "A45", "A50"})
+"""These give a visit another number, or move it from the patient in MRG-1 to the one in PID-3."""
 WITH_A_BED = ("I", "E", "B", "V", "OBS")
 """Patient classes: inpatient, emergency, obstetrics, and two that sites use for observation."""
+WITHOUT_A_BED = ("O", "P", "R", "C", "N")
+"""Patient classes: outpatient, preadmission, recurring, commercial account and not applicable."""
 
 _LONGEST = 200
 
 
-class Event(Enum):
+class Event(StrEnum):
     ADMITTED = auto()
     TRANSFERRED = auto()
     UPDATED = auto()
@@ -38,6 +42,7 @@ EVENTS = {
     "A11": Event.ADMISSION_CANCELLED,
     "A12": Event.TRANSFER_CANCELLED,
     "A13": Event.DISCHARGE_CANCELLED,
+    "A17": Event.TRANSFERRED,
 }
 
 
@@ -53,29 +58,32 @@ class Visit(NamedTuple):
     admitted: datetime | None
     discharged: datetime | None
     disposition: str
+    facility: str
+    """The hospital that the unit is in. Two hospitals may use one code for their own units."""
 
 
 def read_visit(message: Message, segments: Sequence[Segment], times: Times) -> Visit:
     pid, pv1, mrg = segments[0], message.first("PV1", segments), message.first("MRG", segments)
-    unit, room, bed = pv1.components(3, 3)
-    texts = (
-        pv1.get(19) or pid.get(18),
-        pv1.get(2).upper(),
-        unit,
-        bed if room in bed else " ".join(filter(None, (room, bed))),
-        pv1.get(6),
-        mrg.get(5) or mrg.get(3),
-    )
-    number, patient_class, unit, bed, earlier_unit, earlier_number = (t[:_LONGEST] for t in texts)
+    unit, room, bed, facility = pv1.components(3, 4)
     return Visit(
-        *(number, patient_class, unit, bed, earlier_unit, earlier_number),
+        number=(pv1.get(19) or pid.get(18))[:_LONGEST],
+        patient_class=pv1.get(2).upper()[:_LONGEST],
+        unit=unit[:_LONGEST],
+        bed=(bed if room in bed else " ".join(filter(None, (room, bed))))[:_LONGEST],
+        earlier_unit=pv1.get(6)[:_LONGEST],
+        earlier_number=(mrg.get(5) or mrg.get(3))[:_LONGEST],
         admitted=times.moment(pv1.get(44)),
         discharged=times.moment(pv1.get(45)),
         disposition="expired" if pid.get(30) == "Y" else " ".join(pv1.components(36, 2)).strip(),
+        facility=facility[:_LONGEST],
     )
 
 
 def event_time(message: Message, times: Times) -> datetime | None:
-    """When it happened, which may be well before it was entered."""
-    evn = message.first("EVN")
-    return times.moment(evn.get(6)) or times.moment(evn.get(2)) or times.sent
+    """When the event happened, which may be well before it was entered."""
+    return times.moment(message.first("EVN").get(6)) or entry_time(message, times)
+
+
+def entry_time(message: Message, times: Times) -> datetime | None:
+    """When the event was entered. An interface engine may stamp MSH-7 anew, but not EVN-2."""
+    return times.moment(message.first("EVN").get(2)) or times.sent

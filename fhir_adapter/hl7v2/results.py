@@ -9,6 +9,7 @@ from typing import Literal
 from fhir_adapter.datatypes import HL7, Resource, codes
 from fhir_adapter.hl7v2.datatypes import Times, concept
 from fhir_adapter.hl7v2.message import ERASED, Message, Segment, groups
+from fhir_adapter.hl7v2.versions import WHOLE_ORDER
 from fhir_adapter.mapping import CodeMap, Match
 from fhir_adapter.results import FEED_PREFIX, RETRACTED
 from fhir_adapter.specimens import vessel_in
@@ -43,23 +44,34 @@ class ResultReader:
         orders = groups([message.first("OBR", ()), *segments], "OBR")
         found = [each for order in orders for each in self._of_order(message, order, times)]
         kept: dict[tuple[str, str], Resource] = {}
+        repeats: Counter[tuple[str, str]] = Counter()
         for observation in found:
-            name, time, place = observation["id"], observation["effectiveDateTime"], 1
+            key = name, time = observation["id"], observation["effectiveDateTime"]
             # Two values are two results, but a deletion and a value are versions of one.
-            while (other := kept.get((observation["id"], time))) and not (
-                {other["status"], observation["status"]} & {*RETRACTED}
-            ):
-                observation["id"] = f"{name}:{(place := place + 1)}"
+            if key in kept and not {kept[key]["status"], observation["status"]} & {*RETRACTED}:
+                repeats[key] += 1
+                observation["id"] = f"{name}:{repeats[key] + 1}"
             kept[observation["id"], time] = observation
         return list(kept.values())
 
     def _of_order(self, message: Message, order: list[Segment], times: Times) -> Iterator[Resource]:
         obr, spm = order[0], message.first("SPM", order)
-        if not (results := self._results(order)):
+        results, number = self._results(order), obr.get(3) or obr.get(2)
+        is_cancelled = obr.get(25).upper() == "X" and number
+        if not (results or is_cancelled):
             return
-        panel, number = concept(obr, 4), obr.get(3) or obr.get(2)
+        panel = concept(obr, 4)
         ordered = bool(panel["coding"] or panel["text"])
         shared = _about_order(order, panel, ordered, times)
+        if not results:
+            name = _name(message.sender, number, obr.get(4), WHOLE_ORDER)
+            when = times.first(spm.get(17), obr.get(7))
+            yield shared | {
+                "id": name,
+                "status": "cancelled",
+                "code": panel,
+                "effectiveDateTime": when,
+            }
         tests = Counter((obx.get(3), obx.get(4)) for obx in results)
         for obx in results:
             if not (status := self._status(obx, obr)):
@@ -73,22 +85,10 @@ class ResultReader:
             time = time or times.first(*collected)
             # A lab's time can be corrected too. A monitor may give all its values one number.
             place = (number, obr.get(4)) if is_lab and number else (time or "",)
-            parts = (
-                message.sender,
-                *place,
-                obx.get(3) or obx.get(3, 4) or code["text"],
-                obx.get(4),
-            )
-            yield (
-                shared
-                | _value(obx)
-                | {
-                    "id": FEED_PREFIX + ":".join(p[:_LONGEST_ID_PART] for p in parts if p),
-                    "status": status,
-                    "code": code,
-                    "effectiveDateTime": time,
-                }
-            )
+            test = obx.get(3) or obx.get(3, 4) or code["text"]
+            name = _name(message.sender, *place, test, obx.get(4))
+            said = {"id": name, "status": status, "code": code, "effectiveDateTime": time}
+            yield shared | _value(obx) | said
 
     def _status(self, obx: Segment, obr: Segment) -> str | None:
         """None if the segment says nothing of a value."""
@@ -117,6 +117,10 @@ class ResultReader:
             if segment.name == "OBX" and (not of_specimen or self._is_lab(concept(segment, 3))):
                 found.append(segment)
         return found
+
+
+def _name(*parts: str) -> str:
+    return FEED_PREFIX + ":".join(part[:_LONGEST_ID_PART] for part in parts if part)
 
 
 def _about_order(order: list[Segment], panel: Resource, ordered: bool, times: Times) -> Resource:

@@ -7,14 +7,36 @@ from datetime import datetime
 from fhir_adapter.datatypes import LONG_AGO
 from fhir_adapter.results import ObservationVersion, Result, Stage
 
+WHOLE_ORDER = "(every result)"
+"""This stands in an id for the test, when an order is cancelled without naming its results."""
+
 
 def names_of(result: Result) -> tuple[str, str]:
     """Its id, and the one it takes if that belongs to another sample of a standing order."""
     return result.id, f"{result.id}@{result.time:%Y%m%d%H%M%S}" if result.time else result.id
 
 
-def revise(held: dict[str, Result], result: Result) -> Result | None:
-    """Puts it among those held, and returns it under its name there. None if it is no news."""
+def revise(held: dict[str, Result], result: Result) -> list[Result]:
+    """Puts a result among those held, and returns what changed, under the names it has there."""
+    order, is_whole_order, whose = result.id.partition(WHOLE_ORDER)
+    if not is_whole_order:
+        return list(filter(None, [_revise_one(held, result)]))
+    of_order = [
+        old
+        for name, old in held.items()
+        if name.startswith(order) and name.partition("@")[0].endswith(whose)
+    ]
+    # A standing order has several samples, and the time says which of them is cancelled.
+    of_sample = [old for old in of_order if old.time == result.time]
+    is_one_sample = len({old.time for old in of_order}) == 1
+    cancelled = (
+        replace(result, id=old.id, time=old.time)
+        for old in (of_order if is_one_sample else of_sample)
+    )
+    return list(filter(None, (_revise_one(held, each) for each in cancelled)))
+
+
+def _revise_one(held: dict[str, Result], result: Result) -> Result | None:
     first, own = names_of(result)
     name = own if own in held or _is_another_sample(result, held.get(first)) else first
     if any(refusal.reason == "pending" for refusal in result.refusals):
@@ -33,9 +55,9 @@ def settled(versions: Iterable[ObservationVersion]) -> list[Result]:
     for result, _ in sorted(versions, key=_order):
         if result.stage is Stage.PENDING:
             unverified.append(result)
-        elif new := revise(held, result):
-            said = (new.id, new.time, _numbers(new))
-            first_reported.setdefault(said, new.issued)
+            continue
+        for new in revise(held, result):
+            first_reported.setdefault((new.id, new.time, _numbers(new)), new.issued)
     kept = (replace(r, issued=first_reported[r.id, r.time, _numbers(r)]) for r in held.values())
     return [*kept, *unverified]
 

@@ -4,25 +4,24 @@ import json
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
+from datetime import datetime
 from typing import Any, NamedTuple
 
 from sqlalchemy import Connection
 
-from cds_hooks.config import Answer
 from fhir_adapter.patients import Patient
 from sepsis_cds.store import (
     artefacts,
     assessments,
+    audit_records,
     cards,
     overview,
     patients,
     readings,
-    snoozes,
     staff,
 )
 from sepsis_cds.store.columns import UNREADABLE, storable
 from sepsis_cds.store.readings import ReadingVersion
-from sepsis_cds.store.snoozes import SnoozeRow
 from sepsis_cds.trail import Event, Sealed, events, seals
 
 
@@ -46,8 +45,6 @@ _CITED = {
     events.ReadingsStored.KIND: "a value, or the mapping that read it,",
     events.HookAnswered.KIND: "the card",
     events.FeedbackReceived.KIND: "the response",
-    events.SnoozeChanged.KIND: "the snooze",
-    events.MonitoringChanged.KIND: "the end of the snoozes",
     events.SettingsChanged.KIND: "the model, mapping or settings",
 }
 
@@ -61,6 +58,7 @@ class Citations:
         self._hashes = set(self._artefacts.values())
         self._rows: Counter[tuple[str, int]] = Counter()
         self._last_reading: dict[int, int] = {}
+        self._snoozes: set[int] = set()
         self._names: dict[str, str] = {}
         self._identities: dict[int, _Identity] = {}
 
@@ -84,10 +82,22 @@ class Citations:
         yield from (Problem(removed.seq, edited) for removed in self._identities.values())
         for user, _ in sorted(self._names.items() ^ staff.all_names(self._db).items())[:1]:
             yield Problem(None, f"The name of {user} is not the one that the trail gave")
+        yield from self._unsealed_snoozes()
         for table, patient, count in overview.row_counts(self._db):
             if (extra := count - self._rows[table, patient]) > 0:
                 text = f"The table `{table}` has rows that no record vouches for"
                 yield Problem(None, f"{text}: {extra}, for the patient with key {patient}")
+
+    def _unsealed_snoozes(self) -> Iterator[Problem]:
+        """A running snooze keeps warnings back, so each must be one that somebody gave."""
+        end = audit_records.end(self._db)
+        for patient in patients.tracked(self._db):
+            for s in patient.warnings.snoozing(end):
+                if hash((s.user_id, s.answer, s.at, s.snoozes_until, s.seen)) not in self._snoozes:
+                    yield Problem(
+                        None,
+                        f"No record vouches for the snooze of the patient with key {patient.key}",
+                    )
 
     def _holds(self, record: Sealed[Event]) -> bool:
         patient = record.patient or 0
@@ -110,9 +120,10 @@ class Citations:
                 self._rows["feedback", patient] += 1
                 sealed = (sent.at, sent.outcome, list(sent.orders), sent.reason, sent.comment)
                 return _as_stored(*sealed) in cards.responses(self._db, record.card)
-        if snooze := snooze_row(record):
-            self._rows["snoozes", patient] += 1
-            return bool(snoozes.matching(self._db, patient, snooze))
+            case events.SnoozeChanged(until=datetime() as until) as snooze:
+                self._snoozes.add(
+                    hash((record.user_id, snooze.reason, snooze.start, until, snooze.snapshot))
+                )
         return True
 
     def _assessment(self, made: events.AssessmentMade) -> bool:
@@ -165,17 +176,6 @@ def _is_still(sealed: _Identity, *stored: Any) -> bool:
         claimed = (sealed.hashed, sealed.id, sealed.merged_into, person.mrn if person else None)
         return _as_stored(*claimed) == (hashed, patient_id, into, mrn)
     return False
-
-
-def snooze_row(record: Sealed[Event]) -> SnoozeRow | None:
-    """The row that was written with this record. Leaving the hospital ends every snooze."""
-    match record.event:
-        case events.SnoozeChanged(reason=reason, start=start, until=until, snapshot=snapshot):
-            state = snapshot.as_json() if snapshot else None
-            return SnoozeRow(record.user_id or "", reason, start, until or start, state)
-        case events.PatientMoved(event="left"):
-            return SnoozeRow("", Answer.RESUME, record.at, record.at)
-    return None
 
 
 def _as_stored(*sealed: object) -> tuple[object, ...]:

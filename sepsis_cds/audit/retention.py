@@ -12,18 +12,16 @@ from itertools import takewhile
 
 from sqlalchemy import Connection
 
-from sepsis_cds.audit.cited import snooze_row
 from sepsis_cds.audit.verify import Keys, is_sound
 from sepsis_cds.store import (
     Database,
+    PatientState,
     artefacts,
     assessments,
     audit_records,
     cards,
-    outbox,
     patients,
     readings,
-    snoozes,
     visits,
 )
 from sepsis_cds.store.audit_records import about, after
@@ -95,7 +93,7 @@ def _plan(db: Connection, keys: Keys, before: datetime, now: datetime) -> _Pruni
         uncited = list(_uncited(db, keys_of_one, own, through, manifest))
         rest = {record.seq for record in own} - {record.seq for record in uncited}
         only_names = all(_names_patient(r) and r.seq <= through for r in own if r.seq in rest)
-        if only_names and not any(patients.get(db, key).poll_due for key in keys_of_one):
+        if only_names and not any(patients.get(db, key).is_watched for key in keys_of_one):
             uncited = own
             forgotten += keys_of_one
         doomed += uncited
@@ -122,8 +120,7 @@ def _uncited(
 ) -> Iterator[Sealed[Event]]:
     """Newest first, since a record cites only what came before it."""
     states = [patients.get(db, key) for key in keys]
-    cited = {state.latest_assessment for state in states if state.poll_due}
-    cited |= outbox.assessments_cited(db, keys)
+    cited = {each for state in states for each in _still_needed(state)}
     cited_cards: set[str | None] = set()
     seen_from = float("inf")
     for record in reversed(own):
@@ -148,6 +145,14 @@ def _uncited(
                 seen_from = min(seen_from, since.timestamp())
 
 
+def _still_needed(patient: PatientState) -> Iterator[int | None]:
+    """The assessments that a card, a page or a write-back may yet cite."""
+    yield from (filing.assessment for filing in patient.filings)
+    if patient.is_watched:
+        yield patient.scores.latest.id if patient.scores.latest else None
+        yield from (page.warning for page in patient.warnings.pages if not page.delivered)
+
+
 def _still_holds(db: Connection, plan: _PruningPlan) -> bool:
     """Another replica may have pruned, or a forgotten patient come back, since the plan."""
     audit_records.head(db, lock=True)
@@ -162,12 +167,10 @@ def _carry_out(db: Connection, plan: _PruningPlan) -> None:
             case events.ReadingsStored(revision=revision, span=span):
                 readings.delete_revision(db, patient, revision, span)
             case events.AssessmentMade(id=assessment):
-                assessments.delete(db, patient, assessment)
+                assessments.delete(db, assessment)
             case events.HookAnswered() if record.card:
                 cards.delete(db, record.card)
             case events.FeedbackReceived() if record.card:
                 cards.delete_responses(db, record.card)
-            case _ if snooze := snooze_row(record):
-                snoozes.delete(db, snoozes.matching(db, patient, snooze)[:1])
     patients.forget(db, plan.forgotten)
     audit_records.blank(db, [record.seq for record in plan.doomed], plan.through)

@@ -9,9 +9,8 @@ from math import inf
 
 from sqlalchemy import Connection
 
-from cds_hooks.config import Answer
+from cds_hooks.config import LONGEST_SNOOZE
 from sepsis_cds.audit import arrivals, gaps, signings, wording
-from sepsis_cds.audit.cited import snooze_row
 from sepsis_cds.audit.coverage import Downtime, downtime
 from sepsis_cds.audit.entries import GAP, VALUES, TimelineEntry
 from sepsis_cds.audit.recommendation import recommendation
@@ -28,7 +27,6 @@ from sepsis_cds.store.audit_records import (
     of_kind,
 )
 from sepsis_cds.store.columns import MICROSECOND
-from sepsis_cds.store.snoozes import LONGEST
 from sepsis_cds.trail import Event, Sealed, events, records
 
 _BY_NOBODY = (events.AssessmentMade.KIND, events.ReadingsStored.KIND, events.WriteBackUpdated.KIND)
@@ -79,7 +77,7 @@ class _Story:
         """Of those who may have an entry in the period."""
         chosen, db = self._selection, self._db
         since, until = (
-            chosen.since and chosen.since - LONGEST,
+            chosen.since and chosen.since - LONGEST_SNOOZE,
             chosen.until and chosen.until + LONGEST_BACKFILL,
         )
         if self._of_people:
@@ -141,10 +139,13 @@ class _Story:
             if isinstance(event, events.ReadingsStored) or (echo and self._selection.patient):
                 continue
             entry = self._entry(record)
-            if (snooze := snooze_row(record)) and snooze.reason == Answer.RESUME:
-                resumed = [snooze.start]
-            elif snooze:
-                entry = replace(entry, until=min([snooze.until, *resumed]))
+            match event:
+                case events.SnoozeChanged(until=datetime() as until):
+                    entry = replace(entry, until=min([until, *resumed]))
+                case events.SnoozeChanged(start=start):
+                    resumed = [start]
+                case events.PatientMoved(event="left"):
+                    resumed = [record.at]
             later = responses.setdefault(record.card, []) if record.card else []
             yield self._with_what_followed(entry, record, later, signed)
             later.insert(0, record)

@@ -9,7 +9,6 @@ from cds_hooks.policy import Rule
 from cds_hooks.wording import percent, progress
 from fhir_adapter.results import FEED_PREFIX, is_from_feed
 from sepsis_cds.audit import signings
-from sepsis_cds.ingest.answers import Unheeded
 from sepsis_cds.ingest.copies import OVERRULED
 from sepsis_cds.store.assessments import AssessmentKind, AssessmentResult
 from sepsis_cds.store.readings import ReadingVersion
@@ -30,7 +29,7 @@ _DELIVERIES = {
     "silent": "would have been sent, but the unit was in silent mode",
     "retrying": "failed, and was to be tried again",
     "delivered": "was delivered",
-    "cancelled": "was cancelled, because the unit was no longer live or it had been switched off",
+    "cancelled": "was cancelled, because the patient had left or moved, or a setting had changed",
     "abandoned": "was never delivered, and was given up",
     "answered": "was not sent, because the warning no longer awaited an answer",
 }
@@ -41,6 +40,10 @@ _EPISODES = {
     "acknowledged": "{user} acknowledged the warning {via}.",
     "confirmed": "{user} confirmed suspected sepsis {via}, which started the bundle.",
     "dismissed": "{user} dismissed the warning {via}: {answer}.",
+    "resumed": "{user} undid the dismissal {via}, so the episode went on as before it.",
+    "withdrawn": "{user} withdrew the confirmation of sepsis {via}, as a mistake.",
+    "commented": "{user} answered “{answer}” {via}.",
+    "continued": "The episode went on, after a discharge was undone or a record was corrected.",
     "unheeded": "{user} answered “{answer}” {via}, but {why}.",
     "ended": "The episode ended, since {why}.",
 }
@@ -50,11 +53,12 @@ _VIAS = {
     "pager": "by pager",
     "orders": "by signing the protocol",
 }
-_WHYS: dict[str, str] = {why: why.explanation for why in Unheeded} | {
+_WHYS: dict[str, str] = {why: why.explanation for why in events.Unheeded} | {
     "cleared": "the warning had cleared",
     "not_live": "the unit was not live",
     "left": "the patient had left",
     "merged": "a merge had joined it to another",
+    "withdrawn": "the confirmation that had opened it was withdrawn",
 }
 _TAKEN_ON = (Answer.ACKNOWLEDGED.display, Answer.SUSPECTED_SEPSIS.display)
 _MOVES = {
@@ -272,6 +276,10 @@ def _of_the_patient(event: Event, at: datetime, zone: tzinfo) -> str | None:
             return _MOVES[event.event].format(event.unit or "an unnamed unit")
         case events.RecordsMerged():
             return f"The EHR merged the record {event.former} into {event.into}."
+        case events.RecordsCorrected(event="unmerged"):
+            return f"The merge of the record {event.target} into {event.source} was undone."
+        case events.RecordsCorrected():
+            return f"A visit was moved from the record {event.source} to {event.target}."
         case events.PollChanged(error=str(error)):
             return f"Results could not be read in full from the EHR ({spaced(error)})."
         case events.PollChanged():

@@ -127,11 +127,22 @@ def _print_carried(carried: "Carried") -> None:
     out.print(table)
     health = carried.health
     table = _table(
-        "HL7 v2 values today and yesterday", "Variable", "Brought", "Found only by polls", "Too old"
+        "HL7 v2 values today and yesterday",
+        "Variable",
+        "Brought",
+        "Found first by polls",
+        "Too old",
     )
     for name in READABLE:
-        counts = [each[name] for each in (health.carried, health.missed, health.too_old)]
-        if any(counts) or name in health.lacking:
+        counts = [
+            each[name]
+            for each in (
+                health.counted("carried"),
+                health.counted("missed"),
+                health.counted("too_old"),
+            )
+        ]
+        if any(counts):
             table.add_row(name, *(f"{count:,}" for count in counts))
     out.print(table)
     unmapped = {(r.code, r.display): n for r, n in carried.refusals if r.reason == "unmapped_code"}

@@ -9,11 +9,10 @@ from pydantic import Field, IPvAnyNetwork, model_validator
 from fhir_adapter.config import ConfigPath, Text
 from fhir_adapter.hl7v2.acknowledgement import Acknowledge
 from fhir_adapter.hl7v2.message import USUAL_ENCODING
-from fhir_adapter.hl7v2.movements import WITH_A_BED
+from fhir_adapter.hl7v2.movements import WITH_A_BED, WITHOUT_A_BED
 from fhir_adapter.hl7v2.results import LabTime
 from sepsis_engine import InputError
 from sepsis_engine.tables import Section
-from sepsis_engine.variables import VariableName
 
 Stream = Literal["adt", "vitals", "labs"]
 
@@ -57,8 +56,10 @@ class FeedSettings(Section, frozen=True):
     authorities: Annotated[dict[Text, Text], Field(min_length=1)]
     """The FHIR identifier system of each assigning authority in PID-3. The first found is used."""
     units: dict[Text, Text] = Field(default_factory=dict)
-    """The unit that each code in PV1-3 means."""
+    """The unit that each code in PV1-3 means. A code with its facility is written `ICU^EAST`."""
     patient_classes: Annotated[tuple[Text, ...], Field(min_length=1)] = WITH_A_BED
+    other_classes: tuple[Text, ...] = ()
+    """The site's own PV1-2 codes for patients who are not in a bed."""
     processing_id: Literal["P", "T", "D"] = "P"
     encoding: Literal["cp1252", "utf-8", "latin-1", "iso8859-2", "iso8859-15"] = USUAL_ENCODING
     acknowledge: Acknowledge = "as-asked"
@@ -67,9 +68,10 @@ class FeedSettings(Section, frozen=True):
 
     carries: Annotated[tuple[Stream, ...], Field(min_length=1)] = ("adt", "vitals", "labs")
     silent_minutes: Annotated[float, Field(gt=0, le=60)] = 10
-    reconcile_hours: Annotated[float, Field(gt=0, le=8)] = 4
-    may_lag: tuple[VariableName, ...] = ()
-    """Variables that the feed lacks, and that may wait for reconciliation."""
+    retired_senders: tuple[Text, ...] = ()
+    """The senders that have stopped for good, whose silence is therefore no fault."""
+    poll_minutes: Annotated[float, Field(gt=0, le=30)] = 15
+    """How often a well patient is polled while the feed is live and has missed nothing."""
 
     @model_validator(mode="after")
     def _knows_its_peers(self) -> Self:
@@ -83,9 +85,9 @@ class FeedSettings(Section, frozen=True):
     def silence(self) -> timedelta:
         return timedelta(minutes=self.silent_minutes)
 
-    @property
-    def reconcile(self) -> timedelta:
-        return timedelta(hours=self.reconcile_hours)
-
-    def has_a_bed(self, patient_class: str) -> bool:
-        return patient_class in map(str.upper, self.patient_classes)
+    def has_a_bed(self, patient_class: str) -> bool | None:
+        """None if the class is missing or unknown, in which case the EHR is asked."""
+        if patient_class in map(str.upper, self.patient_classes):
+            return True
+        known = (*WITH_A_BED, *WITHOUT_A_BED, *map(str.upper, self.other_classes))
+        return False if patient_class in known else None

@@ -64,8 +64,8 @@ class Destination(Section, frozen=True):
     """Holds the whole value of an Authorization header, which goes to this address alone."""
 
 
-LONGEST_ESCALATION_MINUTES = 240
-_EscalationMinutes = Annotated[float, Field(gt=0, le=LONGEST_ESCALATION_MINUTES)]
+LONGEST_ESCALATION = timedelta(minutes=240)
+_EscalationMinutes = Annotated[float, Field(gt=0, le=LONGEST_ESCALATION.seconds // 60)]
 
 
 class UnitSettings(Section, frozen=True):
@@ -199,11 +199,29 @@ class Settings(Section, frozen=True):
         mortality = self.mortality.units if self.mortality else ()
         return list(dict.fromkeys([*self.units, *mortality, *wards]))
 
-    def unit_coded(self, code: str) -> str | None:
-        """The unit that a code in the ADT feed is known to mean."""
-        mapped = self.feed.units.items() if self.feed else ()
-        named = ((name, name) for name in self.named_units)
-        return next((unit for own, unit in (*mapped, *named) if folded(own) == folded(code)), None)
+    def unit_coded(self, code: str, facility: str) -> tuple[str | None, bool]:
+        """The unit that a code in the ADT feed means, and whether that is certain.
+
+        A code that is matched without its facility may belong to another hospital.
+        """
+        mapped = {folded(own): unit for own, unit in (self.feed.units if self.feed else {}).items()}
+        if unit := mapped.get(folded(f"{code}^{facility}")):
+            return unit, True
+        if facility and any("^" in own for own in mapped):
+            return None, False
+        unit = ({folded(name): name for name in self.named_units} | mapped).get(folded(code))
+        return unit, bool(unit and not facility)
+
+    @cached_property
+    def poll_slack(self) -> timedelta:
+        """How much longer than usual a well patient's poll may wait beside a healthy feed."""
+        longest = timedelta(minutes=self.feed.poll_minutes if self.feed else 0)
+        return max(longest - self.polling.interval, timedelta())
+
+    @cached_property
+    def stale_after(self) -> timedelta:
+        """How long a read of a patient's chart vouches for them."""
+        return self.polling.stale_after + self.poll_slack
 
     def mode_of(self, unit: str | None) -> Mode:
         return self.unit(unit).mode or self.mode

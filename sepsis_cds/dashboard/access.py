@@ -72,7 +72,7 @@ class Viewer:
             return patient
         if Role.WARD not in self.roles:
             self._refuse("patient", Role.WARD, patient.key if patient else None)
-        if patient is None or patient.poll_due is None or not self.covers(patient.unit):
+        if patient is None or not patient.is_watched or not self.covers(patient.unit):
             self.record("patient", patient.key if patient else None, outcome="refused")
             raise PageError(
                 404, "Not on your ward list", "This patient has left, or is on another unit."

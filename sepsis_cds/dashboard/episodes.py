@@ -11,8 +11,7 @@ from cds_hooks.config import Answer, Mode
 from sepsis_cds.audit import wording
 from sepsis_cds.dashboard.access import Key, Viewing
 from sepsis_cds.dashboard.pages import PageError
-from sepsis_cds.ingest import answers
-from sepsis_cds.ingest.answers import Given
+from sepsis_cds.state.events import AnswerGiven
 from sepsis_cds.store import assessments, patients, staff
 from sepsis_cds.store.audit_records import about, between, of_kind
 from sepsis_cds.trail import records
@@ -36,8 +35,8 @@ def answer_warning(viewer: Viewing, key: Key, sent: _Sent) -> Response:
         "This assessment is no longer shown",
         "Your answer was not recorded. Open the patient again.",
     )
-    with pages.database.writing() as db:
-        patient, now = patients.lock(db, key), pages.clock()
+    with pages.runner.transaction([key]) as transaction:
+        db, patient, now = transaction.db, transaction[key], transaction.now
         try:
             shown = assessments.get(db, sent.assessment)
         except NoResultFound:
@@ -46,7 +45,7 @@ def answer_warning(viewer: Viewing, key: Key, sent: _Sent) -> Response:
         if not (live and shown.inputs.patient in patients.family(db, key)):
             raise gone
         seen = shown.snapshot(shown.inputs.unit, shown.inputs.encounter_id)
-        given = Given(
+        given = AnswerGiven(
             sent.answer,
             viewer.session.user_id,
             "app",
@@ -56,9 +55,7 @@ def answer_warning(viewer: Viewing, key: Key, sent: _Sent) -> Response:
             sent.shown,
             comment=sent.comment,
         )
-        pages.chain.append(
-            db, now, answers.take(db, patient, given, pages.settings.alerts, now).entries
-        )
+        transaction.apply(key, given)
     return Response(status_code=204)
 
 

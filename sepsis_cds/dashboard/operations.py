@@ -15,11 +15,11 @@ from sepsis_cds.config.settings import Settings, is_among
 from sepsis_cds.dashboard.access import Viewing
 from sepsis_cds.ingest.feed_faults import STREAMS, UNUSED, feed_faults
 from sepsis_cds.ingest.feed_health import FeedHealth
-from sepsis_cds.scoring.findings import gap_at
-from sepsis_cds.store import PatientState, inbox, leases, outbox, overview, patients, refusals
+from sepsis_cds.state.overview import unsent
+from sepsis_cds.state.reads import gap_at
+from sepsis_cds.store import PatientState, inbox, leases, overview, patients, refusals, replicas
 from sepsis_cds.store.assessments import OVERDUE
 from sepsis_cds.store.leases import CENSUS, HEARTBEAT
-from sepsis_cds.store.overview import LatestAssessment
 from sepsis_engine import HOUR, READABLE, VARIABLES
 from sepsis_engine.assessment import Tier
 
@@ -52,28 +52,34 @@ def operations(viewer: Viewing) -> Response:
     with pages.database.reading() as db:
         everyone = patients.tracked(db)
         watched = [p for p in everyone if viewer.pages.mode_of(p.unit) is not Mode.OFF]
-        latest = overview.latest_assessments(db)
         sample = watched[:: len(watched) // _SAMPLE + 1]
         measured = overview.measured(db, [p.key for p in sample], now - _COVERAGE_SPAN)
         refused = refusals.since(db, now - _REFUSAL_SPAN)
         census, census_error = leases.last_success(db, CENSUS), leases.errors(db).get(CENSUS)
-        waiting, beat = outbox.waiting(db), leases.last_success(db, HEARTBEAT)
+        disagree, beat = replicas.disagree(db, now), leases.last_success(db, HEARTBEAT)
         feed = FeedHealth.read(db, settings.feed, now)
         unused = inbox.tallies(db, UNUSED, now - _FEED_SPAN) if feed else []
     by_unit = defaultdict(list)
     for patient in sorted(watched, key=lambda patient: patient.unit or ""):
         by_unit[patient.unit].append(patient)
-    errors = Counter(p.poll_error for p in watched if p.poll_error)
+    errors = Counter(p.reads.error for p in watched if p.reads.error)
     faults = [
         (f"Polls of {_patients(count)}", *_fault(kind)) for kind, count in errors.most_common()
     ]
-    sweeps = Counter(p.sweep_error for p in watched if p.sweep_error and not p.poll_error)
+    sweeps = Counter(
+        p.reads.sweep_error for p in watched if p.reads.sweep_error and not p.reads.error
+    )
     faults += ((f"Sweeps of {_patients(n)}", *_fault(kind)) for kind, n in sweeps.most_common())
-    if ahead := sum(bool(p.future_until and now < p.future_until) for p in watched):
+    if ahead := sum(bool(p.reads.future_until and now < p.reads.future_until) for p in watched):
         remedy = "Check this host's clock, the EHR's and its devices', and ehr.zone."
         faults.append((_patients(ahead), "results are dated in the future", remedy))
     if census_error:
         faults.insert(0, ("Census", *_fault(census_error)))
+    if disagree:
+        remedy = (
+            "Unless a restart is under way, stop the stray one. Its log says replicas_disagree."
+        )
+        faults.insert(0, ("The replicas", "they run with different settings", remedy))
     if beat is None or now - beat > _STOPPED:
         remedy = "Nobody is being polled, scored or paged. Start `serve` with its monitor role."
         faults.insert(0, ("The monitor", "it has stopped" if beat else "it has never run", remedy))
@@ -93,14 +99,14 @@ def operations(viewer: Viewing) -> Response:
     viewer.record("operations")
     return viewer.render(
         "operations.html",
-        units=[_health(unit, each, latest, settings, now) for unit, each in by_unit.items()],
+        units=[_health(unit, each, settings, now) for unit, each in by_unit.items()],
         census=census,
         feed=feed,
-        fed=sum(map(feed.covers, watched)) if feed else 0,
+        poll_every=settings.polling.interval + settings.poll_slack * bool(feed and feed.is_healthy),
         streams=STREAMS,
-        stale_after=settings.polling.stale_after,
+        stale_after=settings.stale_after,
         faults=faults,
-        waiting=waiting,
+        waiting=unsent(everyone),
         coverage=[
             (variable, measured.get(name, 0) / (len(sample) or 1))
             for name, variable in READABLE.items()
@@ -110,7 +116,7 @@ def operations(viewer: Viewing) -> Response:
         unmapped=[each for each in refused if each[0].reason == "unmapped_code"],
         refused=[each for each in refused if each[0].reason != "unmapped_code"],
         most=_MOST_REFUSALS,
-        active=pages.active,
+        active=pages.runner.setup.active,
     )
 
 
@@ -128,7 +134,7 @@ def _placing_faults(
 
 
 def _withheld(watched: list[PatientState]) -> Iterator[tuple[str, str, str]]:
-    read = [patient.care for patient in watched if patient.swept and not patient.poll_error]
+    read = [patient.care for patient in watched if patient.reads.swept and not patient.reads.error]
     for what, resource, count in (
         ("Lab orders", "ServiceRequest", sum(care.lab_orders is None for care in read)),
         ("Medications", "MedicationRequest", sum(care.antimicrobials is None for care in read)),
@@ -145,14 +151,13 @@ def _patients(count: int) -> str:
 def _health(
     name: str | None,
     members: list[PatientState],
-    latest: dict[int, LatestAssessment],
     settings: Settings,
     now: datetime,
 ) -> UnitHealth:
-    read = {p.key for p in members if gap_at(p, now, settings.polling) is None}
-    made = (latest[p.key] for p in members if p.key in latest and p.key in read)
-    on_time = [each for each in made if now - each.at <= OVERDUE]
-    polls = [p.last_read for p in members if p.last_read]
+    read = [p for p in members if gap_at(p.reads, now, now, settings) is None]
+    made = (p.scores.latest for p in read if p.scores.latest)
+    on_time = [each.result for each in made if now - each.inputs.at <= OVERDUE]
+    polls = [p.reads.polled for p in members if p.reads.polled]
     return UnitHealth(
         name=name,
         mode=settings.mode_of(name),

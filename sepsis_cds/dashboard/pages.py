@@ -4,7 +4,7 @@ A browser's own request gets an empty shell. The shell's script asks again with 
 secret in a header, so the secret is in no cookie, address or referrer.
 """
 
-from collections.abc import Callable, Coroutine, Mapping
+from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any
@@ -18,19 +18,16 @@ from fastapi.routing import APIRoute
 from sqlalchemy.exc import SQLAlchemyError
 from starlette.types import Message
 
-from cds_hooks.context import Site
 from cds_hooks.wording import percent, progress, risk_percent, sentence, value, when
 from sepsis_cds.audit.wording import outcome
 from sepsis_cds.config.app import AppSettings
-from sepsis_cds.config.settings import APP_PATH, Settings
+from sepsis_cds.config.settings import APP_PATH
 from sepsis_cds.dashboard import formats
 from sepsis_cds.dashboard.formats import card_text
 from sepsis_cds.dashboard.smart import SignInError, origin
 from sepsis_cds.hooks.bodies import read_body
-from sepsis_cds.store import Database
-from sepsis_cds.store.artefacts import Active
-from sepsis_cds.trail import Chain
-from sepsis_engine import READABLE, Clock
+from sepsis_cds.state.runner import Runner
+from sepsis_engine import READABLE
 from sepsis_engine.text import templates
 
 _LARGEST_BODY = 32 * 1024
@@ -59,17 +56,13 @@ class PageError(Exception):
 
 @dataclass
 class Pages:
-    settings: Settings
     app: AppSettings
-    database: Database
-    chain: Chain
-    clock: Clock
-    site: Site
-    active: Active
-    sites: Mapping[int, Site]
-    """By the key of each model in use, since a unit may have its own."""
+    runner: Runner
 
     def __post_init__(self) -> None:
+        runner, setup = self.runner, self.runner.setup
+        self.database, self.chain, self.clock = runner.database, runner.chain, runner.clock
+        self.settings, self.site, self.sites = setup.settings, setup.site, setup.sites
         self.base = urlsplit(self.settings.app_url).path
         # A list asks this for each of thousands of patients.
         self.mode_of = lru_cache(maxsize=1024)(self.settings.mode_of)

@@ -26,12 +26,11 @@ from sepsis_cds.dashboard.series import all_series
 from sepsis_cds.dashboard.status import shown_as
 from sepsis_cds.dashboard.what_if import WhatIf, offers, what_if
 from sepsis_cds.hooks.context import alert_context
-from sepsis_cds.ingest.recording import Recorder
 from sepsis_cds.monitor import mortality
 from sepsis_cds.store import PatientState, assessments, cards, overview, patients, readings, staff
 from sepsis_cds.store.assessments import StoredAssessment
 from sepsis_cds.store.cards import CardResponse, StoredCard
-from sepsis_cds.store.overview import LatestAssessment, RiskPoint
+from sepsis_cds.store.overview import RiskPoint
 from sepsis_engine import HOUR, with_derived
 from sepsis_engine.assessment import Declined
 from sepsis_engine.finding import WHY_UNKNOWN, Finding
@@ -67,7 +66,6 @@ class PastCard(NamedTuple):
 @dataclass(frozen=True)
 class PatientPages:
     ehr: Ehr
-    recorder: Recorder
 
     def page(self, viewer: Viewing, key: Key, hours: _Hours = 48, order: _Orders = ()) -> Response:
         pages, patient = viewer.pages, viewer.patient(key)
@@ -77,17 +75,18 @@ class PatientPages:
                 with suppress(EhrError):
                     patient = patient._replace(profile=self.ehr.patient(patient.id, deadline))
             viewer.record("patient", patient.key)
-            status = shown_as(viewer, patient, None, pages.clock())
+            status = shown_as(viewer, patient, pages.clock())
             return viewer.render("unscored.html", patient=patient, status=status)
 
-        stored = self.recorder.current(patient)
-        finding = self.recorder.scorer.recall(stored.inputs)
+        patient = pages.runner.current(patient)
+        stored = patient.scores.latest
+        assert stored
+        finding = pages.runner.scorer.recall(stored.inputs)
         call = Call(Hook.PATIENT_VIEW, viewer.session.user_id, patient.id)
         now, estimate = pages.clock(), finding.assessment.estimate
         site = pages.sites[stored.inputs.model]
         with pages.database.reading() as db:
-            # Assessing them may have opened an episode.
-            patient, family = patients.get(db, patient.key), patients.family(db, patient.key)
+            family = patients.family(db, patient.key)
             outlook = _outlook(viewer, db, patient, stored, finding, hours, order)
             since = min(outlook.start, stored.inputs.at - pages.site.manifest.window_hours * HOUR)
             held = readings.values(db, patient.key, stored.inputs.revision, since, now)
@@ -95,7 +94,7 @@ class PatientPages:
             past = _past(db, family, shown_cards, now)
             told = episodes.history(db, family, since, site.zone)
             last_vitals = overview.last_vitals(db, [patient.key], now)[patient.key]
-            context = alert_context(pages.settings, now, db, call, patient, stored, finding)
+            context = alert_context(pages.settings, now, db, call, patient, finding)
             prognosis = mortality.recorded(db, patient) if pages.settings.mortality else None
         values = with_derived(r for r in held if r.known <= now)
         axis = TimeAxis(min([outlook.start, *(r.time for r in values)]), now, width=88)
@@ -113,7 +112,7 @@ class PatientPages:
         return viewer.render(
             "patient.html",
             patient=patient,
-            status=shown_as(viewer, patient, LatestAssessment.of(stored), now),
+            status=shown_as(viewer, patient, now),
             outlook=outlook,
             offers=ranked,
             protocol=plan.protocol,
@@ -157,7 +156,7 @@ class PatientPages:
             ours = inputs.patient == patient.key and inputs.model in pages.sites
             if not (ours and _is_scored(viewer, patient)):
                 raise gone
-        finding = self.recorder.scorer.recall(inputs)
+        finding = pages.runner.scorer.recall(inputs)
         with pages.database.reading() as db:
             outlook = _outlook(viewer, db, patient, stored, finding, hours, order)
         marks = [(stored.id,), (patient.key, hours)]
@@ -205,7 +204,7 @@ def _outlook(
     points = [point for point in history if point.at < at]
     earlier = next((p for p in points[-1:] if p.risk and p.model == stored.inputs.model), None)
     result = stored.result
-    points.append(RiskPoint(at, stored.inputs.model, result.risk, result.low, result.high))
+    points.append(RiskPoint.of(stored))
     edges = (result.low, result.high, *((earlier.low, earlier.high) if earlier else ()))
     return Outlook(
         assessment=stored,

@@ -7,13 +7,11 @@ from enum import StrEnum
 
 from cds_hooks.config import Mode
 from sepsis_cds.dashboard.access import Viewer
-from sepsis_cds.scoring.findings import gap_at
+from sepsis_cds.state.overview import current_assessment
 from sepsis_cds.store import PatientState
-from sepsis_cds.store.assessments import OVERDUE
-from sepsis_cds.store.overview import LatestAssessment
+from sepsis_cds.store.assessments import StoredAssessment
 from sepsis_engine.assessment import Tier
-from sepsis_engine.finding import WHY_UNKNOWN
-from sepsis_engine.status import Status, status_of, tier_despite_gap
+from sepsis_engine.status import Status
 
 _UNSHOWN = {
     Mode.OFF: "this unit is excluded from monitoring",
@@ -51,7 +49,7 @@ _LEVELS = {
 @dataclass(frozen=True)
 class Shown:
     level: Level
-    score: LatestAssessment | None = None
+    score: StoredAssessment | None = None
     """Only if its risk may be shown as the present one."""
     why: str | None = None
     """Why there is no risk, or why it may be out of date."""
@@ -61,35 +59,25 @@ class Shown:
     """The warning when assessments or results stopped, if it was graver than the present one."""
 
 
-def shown_as(
-    viewer: Viewer, patient: PatientState, latest: LatestAssessment | None, now: datetime
-) -> Shown:
-    settings = viewer.pages.settings
-    mode = viewer.pages.mode_of(patient.unit)
+def shown_as(viewer: Viewer, patient: PatientState, now: datetime) -> Shown:
+    pages, latest = viewer.pages, patient.scores.latest
+    mode = pages.mode_of(patient.unit)
     if not viewer.sees_scores(mode):
         return Shown(Level.UNSHOWN, why=_UNSHOWN[mode])
-    gap = gap_at(patient, now, settings.polling)
-    if patient.encounter is None:
-        why = gap.explanation if gap and patient.poll_due else "no current admission is known"
+    why, tier, status = current_assessment(
+        patient, now, pages.settings, not pages.database.refuses_writes
+    )
+    if latest is None or latest.inputs.encounter_id != patient.encounter_id:
         return Shown(Level.UNMONITORED, why=why)
-    if latest is None or latest.encounter_id != patient.encounter_id:
-        return Shown(Level.UNMONITORED, why="no assessment has been made yet")
 
-    status = status_of(latest.tier, latest.flags, latest.screen)
-    last = patient.last_warning if latest.gap else None
+    level, last = _LEVELS[status], patient.scores.last_warning if latest.inputs.gap else None
     before = (_LEVELS[last.status], last.at) if last else None
-    if now - latest.at > OVERDUE:
-        then = (_LEVELS[status], latest.at) if status.needs_attention else before
-        return Shown(Level.UNMONITORED, why="the hourly assessment is overdue", last_warning=then)
-
-    lapse = gap or latest.gap
-    tier = tier_despite_gap(latest.tier) if lapse else latest.tier
-    reason = latest.why_unknown if latest.tier == Tier.UNKNOWN else lapse
-    level = _LEVELS[status_of(tier, latest.flags, latest.screen)]
+    if latest.result.status.needs_attention and not status.needs_attention:
+        before = (_LEVELS[latest.result.status], latest.inputs.at)
     return Shown(
         level,
         None if tier == Tier.UNKNOWN else latest,
-        WHY_UNKNOWN[reason] if reason else None,
-        patient.reasons,
+        why,
+        patient.scores.reasons if status.needs_attention else (),
         before if before and level not in (before[0], Level.FLAG) else None,
     )

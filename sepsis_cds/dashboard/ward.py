@@ -16,7 +16,7 @@ from sepsis_cds.dashboard.charts import RiskAxis, TimeAxis, trend
 from sepsis_cds.dashboard.formats import Page, PageNumber
 from sepsis_cds.dashboard.pages import Pages
 from sepsis_cds.dashboard.status import Level, Shown, shown_as
-from sepsis_cds.store import PatientState, assessments, leases, overview, patients, snoozes, staff
+from sepsis_cds.store import PatientState, leases, overview, patients, staff
 from sepsis_cds.store.leases import CENSUS
 from sepsis_cds.store.overview import RiskPoint
 from sepsis_engine import HOUR
@@ -53,12 +53,7 @@ def ward(
     axis = RiskAxis(tiers.medium / 25, min(tiers.high * 20, 1))
     with pages.database.reading() as db:
         everyone = [patient for patient in patients.tracked(db) if viewer.covers(patient.unit)]
-        latest = overview.latest_assessments(db)
-        in_unit = [
-            _Listed(p, shown_as(viewer, p, latest.get(p.key), now))
-            for p in everyone
-            if unit in ("", p.unit)
-        ]
+        in_unit = [_Listed(p, shown_as(viewer, p, now)) for p in everyone if unit in ("", p.unit)]
         chosen = sorted(
             (each for each in in_unit if level in (None, each.status.level)), key=_urgency
         )
@@ -90,7 +85,7 @@ def _urgency(listed: _Listed) -> tuple[int, float, str]:
     """Where scores are not shown, the order must not give them away."""
     patient, status = listed
     level = status.last_warning[0] if status.last_warning else status.level
-    risk = status.score and status.score.risk
+    risk = status.score and status.score.result.risk
     return _PLACE[level], -(risk or 0), patient.profile.name if patient.profile else ""
 
 
@@ -99,26 +94,17 @@ def _rows(db: Connection, listed: Sequence[_Listed], y: RiskAxis, pages: Pages) 
     keys = [each.patient.key for each in listed]
     history = overview.risks(db, keys, now - _TREND, now, hourly=True)
     vitals = overview.last_vitals(db, keys, now)
-    snoozed = snoozes.possibly_running(db, keys, now)
     x = TimeAxis(now - _TREND, now)
     rows = []
     for patient, status in listed:
         points = [] if status.level is Level.UNSHOWN else history[patient.key]
         if score := status.score:
-            points.append(RiskPoint(score.at, score.model, score.risk, score.low, score.high))
-        site = pages.sites.get(score.model, pages.site) if score else pages.site
+            points.append(RiskPoint.of(score))
+        site = pages.sites.get(score.inputs.model, pages.site) if score else pages.site
         tiers, drawn = site.manifest.tiers, trend(points, x, y)
-        snooze = _snooze(db, patient, now) if patient.key in snoozed else None
+        seen = patient.snapshot
+        snooze = active_snooze(patient.warnings.snoozes(now), seen, now) if seen else None
         rows.append(
             WardRow(patient, status, drawn, y(tiers.high), vitals[patient.key], tiers, snooze)
         )
     return rows
-
-
-def _snooze(db: Connection, patient: PatientState, now: datetime) -> Snooze | None:
-    if patient.latest_assessment is None:
-        return None
-    present = assessments.get(db, patient.latest_assessment).snapshot(
-        patient.unit, patient.encounter_id
-    )
-    return active_snooze(snoozes.running(db, patient.key, now), present, now)

@@ -11,7 +11,8 @@ from sqlalchemy import Connection
 
 from sepsis_cds.config.secret_files import read_secret
 from sepsis_cds.demo.ward import SimulatedPatient
-from sepsis_cds.ingest.admissions import Admissions
+from sepsis_cds.state.events import Located
+from sepsis_cds.state.runner import Runner
 from sepsis_cds.store import Database, PatientState, audit_records, patients, readings
 from sepsis_cds.trail.chain import key_id
 from sepsis_engine import InputError
@@ -47,13 +48,12 @@ def continued_ward(
         ]
 
 
-def discharge_others(admissions: Admissions, ward: Collection[SimulatedPatient]) -> None:
+def discharge_others(runner: Runner, ward: Collection[SimulatedPatient]) -> None:
     """The simulated EHR knows nothing of an earlier run's other patients."""
-    with admissions.database.reading() as db:
+    with runner.database.reading() as db:
         others = [p for p in patients.tracked(db) if p.id not in {each.id for each in ward}]
     for each in others:
-        with admissions.database.writing() as db:
-            admissions.set_admission(db, patients.lock(db, each.key), None)
+        runner.commit(each.key, Located(None, runner.clock()))
 
 
 def _is_same(state: PatientState, patient: SimulatedPatient) -> bool:
@@ -71,7 +71,7 @@ def _with_its_past(
     db: Connection, patient: SimulatedPatient, state: PatientState
 ) -> SimulatedPatient:
     past = readings.values(db, state.key, state.revision, _LONG_AGO)
-    stored, polled = {(r.variable, r.time) for r in past}, state.polled or _LONG_AGO
+    stored, polled = {(r.variable, r.time) for r in past}, state.reads.polled or _LONG_AGO
     later = [r for r in patient.readings if r.known > polled and (r.variable, r.time) not in stored]
     used = {version.observation for _, version in readings.history(db, state.key)}
     return replace(patient, id=state.id, readings=later, charted=past, used_ids=frozenset(used))

@@ -85,7 +85,7 @@ def open_demo(
             url, config, app, database, key_file, units, paging, site.FEED if mllp else None
         )
         service = stack.enter_context(open_service(settings))
-        discharge_others(service.census.admissions, ward)
+        discharge_others(service.runner, ward)
         yield Demo(service, ehr, ward, listener, mllp)
 
 

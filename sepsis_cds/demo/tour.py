@@ -13,7 +13,7 @@ from cds_hooks.wording import percent
 from sepsis_cds.demo.ehr.sign_in import USER
 from sepsis_cds.demo.running import Demo
 from sepsis_cds.demo.ward import SimulatedPatient
-from sepsis_cds.store import assessments, patients
+from sepsis_cds.store import patients
 from sepsis_cds.store.assessments import AssessmentResult
 from sepsis_engine.status import Status
 
@@ -27,9 +27,9 @@ def ward_rows(demo: Demo) -> list[Row]:
     simulated = {patient.id: patient for patient in demo.ward}
     with demo.service.database.reading() as db:
         rows = [
-            (simulated[patient.id], assessments.get(db, patient.latest_assessment).result)
+            (simulated[patient.id], patient.scores.latest.result)
             for patient in patients.tracked(db)
-            if patient.latest_assessment and patient.id in simulated
+            if patient.scores.latest and patient.id in simulated
         ]
     return sorted(rows, key=lambda row: (list(Status).index(row[1].status), -(row[1].risk or 0)))
 

@@ -1,9 +1,10 @@
-"""The MLLP server. It never closes a connection for being idle."""
+"""The MLLP server. It closes an idle connection only to make room for a new one."""
 
 import asyncio
 import socket
 import ssl
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -15,7 +16,7 @@ from hl7.mllp.streams import CARRIAGE_RETURN, END_BLOCK, START_BLOCK
 from sqlalchemy.exc import SQLAlchemyError
 
 from sepsis_cds.config.feed import FeedSettings
-from sepsis_cds.feed.receiving import receive
+from sepsis_cds.feed.receiving import cut_off, receive
 from sepsis_cds.metrics import Metrics
 from sepsis_cds.store import Database, inbox
 from sepsis_cds.store.inbox import Arrival
@@ -39,8 +40,9 @@ class Listener:
     database: Database
     clock: Clock
     metrics: Metrics
-    bell: threading.Event
     _connections: dict[HL7StreamWriter, object] = field(default_factory=dict)
+    _spoke: dict[HL7StreamWriter, float] = field(default_factory=dict)
+    """When each open connection last sent a frame. It is 0 for one that never has."""
     _uncommitted: list[Arrival] = field(default_factory=list)
     _commit: asyncio.Future[bool] | None = None
 
@@ -81,6 +83,9 @@ class Listener:
 
     async def _converse(self, reader: HL7StreamReader, writer: HL7StreamWriter) -> None:
         refused = self._why_refused(writer)
+        if not refused:
+            self._make_room()
+            self._spoke[writer] = 0
         # The loop itself keeps only a weak reference to a task.
         self._connections[writer] = asyncio.current_task()
         try:
@@ -91,6 +96,7 @@ class Listener:
             refused = "feed_not_mllp"
         finally:
             del self._connections[writer]
+            self._spoke.pop(writer, None)
             writer.close()
         if refused:
             _log.warning("caller_refused", reason=refused, peer=writer.get_extra_info("peername"))
@@ -109,12 +115,26 @@ class Listener:
             names = {name.casefold() for kind, name in pairs if kind in ("commonName", "DNS")}
             if names.isdisjoint(map(str.casefold, tls.client_names)):
                 return "feed_certificate"
-        return "feed_connections" if len(self._connections) >= _MOST_CONNECTIONS else None
+        return None
+
+    def _make_room(self) -> None:
+        """A sender that was only pausing connects again, and resends what was not acknowledged."""
+        if len(self._spoke) >= _MOST_CONNECTIONS:
+            idlest = min(self._spoke, key=self._spoke.__getitem__)
+            del self._spoke[idlest]
+            idlest.transport.abort()
+            self.metrics.refused_callers.labels("feed_connections").inc()
 
     async def _answer(self, frame: bytes, whole: bool, writer: HL7StreamWriter) -> bool:
         """False if it was not stored. Every sender resends after a hang-up, but not after a NAK."""
-        arrivals, reply = receive(frame, whole, self.settings, self.clock())
-        self._uncommitted += arrivals
+        now = self.clock()
+        if writer in self._spoke:
+            self._spoke[writer] = time.monotonic()
+        # Word processors put the same byte in reports as a line break, so a header must follow it.
+        fragment, _, rest = frame.rpartition(START_BLOCK + b"MSH")
+        frame = b"MSH" + rest if fragment else frame.lstrip(START_BLOCK)
+        arrivals, reply = receive(frame, whole, self.settings, now)
+        self._uncommitted += [cut_off(fragment, now), *arrivals] if fragment else arrivals
         if self._commit is None:
             loop = asyncio.get_running_loop()
             self._commit = loop.create_future()
@@ -136,7 +156,6 @@ class Listener:
             with database.writing() if arrivals[1:] else database.writing_one() as db:
                 inbox.add(db, arrivals)
             stored = True
-            self.bell.set()
         except SQLAlchemyError:
             _log.exception("feed_not_stored")
         finally:

@@ -1,6 +1,5 @@
 """Asking the EHR whom a held message is about, and clearing away old messages."""
 
-import threading
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
@@ -8,11 +7,12 @@ import structlog
 
 from fhir_adapter.client import EhrError
 from fhir_adapter.ehr import Ehr
-from sepsis_cds.ingest.admissions import Admissions
-from sepsis_cds.store import Database, feed_counts, identifiers, inbox, leases, patients
+from sepsis_cds.state.events import Identified
+from sepsis_cds.state.runner import Runner
+from sepsis_cds.store import feed_counts, identifiers, inbox, leases, patients
 from sepsis_cds.store.inbox import KEPT, State, Waiting
 from sepsis_cds.store.leases import lease
-from sepsis_engine import HOUR, Clock
+from sepsis_engine import HOUR
 
 _SOONEST, _LATEST = timedelta(seconds=5), timedelta(minutes=15)
 _GIVE_UP = 48 * HOUR
@@ -28,16 +28,12 @@ def next_search(message: Waiting, now: datetime) -> datetime:
 
 @dataclass(frozen=True)
 class Matcher:
-    database: Database
-    clock: Clock
+    runner: Runner
     ehr: Ehr
-    admissions: Admissions
-    bell: threading.Event
-    """Rung when messages are released."""
 
     def match_next(self) -> bool:
-        now = self.clock()
-        with self.database.reading() as db:
+        now = self.runner.clock()
+        with self.runner.database.reading() as db:
             message = inbox.longest_held(db, lease(now, now + _LATEST))
         if message is None:
             return False
@@ -51,21 +47,19 @@ class Matcher:
             reason = "unmatched" if error.kind == "no_such_mrn" else "ehr_failed"
             self._change(identifier, reason=reason)
             return True
-        with self.database.writing() as db:
-            patient = patients.lock(db, patients.ensure(db, profile.id))
+        with self.runner.database.writing() as db:
+            key = patients.ensure(db, profile.id)
             identifiers.remember(db, identifier, profile.id, now)
-            if patient.merged_into is None:
-                self.admissions.set_profile(db, patient, profile)
+        self.runner.commit(key, Identified(profile))
         self._change(identifier, state=State.WAITING)
-        self.bell.set()
         return True
 
     def tidy(self) -> None:
-        now = self.clock()
-        with self.database.writing_one() as db:
+        now = self.runner.clock()
+        with self.runner.database.writing_one() as db:
             if not leases.claim(db, _TIDYING, now, now + _TIDY_EVERY):
                 return
-        with self.database.writing() as db:
+        with self.runner.database.writing() as db:
             # One tick of a clock that is ahead must not delete what has just come.
             lived = min(leases.last_success(db, _TIDYING) or now, now)
             leases.finish(db, _TIDYING, now)
@@ -74,5 +68,5 @@ class Matcher:
             feed_counts.expire(db, lived - 2 * KEPT)
 
     def _change(self, identifier: str, **values: object) -> None:
-        with self.database.writing_one() as db:
+        with self.runner.database.writing_one() as db:
             inbox.change_held(db, identifier, **values)

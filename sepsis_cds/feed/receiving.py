@@ -8,11 +8,11 @@ from typing import NamedTuple
 from fhir_adapter.hl7v2.acknowledgement import acknowledgement, refusal
 from fhir_adapter.hl7v2.datatypes import identifiers
 from fhir_adapter.hl7v2.message import FaultyMessageError, Message, Segment
-from fhir_adapter.hl7v2.movements import EVENTS, MERGES, NEW_IDENTIFIER
+from fhir_adapter.hl7v2.movements import EVENTS, MERGES, NEW_IDENTIFIER, UNMERGE, VISIT_CHANGES
 from sepsis_cds.config.feed import FeedSettings
 from sepsis_cds.store.inbox import Arrival, State
 
-_WANTED_ADT = {*EVENTS, *MERGES, NEW_IDENTIFIER}
+_WANTED_ADT = {*EVENTS, *MERGES, *VISIT_CHANGES, NEW_IDENTIFIER, UNMERGE}
 _LONGEST_LABEL = 100
 
 
@@ -44,6 +44,11 @@ def receive(frame: bytes, whole: bool, settings: FeedSettings, now: datetime) ->
     return Received(arrivals, acknowledgement(message, settings.acknowledge, now, reason))
 
 
+def cut_off(fragment: bytes, now: datetime) -> Arrival:
+    """The start of a frame that never ended is kept, but not answered, so its sender resends it."""
+    return Arrival(_digest(fragment), now, "", "", "", State.SET_ASIDE, fragment, reason="cut_off")
+
+
 def identifier_in(segment: Segment, field: int, settings: FeedSettings) -> str | None:
     """As `system|value`, chosen by authority and never by position."""
     sent = identifiers(segment, field)
@@ -73,8 +78,7 @@ def _of_each_patient(message: Message, arrival: Arrival, settings: FeedSettings)
 
 def _is_outreach(message: Message, patient: Sequence[Segment], settings: FeedSettings) -> bool:
     """A laboratory also serves other practices' outpatients, under their own numbers."""
-    patient_class = message.first("PV1", patient).get(2).upper()
-    is_outpatient = bool(patient_class) and not settings.has_a_bed(patient_class)
+    is_outpatient = settings.has_a_bed(message.first("PV1", patient).get(2).upper()) is False
     return is_outpatient and identifier_in(patient[0], 3, settings) is None
 
 

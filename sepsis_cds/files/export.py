@@ -148,7 +148,8 @@ class Export:
                 self._treat(resource)
                 for observation in observations_in(resource):
                     version = self._reader.read_version(observation, self._related)
-                    if hash(version.result.id) in repeated:
+                    name = version.result.id
+                    if hash(name) in repeated or self._messages.may_be_cancelled(name):
                         held[version] = None
                     else:
                         given += 1

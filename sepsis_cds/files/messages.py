@@ -15,6 +15,7 @@ from fhir_adapter.hl7v2.message import USUAL_ENCODING, FaultyMessageError, Messa
 from fhir_adapter.hl7v2.movements import read_visit
 from fhir_adapter.hl7v2.results import ResultReader
 from fhir_adapter.hl7v2.treatments import treatments
+from fhir_adapter.hl7v2.versions import WHOLE_ORDER
 from fhir_adapter.mapping import CodeMap
 from sepsis_cds.files.registry import Registry, record_number
 from sepsis_engine import InputError
@@ -44,30 +45,45 @@ class MessageFiles:
     def __init__(
         self, paths: Sequence[Path], codes: CodeMap, zone: tzinfo | None, damage: list[str]
     ) -> None:
-        self._reader, self._zone, self.registry = ResultReader(codes), zone, Registry()
+        self._reader, self._zone = ResultReader(codes), zone
         self._places = {path: number << 40 for number, path in enumerate(paths)}
         self.notes: dict[tuple[Path, int], tuple[str, str]] = {}
         """What was left out of each message, with an example."""
+        self._cancelled_orders: set[tuple[str, ...]] = set()
+        self.registry = self._follow(paths, Registry({}), damage)
+        if shared := self.registry.shared_numbers():
+            self.registry = self._follow(paths, Registry(shared), [])
+
+    def _follow(self, paths: Sequence[Path], registry: Registry, damage: list[str]) -> Registry:
         for path in paths:
             for _, message, segments, times in self._patients(path, damage):
-                self.registry.note(message, segments, times, path)
+                registry.note(message, segments, times, path)
+        return registry
+
+    def may_be_cancelled(self, result_id: str) -> bool:
+        """Whether a message that has been read cancels this result's order as a whole."""
+        return bool(self._cancelled_orders) and _order_of(result_id) in self._cancelled_orders
 
     def resources(self, path: Path) -> Iterator[Resource]:
         """Results and treatments."""
         for number, message, segments, times in self._patients(path, []):
             if message.kind == "ADT":
                 continue
-            if not (patient := self.registry.patient_id(segments[0])):
+            named = read_visit(message, segments, times)
+            if not (patient := self.registry.patient_id(segments[0], named)):
                 what = "HL7 v2 messages left out for another birth date than their patient's"
                 self.notes[path, number] = what, f"{path}, message {number}"
                 continue
-            visit = self.registry.encounter_id(patient, read_visit(message, segments, times))
+            visit = self.registry.encounter_id(patient, named)
             about: Resource = {"subject": {"reference": f"Patient/{patient}"}}
             about |= {"encounter": {"reference": f"Encounter/{visit}"}} if visit else {}
             sent = times.sent and times.sent.isoformat()
             about["meta"] = {"lastUpdated": sent, "versionId": self._places[path] + number}
             is_oru = message.kind == "ORU"
             found = self._reader.observations(message, segments, times) if is_oru else []
+            self._cancelled_orders.update(
+                _order_of(o["id"]) for o in found if WHOLE_ORDER in o["id"]
+            )
             if any(each["status"] == "registered" for each in found):
                 what = "HL7 v2 messages with values left out as unverified, by the status R or S"
                 self.notes[path, number] = what, f"{path}, message {number}"
@@ -101,6 +117,11 @@ class MessageFiles:
                 yield from ((number, message, segments, times) for segments in about)
         if not number:
             raise InputError(f"{path} holds no HL7 v2 message; save it as UTF-8 or ANSI text")
+
+
+def _order_of(result_id: str) -> tuple[str, ...]:
+    """A lab result's id begins with its sender and its order number."""
+    return tuple(result_id.split(":", 3)[:3])
 
 
 def _lines(file: IO[str]) -> Iterator[str]:

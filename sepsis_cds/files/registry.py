@@ -1,19 +1,21 @@
 """The patients and visits that files of HL7 v2 messages tell of, in whatever order they come."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date
 from functools import cached_property
 from pathlib import Path
 
 from fhir_adapter.datatypes import Resource
-from fhir_adapter.hl7v2.datatypes import Identifier, Times, birth_date, identifiers
+from fhir_adapter.hl7v2.datatypes import SEXES, Identifier, Times, birth_date, identifiers
 from fhir_adapter.hl7v2.message import Message, Segment
 from fhir_adapter.hl7v2.movements import (
     EVENTS,
     MERGES,
     NEW_IDENTIFIER,
+    UNMERGE,
+    VISIT_CHANGES,
     WITH_A_BED,
     Event,
     Visit,
@@ -25,7 +27,6 @@ from sepsis_cds.files.merges import survivors
 from sepsis_engine import InputError
 
 _RECORD_NUMBERS = ("MR", "MRN", "MEDREC", "PI")
-_SEXES = {"F": "female", "M": "male"}
 
 _Rank = tuple[bool, float]
 """ADT outranks other messages, and then the later outranks the earlier."""
@@ -36,9 +37,15 @@ class _Person:
     file: Path
     births: dict[date, _Rank] = field(default_factory=dict)
     sexes: dict[str, _Rank] = field(default_factory=dict)
-    authorities: set[str] = field(default_factory=set)
+    authorities: list[set[str]] = field(default_factory=list)
+    """Each authority that has given out this number, by all the names that it goes by."""
     is_corrected: bool = False
     """An update has come that could explain a second birth date."""
+
+    def add_authority(self, names: set[str]) -> None:
+        same = [each for each in self.authorities if each & names]
+        others = [each for each in self.authorities if each not in same]
+        self.authorities = [*others, names.union(*same)] if names else self.authorities
 
     @property
     def born(self) -> date | None:
@@ -55,10 +62,23 @@ def record_number(segment: Segment, field: int) -> Identifier | None:
     return next(typed, sent[0] if sent else None)
 
 
+def _authorities(number: Identifier) -> set[str]:
+    return {name.upper() for name in number.authorities if name != number.kind}
+
+
+def _plainest(authority: str) -> tuple[bool, str]:
+    """An authority's name comes before its OID."""
+    return authority[0].isdigit(), authority
+
+
 class Registry:
     """It is asked only once it has noted every message."""
 
-    def __init__(self) -> None:
+    def __init__(self, shared: Mapping[str, Sequence[set[str]]]) -> None:
+        """`shared` has the authorities of each number that more than one of them has given out."""
+        self._shared = shared
+        self._moved_visits: defaultdict[str, list[tuple[float, str, str]]] = defaultdict(list)
+        """When each visit number was moved, from whom and to whom."""
         self._people: dict[str, _Person] = {}
         self._merges: list[tuple[float, str, str]] = []
         self._untyped: dict[str, Sequence[Identifier]] = {}
@@ -74,27 +94,35 @@ class Registry:
                 "give the site's time zone, as in --zone America/Chicago"
             )
         sent = times.sent.timestamp() if times.sent else 0
-        number = self._meet(segments[0], code, (bool(code), sent), file)
-        if code in (*MERGES, NEW_IDENTIFIER):
-            if old := record_number(message.first("MRG", segments), 1):
-                self._merges.append((sent, old.value, number))
-            return
+        number = self._note_person(segments[0], code, (bool(code), sent), file)
+        old = self._number(message.first("MRG", segments), 1)
         visit, event = read_visit(message, segments, times), EVENTS.get(code)
+        if code == UNMERGE:
+            self._merges.append((sent, number, number))
+        elif code in (*MERGES, NEW_IDENTIFIER) and old:
+            self._merges.append((sent, old.value, number))
+        elif code in VISIT_CHANGES and old:
+            self._moved_visits[visit.number or visit.earlier_number].append(
+                (sent, old.value, number)
+            )
         if event or not (code or (number, visit) in self._named):
             self._named.add((number, visit))
             step = Step(times.sent, event_time(message, times), event, visit, file)
             self._steps[number, visit.number].append(step)
-        if event and visit.earlier_number and visit.number:
+        if (event or code in VISIT_CHANGES) and visit.earlier_number and visit.number:
             self._renumbered[visit.earlier_number] = visit.number
 
-    def patient_id(self, pid: Segment) -> str | None:
-        """None if its birth date is not one that the patient is known by."""
-        number, born = record_number(pid, 3), birth_date(pid)
+    def shared_numbers(self) -> dict[str, list[set[str]]]:
+        return {n: each.authorities for n, each in self._people.items() if each.authorities[1:]}
+
+    def patient_id(self, pid: Segment, visit: Visit) -> str | None:
+        """Whose the visit is in the end. None if the birth date is not one they are known by."""
+        number, born = self._number(pid, 3), birth_date(pid)
         assert number
         survivor = self._survivors.get(number.value, number.value)
         people = [self._people[each] for each in (number.value, survivor)]
         known = {each for person in people for each in person.registered_births or [person.born]}
-        return survivor if born is None or born in known else None
+        return self._owner(number.value, visit.number) if born is None or born in known else None
 
     def encounter_id(self, patient_id: str, visit: Visit) -> str | None:
         return self._encounter_ids.get((patient_id, self._numbers.get(visit.number, visit.number)))
@@ -117,22 +145,38 @@ class Registry:
             yield whose | encounter(steps), steps[0].file
 
     def notes(self) -> Iterator[tuple[str, str]]:
-        for number, person in self._people.items():
-            if len(person.authorities) > 1:
-                yield "numbers under several authorities, each taken as one patient", number
+        for number in self._shared:
+            yield "numbers under several authorities, each taken as several patients", number
         for (_, number), name in self._encounter_ids.items():
             if number not in ("", name):
                 yield "stays whose visit number another patient has too", name
 
-    def _meet(self, pid: Segment, code: str, rank: _Rank, file: Path) -> str:
-        number = record_number(pid, 3)
+    def _number(self, segment: Segment, field: int) -> Identifier | None:
+        """A number that two authorities have given out is followed by its authority's name."""
+        if number := record_number(segment, field):
+            for names in self._shared.get(number.value, ()):
+                if names & _authorities(number):
+                    return number._replace(value=f"{number.value}-{min(names, key=_plainest)}")
+        return number
+
+    def _owner(self, patient: str, visit: str) -> str:
+        survivor = self._survivors.get(patient, patient)
+        for _, source, target in sorted(
+            self._moved_visits.get(self._numbers.get(visit, visit), ())
+        ):
+            if survivor == self._survivors.get(source, source):
+                survivor = self._survivors.get(target, target)
+        return survivor
+
+    def _note_person(self, pid: Segment, code: str, rank: _Rank, file: Path) -> str:
+        number = self._number(pid, 3)
         assert number
         person = self._people.setdefault(number.value, _Person(file))
         if born := birth_date(pid):
             person.births[born] = max(rank, person.births.get(born, rank))
-        if sex := _SEXES.get(pid.get(8).upper()):
+        if sex := SEXES.get(pid.get(8).upper()):
             person.sexes[sex] = max(rank, person.sexes.get(sex, rank))
-        person.authorities |= {number.authorities[0]} - {number.kind}
+        person.add_authority(_authorities(number))
         person.is_corrected |= bool(code) and EVENTS.get(code) in (Event.UPDATED, None)
         if number.kind.upper() not in _RECORD_NUMBERS:
             self._untyped[number.value] = identifiers(pid, 3)[1:]
@@ -146,7 +190,7 @@ class Registry:
             for first, others in self._untyped.items()
             for other in others
             if (known := self._people.get(other.value))
-            and other.authorities[0] in known.authorities
+            and any(_authorities(other) & names for names in known.authorities)
             and other.value not in self._untyped
         }
         for _, old, new in sorted(self._merges):
@@ -163,7 +207,7 @@ class Registry:
     def _visits(self) -> dict[tuple[str, str], list[Step]]:
         visits = defaultdict[tuple[str, str], list[Step]](list)
         for (patient, number), steps in self._steps.items():
-            key = (self._survivors.get(patient, patient), self._numbers.get(number, number))
+            key = (self._owner(patient, number), self._numbers.get(number, number))
             visits[key] += steps
         told = {key for key, steps in visits.items() if any(step.event for step in steps)}
         admitted = {patient for patient, _ in told}

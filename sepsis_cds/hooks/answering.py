@@ -1,151 +1,149 @@
 """One hook call, from request to cards. No card is sent before its record is committed."""
 
 from dataclasses import dataclass, field
-from datetime import datetime, timedelta
 from typing import Any
 
 from pydantic_core import to_json
-from sqlalchemy import Connection
 
 from cds_hooks.config import Answer, Mode
 from cds_hooks.context import AlertContext
-from cds_hooks.feedback import Feedback
 from cds_hooks.order_plan import covered, with_signed
 from cds_hooks.policy import Decision, Rule, decide
 from cds_hooks.requests import Call
-from sepsis_cds.config.settings import Settings
 from sepsis_cds.hooks.context import alert_context
 from sepsis_cds.hooks.gathering import Gatherer, NoDataError
-from sepsis_cds.hooks.responses import record_feedback
-from sepsis_cds.ingest import answers
-from sepsis_cds.ingest.answers import Given
-from sepsis_cds.ingest.recording import Recorder
 from sepsis_cds.metrics import Metrics
-from sepsis_cds.store import Database, PatientState, cards, patients, staff
+from sepsis_cds.state.events import AnswerGiven, OrdersSigned
+from sepsis_cds.state.runner import Runner, Transaction
+from sepsis_cds.state.scores import gets_no_card
+from sepsis_cds.store import PatientState, cards, patients, staff
 from sepsis_cds.store.assessments import StoredAssessment
-from sepsis_cds.trail import Chain, Entry
+from sepsis_cds.trail import Entry
 from sepsis_cds.trail.events import HookAnswered
-from sepsis_engine import Clock
 
-_MOST_MET = 20_000
+_MOST_REMEMBERED = 20_000
 _NO_CARDS = b'{"cards":[]}'
-_SIGNING_TAKES = timedelta(seconds=20)
 
 
 @dataclass(frozen=True)
 class Answerer:
-    settings: Settings
-    database: Database
-    chain: Chain
-    clock: Clock
+    runner: Runner
     metrics: Metrics
     gatherer: Gatherer
-    recorder: Recorder
-    _met: set[str] = field(default_factory=set)
+    _users: set[str] = field(default_factory=set)
 
     def answer(self, call: Call, caller: str | None, notice: str | None) -> bytes:
-        """The reply's body."""
-        self._meet(call.user_id)
+        """Returns the reply's body."""
+        runner, settings = self.runner, self.runner.setup.settings
+        self._remember_user(call.user_id)
         try:
             patient, assessable = self.gatherer.gather(call)
         except NoDataError as error:
-            with self.database.writing() as db:
-                key = patients.ensure(db, call.patient_id)
-                self._audit(db, self.clock(), call, caller, key, rule="no_data", why=str(error))
+            with runner.transaction() as transaction:
+                key = patients.ensure(transaction.db, call.patient_id)
+                transaction.entries.append(
+                    self._entry(call, caller, key, rule="no_data", why=str(error))
+                )
             raise
-        mode = self.settings.mode_of(patient.unit)
-        self.metrics.last_hook.labels(patient.unit or "").set(self.clock().timestamp())
+        mode = settings.mode_of(patient.unit)
+        self.metrics.last_hook.labels(patient.unit or "").set(runner.clock().timestamp())
         if not assessable:
             rule = Rule.UNIT_OFF if mode is Mode.OFF else Rule.NOT_ADMITTED
-            outcome = {"rule": rule, "mode": mode, "unit": patient.unit}
-            with self.database.writing() as db:
-                self._audit(db, self.clock(), call, caller, patient.key, **outcome)
+            entry = self._entry(call, caller, patient.key, rule=rule, mode=mode, unit=patient.unit)
+            runner.chain.commit(runner.database, runner.clock(), entry)
             return _NO_CARDS
-        stored = self.recorder.current(patient)
-        if self.recorder.is_quiet(patient, stored, self.clock()):
+        patient = runner.current(patient)
+        is_quiet = gets_no_card(patient, runner.clock(), runner.setup)
+        if is_quiet and not call.signing:
             # Most calls end here, with no need of the model or of anyone's past responses.
-            with self.database.writing() as db:
-                self._conclude(db, call, caller, patient, stored, Decision(Rule.BELOW_HIGH))
+            entry = self._decided(call, caller, patient, Decision(Rule.BELOW_HIGH))
+            runner.chain.commit(runner.database, runner.clock(), entry)
             return _NO_CARDS
-        finding = self.recorder.scorer.recall(stored.inputs)
-        with self.database.writing() as db:
-            # Two clicks at once must each see the other's card.
-            locked, now = patients.lock(db, patient.key), self.clock()
-            patient = patient._replace(episode=locked.episode, signed=locked.signed)
-            context = alert_context(self.settings, now, db, call, patient, stored, finding, notice)
-            decision = decide(context, self.recorder.scorer.sites[stored.inputs.model])
-            # Built first, so that a card is on record as shown only if it can be sent.
+        return self._decide(call, caller, notice, patient, is_quiet)
+
+    def _decide(
+        self,
+        call: Call,
+        caller: str | None,
+        notice: str | None,
+        patient: PatientState,
+        is_quiet: bool,
+    ) -> bytes:
+        runner, stored, context = self.runner, patient.scores.latest, None
+        assert stored
+        finding = None if is_quiet else runner.scorer.recall(stored.inputs)
+        # Two clicks at once must each see the other's card.
+        with runner.transaction([patient.key]) as transaction:
+            db, locked, decision = (
+                transaction.db,
+                transaction[patient.key],
+                Decision(Rule.BELOW_HIGH),
+            )
+            if finding:
+                patient = patient._replace(warnings=locked.warnings, reads=locked.reads)
+                context = alert_context(
+                    runner.setup.settings, transaction.now, db, call, patient, finding, notice
+                )
+                decision = decide(context, runner.setup.sites[stored.inputs.model])
+            # The reply is built first, so that a card is on record as shown only if it can be sent.
             reply = to_json({"cards": [decision.shown.json] if decision.shown else []})
-            if decision.card:
+            if decision.card and context:
                 cards.add(db, decision.card, context, stored)
-            self._conclude(db, call, caller, patient, stored, decision, context)
-        if decision.card:
-            self.metrics.cards.labels(decision.card.topic, mode).inc()
+            transaction.entries.append(self._decided(call, caller, patient, decision, context))
+            if call.signing:
+                self._note_signing(transaction, call, stored, decision)
+        if decision.card and context:
+            self.metrics.cards.labels(decision.card.topic, context.mode).inc()
         return reply
 
-    def take_feedback(self, item: Feedback, caller: str | None) -> str | None:
-        """What the clinician should be told, if their answer did not do all that it would have."""
-        now = self.clock()
-        with self.database.writing() as db:
-            taken = record_feedback(db, item, caller, self.settings.alerts, now)
-            self.chain.append(db, now, taken.entries)
-        return taken.note
-
-    def _meet(self, user_id: str) -> None:
-        if user_id not in self._met:
-            with self.database.writing_one() as db:
-                staff.meet(db, user_id, self.clock())
-            if len(self._met) >= _MOST_MET:
-                self._met.clear()
-            self._met.add(user_id)
+    def _remember_user(self, user_id: str) -> None:
+        if user_id not in self._users:
+            with self.runner.database.writing_one() as db:
+                staff.meet(db, user_id, self.runner.clock())
+            if len(self._users) >= _MOST_REMEMBERED:
+                self._users.clear()
+            self._users.add(user_id)
 
     def _note_signing(
-        self,
-        db: Connection,
-        call: Call,
-        key: int,
-        stored: StoredAssessment,
-        warned: bool,
-        now: datetime,
-    ) -> list[Entry]:
-        """Once signed they are no longer drafts, and only a poll can say that they are active."""
-        patient, site = patients.lock(db, key), self.recorder.scorer.sites[stored.inputs.model]
-        episode = patient.episode
-        due = {"bundle_due": now} if episode and episode.confirmed else {}
-        patients.change(db, key, signed=with_signed(patient.signed, call, now, site), **due)
-        patients.read_context_by(db, key, now + _SIGNING_TAKES)
-        if not (
-            warned
-            and episode
-            and any(site.catalogue.orders[k].protocol for k in covered(call.drafted, site))
+        self, transaction: Transaction, call: Call, stored: StoredAssessment, decision: Decision
+    ) -> None:
+        """Signing the protocol after seeing the warning acknowledges it."""
+        key, now, site = (
+            stored.inputs.patient,
+            transaction.now,
+            self.runner.setup.sites[stored.inputs.model],
+        )
+        signed = with_signed(transaction[key].reads.signed, call, now, site)
+        patient = transaction.apply(key, OrdersSigned(signed)).patient
+        is_warned = patient.episode and (decision.shown or decision.rule is Rule.ALREADY_SEEN)
+        if is_warned and any(
+            site.catalogue.orders[k].protocol for k in covered(call.drafted, site)
         ):
-            return []
-        seen = stored.snapshot(patient.unit, patient.encounter_id)
-        given = Given(Answer.ACKNOWLEDGED, call.user_id, "orders", now, stored.id, seen, now)
-        return answers.take(db, patient, given, site.alerts, now).entries
+            seen = stored.snapshot(patient.unit, patient.encounter_id)
+            transaction.apply(
+                key,
+                AnswerGiven(Answer.ACKNOWLEDGED, call.user_id, "orders", now, stored.id, seen, now),
+            )
 
-    def _conclude(
+    def _decided(
         self,
-        db: Connection,
         call: Call,
         caller: str | None,
         patient: PatientState,
-        stored: StoredAssessment,
         decision: Decision,
         context: AlertContext | None = None,
-    ) -> None:
-        now, card = context.now if context else self.clock(), decision.card
-        warned = decision.shown is not None or decision.rule is Rule.ALREADY_SEEN
-        answered = (
-            self._note_signing(db, call, patient.key, stored, warned, now) if call.signing else []
-        )
-        self._audit(
-            *(db, now, call, caller, patient.key),
+    ) -> Entry:
+        setup, stored, card = self.runner.setup, patient.scores.latest, decision.card
+        assert stored
+        return self._entry(
+            call,
+            caller,
+            patient.key,
             rule=decision.rule,
-            mode=self.settings.mode_of(patient.unit),
+            mode=setup.settings.mode_of(patient.unit),
             unit=patient.unit,
             assessment=stored.id,
-            model=self.recorder.scorer.hashes[stored.inputs.model],
+            model=setup.hashes[stored.inputs.model],
             shown=decision.shown is not None,
             card=card and card.json,
             snapshot=card and context and context.snapshot,
@@ -153,12 +151,10 @@ class Answerer:
             suppressed=decision.suppressed and decision.suppressed.json["summary"],
             snooze_broken_by=decision.snooze_broken_by,
         )
-        self.chain.append(db, now, answered)
 
-    def _audit(
-        self, db: Connection, at: datetime, call: Call, caller: str | None, key: int, **outcome: Any
-    ) -> None:
-        active = self.recorder.scorer.active
+    def _entry(self, call: Call, caller: str | None, key: int, **outcome: Any) -> Entry:
+        active = self.runner.setup.active
+        signing = {"signing": call.signing} if call.signing else {}
         event = HookAnswered(
             hook=call.hook,
             instance=call.instance,
@@ -168,9 +164,6 @@ class Answerer:
             epic=dict(call.epic),
             drafted=call.drafted,
             config=active.config.hash,
-            **{"model": active.model.hash}
-            | outcome
-            | ({"signing": call.signing} if call.signing else {}),
+            **{"model": active.model.hash, **outcome, **signing},
         )
-        uuid = event.card["uuid"] if event.card else None
-        self.chain.append(db, at, [Entry(event, key, call.user_id, uuid)])
+        return Entry(event, key, call.user_id, event.card["uuid"] if event.card else None)

@@ -7,7 +7,7 @@ from sqlalchemy import Connection
 from cds_hooks.context import AlertContext
 from cds_hooks.requests import Call
 from sepsis_cds.config.settings import Settings
-from sepsis_cds.store import PatientState, assessments, cards, snoozes, staff
+from sepsis_cds.store import PatientState, assessments, cards, staff
 from sepsis_cds.store.assessments import StoredAssessment
 from sepsis_engine import HOUR
 from sepsis_engine.finding import Finding
@@ -21,12 +21,11 @@ def alert_context(
     db: Connection,
     call: Call,
     patient: PatientState,
-    stored: StoredAssessment,
     finding: Finding,
     notice: str | None = None,
 ) -> AlertContext:
     mode = settings.mode_of(patient.unit)
-    running = snoozes.running(db, patient.key, now)
+    running = patient.warnings.snoozes(now)
     people = {each.user_id for each in running} | (
         patient.episode.people if patient.episode else set()
     )
@@ -35,19 +34,19 @@ def alert_context(
         call=call,
         finding=finding,
         mode=mode,
-        admitted=patient.poll_due is not None,
+        admitted=patient.is_watched,
         unit=patient.unit,
         encounter_id=patient.encounter_id,
         validated_unit=settings.unit(patient.unit).validated,
         screen_warns=settings.unit(patient.unit).screen_warns,
-        earlier=_earlier(db, stored),
-        last_warning=patient.last_warning,
+        earlier=_earlier(db, patient.scores.latest) if patient.scores.latest else None,
+        last_warning=patient.scores.last_warning,
         care=patient.care,
         unreadable=patient.unreadable_at(now),
         shown=cards.shown_to(db, patient.key, call.user_id, mode, now),
         snoozes=running,
         episode=patient.episode,
-        signed=patient.signed,
+        signed=patient.reads.signed,
         names=staff.names(db, people),
         link=_link(settings, patient.id) if settings.app else None,
         notice=notice,

@@ -17,12 +17,12 @@ from fhir_adapter.pacing import Deadline
 from fhir_adapter.patients import UNKNOWN, Encounter, Patient, admitted, read_encounter
 from fhir_adapter.places import Places
 from sepsis_cds.config.settings import Settings
-from sepsis_cds.ingest.admissions import Admissions, ask_admission
-from sepsis_cds.ingest.observations import ChartRead, ObservationStore
-from sepsis_cds.scoring import findings
-from sepsis_cds.store import Database, PatientState, patients, readings
-from sepsis_cds.trail import Chain
-from sepsis_engine import Clock
+from sepsis_cds.state import corrections
+from sepsis_cds.state.events import ChartRead, Doubted, Event, Identified, Located
+from sepsis_cds.state.locating import ask_admission
+from sepsis_cds.state.reads import gap_at
+from sepsis_cds.state.runner import Runner
+from sepsis_cds.store import PatientState, patients, readings
 from sepsis_engine.finding import Gap
 
 _TimeLeft = Callable[[], float]
@@ -36,12 +36,8 @@ class NoDataError(Exception):
 @dataclass(frozen=True)
 class Gatherer:
     settings: Settings
-    database: Database
-    chain: Chain
-    clock: Clock
+    runner: Runner
     ehr: Ehr
-    admissions: Admissions
-    observations: ObservationStore
     _asking: Semaphore = field(default_factory=lambda: Semaphore(_ASKING_AT_ONCE))
 
     def gather(self, call: Call) -> tuple[PatientState, bool]:
@@ -63,7 +59,7 @@ class Gatherer:
 
     def _gather(self, call: Call, time_left: _TimeLeft) -> tuple[PatientState, bool]:
         prefetch = read_prefetch(call, self.settings.ehr)
-        with self.database.reading() as db:
+        with self.runner.database.reading() as db:
             patient = patients.find(db, call.patient_id)
             patient = patient and patients.survivor(db, patient)
         if patient and not self._from_our_ehr(call) and _contradicts(prefetch.patient, patient):
@@ -75,7 +71,7 @@ class Gatherer:
             patient = self._follow_transfer(call, prefetch, patient, time_left)
 
         settings = self.settings
-        if patient.encounter is None and patient.poll_due is None:
+        if not patient.is_watched:
             if placed:
                 return patient, False
             # With no word of where the patient is, prefetched results are still worth assessing.
@@ -93,7 +89,11 @@ class Gatherer:
         return named.casefold() == self.settings.ehr.base_url.casefold()
 
     def _admission_in(self, prefetch: Prefetch, places: Places) -> Encounter | None:
-        ehr, now, places = self.settings.ehr, self.clock(), places.knowing(prefetch.locations)
+        ehr, now, places = (
+            self.settings.ehr,
+            self.runner.clock(),
+            places.knowing(prefetch.locations),
+        )
         sent = (read_encounter(resource, ehr.zone, places) for resource in prefetch.encounters)
         found = admitted(filter(None, sent), ehr.encounter_classes, now)
         if found and found.status == UNKNOWN:
@@ -109,7 +109,10 @@ class Gatherer:
         self, call: Call, prefetch: Prefetch, patient: PatientState, time_left: _TimeLeft
     ) -> PatientState:
         """The chart is often opened on the new unit, whose mode may differ, before a poll."""
-        held, named = patient.encounter, self._admission_in(prefetch, Places())
+        held, named = (
+            patient.whereabouts.found or patient.encounter,
+            self._admission_in(prefetch, Places()),
+        )
         if not (held and named) or named.where == held.where:
             return patient
         sent = self._admission_in(prefetch, self._places(call, time_left))
@@ -117,9 +120,7 @@ class Gatherer:
             return patient
         if sent.start and held.start and sent.start < held.start:
             return patient
-        with self.database.writing() as db:
-            self.admissions.set_admission(db, patients.lock(db, patient.key), sent)
-            return patients.get(db, patient.key)
+        return self.runner.commit(patient.key, Located(sent, self.runner.clock()))
 
     def _resolve_patient(
         self, call: Call, prefetch: Prefetch, known: PatientState | None, time_left: _TimeLeft
@@ -136,61 +137,65 @@ class Gatherer:
                 placed = True
 
         if profile is None or not (placed or prefetch.observations):
-            if known and known.poll_due:
+            if known and known.is_watched:
                 return known, False
             raise NoDataError("the patient's record is not in prefetch, and could not be fetched")
-        with self.database.writing() as db:
-            key = patients.ensure(db, call.patient_id)
-        if profile.id != call.patient_id and encounter:
-            key = self.admissions.merge(key, profile)
-        with self.database.writing() as db:
-            patient = patients.lock(db, patients.survivor(db, patients.get(db, key)).key)
-            if patient.id == profile.id:
-                self.admissions.set_profile(db, patient, profile)
-            if encounter and patient.encounter is None and not profile.deceased:
-                self.admissions.set_admission(db, patient, encounter)
-            return patients.get(db, patient.key), placed
+        with self.runner.database.writing() as db:
+            patient = patients.survivor(db, patients.get(db, patients.ensure(db, call.patient_id)))
+        if profile.id not in (call.patient_id, patient.id) and encounter:
+            patient = corrections.follow_fhir(self.runner, patient, profile)
+        happened: list[Event] = [Identified(profile)] if patient.id == profile.id else []
+        if encounter and patient.encounter is None:
+            happened.append(Located(encounter, self.runner.clock()))
+        return self.runner.commit(patient.key, *happened), placed
 
     def _update(
         self, call: Call, prefetch: Prefetch, patient: PatientState, time_left: _TimeLeft
     ) -> PatientState:
-        now, polling = self.clock(), self.settings.polling
+        now, polling = self.runner.clock(), self.settings.polling
         found = prefetch.observations
-        gap = findings.gap_at(patient, now, polling)
+        gap = gap_at(patient.reads, now, now, self.settings)
         behind = patient.encounter is None or gap not in (None, Gap.FUTURE_VALUES)
         # A client that cannot reach its own database may send null, as if there were no results.
         complete = prefetch.complete and not (prefetch.blank and patient.revision)
         # If a poll has only just failed, asking again would only keep the clinician waiting.
-        just_failed = (
-            patient.poll_due
-            and patient.poll_error
-            and now - (patient.poll_tried or now) < polling.interval
-        )
+        tried, error = patient.reads.tried, patient.reads.error
+        just_failed = patient.is_watched and error and now - (tried or now) < polling.interval
         if behind and not complete and not just_failed and self._from_our_ehr(call):
             try:
-                since = self.observations.window_start(patient, now)
+                since = self.runner.observations.window_start(patient, now)
                 fetched = self.ehr.observations(patient.id, since, timeout=time_left())
                 found, complete = found + fetched.resources, fetched.complete
             except EhrError:
-                if not found and patient.poll_tried is None:
+                if not found and tried is None:
                     raise NoDataError(
                         "the Observations are not in prefetch, nor to be had"
                     ) from None
         if not found and not (behind and complete):
             return patient
 
-        with self.database.reading() as db:
-            held = readings.digests(db, {patient.key: self.observations.window_start(patient, now)})
-        batch = self.observations.read_unseen(patient, found, held[patient.key])
+        with self.runner.database.reading() as db:
+            held = readings.digests(
+                db, {patient.key: self.runner.observations.window_start(patient, now)}
+            )
+        batch = self.runner.observations.read(patient, found, held[patient.key])
         if not (batch.results or behind):
             return patient
-        read = ChartRead(replace(batch, second_hand=True))
-        if behind and not (just_failed and not complete):
-            read = read._replace(began=now, error=None if complete else Gap.INCOMPLETE)
-        with self.database.writing() as db:
-            self.observations.store(db, [(patients.lock(db, patient.key), read)])
-        with self.database.reading() as db:
-            return patients.get(db, patient.key)
+        with self.runner.transaction([key := patient.key]) as transaction:
+            transaction.store({key: replace(batch, second_hand=True)})
+            if behind and not (just_failed and not complete):
+                gap = (
+                    Gap.WRONG_CLOCK
+                    if self.ehr.http.clocks_differ
+                    else None
+                    if complete
+                    else Gap.INCOMPLETE
+                )
+                transaction.apply(key, ChartRead(now, gap))
+                if patient.encounter and not patient.reads.swept:
+                    transaction.apply(key, Doubted())
+            transaction.score([key], on_call=True)
+        return transaction[key]
 
 
 def _contradicts(profile: Patient | None, patient: PatientState) -> bool:

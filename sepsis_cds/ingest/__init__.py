@@ -1,1 +1,1 @@
-"""Writing what is learned about a patient, each change together with its audit record."""
+"""Storing readings as versions, and judging whether the HL7 v2 feed brings them all."""

@@ -35,7 +35,10 @@ def counted_once(
     history: Iterable[ReadingVersion],
     held: Mapping[_Key, ReadingVersion],
 ) -> list[ReadingVersion]:
-    """The versions to store. `history` has all of the minutes that `new` and `held` are of."""
+    """The versions to store.
+
+    `history` must hold every stored reading from the same minutes as `new` and `held`.
+    """
     chart, changes = _Chart(history), defaultdict[_Key, list[ReadingVersion]](list)
     for version in new:
         changes[version.observation, version.variable].append(version)
@@ -52,6 +55,7 @@ class _Chart:
         self.present: dict[_Key, ReadingVersion] = {}
         self.added: list[ReadingVersion] = []
         self._slots: defaultdict[_Slot, list[ReadingVersion]] = defaultdict(list)
+        self._copies: defaultdict[_Slot, list[ReadingVersion]] = defaultdict(list)
         for version in history:
             self._note(version)
 
@@ -104,8 +108,8 @@ class _Chart:
     def _unpaired(self, version: ReadingVersion) -> list[ReadingVersion]:
         """The other route's values of that minute, less one for each copy that this one has."""
         unpaired = [other for other in self._of_other_route(version) if other.value is not None]
-        for own in self._present_in(_slot(version)):
-            if own.refusal == COPY and own.observation != version.observation:
+        for own in self._copies[_slot(version)]:
+            if self._is_present(own) and own.observation != version.observation:
                 paired = next((other for other in unpaired if _agree(own, other.value)), None)
                 unpaired = [other for other in unpaired if other is not paired]
         return unpaired
@@ -135,10 +139,10 @@ class _Chart:
         self._add(_uncounted(as_sent(version), OVERRULED)._replace(learned=now))
 
     def _of_other_route(self, version: ReadingVersion) -> list[ReadingVersion]:
-        return self._present_in(_slot(version, other_route=True))
+        return list(filter(self._is_present, self._slots[_slot(version, other_route=True)]))
 
-    def _present_in(self, slot: _Slot) -> list[ReadingVersion]:
-        return [v for v in self._slots[slot] if self.present[v.observation, v.variable] is v]
+    def _is_present(self, version: ReadingVersion) -> bool:
+        return self.present[version.observation, version.variable] is version
 
     def _add(self, version: ReadingVersion) -> None:
         self._note(version)
@@ -147,6 +151,8 @@ class _Chart:
     def _note(self, version: ReadingVersion) -> None:
         self.present[version.observation, version.variable] = version
         self._slots[_slot(version)].append(version)
+        if version.refusal == COPY:
+            self._copies[_slot(version)].append(version)
 
 
 def _slot(version: ReadingVersion, other_route: bool = False) -> _Slot:

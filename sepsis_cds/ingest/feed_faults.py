@@ -14,6 +14,7 @@ UNUSED = (State.WAITING, State.HELD, State.SET_ASIDE)
 
 _PATIENCE = timedelta(minutes=1)
 _MOST_NAMED = 10
+_FEED = "The HL7 v2 feed"
 
 
 class FeedFault(NamedTuple):
@@ -29,25 +30,35 @@ def feed_faults(health: FeedHealth, tallies: Iterable[Tally]) -> Iterator[FeedFa
         last = max(stopped.values(), default=health.through.get(stream))
         minutes = last and (health.now - last) // timedelta(minutes=1)
         cause = f"the newest were sent {minutes:,} minutes ago" if last else "none have come"
-        remedy = "Polling stands in. Check the interface engine's queue, and its clock."
+        remedy = "Check the interface engine's queue and clock."
+        remedy += " If a sender has stopped for good, list it in feed.retired_senders." * bool(
+            stopped
+        )
         yield FeedFault(f"HL7 v2 {STREAMS[stream]}{senders and ' from '}{senders}", cause, remedy)
-    if health.lacking and health.ever_carried:
-        names = ", ".join(READABLE[name].label for name in health.lacking)
-        remedy = "Polling goes on in full. Have them sent, map their codes, or set feed.may_lag."
-        yield FeedFault("The HL7 v2 feed", f"it lacks some or all values of {names}", remedy)
+    if missed := health.lately("missed"):
+        names = _named(READABLE[name].label for name in missed)
+        units = _named(unit or "no known unit" for unit in health.lately("missed_on"))
+        remedy = "Look for a filter, a backlog or an unmapped code in the interface engine."
+        yield FeedFault(_FEED, f"polls found values of {names} first, on {units}", remedy)
     # A few are usual: some tests take days.
-    if (old := health.too_old.total()) > health.carried.total():
+    if (old := health.counted("too_old").total()) > health.counted("carried").total():
         remedy = "Check OBR-7 and OBX-14. To score saved messages, use `sepsis-cds score`."
-        yield FeedFault("The HL7 v2 feed", f"most values were too old to use ({old:,})", remedy)
-    if health.unknown_units:
-        codes = ", ".join(code for code, _ in health.unknown_units.most_common(_MOST_NAMED))
+        yield FeedFault(_FEED, f"most values were too old to use ({old:,})", remedy)
+    if codes := health.counted("unknown_unit"):
         remedy = "A move to one may wait for FHIR. Name them under [feed.units]."
-        yield FeedFault("The HL7 v2 feed", f"these unit codes are unknown: {codes}", remedy)
+        yield FeedFault(_FEED, f"these unit codes are unknown: {_named(codes)}", remedy)
+    if classes := health.counted("unknown_class"):
+        remedy = "FHIR decides for these. List them in feed.patient_classes or feed.other_classes."
+        yield FeedFault(_FEED, f"these PV1-2 classes are unknown: {_named(classes)}", remedy)
     for each in tallies:
         if each.state == State.SET_ASIDE or (
             each.state in UNUSED and health.now - each.first > _PATIENCE
         ):
             yield _unused(each)
+
+
+def _named(names: Iterable[str]) -> str:
+    return ", ".join(sorted(names)[:_MOST_NAMED])
 
 
 def _unused(tally: Tally) -> FeedFault:

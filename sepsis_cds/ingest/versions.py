@@ -10,10 +10,9 @@ from fhir_adapter.results import UNREADABLE, Result, Stage, Value, is_from_feed
 from sepsis_cds.ingest.copies import as_sent
 from sepsis_cds.store.readings import ReadingVersion, ReadingVersions
 from sepsis_engine import READABLE, with_derived
+from sepsis_engine.clock import CLOCKS_DIFFER
 
 _WITHDRAWN = ("retracted", "vanished")
-_CLOCKS_DIFFER = timedelta(minutes=30)
-"""Nurses also chart a round under the hour that is about to strike."""
 
 
 def new_versions(
@@ -39,7 +38,7 @@ def in_feed_order(results: Sequence[Result], held: ReadingVersions) -> list[Resu
     if not any(is_from_feed(result.id) for result in results):
         return list(results)
     present = {result.id: result for result in as_results(None, held.values())}
-    newer = filter(None, (revise(present, result) for result in results))
+    newer = (new for result in results for new in revise(present, result))
     return list({result.id: result for result in newer}.values())
 
 
@@ -79,7 +78,7 @@ def future_until(
 ) -> datetime | None:
     """When the last value that is dated ahead comes due or, if it was current, would be too old."""
     ends = (
-        min(version.time - _CLOCKS_DIFFER, version.learned + window)
+        min(version.time - CLOCKS_DIFFER, version.learned + window)
         for version in versions
         if version.value is not None
     )

@@ -1,40 +1,35 @@
 """Reading one patient's chart. There is no cursor to trust: EHRs date results in the past."""
 
-import random
 from collections.abc import Set
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import lru_cache, partial
 from itertools import pairwise
-from threading import Event
+from threading import Event as Flag
 from typing import NamedTuple
 
 import structlog
 from sqlalchemy import Connection
 
-from cds_hooks.config import Mode
 from fhir_adapter.client import EhrError, Found
 from fhir_adapter.ehr import Ehr
 from fhir_adapter.related import is_contained
 from fhir_adapter.results import Refusal, Result, is_from_feed
-from sepsis_cds.config.settings import Settings
-from sepsis_cds.ingest.admissions import unless_gone
-from sepsis_cds.ingest.copies import COPY
-from sepsis_cds.ingest.feed_health import FeedHealth
-from sepsis_cds.ingest.observations import ChartRead, ObservationStore
-from sepsis_cds.monitor.locating import Locator
-from sepsis_cds.store import Database, PatientState, leases, readings
-from sepsis_cds.store.assessments import ON_TIME
+from sepsis_cds.ingest.observations import Batch
+from sepsis_cds.state.advance import advance
+from sepsis_cds.state.events import ChartRead, Event
+from sepsis_cds.state.locating import Locator, unless_gone
+from sepsis_cds.state.reads import needs_context, needs_whole_window
+from sepsis_cds.state.runner import Runner
+from sepsis_cds.store import PatientState, leases
 from sepsis_cds.store.readings import Digests
-from sepsis_engine import HOUR, Clock, from_seconds
+from sepsis_engine import HOUR
 from sepsis_engine.finding import Gap
 
 _VANISHED = Refusal("vanished", "the EHR no longer has it")
 _OF_SIZE = ("timeout", "too_large", "paging", "incomplete")
 """Failures that a shorter search may escape."""
 _SLICE = 6 * HOUR
-_CARE_BESIDE_FEED = HOUR / 2
-_NEVER = from_seconds(0)
 _EXTRAS = "extra_categories"
 
 _log = structlog.get_logger()
@@ -46,135 +41,124 @@ class Due(NamedTuple):
     patient: PatientState
     former: set[str]
     held: Digests
-    feed: FeedHealth | None
-    """Given if the HL7 v2 feed stands in for this read."""
+    sweep: bool
+
+
+class Outcome(NamedTuple):
+    due: Due
+    read: ChartRead
+    located: list[Event]
+    batch: Batch = Batch()
 
 
 @dataclass(frozen=True)
 class ChartReader:
-    settings: Settings
-    database: Database
-    clock: Clock
+    runner: Runner
     ehr: Ehr
     locator: Locator
-    observations: ObservationStore
-    _extras_matter: Event = field(default_factory=Event)
-    """Set once an extra category has held a value that no other search finds."""
+    _extras_matter: Flag = field(default_factory=Flag)
+    """This is set once an extra category has held a value that no other search finds."""
 
     def start_of(self, patient: PatientState, now: datetime, sweep: bool) -> datetime:
         """How far back the read goes."""
-        start = self.observations.window_start(patient, now)
-        if sweep or patient.polled is None or _needs_whole_window(patient, now):
+        start, polled = self.runner.observations.window_start(patient, now), patient.reads.polled
+        if sweep or polled is None or needs_whole_window(patient, now):
             return start
-        return max(start, patient.polled - self.settings.polling.overlap_hours * HOUR)
-
-    def is_spared(self, feed: FeedHealth, patient: PatientState, sweep: bool) -> bool:
-        """Whether the HL7 v2 feed makes this read needless."""
-        if _needs_whole_window(patient, feed.now) or not feed.covers(patient):
-            return False
-        if not sweep:
-            return True
-        next_round = feed.now + self.settings.polling.sweep / 2
-        reconciled = patient.swept and next_round - patient.swept < feed.settings.reconcile
-        return bool(reconciled and feed.keeps_census and not patient.missed_since)
+        return max(start, polled - self.runner.setup.settings.polling.overlap_hours * HOUR)
 
     def recall_extras(self, db: Connection) -> None:
         """Another replica, or this one before a restart, may have found that they matter."""
         if not self._extras_matter.is_set() and leases.last_success(db, _EXTRAS):
             self._extras_matter.set()
 
-    def read(self, due: Due, sweep: bool) -> ChartRead:
-        """Never raises. A sweep that fails leaves the polls' standing as it is."""
-        began = self.clock()
+    def read(self, due: Due) -> Outcome:
+        """This never raises. A failure keeps what was learned of the patient's place."""
+        began, located = self.runner.clock(), list[Event]()
+        event = "sweep_failed" if due.sweep else "poll_failed"
         try:
-            if due.feed and sweep:
-                return ChartRead(learned={"sweep_due": began + self.settings.polling.sweep})
-            return self._beside_feed(due, began) if due.feed else self._read(due, began, sweep)
+            located = self._locate(due, began)
+            return self._read(due, located, began)
         except EhrError as error:
             kind = error.kind
-            _log.warning("sweep_failed" if sweep else "poll_failed", kind=kind, remedy=error.remedy)
+            _log.warning(event, kind=kind, remedy=error.remedy)
         except Exception:
             kind = "internal"
-            _log.exception("sweep_failed" if sweep else "poll_failed", kind=kind)
-        return (
-            ChartRead(learned={"sweep_error": kind})
-            if sweep
-            else ChartRead(began=began, error=kind)
-        )
+            _log.exception(event, kind=kind)
+        return Outcome(due, failure(due, began, kind), located)
 
-    def _beside_feed(self, due: Due, began: datetime) -> ChartRead:
-        """The feed brings no orders, so a patient with a warning still has those read."""
-        patient, learned = (
-            due.patient,
-            dict[str, object](fed=began, poll_tried=began, score_due=began),
-        )
-        if patient.needs_context(began):
-            if not (due.feed and due.feed.keeps_census):
-                self.locator.follow(patient, due.former)
-            if patient.signed or abs(began - (patient.care_read or _NEVER)) >= _CARE_BESIDE_FEED:
-                learned |= {"care": self.ehr.care(patient.id), "care_read": began}
-        return ChartRead(learned=learned)
-
-    def _read(self, due: Due, began: datetime, sweep: bool) -> ChartRead:
-        (patient, former, held, _), mode_of = due, self.settings.mode_of
-        whole, off = sweep or _needs_whole_window(patient, began), mode_of(patient.unit) is Mode.OFF
-        context = whole or patient.needs_context(began)
+    def _locate(self, due: Due, now: datetime) -> list[Event]:
+        patient, reads = due.patient, due.patient.reads
+        is_monitored = self.runner.setup.is_monitored(patient)
+        whole = is_monitored and (due.sweep or needs_whole_window(patient, now))
         # A failure may be how a merge first shows.
-        if (whole and not off) or patient.poll_error or not (patient.encounter and patient.profile):
-            patient = self.locator.locate(patient, former)
-        elif context or off or patient.is_ahead_of_fhir:
-            patient = self.locator.follow(patient, former)
-        if patient.encounter is None or mode_of(patient.unit) is Mode.OFF:
-            return ChartRead(learned={"sweep_due": None} if patient.sweep_due else {})
-        former = former.union(patient.profile.replaces if patient.profile else ())
+        if whole or reads.error or not (patient.encounter and patient.profile):
+            return self.locator.locate(patient, due.former)
+        in_doubt = reads.asked or patient.whereabouts.is_unconfirmed(now) or not is_monitored
+        return (
+            self.locator.follow(patient, due.former)
+            if in_doubt or needs_context(patient, now)
+            else []
+        )
 
-        since = self.start_of(patient, began, sweep)
-        learned: dict[str, object] = {}
+    def _read(self, due: Due, located: list[Event], began: datetime) -> Outcome:
+        (patient, former, held, sweep), runner = due, self.runner
+        for event in located:
+            patient = advance(patient, event, began, runner.setup).patient
+        if not runner.setup.is_monitored(patient):
+            return Outcome(due, ChartRead(began, sweep=sweep, looked=False), located)
+        former = former.union(patient.profile.replaces if patient.profile else ())
+        whole, since = (
+            sweep or needs_whole_window(patient, began),
+            self.start_of(patient, began, sweep),
+        )
         if sweep:
             found = self._sweep(patient, former, since, began)
+            sweep_error = None if found.complete else Gap.INCOMPLETE.value
         else:
-            found, learned = self._poll(patient, former, since, began)
-        batch = self.observations.read_unseen(patient, found.resources, held)
+            found, sweep_error = self._poll(patient, former, since, began)
+        batch = runner.observations.read(patient, found.resources, held)
         if not self._extras_matter.is_set() and found.only_in_extras & {
             *held,
             *(result.id for result in batch.results if result.values),
         }:
-            with self.database.writing() as db:
+            with runner.database.writing() as db:
                 leases.claim(db, _EXTRAS, began, began)
                 leases.finish(db, _EXTRAS, began)
-        if whole and found.complete:
+        error = None if found.complete else Gap.INCOMPLETE
+        # By a wrong clock, a result of this minute would seem hours old.
+        error = Gap.WRONG_CLOCK if self.ehr.http.clocks_differ else error
+        if whole and not error:
             missing = self._missing(patient, held.keys() - batch.seen, since)
             batch = replace(batch, results=batch.results + missing, whole_window=True)
-            learned = self._swept(patient, began)
-        elif sweep:
-            learned = {"sweep_error": Gap.INCOMPLETE}
-        if context:
-            learned |= {"care": self.ehr.care(patient.id), "care_read": began}
-        return ChartRead(batch, began, None if found.complete else Gap.INCOMPLETE, learned)
+        care = self.ehr.care(patient.id) if whole or needs_context(patient, began) else None
+        read = ChartRead(began, error, sweep, batch.whole_window, sweep_error, care=care)
+        return Outcome(due, read, located, batch)
 
     def _poll(
         self, patient: PatientState, former: set[str], since: datetime, now: datetime
-    ) -> tuple[Found, dict[str, object]]:
-        """A backlog too large for one search is left to a sweep, so that new values get through."""
-        polling = self.settings.polling
-        recent = now - polling.overlap_hours * HOUR - polling.stale_after
+    ) -> tuple[Found, str | None]:
+        """A backlog too large for one search is left to a sweep, so that new values get through.
+
+        The second value returned is why that backlog could not be read.
+        """
+        settings, failed = self.runner.setup.settings, None
+        recent = now - settings.polling.overlap_hours * HOUR - settings.stale_after
         if since >= recent:
-            return self._search(patient, former, since, extras=False), {}
-        learned: dict[str, object] = {}
-        if not (patient.sweep_error in _OF_SIZE and patient.sweep_due):
+            return self._search(patient, former, since, extras=False), None
+        if patient.reads.sweep_error not in _OF_SIZE:
             try:
-                return self._search(patient, former, since), {}
+                return self._search(patient, former, since), None
             except EhrError as error:
                 if error.kind not in _OF_SIZE:
                     raise
-                learned = {"sweep_error": error.kind, "sweep_due": now}
-        return replace(self._search(patient, former, recent), complete=False), learned
+                failed = error.kind
+        return replace(self._search(patient, former, recent), complete=False), failed
 
     def _sweep(
         self, patient: PatientState, former: set[str], since: datetime, now: datetime
     ) -> Found:
         """In slices, if the last one may have failed for its size."""
-        slices = max((now - since) // _SLICE, 1) if patient.sweep_error in _OF_SIZE else 1
+        slices = max((now - since) // _SLICE, 1) if patient.reads.sweep_error in _OF_SIZE else 1
         edges = [*(since + number * _SLICE for number in range(slices)), None]
         return _joined([self._search(patient, former, *edge) for edge in pairwise(edges)])
 
@@ -204,12 +188,10 @@ class ChartReader:
         """What a whole sweep left out is asked for by id: it may be gone, or only have moved."""
         if not (unseen := {n for n in unseen if not (is_contained(n) or is_from_feed(n))}):
             return []
-        with self.database.reading() as db:
-            held = readings.versions(db, patient.key, patient.revision, since).values()
+        with self.runner.database.reading() as db:
+            held = self.runner.observations.standing(db, patient, self.runner.clock())
         results = []
-        for observation in sorted(
-            {v.observation for v in held if v.refusal in (None, COPY)} & unseen
-        ):
+        for observation in sorted({v.observation for v in held if v.time > since} & unseen):
             try:
                 resource = self.ehr.observation(observation)
             except EhrError as error:
@@ -219,23 +201,12 @@ class ChartReader:
                     break
                 continue
             gone = Result(observation, patient.id, None, None, None, (), (_VANISHED,))
-            results.append(self.observations.reader.read(resource) if resource else gone)
+            results.append(self.runner.observations.reader.read(resource) if resource else gone)
         return results
 
-    def _swept(self, patient: PatientState, began: datetime) -> dict[str, object]:
-        # Patients who were all met at once must not all be swept in the same minute ever after.
-        steady = patient.swept and abs(began - patient.swept) < 2 * self.settings.polling.sweep
-        share = 1 if steady else random.Random(patient.key).random()
-        return {
-            "swept": began,
-            "sweep_error": None,
-            "sweep_due": began + self.settings.polling.sweep * share,
-        }
 
-
-def _needs_whole_window(patient: PatientState, now: datetime) -> bool:
-    """They are new, or were last polled by a clock that was ahead."""
-    return patient.sweep_due is None or bool(patient.polled and patient.polled > now + ON_TIME)
+def failure(due: Due, began: datetime, kind: str) -> ChartRead:
+    return ChartRead(began, kind, due.sweep, sweep_error=kind if due.sweep else None, looked=False)
 
 
 def _joined(parts: list[Found]) -> Found:

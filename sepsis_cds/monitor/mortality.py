@@ -6,16 +6,17 @@ Its audit record is all that is kept of it, and nothing that alerts reads that r
 from dataclasses import asdict, dataclass
 from datetime import datetime
 
+import structlog
 from sqlalchemy import Connection
 
 from sepsis_cds.config.settings import Settings
 from sepsis_cds.scoring import findings
-from sepsis_cds.store import Database, PatientState, patients
-from sepsis_cds.store.artefacts import Active
+from sepsis_cds.state.runner import Runner
+from sepsis_cds.store import PatientState, patients
 from sepsis_cds.store.audit_records import about
-from sepsis_cds.trail import Chain, Entry, Sealed, records
+from sepsis_cds.trail import Entry, Sealed, records
 from sepsis_cds.trail.events import MortalityAssessed, PatientMoved
-from sepsis_engine import HOUR, Clock
+from sepsis_engine import HOUR
 from sepsis_engine.chart import Chart
 from sepsis_engine.grid import WINDOW_HOURS
 from sepsis_engine.mortality.model import MortalityModel
@@ -24,24 +25,30 @@ _WINDOW = WINDOW_HOURS * HOUR
 _LATEST = 12 * HOUR
 """After a longer outage, the first hours of the window may never have been read."""
 
+_log = structlog.get_logger()
+
 
 @dataclass(frozen=True)
 class MortalityJob:
-    settings: Settings
-    database: Database
-    chain: Chain
-    clock: Clock
+    runner: Runner
     model: MortalityModel
-    active: Active
 
     def assess_if_due(self, patient: PatientState) -> None:
-        model, now = self.model, self.clock()
-        if not self.settings.has_mortality(patient.unit):
+        """A fault here must hold up no sepsis warning."""
+        try:
+            self._assess_if_due(patient)
+        except Exception:
+            _log.exception("mortality_failed")
+
+    def _assess_if_due(self, patient: PatientState) -> None:
+        runner, model, polled = self.runner, self.model, patient.reads.polled
+        settings, now = runner.setup.settings, runner.clock()
+        if not settings.has_mortality(patient.unit):
             return
-        with self.database.reading() as db:
-            at = _due(db, self.settings, patient)
+        with runner.database.reading() as db:
+            at = _due(db, settings, patient)
             # It is made only once, so it waits for a whole read of the chart after its moment.
-            ready = at and patient.polled and at <= patient.polled and now <= at + _LATEST
+            ready = at and polled and at <= polled and now <= at + _LATEST
             if at is None or not ready or recorded(db, patient):
                 return
             values = findings.known_at(db, patient.key, patient.revision, at, WINDOW_HOURS)
@@ -56,15 +63,15 @@ class MortalityJob:
             age=age,
             sex=sex,
             model=model.manifest.content_hash,
-            config=self.active.config.hash,
+            config=runner.setup.active.config.hash,
             readings=findings.fingerprint(values),
             unmeasured=tuple(name for name in model.scales.names if name not in known),
             **asdict(findings.prognosis(model, values, at, age, sex)),
         )
-        with self.database.writing() as db:
-            locked = patients.lock(db, patient.key)
-            if locked.encounter_id == patient.encounter_id and not recorded(db, locked):
-                self.chain.append(db, now, [Entry(made, patient.key)])
+        with runner.transaction([patient.key]) as transaction:
+            locked = transaction[patient.key]
+            if locked.encounter_id == patient.encounter_id and not recorded(transaction.db, locked):
+                transaction.entries.append(Entry(made, patient.key))
 
 
 def recorded(db: Connection, patient: PatientState) -> Sealed[MortalityAssessed] | None:

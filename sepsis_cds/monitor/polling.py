@@ -1,165 +1,153 @@
-"""Polls and sweeps: claimed together, read by many threads, and stored together."""
+"""Polls and sweeps: claimed together, read by many threads, and stored and scored together."""
 
 import threading
 from collections import deque
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
 
 import structlog
-from sqlalchemy.exc import OperationalError
 
-from cds_hooks.order_plan import unconfirmed
-from fhir_adapter.care import Care
-from sepsis_cds.config.settings import Settings
-from sepsis_cds.ingest.feed_health import FeedHealth
-from sepsis_cds.ingest.observations import ChartRead, ObservationStore
-from sepsis_cds.monitor.charts import ChartReader, Due
-from sepsis_cds.store import Database, PatientState, overview, patients, readings
-from sepsis_cds.store.leases import lease
-from sepsis_engine import Clock
+from sepsis_cds.ingest.feed_health import FeedHealth, misses
+from sepsis_cds.monitor.charts import ChartReader, Due, Outcome, failure
+from sepsis_cds.state.runner import Runner, retry_singly
+from sepsis_cds.store import PatientState, feed_counts, patients, readings, work
+from sepsis_cds.store.work import POLL, SWEEP, Claim
+from sepsis_engine import from_seconds
 
-TOGETHER = 24
+TOGETHER = 32
 """About this many patients share a transaction, for which their hooks may wait."""
 
-_SWEEP_RETRY = timedelta(minutes=15)
+_WAVE = timedelta(seconds=5)
+"""The polls that fall due within this time start together, so that they fill a batch."""
+_SWEEPS_TOGETHER, _SWEEP_LEASE = 4, timedelta(minutes=15)
 _BEHIND = timedelta(seconds=30)
 
 _log = structlog.get_logger()
 
-_Read = tuple[PatientState, ChartRead]
-
 
 class Poller:
-    """Safe to share between threads."""
+    """It is safe to share between threads."""
 
     def __init__(
-        self,
-        settings: Settings,
-        database: Database,
-        clock: Clock,
-        charts: ChartReader,
-        observations: ObservationStore,
+        self, runner: Runner, charts: ChartReader, polled: Callable[[PatientState], None]
     ) -> None:
-        self._settings, self._feed = settings.polling, settings.feed
-        self._database, self._clock = database, clock
-        self._charts, self._observations = charts, observations
-        self._claimed: deque[Due] = deque()
-        self._unstored: list[_Read] = []
+        """`polled` is given each patient once their read has been committed."""
+        self._runner, self._charts, self._polled = runner, charts, polled
+        self._settings = runner.setup.settings
+        self._claimed = {POLL: deque[Due](), SWEEP: deque[Due]()}
+        self._unstored: list[Outcome] = []
         self._claiming, self._gathering = threading.Lock(), threading.Lock()
 
     def poll_next(self) -> bool:
-        """False when nobody is due."""
-        with self._claiming:
-            if not self._claimed:
-                now = self._clock()
-                self._claimed += self._claim(
-                    "poll", lease(now, now + self._settings.interval), TOGETHER
-                )
-            due = self._claimed.popleft() if self._claimed else None
-        if due:
-            self._gather(due, sweep=False)
-        return due is not None
+        """Reads one patient's chart, and returns False when nobody is due."""
+        return self._read_next(POLL, self._polls_due)
 
     def sweep_next(self) -> bool:
-        """While polls are behind, a sweep waits for up to a round of its own."""
-        now, every = self._clock(), self._settings.sweep
-        leased = lease(now, now + min(_SWEEP_RETRY, every), furthest=now + every)
-        due = self._claim("sweep", leased | {"now": now - every * self.is_behind()}, 1)
-        for each in due:
-            self._gather(each, sweep=True)
-        return bool(due)
+        return self._read_next(SWEEP, self._sweeps_due)
 
     def is_behind(self) -> bool:
-        with self._database.reading() as db:
-            due = overview.longest_due(db)
-        return due is not None and self._clock() - due > _BEHIND
+        with self._runner.database.reading() as db:
+            due = work.longest_due(db, POLL, self._runner.clock())
+        return due is not None and self._runner.clock() - due > _BEHIND + self._settings.poll_slack
 
     def store(self) -> None:
-        """All that has been read. No patient waits for a slower one."""
+        """Commits all that has been read. No patient waits for a slower one."""
         with self._gathering:
-            reads, self._unstored = self._unstored, []
-        while reads:
+            outcomes, self._unstored = self._unstored, []
+        while outcomes:
             # A sweep and a poll of one patient are stored one after the other.
-            first = {patient.key: place for place, (patient, _) in reversed(list(enumerate(reads)))}
-            self._store([reads[place] for place in sorted(first.values())])
-            reads = [read for place, read in enumerate(reads) if first[read[0].key] != place]
+            first = {each.due.patient.key: each for each in reversed(outcomes)}
+            retry_singly(self._commit, list(first.values()), self._fail)
+            outcomes = [each for each in outcomes if first[each.due.patient.key] is not each]
 
     def stop(self) -> None:
         """Stores what was read, and hands back whoever was claimed but not reached."""
         self.store()
-        with self._database.writing() as db:
-            unread = patients.lock_all(db, [due.patient.key for due in self._claimed]).values()
-            patients.change_all(
-                db, {p.key: {"poll_due": self._clock()} for p in unread if p.poll_due}
-            )
-        self._claimed.clear()
+        for kind, unread in self._claimed.items():
+            keys = [unread.pop().patient.key for _ in range(len(unread))]
+            with self._runner.transaction(keys) as transaction:
+                transaction.finish(kind, keys)
 
-    def _claim(self, work: patients.Work, leased: dict[str, datetime], most: int) -> list[Due]:
-        with self._database.writing_one() as db:
-            claimed = patients.claim(db, work, leased, most)
-        if not claimed:
-            return []
-        now, charts, sweep = self._clock(), self._charts, work == "sweep"
-        with self._database.reading() as db:
-            charts.recall_extras(db)
-            feed = FeedHealth.read(db, self._feed, now)
-            spared = {p.key: feed for p in claimed if feed and charts.is_spared(feed, p, sweep)}
-            to_read = (p for p in claimed if p.revision and p.key not in spared)
-            held = readings.digests(db, {p.key: charts.start_of(p, now, sweep) for p in to_read})
-            former = patients.former_ids(db, claimed)
-        return [Due(p, former[p.key], held[p.key], spared.get(p.key)) for p in claimed]
+    def _polls_due(self, now: datetime) -> Claim:
+        """A healthy feed lets a well patient's poll wait, but it never takes the poll's place."""
+        interval, slack = self._settings.polling.interval, self._settings.poll_slack
+        if slack:
+            with self._runner.database.reading() as db:
+                feed = FeedHealth.read(db, self._settings.feed, now)
+            slack *= bool(feed and feed.is_healthy)
+        wave = min(_WAVE, interval / 10)
+        end = _start_of_wave(now, wave) + wave
+        return Claim([POLL], interval, interval, TOGETHER, by=(now, end, end - slack))
 
-    def _gather(self, due: Due, sweep: bool) -> None:
-        read = self._charts.read(due, sweep)
+    def _sweeps_due(self, now: datetime) -> Claim:
+        """While polls are behind, a sweep waits for up to a round of its own."""
+        every = self._settings.polling.sweep
+        by = _start_of_wave(now, _WAVE) - every * self.is_behind()
+        furthest = max(every, self._settings.polling.interval)
+        return Claim([SWEEP], _SWEEP_LEASE, furthest, _SWEEPS_TOGETHER, by=(by, by, by))
+
+    def _read_next(self, kind: str, due_at: Callable[[datetime], Claim]) -> bool:
+        claimed = self._claimed[kind]
+        with self._claiming:
+            claimed += () if claimed else self._claim(due_at(self._runner.clock()))
+            if not claimed:
+                return False
+            due = claimed.popleft()
+        outcome = self._charts.read(due)
         with self._gathering:
-            self._unstored.append((due.patient, read))
-            full = len(self._unstored) >= TOGETHER
+            self._unstored.append(outcome)
+            is_full = len(self._unstored) >= TOGETHER
         # A whole window is too much to keep a hook waiting behind two dozen of them.
-        if full or len(read.batch.results) > 10 * TOGETHER:
+        if is_full or len(outcome.batch.results) > 8 * TOGETHER:
             self.store()
+        return True
 
-    def _store(self, reads: list[_Read]) -> None:
-        try:
-            with self._database.writing() as db:
-                locked = patients.lock_all(db, [patient.key for patient, _ in reads])
-                feed = FeedHealth.read(db, self._feed, self._clock())
-                added = self._observations.store(
-                    db, [_as_now(*each, locked[each[0].key]) for each in reads]
+    def _claim(self, what: Claim) -> list[Due]:
+        if not (keys := self._runner.claim(what)):
+            return []
+        now, charts, sweep = self._runner.clock(), self._charts, SWEEP in what.kinds
+        with self._runner.database.reading() as db:
+            charts.recall_extras(db)
+            claimed = patients.get_all(db, keys)
+            since = {p.key: charts.start_of(p, now, sweep) for p in claimed if p.revision}
+            held, former = readings.digests(db, since), patients.former_ids(db, claimed)
+        return [Due(p, former[p.key], held[p.key], sweep) for p in claimed]
+
+    def _commit(self, outcomes: Sequence[Outcome]) -> None:
+        keys, feed = [each.due.patient.key for each in outcomes], self._settings.feed
+        with self._runner.transaction(keys) as transaction:
+            batches = {}
+            for key, (due, _, located, batch) in zip(keys, outcomes, strict=True):
+                for event in located:
+                    transaction.apply(key, event)
+                # Something newer may have been stored while the chart was being read.
+                batches[key] = replace(
+                    batch, second_hand=transaction[key].revision != due.patient.revision
                 )
-                if feed:
-                    feed.note_misses(
-                        db, ((locked[key], new.versions) for key, new in added.items())
-                    )
-        except OperationalError:
-            raise
-        except Exception:
-            (patient, read), *others = reads
-            if others:
-                # One patient's fault must not cost the others their values.
-                for each in reads:
-                    self._store([each])
-                return
-            _log.exception("poll_failed", kind="internal")
-            if read.error != "internal":
-                self._store([(patient, ChartRead(began=self._clock(), error="internal"))])
+            stored = transaction.store(batches)
+            if feed:
+                found = (
+                    misses(feed, transaction[k], s.versions, transaction.now)
+                    for k, s in stored.items()
+                )
+                feed_counts.add(
+                    transaction.db, (miss for own in found for miss in own), transaction.now
+                )
+            for key, outcome in zip(keys, outcomes, strict=True):
+                transaction.apply(key, outcome.read)
+                transaction.finish(SWEEP if outcome.due.sweep else POLL, [key])
+            transaction.score(keys)
+        for key, outcome in zip(keys, outcomes, strict=True):
+            self._runner.observations.metrics.polls.labels(outcome.read.error or "ok").inc()
+            self._polled(transaction[key])
+
+    def _fail(self, outcome: Outcome) -> None:
+        """A fault of our own shows as a failed poll, so that the patient does not pass for well."""
+        _log.exception("poll_failed", kind="internal")
+        read = failure(outcome.due, self._runner.clock(), "internal")
+        self._runner.commit(outcome.due.patient.key, read, finished=SWEEP if read.sweep else POLL)
 
 
-def _as_now(claimed: PatientState, read: ChartRead, patient: PatientState) -> _Read:
-    """The patient may have changed while their chart was being read."""
-    if patient.poll_due is None:
-        return patient, ChartRead(read.batch)
-    if patient.revision != claimed.revision:
-        read = read._replace(batch=replace(read.batch, second_hand=True))
-    if read.batch.whole_window and patient.missed_since:
-        read = read._replace(learned={**read.learned, "backfill_due": read.began})
-    if isinstance(care := read.learned.get("care"), Care) and care != patient.care:
-        more: dict[str, object] = (
-            {"signed": unconfirmed(patient.signed, care)} if patient.signed else {}
-        )
-        more |= (
-            {"bundle_due": read.learned["care_read"]}
-            if patient.episode and patient.episode.confirmed
-            else {}
-        )
-        read = read._replace(learned={**read.learned, **more})
-    return patient, read
+def _start_of_wave(now: datetime, wave: timedelta) -> datetime:
+    return now - (now - from_seconds(0)) % wave

@@ -13,24 +13,22 @@ from apscheduler.triggers.interval import IntervalTrigger
 
 from sepsis_engine import from_seconds
 
-_GATHERING_SECONDS = 0.05
-
 _log = structlog.get_logger()
 
 
 class Job(NamedTuple):
     step: Callable[[], bool | None]
-    """Does a little of the work, and returns True while more is due."""
+    """This does a little of the work, and returns True while more is due."""
     workers: int = 1
+    seconds: float = 1
+    """How often it looks for work."""
     offset: float = 0
-    """How far into each second it starts, so that it follows the job that gives it work."""
+    """How far into that time it starts, so that it follows the job that gives it work."""
     stop: Callable[[], None] = lambda: None
-    bell: threading.Event | None = None
-    """Rung when there is work that should not wait for the next second."""
 
 
 def run_once(jobs: Sequence[Job]) -> None:
-    """All that is due now, in this thread."""
+    """Does all that is due now, in this thread."""
     for job in jobs:
         while job.step():
             pass
@@ -48,37 +46,21 @@ def monitoring(jobs: Sequence[Job]) -> Iterator[None]:
         except Exception:
             _log.exception("job_failed")
 
-    def answer(job: Job, bell: threading.Event) -> None:
-        while not stopping.is_set():
-            bell.wait(1)
-            bell.clear()
-            drain(job)
-            # Whatever comes meanwhile shares a transaction.
-            stopping.wait(_GATHERING_SECONDS)
-
-    answering = [
-        threading.Thread(target=answer, args=(job, job.bell))
-        for job in jobs
-        if job.bell
-        for _ in range(job.workers)
-    ]
     pool = ThreadPoolExecutor(sum(job.workers for job in jobs))
     scheduler = BackgroundScheduler(executors={"default": pool}, timezone=UTC)
-    for job in (job for job in jobs if not job.bell):
+    for job in jobs:
         # Each tick adds a worker while work remains, so one slow patient holds up only one.
-        ticks = IntervalTrigger(seconds=1, start_date=from_seconds(job.offset), timezone=UTC)
+        ticks = IntervalTrigger(
+            seconds=job.seconds, start_date=from_seconds(job.offset), timezone=UTC
+        )
         scheduler.add_job(drain, ticks, [job], max_instances=job.workers, misfire_grace_time=None)
     scheduler.start()
-    for thread in answering:
-        thread.start()
     threading.Thread(target=_keep_ticking, args=(scheduler, stopping), daemon=True).start()
     try:
         yield
     finally:
         stopping.set()
         scheduler.shutdown()
-        for thread in answering:
-            thread.join()
         for job in jobs:
             try:
                 job.stop()

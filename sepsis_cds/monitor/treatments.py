@@ -50,7 +50,7 @@ class TreatmentJob:
                     visit = visit._replace(encounter=self._as_ended(visit.encounter))
         except EhrError as error:
             _log.warning("treatments_unread", kind=error.kind, remedy=error.remedy)
-            if error.transient and now - (patient.polled or now) < _GIVE_UP:
+            if error.transient and now - (visit.read_at or visit.encounter.start or now) < _GIVE_UP:
                 return True
         with self.database.writing() as db:
             visits.save(db, visit, now + _EVERY if staying else None)

@@ -51,5 +51,8 @@ def feed_steps(settings: FeedSettings, server_host: str, carried: Carried | None
     for what, cause, remedy in feed_faults(carried.health, carried.messages):
         yield Step("Feed", StepResult.WARNING, f"{what}: {cause}.", remedy)
     total = sum(each.messages for each in carried.messages)
-    polling = "has dropped to reconciliation" if carried.health.stands_in else "goes on in full"
-    yield Step("Feed", StepResult.OK, f"Messages in seven days: {total:,}. Polling {polling}.")
+    polling = (
+        f"every {settings.poll_minutes:g} minutes" if carried.health.is_healthy else "as usual"
+    )
+    finding = f"Messages in seven days: {total:,}. Well patients are polled {polling}."
+    yield Step("Feed", StepResult.OK, finding)

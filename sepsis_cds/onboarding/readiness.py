@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 from uuid import uuid4
 
@@ -9,7 +10,7 @@ from pydantic import BaseModel
 from sqlalchemy.exc import DBAPIError
 
 from cds_hooks.keys import keys_of
-from fhir_adapter.http import http_client
+from fhir_adapter.http import async_http_client, http_client
 from sepsis_cds.config.secret_files import read_secret
 from sepsis_cds.config.settings import Settings, load_site, load_unit_models, parse_url
 from sepsis_cds.onboarding.certificate import certificate_step
@@ -60,11 +61,11 @@ def page_step(settings: Settings) -> Step:
         ("note", "status", "tier", "risk", "patient", "mrn", "encounter", "unit", "bed")
     )
     page |= {"assessed": now.isoformat(), "warnings": [_TEST_PAGE], "test": True}
-    with http_client(settings.ehr) as http:
-        for name, destination in settings.destinations.items():
-            if error := pager.send(http, destination, page | {"id": str(uuid4())}, now):
-                remedy = f"Check {name}.url, and that the receiver has the same secret."
-                return Step("Paging", StepResult.FAILED, f"The test page failed ({error}).", remedy)
+    connect = partial(async_http_client, settings.ehr)
+    for name, destination in settings.destinations.items():
+        if error := pager.send(connect, destination, page | {"id": str(uuid4())}, now):
+            remedy = f"Check {name}.url, and that the receiver has the same secret."
+            return Step("Paging", StepResult.FAILED, f"The test page failed ({error}).", remedy)
     return Step(
         "Paging",
         StepResult.OK,

@@ -15,7 +15,7 @@ from fhir_adapter.patients import Patient
 from sepsis_cds.config.settings import Settings
 from sepsis_cds.ingest.observations import own_results
 from sepsis_cds.ingest.versions import new_versions, unreadable
-from sepsis_cds.store.patients import UNREADABLE_FOR
+from sepsis_cds.store.facts import UNREADABLE_FOR
 from sepsis_engine import HOUR, READABLE, InputError, Reading
 from sepsis_engine.assessor import Assessor
 from sepsis_engine.chart import Chart

@@ -11,22 +11,18 @@ import numpy as np
 from sqlalchemy import Connection
 
 from cds_hooks.context import Site
-from sepsis_cds.config.settings import PollingSettings, Settings
-from sepsis_cds.store import Database, PatientState, readings
+from sepsis_cds.store import Database, readings
 from sepsis_cds.store.artefacts import Active, Artefact
 from sepsis_cds.store.assessments import AssessmentInputs, AssessmentKind, AssessmentResult
 from sepsis_engine import HOUR, Reading
 from sepsis_engine.assessment import Tier
 from sepsis_engine.assessor import Assessor
 from sepsis_engine.chart import Chart, in_seconds
-from sepsis_engine.finding import Finding, Gap
+from sepsis_engine.finding import Finding
 from sepsis_engine.model import Model
 from sepsis_engine.mortality.model import MortalityModel, Prognosis
 from sepsis_engine.orders import Ranking
 from sepsis_engine.stays import Case, IcuContext, Sex
-
-_UNRECONCILED = 12 * HOUR
-"""How long the HL7 v2 feed is believed while sweeps fail."""
 
 
 def known(db: Connection, inputs: AssessmentInputs, model: Model) -> list[Reading]:
@@ -88,18 +84,6 @@ def fingerprint(values: Sequence[Reading]) -> str:
     return hashlib.sha256(names.encode() + numbers.tobytes()).hexdigest()[:32]
 
 
-def gap_at(patient: PatientState, at: datetime, polling: PollingSettings) -> Gap | None:
-    failed_since = patient.poll_error and not (patient.polled and patient.polled > at)
-    if failed_since:
-        return Gap.INCOMPLETE if patient.poll_error == Gap.INCOMPLETE else Gap.POLL_FAILED
-    if (read := patient.last_read) is None or at - read > polling.stale_after:
-        return Gap.STALE_FEED
-    patience = _UNRECONCILED if patient.fed else 3 * polling.sweep
-    if patient.sweep_error and not (patient.swept and at - patient.swept < patience):
-        return Gap.INCOMPLETE
-    return Gap.FUTURE_VALUES if patient.future_until and at < patient.future_until else None
-
-
 # About 30 kB each.
 _RECALLED = 4096
 
@@ -122,36 +106,15 @@ class Scorer:
         models: Mapping[Artefact, Model],
         site: Site,
         active: Active,
-        settings: Settings,
     ) -> None:
         self.model, self.active = models[active.model], active
-        self._database, self._settings = database, settings
+        self._database = database
         self.sites = {a.key: replace(site, manifest=m.manifest) for a, m in models.items()}
         self.hashes = {artefact.key: artefact.hash for artefact in models}
         orders = site.catalogue.orderable
         self._assessors = {a.key: Assessor(m, site.rules, orders) for a, m in models.items()}
         # A finding is a pure function of its inputs, so a cached one is never out of date.
         self._kept: Callable[[AssessmentInputs], list[Finding]] = lru_cache(_RECALLED)(lambda _: [])
-
-    def inputs_at(self, patient: PatientState, at: datetime) -> AssessmentInputs:
-        icu, own = (
-            self._settings.icu_of(patient.encounter, at),
-            self._settings.unit(patient.unit).model,
-        )
-        return AssessmentInputs(
-            patient=patient.key,
-            at=at,
-            revision=patient.revision,
-            model=(self.active.unit_models[own] if own else self.active.model).key,
-            config=self.active.config.key,
-            age=patient.age(at),
-            sex=patient.profile.sex if patient.profile else None,
-            encounter_id=patient.encounter_id,
-            unit=patient.unit,
-            gap=gap_at(patient, at, self._settings.polling),
-            icu_kind=icu.kind,
-            hours_before_icu=icu.hours_before,
-        )
 
     def assess(self, db: Connection, wanted: Sequence[Wanted]) -> list[NewAssessment]:
         """In the order asked."""

@@ -1,16 +1,16 @@
 """Stored assessments: what each was made from, and what it said."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from datetime import datetime, timedelta
 from enum import StrEnum
 from typing import Any
 
 from pydantic import TypeAdapter
-from sqlalchemy import Connection, Row, bindparam, exists, select
+from sqlalchemy import Connection, Row, bindparam, select
 
 from cds_hooks.episode import RiskSnapshot
-from sepsis_cds.store.schema import assessments, patients, readings
+from sepsis_cds.store.schema import assessments
 from sepsis_engine import HOUR
 from sepsis_engine.assessment import Tier
 from sepsis_engine.finding import Gap
@@ -92,7 +92,7 @@ class StoredAssessment:
 
 _KEYS = TypeAdapter(tuple[str, ...])
 _ADD = assessments.insert().returning(assessments.c.id, sort_by_parameter_order=True)
-_GIVE_UP_HOUR = (
+_GIVE_UP_HOURS = (
     assessments.update()
     .where(assessments.c.patient.in_(bindparam("patients", expanding=True)))
     .where(assessments.c.scheduled_hour == bindparam("hour"))
@@ -113,32 +113,15 @@ _FIRST_RISK = (
     .limit(1)
 )
 
-# Bounds the search; a result issued later still than this counts from the next hour.
-_LONGEST_WAIT = timedelta(hours=25)
-_WITH_NEWS = (
-    select(assessments)
-    .where(assessments.c.id.in_(bindparam("ids", expanding=True)))
-    .add_columns(
-        exists()
-        .where(
-            readings.c.patient == assessments.c.patient,
-            readings.c.time.between(bindparam("since"), bindparam("now")),
-            (readings.c.time > assessments.c.at)
-            | ((readings.c.issued > assessments.c.at) & (readings.c.learned > assessments.c.at)),
-        )
-        .label("news")
-    )
-)
-
 
 def add(
     db: Connection, made: Sequence[tuple[AssessmentKind, AssessmentInputs, AssessmentResult]]
 ) -> list[StoredAssessment]:
-    hourly = [inputs for kind, inputs, _ in made if kind is AssessmentKind.HOURLY]
+    hourly = [inputs for kind, inputs, _ in made if kind is not AssessmentKind.UPDATE]
     # A clock that ran ahead may have scored this hour before it came.
     for hour in {inputs.at for inputs in hourly}:
         theirs = [inputs.patient for inputs in hourly if inputs.at == hour]
-        db.execute(_GIVE_UP_HOUR, {"patients": theirs, "hour": hour})
+        db.execute(_GIVE_UP_HOURS, {"patients": theirs, "hour": hour})
     rows = [
         vars(inputs)
         | vars(result)
@@ -149,23 +132,8 @@ def add(
     return [StoredAssessment(id_, *each) for id_, each in zip(ids, made, strict=True)]
 
 
-def scheduled_hours(db: Connection, patient: int, since: datetime) -> set[datetime]:
-    hour = assessments.c.scheduled_hour
-    return set(db.scalars(select(hour).where(assessments.c.patient == patient, hour > since)))
-
-
 def get(db: Connection, assessment: int) -> StoredAssessment:
     return _from_row(db.execute(_BY_ID, {"id": assessment}).one())
-
-
-def with_news(
-    db: Connection, ids: Collection[int], now: datetime
-) -> dict[int, tuple[StoredAssessment, bool]]:
-    """Each, and whether any stored value's time, or its issue, has come since it was made."""
-    which = {"ids": list(ids), "since": now - _LONGEST_WAIT, "now": now}
-    return (
-        {row.id: (_from_row(row), row.news) for row in db.execute(_WITH_NEWS, which)} if ids else {}
-    )
 
 
 def first_risk(
@@ -183,9 +151,7 @@ def between(
     return [_from_row(row) for row in rows]
 
 
-def delete(db: Connection, patient: int, assessment: int) -> None:
-    latest = (patients.c.key == patient) & (patients.c.latest_assessment == assessment)
-    db.execute(patients.update().where(latest).values(latest_assessment=None))
+def delete(db: Connection, assessment: int) -> None:
     db.execute(assessments.delete().where(assessments.c.id == assessment))
 
 

@@ -4,7 +4,18 @@ from collections.abc import Collection, Iterator, Sequence
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import BigInteger, Column, Connection, Row, exists, func, or_, select, type_coerce
+from sqlalchemy import (
+    BigInteger,
+    Column,
+    Connection,
+    Row,
+    bindparam,
+    exists,
+    func,
+    or_,
+    select,
+    type_coerce,
+)
 
 from sepsis_cds.store.columns import Condition
 from sepsis_cds.store.schema import audit_head, audit_records
@@ -20,6 +31,16 @@ _HEAD = select(audit_head.c.seq, audit_head.c.mac)
 _LOCK_HEAD = _HEAD.with_for_update()
 _MOVE_HEAD = audit_head.update()
 _ADD = audit_records.insert()
+_NEW = {c.name: bindparam(f"new_{c.name}", type_=c.type) for c in _column}
+_MOVED = (
+    _MOVE_HEAD.where(audit_head.c.seq == _NEW["seq"] - 1)
+    .values(seq=_NEW["seq"], mac=bindparam("head_mac"))
+    .returning(audit_head.c.seq)
+    .cte("moved")
+)
+_ADD_IF_NEXT = _ADD.from_select(list(_NEW), select(*_NEW.values()).select_from(_MOVED)).returning(
+    _column.seq
+)
 
 ABOUT_NO_PATIENT = _column.patient.is_(None)
 WITH_A_CARD: Condition = _column.card.is_not(None)
@@ -68,6 +89,12 @@ def head(db: Connection, *, lock: bool = False) -> Row[int, bytes] | None:
 def add(db: Connection, rows: Sequence[dict[str, Any]], head_mac: bytes) -> None:
     db.execute(_ADD, rows)
     db.execute(_MOVE_HEAD, {"seq": rows[-1]["seq"], "mac": head_mac})
+
+
+def add_if_next(db: Connection, row: dict[str, Any], head_mac: bytes) -> bool:
+    """One statement of PostgreSQL's. It adds nothing if another record has taken that number."""
+    values = {f"new_{name}": value for name, value in row.items()}
+    return db.scalar(_ADD_IF_NEXT, values | {"head_mac": head_mac}) is not None
 
 
 def swap_config(db: Connection, key: int) -> int | None:

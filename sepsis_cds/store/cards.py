@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import Connection, Select, bindparam, select
 
 from cds_hooks.cards import Card
-from cds_hooks.config import Mode
+from cds_hooks.config import LONGEST_SNOOZE, Mode
 from cds_hooks.context import AlertContext, ShownCard, Topic
 from cds_hooks.episode import RiskSnapshot
 from cds_hooks.feedback import Feedback
@@ -17,7 +17,6 @@ from sepsis_cds.store.assessments import StoredAssessment
 from sepsis_cds.store.columns import storable
 from sepsis_cds.store.database import upsert
 from sepsis_cds.store.schema import cards, feedback
-from sepsis_cds.store.snoozes import LONGEST
 
 
 class StoredCard(NamedTuple):
@@ -128,7 +127,7 @@ def shown_to(
     which = {"patient": patient, "user_id": user_id, "silent": mode is Mode.SILENT}
     return tuple(
         ShownCard(r.at, r.hook, r.user_id, Topic(r.topic), RiskSnapshot.model_validate(r.snapshot))
-        for r in db.execute(_RECENT_CARDS, which | {"since": now - LONGEST})
+        for r in db.execute(_RECENT_CARDS, which | {"since": now - LONGEST_SNOOZE})
     )
 
 

@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from datetime import datetime, timedelta
 from importlib.resources import files
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -15,17 +16,20 @@ from alembic.config import Config
 from alembic.util import CommandError
 from sqlalchemy import URL, Connection, Engine, Table, create_engine, event, func, select
 from sqlalchemy.dialects import postgresql, sqlite
-from sqlalchemy.exc import DBAPIError, InvalidatePoolError, OperationalError
+from sqlalchemy.exc import DBAPIError, InternalError, InvalidatePoolError, OperationalError
 from sqlalchemy.pool import ConnectionPoolEntry
 
 from sepsis_cds.config.settings import parse_url
-from sepsis_engine import InputError
+from sepsis_engine import Clock, InputError, utc_now
 
 _MIGRATION_LOCK = 0x5E9515
 # A replica that freezes while it holds the audit chain's lock must not stop the others.
 _BEGIN = "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '15s'"
 _TRUSTED_SECONDS = 1
 _BUSY_SECONDS = 3
+_DISTRUSTED = timedelta(seconds=30)
+_FULL_OR_READ_ONLY = ("53100", "58", "25006")
+"""PostgreSQL's codes for a full disk, a failing one, and a server that only reads."""
 
 Upsert = postgresql.Insert | sqlite.Insert
 """An INSERT that can say ON CONFLICT."""
@@ -47,7 +51,9 @@ class _Turns:
         while not self._lock.acquire(timeout=0.1):
             # While another program holds the file, each in the queue would wait out its time-out.
             if self._locked_out:
-                raise OperationalError(None, None, sqlite3.OperationalError("database is locked"))
+                locked = sqlite3.OperationalError("database is locked")
+                locked.sqlite_errorcode = sqlite3.SQLITE_BUSY
+                raise OperationalError(None, None, locked)
 
     def __exit__(self, _kind: object, error: BaseException | None, _trace: object) -> None:
         self._locked_out = _is_busy(getattr(error, "orig", None))
@@ -55,18 +61,19 @@ class _Turns:
 
 
 class Database:
-    def __init__(self, url: str) -> None:
-        self.engine = _engine(url)
-        self._sqlite = self.engine.dialect.name == "sqlite"
-        self._writer: AbstractContextManager[None] = _Turns() if self._sqlite else nullcontext()
+    def __init__(self, url: str, clock: Clock = utc_now) -> None:
+        self.engine, self._clock = _engine(url), clock
+        self._refused: datetime | None = None
+        self.is_sqlite = self.engine.dialect.name == "sqlite"
+        self._writer: AbstractContextManager[None] = _Turns() if self.is_sqlite else nullcontext()
 
     @classmethod
-    def open(cls, url: str) -> Self:
+    def open(cls, url: str, clock: Clock = utc_now) -> Self:
         """Creates the tables, or migrates them to this version."""
-        database = cls(url)
+        database = cls(url, clock)
         try:
             with database.writing() as db:
-                if not database._sqlite:
+                if not database.is_sqlite:
                     db.execute(select(func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
                 command.upgrade(migrations(db), "head")
         except DBAPIError as error:
@@ -87,19 +94,32 @@ class Database:
     @contextmanager
     def writing(self) -> Iterator[Connection]:
         """Commits on leaving the block, and rolls back on an exception."""
-        with self._writer, self.engine.begin() as db:
-            db.exec_driver_sql("BEGIN IMMEDIATE" if self._sqlite else _BEGIN)
+        with self._taking_turn(), self.engine.begin() as db:
+            db.exec_driver_sql("BEGIN IMMEDIATE" if self.is_sqlite else _BEGIN)
             yield db
 
     @contextmanager
     def writing_one(self) -> Iterator[Connection]:
         """For a single statement, which commits itself: one round trip in place of three."""
-        with self._writer, self.engine.connect() as db:
+        with self._taking_turn(), self.engine.connect() as db:
             yield db
 
-    def probing(self) -> AbstractContextManager[Connection]:
-        """SQLite goes on answering readers while nothing can be written."""
-        return self.writing() if self._sqlite else self.reading()
+    @property
+    def refuses_writes(self) -> bool:
+        """Whether a write has just been refused. A full disk may still take the smallest ones."""
+        return self._refused is not None and abs(self._clock() - self._refused) < _DISTRUSTED
+
+    @contextmanager
+    def _taking_turn(self) -> Iterator[None]:
+        try:
+            with self._writer:
+                yield
+        except (OperationalError, InternalError) as error:
+            # A lock or a lost connection passes by itself, and the probe sees it while it lasts.
+            state = getattr(error.orig, "sqlstate", "") or ""
+            if not _is_busy(error.orig) if self.is_sqlite else state.startswith(_FULL_OR_READ_ONLY):
+                self._refused = self._clock()
+            raise
 
     def close(self) -> None:
         self.engine.dispose()

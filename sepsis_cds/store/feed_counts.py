@@ -1,18 +1,22 @@
 """What the feed has carried each day, and what only polls found. No patient is named here."""
 
 from collections.abc import Iterable
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Literal, NamedTuple
 
-from sqlalchemy import Connection, Executable, bindparam, case, select
+from sqlalchemy import BigInteger, Connection, Executable, bindparam, case, exists, literal, select
 
+from sepsis_cds.store.columns import MICROSECOND
 from sepsis_cds.store.database import Upsert, prebuilt
 from sepsis_cds.store.schema import feed_counts
 
-What = Literal["stream", "sender", "carried", "too_old", "missed", "unknown_unit"]
+What = Literal[
+    "stream", "sender", "carried", "too_old", "missed", "missed_on", "unknown_unit", "unknown_class"
+]
 Seen = tuple[What, str, datetime]
 
 _c = feed_counts.c
+_DAY = literal(timedelta(days=1) // MICROSECOND, BigInteger)
 
 
 class DayCount(NamedTuple):
@@ -34,7 +38,7 @@ def _adding(new: Upsert) -> Executable:
 
 
 _ADD = prebuilt(feed_counts, _adding)
-_SINCE = select(feed_counts).where(_c.day >= bindparam("since"))
+_SINCE = select(feed_counts).where((_c.day >= bindparam("since")) | (_c.what == "sender"))
 
 
 def add(db: Connection, seen: Iterable[Seen], now: datetime) -> None:
@@ -52,8 +56,14 @@ def add(db: Connection, seen: Iterable[Seen], now: datetime) -> None:
 
 
 def since(db: Connection, day: datetime) -> list[DayCount]:
+    """The counts from that day on, and all that are kept of senders."""
     return list(map(DayCount._make, db.execute(_SINCE, {"since": day})))
 
 
 def expire(db: Connection, before: datetime) -> None:
-    db.execute(feed_counts.delete().where(_c.day < before))
+    """A sender's last days are kept however old they are, so that its silence stays a fault."""
+    other = feed_counts.alias().c
+    later = (other.what == _c.what, other.name == _c.name, other.day - _c.day > _DAY)
+    db.execute(
+        feed_counts.delete().where(_c.day < before, (_c.what != "sender") | exists().where(*later))
+    )

@@ -8,7 +8,7 @@ from sqlalchemy import Connection, bindparam, select
 
 from sepsis_cds.store import patients
 from sepsis_cds.store.database import upsert
-from sepsis_cds.store.patients import PatientState
+from sepsis_cds.store.facts import PatientState
 from sepsis_cds.store.schema import identifiers
 from sepsis_cds.store.schema import patients as records
 
@@ -49,5 +49,5 @@ def forget(db: Connection, identifier: str) -> None:
 
 
 def expire(db: Connection, before: datetime) -> None:
-    watched = select(records.c.id).where(records.c.poll_due.is_not(None))
+    watched = select(records.c.id).where(patients.IS_WATCHED)
     db.execute(identifiers.delete().where(_c.found < before, _c.patient_id.not_in(watched)))

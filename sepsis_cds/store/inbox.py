@@ -40,6 +40,7 @@ class Arrival(NamedTuple):
 class Waiting(NamedTuple):
     id: int
     received: datetime
+    kind: str
     identifier: str
     content: bytes
     reason: str | None
@@ -75,15 +76,6 @@ _AMONG = _c.id.in_(bindparam("ids", expanding=True))
 _LOCK = select(_c.state).where(_AMONG).order_by(_c.id).with_for_update()
 _CHANGE = inbox.update().where(_AMONG)
 _HELD = _c.state == State.HELD
-_NAMELESS = (_c.state == State.SET_ASIDE) & _c.identifier.is_(None)
-_UNMATCHED = _HELD & (_c.reason != "birth_date_differs") & (_c.received < bindparam("before"))
-_LOST = (
-    select(_c.id)
-    .where(_c.state.in_((State.SET_ASIDE, State.HELD)), _NAMELESS | _UNMATCHED)
-    .where(_c.received > bindparam("since"), ~_c.kind.startswith("ADT"))
-    .where(_c.reason != "other_processing_id")
-    .limit(1)
-)
 
 
 def add(db: Connection, arrivals: Sequence[Arrival]) -> None:
@@ -120,12 +112,8 @@ def longest_held(db: Connection, leased: dict[str, datetime]) -> Waiting | None:
 
 
 def held_among(db: Connection, identifiers: Collection[str]) -> set[str]:
-    return set(db.scalars(select(_c.identifier).where(_HELD, _c.identifier.in_(identifiers))))
-
-
-def has_lost_results(db: Connection, since: datetime, held_before: datetime) -> bool:
-    """Whether results have lately come that could be anyone's."""
-    return db.scalar(_LOST, {"since": since, "before": held_before}) is not None
+    held = select(_c.identifier).where(_HELD, _c.identifier.in_(identifiers))
+    return set(db.scalars(held)) if identifiers else set()
 
 
 def change_held(db: Connection, identifier: str, **values: Any) -> None:

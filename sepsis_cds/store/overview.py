@@ -1,42 +1,17 @@
 """Queries across many patients, for the pages, the metrics and verification."""
 
-import json
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from datetime import datetime
-from functools import lru_cache
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
-from sqlalchemy import Connection, Dialect, Text, TypeDecorator, any_, case, exists, func, select
+from sqlalchemy import Connection, case, exists, func, select
 
 from sepsis_cds.store.assessments import StoredAssessment
-from sepsis_cds.store.columns import Condition
-from sepsis_cds.store.schema import assessments, cards, feedback, patients, readings, snoozes
+from sepsis_cds.store.schema import assessments, cards, feedback, patients, readings
 from sepsis_engine.sufficiency import SIGNS
 
 _VITALS = [variable for variables in SIGNS.values() for variable in variables]
-
-
-class LatestAssessment(NamedTuple):
-    """As much of a stored assessment as a status needs. A ward list reads thousands."""
-
-    patient: int
-    at: datetime
-    model: int
-    encounter_id: str | None
-    gap: str | None
-    tier: str
-    why_unknown: str | None
-    risk: float | None
-    low: float | None
-    high: float | None
-    flags: Sequence[str]
-    screen: Sequence[str]
-
-    @classmethod
-    def of(cls, stored: StoredAssessment) -> Self:
-        values = vars(stored.inputs) | vars(stored.result)
-        return cls._make(values[name] for name in cls._fields)
 
 
 class RiskPoint(NamedTuple):
@@ -46,38 +21,10 @@ class RiskPoint(NamedTuple):
     low: float | None
     high: float | None
 
-
-class _Keys(TypeDecorator[Sequence[str]]):
-    """Few different lists are ever stored, so each is parsed once."""
-
-    impl = Text
-    cache_ok = True
-
-    def result_processor(self, dialect: Dialect, coltype: Any) -> Callable[[Any], Sequence[str]]:
-        return _keys_in
-
-
-@lru_cache(maxsize=4096)
-def _keys_in(text: str) -> Sequence[str]:
-    return tuple(json.loads(text))
-
-
-_LATEST = select(
-    *(
-        assessments.c[name].cast(_Keys) if name in ("flags", "screen") else assessments.c[name]
-        for name in LatestAssessment._fields
-    )
-)
-
-
-def latest_assessments(db: Connection) -> dict[int, LatestAssessment]:
-    ids = select(patients.c.latest_assessment).where(patients.c.poll_due.is_not(None))
-    among: Condition = assessments.c.id.in_(ids)
-    if db.dialect.name == "postgresql":
-        # Given IN, it may read every assessment rather than look these up.
-        among = assessments.c.id == any_(func.array(ids.scalar_subquery()))
-    rows = db.execute(_LATEST.where(among)).all()
-    return {latest.patient: latest for latest in map(LatestAssessment._make, rows)}
+    @classmethod
+    def of(cls, stored: StoredAssessment) -> Self:
+        said = stored.result
+        return cls(stored.inputs.at, stored.inputs.model, said.risk, said.low, said.high)
 
 
 def risks(
@@ -125,14 +72,9 @@ def measured(db: Connection, keys: Collection[int], since: datetime) -> dict[str
     return dict(rows.all())
 
 
-def longest_due(db: Connection) -> datetime | None:
-    due: datetime | None = db.scalar(select(func.min(patients.c.poll_due)))
-    return due
-
-
 def row_counts(db: Connection) -> Iterator[tuple[str, int, int]]:
     """Of each table that audit records vouch for: its name, a patient, and their rows in it."""
-    for table in (readings, assessments, cards, feedback, snoozes):
+    for table in (readings, assessments, cards, feedback):
         source = table.join(cards) if table is feedback else table
         owner = (cards if table is feedback else table).c.patient
         counted = select(owner, func.count()).select_from(source).group_by(owner)

@@ -36,6 +36,11 @@ class ReadingVersion(NamedTuple):
         """The last two fields are sealed only where they are used."""
         return self[:-2] if self[-2:] == (None, None) else self
 
+    @property
+    def known(self) -> datetime:
+        """A value that has reached us is known, even if the EHR's clock has it issued later."""
+        return max(self.time, min(self.issued or self.time, self.learned))
+
     def reading(self) -> Reading | None:
         return (
             None if self.value is None else Reading(self.variable, self.value, self.time, self.time)
@@ -110,13 +115,15 @@ def versions(
 
 
 def present_versions(
-    db: Connection, since: Mapping[int, datetime], of: Collection[str]
+    db: Connection, since: Mapping[int, datetime], of: Collection[str] | None
 ) -> defaultdict[int, ReadingVersions]:
-    """At least these Observations' versions, for each patient from a time of their own."""
+    """At least these Observations' versions, or all, for each patient from a time of their own."""
     found: defaultdict[int, ReadingVersions] = defaultdict(dict)
-    if since and of:
-        which = {"patients": list(since), "since": min(since.values()), "named": list(of)}
-        for patient, *row in db.execute(_PRESENT if len(of) > _MOST_NAMED else _NAMED, which):
+    if since:
+        which = {"patients": list(since), "since": min(since.values()), "named": list(of or ())}
+        for patient, *row in db.execute(
+            _NAMED if of and len(of) <= _MOST_NAMED else _PRESENT, which
+        ):
             if (version := ReadingVersion(*row)).time > since[patient]:
                 found[patient][version.observation, version.variable] = version
     return found

@@ -28,53 +28,42 @@ metadata = MetaData(
 )
 _Json = JSON(none_as_null=True)
 
-# The present state of each patient. Locking this row orders all other writes about them.
+# The facts about each patient. Locking this row orders all other writes about them.
 patients = Table(
     "patients",
     metadata,
     Column("key", Integer, primary_key=True),
     Column("id", Words, nullable=False, unique=True),
     Column("mrn", Words, index=True),
-    Column("profile", _Json),
-    Column("encounter", _Json),
-    Column("care", _Json),
     Column("merged_into", ForeignKey("patients.key"), index=True),
-    Column("census_has_encounter", Boolean, nullable=False, default=False),
     Column("revision", Integer, nullable=False, default=0),
-    Column("refused", _Json),
-    Column("poll_due", Moment, index=True),
-    Column("poll_tried", Moment),
-    Column("polled", Moment),
-    Column("poll_error", Text),
-    Column("sweep_due", Moment, index=True),
-    Column("score_due", Moment, index=True),
-    Column("scored_through", Moment),
-    Column("latest_assessment", BigInteger),
-    Column("episodes", _Json, key="paged"),
-    Column("last_warning", _Json),
-    Column("unreadable", _Json),
-    Column("filed", Boolean),
-    Column("swept", Moment),
-    Column("sweep_error", Text),
-    Column("context_until", Moment),
-    Column("future_until", Moment),
-    Column("missed_since", Moment),
-    Column("backfill_due", Moment, index=True),
-    Column("listed_on", Words),
-    Column("unlisted_since", Moment),
-    Column("episode", _Json),
-    Column("escalation_due", Moment, index=True),
-    Column("bundle_due", Moment, index=True),
-    Column("signed", _Json),
-    Column("reasons", _Json),
-    Column("whereabouts", _Json),
-    Column("heard", Moment),
-    Column("vitals_heard", Moment),
-    Column("fed", Moment),
-    Column("poll_until", Moment),
-    Column("care_read", Moment),
+    Column("sought", Moment),
+    *(Column(name, _Json) for name in ("profile", "encounter", "whereabouts", "listing", "care")),
+    *(Column(name, _Json) for name in ("reads", "refused", "scores", "warnings", "filings")),
     # Audit records cite the key, so a forgotten patient's must never go to someone else.
     sqlite_autoincrement=True,
+)
+
+# What is owed for each patient. It follows from their facts, and is stored to be claimed in order.
+work = Table(
+    "work",
+    metadata,
+    Column("patient", ForeignKey("patients.key", ondelete="CASCADE"), primary_key=True),
+    Column("kind", Text, primary_key=True),
+    Column("due", Moment, nullable=False),
+    Column("priority", Integer, nullable=False),
+    Column("leased", Moment),
+    Index(None, "kind", "due"),
+)
+
+replicas = Table(
+    "replicas",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("config", ForeignKey("artefacts.key"), nullable=False),
+    Column("standing", Integer),
+    Column("started", Moment, nullable=False),
+    Column("seen", Moment, nullable=False),
 )
 
 # Each Encounter that was watched, with the treatments that label it. No recommendation cites these.
@@ -180,20 +169,6 @@ feedback = Table(
     Column("comment", Words),
 )
 
-# The answers that hold back alerts. A row whose reason is "resume" ends all before it.
-snoozes = Table(
-    "snoozes",
-    metadata,
-    Column("id", Serial, primary_key=True),
-    Column("patient", ForeignKey("patients.key"), nullable=False),
-    Column("user_id", Words, nullable=False),
-    Column("reason", Text, nullable=False),
-    Column("start", Moment, nullable=False),
-    Column("until", Moment, nullable=False),
-    Column("standing", _Json, key="snapshot"),
-    Index(None, "patient", "start"),
-)
-
 # Everyone who has called or signed in. A name is looked up in the EHR when it is due.
 staff = Table(
     "staff",
@@ -201,20 +176,6 @@ staff = Table(
     Column("user_id", Words, primary_key=True),
     Column("name", Words),
     Column("due", Moment, index=True),
-)
-
-# Pages and write-backs, queued with the assessment that caused them and removed once settled.
-outbox = Table(
-    "outbox",
-    metadata,
-    Column("id", Text, primary_key=True),
-    Column("kind", Text, nullable=False),
-    Column("patient", ForeignKey("patients.key"), nullable=False),
-    Column("assessment", ForeignKey("assessments.id"), nullable=False),
-    Column("payload", _Json, nullable=False),
-    Column("queued", Moment, nullable=False),
-    Column("due", Moment, nullable=False, index=True),
-    Column("attempts", Integer, nullable=False, default=0),
 )
 
 # HL7 v2 messages, one row for each patient in them. A used one keeps only what tells a resend.

@@ -14,6 +14,7 @@ from fhir_adapter.histories import time_in_hospital
 from fhir_adapter.patients import admission_of
 from sepsis_cds.store import patients, visits
 from sepsis_cds.store import readings as stored_readings
+from sepsis_cds.store.facts import PatientState
 from sepsis_cds.store.schema import assessments, readings
 from sepsis_cds.store.visits import StoredVisit
 from sepsis_engine import HOUR, Reading
@@ -39,7 +40,7 @@ def watched(db: Connection) -> list[Watched]:
     return [Watched(encounter_id, tuple(keys)) for encounter_id, keys in records.items()]
 
 
-def patient_of(db: Connection, visit: Watched) -> patients.PatientState:
+def patient_of(db: Connection, visit: Watched) -> PatientState:
     return patients.survivor(db, patients.get(db, visit.records[0]))
 
 

@@ -7,12 +7,13 @@ from dataclasses import dataclass, fields
 from datetime import datetime
 from operator import attrgetter
 from pathlib import Path
+from typing import Any
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, Row
 from sqlalchemy.exc import NoResultFound
 
 from sepsis_cds.config.secret_files import read_secret
-from sepsis_cds.store import audit_records
+from sepsis_cds.store import Database, audit_records
 from sepsis_cds.store.columns import storable
 from sepsis_cds.trail.events import Event, KeyHandedOver, compact_json
 
@@ -77,9 +78,26 @@ class Chain:
 
     def append(self, db: Connection, at: datetime, entries: Sequence[Entry]) -> None:
         """Call it last in a transaction: every other writer waits from here until the commit."""
-        if not entries:
-            return
-        head = audit_records.head(db, lock=True)
+        if entries:
+            audit_records.add(db, *self._sealed(audit_records.head(db, lock=True), at, entries))
+
+    def commit(self, database: Database, at: datetime, entry: Entry) -> None:
+        """Appends a record that goes with no other write, as most hook calls' records do.
+
+        On PostgreSQL this takes two round trips, where a transaction would take five.
+        """
+        if not database.is_sqlite:
+            with database.writing_one() as db:
+                (row, *more), head_mac = self._sealed(audit_records.head(db), at, [entry])
+                if not more and audit_records.add_if_next(db, row, head_mac):
+                    return
+        with database.writing() as db:
+            self.append(db, at, [entry])
+
+    def _sealed(
+        self, head: Row[int, bytes] | None, at: datetime, entries: Sequence[Entry]
+    ) -> tuple[list[dict[str, Any]], bytes]:
+        """The rows that follow that head, and what the head holds after them."""
         if head is None:
             raise NoResultFound("the audit trail has no head")
         seq, mac, tag = head.seq, head.mac[:SEAL_BYTES], head.mac[SEAL_BYTES:]
@@ -93,4 +111,4 @@ class Chain:
             record = AuditRecord(seq, at, entry.event.KIND, *whom, entry.event.body(), self._key_id)
             mac = seal(self._key, mac, record)
             rows.append(vars(record) | {"mac": mac})
-        audit_records.add(db, rows, mac + head_tag(self._key, mac))
+        return rows, mac + head_tag(self._key, mac)

@@ -19,6 +19,7 @@ from sepsis_engine.bundle import Element
 from sepsis_engine.orders import Ranking
 from sepsis_engine.status import Status, status_of
 from sepsis_engine.stays import IcuKind, Sex
+from sepsis_engine.text import Explained
 
 
 class Event(BaseModel, frozen=True, populate_by_name=True, extra="forbid"):
@@ -144,6 +145,19 @@ class SnoozeChanged(Event, frozen=True):
 Via = Literal["card", "app", "pager", "orders"]
 
 
+class Unheeded(Explained):
+    """Why an answer did not do all that it would have."""
+
+    OTHER_STAY = "other_stay", "it was about an Encounter that has ended"
+    NEWER_WARNING = "newer_warning", "a graver warning has come since, and still needs an answer"
+    CONFIRMED_SINCE = "confirmed_since", "sepsis has been confirmed since"
+    CHANGED = "changed", "the patient has worsened or moved since, so alerts go on"
+
+    @property
+    def note(self) -> str:
+        return f"The answer was recorded, but {self.explanation}."
+
+
 class EpisodeChanged(Event, frozen=True):
     KIND = "episode"
     id: str | None
@@ -155,7 +169,11 @@ class EpisodeChanged(Event, frozen=True):
         "acknowledged",
         "confirmed",
         "dismissed",
+        "resumed",
+        "withdrawn",
+        "commented",
         "unheeded",
+        "continued",
         "ended",
     ]
     at: datetime
@@ -213,6 +231,14 @@ class RecordsMerged(MonitoringChanged, frozen=True):
     event: Literal["merged"]
     former: str = Field(alias="from")
     into: str
+
+
+class RecordsCorrected(MonitoringChanged, frozen=True):
+    """A merge was undone, or a visit was moved from one patient to another."""
+
+    event: Literal["unmerged", "visit_moved"]
+    source: str
+    target: str
 
 
 class PollChanged(MonitoringChanged, frozen=True):

@@ -13,8 +13,8 @@ from sepsis_cds.dashboard.pages import Pages
 from sepsis_cds.dashboard.patient import PatientPages
 from sepsis_cds.dashboard.routes import add_app
 from sepsis_cds.dashboard.smart import Smart
-from sepsis_cds.hooks.pager_answers import PagerAnswers
 from sepsis_cds.service import Service
+from sepsis_cds.state.membership import BEAT
 from sepsis_cds.web.gate import Gate
 from sepsis_cds.web.hooks import hook_routes
 from sepsis_cds.web.middleware import Guard, handle_errors
@@ -33,12 +33,14 @@ def create_app(
 ) -> FastAPI:
     """`notice` marks every card. Only the demo does without authentication."""
     settings, database, clock = service.settings, service.database, service.clock
+    runner = service.runner
     gate = Gate(settings, database, service.chain, clock, service.http, service.metrics)
 
     @asynccontextmanager
     async def lifespan(_app: FastAPI) -> AsyncIterator[None]:
         scheduler = BackgroundScheduler(timezone=UTC)
         scheduler.add_job(gate.tidy, "cron", second=0, misfire_grace_time=None)
+        scheduler.add_job(runner.membership.beat, "interval", seconds=BEAT.seconds)
         scheduler.start()
         yield
         scheduler.shutdown()
@@ -54,7 +56,7 @@ def create_app(
         telemetry=NO_TELEMETRY,
     )
     ward = WardMetrics(settings, database, clock, service.ehr.http)
-    app.include_router(operations_routes(database, service.metrics, ward))
+    app.include_router(operations_routes(database, service.ehr.http, service.metrics, ward))
     if monitor:
         service.metrics.role.labels("monitor").set(1)
     if hooks:
@@ -62,16 +64,12 @@ def create_app(
         app.include_router(
             hook_routes(service.answerer, None if without_authentication else gate, notice)
         )
-    if hooks and service.pager:
-        answers = PagerAnswers(settings.alerts, database, service.chain, clock)
-        app.include_router(pager_routes(service.pager, answers, gate))
+    if hooks and service.pages:
+        app.include_router(pager_routes(service.pages.pager, runner, gate))
     if hooks and settings.app:
-        active, sites = service.scorer.active, service.scorer.sites
-        pages = Pages(
-            settings, settings.app, database, service.chain, clock, service.site, active, sites
-        )
+        pages = Pages(settings.app, runner)
         smart = Smart(settings, settings.app, service.http, clock)
-        add_app(app, pages, PatientPages(service.ehr, service.recorder), smart)
+        add_app(app, pages, PatientPages(service.ehr), smart)
 
     @app.get("/.well-known/jwks.json")
     def public_keys() -> dict[str, object]:

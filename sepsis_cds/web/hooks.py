@@ -15,6 +15,7 @@ from cds_hooks.prefetch import discovery
 from cds_hooks.requests import MAX_BODY_BYTES, BadRequestError, Hook, HookRequest, read_call
 from sepsis_cds.hooks.answering import Answerer
 from sepsis_cds.hooks.bodies import read_body
+from sepsis_cds.hooks.responses import take_feedback
 from sepsis_cds.web.gate import Gate
 
 _SMALL_BODY = 2**16
@@ -53,9 +54,9 @@ def hook_routes(answerer: Answerer, gate: Gate | None, notice: str | None) -> AP
         reply = answerer.answer(read_call(body, hook), who, notice)
         return Response(reply, media_type="application/json")
 
-    def take_feedback(who: str | None, _hook: Hook, body: bytes) -> Response:
+    def record_feedback(who: str | None, _hook: Hook, body: bytes) -> Response:
         items, faults = read_feedback(body)
-        notes = [note for item in items if (note := answerer.take_feedback(item, who))]
+        notes = [why.note for item in items if (why := take_feedback(answerer.runner, item, who))]
         if faults:
             raise BadRequestError(
                 f"{len(items)} items were recorded, but not {'; '.join(faults[:5])}"
@@ -75,7 +76,7 @@ def hook_routes(answerer: Answerer, gate: Gate | None, notice: str | None) -> AP
 
     @routes.post("/{service_id}/feedback", openapi_extra=takes(FeedbackRequest))
     async def feedback(service_id: _ServiceId, request: Request) -> Response:
-        return await serve(request, service_id, take_feedback)
+        return await serve(request, service_id, record_feedback)
 
     return routes
 

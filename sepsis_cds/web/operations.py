@@ -21,21 +21,12 @@ from sepsis_cds.config.settings import Settings, is_among
 from sepsis_cds.ingest.feed_faults import UNUSED
 from sepsis_cds.ingest.feed_health import FeedHealth
 from sepsis_cds.metrics import NAMESPACE, Metrics
-from sepsis_cds.scoring.findings import gap_at
-from sepsis_cds.store import (
-    Database,
-    PatientState,
-    audit_records,
-    inbox,
-    leases,
-    outbox,
-    overview,
-    patients,
-)
+from sepsis_cds.state.overview import current_assessment, unsent
+from sepsis_cds.state.reads import gap_at
+from sepsis_cds.store import Database, PatientState, inbox, leases, patients, replicas, work
 from sepsis_cds.store.leases import CENSUS
-from sepsis_engine import HOUR, Clock
+from sepsis_engine import HOUR, Clock, utc_now
 from sepsis_engine.finding import Gap
-from sepsis_engine.status import status_of
 
 # The route is open, so scraping it must not be a way to load the database.
 _KEEP = timedelta(seconds=10)
@@ -61,19 +52,26 @@ class WardMetrics(Collector):
                 found = [*self._ward(db, now), *self._work(db, now), *self._feed(db, now)]
         except SQLAlchemyError:
             found = []
-        return [_gauge("database_up", "Whether the database answers.", bool(found)), *found]
+        is_up = bool(found) and not self._database.refuses_writes
+        return [
+            _gauge("database_up", "Whether the database can be read and written.", is_up),
+            *found,
+        ]
 
     def _ward(self, db: Connection, now: datetime) -> Iterator[Metric]:
         counts: Counter[tuple[str, str, str]] = Counter()
         statuses: Counter[tuple[str, str, str]] = Counter()
-        everyone, latest = patients.tracked(db), overview.latest_assessments(db)
+        everyone = patients.tracked(db)
         units = Counter(patient.unit for patient in everyone if patient.encounter)
         modes = {unit: self._settings.mode_of(unit) for unit in (None, *units)}
         watched = [patient for patient in everyone if modes[patient.unit] is not Mode.OFF]
         for patient in watched:
-            own, where = latest.get(patient.key), (patient.unit or "", modes[patient.unit])
-            counts[*where, own.tier if own else "unknown"] += 1
-            statuses[*where, status_of(own.tier, own.flags, own.screen) if own else "unknown"] += 1
+            own, where = (
+                current_assessment(patient, now, self._settings),
+                (patient.unit or "", modes[patient.unit]),
+            )
+            counts[*where, own.tier] += 1
+            statuses[*where, own.status] += 1
         for name, label, tally in (("patients", "tier", counts), ("statuses", "status", statuses)):
             text, labels = f"Patients being monitored, by {label}.", ("unit", "mode", label)
             family = GaugeMetricFamily(f"{NAMESPACE}_{name}", text, labels=labels)
@@ -91,14 +89,15 @@ class WardMetrics(Collector):
             "Admitted, but dropped by the census.",
             sum(p.is_omitted for p in everyone),
         )
-        waits = [
-            now - p.episode.warned for p in watched if p.episode and not p.episode.acknowledged
-        ]
+        episodes = (p.episode for p in watched if modes[p.unit] is Mode.LIVE)
+        waits = [now - each.warned for each in episodes if each and not each.acknowledged]
         yield _gauge("warnings_unanswered", "Episodes that nobody has acknowledged.", len(waits))
         yield _age("unanswered", "Of the oldest such warning.", max(waits, default=timedelta()))
+        queued = min((since for own in unsent(everyone).values() for since in own), default=now)
+        yield _age("outbox", "Of the oldest unsent page or write-back.", now - queued)
         yield from self._blindness(watched, now)
         # A clock that was set back leaves assessments dated ahead.
-        ages = (abs(now - latest[p.key].at) for p in watched if p.key in latest)
+        ages = (abs(now - p.scores.latest.inputs.at) for p in watched if p.scores.latest)
         yield _age(
             "oldest_assessment",
             "Of the patient assessed longest ago.",
@@ -106,18 +105,14 @@ class WardMetrics(Collector):
         )
 
     def _blindness(self, watched: list[PatientState], now: datetime) -> Iterator[Metric]:
-        failing = sum(patient.poll_error is not None for patient in watched)
+        failing = sum(patient.reads.error is not None for patient in watched)
         yield _gauge("patients_failing", "Patients whose last poll failed.", failing)
-        gaps = Counter(gap_at(patient, now, self._settings.polling) for patient in watched)
+        gaps = Counter(gap_at(patient.reads, now, now, self._settings) for patient in watched)
         unread = {gap: gaps[gap] for gap in Gap}
         yield _gauges("patients_unread", "Whose results may not all be held.", "reason", unread)
-        feed = self._settings.feed
-        spared = (
-            max(feed.reconcile - self._settings.polling.sweep, timedelta()) if feed else 0 * HOUR
-        )
-        ages = (abs(now - p.swept) - spared * bool(p.fed) for p in watched if p.swept)
+        ages = (abs(now - p.reads.swept) for p in watched if p.reads.swept)
         yield _age("oldest_sweep", "Of the patient swept longest ago.", max([timedelta(), *ages]))
-        missing = sum(patient.missed_since is not None for patient in watched)
+        missing = sum(bool(patient.scores.missed) for patient in watched)
         yield _gauge("patients_to_backfill", "With missed hours not yet filled in.", missing)
         if (skew := self._ehr.skew) is not None:
             yield _gauge("ehr_clock_ahead_seconds", "In its last answer.", skew.total_seconds())
@@ -127,19 +122,21 @@ class WardMetrics(Collector):
         yield _age("census", "Of the last whole census.", now - (census or self._started))
         failing = {name: error is not None for name, error in leases.errors(db).items()}
         yield _gauges("duty_failing", "Its last try failed.", "duty", failing)
-        due = overview.longest_due(db)
-        yield _age("poll_backlog", "Of the poll longest overdue.", now - min(due or now, now))
-        queued = min((since for _, since in outbox.waiting(db).values()), default=now)
-        yield _age("outbox", "Of the oldest unsent page or write-back.", now - queued)
+        due = min((work.longest_due(db, work.POLL, now) or now) + self._settings.poll_slack, now)
+        yield _age("poll_backlog", "Of the poll longest overdue.", now - due)
+        disagree = replicas.disagree(db, now)
+        yield _gauge("replicas_disagree", "Whether they run with different settings.", disagree)
 
     def _feed(self, db: Connection, now: datetime) -> Iterator[Metric]:
         if (feed := FeedHealth.read(db, self._settings.feed, now)) is None:
             return
         silent = {stream: stream in feed.silent for stream in feed.settings.carries}
         yield _gauges("feed_silent", "No message of this kind was sent lately.", "stream", silent)
-        lacking = dict.fromkeys(feed.lacking, 1)
-        yield _gauges("feed_lacking", "Polling goes on for want of it.", "variable", lacking)
-        yield _gauge("feed_stands_in", "Whether polling has dropped.", feed.stands_in)
+        missed = dict.fromkeys(feed.lately("missed"), 1)
+        yield _gauges(
+            "feed_lacking", "A poll lately found a value of it first.", "variable", missed
+        )
+        yield _gauge("feed_healthy", "Whether it is live and has missed nothing.", feed.is_healthy)
         unused = dict.fromkeys(map(str, UNUSED), 0)
         for tally in inbox.tallies(db, UNUSED, now - 24 * HOUR):
             unused[tally.state] += tally.messages
@@ -161,7 +158,9 @@ def _age(name: str, text: str, age: timedelta) -> Metric:
     return _gauge(f"{name}_age_seconds", text, age.total_seconds())
 
 
-def operations_routes(database: Database, own: Metrics, ward: WardMetrics) -> APIRouter:
+def operations_routes(
+    database: Database, ehr: EhrHttp, own: Metrics, ward: WardMetrics
+) -> APIRouter:
     routes = APIRouter()
 
     @routes.get("/healthz")
@@ -170,17 +169,25 @@ def operations_routes(database: Database, own: Metrics, ward: WardMetrics) -> AP
         return {"status": "alive"}
 
     def probe() -> None:
-        with database.probing() as db:
-            audit_records.head(db)
+        """A database that is full, read-only or locked goes on answering readers."""
+        with database.writing_one() as db:
+            leases.book(db, "probe", utc_now(), timedelta(microseconds=1))
 
     @routes.get("/readyz")
     async def ready() -> JSONResponse:
-        """The database answers. During an EHR outage replicas must stay in service, to say so."""
+        """The database takes writes, and the clock is right.
+
+        During an EHR outage replicas must stay in service, so that cards can say so.
+        """
         try:
-            # Not on the hooks' threads, which may all be taken.
+            # The probe does not use the hooks' threads, which may all be taken.
             await asyncio.to_thread(probe)
         except SQLAlchemyError:
             return JSONResponse({"status": "no database"}, 503)
+        if database.refuses_writes or ehr.clocks_differ:
+            return JSONResponse(
+                {"status": "wrong clock" if ehr.clocks_differ else "no database"}, 503
+            )
         return JSONResponse({"status": "ready"})
 
     @routes.get("/metrics", response_class=Response)

@@ -2,14 +2,15 @@
 
 import json
 import re
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
+from copy import copy
 from datetime import UTC, date, datetime, timedelta
 from uuid import uuid4
 
 import httpx
 from fastapi.testclient import TestClient
 from prometheus_client import generate_latest
-from sqlalchemy import event, select
+from sqlalchemy import event, func, select
 
 from cds_hooks.prefetch import PREFETCH
 from sepsis_cds.config.secret_files import write_secret
@@ -18,6 +19,7 @@ from sepsis_cds.demo.ward import SimulatedPatient
 from sepsis_cds.feed.receiving import receive
 from sepsis_cds.monitor.schedule import run_once
 from sepsis_cds.service import open_service
+from sepsis_cds.state.events import Doubted
 from sepsis_cds.store import assessments, inbox, patients, readings, schema
 from sepsis_cds.store.schema import audit_records
 from sepsis_cds.web.app import create_app
@@ -118,19 +120,23 @@ class Harness:
         return self
 
     def poll(self):
-        """Whoever is due, with nothing scored."""
+        """Polls and scores whoever is due, and does no other work."""
         while self.service.poller.poll_next():
             pass
         self.service.poller.store()
         return self
 
-    def send(self, *messages):
-        """As the listener would take them. All that is then due is done."""
+    def receive(self, *messages):
+        """As the listener would take them."""
         for message in messages:
             received = receive(message, True, self.service.settings.feed, self.clock())
             with self.service.database.writing() as db:
                 inbox.add(db, received.arrivals)
-        return self.run().run()
+        return self
+
+    def send(self, *messages):
+        """All that is due once they have been received is done."""
+        return self.receive(*messages).run().run()
 
     def inbox(self):
         """Each message's state, or its reason if it has one."""
@@ -145,6 +151,27 @@ class Harness:
         lines = generate_latest(ward).decode().splitlines()
         wanted = re.compile(rf"sepsis_cds_{re.escape(name)}(\{{.*\}})? (.*)")
         return sum(float(found[2]) for found in map(wanted.fullmatch, lines) if found)
+
+    def poll_now(self, patient_id):
+        """Polls this patient, whether or not they are due."""
+        self.service.runner.commit(self.state(patient_id).key, Doubted())
+        return self.poll()
+
+    @contextmanager
+    def our_clock_off(self, by):
+        """The EHR keeps the right time."""
+        self.clock.now += by
+        self.ehr.clock = lambda: self.clock() - by
+        yield self
+        self.clock.now -= by
+        self.ehr.clock = self.clock
+
+    def replica(self, **settings):
+        """Another process on the same database. The caller closes it."""
+        other = copy(self)
+        other._stack, other.table = ExitStack(), dict(self.table)
+        other.restart(**settings)
+        return other
 
     def skip(self, **span):
         """Lets time pass with nothing running."""
@@ -181,7 +208,7 @@ class Harness:
         sent = json.loads(page.content)
         body = {name: sent[name] for name in ("episode", "assessment")}
         content = json.dumps(body | {"answer": answer, "user": "4711"} | more).encode()
-        headers = self.service.pager.headers(content, signed_at or self.clock())
+        headers = self.service.pages.pager.headers(content, signed_at or self.clock())
         return self.client.post(sent["answer_url"], content=content, headers=headers)
 
     def prefetch(self, patient_id):
@@ -199,7 +226,11 @@ class Harness:
 
     def latest(self, patient_id):
         with self.service.database.reading() as db:
-            return assessments.get(db, self.state(patient_id).latest_assessment)
+            live = schema.assessments.c.kind != "backfill"
+            own = schema.assessments.c.patient == self.state(patient_id).key
+            return assessments.get(
+                db, db.scalar(select(func.max(schema.assessments.c.id)).where(own, live))
+            )
 
     def held(self, patient_id, revision=None):
         state = self.state(patient_id)

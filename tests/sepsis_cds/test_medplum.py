@@ -20,7 +20,7 @@ from tests.fhir_adapter.samples import location
 from tests.issuer import Signer
 from tests.medplum import installed, load, medplum_server
 from tests.scripted_ehr import ScriptedEhr
-from tests.sepsis_cds.harness import START, last_admission
+from tests.sepsis_cds.harness import last_admission
 from tests.sepsis_cds.processes import free_port, site_file, started, stopped, until_answering
 from tests.support import mimic_stays, program
 
@@ -31,7 +31,7 @@ def base():
         yield address
 
 
-def real_stays(admitted):
+def real_stays(admitted, now):
     """Three stays of about two days, moved so that each begins then and has not ended."""
     times = datetime.fromisoformat
     people, stays, observations = mimic_stays(3, 51, 56)
@@ -50,15 +50,16 @@ def real_stays(admitted):
         shift = shifts[observation["encounter"]["reference"]]
         for field in {"effectiveDateTime", "issued"} & observation.keys():
             observation[field] = (times(observation[field]) + shift).isoformat()
-    observations = [o for o in observations if times(o["effectiveDateTime"]) <= START]
+    observations = [o for o in observations if times(o["effectiveDateTime"]) <= now]
     places = [location("micu", "Medical ICU", "wa"), location("room", "Room 1", "ro", "micu")]
     places += (location(f"bed-{n}", f"Bed {n}", "bd", "room") for n in (1, 2, 3))
     return [*places, *people, *encounters.values(), *observations]
 
 
 def test_polling_real_stays_gives_the_scores_that_score_gives(base, cli, tmp_path):
-    admitted = start_of_hour(START) - 50 * HOUR
-    resources = real_stays(admitted)
+    now = utc_now()
+    admitted = start_of_hour(now) - 50 * HOUR
+    resources = real_stays(admitted, now)
     load(base, resources)
     (tmp_path / "stays.ndjson").write_text("\n".join(map(json.dumps, resources)))
     assert cli("score", tmp_path / "stays.ndjson", "--output", tmp_path / "rows.csv").code == 0
@@ -66,13 +67,13 @@ def test_polling_real_stays_gives_the_scores_that_score_gives(base, cli, tmp_pat
         rows = {(row["stay"], int(row["hour"])): row for row in csv.DictReader(file)}
 
     settings = load_settings(site_file(tmp_path, base, more="polling.history_hours = 99"))
-    with open_service(settings, lambda: START) as service:
+    with open_service(settings, lambda: now) as service:
         run_once(service.jobs)
         with service.database.reading() as db:
             polled = [
                 each
                 for patient in patients.tracked(db)
-                for each in assessments.between(db, patient.key, admitted, start_of_hour(START))
+                for each in assessments.between(db, patient.key, admitted, start_of_hour(now))
             ]
     assert len(polled) == 3 * 50
     assert {(each.inputs.unit, each.inputs.icu_kind) for each in polled} == {

@@ -1,8 +1,6 @@
 """Several services on one database. benchmarks/faults.py does this with real processes."""
 
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
-from copy import copy
 from itertools import pairwise
 
 import pytest
@@ -17,10 +15,7 @@ from tests.sepsis_cds.harness import START, septic, well
 def replicas(hospital, database):
     ward = [septic(), *(well(f"w{number}", hours=2) for number in range(5))]
     first = hospital(*ward, database=database, paging=True)
-    others = [copy(first) for _ in range(2)]
-    for other in others:
-        other._stack = ExitStack()
-        other.restart()
+    others = [first.replica() for _ in range(2)]
     yield first, *others
     for other in others:
         other.close()

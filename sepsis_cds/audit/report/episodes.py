@@ -27,9 +27,14 @@ class Course:
     """Not by a clinician's own suspicion."""
     answered: datetime | None = None
     escalated: bool = False
-    outcome: str | None = None
+    confirmed: bool = False
+    dismissed: bool = False
     bundle: tuple[Element, ...] = ()
     ended: datetime | None = None
+
+    @property
+    def outcome(self) -> str | None:
+        return "dismissed" if self.dismissed else "confirmed" if self.confirmed else None
 
     def bundle_result(self, end: datetime) -> str:
         """`complete`, `missed`, `unknown`, or `open` if the stay or the trail ended too soon."""
@@ -103,9 +108,12 @@ def episodes(db: Connection, since: datetime, until: datetime, zone: tzinfo) -> 
 def _note(course: Course, changed: EpisodeChanged) -> None:
     if changed.event in _ANSWERS:
         course.answered = course.answered or changed.at
-    if changed.event in ("confirmed", "dismissed"):
-        course.outcome = changed.event
-    elif changed.answer is Answer.RESUME and course.outcome == "dismissed":
-        course.outcome = None
+    if changed.event == "confirmed":
+        course.confirmed, course.dismissed = True, False
+    elif changed.event == "withdrawn":
+        course.confirmed = False
+    elif changed.event == "dismissed" or changed.answer is Answer.RESUME:
+        course.dismissed = changed.event == "dismissed"
     course.escalated |= changed.event == "escalated"
-    course.ended = changed.at if changed.event == "ended" else course.ended
+    if changed.event in ("ended", "continued"):
+        course.ended = changed.at if changed.event == "ended" else None

@@ -13,7 +13,7 @@ def test_all_replays_after_a_correction_new_rules_a_new_model_and_an_upgrade(
     h.ehr.correct(h.ehr.truth("shocked")[-1].source, 55)
     (flags := h.folder / "flags.toml").write_text("severe_hypotension.enabled = false")
     (costs := h.folder / "orders.toml").write_text("orders.bmp.cost = 900\norders.cbc.cost = 900")
-    model = other_model(h.service.scorer.model, h.folder / "model")
+    model = other_model(h.service.runner.scorer.model, h.folder / "model")
     h.run(5).restart(model=model, alerts={"red_flags_file": flags, "orders_file": costs})
     rotate(h)
     h.run(5)

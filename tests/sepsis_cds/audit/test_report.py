@@ -61,7 +61,7 @@ def test_all_downtime_counts_as_unmonitored_though_its_hours_were_filled_in(hosp
 
 def test_a_variable_far_from_the_training_data_is_noted_and_a_usual_one_is_not(hospital):
     h = hospital()
-    facts = h.service.scorer.model.manifest.variables
+    facts = h.service.runner.scorer.model.manifest.variables
     usual, far = facts["resp_rate"].mean, facts["heart_rate"].mean + 2 * facts["heart_rate"].sd
     for number in range(8):
         h.ehr.admit(patient(f"p{number}", {"heart_rate": far, "resp_rate": usual}, hours=0))

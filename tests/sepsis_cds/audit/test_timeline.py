@@ -6,7 +6,7 @@ import pytest
 from cds_hooks.policy import Rule
 from sepsis_cds.audit.selection import Selection, patients_by_mrn
 from sepsis_cds.audit.timeline import timeline
-from sepsis_cds.store import patients
+from sepsis_cds.store import schema
 from sepsis_cds.trail import Entry
 from sepsis_cds.trail.events import DataViewed
 from tests.sepsis_cds.audit.scenes import shocked
@@ -94,7 +94,7 @@ def test_an_excluded_unit_a_ward_view_and_a_former_number_all_show(hospital, dat
     with h.service.database.writing() as db:
         view = Entry(DataViewed(page="ward", patients=[key]), user_id="nurse")
         h.service.chain.append(db, h.clock(), [view, view])
-        patients.change(db, key, mrn="renumbered")
+        db.execute(schema.patients.update().values(mrn="renumbered"))
         assert [patient.key for patient in patients_by_mrn(db, "MRN-shocked")] == [key]
     text = "\n".join(line.text for line in lines(h, "shocked"))
     assert "because the unit was excluded from monitoring" in text

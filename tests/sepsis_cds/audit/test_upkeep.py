@@ -69,7 +69,7 @@ def test_retention_forgets_a_patient_who_left_long_ago_and_keeps_what_is_still_c
 
     days_later(h, 31).run()
     assert verified(h).problems == []
-    for table in (schema.patients, schema.readings, schema.feedback, schema.snoozes):
+    for table in (schema.patients, schema.readings, schema.feedback, schema.work):
         assert count(h, table) == 0
     assert count(h, schema.audit_records) < 12
 

@@ -126,7 +126,10 @@ def test_a_cut_with_a_rewritten_head_still_shows_after_more_has_been_written(cli
             " FROM feedback LIMIT 1",
             "`feedback` has rows",
         ),
-        ("UPDATE snoozes SET until = until + 1", "the snooze"),
+        (
+            "UPDATE patients SET warnings = replace(warnings, 'not_sepsis', 'comfort_care')",
+            "the snooze",
+        ),
         ("UPDATE artefacts SET content = substr(content, 9) WHERE kind = 'model'", "the model"),
         ("UPDATE artefacts SET content = x'7b7d' WHERE kind = 'config'", "the model"),
         ("DELETE FROM artefacts WHERE kind = 'mapping'", "the model"),
@@ -135,8 +138,7 @@ def test_a_cut_with_a_rewritten_head_still_shows_after_more_has_been_written(cli
         ("UPDATE patients SET id = 'other' WHERE id = 'nobody'", "its patient"),
         ("UPDATE patients SET merged_into = NULL", "its patient"),
         (
-            "INSERT INTO patients (id, mrn, census_has_encounter, revision)"
-            " VALUES ('x', 'y', 0, 0)",
+            "INSERT INTO patients (id, mrn, revision) VALUES ('x', 'y', 0)",
             "who",
         ),
     ],

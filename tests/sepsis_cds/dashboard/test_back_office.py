@@ -41,7 +41,12 @@ def test_an_auditor_goes_from_an_mrn_to_one_recommendation_and_its_inputs(site, 
     assert "MRN" not in str(timeline.url).upper()
     assert f'href="/app/audit/cards/{card["uuid"]}"' in timeline.text
     page = text_of(auditor.post("/app/audit", text=card["uuid"]).text)
-    for words in (card["summary"], "Not sepsis", "132/min", made.service.scorer.active.model.hash):
+    for words in (
+        card["summary"],
+        "Not sepsis",
+        "132/min",
+        made.service.runner.scorer.active.model.hash,
+    ):
         assert words in page
     assert made.audit("view")[-1]["uuid"] == card["uuid"]
     assert "Nothing was found" in auditor.post("/app/audit", text="nobody").text

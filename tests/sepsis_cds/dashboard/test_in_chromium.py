@@ -10,9 +10,10 @@ from playwright.sync_api import expect, sync_playwright
 from cds_hooks.wording import percent
 from sepsis_cds.demo.ward import synthetic_ward
 from sepsis_cds.monitor.schedule import run_once
-from sepsis_cds.store import assessments, patients
+from sepsis_cds.store import patients, schema
 from sepsis_engine.orders import ORDERS
 from tests.sepsis_cds.dashboard.browsers import running_demo, serious_findings
+from tests.sepsis_cds.harness import LONG_AGO
 from tests.simulation import ARRIVAL, SEPTIC, SHOCK, TREATED
 from tests.support import program
 
@@ -64,7 +65,7 @@ def chart_of(demo, patient_id):
 
 def latest(demo, patient_id):
     with demo.service.database.reading() as db:
-        return assessments.get(db, patients.find(db, patient_id).latest_assessment)
+        return patients.find(db, patient_id).scores.latest
 
 
 def name_of(demo, patient_id):
@@ -96,7 +97,7 @@ def test_the_demos_address_opens_on_the_ward_list_which_filters_and_reloads(page
 def test_ticking_orders_redraws_the_band_and_outlasts_a_refresh(page, demo):
     page.goto(f"/app/patients/{latest(demo, SEPTIC).inputs.patient}")
     expect(page.get_by_role("heading", level=1)).to_have_text(name_of(demo, SEPTIC))
-    estimate = demo.service.scorer.recall(latest(demo, SEPTIC).inputs).assessment.estimate
+    estimate = demo.service.runner.scorer.recall(latest(demo, SEPTIC).inputs).assessment.estimate
     widths, ticked = [width(page, "range-now")], set()
     for key in ("bmp", "cbc"):
         with page.expect_response(re.compile("what-if")):
@@ -264,15 +265,13 @@ def own_demo():
 
 
 def catch_up(demo):
+    """Has the chart and the bundle read now, and not when they next fall due."""
     with demo.service.database.writing() as db:
-        patient = patients.find(db, SHOCK)
-        patients.change(
-            db, patient.key, poll_due=demo.service.clock(), bundle_due=demo.service.clock()
-        )
+        db.execute(schema.work.update().values(due=LONG_AGO))
     run_once(demo.service.jobs)
 
 
-def test_a_nurse_and_a_doctor_take_an_episode_from_its_page_to_a_complete_bundle(page, own_demo):
+def test_a_nurse_and_a_doctor_take_an_episode_from_its_page_to_a_complete_bundle(own_demo, page):
     page.goto(chart_of(own_demo, f"{SHOCK}?user=nurse"))
     app = page.frame_locator("iframe")
     expect(app.locator("#episode")).to_contain_text("Nobody has answered")
@@ -301,7 +300,7 @@ def test_a_nurse_and_a_doctor_take_an_episode_from_its_page_to_a_complete_bundle
     expect(page.locator(".next")).to_have_text("Bundle complete")
 
 
-def test_an_unanswered_warning_reaches_the_second_pager_and_is_then_dismissed(page, own_demo):
+def test_an_unanswered_warning_reaches_the_second_pager_and_is_then_dismissed(own_demo, page):
     page.goto(chart_of(own_demo, SHOCK))
     app = page.frame_locator("iframe")
     for _ in range(2):

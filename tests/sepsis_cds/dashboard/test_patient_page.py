@@ -16,7 +16,7 @@ def test_the_page_gives_the_engines_risk_forecast_and_reasons(site):
     made = site(replace(septic(labs={"wbc": 19}), problems=("Pneumonia",)))
     nurse = Visitor(made, "nobody", "septic")
     markup = nurse.get(nurse.home).text
-    estimate = made.service.scorer.recall(made.latest("septic").inputs).assessment.estimate
+    estimate = made.service.runner.scorer.recall(made.latest("septic").inputs).assessment.estimate
     low, high = map(percent, estimate.band)
     page = text_of(markup)
     assert f"{percent(estimate.risk)} 95% range {low} to {high}" in page
@@ -42,7 +42,7 @@ def test_the_what_if_is_the_engines_band_for_the_assessment_on_screen(site):
     for variable, value in {"wbc": 30, "creatinine": 4, "lactate": 3}.items():
         made.ehr.add("septic", variable, value, made.clock())
     assert made.run(5).latest("septic").id != shown.id
-    estimate = made.service.scorer.recall(shown.inputs).assessment.estimate
+    estimate = made.service.runner.scorer.recall(shown.inputs).assessment.estimate
     for keys in (["bmp"], ["bmp", "cbc", "manual_differential"], []):
         band = estimate.band_after({name for key in keys for name in ORDERS[key].yields})
         markup = nurse.get(address + "".join(f"&order={key}" for key in [*keys, "x"])).text
@@ -165,12 +165,13 @@ def test_an_answer_in_the_app_counts_once_and_only_for_what_was_on_screen(site):
     )
     for answer in ("acknowledged", "acknowledged", "will_reassess", "will_reassess"):
         nurse.answer("septic", answer, comment="<b>seen</b>")
-    assert [len(made.audit(kind)) for kind in ("episode", "snooze")] == [2, 1]
+    assert [len(made.audit(kind)) for kind in ("episode", "snooze")] == [3, 1]
 
     made.ehr.add("septic", "lactate", 6, made.clock())
     made.run(5).sign("septic", "600-7")
     nurse.answer("septic", "not_sepsis", assessment=shown)
     page = nurse.read(nurse.page_of("septic"))
     assert "Ann Lee acknowledged the warning in the app. Comment: “<b>seen</b>”" in page
+    assert "Ann Lee answered “Will reassess” in the app. Comment: “<b>seen</b>”" in page
     assert "Ann Lee answered “Not sepsis” in the app, but the patient has worsened" in page
     assert "Signed: Blood cultures" in page

@@ -60,12 +60,12 @@ def test_a_name_that_matches_nobody_and_a_patient_without_a_unit_are_shown_and_c
 
 def test_a_unit_can_have_its_own_calibration_which_its_cards_and_replays_use(site, cli):
     made = site(septic("a"), septic("b", unit="West"))
-    folder = other_model(made.service.scorer.model, made.folder / "model")
+    folder = other_model(made.service.runner.scorer.model, made.folder / "model")
     made.restart(units={"West": {"model": folder}})
     usual, own = (made.run().latest(name) for name in "ab")
     assert (usual.inputs.model != own.inputs.model, usual.result != own.result) == (True, True)
     made.cards("b")
-    hashes = made.service.scorer.hashes
+    hashes = made.service.runner.scorer.hashes
     assert made.audit("hook")[0]["model"] == hashes[own.inputs.model]
     assert hashes[own.inputs.model][:8] in Visitor(made).read(Visitor(made).page_of("b"))
     assert cli("audit", "replay", "--database", made.table["database"]).code == 0

@@ -1,6 +1,6 @@
 from cds_hooks.wording import risk_percent
 from sepsis_cds.dashboard import formats
-from sepsis_cds.store import patients
+from sepsis_cds.state.events import ChartRead
 from tests.sepsis_cds.dashboard.visitors import Visitor
 from tests.sepsis_cds.harness import START, WELL, patient, septic, well
 
@@ -39,9 +39,8 @@ def test_a_lapsed_feed_withdraws_a_low_score_but_not_a_warning(site):
 
 def test_an_overdue_assessment_is_not_monitored_even_while_polls_succeed(site):
     made = site(well(), septic()).skip(minutes=71)
-    with made.service.database.writing() as db:
-        for each in patients.tracked(db):
-            patients.change(db, each.key, polled=made.clock())
+    for name in ("well", "septic"):
+        made.service.runner.commit(made.state(name).key, ChartRead(made.clock()))
     rows = Visitor(made).ward()
     assert all(row.startswith("Not monitored") and "%" not in row for row in rows.values())
     assert "High when last assessed, at 12:0" in next(iter(rows.values()))

@@ -7,6 +7,7 @@ import pytest
 from sepsis_cds.demo.running import open_demo
 from sepsis_cds.demo.ward import synthetic_ward
 from sepsis_cds.monitor.schedule import run_once
+from sepsis_cds.state.events import Doubted
 from sepsis_cds.store import patients, readings
 from tests.sepsis_cds.harness import LONG_AGO
 
@@ -22,9 +23,10 @@ def run(tmp_path, monkeypatch):
     def once(make_ward):
         with open_demo(0, f"sqlite:///{tmp_path / 'demo.db'}", make_ward) as demo:
             demo.ehr.order_lab(demo.ward[0].id, "2524-7", "Lactate", timedelta())
-            with demo.service.database.writing() as db:
-                for each in patients.tracked(db):
-                    patients.change(db, each.key, poll_due=LONG_AGO, sweep_due=None)
+            with demo.service.database.reading() as db:
+                everyone = patients.tracked(db)
+            for each in everyone:
+                demo.service.runner.commit(each.key, Doubted())
             run_once(demo.service.jobs)
             with demo.service.database.reading() as db:
                 (patient,) = patients.tracked(db)

@@ -28,9 +28,9 @@ def scores_by_route(hospital, stays, hours):
     ward, scores = replayed_ward(stays, START), {}
     unread = [replace(each, readings=[]) for each in ward]
     for route, from_feed in {"polling": {False}, "feed": {True}, "both": {False, True}}.items():
-        h = hospital(
-            *(unread if route == "feed" else ward), feed=FEED, polling={"history_hours": 0}
-        )
+        # Each poll looks back far enough to find a result that was filed late.
+        polling = {"history_hours": 0, "overlap_hours": 48}
+        h = hospital(*(unread if route == "feed" else ward), feed=FEED, polling=polling)
         relay(h.run(), 60 * hours, ScriptedEhr([] if route == "polling" else ward, h.clock))
         hourly = [a for each in ward for a in h.assessments(each.id) if a.kind == "hourly"]
         scores[route] = [(a.inputs.at, a.result) for a in hourly if a.inputs.at > START]

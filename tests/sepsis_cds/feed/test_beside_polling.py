@@ -1,19 +1,21 @@
 """The feed and the polls together, with an engine that relays what the EHR charts."""
 
 import json
+import statistics
 from dataclasses import replace
 from datetime import timedelta
-from itertools import chain
+from itertools import chain, pairwise
 
 import pytest
 
 from sepsis_cds.files import load_stays
 from sepsis_cds.ingest.feed_faults import feed_faults
 from sepsis_cds.ingest.feed_health import FeedHealth
+from sepsis_cds.monitor import scoring
 from sepsis_engine import Reading
-from tests.hl7v2 import labs, vitals
+from tests.hl7v2 import adt, labs, vitals
 from tests.sepsis_cds.feed.relaying import relay, scores_by_route
-from tests.sepsis_cds.harness import NORMAL_LABS, START, WELL, patient, well
+from tests.sepsis_cds.harness import NORMAL_LABS, START, WELL, well
 from tests.support import mimic_stays
 
 STEP = timedelta(minutes=5)
@@ -32,12 +34,6 @@ def busy(name="busy"):
     )
 
 
-def searches(h, name="well"):
-    return sum(
-        "Observation" in r.url.path and r.url.params.get("patient") == name for r in h.requests
-    )
-
-
 def test_real_stays_get_the_same_scores_by_feed_by_polling_and_by_both(hospital, tmp_path):
     (tmp_path / "real.json").write_text(json.dumps(list(chain(*mimic_stays(3, 10, 23)))))
     scores = scores_by_route(hospital, list(load_stays([tmp_path / "real.json"])), hours=2)
@@ -45,80 +41,120 @@ def test_real_stays_get_the_same_scores_by_feed_by_polling_and_by_both(hospital,
     assert scores["polling"] == scores["feed"] == scores["both"]
 
 
-def test_a_healthy_feed_spares_the_polls_and_a_silent_one_brings_them_back_with_an_alarm(fed):
-    h = relay(fed(well(), busy(), epic=True), 65)
-    h.requests.clear()
-    assert (searches(relay(h, 120)), h.gauge("feed_stands_in"), h.gauge("feed_silent")) == (0, 1, 0)
-    assert (h.latest("well").result.tier, h.gauge("patients_unread")) == ("low", 0)
-    assert 0 < searches(relay(h, 140)) < 8
-    h.ehr.add("well", "lactate", 7, h.clock())
-    assert (len(h.run(15).pages), h.gauge("feed_silent"), h.gauge("feed_stands_in")) == (1, 3, 0)
+def health_of(h):
+    with h.service.database.reading() as db:
+        return FeedHealth.read(db, h.service.settings.feed, h.clock())
+
+
+def causes(h):
+    return [fault.cause for fault in feed_faults(health_of(h), [])]
+
+
+def polls_in(h, minutes, **relayed):
+    """When the well patient was polled, in minutes from now."""
+    began, polled = h.clock(), set()
+    for _ in range(minutes // 5):
+        polled.add(relay(h, 5, **relayed).state("well").reads.polled)
+    return sorted((at - began) // timedelta(minutes=1) for at in polled if at > began)
+
+
+def test_beside_a_healthy_feed_everyone_is_still_polled_every_fifteen_minutes(fed):
+    h = relay(fed(well(), busy(), epic=True), 15)
+    gaps = [later - earlier for earlier, later in pairwise(polls_in(h, 120))]
+    assert (max(gaps), statistics.mode(gaps), h.gauge("feed_healthy")) == (15, 15, 1)
     assert all(a.inputs.gap is None for a in h.assessments("well"))
+
+
+def test_a_silent_feed_brings_back_the_usual_interval_with_an_alarm(fed):
+    h = relay(fed(well(), busy()), 15).run(15)
+    assert (h.gauge("feed_silent"), h.gauge("feed_healthy")) == (3, 0)
+    h.ehr.add("well", "lactate", 7, h.clock())
+    assert len(h.run(5).pages) == 1
+
+
+def test_a_result_that_a_live_feed_omits_is_paged_within_its_poll_and_raises_an_alarm(fed):
+    h = relay(fed(well(unit="4 West"), busy()), 15)
+    h.ehr.add("well", "lactate", 7, h.clock() + STEP / 5)
+    assert len(relay(h, 15, but=["lactate"]).pages) == 1
+    assert (h.gauge("feed_healthy"), h.gauge('feed_lacking{variable="lactate"}')) == (0, 1)
+    assert causes(h) == ["polls found values of Lactate first, on 4 West"]
+
+
+def test_after_a_miss_everyone_is_polled_at_the_usual_interval(fed):
+    h = relay(fed(well(), busy()), 15)
+    h.ehr.add("busy", "bands", 2, h.clock() + STEP / 5)
+    assert polls_in(relay(h, 15, but=["bands"]), 20) == [5, 10, 15, 20]
 
 
 def test_a_backlog_in_the_engine_counts_as_silence(fed):
     h = relay(fed(well(), busy()), 10).skip(minutes=30)
     long_ago = h.clock() - 5 * STEP
     h.send(vitals("MRN-well", long_ago, WELL), labs("MRN-well", long_ago, NORMAL_LABS))
-    assert h.gauge("feed_stands_in") == 0
+    assert h.gauge('feed_silent{stream="labs"}') == 1
 
 
-def test_values_too_old_to_use_do_not_stand_in_for_polls(fed):
+def test_an_engine_that_runs_behind_and_stamps_its_messages_anew_is_noticed(fed):
+    h = relay(fed(well(), busy()), 15)
+    for _ in range(4):
+        now, then = h.skip(minutes=5).clock(), h.clock() - 18 * STEP
+        late = vitals("MRN-busy", now, {"spo2": 97}, then), labs("MRN-busy", now, {"wbc": 7}, then)
+        h.send(*late, adt("A08", "MRN-visitor", now, kind="O"))
+    assert (h.gauge("feed_silent"), h.gauge("feed_healthy"), h.gauge("feed_lacking")) == (0, 0, 2)
+
+
+def test_values_too_old_to_use_do_not_make_a_feed_healthy(fed):
     h = fed(well(), busy())
     long_ago = h.clock() - timedelta(days=3)
-    essential = NORMAL_LABS | WELL
     for minute in range(3):
-        h.send(labs("MRN-well", h.skip(minutes=1).clock(), essential, long_ago + minute * STEP))
-    with h.service.database.reading() as db:
-        health = FeedHealth.read(db, h.service.settings.feed, h.clock())
-    assert (health.stands_in, health.carried, health.too_old["heart_rate"]) == (False, {}, 3)
-    assert any("too old" in fault.cause for fault in feed_faults(health, []))
-
-
-@pytest.mark.parametrize(("may_lag", "stands_in"), [([], 0), (["lactate"], 1)])
-def test_polling_goes_on_until_the_feed_has_carried_each_essential_value(fed, may_lag, stands_in):
-    h = relay(fed(well(), busy(), feed={"may_lag": may_lag}), 15, but=["lactate"])
-    assert h.gauge("feed_stands_in") == 1 - h.gauge('feed_lacking{variable="lactate"}') == stands_in
-
-
-def test_values_that_only_a_poll_finds_bring_polling_back_for_the_patient_and_then_for_all(fed):
-    h = relay(fed(well(), busy(), feed={"reconcile_hours": 1}), 65)
-    h.ehr.add("well", "bands", 12, h.clock())
-    relay(h, 65, but=["bands"]).requests.clear()
-    assert (searches(relay(h, 10)), searches(h, "busy"), h.gauge("feed_stands_in")) == (2, 0, 1)
-    for _ in range(2):
-        h.ehr.add("well", "bands", 14, h.skip(seconds=1).clock())
-        relay(h, 5, but=["bands"])
-    assert (h.gauge("feed_stands_in"), h.gauge('feed_lacking{variable="bands"}')) == (0, 1)
-
-
-def test_a_patient_whose_vital_signs_the_feed_does_not_bring_is_still_polled(fed):
-    h = fed(patient("well", {}), busy())
-    relay(h, 10).requests.clear()
-    assert (searches(relay(h, 15)), h.gauge("feed_stands_in")) == (3, 1)
+        sent = h.skip(minutes=1).clock()
+        h.send(labs("MRN-well", sent, NORMAL_LABS | WELL, long_ago + minute * STEP))
+    health = health_of(h)
+    assert (health.is_healthy, health.counted("too_old")["heart_rate"]) == (False, 3)
+    assert any("too old" in cause for cause in causes(h))
 
 
 @pytest.mark.parametrize(
-    "fault",
+    ("fault", "minutes"),
     [
-        (b"mmol/L", b"furlongs"),
-        (b"19550601", b"19550106"),
-        (b"^^^HOSP", b"^^^LIS"),
-        (b"MRN-well", b"MRN-unheard-of"),
-        (b"2524-7^^LN", b"LAC2^Lactate POC^L"),
-        (b"|F|", b"|R|"),
+        ((b"mmol/L", b"furlongs"), 0),
+        ((b"19550601", b"19550106"), 0),
+        ((b"^^^HOSP", b"^^^LIS"), 15),
+        ((b"MRN-well", b"MRN-unheard-of"), 15),
+        ((b"2524-7^^LN", b"LAC2^Lactate POC^L"), 15),
+        ((b"|F|", b"|R|"), 15),
     ],
 )
-def test_a_result_that_the_feed_garbles_is_fetched_by_the_next_poll(fed, fault):
+def test_a_result_that_the_feed_garbles_is_fetched_by_a_poll(fed, fault, minutes):
     h = relay(fed(well(), busy()), 10)
     h.ehr.add("well", "lactate", 7, h.clock())
     h.send(labs("MRN-well", h.clock(), {"lactate": 7}, born=well().birth_date).replace(*fault))
-    assert len(relay(h, 5, but=["lactate"]).pages) == 1
-    assert h.state("well").unreadable == {}
+    assert len(relay(h, minutes, but=["lactate"]).pages) == 1
+    assert h.state("well").reads.unreadable == {}
 
 
-def test_one_laboratory_cannot_hide_anothers_silence(fed):
+def test_one_laboratorys_silence_is_a_fault_until_it_sends_again_or_is_retired(fed):
     h = relay(fed(well(), busy()), 10)
     h.send(*(labs("MRN-well", h.clock(), {"wbc": 7}, order=n + 1, f3="LIS") for n in range(20)))
-    assert relay(h, 5).gauge("feed_stands_in") == 1
-    assert (relay(h, 60).gauge("feed_stands_in"), h.gauge('feed_silent{stream="labs"}')) == (0, 1)
+    assert relay(h, 5).gauge("feed_silent") == 0
+    for days in (0.05, 2, 20):
+        now = h.skip(days=days).run().skip(minutes=5).clock()
+        h.send(labs("MRN-well", now, {"wbc": 7}, order=f"own{days}"))
+        assert list(health_of(h).silent_senders) == ["labs|LIS"]
+    h.restart(feed=h.table["feed"] | {"retired_senders": ["LIS"]})
+    assert h.gauge('feed_silent{stream="labs"}') == 0
+
+
+def test_when_scoring_is_behind_a_red_flag_goes_first_even_if_it_recurs(fed, monkeypatch):
+    h = fed(well("normal"), well("abnormal"), well("flagged"))
+    h.send(labs("MRN-flagged", h.clock(), {"lactate": 6}, order="first"))
+    h.skip(minutes=1).send(labs("MRN-flagged", h.clock(), {"lactate": 1}, order="second"))
+    before = len(h.skip(minutes=1).audit("assessment"))
+    sent = {"normal": {"sodium": 140}, "abnormal": {"sodium": 122}, "flagged": {"lactate": 7}}
+    h.receive(*(labs(f"MRN-{name}", h.clock(), values) for name, values in sent.items()))
+    h.service.feed.inbox.use_next()
+    assert h.latest("flagged").result.flags == ("high_lactate",)
+    monkeypatch.setattr(scoring, "TOGETHER", 1)
+    for _ in range(2):
+        h.service.scoring.score_next()
+    order = [record["patient"] for record in h.audit("assessment")[before:]]
+    assert order == [h.state(name).key for name in ("flagged", "abnormal", "normal")]

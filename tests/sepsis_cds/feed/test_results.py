@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fhir_adapter.results import Refusal, Result, Stage, Value
+from sepsis_cds.feed.inbox import InboxJob
 from sepsis_cds.feed.receiving import receive
-from sepsis_cds.feed.results import ResultWriter
 from sepsis_cds.ingest.copies import counted_once
 from sepsis_cds.ingest.versions import new_versions
 from sepsis_cds.service import open_service
@@ -248,14 +248,14 @@ def test_the_clinics_results_and_those_of_a_unit_that_is_off_are_neither_kept_no
 def test_a_message_that_the_service_fails_on_is_set_aside_and_used_when_sent_again(
     fed, monkeypatch
 ):
-    h, read = fed(well()), ResultWriter.read
+    h, read = fed(well()), InboxJob._gather
 
-    def failing(self, item, patient):
+    def failing(self, this, item, *rest):
         assert b"6.2" not in item.stored.content
-        return read(self, item, patient)
+        return read(self, this, item, *rest)
 
     sent = [lactate(h, 2, order="1"), lactate(h, 6.2, order="2"), lactate(h, 3, order="3")]
-    monkeypatch.setattr(ResultWriter, "read", failing)
+    monkeypatch.setattr(InboxJob, "_gather", failing)
     assert (h.send(*sent).inbox(), lactates(h)) == (["used", "internal", "used"], [2, 3])
     monkeypatch.undo()
     assert (h.send(*sent).inbox(), lactates(h)) == (["used"] * 3, [2, 3, 6.2])

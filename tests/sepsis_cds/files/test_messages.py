@@ -177,7 +177,7 @@ def test_a_stay_follows_its_merges_moves_and_cancellations_however_it_was_saved(
         ),
         (STAY[0].replace(b"+0000", b""), "--zone"),
         (
-            STAY[0] + b"\r" + STAY[0].replace(b"HOSP", b"EAST").replace(b"1950", b"1960"),
+            STAY[0] + b"\r" + STAY[0].replace(b"1950", b"1960"),
             "to two patients",
         ),
     ],
@@ -261,3 +261,46 @@ def test_the_hour_that_the_clocks_repeat_is_read_by_the_order_of_the_messages(tm
     sent = [vitals("1", f"20261101{each}", {"heart_rate": 80 + n}) for n, each in enumerate(clock)]
     rows = sepsis_cds.readings(saved(tmp_path / "in.hl7", *sent), zone="America/Chicago")
     assert [f"{row.time:%H%M}" for row in rows] == ["0550", "0630", "0655", "0705", "0730", "0805"]
+
+
+def values_by_patient(path, *messages):
+    rows = sepsis_cds.readings(saved(path / "in.hl7", *messages), tally=Tally())
+    return sorted((row.patient, row.value) for row in rows if row.value)
+
+
+def test_one_number_under_two_authorities_is_two_patients(tmp_path):
+    def under(authority, value):
+        return labs("123", at(value), {"lactate": value}, order=value).replace(b"HOSP", authority)
+
+    sent = (under(b"A", 1), under(b"B", 2), under(b"A&1.2.3&ISO", 3), under(b"&1.2.3&ISO", 4))
+    assert values_by_patient(tmp_path, *sent) == [
+        ("123-A", 1),
+        ("123-A", 3),
+        ("123-A", 4),
+        ("123-B", 2),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("corrections", "owner"),
+    [
+        ([adt("A45", "2", at(2), visit="v", more=["MRG|1^^^HOSP^MR||||v"])], "2"),
+        ([adt("A44", "2", at(2), visit="w", more=["MRG|1^^^HOSP^MR||v"])], "2"),
+        ([adt("A50", "1", at(2), visit="w", more=["MRG|1^^^HOSP^MR||||v"])], "1"),
+        ([adt("A40", "2", at(2), more=["MRG|1^^^HOSP^MR"])], "2"),
+        ([adt("A40", "2", at(2), more=["MRG|1^^^HOSP^MR"]), adt("A37", "1", at(3))], "1"),
+    ],
+)
+def test_values_follow_a_visit_that_is_moved_and_a_merge_that_is_undone(
+    tmp_path, corrections, owner
+):
+    result = labs("1", at(1), {"lactate": 6}, before=[segment("PV1", f2="I", f19="v")])
+    sent = (adt("A01", "1", START, "4W", "v"), result, *corrections)
+    assert values_by_patient(tmp_path, *sent) == [(owner, 6)]
+    assert {row.patient for row in sepsis_cds.score(tmp_path, tally=Tally())} == {owner}
+
+
+def test_an_order_that_is_cancelled_without_its_results_retracts_them(tmp_path):
+    sent = [labs(mrn, at(1), {"lactate": 6, "wbc": 20}) for mrn in "12"]
+    cancelled = message("ORU^R01", at(2), pid("1"), segment("OBR", f3="L1", f4="PANEL", f25="X"))
+    assert values_by_patient(tmp_path, *sent, cancelled) == [("2", 6), ("2", 20)]

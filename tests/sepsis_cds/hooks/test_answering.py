@@ -56,7 +56,7 @@ def test_an_unknown_patient_is_scored_from_prefetch_alone_and_then_monitored(hos
     (card,) = h.cards("septic", "order-select", prefetch=h.prefetch("septic"))
     assert (card["indicator"], h.requests) == ("warning", [])
     assert h.latest("septic").result == polled.latest("septic").result
-    assert h.state("septic").poll_due is not None
+    assert h.state("septic").is_watched
 
 
 FAILED = {"resourceType": "OperationOutcome"}
@@ -96,7 +96,7 @@ def test_a_patient_who_is_not_admitted_gets_no_card_and_is_not_monitored(hospita
     h = hospital(septic())
     h.ehr.discharge("septic")
     assert h.skip(minutes=1).cards("septic", prefetch=h.prefetch("septic")) == []
-    assert (h.audit("hook")[0]["rule"], h.state("septic").poll_due) == ("not_admitted", None)
+    assert (h.audit("hook")[0]["rule"], h.state("septic").is_watched) == ("not_admitted", False)
 
 
 @pytest.mark.parametrize("ever_polled", [False, True])
@@ -111,7 +111,7 @@ def test_a_chart_that_we_may_not_read_gets_a_card_that_says_so(hospital, ever_po
 
 def test_with_the_monitor_stopped_a_hook_fetches_or_says_that_the_data_is_old(hospital):
     h = hospital(well()).run().skip(hours=1)
-    assert (h.cards("well"), h.state("well").polled) == ([], h.clock())
+    assert (h.cards("well"), h.state("well").reads.polled) == ([], h.clock())
     h.skip(hours=1).ehr.faults.outage = True
     assert "not been read from the EHR lately" in h.cards("well")[0]["summary"]
 
@@ -151,7 +151,7 @@ def test_no_card_leaves_if_its_record_cannot_be_committed(hospital):
 
 
 @pytest.mark.parametrize(
-    ("who", "broken"), [("septic", "hooks.answering.decide"), ("well", "ingest.recording.is_quiet")]
+    ("who", "broken"), [("septic", "hooks.answering.decide"), ("well", "state.scores.is_quiet")]
 )
 def test_an_internal_failure_is_never_an_empty_200(hospital, monkeypatch, who, broken):
     h = hospital(septic(), well()).run()

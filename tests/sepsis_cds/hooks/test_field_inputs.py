@@ -165,7 +165,7 @@ def test_break_the_glass_is_neither_an_empty_chart_nor_a_discharge(hospital):
 
     h.alter = restricted
     state = h.run(65).state("well")
-    assert (state.poll_error, state.encounter is None) == ("forbidden", False)
+    assert (state.reads.error, state.encounter is None) == ("forbidden", False)
     assert "could not be read from the EHR" in h.cards("well")[0]["summary"]
     assert 'duty_failing{duty="census"} 0' in h.client.get("/metrics").text
 

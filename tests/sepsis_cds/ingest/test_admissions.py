@@ -49,9 +49,9 @@ def test_a_merged_patient_is_monitored_once_with_both_records_results(hospital, 
     h.run().ehr.merge("double", "kept")
     h.run(10)
     assert same_values(h.held("kept")) == same_values(h.ehr.truth("kept"))
-    assert (h.state("double").merged_into, h.state("double").poll_due) == (
+    assert (h.state("double").merged_into, h.state("double").is_watched) == (
         h.state("kept").key,
-        None,
+        False,
     )
     h.cards("double")
     assert h.audit("hook")[-1]["assessment"] == h.latest("kept").id
@@ -74,7 +74,7 @@ def test_after_a_merge_by_link_alone_the_old_records_admission_and_results_count
     link = {"link": [{"type": "replaced-by", "other": {"reference": "Patient/kept"}}]}
     h.alter = lambda resource: resource | link if resource.get("id") == "old" else resource
     h.skip(minutes=55).run(15)
-    assert (h.latest("kept").result.tier, h.state("kept").poll_error) == ("high", None)
+    assert (h.latest("kept").result.tier, h.state("kept").reads.error) == ("high", None)
     assert same_values(h.held("kept")) == same_values(h.ehr.truth("old"))
     assert (h.cards("kept"), h.audit("hook")[-1]["rule"], len(h.pages)) == ([], "snoozed", 1)
     assert movements(h).count("merged") == 2

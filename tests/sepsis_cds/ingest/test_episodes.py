@@ -50,13 +50,15 @@ def test_a_warning_is_raised_acknowledged_by_name_and_confirmed(hospital, databa
     assert (h.state("well").episode, verified(h).problems) == (None, [])
 
 
-def test_silent_mode_opens_no_episode_and_going_silent_ends_one(hospital):
+def test_silent_mode_opens_no_episode_and_going_silent_holds_back_an_escalation(hospital):
     h = hospital(septic(), mode="silent", paging=SECOND).run(20)
     assert story(h) == []
     for mode in ("live", "silent"):
         h.restart(mode=mode)
         h.run()
-    assert (story(h.run(20)), paths(h)) == (["raised", "ended"], ["/in"])
+    assert (story(h.run(20)), paths(h)) == (["raised"], ["/in"])
+    h.restart(mode="live")
+    assert paths(h.run()) == ["/in", "/rapid-response"]
 
 
 def test_an_episode_ends_once_its_warning_has_long_cleared(hospital):
@@ -75,8 +77,7 @@ def test_an_unanswered_warning_escalates_once_across_replicas_and_restarts(hospi
             open_service(h.service.settings, h.clock, httpx.MockTransport(h._route)) for _ in "abc"
         )
         replicas = [stack.enter_context(each) for each in opening]
-        list(pool.map(lambda replica: replica.escalation.escalate_next(), replicas))
-        list(pool.map(lambda replica: run_once(replica.jobs[-2:]), replicas))
+        list(pool.map(lambda replica: run_once(replica.jobs), replicas))
     h.restart()
     assert (paths(h.run(30)), story(h)) == (["/in", "/rapid-response"], ["raised", "escalated"])
     assert json.loads(h.pages[1].content)["escalation"]
@@ -175,7 +176,10 @@ def test_an_episode_follows_its_patient_through_a_merge(hospital):
     h = hospital(septic("old"), septic("kept", hours=0, until=0), paging=SECOND).run()
     h.ehr.merge("old", "kept")
     assert h.run(5).answer_page(h.pages[0], "acknowledged").json()["applied"]
-    assert (story(h.run(20)), paths(h)) == (["raised", "acknowledged"], ["/in"])
+    assert (story(h.run(20)), paths(h)) == (
+        ["raised", "ended", "continued", "acknowledged"],
+        ["/in"],
+    )
 
 
 def test_orders_just_signed_are_not_offered_again_and_answer_the_warning(hospital):
@@ -188,7 +192,7 @@ def test_orders_just_signed_are_not_offered_again_and_answer_the_warning(hospita
     assert h.audit("episode")[-1]["via"] == "orders"
 
     h.ehr.order_lab("septic", CULTURES, "Blood cultures")
-    assert list(h.run(5).state("septic").signed) == [f"http://loinc.org|{LACTATE}"]
+    assert list(h.run(5).state("septic").reads.signed) == [f"http://loinc.org|{LACTATE}"]
     offered = suggested(h.run(15).cards("septic")[0])
     assert ("Lactate" in offered, "Blood cultures" in offered) == (True, False)
 
@@ -229,11 +233,16 @@ def test_an_older_page_cannot_undo_a_colleagues_confirmation_however_often_it_is
     assert story(h) == ["raised", "confirmed", "unheeded"]
 
 
-def test_a_page_that_is_sent_afresh_does_not_escalate_again(hospital):
+def test_a_page_and_its_escalation_outlast_any_outage_and_go_within_a_minute_of_its_end(hospital):
     h = hospital(septic(), paging=SECOND)
     h.pager_status = 503
-    h.run().run(15).skip(hours=2).run()
-    assert story(h.run(60)) == ["raised", "escalated"]
+    assert story(h.run().run(15).skip(hours=3).run()) == ["raised"]
+    h.pager_status = 200
+    keys = {page.headers["Idempotency-Key"] for page in h.pages}
+    h.pages.clear()
+    assert sorted(paths(h.skip(seconds=30).run())) == ["/in", "/rapid-response"]
+    assert {page.headers["Idempotency-Key"] for page in h.run(60).pages} == keys
+    assert (story(h), len(h.pages)) == (["raised", "escalated"], 2)
 
 
 def test_suspecting_sepsis_again_ends_a_snooze(hospital):

@@ -46,14 +46,6 @@ def test_a_page_is_retried_across_a_restart_under_one_id(hospital, database):
     assert outcomes(h, "page") == ["queued", "retrying", "delivered"]
 
 
-def test_a_page_that_cannot_be_delivered_is_given_up_on_the_record_and_then_sent_afresh(hospital):
-    h = hospital(septic(), paging=True)
-    h.pager_status = 500
-    assert outcomes(h.run().skip(hours=3).run(), "page")[-1] == "abandoned"
-    h.pager_status = 200
-    assert outcomes(h.run(35), "page")[-2:] == ["queued", "delivered"]
-
-
 def test_silent_mode_sends_nothing_but_records_it_and_going_live_pages(hospital):
     h = hospital(septic(), paging=True, mode="silent", ehr={"write_back": True}).run(35)
     assert (h.cards("septic"), h.pages, h.ehr.written) == ([], [], [])

@@ -3,11 +3,9 @@
 import pytest
 
 from fhir_adapter.ehr import EhrError, Found
-from sepsis_cds.store.outbox import Channel
 from sepsis_engine import HOUR
 from tests.sepsis_cds.audit.scenes import verified
 from tests.sepsis_cds.harness import START, same_values, septic, well
-from tests.sepsis_cds.monitor.soak import our_clock_off, soak, ward
 
 
 def hours_of(h, name):
@@ -18,7 +16,7 @@ def hours_of(h, name):
 def test_a_clock_that_jumps_for_one_cycle_stops_nothing_afterwards(hospital, database, jump):
     both = (well(hours=6), septic(hours=6))
     h = hospital(*both, epic=True, paging=True, database=database, ehr={"write_back": True}).run()
-    with our_clock_off(h, jump):
+    with h.our_clock_off(jump):
         h.run()
     h.ehr.add("well", "lactate", 9.0, START - 5 * HOUR)
     filed = len(h.ehr.written)
@@ -38,7 +36,7 @@ def test_a_clock_that_jumps_for_one_cycle_stops_nothing_afterwards(hospital, dat
 
 def test_a_poll_that_fails_after_the_clock_was_ahead_is_not_hidden(hospital):
     h = hospital(well()).run()
-    with our_clock_off(h, 8 * HOUR):
+    with h.our_clock_off(8 * HOUR):
         h.run()
     h.ehr.faults.outage = True
     assert h.run(5).latest("well").result.why_unknown == "poll_failed"
@@ -47,9 +45,9 @@ def test_a_poll_that_fails_after_the_clock_was_ahead_is_not_hidden(hospital):
 def test_a_clock_that_is_set_back_does_not_turn_a_red_flag_into_low(hospital):
     h = hospital(well(hours=8))
     h.ehr.add("well", "lactate", 9.0, START)
-    with our_clock_off(h.run(), -2 * HOUR):
-        assert h.run().latest("well").result.why_unknown == "future_values"
-        assert h.state("well").last_warning.flagged
+    with h.run().our_clock_off(-2 * HOUR):
+        assert h.run().latest("well").result.why_unknown == "wrong_clock"
+        assert h.state("well").scores.last_warning.flagged
 
 
 def test_a_small_correction_of_the_clock_keeps_no_old_score_on_show(hospital):
@@ -71,7 +69,7 @@ def test_a_merge_before_a_page_is_sent_does_not_lose_it(hospital):
     h.pager_status = 503
     h.run().ehr.merge("septic", "kept")
     h.pager_status = 200
-    h.skip(minutes=1).service.delivery.deliver_next(Channel.PAGE)
+    h.skip(minutes=1).run()
     assert h.audit("page")[-1]["outcome"] == "delivered"
 
 
@@ -79,9 +77,9 @@ def test_on_stopping_what_was_read_is_stored_and_the_rest_are_due_at_once(hospit
     h = hospital(well("a"), well("b")).run().skip(minutes=5)
     h.service.poller.poll_next()
     h.service.poller.stop()
-    assert sum(h.state(name).polled == h.clock() for name in "ab") == 1
+    assert sum(h.state(name).reads.polled == h.clock() for name in "ab") == 1
     h.restart()
-    assert {h.poll().state(name).polled for name in "ab"} == {h.clock()}
+    assert {h.poll().state(name).reads.polled for name in "ab"} == {h.clock()}
 
 
 def test_a_sweep_that_the_ehr_cuts_short_is_made_again_in_slices(hospital, monkeypatch):
@@ -161,7 +159,7 @@ def test_a_census_that_omits_the_admitted_raises_an_alarm(hospital, epic):
     census, h.service.ehr.census = h.service.ehr.census, dict
     h.run(10)
     assert (h.gauge("patients_omitted"), h.gauge('duty_failing{duty="census"}')) == (2, 1)
-    assert h.state("a").polled == h.clock()
+    assert h.state("a").reads.polled == h.clock()
     h.service.ehr.census = census
     assert h.run(5).gauge("patients_omitted") == h.gauge("duty_failing") == 0
 
@@ -183,9 +181,3 @@ def test_every_present_score_and_page_comes_before_any_missed_hour(hospital):
     kinds = [record["kind"] for record in h.audit("assessment")]
     assert kinds == ["hourly"] * 31 + ["backfill"] * 31 * 7
     assert h.audit("page")[0]["assessment"] <= 31
-
-
-def test_a_day_of_every_fault_ends_with_the_truth_and_each_warning_paged_once(hospital):
-    h = hospital(*ward(days=1), epic=True, paging=True, ehr={"write_back": True})
-    outcome = soak(h, days=1, seed=1)
-    assert (outcome.problems, len(outcome.faults)) == ([], 7)

@@ -87,14 +87,14 @@ def test_one_patients_failure_shows_as_stale_and_does_not_stall_the_ward(hospita
     h.ehr.faults.forbidden.add("locked")
     verdict = h.run(5).latest("locked").result
     assert (verdict.tier, verdict.why_unknown, verdict.risk) == ("unknown", "poll_failed", None)
-    assert (h.latest("other").result.tier, h.state("other").polled) == ("low", h.clock())
+    assert (h.latest("other").result.tier, h.state("other").reads.polled) == ("low", h.clock())
     h.ehr.faults.clear()
     assert h.run(5).latest("locked").result.tier is Tier.LOW
     events = [record["event"] for record in h.audit("monitoring")]
     assert events[-2:] == ["poll_failed", "poll_recovered"]
 
 
-@pytest.mark.parametrize("step", ["read_unseen", "_revised"])
+@pytest.mark.parametrize("step", ["read", "_stored"])
 def test_a_fault_of_our_own_shows_as_stale_for_that_patient_alone(hospital, monkeypatch, step):
     h, sound = hospital(well("a"), well("b")).run(), getattr(ObservationStore, step)
 
@@ -126,12 +126,12 @@ def test_a_vanished_result_that_cannot_be_asked_about_stands_and_blocks_nothing(
     h.run().ehr.vanish(result)
     h.ehr.add("well", "lactate", 6.0, START)
     monkeypatch.setattr(Ehr, "observation", Mock(side_effect=EhrError("forbidden")))
-    assert (lactates(h.skip(minutes=55).run(5)), h.state("well").poll_error) == ([3.0, 6.0], None)
+    assert (lactates(h.skip(minutes=55).run(5)), h.state("well").reads.error) == ([3.0, 6.0], None)
 
 
 def test_polling_goes_on_when_the_clock_is_set_back(hospital):
     h = hospital(well()).skip(hours=2).run()
-    assert h.skip(hours=-2).run().state("well").polled == START
+    assert h.skip(hours=-2).run().state("well").reads.polled == START
     assert h.latest("well").inputs.at == START.replace(minute=0)
 
 
@@ -159,7 +159,7 @@ def test_after_every_kind_of_fault_and_a_restart_mid_poll_the_store_is_the_truth
         if step == 15:
             # With the readings written but not yet committed.
             with monkeypatch.context() as patch, pytest.raises(Killed):  # noqa: PT012
-                patch.setattr(patients, "change_all", Mock(side_effect=Killed))
+                patch.setattr(patients, "save", Mock(side_effect=Killed))
                 h.run(5)
             h.restart()
         h.run(5)
@@ -173,8 +173,18 @@ def test_after_every_kind_of_fault_and_a_restart_mid_poll_the_store_is_the_truth
         hours = [a.inputs.at for a in h.assessments(name) if a.kind != "update"]
         assert hours == [hours[0] + i * HOUR for i in range(len(hours))]
         assert h.clock() - hours[-1] < HOUR
-    delivered = [r for r in h.audit("write_back") if r["outcome"] == "delivered"]
-    assert len(h.ehr.written) == len(delivered) > 0
+    made = {record["id"]: record for record in h.audit("assessment")}
+    delivered = [
+        made[r["assessment"]] for r in h.audit("write_back") if r["outcome"] == "delivered"
+    ]
+    filed = [
+        (each["subject"]["reference"], each.get("effectiveDateTime") or each["occurrenceDateTime"])
+        for each in h.ehr.written
+    ]
+    assert len(set(filed)) == len(filed) <= len(delivered)
+    assert {(h.state(who.removeprefix("Patient/")).key, at[:16]) for who, at in filed} == {
+        (each["patient"], each["at"][:16]) for each in delivered
+    }
 
 
 def test_a_note_cut_short_in_the_middle_of_a_character_costs_no_value(hospital):
@@ -185,5 +195,5 @@ def test_a_note_cut_short_in_the_middle_of_a_character_costs_no_value(hospital):
 
     h = hospital(well())
     h.alter = with_notes
-    assert h.run().state("well").poll_error is None
+    assert h.run().state("well").reads.error is None
     assert same_values(h.held("well")) == same_values(h.ehr.truth("well"))

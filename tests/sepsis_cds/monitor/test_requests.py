@@ -2,7 +2,6 @@
 
 import json
 
-from sepsis_cds.store.outbox import Channel
 from tests.sepsis_cds.harness import START, septic, well
 
 
@@ -54,8 +53,8 @@ def test_a_first_page_names_where_the_patient_is_now(hospital):
     h = hospital(well(), epic=True, paging=True).run()
     h.ehr.transfer("well", "4 West", "Bed 9")
     h.ehr.add("well", "lactate", 9.0, START)
-    h.skip(minutes=5).poll().service.scoring.score_next()
-    h.service.delivery.deliver_next(Channel.PAGE)
+    h.skip(minutes=5).poll()
+    assert h.service.pages.send_next()
     (page,) = (json.loads(request.content) for request in h.pages)
     assert (page["unit"], page["bed"]) == ("4 West", "Bed 9")
     assert h.audit("page")[-1]["payload"] == page

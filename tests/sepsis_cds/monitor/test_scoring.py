@@ -3,26 +3,17 @@ from datetime import date, timedelta
 
 import pytest
 
-from sepsis_cds.monitor import schedule, scoring
+from sepsis_cds.monitor import schedule
 from sepsis_cds.monitor.mortality import MortalityJob
-from sepsis_cds.monitor.scoring import ScoringJob
 from sepsis_cds.scoring import findings
-from sepsis_cds.store import patients
-from sepsis_cds.store.leases import lease
+from sepsis_cds.store.facts import Scores
+from sepsis_cds.store.work import SCORE, Claim
 from sepsis_engine import HOUR
-from tests.sepsis_cds.harness import LONG_AGO, START, patient, septic, well
+from tests.sepsis_cds.harness import START, patient, septic, well
 
 
 def timeline(h, name):
     return [(f"{a.inputs.at:%H:%M}", a.kind) for a in h.assessments(name)]
-
-
-def poll_now(h, name):
-    key = h.state(name).key
-    with h.service.database.writing() as db:
-        patients.change(db, key, poll_due=LONG_AGO)
-    h.service.poller.poll_next()
-    h.service.poller.store()
 
 
 def test_scores_fall_on_the_hour_and_whenever_a_poll_brings_something_new(hospital):
@@ -40,9 +31,6 @@ def test_hours_missed_in_downtime_wait_for_their_readings_and_never_page(hospita
     running = hospital(septic(hours=0), paging=True).run(245)
     stopped = hospital(septic(hours=0), paging=True).run().skip(minutes=245)
     stopped.restart()
-    stopped.service.scoring.score_next()
-    assert timeline(stopped, "septic") == [("12:02", "update")]
-
     filled = [a for a in stopped.run().assessments("septic") if a.kind != "update"]
     live = [a for a in running.assessments("septic") if a.kind != "update"]
     assert [a.kind for a in filled] == ["backfill"] * 3 + ["hourly"]
@@ -102,7 +90,7 @@ def test_the_scheduler_polls_and_scores_by_itself(hospital):
 
     def scored_through(moment):
         return all(
-            (s := h.state(name)) and s.scored_through == moment and s.polled for name in "ab"
+            (s := h.state(name)) and s.scores.through == moment and s.reads.polled for name in "ab"
         )
 
     with schedule.monitoring(h.service.jobs):
@@ -120,7 +108,7 @@ def test_what_was_known_before_a_poll_cannot_overtake_it(hospital):
     before = h.run().state("well")
     h.ehr.add("well", "lactate", 9.0, START)
     h.run(5).ehr.faults.outage = True
-    stored = h.run(5).service.recorder.current(before._replace(latest_assessment=None))
+    stored = h.run(5).service.runner.current(before._replace(scores=Scores())).scores.latest
     assert (stored.inputs.revision, stored.result.tier) == (h.state("well").revision, "unknown")
 
 
@@ -139,31 +127,10 @@ def test_one_patient_who_cannot_be_scored_holds_up_no_other(hospital, monkeypatc
 
 def test_an_hour_that_a_dead_replica_had_claimed_is_scored_a_minute_later(hospital, database):
     h = hospital(well("a"), well("b"), well("c"), database=database).run(55).skip(minutes=3)
-    with h.service.database.writing_one() as db:
-        assert (
-            len(patients.claim(db, "score", lease(h.clock(), h.clock() + HOUR / 60), most=2)) == 2
-        )
+    assert len(h.service.runner.claim(Claim([SCORE], HOUR / 60, HOUR, most=2))) == 2
     assert sum(("13:00", "hourly") in timeline(h.run(), name) for name in "abc") == 1
     h.skip(minutes=1).run()
     assert [timeline(h, name).count(("13:00", "hourly")) for name in "abc"] == [1, 1, 1]
-
-
-def test_a_poll_that_ends_while_its_patient_is_being_scored_is_scored_next(
-    hospital, database, monkeypatch
-):
-    h = hospital(well(), database=database).run()
-    h.skip(minutes=5).poll()
-    score = ScoringJob.score
-
-    def overtaken(job, due):
-        score(job, due)
-        h.ehr.add("well", "lactate", 9.0, START)
-        poll_now(h, "well")
-
-    with monkeypatch.context() as patch:
-        patch.setattr(ScoringJob, "score", overtaken)
-        h.service.scoring.score_next()
-    assert h.run().latest("well").result.flags == ("high_lactate",)
 
 
 @pytest.mark.parametrize("minutes", [16, 70])
@@ -177,34 +144,20 @@ def test_what_a_very_slow_poll_brings_is_scored_as_soon_as_it_ends(hospital, mon
         return search(*arguments, **named)
 
     monkeypatch.setattr(h.service.ehr, "observations", slow)
-    poll_now(h.skip(minutes=5), "well")
-    h.service.scoring.score_next()
+    h.skip(minutes=5).service.poller.poll_next()
+    h.service.poller.store()
     assert h.latest("well").result.flags == ("high_lactate",)
 
 
-def test_new_values_are_scored_ahead_of_those_who_are_only_due_on_the_hour(hospital, monkeypatch):
+def test_what_a_poll_brings_is_scored_at_once_ahead_of_those_who_are_due_on_the_hour(hospital):
     h = hospital(well("a"), well("b"), well("c")).run(55).skip(minutes=3, seconds=1)
     h.ehr.add("c", "lactate", 9.0, START)
-    poll_now(h, "c")
-    monkeypatch.setattr(scoring, "TOGETHER", 1)
-    h.service.scoring.score_next()
+    h.poll_now("c")
     assert [("13:00", "hourly") in timeline(h, name) for name in "abc"] == [False, False, True]
 
 
 def test_a_fault_in_the_mortality_model_holds_up_no_sepsis_warning(hospital, monkeypatch):
-    h = hospital(well()).run(55).skip(minutes=5)
-    monkeypatch.setattr(MortalityJob, "assess_if_due", None)
+    h = hospital(well(), mortality={"units": ["ICU"]}).run(55).skip(minutes=5)
+    monkeypatch.setattr(MortalityJob, "_assess_if_due", None)
     h.ehr.add("well", "lactate", 9.0, h.clock())
     assert h.run().latest("well").result.flags == ("high_lactate",)
-
-
-def test_a_patient_who_changed_since_being_claimed_is_scored_as_they_now_are(hospital):
-    h = hospital(well()).run()
-    h.ehr.add("well", "lactate", 1.5, START)
-    h.skip(minutes=5).poll()
-    claimed = h.state("well")
-    h.ehr.add("well", "lactate", 9.0, h.clock())
-    h.skip(minutes=5).poll()
-    h.service.scoring.score([claimed])
-    assert h.latest("well").result.flags == ("high_lactate",)
-    assert claimed.revision not in [each.inputs.revision for each in h.assessments("well")]

@@ -143,6 +143,8 @@ def test_the_first_releases_trail_verifies_and_its_pages_and_snoozes_go_on(
     assert "long" in paged(h.run(5), "/in")
     assert h.cards("snoozed") == []
     assert h.audit("hook")[-1]["rule"] == "snoozed"
+    escalated = paged(h.run(15), "/rapid-response")
+    assert ("long" in escalated, "snoozed" in escalated) == (True, False)
     trail.check()
 
 
@@ -156,16 +158,16 @@ def test_the_second_releases_trail_verifies_and_its_episodes_pages_and_inbox_go_
     answered = map(shocked, ("acknowledged", "confirmed", "snoozed", "reassessed"))
     others = map(well, ("escalated", "unanswered", "unsent", "moved", "inboxed"))
     h = trail.go_on(hospital, *answered, *others, feed=FEED | {"units": {"4W": "4 West"}})
-    h.ehr.give("confirmed", "cefepime 2 g IV")
     for name, stored in trail.end["episodes"].items():
         episode = h.state(name).episode.model_dump(mode="json")
-        assert {field: episode[field] for field in stored} == stored
+        assert episode == {field: stored[field] for field in episode}
     assert sorted(set(h.inbox())) == ["not_hl7", "unmatched", "used", "waiting"]
 
-    assert paged(h.run(5), "/in") == ["inboxed", "unsent"]
+    # The release had opened an episode for "shocked" without paging it.
+    assert paged(h.run(5), "/in") == ["inboxed", "shocked", "unsent"]
     assert trail.end["unsent"] in [page.headers["Idempotency-Key"] for page in h.pages]
     assert (h.state("moved").unit, h.cards("snoozed"), h.cards("reassessed")) == ("4 West", [], [])
-    assert paged(h.run(20), "/rapid-response") == ["inboxed", "unanswered", "unsent"]
+    assert paged(h.run(20), "/rapid-response") == ["inboxed", "shocked", "unanswered", "unsent"]
     done = [each.part for each in h.state("confirmed").episode.bundle if each.done]
     assert done == ["antibiotics"]
     trail.check()

@@ -37,7 +37,7 @@ def test_a_run_through_pgbouncer_has_no_error(pooled, hospital, cli):
     with ThreadPoolExecutor(4) as pool:
         replies = list(pool.map(h.call, ["septic", "well"] * 30))
     assert {reply.status_code for reply in replies} == {200}
-    assert (len(h.audit("hook")), len(h.pages), h.state("well").poll_error) == (60, 1, None)
+    assert (len(h.audit("hook")), len(h.pages), h.state("well").reads.error) == (60, 1, None)
     assert (
         cli("audit", "verify", "--database", pooled, "--key-file", h.folder / "audit.key").code == 0
     )

@@ -26,7 +26,9 @@ def test_a_stored_stay_scores_as_the_service_did_though_a_result_came_late(hospi
     assert 7 in found["septic"].chart.value
     for name, stay in found.items():
         hourly = [a for a in h.assessments(name) if a.kind != "update"]
-        again = h.service.scorer.model.assess_many([stay.case(hour) for hour in range(stay.hours)])
+        again = h.service.runner.scorer.model.assess_many(
+            [stay.case(hour) for hour in range(stay.hours)]
+        )
         assert (stay.id, stay.hours) == (h.state(name).encounter_id, 5)
         assert [a.estimate.risk for a in again] == pytest.approx(
             [a.result.risk for a in hourly], abs=1e-5

@@ -1,0 +1,224 @@
+"""The warnings, answers and pages of one stay, from which its episode and snoozes follow.
+
+An answer never overwrites an earlier one. It is one more fact in the log, so a later answer can
+undo it and leave everything as it was.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from datetime import datetime, timedelta
+from functools import cached_property
+
+from cds_hooks.config import Answer
+from cds_hooks.episode import Episode, RiskSnapshot, Signature, Snooze
+from sepsis_engine.bundle import Element
+
+_CLOCKS_DIFFER = timedelta(minutes=10)
+
+
+@dataclass(frozen=True)
+class Warned:
+    episode: str
+    at: datetime
+    assessment: int
+    labels: tuple[str, ...]
+    snapshot: RiskSnapshot
+    needs_answer: bool = True
+    """A lesser warning beside a red flag is paged, but it asks for no answer of its own."""
+
+
+@dataclass(frozen=True)
+class Answered:
+    episode: str
+    at: datetime
+    assessment: int
+    answer: Answer
+    user_id: str
+    seen: RiskSnapshot
+    acknowledges: bool
+    """An answer to an older card does not acknowledge a graver warning that has come since."""
+    dismisses: bool = False
+    snoozes_until: datetime | None = None
+    is_void: bool = False
+    """The answer was about another stay, or came before a confirmation, so it does nothing."""
+
+    @property
+    def signature(self) -> Signature:
+        return Signature(user_id=self.user_id, at=self.at)
+
+
+@dataclass(frozen=True)
+class Page:
+    id: str
+    warning: int
+    """The assessment that raised the warning."""
+    assessment: int
+    """The assessment of the latest warning that the page covers. An escalation covers all."""
+    escalation: bool
+    to: str | None
+    """The destination's address. A page whose address is not on record counts for any."""
+    due: datetime
+    failures: int = 0
+    tried: datetime | None = None
+    delivered: datetime | None = None
+
+
+@dataclass(frozen=True)
+class Spell:
+    """A stretch of time during which one kind of warning has held."""
+
+    began: datetime
+    seen: datetime
+    raised: bool = False
+    """Whether clinicians have been warned of it."""
+    rehearsed: bool = False
+    """Whether silent mode has recorded the page that it would have sent."""
+
+
+@dataclass(frozen=True)
+class Bundle:
+    confirmed: datetime
+    """The confirmation that its deadlines count from."""
+    elements: tuple[Element, ...]
+    read: datetime | None
+    """When the chart was last read for it, or None if something may have changed since."""
+
+
+@dataclass
+class _Course:
+    """The state of an episode, part of the way through its facts."""
+
+    latest: Warned
+    waiting: list[Warned] = field(default_factory=list)
+    names: set[str] = field(default_factory=set)
+    acknowledgement: Answered | None = None
+    confirmation: Answered | None = None
+    dismissal: Answered | None = None
+
+    def warn(self, warning: Warned) -> None:
+        self.waiting.append(warning)
+        self.names.add(warning.episode)
+        if warning.needs_answer:
+            self.latest, self.acknowledgement = warning, None
+
+    def answer(self, given: Answered) -> None:
+        self.names.add(given.episode)
+        if given.dismisses:
+            # A dismissal hides the rest and changes none of it, so that it can be undone.
+            self.dismissal = given
+            return
+        if given.answer in (Answer.RESUME, Answer.SUSPECTED_SEPSIS):
+            self.dismissal = None
+        if given.answer is Answer.SUSPECTED_SEPSIS:
+            self.confirmation = self.confirmation or given
+        if given.acknowledges:
+            self.waiting, self.acknowledgement = [], self.acknowledgement or given
+
+
+@dataclass(frozen=True)
+class WarningLog:
+    facts: tuple[Warned | Answered, ...] = ()
+    """The facts are in the order in which the service learned them."""
+    pages: tuple[Page, ...] = ()
+    spells: Mapping[str, Spell] = field(default_factory=dict)
+    """The spell of each kind of warning, such as `high` or `flag:shock`."""
+    bundle: Bundle | None = None
+    ended_stay: tuple[str, ...] = ()
+    """The id and numbers of the Encounter that the patient has left, in case they come back."""
+
+    @cached_property
+    def episode(self) -> Episode | None:
+        if (course := self._course) is None:
+            return None
+        latest, dismissal, bundle = course.latest, course.dismissal, self.bundle
+        answer = course.acknowledgement or dismissal
+        confirmation = None if dismissal else course.confirmation
+        is_tracked = bundle and confirmation and bundle.confirmed == confirmation.at
+        return Episode(
+            id=latest.episode,
+            warned=(self.unescalated or latest).at,
+            assessment=latest.assessment,
+            warnings=latest.labels,
+            snapshot=self._lasting(dismissal) if dismissal else latest.snapshot,
+            acknowledged=answer.signature if answer else None,
+            escalated=None if self.unescalated else self._escalated(latest),
+            confirmed=confirmation.signature if confirmation else None,
+            dismissed=dismissal.signature if dismissal else None,
+            reason=dismissal.answer if dismissal else None,
+            bundle=bundle.elements if bundle and is_tracked else (),
+        )
+
+    @property
+    def waiting(self) -> list[Warned]:
+        """The warnings that nobody has answered, oldest first."""
+        return self._course.waiting if self._course and not self._course.dismissal else []
+
+    @property
+    def unescalated(self) -> Warned | None:
+        """The oldest warning that has had neither its answer nor its escalation."""
+        return next((w for w in self.waiting if w.needs_answer and not self._escalated(w)), None)
+
+    def snoozes(self, now: datetime) -> tuple[Snooze, ...]:
+        """The snoozes that have neither run out nor been ended by a later answer."""
+        return tuple(
+            Snooze(each.user_id, each.answer, each.at, each.snoozes_until, self._lasting(each))
+            for each in self.snoozing(now)
+            if each.snoozes_until
+        )
+
+    def snoozing(self, now: datetime) -> list[Answered]:
+        """The answers behind those snoozes. Feedback can arrive late, so they go by their times."""
+        running: list[Answered] = []
+        answers = (fact for fact in self.facts if isinstance(fact, Answered) and not fact.is_void)
+        for given in sorted(answers, key=lambda each: each.at):
+            if given.answer in (Answer.RESUME, Answer.SUSPECTED_SEPSIS):
+                running.clear()
+            elif given.snoozes_until and given.at - _CLOCKS_DIFFER <= now < given.snoozes_until:
+                running.append(given)
+        return running
+
+    def continues(self, episode: str) -> bool:
+        """Whether that episode is the present one, or was joined to it by a merge."""
+        return self._course is not None and episode in self._course.names
+
+    def adding(self, fact: Warned | Answered) -> "WarningLog":
+        return replace(self, facts=(*self.facts, fact))
+
+    @cached_property
+    def _course(self) -> _Course | None:
+        course = None
+        for fact in self._unwithdrawn():
+            if isinstance(fact, Warned):
+                course = _Course(fact) if course is None or course.dismissal else course
+                course.warn(fact)
+                continue
+            if course is None and fact.answer is Answer.SUSPECTED_SEPSIS:
+                course = _Course(Warned(fact.episode, fact.at, fact.assessment, (), fact.seen))
+            if course:
+                course.answer(fact)
+        return course
+
+    def _unwithdrawn(self) -> list[Warned | Answered]:
+        kept: list[Warned | Answered] = []
+        for fact in self.facts:
+            if isinstance(fact, Answered) and fact.is_void:
+                continue
+            if _is(fact, Answer.WITHDRAW_CONFIRMATION):
+                kept = [each for each in kept if not _is(each, Answer.SUSPECTED_SEPSIS)]
+            else:
+                kept.append(fact)
+        return kept
+
+    def _escalated(self, warning: Warned) -> datetime | None:
+        telling = (p for p in self.pages if p.escalation and p.assessment >= warning.assessment)
+        return next((page.delivered for page in telling if page.delivered), None)
+
+    def _lasting(self, given: Answered) -> RiskSnapshot:
+        """What the clinician saw, without any red flag that has since cleared and come back."""
+        spells = ((flag, self.spells.get(f"flag:{flag}")) for flag in given.seen.flags)
+        flags = tuple(flag for flag, spell in spells if not spell or spell.began <= given.at)
+        return given.seen.model_copy(update={"flags": flags})
+
+
+def _is(fact: Warned | Answered, answer: Answer) -> bool:
+    return isinstance(fact, Answered) and fact.answer is answer

@@ -1,0 +1,66 @@
+"""Keeping the bundle of a confirmed episode, and knowing when to read the chart for it."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from datetime import datetime
+
+from cds_hooks.episode import Episode
+from cds_hooks.warning_log import Bundle
+from sepsis_cds.state import events
+from sepsis_cds.state.step import Setup, Step
+from sepsis_cds.store import PatientState
+from sepsis_cds.store.work import BUNDLE, Work
+from sepsis_cds.trail.events import BundleChanged
+from sepsis_engine import HOUR
+from sepsis_engine.bundle import FIRST, SECOND, Element, Part, State
+
+_CULTURES_TAKE = 72 * HOUR
+_ALL_DUE = SECOND + FIRST
+"""By then every element has fallen due. Later reads are only for results that come late."""
+
+
+def is_tracked(episode: Episode, now: datetime) -> bool:
+    """Until six hours have passed, a new value can still add to the bundle."""
+    if episode.confirmed is None:
+        return False
+    age, is_done = now - episode.confirmed.at, all(each.done for each in episode.bundle)
+    return age < SECOND or (age < _CULTURES_TAKE and not is_done)
+
+
+def ask_for_read(step: Step) -> None:
+    if bundle := step.patient.warnings.bundle:
+        step.change(replace(step.patient.warnings, bundle=replace(bundle, read=None)))
+
+
+def read(step: Step, event: events.BundleRead) -> None:
+    episode = step.patient.episode
+    if not (episode and episode.confirmed and episode.confirmed.at == event.confirmed):
+        return
+    found = {each.part: each for each in event.elements}
+    found |= {old.part: old for old in episode.bundle if _stands(old, found.get(old.part), event)}
+    elements = tuple(found[part] for part in Part if part in found)
+    step.change(replace(step.patient.warnings, bundle=Bundle(event.confirmed, elements, step.now)))
+    if elements != episode.bundle:
+        step.record(BundleChanged(episode=episode.id, elements=elements))
+
+
+def work_owed(patient: PatientState, now: datetime, setup: Setup) -> Iterator[tuple[str, Work]]:
+    episode, bundle = patient.episode, patient.warnings.bundle
+    if not (episode and episode.confirmed and setup.is_monitored(patient)):
+        return
+    last = bundle.read if bundle and episode.bundle else None
+    if last is None or last > now:
+        yield BUNDLE, Work(now)
+    elif last - episode.confirmed.at <= _ALL_DUE:
+        yield BUNDLE, Work(last + setup.settings.polling.interval)
+    elif is_tracked(episode, last):
+        yield BUNDLE, Work(last + HOUR)
+
+
+def _stands(old: Element, new: Element | None, event: events.BundleRead) -> bool:
+    """What was done stays done unless the EHR takes it back, and an outage cancels no order."""
+    if old.done:
+        # A lactate is one of our own readings, which already follow any retraction.
+        is_ours = old.part.order == "lactate"
+        return not (is_ours or (new and new.done) or old.done in event.retracted)
+    return old.state is State.ORDERED and new is not None and new.state is State.UNKNOWN

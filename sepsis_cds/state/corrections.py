@@ -1,0 +1,110 @@
+"""Changes that concern two patients at once: merges, their undoing, and visits that are moved.
+
+Both patients must be locked. FHIR is read afresh afterwards, but the feed will not send its results
+again, so those are handed over here.
+"""
+
+from collections.abc import Iterable
+
+from fhir_adapter.datatypes import LONG_AGO
+from fhir_adapter.hl7v2.movements import Event
+from fhir_adapter.hl7v2.whereabouts import Move
+from fhir_adapter.patients import Patient
+from fhir_adapter.results import is_from_feed
+from sepsis_cds.ingest.observations import Batch
+from sepsis_cds.ingest.versions import as_results
+from sepsis_cds.state import events
+from sepsis_cds.state.runner import Runner, Transaction
+from sepsis_cds.store import PatientState, patients
+from sepsis_cds.store.readings import ReadingVersion
+from sepsis_cds.trail import Entry
+from sepsis_cds.trail import Event as AuditEvent
+from sepsis_cds.trail.events import RecordsCorrected, RecordsMerged
+
+
+def follow_fhir(runner: Runner, patient: PatientState, profile: Patient) -> PatientState:
+    """Merges or parts the record as FHIR's answer for it says, and returns the living one."""
+    with runner.transaction() as transaction:
+        key = patients.ensure(transaction.db, profile.id)
+        transaction.lock({patient.key, key, patient.merged_into or key})
+        if key != patient.key:
+            merge(transaction, patient.key, key, by_feed=False)
+        elif transaction[key].merged_into == patient.merged_into:
+            unmerge(transaction, key, by_feed=False)
+        transaction.apply(key, events.Identified(profile))
+    return transaction[key]
+
+
+def merge(transaction: Transaction, former: int, survivor: int, by_feed: bool) -> None:
+    gone, kept = transaction[former], transaction[survivor]
+    if gone.merged_into == survivor:
+        return
+    if kept.merged_into:
+        transaction.apply(survivor, events.Merged(None, by_feed))
+    _record(
+        transaction, RecordsMerged(event="merged", former=gone.id, into=kept.id), former, survivor
+    )
+    transaction.apply(former, events.Merged(survivor, by_feed))
+    transaction.apply(survivor, events.Inherited(gone, by_merge=True))
+    _hand_over(transaction, _standing(transaction, gone), survivor)
+
+
+def unmerge(transaction: Transaction, former: int, by_feed: bool) -> None:
+    """Any value that the survivor has gained since the merge may be the other patient's."""
+    gone = transaction[former]
+    if gone.merged_into is None:
+        return
+    kept, since = transaction[gone.merged_into], gone.listing.merged or LONG_AGO
+    parted = RecordsCorrected(event="unmerged", source=kept.id, target=gone.id)
+    _record(transaction, parted, former, kept.key)
+    _disown(
+        transaction, kept, (v for v in _standing(transaction, kept) if v.learned >= since), gone
+    )
+    transaction.apply(former, events.Merged(None, by_feed))
+
+
+def move_visit(transaction: Transaction, number: str, source: int, target: int, told: Move) -> None:
+    """A visit that was registered under the wrong patient takes its values and warnings along."""
+    wrong, right, stay = transaction[source], transaction[target], transaction[source].encounter
+    corrected = RecordsCorrected(event="visit_moved", source=wrong.id, target=right.id)
+    _record(transaction, corrected, source, target)
+    values = []
+    if stay and number in stay.numbers:
+        values = [v for v in _standing(transaction, wrong) if v.time >= (stay.start or LONG_AGO)]
+        now, place = transaction.now, stay.unit or ""
+        transaction.apply(source, Move(Event.ADMISSION_CANCELLED, now, now, number))
+        admitted = Move(
+            Event.ADMITTED, now, now, told.number or number, code=place, unit=stay.unit, exact=True,
+            bed=stay.bed or "",
+        )  # fmt: skip
+        transaction.apply(target, admitted)
+        transaction.apply(target, events.Inherited(wrong, by_merge=False))
+    _disown(transaction, wrong, values, None)
+    transaction.apply(target, events.Disowned())
+    _hand_over(transaction, values, target)
+
+
+def _standing(transaction: Transaction, patient: PatientState) -> list[ReadingVersion]:
+    return transaction.runner.observations.standing(transaction.db, patient, transaction.now)
+
+
+def _disown(
+    transaction: Transaction,
+    patient: PatientState,
+    values: Iterable[ReadingVersion],
+    source: PatientState | None,
+) -> None:
+    voided = transaction.runner.observations.disown(
+        transaction.db, patient, values, transaction.now
+    )
+    transaction.apply(patient.key, voided)
+    transaction.apply(patient.key, events.Disowned(source))
+
+
+def _hand_over(transaction: Transaction, values: Iterable[ReadingVersion], key: int) -> None:
+    from_feed = (version for version in values if is_from_feed(version.observation))
+    transaction.store({key: Batch(as_results(transaction[key].id, from_feed))})
+
+
+def _record(transaction: Transaction, event: AuditEvent, *keys: int) -> None:
+    transaction.entries += (Entry(event, key) for key in keys)

@@ -1,0 +1,75 @@
+"""Asking the EHR who a patient is now and where, as the events that would tell of it."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from fhir_adapter.client import EhrError
+from fhir_adapter.ehr import Ehr
+from fhir_adapter.patients import Encounter
+from sepsis_cds.state import corrections
+from sepsis_cds.state.events import Event, Identified, Located
+from sepsis_cds.state.reads import is_corrected
+from sepsis_cds.state.runner import Runner
+from sepsis_cds.store import PatientState
+
+
+@dataclass(frozen=True)
+class Locator:
+    runner: Runner
+    ehr: Ehr
+
+    def follow(
+        self, patient: PatientState, former: set[str], timeout: float | None = None
+    ) -> list[Event]:
+        """This takes one request while they stay, and none if the census would have said."""
+        began = self.runner.clock()
+        if patient.listing.has_encounter and not patient.whereabouts.is_unconfirmed(began):
+            return []
+        with unless_gone():
+            if found := ask_admission(self.ehr, patient.id, former, timeout):
+                return [Located(found, began)]
+        return self.locate(patient, former, timeout)
+
+    def locate(
+        self, patient: PatientState, former: set[str], timeout: float | None = None
+    ) -> list[Event]:
+        """This also notices a merge, a death or a corrected birth date."""
+        began = self.runner.clock()
+        try:
+            profile = self.ehr.patient(patient.id, timeout)
+        except EhrError as error:
+            # While the census lists them, a missing Patient is a fault to show, not a discharge.
+            if error.kind != "not_found" or patient.listing.has_encounter:
+                raise
+            return [Located(None, began)]
+        if patient.merged_into or profile.id != patient.id:
+            # FHIR may not yet show a merge, or its undoing, that the feed has just told of.
+            is_settled = not is_corrected(patient, began)
+            lives = is_settled and corrections.follow_fhir(self.runner, patient, profile).key
+            if lives != patient.key:
+                return [Located(None, began)] if is_settled or patient.merged_into else []
+        former = former.union(profile.replaces)
+        found = None if profile.deceased else ask_admission(self.ehr, patient.id, former, timeout)
+        return [Identified(profile), Located(found, began)]
+
+
+def ask_admission(
+    ehr: Ehr, patient_id: str, former_ids: Iterable[str], timeout: float | None = None
+) -> Encounter | None:
+    """Some servers merge records by a link alone, and leave the Encounter under the old id."""
+    found = ehr.admission(patient_id, timeout)
+    for former_id in sorted(former_ids):
+        with unless_gone():
+            found = found or ehr.admission(former_id, timeout)
+    return found
+
+
+@contextmanager
+def unless_gone() -> Iterator[None]:
+    """Other servers refuse every search for a merged record, which then has nothing to add."""
+    try:
+        yield
+    except EhrError as error:
+        if error.transient:
+            raise

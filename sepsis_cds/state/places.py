@@ -1,0 +1,213 @@
+"""Who and where a patient is: admissions, transfers, discharges, merges and their undoing."""
+
+from dataclasses import replace
+from typing import Literal
+
+from cds_hooks.config import Mode
+from cds_hooks.warning_log import Answered, WarningLog
+from fhir_adapter.hl7v2.movements import Event
+from fhir_adapter.hl7v2.whereabouts import Move
+from fhir_adapter.patients import Encounter
+from sepsis_cds.state import events
+from sepsis_cds.state.reads import ask_for_poll
+from sepsis_cds.state.step import Step
+from sepsis_cds.store import PatientState
+from sepsis_cds.store.facts import Listing, Reads, Scores
+from sepsis_cds.trail import seals
+from sepsis_cds.trail.events import PatientMoved
+from sepsis_engine import HOUR, start_of_hour
+
+
+def identified(step: Step, event: events.Identified) -> None:
+    if step.patient.merged_into is None:
+        step.entries += seals.of_identity(step.patient, event.profile)
+        step.change(profile=event.profile)
+
+
+def located(step: Step, event: events.Located) -> None:
+    known, found = step.patient.whereabouts, event.found
+    # A stay cannot have ended before it began, so then our clock has been set back.
+    if found is None and known.found and known.found.start and known.found.start > event.at:
+        return
+    is_overtaken = known.read and event.at < known.read <= step.now
+    step.change(known if is_overtaken else known.reading(found, event.at), sought=None)
+
+
+def listed(step: Step, event: events.Listed) -> None:
+    """Nobody leaves by being absent from the census. Their own Encounter must confirm it."""
+    patient, listing = step.patient, step.patient.listing
+    # A merged or deceased patient is read again before the census is believed.
+    found, held = None if _is_retired(patient) else event.found, patient.whereabouts.found
+    if found and found.placed_as(held) != held:
+        located(step, events.Located(found, event.at))
+        settle(step)
+    elif event.named and not patient.is_watched and (_is_retired(patient) or not held):
+        doubted(step, events.Doubted())
+    unit = step.patient.unit or ""
+    if event.named:
+        listing = replace(listing, unit=unit, dropped=None)
+    elif listing.unit and listing.unit != unit:
+        # They have moved to a unit that the site's lists do not cover.
+        listing = replace(listing, unit=None, dropped=None)
+    elif listing.unit is not None and not listing.dropped:
+        listing = replace(listing, dropped=event.at)
+        ask_for_poll(step)
+    step.change(replace(listing, has_encounter=found is not None))
+
+
+def moved(step: Step, move: Move) -> None:
+    before = step.patient
+    told = before._replace(whereabouts=before.whereabouts.adding(move))
+    # Updates are frequent, and one that repeats where they are must not outrank a backdated move.
+    is_update = move.event is Event.UPDATED and not move.earlier_number
+    if is_update and _place(step, told) == before.encounter:
+        return
+    step.change(told.whereabouts)
+    if before.encounter is None and _place(step, told):
+        step.change(sought=before.sought or step.now)
+    ask_for_poll(step)
+
+
+def doubted(step: Step, _event: events.Doubted) -> None:
+    patient = step.patient
+    step.change(sought=None if patient.encounter else patient.sought or step.now)
+    ask_for_poll(step)
+
+
+def merged(step: Step, event: events.Merged) -> None:
+    """The record keeps its own facts, so that a mistaken merge can be undone."""
+    patient, when = step.patient, step.now if event.into else None
+    if event.into is None and patient.profile:
+        step.entries += seals.of_identity(patient, patient.profile)
+    listing = Listing(merged=when, corrected=step.now if event.by_feed else None)
+    step.change(listing, merged_into=event.into, sought=None if event.into else step.now)
+
+
+def inherited(step: Step, event: events.Inherited) -> None:
+    source, own = event.source, step.patient.whereabouts
+    if event.by_merge:
+        own = own if step.patient.encounter or not source.encounter else source.whereabouts
+        step.change(own, sought=step.now)
+        settle(step)
+    reads = step.patient.reads
+    signed = {**source.reads.signed, **reads.signed}
+    step.change(Reads(asked=step.now, heard=reads.heard, signed=signed))
+    if source.encounter:
+        _join_warnings(step, source, event.by_merge)
+
+
+def disowned(step: Step, event: events.Disowned) -> None:
+    """Until the chart has been read again, nothing vouches for what is left."""
+    patient, source = step.patient, event.source
+    step.change(
+        Reads(asked=step.now, heard=patient.reads.heard),
+        replace(patient.listing, corrected=step.now),
+    )
+    if source:
+        log, theirs = patient.warnings, {(f.assessment, f.at) for f in source.warnings.facts}
+        facts = tuple(fact for fact in log.facts if (fact.assessment, fact.at) not in theirs)
+        spells = {n: s for n, s in log.spells.items() if n not in source.warnings.spells}
+        step.change(replace(log, facts=facts, spells=spells))
+        if patient.encounter_id == (source.whereabouts.found and source.whereabouts.found.id):
+            step.change(replace(patient.whereabouts, found=None, moves=()), sought=step.now)
+
+
+def settle(step: Step) -> None:
+    """Puts the patient where their facts now say, and records any move."""
+    patient, before = step.patient, step.patient.encounter
+    after = _place(step, patient)
+    # A visit that only the feed knows of waits for FHIR's answer, unless FHIR is failing.
+    if patient.sought and not (before or patient.whereabouts.found or patient.reads.error):
+        after = None
+    if after == before:
+        if after and patient.sought:
+            step.change(sought=None)
+        return
+    episode = patient.episode
+    step.change(encounter=after, sought=None)
+    if before and after is None:
+        _record(step, "left", before)
+        if episode:
+            why = "merged" if patient.merged_into else "left"
+            step.record_episode(episode.id, "ended", why=why)
+        log = replace(patient.warnings, ended_stay=_marks(before))
+        listing = replace(patient.listing, unit=None, has_encounter=False, dropped=None)
+        reads = Reads(
+            tried=patient.reads.tried, asked=patient.reads.asked, heard=patient.reads.heard
+        )
+        step.change(
+            log, listing, reads, Scores(through=patient.scores.through), refused=frozenset()
+        )
+    elif after and before is None:
+        _admit(step, after)
+    elif after and before and (before.id, before.unit) != (after.id, after.unit):
+        _record(step, "transferred", after)
+        if not step.setup.is_monitored(patient):
+            # The hours on a unit that is off are not filled in.
+            step.change(replace(patient.scores, through=None, missed=()))
+            ask_for_poll(step)
+
+
+def _admit(step: Step, encounter: Encounter) -> None:
+    patient, log = step.patient, step.patient.warnings
+    _record(step, "admitted", encounter)
+    # Even comfort care is a decision about one stay, but a cancelled discharge erases nothing.
+    if log.ended_stay and set(_marks(encounter)).isdisjoint(log.ended_stay):
+        log = WarningLog()
+    history = step.now - step.setup.settings.polling.history_hours * HOUR
+    since = max(filter(None, (history, encounter.start, patient.scores.through)))
+    step.change(replace(log, ended_stay=()), replace(patient.scores, through=start_of_hour(since)))
+    if episode := step.patient.episode:
+        step.record_episode(episode.id, "continued")
+    if patient.reads.polled is None:
+        ask_for_poll(step)
+
+
+def _join_warnings(step: Step, source: PatientState, by_merge: bool) -> None:
+    """Makes one log of two. An unanswered warning comes last, so that it still needs its answer."""
+    own, theirs = step.patient.warnings, source.warnings
+    own = WarningLog() if own.ended_stay else own
+    if step.patient.encounter_id not in (None, source.encounter_id):
+        # The two may be different people after all, so one's snooze must not silence the other.
+        facts = (
+            replace(f, snoozes_until=None) if isinstance(f, Answered) else f for f in theirs.facts
+        )
+        theirs = replace(theirs, facts=tuple(facts))
+    first, last = sorted(
+        (theirs, own),
+        key=lambda log: (bool(log.waiting), not (log.episode and log.episode.dismissed)),
+    )
+    confirmed = next((log for log in (first, last) if log.episode and log.episode.confirmed), last)
+    # Pages about a visit that was moved named the wrong patient, so they are owed again.
+    pages = own.pages + theirs.pages * by_merge
+    spells = {**theirs.spells, **own.spells}
+    awaited = _marks(source.encounter) if source.encounter and not step.patient.encounter else ()
+    step.change(WarningLog(first.facts + last.facts, pages, spells, confirmed.bundle, awaited))
+    if (episode := step.patient.episode) and theirs.episode:
+        step.record_episode(episode.id, "continued")
+        if own.episode and own.episode.id != episode.id:
+            step.record_episode(own.episode.id, "ended", why="merged")
+
+
+def _place(step: Step, patient: PatientState) -> Encounter | None:
+    mode_of = step.setup.settings.mode_of
+
+    def silences(present: str | None, unit: str) -> bool:
+        return mode_of(unit) not in (Mode.LIVE, mode_of(present))
+
+    if _is_retired(patient):
+        return None
+    return patient.whereabouts.encounter(patient.id, patient.reads.heard, step.now, silences)
+
+
+def _marks(encounter: Encounter) -> tuple[str, ...]:
+    return (encounter.id, *encounter.numbers)
+
+
+def _is_retired(patient: PatientState) -> bool:
+    return bool(patient.merged_into or (patient.profile and patient.profile.deceased))
+
+
+def _record(step: Step, event: Literal["admitted", "transferred", "left"], on: Encounter) -> None:
+    patient_id = step.patient.id
+    step.record(PatientMoved(event=event, patient_id=patient_id, encounter=on.id, unit=on.unit))

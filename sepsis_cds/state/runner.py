@@ -1,0 +1,177 @@
+"""Commits events: many patients' readings, assessments, states, work and audit records at once."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TypeVar
+
+import structlog
+from sqlalchemy import Connection
+from sqlalchemy.exc import InternalError, OperationalError
+
+from sepsis_cds.ingest.observations import Batch, ObservationStore, ResultsStored
+from sepsis_cds.scoring.findings import NewAssessment, Scorer, Wanted
+from sepsis_cds.state import events, scores
+from sepsis_cds.state.advance import advance, work_owed
+from sepsis_cds.state.membership import Membership
+from sepsis_cds.state.step import Setup, Step
+from sepsis_cds.store import Database, PatientState, assessments, patients, visits, work
+from sepsis_cds.store.work import SCORE, Claim, Work
+from sepsis_cds.trail import Chain, Entry
+from sepsis_engine import HOUR, Clock
+
+_FIRST_TREATMENTS, _LAST_TREATMENTS = 12 * HOUR, HOUR
+"""How long after a stay begins, and after it ends, its treatments are read."""
+
+_Item = TypeVar("_Item")
+
+_log = structlog.get_logger()
+
+
+@dataclass(frozen=True)
+class Runner:
+    setup: Setup
+    database: Database
+    chain: Chain
+    clock: Clock
+    observations: ObservationStore
+    scorer: Scorer
+    membership: Membership
+
+    @contextmanager
+    def transaction(self, keys: Collection[int] = ()) -> Iterator["Transaction"]:
+        """Locks the patients, and commits whatever has happened to them on leaving the block."""
+        with self.database.writing() as db:
+            transaction = Transaction(self, db)
+            transaction.lock(keys)
+            yield transaction
+            transaction.save()
+
+    def commit(
+        self, key: int, *happened: events.Event, finished: str | None = None
+    ) -> PatientState:
+        """Commits one patient's events. `finished` is the kind of work that they complete."""
+        with self.transaction([key]) as transaction:
+            for event in happened:
+                transaction.apply(key, event)
+            transaction.finish(finished, [key] if finished else [])
+        return transaction[key]
+
+    def claim(self, what: Claim) -> dict[int, str]:
+        """Leases work that is due, and returns its kind by patient."""
+        now = self.clock()
+        # Most ticks find nothing, and looking is cheaper than writing.
+        with self.database.reading() as db:
+            if not work.is_any(db, what, now):
+                return {}
+        with self.database.writing_one() as db:
+            return work.claim(db, what, now)
+
+    def get(self, key: int) -> PatientState:
+        with self.database.reading() as db:
+            return patients.get(db, key)
+
+    def current(self, patient: PatientState) -> PatientState:
+        """The patient with an assessment of this moment, which is made if need be."""
+        if not scores.wanted(patient, self.clock(), self.setup, on_call=True):
+            return patient
+        with self.transaction([patient.key]) as transaction:
+            transaction.score([patient.key], on_call=True)
+            if scores.wanted(transaction[patient.key], transaction.now, self.setup, on_call=True):
+                raise RuntimeError("the patient could not be assessed")
+        return transaction[patient.key]
+
+
+class Transaction:
+    """The patients that one transaction has locked, as its events have left them so far."""
+
+    def __init__(self, runner: Runner, db: Connection) -> None:
+        self.runner, self.db, self.now = runner, db, runner.clock()
+        self.entries: list[Entry] = []
+        self._stored: dict[int, PatientState] = {}
+        self._states: dict[int, PatientState] = {}
+        self._finished: set[tuple[str | None, int]] = set()
+
+    def __getitem__(self, key: int) -> PatientState:
+        return self._states[key]
+
+    def lock(self, keys: Collection[int]) -> None:
+        """A transaction locks all its patients at once, so that two cannot wait for each other."""
+        if keys:
+            assert not self._stored
+            self._stored = patients.lock_all(self.db, keys)
+            self._states, self.now = dict(self._stored), self.runner.clock()
+
+    def apply(self, key: int, event: events.Event) -> Step:
+        step = advance(self._states[key], event, self.now, self.runner.setup)
+        self._states[key] = step.patient
+        self.entries += step.entries
+        return step
+
+    def store(self, batches: Mapping[int, Batch]) -> dict[int, ResultsStored]:
+        own = [(self[key], b) for key, b in batches.items() if b.results or b.whole_window]
+        stored = self.runner.observations.store(self.db, own, self.now)
+        for key, event in stored.items():
+            self.apply(key, event)
+        return stored
+
+    def score(self, keys: Iterable[int], on_call: bool = False) -> None:
+        """Makes the assessments that these patients are owed: the hour's, then the present's."""
+        for _round in ("hour", "present"):
+            owed = (scores.wanted(self[key], self.now, self.runner.setup, on_call) for key in keys)
+            made = self.assess(list(filter(None, owed)))
+            keys = [each.inputs.patient for each in made]
+            for each in made if on_call else ():
+                self.runner.scorer.remember(each)
+
+    def assess(self, wanted: Sequence[Wanted]) -> list[NewAssessment]:
+        """A patient who cannot be assessed is passed over, and stays owed their assessment."""
+        made: list[NewAssessment] = []
+        retry_singly(
+            lambda some: made.extend(self.runner.scorer.assess(self.db, some)),
+            wanted,
+            lambda _: _log.exception("scoring_failed"),
+        )
+        stored = assessments.add(self.db, [(new.kind, new.inputs, new.result) for new in made])
+        for own, new in zip(stored, made, strict=True):
+            self.apply(new.inputs.patient, events.Assessed(own, new))
+        return made
+
+    def finish(self, kind: str | None, keys: Iterable[int]) -> None:
+        """Ends the lease on this work. It is owed again whenever the patient's state says."""
+        self._finished.update((kind, key) for key in keys)
+
+    def save(self) -> None:
+        db, now, setup = self.db, self.now, self.runner.setup
+        changed = [(self._stored[key], new) for key, new in self._states.items()]
+        patients.save(db, changed)
+        for old, new in changed:
+            if old.encounter and old.encounter_id != new.encounter_id:
+                visits.keep(db, old.key, old.encounter, now + _LAST_TREATMENTS)
+            if new.encounter and new.encounter != old.encounter:
+                visits.keep(db, new.key, new.encounter, now + _FIRST_TREATMENTS)
+        finished = {key for _, key in self._finished}
+        owed = {n.key: work_owed(n, now, setup) for o, n in changed if n != o or n.key in finished}
+        if not self.runner.membership.agrees:
+            # The monitors go by other settings, so they must draw their own conclusions at once.
+            owed = {key: own | {SCORE: Work(now)} for key, own in owed.items()}
+        if owed:
+            work.replace_all(db, owed, self._finished, now)
+        self.runner.chain.append(db, now, self.entries)
+
+
+def retry_singly(
+    attempt: Callable[[Sequence[_Item]], object],
+    items: Sequence[_Item],
+    failed: Callable[[_Item], object],
+) -> None:
+    """One patient's fault must not cost the others their turn. `failed` runs inside the handler."""
+    try:
+        attempt(items)
+    except (OperationalError, InternalError):
+        raise
+    except Exception:
+        if len(items) == 1:
+            failed(items[0])
+        for item in items if len(items) > 1 else ():
+            retry_singly(attempt, [item], failed)

@@ -1,0 +1,83 @@
+"""What the handlers of events work with: the site's rules, and one patient's step in the making."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from typing import Any
+from uuid import NAMESPACE_URL, uuid5
+
+from cds_hooks.config import Mode
+from cds_hooks.context import Site
+from cds_hooks.warning_log import WarningLog
+from fhir_adapter.hl7v2.whereabouts import Whereabouts
+from sepsis_cds.config.settings import Settings
+from sepsis_cds.store import PatientState
+from sepsis_cds.store.artefacts import Active
+from sepsis_cds.store.facts import Listing, Reads, Scores
+from sepsis_cds.trail import Entry, Event
+from sepsis_cds.trail.events import EpisodeChanged, Unheeded
+
+_PARTS = {
+    Whereabouts: "whereabouts",
+    Listing: "listing",
+    Reads: "reads",
+    Scores: "scores",
+    WarningLog: "warnings",
+}
+
+
+@dataclass(frozen=True)
+class Setup:
+    """The settings, tables and models that this process runs with."""
+
+    settings: Settings
+    active: Active
+    sites: Mapping[int, Site]
+    hashes: Mapping[int, str]
+    """These two are by the key of each model, since a unit may have its own."""
+    window: timedelta
+
+    @property
+    def site(self) -> Site:
+        return self.sites[self.active.model.key]
+
+    def mode(self, patient: PatientState) -> Mode | None:
+        """The mode of the patient's unit, or None if they are not admitted."""
+        return self.settings.mode_of(patient.unit) if patient.encounter else None
+
+    def is_monitored(self, patient: PatientState) -> bool:
+        return self.mode(patient) in (Mode.SILENT, Mode.LIVE)
+
+
+@dataclass
+class Step:
+    """A patient's new state, with the audit records that must be committed along with it."""
+
+    patient: PatientState
+    now: datetime
+    setup: Setup
+    entries: list[Entry] = field(default_factory=list)
+    unheeded: Unheeded | None = None
+    """Why an answer did not do all that it would have."""
+
+    @property
+    def is_live(self) -> bool:
+        return self.setup.mode(self.patient) is Mode.LIVE
+
+    def change(
+        self, *parts: Whereabouts | Listing | Reads | Scores | WarningLog, **more: Any
+    ) -> None:
+        named: dict[str, Any] = {_PARTS[type(part)]: part for part in parts}
+        self.patient = self.patient._replace(**named, **more)
+
+    def record(self, event: Event, user_id: str | None = None, card: str | None = None) -> None:
+        self.entries.append(Entry(event, self.patient.key, user_id, card))
+
+    def record_episode(self, episode: str, event: Any, **more: Any) -> None:
+        unit = self.patient.unit
+        self.record(EpisodeChanged(id=episode, event=event, at=self.now, unit=unit, **more))
+
+
+def id_from(*parts: object) -> str:
+    """A UUID that any replica would make the same from the same facts."""
+    return str(uuid5(NAMESPACE_URL, ascii(["sepsis-cds", *map(str, parts)])))

@@ -1,0 +1,90 @@
+"""How assessments raise warnings, and how an episode ends once they have long cleared."""
+
+from dataclasses import replace
+from datetime import datetime
+
+from cds_hooks.episode import RiskSnapshot, active_snooze
+from cds_hooks.warning_log import Spell, Warned, WarningLog
+from sepsis_cds.state import bundles, pages
+from sepsis_cds.state.step import Step, id_from
+from sepsis_cds.store.assessments import StoredAssessment
+from sepsis_engine import HOUR
+from sepsis_engine.assessment import Tier
+from sepsis_engine.finding import Finding
+
+_FLAG_CLEARS = 3 * HOUR
+"""A red flag that comes back after this long is a new one to whoever snoozed it."""
+
+
+def follow(
+    step: Step, stored: StoredAssessment, finding: Finding, before: StoredAssessment | None
+) -> None:
+    patient, now, log = step.patient, step.now, step.patient.warnings
+    labels = _warnings(finding, step.setup.settings.unit(patient.unit).screen_warns)
+    if not (labels or log.spells or log.facts):
+        return
+    # Without new values only the clock can have moved, and it may have jumped.
+    is_new = before is None or before.inputs.revision != patient.revision
+    sure = now if is_new or before is None else min(before.inputs.at, now)
+    spells = _spells(step, labels, sure, has_gap=finding.gap is not None)
+    log = replace(log, spells=spells)
+    snapshot = RiskSnapshot.of(finding, patient.unit, patient.encounter_id)
+    step.change(log)
+    if not (spells or finding.gap):
+        _end_episode(step)
+    if not labels or active_snooze(log.snoozes(now), snapshot, now):
+        return
+
+    episode, live = log.episode, step.is_live
+    new = [n for n in labels if not (spells[n].raised if live else spells[n].rehearsed)]
+    told = {n: replace(spells[n], raised=live or spells[n].raised, rehearsed=not live) for n in new}
+    step.change(replace(log, spells=spells | told))
+    if not (
+        new or (live and episode and episode.dismissed and snapshot.is_worse_than(episode.snapshot))
+    ):
+        return
+    going_on = None if episode is None or episode.dismissed else episode.id
+    is_lesser = going_on and finding.flags and not any(name.startswith("flag:") for name in new)
+    name = going_on or id_from(patient.id, stored.id, now)
+    warned = Warned(name, now, stored.id, tuple(labels.values()), snapshot, not is_lesser)
+    if not live:
+        pages.rehearse(step, warned)
+        return
+    step.change(step.patient.warnings.adding(warned))
+    if not is_lesser:
+        step.record_episode(name, "warned" if going_on else "raised", warnings=warned.labels)
+
+
+def _warnings(finding: Finding, screen_warns: bool) -> dict[str, str]:
+    warnings = {f"flag:{flag.key}": f"Red-flag rule: {flag.label}" for flag in finding.flags}
+    if finding.tier is Tier.HIGH:
+        warnings["high"] = "High sepsis risk"
+    if finding.screen.organs and screen_warns:
+        organs = ", ".join(met.label.lower() for met in finding.screen.organs)
+        warnings["screen"] = f"Positive sepsis screen: {organs}"
+    return warnings
+
+
+def _spells(step: Step, labels: dict[str, str], sure: datetime, has_gap: bool) -> dict[str, Spell]:
+    """A warning's spell goes on until the patient has been seen without it for long enough."""
+    now, lapse, spells = step.now, step.setup.settings.episode_lapse, {}
+    for name, spell in step.patient.warnings.spells.items():
+        if sure - spell.seen < lapse or (has_gap and name not in labels):
+            spells[name] = spell if has_gap else replace(spell, seen=min(spell.seen, now))
+    for name in labels:
+        spell = spells.get(name, Spell(now, now))
+        began = now if sure - spell.seen >= _FLAG_CLEARS else spell.began
+        spells[name] = replace(spell, began=began, seen=now)
+    return spells
+
+
+def _end_episode(step: Step) -> None:
+    """Only the snoozes outlast it. It waits for its bundle, and for any page that it still owes."""
+    patient, now, log = step.patient, step.now, step.patient.warnings
+    if log.episode and (
+        bundles.is_tracked(log.episode, now) or pages.owed(patient, now, step.setup)
+    ):
+        return
+    if log.episode:
+        step.record_episode(log.episode.id, "ended", why="cleared")
+    step.change(WarningLog(tuple(log.snoozing(now))))

@@ -1,0 +1,153 @@
+"""The facts that are held about a patient. Only `sepsis_cds.state` changes them.
+
+Each part is stored as JSON, so a new field needs a default.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import NamedTuple
+
+from cds_hooks.episode import Episode, RiskSnapshot
+from cds_hooks.warning_log import WarningLog
+from fhir_adapter.care import Care
+from fhir_adapter.hl7v2.whereabouts import Whereabouts
+from fhir_adapter.patients import Encounter, Patient
+from fhir_adapter.write_back import WriteBack
+from sepsis_cds.store.assessments import StoredAssessment
+from sepsis_cds.store.work import Priority
+from sepsis_engine import HOUR
+from sepsis_engine.finding import RaisedWarning
+from sepsis_engine.stays import age_on
+
+UNREADABLE_FOR = 12 * HOUR
+"""How long a result that could not be read is pointed out."""
+
+
+@dataclass(frozen=True)
+class Listing:
+    """What the census and the feed's corrections have said of the record."""
+
+    unit: str | None = None
+    """Their unit when the census last named them. It is empty if that was not known."""
+    has_encounter: bool = False
+    """Whether the census gives their Encounter, which saves asking for it."""
+    dropped: datetime | None = None
+    merged: datetime | None = None
+    corrected: datetime | None = None
+    """When the feed last merged or parted the record, or moved a visit to or from it."""
+
+
+@dataclass(frozen=True)
+class Reads:
+    """How the reading of the patient's chart has gone. Each time is when a read began."""
+
+    tried: datetime | None = None
+    polled: datetime | None = None
+    """The last complete read of their recent Observations."""
+    error: str | None = None
+    sweep_tried: datetime | None = None
+    swept: datetime | None = None
+    """The last complete read of their whole window."""
+    sweep_error: str | None = None
+    asked: datetime | None = None
+    """A poll is wanted by this time, whatever the interval."""
+    context_until: datetime | None = None
+    """Until this time, each poll also reads their Encounter, orders and medications."""
+    heard: datetime | None = None
+    """When the feed last brought a result of theirs."""
+    future_until: datetime | None = None
+    """Until this time, a value that is held is dated in the future."""
+    unreadable: Mapping[str, datetime] = field(default_factory=dict)
+    """The time of each variable's newest result, where that result could not be read."""
+    signed: Mapping[str, float] = field(default_factory=dict)
+    """When each order's code was seen being signed, in seconds, until the EHR confirms it."""
+
+
+@dataclass(frozen=True)
+class Scores:
+    latest: StoredAssessment | None = None
+    reasons: tuple[str, ...] = ()
+    """Why the latest assessment needs attention, if it does."""
+    last_warning: RaisedWarning | None = None
+    through: datetime | None = None
+    """Each hour up to this one has been scored, or is in `missed`."""
+    missed: tuple[datetime, ...] = ()
+    coming: tuple[datetime, ...] = ()
+    """The times, after the latest assessment, from which values that are held begin to count."""
+    unscored: datetime | None = None
+    """When values were stored that no assessment has seen yet."""
+    priority: Priority = Priority.ROUTINE
+    """How soon those values should be scored."""
+    filed: datetime | None = None
+    """The time of our last score in the chart, unless it has been closed."""
+
+
+@dataclass(frozen=True)
+class Filing:
+    """A score that is waiting to be written back to the chart."""
+
+    assessment: int
+    score: WriteBack
+    queued: datetime
+    failures: int = 0
+    tried: datetime | None = None
+
+
+class PatientState(NamedTuple):
+    key: int
+    id: str
+    merged_into: int | None = None
+    revision: int = 0
+    """This rises with each batch of new reading versions."""
+    sought: datetime | None = None
+    """When word came that they may be admitted, if the EHR has yet to say."""
+    profile: Patient | None = None
+    encounter: Encounter | None = None
+    """The present admission, as `whereabouts` last gave it and the trail last recorded it."""
+    whereabouts: Whereabouts = Whereabouts()
+    listing: Listing = Listing()
+    reads: Reads = Reads()
+    refused: frozenset[str] = frozenset()
+    """Marks of the refusals already counted, since each poll meets them again."""
+    care: Care = Care()
+    scores: Scores = Scores()
+    warnings: WarningLog = WarningLog()
+    filings: tuple[Filing, ...] = ()
+
+    @property
+    def is_watched(self) -> bool:
+        return bool(self.encounter or self.sought)
+
+    @property
+    def unit(self) -> str | None:
+        return self.encounter.unit if self.encounter else None
+
+    @property
+    def encounter_id(self) -> str | None:
+        return self.encounter.id if self.encounter else None
+
+    @property
+    def episode(self) -> Episode | None:
+        """The log outlasts a discharge, in case that is cancelled, but the episode does not."""
+        return self.warnings.episode if self.encounter else None
+
+    @property
+    def snapshot(self) -> RiskSnapshot | None:
+        latest = self.scores.latest
+        return latest.snapshot(self.unit, self.encounter_id) if latest else None
+
+    @property
+    def is_omitted(self) -> bool:
+        """The census has dropped them, though their own Encounter has since said that they stay."""
+        since, polled = self.listing.dropped, self.reads.polled
+        return bool(since and self.encounter and polled and polled >= since)
+
+    def unreadable_at(self, now: datetime) -> dict[str, datetime]:
+        return {name: at for name, at in self.reads.unreadable.items() if now - at < UNREADABLE_FOR}
+
+    def age(self, now: datetime) -> float | None:
+        if self.profile is None or self.profile.birth_date is None:
+            return None
+        admitted = self.encounter.start if self.encounter else None
+        return age_on((admitted or now).date(), self.profile.birth_date)

@@ -1,0 +1,40 @@
+"""The processes that are running on this database, each with the settings that it has."""
+
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+from sqlalchemy import Connection, select
+
+from sepsis_cds.store.database import upsert
+from sepsis_cds.store.schema import replicas
+
+_PRESUMED_DEAD = timedelta(seconds=30)
+
+
+class Replica(NamedTuple):
+    id: str
+    config: int
+    standing: int | None
+    """Of monitors that disagree, those with the highest do the work. Others have None."""
+    started: datetime
+    seen: datetime
+
+
+def beat(db: Connection, own: Replica) -> None:
+    new = upsert(db, replicas).values(own._asdict())
+    db.execute(new.on_conflict_do_update(index_elements=["id"], set_=own._asdict()))
+
+
+def running(db: Connection, now: datetime) -> list[Replica]:
+    lately = replicas.c.seen.between(now - _PRESUMED_DEAD, now + _PRESUMED_DEAD)
+    return list(map(Replica._make, db.execute(select(replicas).where(lately))))
+
+
+def disagree(db: Connection, now: datetime) -> bool:
+    return len({each.config for each in running(db, now)}) > 1
+
+
+def leave(db: Connection, own: str, now: datetime) -> None:
+    """Removes this process, and any that was killed long ago."""
+    long_dead = replicas.c.seen < now - timedelta(days=1)
+    db.execute(replicas.delete().where((replicas.c.id == own) | long_dead))
