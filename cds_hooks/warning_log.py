@@ -11,6 +11,7 @@ from functools import cached_property
 
 from cds_hooks.config import Answer
 from cds_hooks.episode import Episode, RiskSnapshot, Signature, Snooze
+from fhir_adapter.patients import Encounter
 from sepsis_engine.bundle import Element
 
 _CLOCKS_DIFFER = timedelta(minutes=10)
@@ -123,8 +124,8 @@ class WarningLog:
     spells: Mapping[str, Spell] = field(default_factory=dict)
     """The spell of each kind of warning, such as `high` or `flag:shock`."""
     bundle: Bundle | None = None
-    ended_stay: tuple[str, ...] = ()
-    """The id and numbers of the Encounter that the patient has left, in case they come back."""
+    ended_stay: Encounter | None = None
+    """The stay that the log is about, while the patient is not in it. They may yet come back."""
 
     @cached_property
     def episode(self) -> Episode | None:

@@ -4,7 +4,7 @@ from datetime import datetime
 
 from fhir_adapter.datatypes import Resource
 from sepsis_cds.demo.ehr import SimulatedEhr
-from sepsis_cds.demo.ehr.records import ChartedResult, PatientRecord
+from sepsis_cds.demo.ehr.records import Admission, ChartedResult, PatientRecord
 from sepsis_engine.readings import Reading
 
 
@@ -22,9 +22,26 @@ class ScriptedEhr(SimulatedEhr):
             self.results[survivor].take_over(self.results[old])
             kept.lab_orders += gone.lab_orders
             kept.medications += gone.medications
+            kept.doses += gone.doses
             if not kept.admission(self.clock()):
                 kept.admissions += gone.admissions
             gone.admissions, gone.lab_orders, gone.medications = [], [], []
+
+    def move_stay(self, admission: Admission, wrong: str, right: str) -> None:
+        """The admission, its results and its doses were filed under the wrong patient."""
+        with self.lock:
+            source, target = self.records[wrong], self.records[right]
+            source.admissions.remove(admission)
+            target.admissions.append(admission)
+            target.doses, source.doses = target.doses + source.doses, []
+            self.results[right].take_over(self.results[wrong])
+
+    def find(self, observation_id: str) -> tuple[PatientRecord, ChartedResult] | None:
+        """Looks in every chart, since a result may have been moved."""
+        number = self.dialect.observation_number(observation_id)
+        charts = ((self.records[name], own.entries) for name, own in self.results.items())
+        moved = ((r, entry) for r, entries in charts for entry in entries if entry.number == number)
+        return super().find(observation_id) or next(moved, None)
 
     def add(
         self,

@@ -54,7 +54,9 @@ def served(simulated, **tls):
     with socket.create_server(("127.0.0.1", 0)) as listener:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         base = f"{'https' if tls else 'http'}://127.0.0.1:{listener.getsockname()[1]}/api/FHIR/R4"
-        config = uvicorn.Config(simulated.app(base), log_config=None, access_log=False, **tls)
+        config = uvicorn.Config(
+            simulated.app(base), log_config=None, access_log=False, date_header=False, **tls
+        )
         server = uvicorn.Server(config)
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
         thread.start()

@@ -70,6 +70,13 @@ class Times:
         likely = past if self.may_be_late else [at for at in past if ages[at] < _SOON_SENT[1]]
         return likely[0] if len(likely) == 1 else None
 
+    def earliest(self, written: str) -> datetime | None:
+        """The moment or, if it could be either of two, the one that outranks the fewest others."""
+        local = written_time(in_fhir(written))
+        return self.moment(written) or (
+            _meanings(local, self.zone)[0] if local and self.zone else None
+        )
+
     def first(self, *written: str) -> str | None:
         """The first that is a moment or, failing that, the first that says anything."""
         found = next(filter(None, map(self.moment, written)), None)

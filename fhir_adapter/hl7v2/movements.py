@@ -81,9 +81,9 @@ def read_visit(message: Message, segments: Sequence[Segment], times: Times) -> V
 
 def event_time(message: Message, times: Times) -> datetime | None:
     """When the event happened, which may be well before it was entered."""
-    return times.moment(message.first("EVN").get(6)) or entry_time(message, times)
+    return times.earliest(message.first("EVN").get(6)) or entry_time(message, times)
 
 
 def entry_time(message: Message, times: Times) -> datetime | None:
     """When the event was entered. An interface engine may stamp MSH-7 anew, but not EVN-2."""
-    return times.moment(message.first("EVN").get(2)) or times.sent
+    return times.earliest(message.first("EVN").get(2)) or times.sent

@@ -64,7 +64,9 @@ class Coverage:
                 self._left.discard(patient)
                 self._open[patient] = Span(patient, at, at, NO_SCORE, unit)
             case PatientMoved(unit=unit) if ended:
-                self._open[patient] = replace(ended, start=at, unit=unit)
+                # A unit that is monitored assesses the patient at once, and one that is off never.
+                lasts = ended.end if unit == ended.unit else at
+                self._open[patient] = replace(ended, start=at, end=lasts, unit=unit)
             case AssessmentMade() as made if made.is_live and patient not in self._left:
                 # A high risk stands through an outage, but nobody is being monitored in one.
                 state = made.why_unknown or made.gap or SCORED

@@ -96,6 +96,8 @@ def _address(listener: socket.socket) -> str:
 @contextmanager
 def serving(app: ASGIApp, listener: socket.socket) -> Iterator[None]:
     server = web_server(app, ServerSettings())
+    # The simulated EHR dates its answers by its own clock.
+    server.config.date_header = False
     thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
     thread.start()
     try:

@@ -115,31 +115,29 @@ class Poller:
         return [Due(p, former[p.key], held[p.key], sweep) for p in claimed]
 
     def _commit(self, outcomes: Sequence[Outcome]) -> None:
-        keys, feed = [each.due.patient.key for each in outcomes], self._settings.feed
-        with self._runner.transaction(keys) as transaction:
-            batches = {}
-            for key, (due, _, located, batch) in zip(keys, outcomes, strict=True):
+        feed = self._settings.feed
+        with self._runner.transaction([each.due.patient.key for each in outcomes]) as transaction:
+            batches, reads = {}, {}
+            for due, read, located, batch in outcomes:
+                key, before = due.patient.key, due.patient
+                transaction.finish(SWEEP if due.sweep else POLL, [key])
+                # A read that began before a merge or its undoing may hold the wrong chart.
+                if transaction[key].listing.corrected != before.listing.corrected:
+                    continue
                 for event in located:
                     transaction.apply(key, event)
                 # Something newer may have been stored while the chart was being read.
-                batches[key] = replace(
-                    batch, second_hand=transaction[key].revision != due.patient.revision
-                )
-            stored = transaction.store(batches)
+                is_overtaken = transaction[key].revision != before.revision
+                batches[key], reads[key] = replace(batch, second_hand=is_overtaken), read
+            stored, now = transaction.store(batches), transaction.now
             if feed:
-                found = (
-                    misses(feed, transaction[k], s.versions, transaction.now)
-                    for k, s in stored.items()
-                )
-                feed_counts.add(
-                    transaction.db, (miss for own in found for miss in own), transaction.now
-                )
-            for key, outcome in zip(keys, outcomes, strict=True):
-                transaction.apply(key, outcome.read)
-                transaction.finish(SWEEP if outcome.due.sweep else POLL, [key])
-            transaction.score(keys)
-        for key, outcome in zip(keys, outcomes, strict=True):
-            self._runner.observations.metrics.polls.labels(outcome.read.error or "ok").inc()
+                found = (misses(feed, transaction[k], s.versions, now) for k, s in stored.items())
+                feed_counts.add(transaction.db, (miss for own in found for miss in own), now)
+            for key, read in reads.items():
+                transaction.apply(key, read)
+            transaction.score(list(reads))
+        for key, read in reads.items():
+            self._runner.observations.metrics.polls.labels(read.error or "ok").inc()
             self._polled(transaction[key])
 
     def _fail(self, outcome: Outcome) -> None:

@@ -5,6 +5,7 @@ again, so those are handed over here.
 """
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 from fhir_adapter.datatypes import LONG_AGO
 from fhir_adapter.hl7v2.movements import Event
@@ -14,6 +15,7 @@ from fhir_adapter.results import is_from_feed
 from sepsis_cds.ingest.observations import Batch
 from sepsis_cds.ingest.versions import as_results
 from sepsis_cds.state import events
+from sepsis_cds.state.places import holds_stay_of
 from sepsis_cds.state.runner import Runner, Transaction
 from sepsis_cds.store import PatientState, patients
 from sepsis_cds.store.readings import ReadingVersion
@@ -57,28 +59,29 @@ def unmerge(transaction: Transaction, former: int, by_feed: bool) -> None:
     kept, since = transaction[gone.merged_into], gone.listing.merged or LONG_AGO
     parted = RecordsCorrected(event="unmerged", source=kept.id, target=gone.id)
     _record(transaction, parted, former, kept.key)
-    _disown(
-        transaction, kept, (v for v in _standing(transaction, kept) if v.learned >= since), gone
-    )
-    transaction.apply(former, events.Merged(None, by_feed))
+    gained = [version for version in _standing(transaction, kept) if version.learned >= since]
+    _disown(transaction, kept, gained, gone)
+    holder = kept if holds_stay_of(kept, gone) else None
+    transaction.apply(former, events.Merged(None, by_feed, holder))
+    _hand_over(transaction, gained if holder else (), former)
 
 
 def move_visit(transaction: Transaction, number: str, source: int, target: int, told: Move) -> None:
     """A visit that was registered under the wrong patient takes its values and warnings along."""
-    wrong, right, stay = transaction[source], transaction[target], transaction[source].encounter
+    wrong, right, now = transaction[source], transaction[target], transaction.now
     corrected = RecordsCorrected(event="visit_moved", source=wrong.id, target=right.id)
     _record(transaction, corrected, source, target)
-    values = []
+    # FHIR may have shown the move first, and then the visit has already left the wrong patient.
+    stay, values = wrong.encounter or wrong.warnings.ended_stay, []
     if stay and number in stay.numbers:
         values = [v for v in _standing(transaction, wrong) if v.time >= (stay.start or LONG_AGO)]
-        now, place = transaction.now, stay.unit or ""
-        transaction.apply(source, Move(Event.ADMISSION_CANCELLED, now, now, number))
-        admitted = Move(
-            Event.ADMITTED, now, now, told.number or number, code=place, unit=stay.unit, exact=True,
-            bed=stay.bed or "",
-        )  # fmt: skip
-        transaction.apply(target, admitted)
-        transaction.apply(target, events.Inherited(wrong, by_merge=False))
+        if wrong.encounter:
+            transaction.apply(source, Move(Event.ADMISSION_CANCELLED, now, now, number))
+            admitted = Move(Event.ADMITTED, now, now, told.number or number, bed=stay.bed or "")
+            admitted = replace(admitted, code=stay.unit or "", unit=stay.unit, exact=True)
+            transaction.apply(target, admitted)
+        if wrong.encounter or right.encounter_id == stay.id:
+            transaction.apply(target, events.Inherited(wrong._replace(encounter=stay), False))
     _disown(transaction, wrong, values, None)
     transaction.apply(target, events.Disowned())
     _hand_over(transaction, values, target)

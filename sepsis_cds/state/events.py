@@ -56,6 +56,8 @@ class Merged:
 
     into: int | None
     by_feed: bool
+    stay_from: PatientState | None = None
+    """The record that has had this one's stay while the two were merged."""
 
 
 @dataclass(frozen=True)

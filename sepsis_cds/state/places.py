@@ -6,7 +6,7 @@ from typing import Literal
 from cds_hooks.config import Mode
 from cds_hooks.warning_log import Answered, WarningLog
 from fhir_adapter.hl7v2.movements import Event
-from fhir_adapter.hl7v2.whereabouts import Move
+from fhir_adapter.hl7v2.whereabouts import Move, Whereabouts
 from fhir_adapter.patients import Encounter
 from sepsis_cds.state import events
 from sepsis_cds.state.reads import ask_for_poll
@@ -81,6 +81,14 @@ def merged(step: Step, event: events.Merged) -> None:
         step.entries += seals.of_identity(patient, patient.profile)
     listing = Listing(merged=when, corrected=step.now if event.by_feed else None)
     step.change(listing, merged_into=event.into, sought=None if event.into else step.now)
+    if holder := event.stay_from:
+        # The pages that went out meanwhile named the other patient, so they are owed again.
+        log = replace(
+            holder.warnings, pages=patient.warnings.pages, ended_stay=patient.warnings.ended_stay
+        )
+        step.change(holder.whereabouts, log)
+    elif event.into is None:
+        step.change(Whereabouts())
 
 
 def inherited(step: Step, event: events.Inherited) -> None:
@@ -91,7 +99,8 @@ def inherited(step: Step, event: events.Inherited) -> None:
         settle(step)
     reads = step.patient.reads
     signed = {**source.reads.signed, **reads.signed}
-    step.change(Reads(asked=step.now, heard=reads.heard, signed=signed))
+    listing = replace(step.patient.listing, corrected=step.now)
+    step.change(Reads(asked=step.now, heard=reads.heard, signed=signed), listing)
     if source.encounter:
         _join_warnings(step, source, event.by_merge)
 
@@ -103,13 +112,18 @@ def disowned(step: Step, event: events.Disowned) -> None:
         Reads(asked=step.now, heard=patient.reads.heard),
         replace(patient.listing, corrected=step.now),
     )
-    if source:
+    if source and holds_stay_of(patient, source):
+        step.change(Whereabouts())
+    elif source:
         log, theirs = patient.warnings, {(f.assessment, f.at) for f in source.warnings.facts}
         facts = tuple(fact for fact in log.facts if (fact.assessment, fact.at) not in theirs)
         spells = {n: s for n, s in log.spells.items() if n not in source.warnings.spells}
         step.change(replace(log, facts=facts, spells=spells))
-        if patient.encounter_id == (source.whereabouts.found and source.whereabouts.found.id):
-            step.change(replace(patient.whereabouts, found=None, moves=()), sought=step.now)
+
+
+def holds_stay_of(survivor: PatientState, merged: PatientState) -> bool:
+    """Whether the survivor's admission is the one that the merged record brought to it."""
+    return _is_same_stay(survivor.encounter, merged.warnings.ended_stay)
 
 
 def settle(step: Step) -> None:
@@ -130,7 +144,7 @@ def settle(step: Step) -> None:
         if episode:
             why = "merged" if patient.merged_into else "left"
             step.record_episode(episode.id, "ended", why=why)
-        log = replace(patient.warnings, ended_stay=_marks(before))
+        log = replace(patient.warnings, ended_stay=before)
         listing = replace(patient.listing, unit=None, has_encounter=False, dropped=None)
         reads = Reads(
             tried=patient.reads.tried, asked=patient.reads.asked, heard=patient.reads.heard
@@ -152,11 +166,13 @@ def _admit(step: Step, encounter: Encounter) -> None:
     patient, log = step.patient, step.patient.warnings
     _record(step, "admitted", encounter)
     # Even comfort care is a decision about one stay, but a cancelled discharge erases nothing.
-    if log.ended_stay and set(_marks(encounter)).isdisjoint(log.ended_stay):
+    if log.ended_stay and not _is_same_stay(encounter, log.ended_stay):
         log = WarningLog()
     history = step.now - step.setup.settings.polling.history_hours * HOUR
     since = max(filter(None, (history, encounter.start, patient.scores.through)))
-    step.change(replace(log, ended_stay=()), replace(patient.scores, through=start_of_hour(since)))
+    step.change(
+        replace(log, ended_stay=None), replace(patient.scores, through=start_of_hour(since))
+    )
     if episode := step.patient.episode:
         step.record_episode(episode.id, "continued")
     if patient.reads.polled is None:
@@ -181,7 +197,7 @@ def _join_warnings(step: Step, source: PatientState, by_merge: bool) -> None:
     # Pages about a visit that was moved named the wrong patient, so they are owed again.
     pages = own.pages + theirs.pages * by_merge
     spells = {**theirs.spells, **own.spells}
-    awaited = _marks(source.encounter) if source.encounter and not step.patient.encounter else ()
+    awaited = None if step.patient.encounter else source.encounter
     step.change(WarningLog(first.facts + last.facts, pages, spells, confirmed.bundle, awaited))
     if (episode := step.patient.episode) and theirs.episode:
         step.record_episode(episode.id, "continued")
@@ -200,8 +216,8 @@ def _place(step: Step, patient: PatientState) -> Encounter | None:
     return patient.whereabouts.encounter(patient.id, patient.reads.heard, step.now, silences)
 
 
-def _marks(encounter: Encounter) -> tuple[str, ...]:
-    return (encounter.id, *encounter.numbers)
+def _is_same_stay(one: Encounter | None, other: Encounter | None) -> bool:
+    return bool(one and other and {one.id, *one.numbers} & {other.id, *other.numbers})
 
 
 def _is_retired(patient: PatientState) -> bool:

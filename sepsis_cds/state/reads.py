@@ -55,7 +55,7 @@ def needs_whole_window(patient: PatientState, now: datetime) -> bool:
 
 
 def is_corrected(patient: PatientState, now: datetime) -> bool:
-    """Whether the feed has corrected the record so lately that FHIR may not show it yet."""
+    """Whether the record was corrected so lately that FHIR may not show all of it yet."""
     corrected = patient.listing.corrected
     return corrected is not None and abs(now - corrected) < FHIR_LAG
 

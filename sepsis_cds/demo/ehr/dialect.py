@@ -174,7 +174,10 @@ class Dialect:
     def _admission(self, record: PatientRecord, number: int, admission: Admission) -> Resource:
         left = [*(since for _, _, since in admission.places[1:]), admission.end]
         class_code = "EMER" if admission.places[-1][0] == EMERGENCY else "IMP"
+        identifier = [{"system": CSN_SYSTEM, "value": admission.number}]
+        own = {"id": self._id(f"enc-{admission.number}"), "identifier": identifier}
         return self._encounter(record, number, class_code) | {
+            **(own if admission.number else {}),
             "status": "finished" if admission.end else "in-progress",
             "period": _period(admission.start, admission.end),
             "location": [

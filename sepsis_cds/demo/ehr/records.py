@@ -32,6 +32,8 @@ class Admission:
     places: list[tuple[str, str, datetime]]
     """Each unit and bed, and since when."""
     end: datetime | None = None
+    number: str | None = None
+    """A visit number that stays with it if it is moved to another record."""
 
 
 @dataclass(frozen=True)

@@ -95,7 +95,6 @@ class SimulatedEhr(Hospital):
                 content=await request.body(),
             )
             reply = self.server.answer(sent, base_url.rstrip("/"))
-            del reply.headers["Date"]  # The web server adds its own.
             return Response(reply.content, reply.status_code, reply.headers)
 
         for_browsers = CORSMiddleware(
