@@ -15,7 +15,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from sepsis_cds import logs
-from sepsis_cds.store import assessments, patients, readings
+from sepsis_cds.store import assessments, patient_writer, patients, readings
 from sepsis_cds.store.readings import ReadingVersion, Revision
 from sepsis_cds.trail import Entry, seals
 from sepsis_cds.trail.events import AssessmentMade
@@ -37,7 +37,7 @@ def add_stay(h, db, name, like, sealed):
         readings.append(
             db, [Revision(patient.key, hour + 1, new, {})], service.runner.scorer.active.mapping.key
         )
-        patients.save(db, [(patient, patient._replace(revision=hour + 1))])
+        patient_writer.save(db, [(patient, patient._replace(revision=hour + 1))])
         inputs = replace(like.inputs, patient=patient.key, at=at)
         (stored,) = assessments.add(db, [(like.kind, inputs, like.result)])
         body = sealed | {"id": stored.id, "patient": patient.key, "at": at}

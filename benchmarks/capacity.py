@@ -37,7 +37,7 @@ from benchmarks.shifted import shift_clock
 from sepsis_cds.config.settings import load_settings
 from sepsis_cds.monitor.schedule import run_once
 from sepsis_cds.service import open_service
-from sepsis_cds.store import Database, patients
+from sepsis_cds.store import Database, patient_writer, patients
 from sepsis_cds.store.schema import assessments, readings, work
 from sepsis_cds.store.work import POLL
 from sepsis_engine import HOUR, start_of_hour, utc_now
@@ -129,7 +129,7 @@ def poll_at(database, times):
             (p, p._replace(reads=replace(p.reads, tried=times[p.id] - INTERVAL, asked=None)))
             for p in held
         ]
-        patients.save(db, dated)
+        patient_writer.save(db, dated)
         polls = update(work).where(work.c.kind == POLL, work.c.patient == bindparam("which"))
         db.execute(polls, [{"which": p.key, "due": times[p.id]} for p in held])
 

@@ -110,6 +110,18 @@ tests:
           - exp_labels: { severity: critical }
             exp_annotations: { summary: "A clock or a time zone is wrong, here or in the EHR." }
 
+  - name: replicas that go on disagreeing alert, but a rolling restart does not
+    interval: 1m
+    input_series:
+      - { series: 'sepsis_cds_replicas_disagree{instance="a"}', values: 1x5 0x15 1x30 }
+    alert_rule_test:
+      - { eval_time: 20m, alertname: SepsisCdsReplicasDisagree }
+      - eval_time: 45m
+        alertname: SepsisCdsReplicasDisagree
+        exp_alerts:
+          - exp_labels: { severity: critical }
+            exp_annotations: { summary: Replicas on one database have different settings. }
+
   - name: the one silent part of the feed alerts
     interval: 1m
     input_series:

@@ -15,7 +15,15 @@ from sepsis_cds.state import events, scores
 from sepsis_cds.state.advance import advance, work_owed
 from sepsis_cds.state.membership import Membership
 from sepsis_cds.state.step import Setup, Step
-from sepsis_cds.store import Database, PatientState, assessments, patients, visits, work
+from sepsis_cds.store import (
+    Database,
+    PatientState,
+    assessments,
+    patient_writer,
+    patients,
+    visits,
+    work,
+)
 from sepsis_cds.store.work import SCORE, Claim, Work
 from sepsis_cds.trail import Chain, Entry
 from sepsis_engine import HOUR, Clock
@@ -144,7 +152,7 @@ class Transaction:
     def save(self) -> None:
         db, now, setup = self.db, self.now, self.runner.setup
         changed = [(self._stored[key], new) for key, new in self._states.items()]
-        patients.save(db, changed)
+        patient_writer.save(db, changed)
         for old, new in changed:
             if old.encounter and old.encounter_id != new.encounter_id:
                 visits.keep(db, old.key, old.encounter, now + _LAST_TREATMENTS)

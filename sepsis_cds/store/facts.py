@@ -35,7 +35,7 @@ class Listing:
     dropped: datetime | None = None
     merged: datetime | None = None
     corrected: datetime | None = None
-    """When the feed last merged or parted the record, or moved a visit to or from it."""
+    """When the record last gained or lost a stay, by a merge, its undoing or a moved visit."""
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,6 @@
-"""Reading and locking patients' rows. Only the runner saves them."""
+"""Reading and locking patients' rows."""
 
-from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from functools import lru_cache
 from typing import Any, get_type_hints
 
@@ -12,7 +11,7 @@ from sepsis_cds.store.database import upsert
 from sepsis_cds.store.facts import PatientState
 from sepsis_cds.store.schema import patients
 
-_PARTS = {
+PARTS = {
     name: TypeAdapter[Any](kind)
     for name, kind in get_type_hints(PatientState).items()
     if isinstance(patients.c[name].type, JSON)
@@ -21,14 +20,14 @@ _PARTS = {
 
 def _parser(name: str) -> Callable[[str | None], object]:
     """A page reads every patient, and few of their parts have changed since the last."""
-    parse, empty = _PARTS[name].validate_json, PatientState._field_defaults[name]
+    parse, empty = PARTS[name].validate_json, PatientState._field_defaults[name]
     return lru_cache(maxsize=2**12)(lambda text: parse(text) if text else empty)
 
 
-_PARSERS = [(PatientState._fields.index(name), _parser(name)) for name in _PARTS]
+_PARSERS = [(PatientState._fields.index(name), _parser(name)) for name in PARTS]
 _STATE = select(
     *(
-        patients.c[name].cast(Text).label(f"{name}_text") if name in _PARTS else patients.c[name]
+        patients.c[name].cast(Text).label(f"{name}_text") if name in PARTS else patients.c[name]
         for name in PatientState._fields
     )
 )
@@ -38,7 +37,6 @@ _BY_KEYS = _STATE.where(patients.c.key.in_(_KEYS)).order_by(patients.c.key)
 _LOCKED = _BY_KEYS.with_for_update(key_share=True)
 _BY_ID = _STATE.where(patients.c.id == bindparam("id"))
 _MERGED = select(patients.c.merged_into, patients.c.id).where(patients.c.merged_into.in_(_KEYS))
-_CHANGE = patients.update().where(patients.c.key == bindparam("which"))
 
 IS_WATCHED = patients.c.encounter.is_not(None) | patients.c.sought.is_not(None)
 
@@ -115,28 +113,6 @@ def ensure(db: Connection, patient_id: str) -> int:
 def tracked(db: Connection) -> list[PatientState]:
     rows = db.execute(_STATE.where(IS_WATCHED).order_by(patients.c.key))
     return [_state(row) for row in rows.all()]
-
-
-def save(db: Connection, changed: Iterable[tuple[PatientState, PatientState]]) -> None:
-    """Writes the parts in which each patient's new state differs from their old one."""
-    alike = defaultdict(list)
-    for old, new in changed:
-        values = {
-            name: _stored(name, after)
-            for name, before, after in zip(PatientState._fields, old, new, strict=True)
-            if before is not after and before != after
-        }
-        if "profile" in values:
-            values["mrn"] = new.profile and new.profile.mrn
-        if values:
-            alike[frozenset(values)].append(values | {"which": new.key})
-    for rows in alike.values():
-        db.execute(_CHANGE, rows)
-
-
-def _stored(name: str, value: object) -> object:
-    part = _PARTS.get(name)
-    return part.dump_python(value, mode="json", exclude_defaults=True) if part else value
 
 
 def _state(row: Row[Any]) -> PatientState:

@@ -51,6 +51,8 @@ class Expected:
     escalated: tuple | None = None
     answered_through: int = 0
     reached: set = field(default_factory=set)
+    named: set = field(default_factory=set)
+    """The records under which pages have told of the stay."""
     possible_since: dict = field(default_factory=dict)
     confirmed: object = None
     snoozed_until: object = None
@@ -85,14 +87,15 @@ class Oracle:
             own.flagged_since = None
         if message.kind in _CORRECTIONS:
             # By FHIR alone, a visit that has been moved looks like a discharge and an admission.
-            own.told = None if own.state == WAITING else own.told
+            own.told = None if own.state == WAITING and stay.record not in own.named else own.told
             own.state = own.confirmed = own.snoozed_until = own.before_dismissal = None
             own.escalation_from, own.answered_through = None, 0
 
     def heard(self, message, is_ambiguous):
         own, now = self.of[message.stay], self.day.now
         if message.about and message.about.retracted and message.about.order in own.heard:
-            self._news += [message] * (message.made == now and self._is_sure(message.stay))
+            is_kept = message.stay.mode in ("live", "silent") and self._is_sure(message.stay)
+            self._news += [message] * (message.made == now and is_kept)
         elif message.about and not message.about.retracted and self._is_sure(message.stay):
             own.heard |= {message.about.order} if message.stay.mode in ("live", "silent") else set()
         if not (message.stay and message.kind.startswith("ADT")):
@@ -169,6 +172,7 @@ class Oracle:
             own = self.of[stay]
             own.told = self.day.now
             own.reached.add(path)
+            own.named.add(page["patient"])
             if page["escalation"] and page["id"] not in self._escalations:
                 self._escalations.add(page["id"])
                 if (
@@ -414,9 +418,8 @@ class Oracle:
         return not own.doubt
 
     def _stay_of(self, record):
-        return next(
-            (stay for stay in reversed(self.day.hospital.stays) if stay.record == record), None
-        )
+        stays = reversed(self.day.hospital.stays)
+        return next((stay for stay in stays if record in (stay.record, stay.former)), None)
 
     def _counted(self, db, record):
         patient = patients.find(db, record)

@@ -76,9 +76,16 @@ groups:
 
       - alert: SepsisCdsFeedLacking
         expr: max by (variable) (sepsis_cds_feed_lacking) > 0
-        for: 6h
+        for: 15m
         labels: { severity: warning }
         annotations: { summary: "The HL7 v2 feed does not bring every {{ $labels.variable }}." }
+
+      - alert: SepsisCdsReplicasDisagree
+        # A rolling restart with new settings takes less time than this.
+        expr: max(sepsis_cds_replicas_disagree) > 0
+        for: 15m
+        labels: { severity: critical }
+        annotations: { summary: Replicas on one database have different settings. }
 
       - alert: SepsisCdsCensusOmits
         expr: max(sepsis_cds_patients_omitted) > 0
