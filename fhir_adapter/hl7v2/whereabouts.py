@@ -81,8 +81,10 @@ class Whereabouts:
         found = found.placed_as(before)
         same = before and (before.id, before.unit) == (found.id, found.unit)
         dated = found.arrivals[-1][1] if found.arrivals else found.start
-        arrived = dated or (self.arrived if same else None) or at
-        return replace(self, found=found, read=at, arrived=min(arrived, at))
+        known = self.arrived if same else None
+        # A date in the future is not believed, unless it had passed before our clock went back.
+        arrived = known if dated and dated == known else min(dated or known or at, at)
+        return replace(self, found=found, read=at, arrived=arrived)
 
     def adding(self, *moves: Move) -> "Whereabouts":
         entered = sorted(dict.fromkeys([*self.moves, *moves]), key=lambda move: move.entered)

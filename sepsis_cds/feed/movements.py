@@ -19,7 +19,7 @@ from sepsis_cds.config.settings import Settings
 from sepsis_cds.feed.items import Item
 from sepsis_cds.feed.receiving import identifier_in
 from sepsis_cds.state import corrections
-from sepsis_cds.state.events import Doubted
+from sepsis_cds.state.events import Doubted, Linked
 from sepsis_cds.state.runner import Transaction
 from sepsis_cds.store import PatientState, identifiers
 
@@ -67,16 +67,21 @@ class Movements:
         """Applies a correction. `key` is the owner's after any merge, and `other` is MRG-1's."""
         event, move = item.message.event, self._move_in(item, transaction.now)
         is_another = other is not None and other.key != key and not other.merged_into
-        if event == UNMERGE:
-            corrections.unmerge(transaction, owner.key, by_feed=True)
+        if former := owner if event == UNMERGE else event in MERGES and is_another and other:
+            # A merge that was held up must not overrule its own undoing.
+            if move.entered < (former.listing.linked or move.entered):
+                return False
+            if event == UNMERGE:
+                corrections.unmerge(transaction, former.key, by_feed=True)
+            else:
+                corrections.merge(transaction, former.key, key, by_feed=True)
+            transaction.apply(former.key, Linked(move.entered))
         elif event in VISIT_CHANGES and other and is_another:
             corrections.move_visit(
                 transaction, move.earlier_number or move.number, other.key, key, move
             )
         elif event in VISIT_CHANGES:
             transaction.apply(key, move)
-        elif event in MERGES and other and is_another:
-            corrections.merge(transaction, other.key, key, by_feed=True)
         elif other and event not in MERGES:
             identifiers.forget(transaction.db, self.retired(item) or "")
         else:

@@ -19,6 +19,7 @@ _HANDLERS: Mapping[type, Callable[[Step, Any], None]] = {
     Move: places.moved,
     events.Doubted: places.doubted,
     events.Merged: places.merged,
+    events.Linked: places.linked,
     events.Inherited: places.inherited,
     events.Disowned: places.disowned,
     events.ChartRead: reads.chart_read,

@@ -61,6 +61,13 @@ class Merged:
 
 
 @dataclass(frozen=True)
+class Linked:
+    """The feed has told of a merge of the record, or its undoing, that was entered at that time."""
+
+    at: datetime
+
+
+@dataclass(frozen=True)
 class Inherited:
     """The other record's stay now belongs to this one, by a merge or by a moved visit."""
 
@@ -137,7 +144,7 @@ class FilingTried:
 
 
 Event = (
-    Tick | Identified | Located | Listed | Move | Doubted | Merged | Inherited | Disowned
-    | ChartRead | ResultsStored | Assessed | AnswerGiven | OrdersSigned | BundleRead
+    Tick | Identified | Located | Listed | Move | Doubted | Merged | Linked | Inherited
+    | Disowned | ChartRead | ResultsStored | Assessed | AnswerGiven | OrdersSigned | BundleRead
     | PageTried | FilingTried
 )  # fmt: skip

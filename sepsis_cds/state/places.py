@@ -79,7 +79,8 @@ def merged(step: Step, event: events.Merged) -> None:
     patient, when = step.patient, step.now if event.into else None
     if event.into is None and patient.profile:
         step.entries += seals.of_identity(patient, patient.profile)
-    listing = Listing(merged=when, corrected=step.now if event.by_feed else None)
+    corrected = step.now if event.by_feed else None
+    listing = Listing(merged=when, corrected=corrected, linked=patient.listing.linked)
     step.change(listing, merged_into=event.into, sought=None if event.into else step.now)
     if holder := event.stay_from:
         # The pages that went out meanwhile named the other patient, so they are owed again.
@@ -89,6 +90,10 @@ def merged(step: Step, event: events.Merged) -> None:
         step.change(holder.whereabouts, log)
     elif event.into is None:
         step.change(Whereabouts())
+
+
+def linked(step: Step, event: events.Linked) -> None:
+    step.change(replace(step.patient.listing, linked=event.at))
 
 
 def inherited(step: Step, event: events.Inherited) -> None:

@@ -19,7 +19,7 @@ from sepsis_cds.store.readings import ReadingVersion
 from sepsis_cds.store.work import POLL, SWEEP, Priority, Work
 from sepsis_cds.trail import seals
 from sepsis_cds.trail.events import PollChanged
-from sepsis_engine import HOUR, READABLE, from_seconds, start_of_hour
+from sepsis_engine import HOUR, READABLE, from_seconds
 from sepsis_engine.finding import Gap
 
 _SIGNING_TAKES = timedelta(seconds=20)
@@ -111,10 +111,9 @@ def results_stored(step: Step, stored: ResultsStored) -> None:
         is_garbled = any(version.refusal in UNREADABLE - {"no_value"} for version in fed)
         reads = replace(reads, heard=now, asked=now if is_garbled else reads.asked)
     values = [version for version in new if version.value is not None]
-    known = {version.known for version in (*values, *(stored.ahead or ()))}
-    hour = start_of_hour(now)
-    coming = sorted({*scores.coming, *(at for at in known if at > hour)})[-_MOST_COMING:]
-    scores = replace(scores, coming=tuple(coming))
+    known = {*scores.known, *(version.known for version in (*values, *(stored.ahead or ())))}
+    past, coming = sorted(at for at in known if at <= now), sorted(at for at in known if at > now)
+    scores = replace(scores, known=(*past[-1:], *coming[-_MOST_COMING:]))
     if new:
         priority = min([scores.priority, *(_priority(step.setup, value) for value in values)])
         scores = replace(scores, unscored=scores.unscored or now, priority=priority)

@@ -65,7 +65,7 @@ def wanted(
         and vars(latest.inputs) | {"at": now} == vars(present)
         and -ON_TIME < now - latest.inputs.at <= OVERDUE
         and not (is_owed and _through(patient, now) < hour)
-        and not (scores.coming and scores.coming[0] <= now)
+        and not any(latest.inputs.at < at <= now for at in scores.known)
     )
     return None if is_current else (AssessmentKind.UPDATE, present)
 
@@ -97,7 +97,6 @@ def assessed(step: Step, event: events.Assessed) -> None:
     if stored.kind is AssessmentKind.BACKFILL:
         step.change(replace(scores, missed=tuple(hour for hour in scores.missed if hour != at)))
         return
-    coming = tuple(time for time in scores.coming if time > at)
     step.change(
         replace(
             scores,
@@ -108,7 +107,6 @@ def assessed(step: Step, event: events.Assessed) -> None:
             missed=_missed(
                 patient, now, scored=at if stored.kind is AssessmentKind.HOURLY else None
             ),
-            coming=coming,
             unscored=None,
             priority=Priority.ROUTINE,
         )
@@ -136,7 +134,7 @@ def work_owed(patient: PatientState, now: datetime, setup: Setup) -> Iterator[tu
         yield SCORE, Work(min(scores.unscored or now, now), priority)
     else:
         stale = reads.polled and reads.polled + setup.settings.stale_after
-        changes = (hour + HOUR, stale, reads.future_until, *scores.coming[:1])
+        changes = (hour + HOUR, stale, reads.future_until, *scores.known)
         yield SCORE, Work(min(at for at in changes if at and at > now))
     if hours := fillable(patient, setup):
         yield BACKFILL, Work(hours[0])

@@ -36,6 +36,8 @@ class Listing:
     merged: datetime | None = None
     corrected: datetime | None = None
     """When the record last gained or lost a stay, by a merge, its undoing or a moved visit."""
+    linked: datetime | None = None
+    """When the latest merge or undoing that the feed has told of was entered."""
 
 
 @dataclass(frozen=True)
@@ -73,8 +75,8 @@ class Scores:
     through: datetime | None = None
     """Each hour up to this one has been scored, or is in `missed`."""
     missed: tuple[datetime, ...] = ()
-    coming: tuple[datetime, ...] = ()
-    """The times, after the latest assessment, from which values that are held begin to count."""
+    known: tuple[datetime, ...] = ()
+    """When the newest value came to be known, and when any that are dated ahead will."""
     unscored: datetime | None = None
     """When values were stored that no assessment has seen yet."""
     priority: Priority = Priority.ROUTINE

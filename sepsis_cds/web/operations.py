@@ -65,11 +65,10 @@ class WardMetrics(Collector):
         units = Counter(patient.unit for patient in everyone if patient.encounter)
         modes = {unit: self._settings.mode_of(unit) for unit in (None, *units)}
         watched = [patient for patient in everyone if modes[patient.unit] is not Mode.OFF]
+        is_storing = not self._database.refuses_writes
         for patient in watched:
-            own, where = (
-                current_assessment(patient, now, self._settings),
-                (patient.unit or "", modes[patient.unit]),
-            )
+            own = current_assessment(patient, now, self._settings, is_storing)
+            where = (patient.unit or "", modes[patient.unit])
             counts[*where, own.tier] += 1
             statuses[*where, own.status] += 1
         for name, label, tally in (("patients", "tier", counts), ("statuses", "status", statuses)):

@@ -7,6 +7,7 @@ from datetime import datetime, timedelta
 from pathlib import Path
 
 import fhirkit
+import httpx
 import pytest
 
 from cds_hooks.requests import Hook
@@ -20,9 +21,14 @@ from tests.fhir_adapter.samples import location
 from tests.issuer import Signer
 from tests.medplum import installed, load, medplum_server
 from tests.scripted_ehr import ScriptedEhr
-from tests.sepsis_cds.harness import last_admission
+from tests.sepsis_cds.audit.scenes import verified
+from tests.sepsis_cds.harness import last_admission, well
+from tests.sepsis_cds.monitor.test_bundles import ANTIBIOTIC, BOLUS, states
 from tests.sepsis_cds.processes import free_port, site_file, started, stopped, until_answering
 from tests.support import mimic_stays, program
+
+CHARTED = ("Encounter", "Observation", "MedicationRequest", "MedicationAdministration")
+NO_CAP = {"requests_per_second": 10_000}
 
 
 @pytest.fixture(scope="module")
@@ -122,3 +128,39 @@ def test_medplums_client_drives_all_three_hooks_and_the_orders_pass_two_validato
         assert (answer["cards"][0]["indicator"], answer["issues"]) == ("warning", [])
         assert len(answer["drafts"]) >= 2
         assert [str(issue) for draft in answer["drafts"] for issue in fhirkit.validate(draft)] == []
+
+
+def test_a_result_in_medplum_is_paged_and_its_bundle_completed(hospital):
+    with medplum_server() as base, httpx.Client(trust_env=False) as http:
+        h = hospital(well(), paging=True)
+        source, route = h.ehr, h._route
+
+        def chart_and_wait(minutes):
+            """The simulated EHR only writes the resources. The service reads Medplum's."""
+            found = (source.prefetch(f"{kind}?patient=well").get("entry", ()) for kind in CHARTED)
+            resources = [entry["resource"] for entries in found for entry in entries]
+            load(base, [source.prefetch("Patient/well"), *resources])
+            return h.run(minutes)
+
+        def ask_medplum(request):
+            """Its Date header is by the real clock, and the test's clock has a day of its own."""
+            reply = http.send(request)
+            del reply.headers["Date"]
+            return reply
+
+        h._route = lambda request: (ask_medplum if request.url.port else route)(request)
+        h.restart(ehr={"base_url": base, "zone": "UTC", "auth": {"kind": "none"}} | NO_CAP)
+        assert (chart_and_wait(0).latest("well").result.status, h.pages) == ("low", [])
+
+        source.add("well", "lactate", 6, h.clock())
+        (page,) = chart_and_wait(5).pages
+        assert h.answer_page(page, "suspected_sepsis").json()["applied"]
+        assert list(states(h.run(), "well").values()) == ["done", "due", "due", "due", "due"]
+
+        source.draw_cultures("well")
+        h.skip(minutes=20)
+        for drug in (ANTIBIOTIC, BOLUS):
+            source.give("well", drug)
+        source.add("well", "lactate", 1.8, h.clock())
+        assert set(states(chart_and_wait(5), "well").values()) == {"done"}
+        assert ([r for r in h.requests if r not in h.pages], verified(h).problems) == ([], [])

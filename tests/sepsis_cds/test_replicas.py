@@ -1,14 +1,17 @@
-"""Several services on one database. benchmarks/faults.py does this with real processes."""
+"""Several services on one database. benchmarks/replica_faults.py does this with real processes."""
 
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from itertools import pairwise
 
 import pytest
+from structlog.testing import capture_logs
 
 from sepsis_cds.monitor.schedule import run_once
 from sepsis_cds.store.leases import SharedRateCap
 from sepsis_engine import HOUR
 from tests.sepsis_cds.harness import START, septic, well
+from tests.sepsis_cds.state.test_episodes import SECOND, paths, story
 
 
 @pytest.fixture
@@ -63,3 +66,24 @@ def test_the_request_cap_is_for_all_replicas_together(replicas):
         wait for each in together(lambda cap: [cap(60) for _ in range(10)], caps) for wait in each
     )
     assert waits == pytest.approx([number // 2 / 10 for number in range(30)])
+
+
+def test_a_stray_silent_replica_ends_no_episode_and_shows_as_a_fault(hospital, database):
+    h = hospital(septic(), database=database, paging=SECOND).run()
+    with closing(h.replica(mode="silent")) as stray, capture_logs() as logs:
+        for _ in range(16 * 3):
+            stray.run()
+            h.run().skip(seconds=20)
+        assert h.gauge("replicas_disagree") == 1
+    assert [line["leading"] for line in logs if line["event"] == "replicas_disagree"][-1] is True
+    assert (story(h), paths(h)) == (["raised", "escalated"], ["/in", "/rapid-response"])
+    assert h.run().gauge("replicas_disagree") == 0
+
+
+def test_a_rolling_restart_hands_over_when_the_last_old_monitor_stops(hospital, database):
+    old = hospital(septic(), database=database, paging=True, mode="live").run()
+    with closing(old.replica(paging=old.table["paging"] | SECOND)) as new:
+        assert not new.run().service.runner.membership.leads
+        old.close()
+        assert paths(new.run(15)) == ["/in", "/rapid-response"]
+        assert new.gauge("replicas_disagree") == 0

@@ -123,3 +123,20 @@ def test_no_acknowledged_result_is_lost_or_doubled_by_a_kill(tmp_path, postgres)
     sent, stored, problems = kill_under_load(tmp_path, postgres.new_database(), kills=2)
     assert (stored, problems) == (sent, [])
     assert len(sent) > 20
+
+
+def test_idle_connections_make_way_for_the_sender(fed):
+    with listening(fed(well())) as port, Sender(port) as old, ExitStack() as idle:
+        assert old.send(lactate("a")) == ["AA", "a"]
+        for _ in range(100):
+            idle.enter_context(Sender(port))
+        with Sender(port) as new:
+            assert (new.send(lactate("b")), old.send(lactate("c"))) == (["AA", "b"], ["AA", "c"])
+
+
+def test_a_cut_frame_is_not_acknowledged_and_the_next_is_under_its_own_id(fed):
+    h = fed(well())
+    with listening(h) as port, Sender(port) as sender:
+        sender.socket.sendall(b"\x0b" + lactate("cut")[:-20])
+        assert sender.send(lactate("whole")) == ["AA", "whole"]
+    assert h.run().inbox() == ["cut_off", "used"]

@@ -6,7 +6,7 @@ from sepsis_cds.audit.report.figures import figures
 from sepsis_cds.store.read_only import examining
 from tests.sepsis_cds.audit.scenes import shocked, verified
 from tests.sepsis_cds.harness import START, septic
-from tests.sepsis_cds.ingest.test_episodes import CULTURES, story, suggested
+from tests.sepsis_cds.state.test_episodes import CULTURES, story, suggested
 
 ANTIBIOTIC, BOLUS = "cefepime 2 g IV", "sodium chloride 0.9% bolus"
 

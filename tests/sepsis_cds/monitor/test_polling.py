@@ -7,7 +7,7 @@ import pytest
 from fhir_adapter.ehr import Ehr, EhrError
 from sepsis_cds.demo.ehr import Fault
 from sepsis_cds.ingest.observations import ObservationStore
-from sepsis_cds.store import patients, refusals
+from sepsis_cds.store import patient_writer, refusals
 from sepsis_engine import HOUR
 from sepsis_engine.assessment import Tier
 from tests.sepsis_cds.harness import LONG_AGO, START, same_values, septic, well
@@ -159,7 +159,7 @@ def test_after_every_kind_of_fault_and_a_restart_mid_poll_the_store_is_the_truth
         if step == 15:
             # With the readings written but not yet committed.
             with monkeypatch.context() as patch, pytest.raises(Killed):  # noqa: PT012
-                patch.setattr(patients, "save", Mock(side_effect=Killed))
+                patch.setattr(patient_writer, "save", Mock(side_effect=Killed))
                 h.run(5)
             h.restart()
         h.run(5)

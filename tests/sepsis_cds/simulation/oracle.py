@@ -56,6 +56,7 @@ class Expected:
     possible_since: dict = field(default_factory=dict)
     confirmed: object = None
     snoozed_until: object = None
+    may_be_quiet_until: object = LONG_AGO
     done: set = field(default_factory=set)
     heard: set = field(default_factory=set)
     """The orders whose result the feed has delivered."""
@@ -139,6 +140,7 @@ class Oracle:
         own.state, own.answered_through = ANSWERED, assessment
         if answer in SNOOZE_HOURS:
             own.snoozed_until = now + SNOOZE_HOURS[answer] * HOUR
+            own.may_be_quiet_until = max(own.may_be_quiet_until, own.snoozed_until)
 
     def saw_request(self, request, reply):
         if (
@@ -402,9 +404,7 @@ class Oracle:
                     ):
                         self.fail("Always paged", f"{stay.record}'s episode ended under a red flag")
                     own.state, own.before_dismissal, own.confirmed = None, None, None
-                    own.told = (
-                        own.told if own.snoozed_until and own.snoozed_until > day.now else None
-                    )
+                    own.told = own.told if own.may_be_quiet_until > day.now else None
 
     def _is_sure(self, stay):
         """Whether the service has had the time and the means to learn where the patient is."""

@@ -1,0 +1,27 @@
+"""A few of the days that `python -m benchmarks.simulation` runs by the thousand."""
+
+import pytest
+
+from tests.sepsis_cds.simulation.day import simulate
+from tests.sepsis_cds.simulation.old_faults import OLD_FAULTS
+from tests.sepsis_cds.simulation.oracle import BrokenPropertyError
+
+
+@pytest.mark.parametrize("seed", [7, 29, 35])
+def test_a_day_keeps_all_six_properties(seed, tmp_path):
+    assert simulate(seed, tmp_path).pagers.received
+
+
+def test_so_does_a_day_with_three_replicas_on_postgresql(tmp_path, postgres):
+    assert simulate(20, tmp_path, postgres.new_database(), replicas=3).pagers.received
+
+
+def test_a_fault_that_is_put_back_fails_and_the_seed_replays_it(tmp_path_factory, monkeypatch):
+    OLD_FAULTS["a_dismissal_destroys_the_confirmation"](monkeypatch)
+    failures = []
+    for _ in range(2):
+        with pytest.raises(BrokenPropertyError, match="Nothing erased") as failure:
+            simulate(1, tmp_path_factory.mktemp("day"))
+        failures.append((str(failure.value), *failure.value.__notes__))
+    assert failures[0] == failures[1]
+    assert failures[0][1].endswith("python -m benchmarks.simulation --seed 1")
