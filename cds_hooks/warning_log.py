@@ -90,28 +90,30 @@ class _Course:
     """The state of an episode, part of the way through its facts."""
 
     latest: Warned
+    set_aside: Answered | None = None
+    """The confirmation of a dismissed episode before this one, which resuming brings back."""
+    facts: list[Warned | Answered] = field(default_factory=list)
     waiting: list[Warned] = field(default_factory=list)
-    names: set[str] = field(default_factory=set)
     acknowledgement: Answered | None = None
     confirmation: Answered | None = None
     dismissal: Answered | None = None
 
     def warn(self, warning: Warned) -> None:
         self.waiting.append(warning)
-        self.names.add(warning.episode)
+        self.facts.append(warning)
         if warning.needs_answer:
             self.latest, self.acknowledgement = warning, None
 
     def answer(self, given: Answered) -> None:
-        self.names.add(given.episode)
+        self.facts.append(given)
         if given.dismisses:
             # A dismissal hides the rest and changes none of it, so that it can be undone.
             self.dismissal = given
             return
         if given.answer in (Answer.RESUME, Answer.SUSPECTED_SEPSIS):
             self.dismissal = None
-        if given.answer is Answer.SUSPECTED_SEPSIS:
-            self.confirmation = self.confirmation or given
+            restored = given if given.answer is Answer.SUSPECTED_SEPSIS else self.set_aside
+            self.confirmation = self.confirmation or restored
         if given.acknowledges:
             self.waiting, self.acknowledgement = [], self.acknowledgement or given
 
@@ -178,9 +180,20 @@ class WarningLog:
                 running.append(given)
         return running
 
+    def can_restore_confirmation(self, now: datetime) -> bool:
+        """Whether a dismissal hides a confirmation, and may yet be undone by resuming."""
+        course = self._course
+        return bool(course and course.dismissal and course.confirmation and self.snoozing(now))
+
+    def portable(self, now: datetime) -> tuple[Warned | Answered, ...]:
+        """The present episode and the snoozes, in a form that cannot answer another's warnings."""
+        own = self._course.facts if self._course else []
+        older = (each for each in self.snoozing(now) if each not in own)
+        return (*(replace(each, acknowledges=False, dismisses=False) for each in older), *own)
+
     def continues(self, episode: str) -> bool:
         """Whether that episode is the present one, or was joined to it by a merge."""
-        return self._course is not None and episode in self._course.names
+        return self._course is not None and any(f.episode == episode for f in self._course.facts)
 
     def adding(self, fact: Warned | Answered) -> "WarningLog":
         return replace(self, facts=(*self.facts, fact))
@@ -190,7 +203,8 @@ class WarningLog:
         course = None
         for fact in self._unwithdrawn():
             if isinstance(fact, Warned):
-                course = _Course(fact) if course is None or course.dismissal else course
+                if course is None or course.dismissal:
+                    course = _Course(fact, course.confirmation if course else None)
                 course.warn(fact)
                 continue
             if course is None and fact.answer is Answer.SUSPECTED_SEPSIS:

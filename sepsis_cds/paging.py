@@ -48,12 +48,14 @@ class Pager:
             ):
                 return None if reply.is_success else f"http_{reply.status_code}"
 
+        # The call has a thread of its own, since a name lookup that hangs cannot be cancelled.
+        own = ThreadPoolExecutor(1)
         try:
-            # The call has a thread of its own, since the caller's may already run an event loop.
-            with ThreadPoolExecutor(1) as own:
-                return own.submit(asyncio.run, post()).result()
+            return own.submit(asyncio.run, post()).result(TIMEOUT_SECONDS + 1)
         except (httpx.HTTPError, TimeoutError) as error:
             return type(error).__name__
+        finally:
+            own.shutdown(wait=False)
 
     def headers(self, body: bytes, now: datetime) -> dict[str, str]:
         sent = str(int(now.timestamp()))

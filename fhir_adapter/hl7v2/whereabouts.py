@@ -99,6 +99,9 @@ class Whereabouts:
         own = self.found.numbers if self.found else ()
         return bool(number) and number in (*own, *(move.number for move in self.moves))
 
+    def has_open(self, number: str) -> bool:
+        return any(visit.number == number and visit.end is None for visit in self._visits())
+
     def encounter(
         self, patient_id: str, heard: datetime | None, now: datetime, silences: Silences
     ) -> Encounter | None:

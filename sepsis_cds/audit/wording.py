@@ -56,6 +56,7 @@ _VIAS = {
 _WHYS: dict[str, str] = {why: why.explanation for why in events.Unheeded} | {
     "cleared": "the warning had cleared",
     "not_live": "the unit was not live",
+    "other_patient": "its warning was about another patient",
     "left": "the patient had left",
     "merged": "a merge had joined it to another",
     "withdrawn": "the confirmation that had opened it was withdrawn",

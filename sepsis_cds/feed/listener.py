@@ -134,7 +134,8 @@ class Listener:
         fragment, _, rest = frame.rpartition(START_BLOCK + b"MSH")
         frame = b"MSH" + rest if fragment else frame.lstrip(START_BLOCK)
         arrivals, reply = receive(frame, whole, self.settings, now)
-        self._uncommitted += [cut_off(fragment, now), *arrivals] if fragment else arrivals
+        self._uncommitted += [cut_off(fragment, self.settings, now)] if fragment else []
+        self._uncommitted += arrivals
         if self._commit is None:
             loop = asyncio.get_running_loop()
             self._commit = loop.create_future()

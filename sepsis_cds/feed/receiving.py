@@ -44,9 +44,11 @@ def receive(frame: bytes, whole: bool, settings: FeedSettings, now: datetime) ->
     return Received(arrivals, acknowledgement(message, settings.acknowledge, now, reason))
 
 
-def cut_off(fragment: bytes, now: datetime) -> Arrival:
+def cut_off(fragment: bytes, settings: FeedSettings, now: datetime) -> Arrival:
     """The start of a frame that never ended is kept, but not answered, so its sender resends it."""
-    return Arrival(_digest(fragment), now, "", "", "", State.SET_ASIDE, fragment, reason="cut_off")
+    named = receive(fragment, False, settings, now).arrivals[0]
+    labels = (named.sender, named.kind, named.control_id)
+    return Arrival(_digest(fragment), now, *labels, State.SET_ASIDE, fragment, reason="cut_off")
 
 
 def identifier_in(segment: Segment, field: int, settings: FeedSettings) -> str | None:

@@ -20,7 +20,7 @@ from sepsis_cds.config.settings import Settings
 from sepsis_cds.state import corrections
 from sepsis_cds.state.events import ChartRead, Doubted, Event, Identified, Located
 from sepsis_cds.state.locating import ask_admission
-from sepsis_cds.state.reads import gap_at
+from sepsis_cds.state.reads import gap_at, gap_of_read
 from sepsis_cds.state.runner import Runner
 from sepsis_cds.store import PatientState, patients, readings
 from sepsis_engine.finding import Gap
@@ -184,14 +184,7 @@ class Gatherer:
         with self.runner.transaction([key := patient.key]) as transaction:
             transaction.store({key: replace(batch, second_hand=True)})
             if behind and not (just_failed and not complete):
-                gap = (
-                    Gap.WRONG_CLOCK
-                    if self.ehr.http.clocks_differ
-                    else None
-                    if complete
-                    else Gap.INCOMPLETE
-                )
-                transaction.apply(key, ChartRead(now, gap))
+                transaction.apply(key, ChartRead(now, gap_of_read(complete, self.ehr.http)))
                 if patient.encounter and not patient.reads.swept:
                     transaction.apply(key, Doubted())
             transaction.score([key], on_call=True)

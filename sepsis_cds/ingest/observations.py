@@ -126,12 +126,16 @@ class ObservationStore:
             for p, b in batches
         }
 
+    def held(self, db: Connection, patient: PatientState, now: datetime) -> list[ReadingVersion]:
+        """The latest version of everything in the patient's window, whether or not it counts."""
+        since = self.window_start(patient, now)
+        return list(readings.versions(db, patient.key, patient.revision, since).values())
+
     def standing(
         self, db: Connection, patient: PatientState, now: datetime
     ) -> list[ReadingVersion]:
-        """The values in the patient's window that have not been corrected or retracted."""
-        held = readings.versions(db, patient.key, patient.revision, self.window_start(patient, now))
-        return [version for version in held.values() if version.refusal in (None, COPY)]
+        """Those of them that have not been refused, corrected or retracted."""
+        return [each for each in self.held(db, patient, now) if each.refusal in (None, COPY)]
 
     def disown(
         self, db: Connection, patient: PatientState, values: Iterable[ReadingVersion], now: datetime

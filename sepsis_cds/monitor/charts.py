@@ -19,7 +19,7 @@ from sepsis_cds.ingest.observations import Batch
 from sepsis_cds.state.advance import advance
 from sepsis_cds.state.events import ChartRead, Event
 from sepsis_cds.state.locating import Locator, unless_gone
-from sepsis_cds.state.reads import needs_context, needs_whole_window
+from sepsis_cds.state.reads import gap_of_read, needs_context, needs_whole_window
 from sepsis_cds.state.runner import Runner
 from sepsis_cds.store import PatientState, leases
 from sepsis_cds.store.readings import Digests
@@ -124,9 +124,7 @@ class ChartReader:
             with runner.database.writing() as db:
                 leases.claim(db, _EXTRAS, began, began)
                 leases.finish(db, _EXTRAS, began)
-        error = None if found.complete else Gap.INCOMPLETE
-        # By a wrong clock, a result of this minute would seem hours old.
-        error = Gap.WRONG_CLOCK if self.ehr.http.clocks_differ else error
+        error = gap_of_read(found.complete, self.ehr.http)
         if whole and not error:
             missing = self._missing(patient, held.keys() - batch.seen, since)
             batch = replace(batch, results=batch.results + missing, whole_window=True)

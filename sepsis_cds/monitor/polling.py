@@ -7,6 +7,7 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 
 import structlog
+from sqlalchemy.exc import DBAPIError
 
 from sepsis_cds.ingest.feed_health import FeedHealth, misses
 from sepsis_cds.monitor.charts import ChartReader, Due, Outcome, failure
@@ -58,7 +59,14 @@ class Poller:
         while outcomes:
             # A sweep and a poll of one patient are stored one after the other.
             first = {each.due.patient.key: each for each in reversed(outcomes)}
-            retry_singly(self._commit, list(first.values()), self._fail)
+            try:
+                retry_singly(self._commit, list(first.values()), self._fail)
+            except DBAPIError:
+                # A passing fault in the database must not cost these patients a whole interval.
+                recent = self._runner.clock() - _BEHIND
+                with self._gathering:
+                    self._unstored += (each for each in outcomes if each.read.began > recent)
+                raise
             outcomes = [each for each in outcomes if first[each.due.patient.key] is not each]
 
     def stop(self) -> None:

@@ -6,11 +6,12 @@ again, so those are handed over here.
 
 from collections.abc import Iterable
 from dataclasses import replace
+from datetime import datetime
 
 from fhir_adapter.datatypes import LONG_AGO
 from fhir_adapter.hl7v2.movements import Event
 from fhir_adapter.hl7v2.whereabouts import Move
-from fhir_adapter.patients import Patient
+from fhir_adapter.patients import Encounter, Patient
 from fhir_adapter.results import is_from_feed
 from sepsis_cds.ingest.observations import Batch
 from sepsis_cds.ingest.versions import as_results
@@ -48,47 +49,59 @@ def merge(transaction: Transaction, former: int, survivor: int, by_feed: bool) -
     )
     transaction.apply(former, events.Merged(survivor, by_feed))
     transaction.apply(survivor, events.Inherited(gone, by_merge=True))
-    _hand_over(transaction, _standing(transaction, gone), survivor)
+    _hand_over(transaction, _values_of(transaction, gone, kept, LONG_AGO), survivor)
 
 
 def unmerge(transaction: Transaction, former: int, by_feed: bool) -> None:
-    """Any value that the survivor has gained since the merge may be the other patient's."""
     gone = transaction[former]
     if gone.merged_into is None:
         return
-    kept, since = transaction[gone.merged_into], gone.listing.merged or LONG_AGO
+    kept, stay = transaction[gone.merged_into], gone.warnings.ended_stay
     parted = RecordsCorrected(event="unmerged", source=kept.id, target=gone.id)
     _record(transaction, parted, former, kept.key)
-    gained = [version for version in _standing(transaction, kept) if version.learned >= since]
-    _disown(transaction, kept, gained, gone)
     holder = kept if holds_stay_of(kept, gone) else None
+    values = _values_of(transaction, kept, gone, _start(stay) if holder else None)
+    _disown(transaction, kept, values, gone)
     transaction.apply(former, events.Merged(None, by_feed, holder))
-    _hand_over(transaction, gained if holder else (), former)
+    _hand_over(transaction, values, former)
 
 
 def move_visit(transaction: Transaction, number: str, source: int, target: int, told: Move) -> None:
     """A visit that was registered under the wrong patient takes its values and warnings along."""
-    wrong, right, now = transaction[source], transaction[target], transaction.now
+    wrong, right, at = transaction[source], transaction[target], told.entered
     corrected = RecordsCorrected(event="visit_moved", source=wrong.id, target=right.id)
     _record(transaction, corrected, source, target)
     # FHIR may have shown the move first, and then the visit has already left the wrong patient.
-    stay, values = wrong.encounter or wrong.warnings.ended_stay, []
-    if stay and number in stay.numbers:
-        values = [v for v in _standing(transaction, wrong) if v.time >= (stay.start or LONG_AGO)]
-        if wrong.encounter:
-            transaction.apply(source, Move(Event.ADMISSION_CANCELLED, now, now, number))
-            admitted = Move(Event.ADMITTED, now, now, told.number or number, bed=stay.bed or "")
-            admitted = replace(admitted, code=stay.unit or "", unit=stay.unit, exact=True)
-            transaction.apply(target, admitted)
-        if wrong.encounter or right.encounter_id == stay.id:
-            transaction.apply(target, events.Inherited(wrong._replace(encounter=stay), False))
-    _disown(transaction, wrong, values, None)
+    latest = wrong.encounter or wrong.warnings.ended_stay
+    stay = latest if latest and number in latest.numbers else None
+    values = _values_of(transaction, wrong, right, _start(stay))
+    if wrong.encounter and (stay or wrong.whereabouts.has_open(number)):
+        unit, bed = (stay.unit, stay.bed or "") if stay else (None, "")
+        transaction.apply(source, Move(Event.ADMISSION_CANCELLED, at, at, number))
+        admitted = Move(Event.ADMITTED, at, at, told.number or number, exact=True)
+        transaction.apply(target, replace(admitted, code=unit or "", unit=unit, bed=bed))
+    if stay:
+        transaction.apply(target, events.Inherited(wrong, by_merge=False))
+    _disown(transaction, wrong, values, None if stay else right)
     transaction.apply(target, events.Disowned())
     _hand_over(transaction, values, target)
 
 
-def _standing(transaction: Transaction, patient: PatientState) -> list[ReadingVersion]:
-    return transaction.runner.observations.standing(transaction.db, patient, transaction.now)
+def _values_of(
+    transaction: Transaction, holder: PatientState, owner: PatientState, since: datetime | None
+) -> list[ReadingVersion]:
+    """The holder's values that came from the owner, or date from a stay that is the owner's.
+
+    Any other value stays where it was sent, so that no value counts for nobody.
+    """
+    store, db, now = transaction.runner.observations, transaction.db, transaction.now
+    theirs = {version.observation for version in store.held(db, owner, now)}
+    standing = store.standing(db, holder, now)
+    return [v for v in standing if v.observation in theirs or (since and v.time >= since)]
+
+
+def _start(stay: Encounter | None) -> datetime | None:
+    return (stay.start or LONG_AGO) if stay else None
 
 
 def _disown(

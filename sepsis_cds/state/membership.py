@@ -6,7 +6,7 @@ old monitor stops, and a stray silent process changes nothing.
 """
 
 import threading
-from datetime import timedelta
+from datetime import datetime, timedelta
 from uuid import uuid4
 
 import structlog
@@ -16,11 +16,14 @@ from fhir_adapter.client import EhrError
 from fhir_adapter.ehr import Ehr
 from sepsis_cds.state.step import Setup
 from sepsis_cds.store import Database, leases, replicas, work
-from sepsis_cds.store.replicas import Replica
+from sepsis_cds.store.replicas import PRESUMED_DEAD, Replica
 from sepsis_cds.trail import Chain, seals
 from sepsis_engine import Clock
 
 BEAT = timedelta(seconds=10)
+
+_ALL_UNITS = 10**6
+"""A site whose own mode is live has more live units than any list of them."""
 
 _log = structlog.get_logger()
 
@@ -33,6 +36,8 @@ class Membership:
         self._clock, self._ehr, self._lock = clock, ehr, threading.Lock()
         self._own = Replica(str(uuid4()), setup.active.config.key, None, clock(), clock())
         self._configs: set[int] = set()
+        self._heard: dict[str, tuple[datetime, datetime]] = {}
+        """Each replica's last beat, by its own clock and by ours."""
         self.agrees = True
         """Whether this process has the settings that the working monitors have."""
         self.leads = False
@@ -44,10 +49,8 @@ class Membership:
         if http.clocks_differ:
             self._ask_the_time()
         with self._lock:
-            own, now = (
-                self._own,
-                self._clock() + (http.skew if http.clocks_differ and http.skew else timedelta()),
-            )
+            skew = http.skew if http.clocks_differ and http.skew else timedelta()
+            own, now = self._own, self._clock() + skew
             standing = self._standing() if monitors or own.standing is not None else None
             if self._configs and standing == own.standing and abs(now - own.seen) < BEAT / 2:
                 return
@@ -59,17 +62,13 @@ class Membership:
 
     def _join(self, own: Replica) -> None:
         with self._database.writing() as db:
-            replicas.beat(db, own)
-            running = replicas.running(db, own.seen)
-            monitors = (each for each in running if each.standing is not None)
-            leader = min(
-                monitors, key=lambda r: (-(r.standing or 0), r.started, r.config), default=own
-            )
+            running = [own, *self._others(replicas.everyone(db), own.seen)]
             configs = {each.config for each in running}
-            leads = own.standing is not None and (own.config, own.standing) == (
-                leader.config,
-                leader.standing,
-            )
+            replicas.beat(db, own._replace(disagrees=len(configs) > 1))
+            monitors = (each for each in running if each.standing is not None)
+            leader = min(monitors, key=_rank, default=own)
+            is_alike = (own.config, own.standing) == (leader.config, leader.standing)
+            leads = own.standing is not None and is_alike
             if leads and not self.leads:
                 # A unit that has gone live must get its warnings at once.
                 work.hurry_scores(db, self._clock())
@@ -81,11 +80,26 @@ class Membership:
         self._own, self._configs = own, configs
         self.agrees, self.leads = own.config == leader.config, leads
 
+    def _others(self, stored: list[Replica], now: datetime) -> list[Replica]:
+        """A replica whose clock differs from ours is known to be running by its row changing."""
+        has_looked = abs(now - self._own.seen) <= PRESUMED_DEAD
+        before, self._heard = self._heard, {}
+        for each in stored:
+            seen, heard = before.get(each.id, (each.seen, each.seen))
+            self._heard[each.id] = (each.seen, now if has_looked and seen != each.seen else heard)
+        return [
+            each
+            for each in stored
+            if each.id != self._own.id
+            and any(abs(now - at) <= PRESUMED_DEAD for at in self._heard[each.id])
+        ]
+
     def _standing(self) -> int:
         """A monitor whose clock is wrong works only if no other can."""
         settings = self._setup.settings
-        live = sum(settings.mode_of(unit) is Mode.LIVE for unit in (None, *settings.units))
-        return -1 if self._ehr.http.clocks_differ else live
+        live = [settings.mode_of(unit) is Mode.LIVE for unit in settings.units]
+        units = _ALL_UNITS - live.count(False) if settings.mode is Mode.LIVE else sum(live)
+        return -1 if self._ehr.http.clocks_differ else units
 
     def _ask_the_time(self) -> None:
         """A replica that stands by makes no other request, so it would not see a repair."""
@@ -93,3 +107,7 @@ class Membership:
             self._ehr.client.capabilities(self._ehr.deadline(BEAT.seconds / 5))
         except EhrError as error:
             _log.warning("clock_unchecked", kind=error.kind)
+
+
+def _rank(monitor: Replica) -> tuple[int, datetime, int]:
+    return -(monitor.standing or 0), monitor.started, monitor.config

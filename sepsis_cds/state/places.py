@@ -8,7 +8,8 @@ from cds_hooks.warning_log import Answered, WarningLog
 from fhir_adapter.hl7v2.movements import Event
 from fhir_adapter.hl7v2.whereabouts import Move, Whereabouts
 from fhir_adapter.patients import Encounter
-from sepsis_cds.state import events
+from fhir_adapter.results import is_from_feed
+from sepsis_cds.state import events, warnings
 from sepsis_cds.state.reads import ask_for_poll
 from sepsis_cds.state.step import Step
 from sepsis_cds.store import PatientState
@@ -38,10 +39,11 @@ def listed(step: Step, event: events.Listed) -> None:
     patient, listing = step.patient, step.patient.listing
     # A merged or deceased patient is read again before the census is believed.
     found, held = None if _is_retired(patient) else event.found, patient.whereabouts.found
+    is_doubted = held and not _is_retired(patient) and patient.whereabouts.is_unconfirmed(step.now)
     if found and found.placed_as(held) != held:
         located(step, events.Located(found, event.at))
         settle(step)
-    elif event.named and not patient.is_watched and (_is_retired(patient) or not held):
+    elif event.named and not patient.is_watched and not is_doubted:
         doubted(step, events.Doubted())
     unit = step.patient.unit or ""
     if event.named:
@@ -76,11 +78,11 @@ def doubted(step: Step, _event: events.Doubted) -> None:
 
 def merged(step: Step, event: events.Merged) -> None:
     """The record keeps its own facts, so that a mistaken merge can be undone."""
-    patient, when = step.patient, step.now if event.into else None
+    patient = step.patient
     if event.into is None and patient.profile:
         step.entries += seals.of_identity(patient, patient.profile)
     corrected = step.now if event.by_feed else None
-    listing = Listing(merged=when, corrected=corrected, linked=patient.listing.linked)
+    listing = Listing(corrected=corrected, linked=patient.listing.linked)
     step.change(listing, merged_into=event.into, sought=None if event.into else step.now)
     if holder := event.stay_from:
         # The pages that went out meanwhile named the other patient, so they are owed again.
@@ -106,8 +108,11 @@ def inherited(step: Step, event: events.Inherited) -> None:
     signed = {**source.reads.signed, **reads.signed}
     listing = replace(step.patient.listing, corrected=step.now)
     step.change(Reads(asked=step.now, heard=reads.heard, signed=signed), listing)
-    if source.encounter:
-        _join_warnings(step, source, event.by_merge)
+    # FHIR may have shown the change first, and then the stay has already left the other record.
+    ended, patient = source.warnings.ended_stay, step.patient
+    is_new = not (patient.encounter or patient.warnings.ended_stay)
+    if stay := source.encounter or (ended if is_new or holds_stay_of(patient, source) else None):
+        _join_warnings(step, source.warnings, stay, event.by_merge)
 
 
 def disowned(step: Step, event: events.Disowned) -> None:
@@ -124,11 +129,14 @@ def disowned(step: Step, event: events.Disowned) -> None:
         facts = tuple(fact for fact in log.facts if (fact.assessment, fact.at) not in theirs)
         spells = {n: s for n, s in log.spells.items() if n not in source.warnings.spells}
         step.change(replace(log, facts=facts, spells=spells))
+        if patient.episode and not step.patient.episode:
+            step.record_episode(patient.episode.id, "ended", why="other_patient")
 
 
-def holds_stay_of(survivor: PatientState, merged: PatientState) -> bool:
-    """Whether the survivor's admission is the one that the merged record brought to it."""
-    return _is_same_stay(survivor.encounter, merged.warnings.ended_stay)
+def holds_stay_of(patient: PatientState, other: PatientState) -> bool:
+    """Whether the patient's latest stay is the one that has left the other record."""
+    own = patient.encounter or patient.warnings.ended_stay
+    return _is_same_stay(own, other.warnings.ended_stay)
 
 
 def settle(step: Step) -> None:
@@ -164,6 +172,7 @@ def settle(step: Step) -> None:
         if not step.setup.is_monitored(patient):
             # The hours on a unit that is off are not filled in.
             step.change(replace(patient.scores, through=None, missed=()))
+            warnings.forget_if_stale(step)
             ask_for_poll(step)
 
 
@@ -184,11 +193,11 @@ def _admit(step: Step, encounter: Encounter) -> None:
         ask_for_poll(step)
 
 
-def _join_warnings(step: Step, source: PatientState, by_merge: bool) -> None:
+def _join_warnings(step: Step, theirs: WarningLog, stay: Encounter, by_merge: bool) -> None:
     """Makes one log of two. An unanswered warning comes last, so that it still needs its answer."""
-    own, theirs = step.patient.warnings, source.warnings
+    patient, own = step.patient, step.patient.warnings
     own = WarningLog() if own.ended_stay else own
-    if step.patient.encounter_id not in (None, source.encounter_id):
+    if patient.encounter and not _is_same_stay(patient.encounter, stay):
         # The two may be different people after all, so one's snooze must not silence the other.
         facts = (
             replace(f, snoozes_until=None) if isinstance(f, Answered) else f for f in theirs.facts
@@ -199,12 +208,12 @@ def _join_warnings(step: Step, source: PatientState, by_merge: bool) -> None:
         key=lambda log: (bool(log.waiting), not (log.episode and log.episode.dismissed)),
     )
     confirmed = next((log for log in (first, last) if log.episode and log.episode.confirmed), last)
+    joined = first.portable(step.now) + last.portable(step.now)
     # Pages about a visit that was moved named the wrong patient, so they are owed again.
-    pages = own.pages + theirs.pages * by_merge
-    spells = {**theirs.spells, **own.spells}
-    awaited = None if step.patient.encounter else source.encounter
-    step.change(WarningLog(first.facts + last.facts, pages, spells, confirmed.bundle, awaited))
-    if (episode := step.patient.episode) and theirs.episode:
+    pages, spells = own.pages + theirs.pages * by_merge, {**theirs.spells, **own.spells}
+    awaited = None if patient.encounter else stay
+    step.change(WarningLog(joined, pages, spells, confirmed.bundle, awaited))
+    if (episode := step.patient.episode) and theirs.episode and patient.encounter:
         step.record_episode(episode.id, "continued")
         if own.episode and own.episode.id != episode.id:
             step.record_episode(own.episode.id, "ended", why="merged")
@@ -222,7 +231,10 @@ def _place(step: Step, patient: PatientState) -> Encounter | None:
 
 
 def _is_same_stay(one: Encounter | None, other: Encounter | None) -> bool:
-    return bool(one and other and {one.id, *one.numbers} & {other.id, *other.numbers})
+    """Two of FHIR's Encounters may share an account number, so between them the id decides."""
+    if one and other and (is_from_feed(one.id) or is_from_feed(other.id)):
+        return bool({*one.numbers} & {*other.numbers}) or one.start == other.start
+    return bool(one and other and one.id == other.id)
 
 
 def _is_retired(patient: PatientState) -> bool:

@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 
 from cds_hooks.order_plan import unconfirmed
 from fhir_adapter.hl7v2.whereabouts import FHIR_LAG
+from fhir_adapter.http import EhrHttp
 from fhir_adapter.results import UNREADABLE, is_from_feed
 from sepsis_cds.config.settings import Settings
 from sepsis_cds.ingest.observations import ResultsStored
@@ -39,6 +40,11 @@ def gap_at(reads: Reads, at: datetime, now: datetime, settings: Settings) -> Gap
     if reads.sweep_error and not (reads.swept and at - reads.swept < 3 * settings.polling.sweep):
         return Gap.INCOMPLETE
     return Gap.FUTURE_VALUES if reads.future_until and at < reads.future_until else None
+
+
+def gap_of_read(is_complete: bool, http: EhrHttp) -> Gap | None:
+    """By a wrong clock, a result of this minute would seem hours old."""
+    return Gap.WRONG_CLOCK if http.clocks_differ else None if is_complete else Gap.INCOMPLETE
 
 
 def needs_context(patient: PatientState, now: datetime) -> bool:
@@ -86,7 +92,9 @@ def chart_read(step: Step, read: events.ChartRead) -> None:
     if read.looked or not read.sweep:
         is_answered = before.asked and not began < before.asked <= now + _SIGNING_TAKES
         polled = latest(polled) if read.looked and not read.error else polled
-        asked = None if is_answered else before.asked
+        # The patient may have come from a unit that is off while they were being passed over.
+        is_unread = not (read.looked or read.error) and step.setup.is_monitored(step.patient)
+        asked = None if is_answered and not is_unread else before.asked
         reads = replace(
             reads, tried=latest(before.tried), polled=polled, error=read.error, asked=asked
         )

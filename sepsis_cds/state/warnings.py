@@ -30,8 +30,8 @@ def follow(
     log = replace(log, spells=spells)
     snapshot = RiskSnapshot.of(finding, patient.unit, patient.encounter_id)
     step.change(log)
-    if not (spells or finding.gap):
-        _end_episode(step)
+    if not (spells or finding.gap or pages.owed(step.patient, now, step.setup)):
+        _end_episode(step, "cleared")
     if not labels or active_snooze(log.snoozes(now), snapshot, now):
         return
 
@@ -53,6 +53,13 @@ def follow(
     step.change(step.patient.warnings.adding(warned))
     if not is_lesser:
         step.record_episode(name, "warned" if going_on else "raised", warnings=warned.labels)
+
+
+def forget_if_stale(step: Step) -> None:
+    """After long on a unit that is off, only a fresh assessment may page about the patient."""
+    spells, lapse = step.patient.warnings.spells.values(), step.setup.settings.episode_lapse
+    if spells and all(step.now - spell.seen >= lapse for spell in spells):
+        _end_episode(step, "not_live")
 
 
 def _warnings(finding: Finding, screen_warns: bool) -> dict[str, str]:
@@ -78,13 +85,11 @@ def _spells(step: Step, labels: dict[str, str], sure: datetime, has_gap: bool) -
     return spells
 
 
-def _end_episode(step: Step) -> None:
-    """Only the snoozes outlast it. It waits for its bundle, and for any page that it still owes."""
-    patient, now, log = step.patient, step.now, step.patient.warnings
-    if log.episode and (
-        bundles.is_tracked(log.episode, now) or pages.owed(patient, now, step.setup)
-    ):
+def _end_episode(step: Step, why: str) -> None:
+    """Only the snoozes outlast an episode, which waits for its bundle."""
+    now, log = step.now, step.patient.warnings
+    if log.episode and (bundles.is_tracked(log.episode, now) or log.can_restore_confirmation(now)):
         return
     if log.episode:
-        step.record_episode(log.episode.id, "ended", why="cleared")
+        step.record_episode(log.episode.id, "ended", why=why)
     step.change(WarningLog(tuple(log.snoozing(now))))

@@ -33,7 +33,6 @@ class Listing:
     has_encounter: bool = False
     """Whether the census gives their Encounter, which saves asking for it."""
     dropped: datetime | None = None
-    merged: datetime | None = None
     corrected: datetime | None = None
     """When the record last gained or lost a stay, by a merge, its undoing or a moved visit."""
     linked: datetime | None = None

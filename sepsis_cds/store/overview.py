@@ -59,16 +59,16 @@ def last_vitals(db: Connection, keys: Collection[int], now: datetime) -> dict[in
 
 def measured(db: Connection, keys: Collection[int], since: datetime) -> dict[str, int]:
     """For how many of these patients a usable value of each variable still stands."""
-    r, later = readings.c, readings.alias().c
+    r, later, earlier = readings.c, readings.alias().c, readings.alias().c
     # Few values are ever withdrawn, so those are found first.
-    withdrawn = exists().where(
-        *(later.patient.in_(keys), later.time > since, later.value.is_(None), later.id > r.id),
-        *(later[name] == r[name] for name in ("patient", "time", "observation", "variable")),
+    withdrawn = select(earlier.id).where(
+        *(later.patient.in_(keys), later.time > since, later.value.is_(None)),
+        later.id > earlier.id,
+        *(later[name] == earlier[name] for name in ("patient", "time", "observation", "variable")),
     )
     query = select(r.variable, func.count(r.patient.distinct())).group_by(r.variable)
-    rows = db.execute(
-        query.where(r.patient.in_(keys), r.time > since, r.value.is_not(None), ~withdrawn)
-    )
+    standing = (r.time > since, r.value.is_not(None), r.id.not_in(withdrawn))
+    rows = db.execute(query.where(r.patient.in_(keys), *standing))
     return dict(rows.all())
 
 

@@ -8,7 +8,7 @@ from sqlalchemy import Connection, select
 from sepsis_cds.store.database import upsert
 from sepsis_cds.store.schema import replicas
 
-_PRESUMED_DEAD = timedelta(seconds=30)
+PRESUMED_DEAD = timedelta(seconds=30)
 
 
 class Replica(NamedTuple):
@@ -18,6 +18,8 @@ class Replica(NamedTuple):
     """Of monitors that disagree, those with the highest do the work. Others have None."""
     started: datetime
     seen: datetime
+    disagrees: bool = False
+    """Whether it saw a replica with other settings then."""
 
 
 def beat(db: Connection, own: Replica) -> None:
@@ -25,13 +27,12 @@ def beat(db: Connection, own: Replica) -> None:
     db.execute(new.on_conflict_do_update(index_elements=["id"], set_=own._asdict()))
 
 
-def running(db: Connection, now: datetime) -> list[Replica]:
-    lately = replicas.c.seen.between(now - _PRESUMED_DEAD, now + _PRESUMED_DEAD)
-    return list(map(Replica._make, db.execute(select(replicas).where(lately))))
+def everyone(db: Connection) -> list[Replica]:
+    return list(map(Replica._make, db.execute(select(replicas))))
 
 
 def disagree(db: Connection, now: datetime) -> bool:
-    return len({each.config for each in running(db, now)}) > 1
+    return any(each.disagrees and abs(now - each.seen) <= PRESUMED_DEAD for each in everyone(db))
 
 
 def leave(db: Connection, own: str, now: datetime) -> None:

@@ -64,6 +64,7 @@ replicas = Table(
     Column("standing", Integer),
     Column("started", Moment, nullable=False),
     Column("seen", Moment, nullable=False),
+    Column("disagrees", Boolean, nullable=False),
 )
 
 # Each Encounter that was watched, with the treatments that label it. No recommendation cites these.

@@ -48,11 +48,6 @@ def claim(db: Connection, leased: dict[str, datetime]) -> StoredVisit | None:
     return _from_row(row) if row else None
 
 
-def find(db: Connection, patient: int, encounter_id: str) -> StoredVisit | None:
-    row = db.execute(select(visits).where(_is(patient, encounter_id))).one_or_none()
-    return _from_row(row) if row else None
-
-
 def save(db: Connection, visit: StoredVisit, due: datetime | None) -> None:
     values = {
         "encounter": visit.encounter.model_dump(mode="json"),

@@ -77,7 +77,7 @@ def test_a_stray_silent_replica_ends_no_episode_and_shows_as_a_fault(hospital, d
         assert h.gauge("replicas_disagree") == 1
     assert [line["leading"] for line in logs if line["event"] == "replicas_disagree"][-1] is True
     assert (story(h), paths(h)) == (["raised", "escalated"], ["/in", "/rapid-response"])
-    assert h.run().gauge("replicas_disagree") == 0
+    assert h.skip(seconds=10).run().gauge("replicas_disagree") == 0
 
 
 def test_a_rolling_restart_hands_over_when_the_last_old_monitor_stops(hospital, database):
@@ -87,3 +87,16 @@ def test_a_rolling_restart_hands_over_when_the_last_old_monitor_stops(hospital, 
         old.close()
         assert paths(new.run(15)) == ["/in", "/rapid-response"]
         assert new.gauge("replicas_disagree") == 0
+
+
+@pytest.mark.parametrize("ahead", [0, 60, -600])
+def test_an_old_pilots_settings_never_lead_a_live_site_whatever_its_clock(hospital, ahead):
+    pilot = {"ICU": {"mode": "live"}, "4 West": {"mode": "live"}}
+    h = hospital(well(unit="5 East"), paging=True).run()
+    with closing(h.replica(mode="silent", units=pilot)) as stray:
+        for _ in range(3):
+            stray.skip(seconds=ahead).service.runner.membership.beat(monitors=True)
+            h.skip(seconds=-ahead).service.runner.membership.beat(monitors=True)
+            h.skip(seconds=10)
+        assert [each.service.runner.membership.leads for each in (h, stray)] == [True, False]
+        assert h.gauge("replicas_disagree") == 1

@@ -95,6 +95,49 @@ def test_undoing_a_merge_gives_each_patient_their_own_values_again(fed):
     assert (h.state("other").episode, verified(h).problems) == (None, [])
 
 
+def test_a_result_sent_for_the_survivor_stays_theirs_when_the_merge_is_undone(fed):
+    h = fed(well(), well("other"))
+    tell(h, "A40", name="other", more=[segment("MRG", f1="MRN-well^^^HOSP^MR")])
+    h.send(labs("MRN-other", h.clock(), {"lactate": 7}))
+    h.send(message("ADT^A37", h.skip(minutes=1).clock(), pid("MRN-well"), pid("MRN-other")))
+    assert (h.latest("well").result.status, h.latest("other").result.status) == ("low", "red_flag")
+
+
+def test_a_visit_that_was_moved_by_mistake_can_be_moved_back(fed):
+    h = fed(well(), well("other"))
+    h.send(labs("MRN-well", START, {"lactate": 6}))
+    for source, target in (("well", "other"), ("other", "well")):
+        tell(h, "A44", name=target, more=[segment("MRG", f1=f"MRN-{source}^^^HOSP^MR", f5=CSN)])
+    assert (h.latest("well").result.status, h.latest("other").result.status) == ("red_flag", "low")
+    assert (bool(h.state("well").episode), h.state("other").episode) == (True, None)
+    assert (place_of(h), place_of(h, "other")) == (("ICU", "Bed 1"),) * 2
+
+
+def test_a_merge_that_fhir_shows_first_keeps_the_confirmation(fed):
+    h = fed(shocked("well"), well("other"))
+    h.ehr.records["other"].admissions.clear()
+    h.ehr.records["well"].admissions[-1].number = "V1"
+    episode = confirmed(h.run(5))
+    h.ehr.move_stay(h.ehr.records["well"].admissions[-1], "well", "other")
+    tell(h.run(10), "A40", name="other", more=[segment("MRG", f1="MRN-well^^^HOSP^MR")])
+    assert h.state("other").episode.confirmed == episode.confirmed
+
+
+def test_the_survivors_old_dismissal_does_not_stop_the_merged_records_bundle(fed):
+    h = fed(shocked("well"), shocked("other"))
+    h.respond(h.cards("other")[0], reason="not_sepsis")
+    episode = confirmed(h)
+    h.ehr.add("other", "lactate", 6, h.clock())
+    tell(h.run(5), "A40", name="other", more=[segment("MRG", f1="MRN-well^^^HOSP^MR")])
+    merged = h.state("other").episode
+    assert (merged.confirmed, merged.acknowledged) == (episode.confirmed, None)
+
+
+def test_a_mistaken_discharge_is_undone_even_after_a_day_of_downtime(fed):
+    h = fed(shocked("well", until=40))
+    assert place_of(tell(h, "A03", "ICU").skip(hours=25).run(10)) == ("ICU", "Bed 1")
+
+
 def test_a_merge_that_arrives_after_its_undoing_merges_nobody(fed):
     h = fed(well(), well("other")).skip(minutes=5)
     h.send(message("ADT^A37", h.clock(), pid("MRN-well"), pid("MRN-other")))

@@ -3,6 +3,7 @@ from datetime import timedelta
 from unittest.mock import Mock
 
 import pytest
+from sqlalchemy.exc import OperationalError
 
 from fhir_adapter.ehr import Ehr, EhrError
 from sepsis_cds.demo.ehr import Fault
@@ -197,3 +198,13 @@ def test_a_note_cut_short_in_the_middle_of_a_character_costs_no_value(hospital):
     h.alter = with_notes
     assert h.run().state("well").reads.error is None
     assert same_values(h.held("well")) == same_values(h.ehr.truth("well"))
+
+
+def test_a_passing_fault_in_the_database_costs_no_poll(hospital, monkeypatch):
+    h = hospital(well()).run()
+    h.ehr.add("well", "lactate", 7, h.skip(minutes=5).clock())
+    with monkeypatch.context() as patch:
+        patch.setattr(patient_writer, "save", Mock(side_effect=OperationalError("", (), OSError())))
+        with pytest.raises(OperationalError):
+            h.poll()
+    assert h.skip(seconds=1).run().latest("well").result.status == "red_flag"

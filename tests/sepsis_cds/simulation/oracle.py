@@ -396,9 +396,9 @@ class Oracle:
                     own.possible_since.clear()
                 elif event.event == "confirmed" and not own.confirmed and event.via:
                     own.confirmed, own.done = (event.at if event.at == day.now else None), set()
-                elif event.event == "ended" and event.why == "cleared":
+                elif event.event == "ended" and event.why in ("cleared", "not_live"):
                     if (
-                        stay.is_flagged(day.now)
+                        event.why == "cleared"
                         and own.flagged_since
                         and day.now - own.flagged_since > HOUR
                     ):

@@ -3,7 +3,8 @@
 import pytest
 
 from tests.sepsis_cds.audit.scenes import shocked, verified
-from tests.sepsis_cds.state.test_episodes import SECOND, paths, story
+from tests.sepsis_cds.harness import well
+from tests.sepsis_cds.state.test_episodes import SECOND, desaturate, paths, story
 
 
 def answer(h, *answers, **more):
@@ -68,3 +69,20 @@ def test_a_page_that_an_outage_held_up_is_not_sent_once_it_is_moot(hospital, mea
         h.respond(h.cards("shocked")[0], reason="acknowledged")
     h.pager_status, tried = 200, len(h.skip(minutes=1).pages)
     assert (tried > 0, len(h.run(10).pages)) == (True, tried)
+
+
+def test_resuming_restores_a_confirmation_that_had_no_warning_or_has_a_newer_one(hospital):
+    h = hospital(well("shocked"), paging={"episode_hours": 1}).run()
+    before = answer(desaturate(h, "shocked"), "suspected_sepsis")
+    answer(h.run(150), "not_sepsis")
+    h.ehr.add("shocked", "lactate", 6, h.run(60).clock())
+    assert h.run(5).state("shocked").episode.confirmed is None
+    assert h.answer_page(h.pages[-1], "resume").json()["applied"]
+    assert h.state("shocked").episode.confirmed == before.confirmed
+
+
+def test_after_days_on_a_unit_that_is_off_an_old_warning_pages_nobody(hospital):
+    h = hospital(well("shocked", until=80), paging=SECOND, units={"Rehab": {"mode": "off"}}).run()
+    desaturate(h, "shocked").ehr.transfer("shocked", "Rehab")
+    h.run(5).skip(hours=72).ehr.transfer("shocked", "ICU")
+    assert (paths(h.run(10)), story(h)) == (["/in"], ["raised", "ended"])

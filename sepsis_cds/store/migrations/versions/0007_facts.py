@@ -51,6 +51,7 @@ def upgrade() -> None:
         sa.Column("standing", sa.Integer()),
         sa.Column("started", sa.BigInteger(), nullable=False),
         sa.Column("seen", sa.BigInteger(), nullable=False),
+        sa.Column("disagrees", sa.Boolean(), nullable=False),
         sa.ForeignKeyConstraint(["config"], ["artefacts.key"], name="fk_replicas_config"),
         sa.PrimaryKeyConstraint("id", name="pk_replicas"),
     )
@@ -95,7 +96,9 @@ def _convert() -> None:
     for patient in map(dict, old.db.execute(sa.select(patients).where(wanted)).mappings().all()):
         key, latest = patient["key"], old.assessment(patient["latest_assessment"])
         family = [key, *(row["key"] for row in old.rows("patients", "key", merged_into=key))]
-        is_admitted = patient["encounter"] and latest
+        # The survivor of a merge may have an episode before their own first assessment.
+        last = latest or old.assessment((patient["episode"] or {}).get("assessment"))
+        is_admitted = patient["encounter"]
         parts = {
             "sought": None if patient["encounter"] else patient["poll_due"],
             "whereabouts": _whereabouts(patient),
@@ -106,7 +109,7 @@ def _convert() -> None:
             },
             "reads": _reads(patient),
             "scores": _scores(old, patient, latest) if latest and is_admitted else {},
-            "warnings": _warnings(old, patient, family, latest) if latest and is_admitted else {},
+            "warnings": _warnings(old, patient, family, last) if last and is_admitted else {},
             "filings": [
                 {
                     "assessment": row["assessment"],
