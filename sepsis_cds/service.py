@@ -149,10 +149,8 @@ def open_service(
             active = seals.keep_active(db, settings, model, unit_models, mortality, site)
             seals.record_change(db, chain, active, clock())
 
-        reader, window = (
-            ObservationReader(site.codes, site.zone),
-            model.manifest.window_hours * HOUR,
-        )
+        reader = ObservationReader(site.codes, site.zone)
+        window = model.manifest.window_hours * HOUR
         observations = ObservationStore(
             clock, metrics, reader, active.mapping, window, ehr.is_own_output
         )

@@ -76,10 +76,8 @@ class _Story:
     def families(self) -> Iterator[list[int]]:
         """Of those who may have an entry in the period."""
         chosen, db = self._selection, self._db
-        since, until = (
-            chosen.since and chosen.since - LONGEST_SNOOZE,
-            chosen.until and chosen.until + LONGEST_BACKFILL,
-        )
+        since = chosen.since and chosen.since - LONGEST_SNOOZE
+        until = chosen.until and chosen.until + LONGEST_BACKFILL
         if self._of_people:
             whose = [by_user(*self._users)] if self._users else [WITH_A_CARD] * chosen.cards_only
             keys = audit_records.patients_between(db, None, None, *whose, *between(since, until))
@@ -173,10 +171,8 @@ class _Story:
         return replace(entry, text=text, action="; ".join(filter(None, (entry.action, *then))))
 
     def _entry(self, record: Sealed[Event]) -> TimelineEntry:
-        event, text = (
-            record.event,
-            wording.describe(record, self._zone, wording.who(record.user_id, self._names)),
-        )
+        event = record.event
+        text = wording.describe(record, self._zone, wording.who(record.user_id, self._names))
         entry = TimelineEntry(
             record.at,
             record.kind,

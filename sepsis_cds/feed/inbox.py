@@ -98,11 +98,9 @@ class InboxJob:
         lives: Mapping[str, int],
         retired: str | None,
     ) -> State:
-        transaction, name, is_result = (
-            this.transaction,
-            item.stored.identifier,
-            item.message.kind == "ORU",
-        )
+        transaction = this.transaction
+        name = item.stored.identifier
+        is_result = item.message.kind == "ORU"
         owner, other = owners.get(name), owners.get(retired or "")
         this.seen += self._noticed(item)
         may_be_in_bed = self.feed.has_a_bed(item.visit.patient_class) is not False

@@ -74,11 +74,9 @@ class Answerer:
         finding = None if is_quiet else runner.scorer.recall(stored.inputs)
         # Two clicks at once must each see the other's card.
         with runner.transaction([patient.key]) as transaction:
-            db, locked, decision = (
-                transaction.db,
-                transaction[patient.key],
-                Decision(Rule.BELOW_HIGH),
-            )
+            db = transaction.db
+            locked = transaction[patient.key]
+            decision = Decision(Rule.BELOW_HIGH)
             if finding:
                 patient = patient._replace(warnings=locked.warnings, reads=locked.reads)
                 context = alert_context(
@@ -108,11 +106,9 @@ class Answerer:
         self, transaction: Transaction, call: Call, stored: StoredAssessment, decision: Decision
     ) -> None:
         """Signing the protocol after seeing the warning acknowledges it."""
-        key, now, site = (
-            stored.inputs.patient,
-            transaction.now,
-            self.runner.setup.sites[stored.inputs.model],
-        )
+        key = stored.inputs.patient
+        now = transaction.now
+        site = self.runner.setup.sites[stored.inputs.model]
         signed = with_signed(transaction[key].reads.signed, call, now, site)
         patient = transaction.apply(key, OrdersSigned(signed)).patient
         is_warned = patient.episode and (decision.shown or decision.rule is Rule.ALREADY_SEEN)

@@ -89,11 +89,9 @@ class Gatherer:
         return named.casefold() == self.settings.ehr.base_url.casefold()
 
     def _admission_in(self, prefetch: Prefetch, places: Places) -> Encounter | None:
-        ehr, now, places = (
-            self.settings.ehr,
-            self.runner.clock(),
-            places.knowing(prefetch.locations),
-        )
+        ehr = self.settings.ehr
+        now = self.runner.clock()
+        places = places.knowing(prefetch.locations)
         sent = (read_encounter(resource, ehr.zone, places) for resource in prefetch.encounters)
         found = admitted(filter(None, sent), ehr.encounter_classes, now)
         if found and found.status == UNKNOWN:
@@ -109,10 +107,8 @@ class Gatherer:
         self, call: Call, prefetch: Prefetch, patient: PatientState, time_left: _TimeLeft
     ) -> PatientState:
         """The chart is often opened on the new unit, whose mode may differ, before a poll."""
-        held, named = (
-            patient.whereabouts.found or patient.encounter,
-            self._admission_in(prefetch, Places()),
-        )
+        held = patient.whereabouts.found or patient.encounter
+        named = self._admission_in(prefetch, Places())
         if not (held and named) or named.where == held.where:
             return patient
         sent = self._admission_in(prefetch, self._places(call, time_left))

@@ -29,25 +29,18 @@ class BundleJob:
     ehr: Ehr
 
     def track_next(self) -> bool:
-        runner = self.runner
-        for key in (
-            claimed := runner.claim(Claim([BUNDLE], runner.setup.settings.polling.interval, HOUR))
-        ):
+        runner, zone = self.runner, self.ehr.config.zone
+        claimed = runner.claim(Claim([BUNDLE], runner.setup.settings.polling.interval, HOUR))
+        for key in claimed:
             patient = runner.get(key)
-            since = (
-                patient.episode.confirmed.at
-                if patient.episode and patient.episode.confirmed
-                else None
-            )
-            record = self._read(patient, since) if since else None
+            confirmed = patient.episode.confirmed if patient.episode else None
+            record = self._read(patient, confirmed.at) if confirmed else None
             with runner.transaction([key]) as transaction:
-                if since and record:
-                    elements = bundle.track(
-                        since, self._evidence(transaction.db, transaction[key], record, since)
-                    )
-                    transaction.apply(
-                        key, BundleRead(since, elements, record.retracted(self.ehr.config.zone))
-                    )
+                if confirmed and record:
+                    found = self._evidence(transaction.db, transaction[key], record, confirmed.at)
+                    elements = bundle.track(confirmed.at, found)
+                    read = BundleRead(confirmed.at, elements, record.retracted(zone))
+                    transaction.apply(key, read)
                 transaction.finish(BUNDLE, [key])
         return bool(claimed)
 

@@ -107,10 +107,8 @@ class ChartReader:
         if not runner.setup.is_monitored(patient):
             return Outcome(due, ChartRead(began, sweep=sweep, looked=False), located)
         former = former.union(patient.profile.replaces if patient.profile else ())
-        whole, since = (
-            sweep or needs_whole_window(patient, began),
-            self.start_of(patient, began, sweep),
-        )
+        whole = sweep or needs_whole_window(patient, began)
+        since = self.start_of(patient, began, sweep)
         if sweep:
             found = self._sweep(patient, former, since, began)
             sweep_error = None if found.complete else Gap.INCOMPLETE.value

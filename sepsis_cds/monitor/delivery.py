@@ -57,10 +57,8 @@ class PageJob:
     def _send(self, key: int, kind: str) -> list[Event]:
         runner = self.runner
         # This also puts an escalation whose time has come on record, before it leaves.
-        patient, now = (
-            runner.commit(key, *self._whereabouts(runner.get(key)), Tick()),
-            runner.clock(),
-        )
+        patient = runner.commit(key, *self._whereabouts(runner.get(key)), Tick())
+        now = runner.clock()
         unsent = (page for page in patient.warnings.pages if not page.delivered)
         due = (p for p in unsent if page_to(p.to or "") == kind and pages.next_try(p, now) <= now)
         if (page := next(due, None)) is None:
@@ -74,10 +72,8 @@ class PageJob:
 
     def _whereabouts(self, patient: PatientState) -> list[Event]:
         """A patient who was well may have moved or left since their Encounter was last read."""
-        read, deadline = (
-            patient.whereabouts.read,
-            self.runner.setup.settings.polling.hook_deadline_seconds,
-        )
+        read = patient.whereabouts.read
+        deadline = self.runner.setup.settings.polling.hook_deadline_seconds
         if not (read and abs(self.runner.clock() - read) < _JUST_LOCATED):
             with self.runner.database.reading() as db:
                 former = patients.former_ids(db, [patient])[patient.key]
@@ -94,9 +90,8 @@ class WriteBackJob:
     def file_next(self) -> bool:
         """Files one score, and returns False when none is due."""
         runner = self.runner
-        for key in (
-            claimed := runner.claim(Claim([WRITE_BACK], _FILING_LEASE, filings.LONGEST_RETRY))
-        ):
+        claimed = runner.claim(Claim([WRITE_BACK], _FILING_LEASE, filings.LONGEST_RETRY))
+        for key in claimed:
             patient, now, tried = runner.commit(key, Tick()), runner.clock(), []
             for filing in [f for f in patient.filings if filings.next_try(f, now) <= now][:1]:
                 try:

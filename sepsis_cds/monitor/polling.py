@@ -11,13 +11,11 @@ from sqlalchemy.exc import DBAPIError
 
 from sepsis_cds.ingest.feed_health import FeedHealth, misses
 from sepsis_cds.monitor.charts import ChartReader, Due, Outcome, failure
+from sepsis_cds.monitor.scoring import TOGETHER
 from sepsis_cds.state.runner import Runner, retry_singly
 from sepsis_cds.store import PatientState, feed_counts, patients, readings, work
 from sepsis_cds.store.work import POLL, SWEEP, Claim
 from sepsis_engine import from_seconds
-
-TOGETHER = 32
-"""About this many patients share a transaction, for which their hooks may wait."""
 
 _WAVE = timedelta(seconds=5)
 """The polls that fall due within this time start together, so that they fill a batch."""

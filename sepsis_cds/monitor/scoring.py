@@ -14,7 +14,7 @@ from sepsis_cds.store.work import BACKFILL, SCORE, Claim
 from sepsis_engine import HOUR
 
 TOGETHER = 32
-"""About this many assessments share a transaction, for which their patients' hooks may wait."""
+"""About this many patients share a transaction, for which their hooks may wait."""
 
 _LEASE = timedelta(minutes=1)
 _FILLED_TOGETHER = 4

@@ -27,11 +27,9 @@ def current_assessment(
     patient: PatientState, now: datetime, settings: Settings, is_storing: bool = True
 ) -> Current:
     """When newer results may be missing, the latest assessment can warn but not reassure."""
-    gap, scores, latest = (
-        gap_at(patient.reads, now, now, settings),
-        patient.scores,
-        patient.scores.latest,
-    )
+    gap = gap_at(patient.reads, now, now, settings)
+    scores = patient.scores
+    latest = patient.scores.latest
     if patient.encounter is None:
         return Current(
             gap.explanation if gap and patient.sought else "no current admission is known"

@@ -149,10 +149,8 @@ def _through(patient: PatientState, now: datetime) -> datetime:
 def _missed(patient: PatientState, now: datetime, scored: datetime | None) -> tuple[datetime, ...]:
     if patient.encounter is None:
         return ()
-    hour, began = (
-        start_of_hour(now),
-        start_of_hour(patient.encounter.start or now - LONGEST_BACKFILL),
-    )
+    hour = start_of_hour(now)
+    began = start_of_hour(patient.encounter.start or now - LONGEST_BACKFILL)
     since = max(_through(patient, now), hour - LONGEST_BACKFILL, began)
     passed = (since + number * HOUR for number in range(1, (hour - since) // HOUR + 1))
     earlier = (each for each in patient.scores.missed if hour - LONGEST_BACKFILL < each <= since)

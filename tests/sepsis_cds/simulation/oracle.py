@@ -387,12 +387,10 @@ class Oracle:
                         own.escalation_from = (
                             max(event.at, day.now) if event.at < day.now + HOUR else None
                         )
-                    own.state, own.warned, own.reached, own.before_dismissal = (
-                        WAITING,
-                        day.now,
-                        set(),
-                        None,
-                    )
+                    own.state = WAITING
+                    own.warned = day.now
+                    own.reached = set()
+                    own.before_dismissal = None
                     own.possible_since.clear()
                 elif event.event == "confirmed" and not own.confirmed and event.via:
                     own.confirmed, own.done = (event.at if event.at == day.now else None), set()

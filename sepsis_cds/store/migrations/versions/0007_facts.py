@@ -183,10 +183,8 @@ def _warnings(old: _Old, patient: Row, family: list[int], latest: Row) -> Row:
         row | loads(row["body"])
         for row in old.rows("audit_records", "seq", patient=family, kind=kinds)
     ]
-    spells, unsent = (
-        _spells(patient, latest),
-        old.rows("outbox", "queued", patient=family, kind="page"),
-    )
+    spells = _spells(patient, latest)
+    unsent = old.rows("outbox", "queued", patient=family, kind="page")
     is_raised = unsent or any(spell.get("raised") for spell in spells.values())
     episode = patient["episode"] or (_unanswered(old, trail) if is_raised else None)
     snoozes = _snoozes(old, patient, family)
@@ -265,10 +263,8 @@ def _spells(patient: Row, latest: Row) -> Row:
         f"flag:{flag}": {"began": _time(0), "seen": _time(latest["at"])} for flag in latest["flags"]
     }
     for written, seconds in (patient["episodes"] or {}).items():
-        name, seen = (
-            written.removeprefix("silent:").removeprefix("unpaged:"),
-            round(seconds * 10**6),
-        )
+        name = written.removeprefix("silent:").removeprefix("unpaged:")
+        seen = round(seconds * 10**6)
         if name in spells or latest["at"] - seen < 6 * HOUR:
             spell = spells.setdefault(name, {"began": _time(0), "seen": _time(seen)})
             spell["rehearsed" if written.startswith("silent:") else "raised"] = True
