@@ -4,7 +4,7 @@ import logging
 import ssl
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import datetime, timedelta
 from functools import cache
 from pathlib import Path
 from typing import IO, Any, TypeVar
@@ -101,6 +101,10 @@ class EhrHttp:
     def clocks_differ(self) -> bool:
         """Whether the skew is so large that new results would seem old, or yet to come."""
         return self.skew is not None and abs(self.skew) > CLOCKS_DIFFER
+
+    def corrected(self, now: datetime) -> datetime:
+        """Our time or, if the two clocks differ that much, the EHR's."""
+        return now + self.skew if self.skew and self.clocks_differ else now
 
     def close(self) -> None:
         self._http.close()

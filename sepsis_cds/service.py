@@ -187,7 +187,7 @@ def _feed(runner: Runner, feed: FeedSettings, ehr: Ehr) -> Feed:
     reader = ResultReader(runner.setup.site.codes, feed.lab_time, feed.unverified)
     return Feed(
         Listener(feed, runner.database, runner.clock, runner.observations.metrics),
-        InboxJob(runner, feed, Movements(runner.setup.settings, feed), reader),
+        InboxJob(runner, feed, Movements(runner.setup.settings, feed, ehr.http), reader),
         Matcher(runner, ehr),
     )
 

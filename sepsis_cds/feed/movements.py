@@ -14,6 +14,7 @@ from fhir_adapter.hl7v2.movements import (
     event_time,
 )
 from fhir_adapter.hl7v2.whereabouts import Move
+from fhir_adapter.http import EhrHttp
 from sepsis_cds.config.feed import FeedSettings
 from sepsis_cds.config.settings import Settings
 from sepsis_cds.feed.items import Item
@@ -31,6 +32,7 @@ _CANCELLING = (Event.ADMISSION_CANCELLED, Event.TRANSFER_CANCELLED, Event.DISCHA
 class Movements:
     settings: Settings
     feed: FeedSettings
+    http: EhrHttp
 
     def is_worth_looking_up(self, item: Item) -> bool:
         """Whether to search the EHR for a patient who is not known here."""
@@ -90,6 +92,8 @@ class Movements:
 
     def _move_in(self, item: Item, now: datetime) -> Move:
         visit, event = item.visit, EVENTS.get(item.message.event, Event.UPDATED)
+        # No event is dated in the future, but a clock of ours that is behind must not backdate one.
+        now = max(now, self.http.corrected(now))
         entered = min(entry_time(item.message, item.times) or now, now)
         happened = min(event_time(item.message, item.times) or now, now)
         if event is Event.DISCHARGED and visit.discharged:

@@ -49,8 +49,7 @@ class Membership:
         if http.clocks_differ:
             self._ask_the_time()
         with self._lock:
-            skew = http.skew if http.clocks_differ and http.skew else timedelta()
-            own, now = self._own, self._clock() + skew
+            own, now = self._own, http.corrected(self._clock())
             standing = self._standing() if monitors or own.standing is not None else None
             if self._configs and standing == own.standing and abs(now - own.seen) < BEAT / 2:
                 return
