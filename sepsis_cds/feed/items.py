@@ -29,7 +29,7 @@ class Item:
         if stored.reason == "too_large":
             raise FaultyMessageError(stored.reason)
         message = Message(stored.content, encoding)
-        (segments,), times = message.patients(), Times.of(message, zone, stored.received)
+        segments, times = message.patients()[0], Times.of(message, zone, stored.received)
         # A sender's clock that is ahead must not make its messages outrank all later ones.
         if times.sent is None or times.sent > stored.received + CLOCKS_DIFFER:
             times = replace(times, sent=stored.received)

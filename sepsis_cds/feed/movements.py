@@ -51,10 +51,11 @@ class Movements:
         return transaction[key] != before
 
     def retired(self, item: Item) -> str | None:
-        """The identifier in MRG-1, which a merge or a new identifier must have."""
-        event = item.message.event
-        found = identifier_in(item.message.first("MRG", item.segments), 1, self.feed)
-        if not (found or event in VISIT_CHANGES or event == UNMERGE):
+        """The other patient's identifier, which a merge, its undoing or a new identifier needs."""
+        event, pid = item.message.event, item.message.patients()[-1][0]
+        segment, field = (pid, 3) if event == UNMERGE else (item.message.first("MRG"), 1)
+        found = identifier_in(segment, field, self.feed)
+        if not (found or event in VISIT_CHANGES):
             raise FaultyMessageError("no_merged_patient")
         return found
 
@@ -66,17 +67,18 @@ class Movements:
         key: int,
         other: PatientState | None,
     ) -> bool:
-        """Applies a correction. `key` is the owner's after any merge, and `other` is MRG-1's."""
+        """Applies a correction between two records. `key` is the owner's after any merge."""
         event, move = item.message.event, self._move_in(item, transaction.now)
         is_another = other is not None and other.key != key and not other.merged_into
-        if former := owner if event == UNMERGE else event in MERGES and is_another and other:
+        if other and (event == UNMERGE or (event in MERGES and is_another)):
+            former = owner if event == UNMERGE and owner.merged_into else other
             # A merge that was held up must not overrule its own undoing.
             if move.entered < (former.listing.linked or move.entered):
                 return False
-            if event == UNMERGE:
-                corrections.unmerge(transaction, former.key, by_feed=True)
-            else:
+            if event != UNMERGE:
                 corrections.merge(transaction, former.key, key, by_feed=True)
+            elif former.merged_into in (owner.key, other.key) or other.key == owner.key:
+                corrections.unmerge(transaction, former.key, by_feed=True)
             transaction.apply(former.key, Linked(move.entered))
         elif event in VISIT_CHANGES and other and is_another:
             corrections.move_visit(

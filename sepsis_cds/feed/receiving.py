@@ -67,11 +67,13 @@ def _of_each_patient(message: Message, arrival: Arrival, settings: FeedSettings)
     if message.header.get(11).upper() != settings.processing_id:
         raise FaultyMessageError("other_processing_id")
     about = [each for each in message.patients() if not _is_outreach(message, each, settings)]
+    # The undoing of a merge waits its turn behind each patient's messages, and names the other.
+    others = [each[0] for each in about] if message.event == UNMERGE else []
     return [
         arrival._replace(
             digest=_digest(b"%s%d" % (arrival.digest, place)) if place else arrival.digest,
             state=State.WAITING,
-            content=message.about(patient),
+            content=message.about([*patient, *(pid for pid in others if pid is not patient[0])]),
             identifier=_identifier(patient, settings),
         )
         for place, patient in enumerate(about)

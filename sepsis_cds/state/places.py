@@ -122,8 +122,10 @@ def disowned(step: Step, event: events.Disowned) -> None:
         Reads(asked=step.now, heard=patient.reads.heard),
         replace(patient.listing, corrected=step.now),
     )
-    if source and holds_stay_of(patient, source):
-        step.change(Whereabouts())
+    if source and (stay := source.warnings.ended_stay) and holds_stay_of(patient, source):
+        # A message about that visit that comes late must not admit this patient again.
+        gone = (Move(Event.ADMISSION_CANCELLED, step.now, step.now, n) for n in stay.numbers)
+        step.change(Whereabouts().adding(*gone))
     elif source:
         log, theirs = patient.warnings, {(f.assessment, f.at) for f in source.warnings.facts}
         facts = tuple(fact for fact in log.facts if (fact.assessment, fact.at) not in theirs)

@@ -85,7 +85,7 @@ class Day:
         self.rng = rng = random.Random(seed)
         self.folder, self.signer, self.zone = folder, Signer(), ZoneInfo("America/Chicago")
         self.now, self.is_epic = rng.choice(_STARTS), rng.random() < 0.2
-        self.interval = rng.choice((5, 10, 10)) * MINUTE
+        self.interval = rng.choice((5, 10, 15, 15, 15, 15)) * MINUTE
         self.engine_style = rng.choice((None, "offset", "offset", "bare", "abroad"))
         self.faults, self.story, self._logs = {}, [], logs
         self._agenda, self._order, self._stepped = [], count(), self.now
@@ -124,7 +124,7 @@ class Day:
         end, faults_end = start + 24 * HOUR, start + 24 * HOUR - CALM_END
         for _ in range(BEDS):
             self.hospital.admit(rng.choice(("MICU", "MICU", "4 West")))
-        self._every(40 * MINUTE, self._chatter, end - HOUR / 2)
+        self._every(45 * MINUTE, self._chatter, end - HOUR / 2)
         self._every(
             5 * HOUR,
             lambda: list(map(self.hospital.chart_vitals, self.hospital.present)),

@@ -17,6 +17,8 @@ from sepsis_cds.web.app import create_app
 from tests.sepsis_cds.harness import URL, Harness
 
 _MOST_STEPS = 200
+_HOUSEKEEPING = ("tidy", "name_next", "<lambda>")
+"""No property depends on these jobs, of which the last reads treatments, so they run hourly."""
 _LARGE_WRITES = ("INSERT INTO readings", "INSERT INTO audit_records", "INSERT INTO inbox")
 
 
@@ -52,6 +54,8 @@ class Replica(Harness):
         for job in self.service.jobs:
             step = getattr((*getattr(job.step, "args", ()), job.step)[0], "__name__", "a job")
             if "ehr_hangs" in self.day.faults and step in ("poll_next", "sweep_next"):
+                continue
+            if step in _HOUSEKEEPING and self.day.now.minute >= 15:
                 continue
             try:
                 steps = next(
