@@ -51,7 +51,7 @@ from tests.simulation import served
 PREFETCHED, PATIENTS_WITH_PREFETCH = 500, 200
 LEAD_IN = 7
 """Seconds, for the processes to start and warm up."""
-INTERVAL = timedelta(minutes=5)
+INTERVAL, WAVE = timedelta(minutes=5), timedelta(seconds=5)
 MICROSECONDS_PER_HOUR = 3600 * 10**6
 
 
@@ -124,7 +124,8 @@ def stolen():
 def poll_at(database, times):
     """Makes each patient's next poll fall due at a time of their own, by dating their last."""
     with database.writing() as db:
-        held = patients.lock_all(db, [patient.key for patient in patients.tracked(db)]).values()
+        keys = [patient.key for patient in patients.tracked(db) if patient.id in times]
+        held = patients.lock_all(db, keys).values()
         dated = [
             (p, p._replace(reads=replace(p.reads, tried=times[p.id] - INTERVAL, asked=None)))
             for p in held
@@ -156,6 +157,10 @@ def await_cycle(database, began, first, seconds):
                 made = select(func.count()).select_from(assessments)
                 took = (utc_now() - first).total_seconds()
                 return db.scalar(made.where(assessments.c.at >= began)), took
+        # A sweep that was under way as the cycle began has put off that patient's poll.
+        overtaken = (p.id for p in everyone if began - 2 * WAVE < p.reads.tried < began)
+        if times := dict.fromkeys(overtaken, utc_now()):
+            poll_at(database, times)
         time.sleep(0.5)
     raise TimeoutError("the cycle did not finish")
 
