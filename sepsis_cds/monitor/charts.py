@@ -105,7 +105,8 @@ class ChartReader:
         for event in located:
             patient = advance(patient, event, began, runner.setup).patient
         if not runner.setup.is_monitored(patient):
-            return Outcome(due, ChartRead(began, sweep=sweep, looked=False), located)
+            read = ChartRead(began, gap_of_read(True, self.ehr.http), sweep, looked=False)
+            return Outcome(due, read, located)
         former = former.union(patient.profile.replaces if patient.profile else ())
         whole = sweep or needs_whole_window(patient, began)
         since = self.start_of(patient, began, sweep)

@@ -210,9 +210,10 @@ def _join_warnings(step: Step, theirs: WarningLog, stay: Encounter, by_merge: bo
         key=lambda log: (bool(log.waiting), not (log.episode and log.episode.dismissed)),
     )
     confirmed = next((log for log in (first, last) if log.episode and log.episode.confirmed), last)
-    joined = first.portable(step.now) + last.portable(step.now)
+    joined = tuple(dict.fromkeys(first.portable(step.now) + last.portable(step.now)))
     # Pages about a visit that was moved named the wrong patient, so they are owed again.
-    pages, spells = own.pages + theirs.pages * by_merge, {**theirs.spells, **own.spells}
+    pages = own.pages + tuple(page for page in theirs.pages if page.delivered and by_merge)
+    spells = {**theirs.spells, **own.spells}
     awaited = None if patient.encounter else stay
     step.change(WarningLog(joined, pages, spells, confirmed.bundle, awaited))
     if (episode := step.patient.episode) and theirs.episode and patient.encounter:

@@ -58,7 +58,9 @@ def follow(
 def forget_if_stale(step: Step) -> None:
     """After long on a unit that is off, only a fresh assessment may page about the patient."""
     spells, lapse = step.patient.warnings.spells.values(), step.setup.settings.episode_lapse
-    if spells and all(step.now - spell.seen >= lapse for spell in spells):
+    is_stale = spells and all(step.now - spell.seen >= lapse for spell in spells)
+    # A poll that has failed may have done so because our clock is wrong.
+    if is_stale and not step.patient.reads.error:
         _end_episode(step, "not_live")
 
 
