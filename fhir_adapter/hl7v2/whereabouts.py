@@ -149,7 +149,7 @@ class Whereabouts:
             return not opened
         is_same = visit.number in map(self._renumbered, self.ended)
         # A cancelled discharge, or the next visit, can be told of before FHIR shows the end.
-        may_lag = not is_same or any(move.event is Event.DISCHARGE_CANCELLED for move in opened)
+        may_lag = not is_same or opened[-1].event is Event.DISCHARGE_CANCELLED
         still_gone = max(self.ended_at, (self.read or self.ended_at) - FHIR_LAG)
         return max(map(_happened, opened)) <= (self.ended_at - FHIR_LAG if may_lag else still_gone)
 

@@ -76,7 +76,8 @@ def move_visit(transaction: Transaction, number: str, source: int, target: int, 
     stay = latest if latest and number in latest.numbers else None
     values = _values_of(transaction, wrong, right, _start(stay))
     if wrong.encounter and (stay or wrong.whereabouts.has_open(number)):
-        unit, bed = (stay.unit, stay.bed or "") if stay else (None, "")
+        is_placed = right.encounter and number in right.encounter.numbers
+        unit, bed = (stay.unit, stay.bed or "") if stay and not is_placed else (None, "")
         transaction.apply(source, Move(Event.ADMISSION_CANCELLED, at, at, number))
         admitted = Move(Event.ADMITTED, at, at, told.number or number, exact=True)
         transaction.apply(target, replace(admitted, code=unit or "", unit=unit, bed=bed))

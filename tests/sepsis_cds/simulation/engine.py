@@ -88,11 +88,10 @@ class Engine:
                 self._connection.close()
 
     def is_ambiguous(self, message):
-        local = message.made.astimezone(self.day.zone)
-        return (
-            self.style == "bare"
-            and local.replace(fold=0).utcoffset() != local.replace(fold=1).utcoffset()
-        )
+        times = (message.made, message.about.time if message.about else message.made)
+        local = (time.astimezone(self.day.zone) for time in times)
+        repeats = (at.replace(fold=0).utcoffset() != at.replace(fold=1).utcoffset() for at in local)
+        return self.style == "bare" and any(repeats)
 
     def close(self):
         for connection in filter(None, (self._connection, *self._idle)):

@@ -98,7 +98,8 @@ class Oracle:
             is_kept = message.stay.mode in ("live", "silent") and self._is_sure(message.stay)
             self._news += [message] * (message.made == now and is_kept)
         elif message.about and not message.about.retracted and self._is_sure(message.stay):
-            own.heard |= {message.about.order} if message.stay.mode in ("live", "silent") else set()
+            is_read = message.stay.mode in ("live", "silent") and not is_ambiguous
+            own.heard |= {message.about.order} if is_read else set()
         if not (message.stay and message.kind.startswith("ADT")):
             return
         is_latest = message is own.last_change and message.made == now
@@ -312,7 +313,7 @@ class Oracle:
                 self.fail(
                     "Honest record", f"the cancelled order {message.about.order} still counts"
                 )
-            for name in () if message.about else stay.wrong_records:
+            for name in stay.wrong_records if message is self.of[stay].last_change else ():
                 if self._counted(db, name) & _marks(stay.results):
                     self.fail("Right patient", f"{stay.record}'s values still count for {name}")
 
