@@ -32,8 +32,11 @@ class Upkeep:
     clock: Clock
 
     def run(self) -> None:
-        """Called every second, by any number of replicas."""
+        """Any number of replicas may call this, as often as they like."""
         now, audit = self.clock(), self.settings.audit
+        # A full disk may take a heartbeat but no result, and that must be recorded as downtime.
+        if self.database.refused_within(self.settings.polling.interval + _BEAT):
+            return
         with self.database.writing() as db:
             if not leases.claim(db, HEARTBEAT, now, now + _BEAT):
                 return

@@ -107,7 +107,10 @@ class Database:
     @property
     def refuses_writes(self) -> bool:
         """Whether a write has just been refused. A full disk may still take the smallest ones."""
-        return self._refused is not None and abs(self._clock() - self._refused) < _DISTRUSTED
+        return self.refused_within(_DISTRUSTED)
+
+    def refused_within(self, span: timedelta) -> bool:
+        return self._refused is not None and abs(self._clock() - self._refused) < span
 
     @contextmanager
     def _taking_turn(self) -> Iterator[None]:
