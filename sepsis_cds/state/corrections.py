@@ -76,11 +76,10 @@ def move_visit(transaction: Transaction, number: str, source: int, target: int, 
     stay = latest if latest and number in latest.numbers else None
     values = _values_of(transaction, wrong, right, _start(stay))
     if wrong.encounter and (stay or wrong.whereabouts.has_open(number)):
-        is_placed = right.encounter and number in right.encounter.numbers
-        unit, bed = (stay.unit, stay.bed or "") if stay and not is_placed else (None, "")
         transaction.apply(source, Move(Event.ADMISSION_CANCELLED, at, at, number))
-        admitted = Move(Event.ADMITTED, at, at, told.number or number, exact=True)
-        transaction.apply(target, replace(admitted, code=unit or "", unit=unit, bed=bed))
+        admitted = Move(Event.ADMITTED, at, at, told.number or number)
+        transaction.apply(target, _last_move(stay, admitted) if stay else admitted)
+        transaction.apply(target, admitted)
     if stay:
         transaction.apply(target, events.Inherited(wrong, by_merge=False))
     _disown(transaction, wrong, values, None if stay else right)
@@ -99,6 +98,13 @@ def _values_of(
     theirs = {version.observation for version in store.held(db, owner, now)}
     standing = store.standing(db, holder, now)
     return [v for v in standing if v.observation in theirs or (since and v.time >= since)]
+
+
+def _last_move(stay: Encounter, told: Move) -> Move:
+    """It keeps its own date, so that it outranks no later move that FHIR knows of."""
+    arrived = (stay.arrivals[-1][1] if stay.arrivals else None) or stay.start or told.at
+    dated = replace(told, event=Event.TRANSFERRED, at=min(arrived, told.at), start=stay.start)
+    return replace(dated, code=stay.unit or "", unit=stay.unit, exact=True, bed=stay.bed or "")
 
 
 def _start(stay: Encounter | None) -> datetime | None:
