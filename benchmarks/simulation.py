@@ -24,7 +24,7 @@ import pytest
 from sepsis_engine.model import Model
 from tests.postgres import postgres_server
 from tests.sepsis_cds.simulation.day import simulate
-from tests.sepsis_cds.simulation.old_faults import OLD_FAULTS
+from tests.sepsis_cds.simulation.old_faults import OLD_FAULTS, put_fault_back
 from tests.sepsis_cds.simulation.oracle import BrokenPropertyError
 
 ON_POSTGRESQL = 20
@@ -44,7 +44,7 @@ def one_day(seed, database=None):
 
 def put_back(name):
     with pytest.MonkeyPatch.context() as patch:
-        OLD_FAULTS[name](patch)
+        put_fault_back(name, patch)
         for seed in range(300):
             if failure := one_day(seed)[2]:
                 return (

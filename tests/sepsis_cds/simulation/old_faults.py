@@ -16,6 +16,7 @@ from sepsis_cds.feed.movements import Movements
 from sepsis_cds.monitor import delivery
 from sepsis_cds.service import Service
 from sepsis_cds.state import bundles, pages, places, scores
+from sepsis_cds.store import patients
 from sepsis_cds.store.work import SCORE, Work
 from sepsis_engine import HOUR, start_of_hour
 
@@ -25,6 +26,13 @@ OLD_FAULTS = {}
 def old_fault(put_back):
     OLD_FAULTS[put_back.__name__] = put_back
     return put_back
+
+
+def put_fault_back(name, patch):
+    """The store's cache of parsed states would carry a faulty conclusion into a later day."""
+    uncached = [(place, parse.__wrapped__) for place, parse in patients._PARSERS]
+    patch.setattr(patients, "_PARSERS", uncached)
+    OLD_FAULTS[name](patch)
 
 
 def wrap(patch, owner, name, wrapper):

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.sepsis_cds.simulation.day import simulate
-from tests.sepsis_cds.simulation.old_faults import OLD_FAULTS
+from tests.sepsis_cds.simulation.old_faults import put_fault_back
 from tests.sepsis_cds.simulation.oracle import BrokenPropertyError
 
 
@@ -17,11 +17,11 @@ def test_so_does_a_day_with_three_replicas_on_postgresql(tmp_path, postgres):
 
 
 def test_a_fault_that_is_put_back_fails_and_the_seed_replays_it(tmp_path_factory, monkeypatch):
-    OLD_FAULTS["a_dismissal_destroys_the_confirmation"](monkeypatch)
+    put_fault_back("an_episode_ends_on_a_unit_that_is_not_live", monkeypatch)
     failures = []
     for _ in range(2):
         with pytest.raises(BrokenPropertyError, match="Nothing erased") as failure:
-            simulate(1, tmp_path_factory.mktemp("day"))
+            simulate(0, tmp_path_factory.mktemp("day"))
         failures.append((str(failure.value), *failure.value.__notes__))
     assert failures[0] == failures[1]
-    assert failures[0][1].endswith("python -m benchmarks.simulation --seed 1")
+    assert failures[0][1].endswith("python -m benchmarks.simulation --seed 0")
