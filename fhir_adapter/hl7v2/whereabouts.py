@@ -99,8 +99,10 @@ class Whereabouts:
         own = self.found.numbers if self.found else ()
         return bool(number) and number in (*own, *(move.number for move in self.moves))
 
-    def has_open(self, number: str) -> bool:
-        return any(visit.number == number and visit.end is None for visit in self._visits())
+    def open_since(self, number: str) -> datetime | None:
+        """When that visit began, if the feed has told of it and not of its end."""
+        own = (v.places for v in self._visits() if v.number == number and v.end is None)
+        return min((move.start or move.at for places in own for move in places), default=None)
 
     def encounter(
         self, patient_id: str, heard: datetime | None, now: datetime, silences: Silences

@@ -67,14 +67,16 @@ class InboxJob:
 
     def _use(self, waiting: Sequence[Waiting]) -> None:
         settings = self.runner.setup.settings
-        items = [Item.of(each, self.feed.encoding, settings.ehr.zone) for each in waiting]
+        # By a clock that is ahead, a time in the hour that the clocks repeat would be read late.
+        now = self.movements.http.corrected(self.runner.clock())
+        items = [Item.of(each, self.feed.encoding, settings.ehr.zone, now) for each in waiting]
         retired = self.movements.retired(items[0]) if _is_correction(waiting[0]) else None
-        named = {each.identifier for each in waiting}
+        named = {each.identifier for each in waiting} | {retired or ""}
         with self.runner.transaction() as transaction:
             db = transaction.db
             if not inbox.take(db, waiting):
                 return  # Another replica has dealt with one, so the rest must be read again.
-            owners = identifiers.owners(db, named | {retired or ""}, settings.ehr.mrn_system)
+            owners = identifiers.owners(db, named, settings.ehr.mrn_system)
             lives = {name: patients.survivor(db, owner).key for name, owner in owners.items()}
             keys = {*lives.values(), *(owner.key for owner in owners.values())}
             transaction.lock(keys | {o.merged_into for o in owners.values() if o.merged_into})
@@ -107,10 +109,11 @@ class InboxJob:
         is_wanted = (
             may_be_in_bed if is_result else other or self.movements.is_worth_looking_up(item)
         )
-        # A discharge must wait behind its admission.
-        if not (owner or is_wanted or name in this.held):
+        # A discharge must wait behind its admission, and a correction behind what it corrects.
+        is_behind = retired in this.held
+        if not (owner or is_wanted or is_behind or name in this.held):
             return State.IGNORED
-        if owner is None or owner.profile is None:
+        if owner is None or owner.profile is None or is_behind:
             return self._hold(this, item, "unmatched")
         key = lives[name]
         if reason := item.contradiction([owner, transaction[key]]):

@@ -25,11 +25,11 @@ class Item:
     visit: Visit
 
     @classmethod
-    def of(cls, stored: Waiting, encoding: str, zone: tzinfo) -> Self:
+    def of(cls, stored: Waiting, encoding: str, zone: tzinfo, now: datetime) -> Self:
         if stored.reason == "too_large":
             raise FaultyMessageError(stored.reason)
         message = Message(stored.content, encoding)
-        segments, times = message.patients()[0], Times.of(message, zone, stored.received)
+        segments, times = message.patients()[0], Times.of(message, zone, min(stored.received, now))
         # A sender's clock that is ahead must not make its messages outrank all later ones.
         if times.sent is None or times.sent > stored.received + CLOCKS_DIFFER:
             times = replace(times, sent=stored.received)

@@ -74,8 +74,11 @@ def move_visit(transaction: Transaction, number: str, source: int, target: int, 
     # FHIR may have shown the move first, and then the visit has already left the wrong patient.
     latest = wrong.encounter or wrong.warnings.ended_stay
     stay = latest if latest and number in latest.numbers else None
-    values = _values_of(transaction, wrong, right, _start(stay))
-    if wrong.encounter and (stay or wrong.whereabouts.has_open(number)):
+    # In a backlog, the visit may be moved while FHIR is still being asked about it.
+    opened = wrong.whereabouts.open_since(number)
+    since = _start(stay) or (opened if wrong.sought else None)
+    values = _values_of(transaction, wrong, right, since)
+    if wrong.is_watched and (opened or (stay and wrong.encounter)):
         transaction.apply(source, Move(Event.ADMISSION_CANCELLED, at, at, number))
         admitted = Move(Event.ADMITTED, at, at, told.number or number)
         transaction.apply(target, _last_move(stay, admitted) if stay else admitted)

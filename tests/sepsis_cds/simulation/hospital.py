@@ -75,6 +75,8 @@ class Message:
     unit: str | None = None
     about: Result | None = None
     cancels: bool = False
+    other: str | None = None
+    """The record that a correction takes the stay from."""
 
 
 class Hospital:
@@ -252,7 +254,7 @@ class Hospital:
             visit = hl7v2.segment("PV1", f2="I", f19=stay.number)
             return [hl7v2.segment("EVN", f2=stamp(now)), self._pid(record), second, visit]
 
-        message = Message(f"ADT^{event}", now, write, stay)
+        message = Message(f"ADT^{event}", now, write, stay, other=other)
         self._changed(stay, message)
         self._show(change, most=0)
         self._send(message)

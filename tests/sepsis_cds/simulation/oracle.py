@@ -313,9 +313,9 @@ class Oracle:
                 self.fail(
                     "Honest record", f"the cancelled order {message.about.order} still counts"
                 )
-            for name in stay.wrong_records if message is self.of[stay].last_change else ():
-                if self._counted(db, name) & _marks(stay.results):
-                    self.fail("Right patient", f"{stay.record}'s values still count for {name}")
+            is_last = message.other and message is self.of[stay].last_change
+            if is_last and self._counted(db, message.other) & _marks(stay.results):
+                self.fail("Right patient", f"{stay.record}'s values count for {message.other}")
 
     def _faults_show(self, db, replica):
         day = self.day

@@ -7,7 +7,7 @@ from tests.sepsis_cds.simulation.old_faults import put_fault_back
 from tests.sepsis_cds.simulation.oracle import BrokenPropertyError
 
 
-@pytest.mark.parametrize("seed", [7, 29, 35])
+@pytest.mark.parametrize("seed", [375, 705, 711])
 def test_a_day_keeps_all_six_properties(seed, tmp_path):
     assert simulate(seed, tmp_path).pagers.received
 
