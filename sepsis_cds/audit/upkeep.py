@@ -34,19 +34,20 @@ class Upkeep:
     def run(self) -> None:
         """Any number of replicas may call this, as often as they like."""
         now, audit = self.clock(), self.settings.audit
-        # A full disk may take a heartbeat but no result, and that must be recorded as downtime.
-        if self.database.refused_within(self.settings.polling.interval + _BEAT):
-            return
+        # A shorter pause costs no patient a poll.
+        longest = self.settings.polling.interval + _BEAT
         with self.database.writing() as db:
-            if not leases.claim(db, HEARTBEAT, now, now + _BEAT):
+            # A full disk may take a heartbeat but no result, so no replica may beat meanwhile.
+            if self.database.refused_within(longest):
+                leases.make_due(db, HEARTBEAT, now + longest)
+            if not leases.claim(db, HEARTBEAT, now, now + _BEAT, furthest=now + longest):
                 return
             last = leases.last_success(db, HEARTBEAT)
             leases.finish(db, HEARTBEAT, now)
             checkpoint = leases.claim(db, CHECKPOINT, now, now + audit.checkpoint_minutes * _BEAT)
             prune = audit.retention_days and leases.claim(db, RETENTION, now, now + _PRUNE_EVERY)
             lived = _lived_to(db, now, last, audit.retention_days) if audit.retention_days else now
-            # A shorter pause costs no patient a poll.
-            if last and now - last > self.settings.polling.interval + _BEAT:
+            if last and now - last > longest:
                 self.chain.append(db, now, [Entry(DowntimeEnded(event="down", since=last))])
         if checkpoint:
             self._checkpoint(now)

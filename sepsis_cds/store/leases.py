@@ -41,8 +41,10 @@ _BOOK = prebuilt(leases, lambda new: _taking(new, _NEXT_FREE))
 _CLAIM = prebuilt(leases, lambda new: _taking(new, _UNTIL, is_due(leases.c.due)))
 
 
-def claim(db: Connection, name: str, now: datetime, until: datetime) -> bool:
-    return db.scalar(_CLAIM(db), lease(now, until) | {"lease": name}) is not None
+def claim(
+    db: Connection, name: str, now: datetime, until: datetime, furthest: datetime | None = None
+) -> bool:
+    return db.scalar(_CLAIM(db), lease(now, until, furthest) | {"lease": name}) is not None
 
 
 def book(db: Connection, name: str, now: datetime, span: timedelta) -> datetime:

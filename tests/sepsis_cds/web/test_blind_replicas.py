@@ -40,7 +40,7 @@ def test_with_the_disk_full_nobody_is_low_and_the_probe_fails(hospital):
     event.remove(h.service.database.engine, "before_cursor_execute", refuse_readings)
     assert h.run(10).latest("well").result.status == "red_flag"
     assert h.client.get("/readyz").is_success
-    assert "down" in [each["event"] for each in h.audit("monitoring")]
+    assert "down" in [each["event"] for each in h.run(10).audit("monitoring")]
 
 
 def test_while_the_ehr_hangs_those_not_yet_polled_stop_counting_as_monitored(hospital):
