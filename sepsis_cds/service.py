@@ -89,20 +89,26 @@ class Service:
         if self.feed:
             matcher = self.feed.matcher
             jobs += [
-                Job(self.feed.inbox.use_next, seconds=soon),
-                Job(matcher.match_next),
-                Job(matcher.tidy, seconds=5),
+                Job("inbox", self.feed.inbox.use_next, seconds=soon),
+                Job("matching", matcher.match_next),
+                Job("tidying", matcher.tidy, seconds=5),
             ]
         jobs += [
-            Job(self.upkeep.run, seconds=5),
-            Job(self.census.run),
-            Job(poller.poll_next, threads, stop=poller.stop),
-            Job(poller.sweep_next, threads, offset=0.1),
-            Job(lambda: not poller.is_behind() and treatments.read_next(), seconds=5, offset=2),
-            Job(poller.store, offset=0.5),
-            Job(self._score_next, seconds=min(2 * soon, 1), offset=0.6),
-            Job(BundleJob(runner, self.ehr).track_next, workers=2, offset=0.7),
+            Job("upkeep", self.upkeep.run, seconds=5),
+            Job("census", self.census.run),
+            Job("polls", poller.poll_next, threads, stop=poller.stop),
+            Job("sweeps", poller.sweep_next, threads, offset=0.1),
             Job(
+                "treatments",
+                lambda: not poller.is_behind() and treatments.read_next(),
+                seconds=5,
+                offset=2,
+            ),
+            Job("storing", poller.store, offset=0.5),
+            Job("scores", self._score_next, seconds=min(2 * soon, 1), offset=0.6),
+            Job("bundles", BundleJob(runner, self.ehr).track_next, workers=2, offset=0.7),
+            Job(
+                "staff",
                 StaffJob(self.database, self.chain, self.clock, self.ehr).name_next,
                 seconds=5,
                 offset=3,
@@ -110,10 +116,12 @@ class Service:
         ]
         if self.pages:
             workers = CALLS_AT_ONCE * len(self.settings.destinations)
-            jobs.append(Job(self.pages.send_next, workers, seconds=soon, offset=0.95))
+            jobs.append(Job("pages", self.pages.send_next, workers, seconds=soon, offset=0.95))
         if self.settings.ehr.write_back:
-            jobs.append(Job(WriteBackJob(runner, self.ehr).file_next, threads, offset=0.9))
-        beat = Job(partial(runner.membership.beat, monitors=True))
+            jobs.append(
+                Job("write-back", WriteBackJob(runner, self.ehr).file_next, threads, offset=0.9)
+            )
+        beat = Job("heartbeat", partial(runner.membership.beat, monitors=True))
         return [beat, *(job._replace(step=partial(self._if_leading, job.step)) for job in jobs)]
 
     def _if_leading(self, step: Callable[[], bool | None]) -> bool | None:

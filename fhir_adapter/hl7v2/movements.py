@@ -61,6 +61,11 @@ class Visit(NamedTuple):
     facility: str
     """The hospital that the unit is in. Two hospitals may use one code for their own units."""
 
+    @property
+    def unit_code(self) -> str:
+        """The unit with its facility, as `[feed.units]` names it."""
+        return f"{self.unit}^{self.facility}" if self.unit and self.facility else self.unit
+
 
 def read_visit(message: Message, segments: Sequence[Segment], times: Times) -> Visit:
     pid, pv1, mrg = segments[0], message.first("PV1", segments), message.first("MRG", segments)

@@ -57,7 +57,7 @@ def patients_by_mrn(db: Connection, mrn: str) -> list[PatientState]:
     pasted = "".join(c for c in storable(mrn) if c.isprintable() and not c.isspace())
     spellings = dict.fromkeys((storable(mrn).strip(), pasted, re.sub(r"(?i)^MRN[:#]?", "", pasted)))
     keys = next(filter(None, (_with_mrn(db, each) for each in spellings)), [])
-    survivors = (patients.survivor(db, patients.get(db, key)) for key in keys)
+    survivors = (patients.survivor_of(db, key) for key in keys)
     return list({patient.key: patient for patient in survivors}.values())
 
 

@@ -64,10 +64,10 @@ class Viewer:
         launched = self.session.patient
         with self.pages.database.reading() as db:
             try:
-                patient = patients.survivor(db, patients.get(db, key))
+                patient = patients.survivor_of(db, key)
             except NoResultFound:
                 patient = None
-            own = launched and patients.survivor(db, patients.get(db, launched)).key
+            own = launched and patients.survivor_of(db, launched).key
         if patient and patient.key == own:
             return patient
         if Role.WARD not in self.roles:

@@ -207,7 +207,7 @@ def _download(viewer: Viewer, selection: Selection, kind: _Format, of: str) -> R
 def _audited(viewer: Viewer, key: int, page: str) -> PatientState:
     patient = None
     with viewer.pages.database.reading() as db, suppress(NoResultFound):
-        patient = patients.survivor(db, patients.get(db, key))
+        patient = patients.survivor_of(db, key)
     viewer.require(Role.AUDIT, page, patient.key if patient else None)
     if patient is None:
         raise PageError(404, "There is no such patient", "Find them by MRN.")

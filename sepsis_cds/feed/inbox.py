@@ -160,11 +160,7 @@ class InboxJob:
         if item.message.kind == "ADT":
             yield "stream", "adt", item.sent
             if has_a_bed and visit.unit and not settings.unit_coded(visit.unit, visit.facility)[0]:
-                yield (
-                    "unknown_unit",
-                    "^".join(filter(None, (visit.unit, visit.facility))),
-                    item.sent,
-                )
+                yield "unknown_unit", visit.unit_code, item.sent
 
     def _hold(self, this: _Round, item: Item, reason: str) -> State:
         stored, now = item.stored, this.transaction.now

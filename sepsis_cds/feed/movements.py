@@ -110,7 +110,7 @@ class Movements:
             entered=entered,
             number=visit.number,
             earlier_number=visit.earlier_number,
-            code="^".join(filter(None, (visit.unit, visit.facility))) if visit.unit else "",
+            code=visit.unit_code,
             unit=unit,
             exact=exact,
             bed=visit.bed,

@@ -137,7 +137,7 @@ class Gatherer:
                 return known, False
             raise NoDataError("the patient's record is not in prefetch, and could not be fetched")
         with self.runner.database.writing() as db:
-            patient = patients.survivor(db, patients.get(db, patients.ensure(db, call.patient_id)))
+            patient = patients.survivor_of(db, patients.ensure(db, call.patient_id))
         if profile.id not in (call.patient_id, patient.id) and encounter:
             patient = corrections.follow_fhir(self.runner, patient, profile)
         happened: list[Event] = [Identified(profile)] if patient.id == profile.id else []

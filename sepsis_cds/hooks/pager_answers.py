@@ -42,7 +42,7 @@ def take_answer(runner: Runner, body: bytes, signature: str) -> PagerReply:
             paged = assessments.get(db, sent.assessment)
         except NoResultFound:
             raise BadRequestError("no page had that assessment") from None
-        key = patients.survivor(db, patients.get(db, paged.inputs.patient)).key
+        key = patients.survivor_of(db, paged.inputs.patient).key
         transaction.lock([key])
         patient, now = transaction[key], transaction.now
         if not (patient.episode and patient.warnings.continues(sent.episode)):

@@ -18,7 +18,7 @@ def take_feedback(runner: Runner, item: Feedback, caller: str | None) -> Unheede
         if card is None or card.silent:
             entries.append(Entry(FeedbackReceived(**vars(item), caller=caller, unknown_card=True)))
             return None
-        key = patients.survivor(db, patients.get(db, card.patient)).key
+        key = patients.survivor_of(db, card.patient).key
         transaction.lock({card.patient, key})
         answer = item.override(runner.setup.settings.alerts)
         orders = [card.orders[uuid] for uuid in item.suggestions if uuid in card.orders]

@@ -14,7 +14,7 @@ from sepsis_cds.store.readings import ReadingVersion
 from sepsis_engine import READABLE
 
 COPY, OVERRULED = "copy", "overruled"
-"""Why a version's value does not count. The other route has corrected or retracted the latter."""
+"""A copy came by the other route first. An overruled value was corrected or retracted there."""
 
 MINUTE = timedelta(minutes=1)
 
@@ -23,7 +23,7 @@ _Slot = tuple[str, datetime, bool]
 
 
 def as_sent(version: ReadingVersion) -> ReadingVersion:
-    """What its own route last said."""
+    """The version as its own route last gave it, before it was paired with the other's."""
     if version.refusal in (COPY, OVERRULED):
         return version._replace(value=version.uncounted, refusal=None, uncounted=None)
     return version
@@ -115,7 +115,7 @@ class _Chart:
         return unpaired
 
     def _overrule_unpaired(self, version: ReadingVersion, shown: float | None) -> None:
-        """For a result first seen when already corrected or retracted. Two values are left be."""
+        """A result first seen as corrected or retracted ends the one value that it can mean."""
         unpaired = self._unpaired(version)
         if shown is not None:
             meant = [other for other in unpaired if _agree(other, shown)][:1]
@@ -127,7 +127,7 @@ class _Chart:
     def _was_withdrawn(self, version: ReadingVersion) -> bool:
         """The other route had this value, and has since corrected or retracted it."""
         return any(
-            _agree(earlier, version.value)
+            (_agree(version, earlier.value) or _agree(version, earlier.uncounted))
             and not _agree(
                 now := self.present[earlier.observation, earlier.variable], version.value
             )
@@ -171,6 +171,6 @@ def _agree(version: ReadingVersion, value: float | None) -> bool:
 
 
 def _is_later(version: ReadingVersion, than: ReadingVersion) -> bool:
-    """Each by the time that its own system gives it."""
+    """Compares two versions by the times that their own systems give them."""
     own, other = version.issued or version.updated, than.updated or than.issued
     return bool(own and other and own > other + MINUTE)

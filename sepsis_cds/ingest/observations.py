@@ -27,6 +27,7 @@ from sepsis_cds.store.assessments import LONGEST_BACKFILL
 from sepsis_cds.store.facts import UNREADABLE_FOR
 from sepsis_cds.store.readings import Digests, ReadingVersion, Revision
 from sepsis_engine import Clock
+from sepsis_engine.clock import CLOCKS_DIFFER
 
 _WITHOUT_REFERENCES = 2
 """The last version of marshal in which equal values always give equal bytes."""
@@ -52,7 +53,7 @@ class ResultsStored:
     refused: frozenset[str]
     unreadable: Mapping[str, datetime] | None = None
     ahead: Sequence[ReadingVersion] | None = None
-    """Every version that is held with a time in the future."""
+    """Every value that is held but does not count yet, because it is dated in the future."""
 
 
 @dataclass(frozen=True)
@@ -122,8 +123,8 @@ class ObservationStore:
         revisions = (Revision(p.key, p.revision + 1, new[p.key], b.digests) for p, b in batches)
         readings.append(db, revisions, self.mapping.key)
         return {
-            p.key: self._stored(db, p, ResultsStored(new[p.key], marks[p.key]), b.whole_window, now)
-            for p, b in batches
+            p.key: self._stored(db, p, ResultsStored(new[p.key], marks[p.key]), now)
+            for p, _ in batches
         }
 
     def held(self, db: Connection, patient: PatientState, now: datetime) -> list[ReadingVersion]:
@@ -150,15 +151,10 @@ class ObservationStore:
         readings.append(
             db, [Revision(patient.key, patient.revision + 1, void, {})], self.mapping.key
         )
-        return self._stored(db, patient, ResultsStored(void, patient.refused), True, now)
+        return self._stored(db, patient, ResultsStored(void, patient.refused), now)
 
     def _stored(
-        self,
-        db: Connection,
-        patient: PatientState,
-        stored: ResultsStored,
-        whole: bool,
-        now: datetime,
+        self, db: Connection, patient: PatientState, stored: ResultsStored, now: datetime
     ) -> ResultsStored:
         new, reads, revision = stored.versions, patient.reads, patient.revision + 1
         self.metrics.see_values((v.variable, v.value) for v in new if v.value is not None)
@@ -166,9 +162,11 @@ class ObservationStore:
             recent = readings.versions(db, patient.key, revision, now - UNREADABLE_FOR)
             stored = replace(stored, unreadable=unreadable(recent.values()))
         # Values that are held can come to lie ahead too, if our clock is set back.
-        if whole or (new and reads.future_until) or future_until(new, now, self.window):
-            ahead = readings.versions(db, patient.key, revision, now)
-            stored = replace(stored, ahead=list(ahead.values()))
+        lies_ahead = any(at > now + CLOCKS_DIFFER for at in patient.scores.known)
+        if lies_ahead or reads.future_until or future_until(new, now, self.window):
+            held = readings.versions(db, patient.key, revision, now - self.window).values()
+            ahead = [each for each in held if each.value is not None and each.known > now]
+            stored = replace(stored, ahead=ahead)
         return stored
 
 

@@ -1,4 +1,4 @@
-"""What a batch of results changes in the readings that are held. A pure function."""
+"""Works out what a batch of results changes in the readings that are held."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -78,7 +78,7 @@ def future_until(
 ) -> datetime | None:
     """When the last value that is dated ahead comes due or, if it was current, would be too old."""
     ends = (
-        min(version.time - CLOCKS_DIFFER, version.learned + window)
+        min(version.known - CLOCKS_DIFFER, version.learned + window)
         for version in versions
         if version.value is not None
     )
@@ -124,10 +124,12 @@ def _versions(result: Result, now: datetime) -> dict[str, ReadingVersion]:
     """A refused value is kept too, so that an auditor can see why it did not count."""
     assert result.time
     times = (result.time, result.issued, result.updated, now)
+    # A retraction keeps the value that it shows, in case the other route brings that value later.
+    shown = {value.variable: value.value for value in result.withdrawn}
     refused = {
         r.variable: ReadingVersion(
             result.id, r.variable, None, *times, r.code, None, r.unit, r.reason
-        )
+        )._replace(uncounted=shown.get(r.variable))
         for r in result.refusals
         if r.variable
     }

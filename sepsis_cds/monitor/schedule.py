@@ -17,6 +17,7 @@ _log = structlog.get_logger()
 
 
 class Job(NamedTuple):
+    name: str
     step: Callable[[], bool | None]
     """This does a little of the work, and returns True while more is due."""
     workers: int = 1
@@ -44,7 +45,7 @@ def monitoring(jobs: Sequence[Job]) -> Iterator[None]:
             while not stopping.is_set() and job.step():
                 pass
         except Exception:
-            _log.exception("job_failed")
+            _log.exception("job_failed", job=job.name)
 
     pool = ThreadPoolExecutor(sum(job.workers for job in jobs))
     scheduler = BackgroundScheduler(executors={"default": pool}, timezone=UTC)
@@ -65,7 +66,7 @@ def monitoring(jobs: Sequence[Job]) -> Iterator[None]:
             try:
                 job.stop()
             except Exception:
-                _log.exception("job_failed")
+                _log.exception("job_failed", job=job.name)
 
 
 def _keep_ticking(scheduler: BackgroundScheduler, stopping: threading.Event) -> None:

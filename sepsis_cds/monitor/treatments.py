@@ -41,7 +41,7 @@ class TreatmentJob:
         if visit is None:
             return False
         with self.database.reading() as db:
-            patient = patients.survivor(db, patients.get(db, visit.patient))
+            patient = patients.survivor_of(db, visit.patient)
         staying = patient.encounter_id == visit.encounter.id
         try:
             if self.settings.mode_of(visit.encounter.unit) is not Mode.OFF or visit.read_at:

@@ -49,7 +49,8 @@ def merge(transaction: Transaction, former: int, survivor: int, by_feed: bool) -
     )
     transaction.apply(former, events.Merged(survivor, by_feed))
     transaction.apply(survivor, events.Inherited(gone, by_merge=True))
-    _hand_over(transaction, _values_of(transaction, gone, kept, LONG_AGO), survivor)
+    values = transaction.runner.observations.standing(transaction.db, gone, transaction.now)
+    _hand_over(transaction, values, survivor)
 
 
 def unmerge(transaction: Transaction, former: int, by_feed: bool) -> None:

@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from fhir_adapter.results import is_from_feed
 from fhir_adapter.write_back import WriteBack
 from sepsis_cds.state import events
-from sepsis_cds.state.step import Setup, Step, id_from
+from sepsis_cds.state.step import Setup, Step, id_from, retry_time
 from sepsis_cds.store import PatientState
 from sepsis_cds.store.assessments import AssessmentKind, AssessmentResult, StoredAssessment
 from sepsis_cds.store.facts import Filing
@@ -18,7 +18,7 @@ from sepsis_engine.finding import Finding
 
 LONGEST_RETRY = timedelta(minutes=5)
 
-_FIRST_RETRY, _GIVE_UP = timedelta(seconds=10), timedelta(hours=2)
+_GIVE_UP = timedelta(hours=2)
 _SECOND, _MINUTE = timedelta(seconds=1), timedelta(minutes=1)
 _CLOSING = "scores are not filed on this unit"
 
@@ -95,8 +95,7 @@ def tried(step: Step, event: events.FilingTried) -> None:
 def next_try(filing: Filing, now: datetime) -> datetime:
     if filing.tried is None or filing.tried > now:
         return min(filing.queued, now)
-    wait: timedelta = _FIRST_RETRY * 2 ** min(filing.failures - 1, 8)
-    return filing.tried + min(wait, LONGEST_RETRY)
+    return retry_time(filing.failures, filing.tried, LONGEST_RETRY)
 
 
 def work_owed(patient: PatientState, now: datetime, _setup: Setup) -> Iterator[tuple[str, Work]]:

@@ -46,7 +46,7 @@ class Membership:
     def beat(self, monitors: bool = False) -> None:
         """Says that this process is running, and finds out who else is."""
         http = self._ehr.http
-        if http.clocks_differ:
+        if http.clocks_differ and abs(http.corrected(self._clock()) - self._own.seen) >= BEAT / 2:
             self._ask_the_time()
         with self._lock:
             own, now = self._own, http.corrected(self._clock())

@@ -13,14 +13,14 @@ from cds_hooks.warning_log import Page, Warned
 from fhir_adapter.write_back import UNVALIDATED
 from sepsis_cds.config.settings import ANSWER_PATH
 from sepsis_cds.state import events
-from sepsis_cds.state.step import Setup, Step, id_from
+from sepsis_cds.state.step import Setup, Step, id_from, retry_time
 from sepsis_cds.store import PatientState
 from sepsis_cds.store.assessments import ON_TIME
 from sepsis_cds.store.work import Work, page_to
 from sepsis_cds.trail.events import PageUpdated
 from sepsis_engine.status import status_of
 
-_FIRST_RETRY, _LONGEST_RETRY = timedelta(seconds=10), timedelta(seconds=30)
+_LONGEST_RETRY = timedelta(seconds=30)
 
 
 def owed(patient: PatientState, now: datetime, setup: Setup) -> list[Page]:
@@ -48,8 +48,7 @@ def owed(patient: PatientState, now: datetime, setup: Setup) -> list[Page]:
 def next_try(page: Page, now: datetime) -> datetime:
     if page.tried is None or page.tried > now:
         return min(page.due, now) if page.tried else page.due
-    wait: timedelta = _FIRST_RETRY * 2 ** min(page.failures - 1, 8)
-    return page.tried + min(wait, _LONGEST_RETRY)
+    return retry_time(page.failures, page.tried, _LONGEST_RETRY)
 
 
 def payload(patient: PatientState, page: Page, setup: Setup) -> dict[str, object]:

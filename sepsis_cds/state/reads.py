@@ -119,7 +119,8 @@ def results_stored(step: Step, stored: ResultsStored) -> None:
         is_garbled = any(version.refusal in UNREADABLE - {"no_value"} for version in fed)
         reads = replace(reads, heard=now, asked=now if is_garbled else reads.asked)
     values = [version for version in new if version.value is not None]
-    known = {*scores.known, *(version.known for version in (*values, *(stored.ahead or ())))}
+    kept = (at for at in scores.known if at <= now or stored.ahead is None)
+    known = {*kept, *(version.known for version in (*values, *(stored.ahead or ())))}
     past, coming = sorted(at for at in known if at <= now), sorted(at for at in known if at > now)
     scores = replace(scores, known=(*past[-1:], *coming[-_MOST_COMING:]))
     if new:

@@ -17,6 +17,7 @@ from sepsis_cds.store.facts import Listing, Reads, Scores
 from sepsis_cds.trail import Entry, Event
 from sepsis_cds.trail.events import EpisodeChanged, Unheeded
 
+_FIRST_RETRY = timedelta(seconds=10)
 _PARTS = {
     Whereabouts: "whereabouts",
     Listing: "listing",
@@ -76,6 +77,12 @@ class Step:
     def record_episode(self, episode: str, event: Any, **more: Any) -> None:
         unit = self.patient.unit
         self.record(EpisodeChanged(id=episode, event=event, at=self.now, unit=unit, **more))
+
+
+def retry_time(failures: int, tried: datetime, longest: timedelta) -> datetime:
+    """When to try a delivery again. The wait doubles with each failure, up to `longest`."""
+    wait: timedelta = _FIRST_RETRY * 2 ** min(failures - 1, 8)
+    return tried + min(wait, longest)
 
 
 def id_from(*parts: object) -> str:

@@ -66,6 +66,10 @@ def survivor(db: Connection, patient: PatientState) -> PatientState:
     return patient
 
 
+def survivor_of(db: Connection, key: int) -> PatientState:
+    return survivor(db, get(db, key))
+
+
 def former_ids(db: Connection, among: Collection[PatientState]) -> dict[int, set[str]]:
     """For each, the ids of records that were merged into it."""
     former = {p.key: set(p.profile.replaces if p.profile else ()) for p in among}
@@ -76,7 +80,7 @@ def former_ids(db: Connection, among: Collection[PatientState]) -> dict[int, set
 
 def family(db: Connection, key: int) -> list[int]:
     """The keys of all the records that merges have made one patient, the survivor's first."""
-    keys = [survivor(db, get(db, key)).key]
+    keys = [survivor_of(db, key).key]
     for known in keys:
         keys += db.scalars(select(patients.c.key).where(patients.c.merged_into == known))
     return keys

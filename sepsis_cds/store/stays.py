@@ -41,7 +41,7 @@ def watched(db: Connection) -> list[Watched]:
 
 
 def patient_of(db: Connection, visit: Watched) -> PatientState:
-    return patients.survivor(db, patients.get(db, visit.records[0]))
+    return patients.survivor_of(db, visit.records[0])
 
 
 def visits_of(db: Connection, visit: Watched) -> dict[str, StoredVisit]:

@@ -113,7 +113,7 @@ def _count_tests(
 
 
 def _was_resulted(db: Connection, card: StoredCard, variables: frozenset[str]) -> bool:
-    patient = patients.survivor(db, patients.get(db, card.patient))
+    patient = patients.survivor_of(db, card.patient)
     # EHRs time a specimen to the minute.
     since = card.at.replace(second=0, microsecond=0) - timedelta(microseconds=1)
     later = readings.values(db, patient.key, patient.revision, since, card.at + _RESULT_WITHIN)

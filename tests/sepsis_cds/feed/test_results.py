@@ -162,6 +162,14 @@ def test_a_deletion_reaches_a_value_from_before_the_feed_and_holds_against_a_slo
     assert lactates(h.run(10)) == []
 
 
+def test_a_value_that_fhir_showed_only_as_retracted_does_not_count_when_the_feed_brings_it(fed):
+    h = fed(well())
+    late, other = lactate(h, 4.5), lactate(h, 2.5, order="L2")
+    h.ehr.retract(h.ehr.add("well", "lactate", 4.5, DRAWN))
+    assert lactates(h.run(5).send(late)) == []
+    assert lactates(h.send(other)) == [2.5]
+
+
 def test_retracting_a_mistyped_entry_does_not_take_its_replacement_along(fed):
     h = fed(well())
     h.send(lactate(h, 6.1))

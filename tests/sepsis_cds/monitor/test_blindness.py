@@ -135,6 +135,22 @@ def test_a_sweep_that_never_finishes_blocks_no_value_and_is_not_hidden(hospital,
     assert h.gauge("oldest_sweep_age_seconds") > 3 * 3600
 
 
+def test_a_value_that_only_a_clock_ahead_had_counted_never_leaves_the_patient_low(hospital):
+    h = hospital(well()).run()
+    issued_ahead = {
+        "resourceType": "Observation",
+        "id": "issued-ahead",
+        "status": "final",
+        "code": {"coding": [{"system": "http://loinc.org", "code": "2524-7"}]},
+        "effectiveDateTime": START.isoformat(),
+        "issued": (START + 3 * HOUR).isoformat(),
+        "valueQuantity": {"value": 7, "unit": "mmol/L"},
+    }
+    h.ehr.add_resource("well", issued_ahead)
+    assert h.skip(hours=4).run().latest("well").result.flags
+    assert h.skip(hours=-4).run(10).latest("well").result.why_unknown == "future_values"
+
+
 def test_values_dated_hours_ahead_are_reported_and_never_leave_the_patient_low(hospital):
     h = hospital(well()).run()
     ahead = {

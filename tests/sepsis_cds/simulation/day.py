@@ -447,7 +447,7 @@ class Day:
 
     def _begin_kill(self):
         replica = self.rng.choice(self.replicas)
-        replica.dies_at = self.rng.choice(("page", "page", "request", "commit"))
+        replica.dies_at = self.rng.choice(("before a page", "after a page", "request", "commit"))
         return lambda: setattr(replica, "dies_at", None)
 
     def _begin_downtime(self):

@@ -63,8 +63,6 @@ class Engine:
         self.queue.append(message)
         if "feed_reorders" in faults:
             rng.shuffle(self.queue)
-            # A laboratory's cancellation of an order does not overtake that order's result.
-            self.queue = deque(sorted(self.queue, key=lambda each: each.cancels))
 
     def replay(self, message):
         """Someone sends an old message again, under a new control id."""

@@ -74,7 +74,6 @@ class Message:
     stay: Stay | None = None
     unit: str | None = None
     about: Result | None = None
-    cancels: bool = False
     other: str | None = None
     """The record that a correction takes the stay from."""
 
@@ -196,7 +195,7 @@ class Hospital:
             return [self._pid(record), hl7v2.segment("OBR", **said)]
 
         self._show(lambda: self.ehr.retract(result.observation), most=2)
-        self._send(Message("ORU^R01", now, write, stay, stay.unit, result, cancels=True))
+        self._send(Message("ORU^R01", now, write, stay, stay.unit, result))
 
     def foreign_result(self, stay):
         """Another facility's patient has the same number, and the message has no birth date."""

@@ -18,7 +18,7 @@ from sepsis_cds.trail.chain import read_keys
 from sepsis_cds.trail.events import EpisodeChanged
 from sepsis_engine import HOUR
 from tests.sepsis_cds.harness import LONG_AGO
-from tests.sepsis_cds.simulation.hospital import FOREIGN_LACTATE, MINUTE
+from tests.sepsis_cds.simulation.hospital import FOREIGN_LACTATE, MINUTE, MODES
 from tests.sepsis_cds.simulation.pagers import path_for
 
 ESCALATES_AFTER = 15 * MINUTE
@@ -60,6 +60,7 @@ class Expected:
     done: set = field(default_factory=set)
     heard: set = field(default_factory=set)
     """The orders whose result the feed has delivered."""
+    was_always_live: bool = True
 
 
 class Oracle:
@@ -84,6 +85,7 @@ class Oracle:
             HOUR + 2 * self.vouches if day.engine_style or day.is_epic else self.vouches + FHIR_LAG
         )
         own.possible_since.clear()
+        own.was_always_live &= stay.mode == "live"
         if message.kind in (*_CORRECTIONS, "ADT^A40"):
             own.flagged_since = None
         if message.kind in _CORRECTIONS:
@@ -297,6 +299,9 @@ class Oracle:
             self.fail(name, f"{stay.record}'s snooze until {own.snoozed_until} is gone")
 
     def _honest_place(self, stay, patient):
+        of_record = (each for each in self.day.hospital.stays if each.record == stay.record)
+        if patient and patient.unit in MODES and all(self.of[s].was_always_live for s in of_record):
+            self.fail("Always paged", f"{stay.record} is silenced on {patient.unit}, never theirs")
         if self._is_sure(stay) and (patient and patient.unit) != stay.unit:
             self.fail(
                 "Honest record", f"{stay.record} is on {stay.unit}, not {patient and patient.unit}"

@@ -17,8 +17,8 @@ from sepsis_cds.web.app import create_app
 from tests.sepsis_cds.harness import URL, Harness
 
 _MOST_STEPS = 200
-_HOUSEKEEPING = ("tidy", "name_next", "<lambda>")
-"""No property depends on these jobs, of which the last reads treatments, so they run hourly."""
+_HOUSEKEEPING = ("tidying", "staff", "treatments")
+"""No property depends on these jobs, so they run only hourly."""
 _LARGE_WRITES = ("INSERT INTO readings", "INSERT INTO audit_records", "INSERT INTO inbox")
 
 
@@ -52,16 +52,15 @@ class Replica(Harness):
     def work(self):
         """Does what is due. While the EHR hangs, the threads that read charts are stuck."""
         for job in self.service.jobs:
-            step = getattr((*getattr(job.step, "args", ()), job.step)[0], "__name__", "a job")
-            if "ehr_hangs" in self.day.faults and step in ("poll_next", "sweep_next"):
+            if "ehr_hangs" in self.day.faults and job.name in ("polls", "sweeps"):
                 continue
-            if step in _HOUSEKEEPING and self.day.now.minute >= 15:
+            if job.name in _HOUSEKEEPING and self.day.now.minute >= 15:
                 continue
             try:
                 steps = next(
                     n for n in range(_MOST_STEPS + 1) if n == _MOST_STEPS or not job.step()
                 )
-                assert steps < _MOST_STEPS, f"{step} never runs out of work"
+                assert steps < _MOST_STEPS, f"{job.name} never runs out of work"
             except OperationalError:
                 if "disk_full" not in self.day.faults:
                     raise
@@ -73,8 +72,9 @@ class Replica(Harness):
 
     def _route(self, request):
         if request.url.host == "pager.example":
+            self._die_if("before a page")
             reply = self.day.pagers.receive(request, self)
-            self._die_if("page")
+            self._die_if("after a page")
             return reply
         self._die_if("request")
         if "ehr_hangs" in self.day.faults:
