@@ -448,6 +448,8 @@ class Day:
     def _begin_kill(self):
         replica = self.rng.choice(self.replicas)
         replica.dies_at = self.rng.choice(("before a page", "after a page", "request", "commit"))
+        if replica.dies_at == "before a page":
+            self._worsen()
         return lambda: setattr(replica, "dies_at", None)
 
     def _begin_downtime(self):
