@@ -20,7 +20,12 @@ TOPIC_SYSTEM = "urn:sepsis-cds:topic"
 OVERRIDE_SYSTEM = "urn:sepsis-cds:override-reason"
 _ORDER_CATEGORY = f"{HL7}/medicationrequest-category"
 
-NOTICES = {Topic.NOT_MONITORED: (), Topic.UNREADABLE: (), Topic.SNOOZED: (Answer.RESUME,)}
+NOTICES = {
+    Topic.NOT_MONITORED: (),
+    Topic.COMFORT: (),
+    Topic.UNREADABLE: (),
+    Topic.SNOOZED: (Answer.RESUME,),
+}
 
 
 @dataclass(frozen=True)

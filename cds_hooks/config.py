@@ -1,6 +1,6 @@
 """The site's settings for whom to trust, when to speak and what can be ordered."""
 
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from enum import StrEnum
 from typing import Annotated, Self
 from urllib.parse import urlsplit
@@ -74,15 +74,23 @@ class Answer(StrEnum):
         return self.snoozes and self is not Answer.WILL_REASSESS
 
 
+REST_OF_STAY = datetime(9999, 1, 1, tzinfo=UTC)
+"""A snooze with this end lasts until the patient leaves."""
 LONGEST_SNOOZE = timedelta(days=1)
+"""This limits every snooze that is given in hours."""
 _AtMostADay = Annotated[float, Field(gt=0, le=24)]
 
 
 class SnoozeHours(Section, frozen=True):
     already_treating: _AtMostADay = 12
     not_sepsis: _AtMostADay = 8
-    comfort_care: _AtMostADay = 24
+    comfort_care: _AtMostADay | None = None
+    """Without this, the answer lasts for the stay."""
     will_reassess: _AtMostADay = 2
+
+    def until(self, answer: Answer, at: datetime) -> datetime:
+        hours: float | None = getattr(self, answer)
+        return at + timedelta(hours=hours) if hours else REST_OF_STAY
 
 
 class AlertConfig(Section, frozen=True):

@@ -1,18 +1,21 @@
 """What the alert policy is given. Nothing else may sway it."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, tzinfo
 from enum import StrEnum
+from functools import cached_property
 
 from cds_hooks.catalogue import Catalogue
 from cds_hooks.config import AlertConfig, Mode
 from cds_hooks.episode import Episode, RiskSnapshot, Snooze
+from cds_hooks.interrupting import Interruption, interruption
 from cds_hooks.requests import Call
 from fhir_adapter.care import Care
 from fhir_adapter.mapping import CodeMap
 from sepsis_engine.finding import Finding, RaisedWarning
 from sepsis_engine.manifest import Manifest
+from sepsis_engine.rule_results import OrganValue
 from sepsis_engine.rules import Rules
 
 
@@ -27,6 +30,7 @@ class Topic(StrEnum):
     NOT_MONITORED = "sepsisNotMonitored"
     SNOOZED = "sepsisSnoozed"
     BUNDLE = "sepsisBundle"
+    COMFORT = "sepsisComfortMeasures"
 
 
 @dataclass(frozen=True)
@@ -60,6 +64,9 @@ class AlertContext:
     shown: tuple[ShownCard, ...] = ()
     snoozes: tuple[Snooze, ...] = ()
     episode: Episode | None = None
+    dismissed_organs: Collection[OrganValue] = ()
+    is_confirmed: bool = False
+    """Whether a clinician has confirmed sepsis, in this episode or an earlier one of the stay."""
     signed: Mapping[str, float] = field(default_factory=dict)
     """When each order's code was seen being signed, in seconds, until the EHR confirms it."""
     names: Mapping[str, str] = field(default_factory=dict)
@@ -71,11 +78,20 @@ class AlertContext:
 
     @property
     def warns(self) -> bool:
-        return self.finding.status.warns(self.screen_warns)
+        return bool(self.interruption.kinds)
 
-    @property
+    @cached_property
+    def interruption(self) -> Interruption:
+        return interruption(self.undismissed, self.finding.history, self.is_confirmed)
+
+    @cached_property
     def snapshot(self) -> RiskSnapshot:
+        """What the clinician is shown, which is kept with the card."""
         return RiskSnapshot.of(self.finding, self.unit, self.encounter_id)
+
+    @cached_property
+    def undismissed(self) -> RiskSnapshot:
+        return self.snapshot.undismissed(self.dismissed_organs, self.screen_warns)
 
 
 @dataclass(frozen=True)

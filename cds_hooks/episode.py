@@ -1,5 +1,6 @@
 """A warning's episode: who answered it, and the snooze that an answer can bring."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Self
@@ -7,9 +8,10 @@ from typing import Any, Self
 from pydantic import BaseModel
 
 from cds_hooks.config import Answer
-from sepsis_engine.assessment import Tier
+from sepsis_engine.assessment import Question, Tier
 from sepsis_engine.bundle import Element, outstanding
 from sepsis_engine.finding import Finding
+from sepsis_engine.rule_results import OrganValue
 
 _SEVERITY = {Tier.UNKNOWN: 0, Tier.LOW: 0, Tier.MEDIUM: 1, Tier.HIGH: 2}
 
@@ -23,15 +25,30 @@ class RiskSnapshot(BaseModel, frozen=True, extra="forbid"):
     unit: str | None
     encounter_id: str | None
     screen: bool = False
+    organs: tuple[OrganValue, ...] | None = None
+    """The values behind a positive screen. This is None where they are not compared."""
+    question: Question = Question.WITHIN_4_HOURS
 
     @classmethod
     def of(cls, finding: Finding, unit: str | None, encounter_id: str | None) -> Self:
-        state = {"tier": finding.tier, "risk": finding.risk, "flags": finding.flag_keys}
-        place = {"unit": unit, "encounter_id": encounter_id}
-        return cls.model_validate(state | place | {"screen": bool(finding.screen.keys)})
+        return cls(
+            tier=finding.tier,
+            risk=finding.risk,
+            flags=finding.flag_keys,
+            unit=unit,
+            encounter_id=encounter_id,
+            screen=bool(finding.screen.keys),
+            organs=finding.screen.values,
+            question=finding.question,
+        )
+
+    def undismissed(self, dismissed: Collection[OrganValue], screen_warns: bool) -> Self:
+        """This snapshot with only the organs that call for a warning, to compare with others."""
+        fresh = self.organs and tuple(o for o in self.organs if not o.is_covered_by(dismissed))
+        return self.model_copy(update={"organs": fresh if screen_warns else None})
 
     def as_json(self) -> dict[str, Any]:
-        """Without a field that it was stored without."""
+        """A field that a stored snapshot lacks stays absent."""
         return self.model_dump(mode="json", exclude_unset=True)
 
     def change_since(self, before: "RiskSnapshot") -> str | None:
@@ -39,9 +56,17 @@ class RiskSnapshot(BaseModel, frozen=True, extra="forbid"):
             return "new_red_flag"
         if _SEVERITY[self.tier] > _SEVERITY[before.tier]:
             return "higher_tier"
-        if self.screen and not before.screen:
+        if self.screen and not before.screen and self.organs != ():
             return "positive_screen"
-        if self.risk and before.risk and _odds(self.risk) >= 2 * _odds(before.risk):
+        if before.organs and any(not o.is_covered_by(before.organs) for o in self.organs or ()):
+            return "worse_organ"
+        is_same_question = self.question is before.question
+        if (
+            is_same_question
+            and self.risk
+            and before.risk
+            and _odds(self.risk) >= 2 * _odds(before.risk)
+        ):
             return "doubled_odds"
         if (self.unit, self.encounter_id) != (before.unit, before.encounter_id):
             return "transfer"
@@ -57,7 +82,7 @@ def _odds(risk: float) -> float:
 
 @dataclass(frozen=True)
 class Snooze:
-    """It holds for the patient, whoever opens the chart."""
+    """A snooze holds for the patient, whoever opens the chart."""
 
     user_id: str
     reason: Answer

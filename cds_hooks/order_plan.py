@@ -12,6 +12,7 @@ from fhir_adapter.codes import code_key
 from sepsis_engine import HOUR, Reading, from_seconds
 from sepsis_engine.bundle import State
 from sepsis_engine.finding import Finding
+from sepsis_engine.medical_history import COMFORT_MEASURES
 from sepsis_engine.orders import rank_by_chance
 from sepsis_engine.status import Status
 
@@ -38,6 +39,8 @@ def plan_orders(context: AlertContext, site: Site) -> OrderPlan:
     now, latest, episode = context.now, context.finding.latest, context.episode
     awaited = awaited_orders(context.care, context.signed, latest, now, site)
     ordered = covered([*context.call.drafted, *(c for o in awaited for c in o.codes)], site)
+    if context.finding.history.find(COMFORT_MEASURES):
+        return OrderPlan((), (), (), ordered)
     orderable = site.catalogue.orderable
     open_orders = [o for o in orderable if o.key not in ordered and not _is_fresh(o, context, site)]
 

@@ -11,6 +11,7 @@ from cds_hooks.episode import Episode, Snooze, active_snooze
 from cds_hooks.order_plan import plan_orders
 from cds_hooks.requests import Hook
 from sepsis_engine.bundle import State
+from sepsis_engine.medical_history import COMFORT_MEASURES
 from sepsis_engine.status import Status
 from sepsis_engine.text import Explained
 
@@ -36,6 +37,7 @@ class Rule(Explained):
         "not_monitored_ordering",
         "no risk could be given, and that notice is not shown during ordering",
     )
+    COMFORT_MEASURES = "comfort_measures", "there was an order for comfort measures only"
     SNOOZED = "snoozed", "a clinician had snoozed this patient's cards"
     ALREADY_SEEN = "already_seen", "this clinician had just seen the card, and nothing was worse"
 
@@ -72,7 +74,7 @@ def decide(context: AlertContext, site: Site) -> Decision:
     if card is None:
         return Decision(rule, silent=silent)
 
-    snooze = active_snooze(context.snoozes, context.snapshot, context.now)
+    snooze = active_snooze(context.snoozes, context.undismissed, context.now)
     # Dismissing a warning is no reason to hide that monitoring has since stopped.
     if snooze and (
         rule not in (Rule.NOT_MONITORED, Rule.UNREADABLE) or snooze.reason is Answer.COMFORT_CARE
@@ -80,7 +82,7 @@ def decide(context: AlertContext, site: Site) -> Decision:
         return Decision(Rule.SNOOZED, _snooze_notice(snooze, card, context, site), card, silent)
     if _just_seen(card.topic, context, site):
         return Decision(Rule.ALREADY_SEEN, None, card, silent)
-    breaks = (s.broken_by(context.snapshot) for s in context.snoozes if context.now < s.until)
+    breaks = (s.broken_by(context.undismissed) for s in context.snoozes if context.now < s.until)
     return Decision(rule, card, None, silent, next(filter(None, breaks), None))
 
 
@@ -108,6 +110,10 @@ def bundle_due(episode: Episode | None, now: datetime) -> bool:
 def _card_called_for(context: AlertContext, site: Site) -> tuple[Rule, Card | None]:
     """The card that the patient's state calls for, before anyone's past responses count."""
     finding = context.finding
+    if finding.history.find(COMFORT_MEASURES):
+        is_told = finding.status.needs_attention and context.call.hook is Hook.PATIENT_VIEW
+        card = make_card(Topic.COMFORT, None, context, site) if is_told else None
+        return Rule.COMFORT_MEASURES, card
     if not finding.status.needs_attention and bundle_due(context.episode, context.now):
         return Rule.BUNDLE_DUE, make_card(Topic.BUNDLE, plan_orders(context, site), context, site)
     if finding.status is Status.UNKNOWN:
@@ -137,7 +143,7 @@ def _just_seen(topic: Topic, context: AlertContext, site: Site) -> bool:
         card.at > since
         and card.hook != Hook.PATIENT_VIEW
         and (card.user_id, card.topic) == (context.call.user_id, topic)
-        and not context.snapshot.change_since(card.snapshot)
+        and not context.undismissed.change_since(card.snapshot)
         for card in context.shown
     )
 

@@ -11,10 +11,13 @@ from functools import cached_property
 
 from cds_hooks.config import Answer
 from cds_hooks.episode import Episode, RiskSnapshot, Signature, Snooze
+from cds_hooks.interrupting import FLAG
 from fhir_adapter.patients import Encounter
 from sepsis_engine.bundle import Element
+from sepsis_engine.rule_results import OrganValue
 
 _CLOCKS_DIFFER = timedelta(minutes=10)
+_CONFIRMATION_LASTS = timedelta(days=14)
 
 
 @dataclass(frozen=True)
@@ -128,6 +131,8 @@ class WarningLog:
     bundle: Bundle | None = None
     ended_stay: Encounter | None = None
     """The stay that the log is about, while the patient is not in it. They may yet come back."""
+    confirmed_before: datetime | None = None
+    """When sepsis was confirmed in an episode of this stay that has since ended."""
 
     @cached_property
     def episode(self) -> Episode | None:
@@ -170,15 +175,45 @@ class WarningLog:
         )
 
     def snoozing(self, now: datetime) -> list[Answered]:
-        """The answers behind those snoozes. Feedback can arrive late, so they go by their times."""
-        running: list[Answered] = []
-        answers = (fact for fact in self.facts if isinstance(fact, Answered) and not fact.is_void)
-        for given in sorted(answers, key=lambda each: each.at):
-            if given.answer in (Answer.RESUME, Answer.SUSPECTED_SEPSIS):
-                running.clear()
-            elif given.snoozes_until and given.at - _CLOCKS_DIFFER <= now < given.snoozes_until:
-                running.append(given)
-        return running
+        """The answers behind those snoozes."""
+        return [
+            each
+            for each in self._standing
+            if each.snoozes_until and each.at - _CLOCKS_DIFFER <= now < each.snoozes_until
+        ]
+
+    @property
+    def dismissed_organs(self) -> list[OrganValue]:
+        """The organ dysfunction that clinicians have dismissed in this stay."""
+        dismissals = (each for each in self._standing if each.answer.dismisses)
+        return [organ for each in dismissals for organ in each.seen.organs or ()]
+
+    def lasting(self, now: datetime) -> list[Answered]:
+        """The answers that still hold something back, and so outlast their episode."""
+        snoozing = self.snoozing(now)
+        return [
+            a for a in self._standing if a in snoozing or (a.answer.dismisses and a.seen.organs)
+        ]
+
+    def confirmed_at(self, now: datetime) -> datetime | None:
+        """When a clinician last confirmed sepsis, unless that is long ago or has been denied."""
+        episode = self.episode
+        if episode and episode.reason is Answer.NOT_SEPSIS:
+            return None
+        at = episode.confirmed.at if episode and episode.confirmed else self.confirmed_before
+        return at if at and now - at < _CONFIRMATION_LASTS else None
+
+    def unsnoozed(self) -> "WarningLog":
+        """The log without anything that holds a warning back, for what may be another stay."""
+        facts = (
+            replace(f, snoozes_until=None) if isinstance(f, Answered) else f for f in self.facts
+        )
+        return replace(self, facts=tuple(facts), confirmed_before=None)
+
+    def has_warned_in(self, encounter_id: str | None) -> bool:
+        """Whether the episode began under that Encounter, as one that follows its patient may."""
+        own = self._course.facts if self._course else ()
+        return any(isinstance(f, Warned) and f.snapshot.encounter_id == encounter_id for f in own)
 
     def can_restore_confirmation(self, now: datetime) -> bool:
         """Whether a dismissal hides a confirmation, and may yet be undone by resuming."""
@@ -188,7 +223,7 @@ class WarningLog:
     def portable(self, now: datetime) -> tuple[Warned | Answered, ...]:
         """The present episode and the snoozes, in a form that cannot answer another's warnings."""
         own = self._course.facts if self._course else []
-        older = (each for each in self.snoozing(now) if each not in own)
+        older = (each for each in self.lasting(now) if each not in own)
         return (*(replace(each, acknowledges=False, dismisses=False) for each in older), *own)
 
     def continues(self, episode: str) -> bool:
@@ -197,6 +232,21 @@ class WarningLog:
 
     def adding(self, fact: Warned | Answered) -> "WarningLog":
         return replace(self, facts=(*self.facts, fact))
+
+    @cached_property
+    def _standing(self) -> list[Answered]:
+        """The answers that began a snooze and have not been undone.
+
+        Feedback can arrive late, so the answers go by their own times.
+        """
+        standing: list[Answered] = []
+        answers = (fact for fact in self.facts if isinstance(fact, Answered) and not fact.is_void)
+        for given in sorted(answers, key=lambda each: each.at):
+            if given.answer in (Answer.RESUME, Answer.SUSPECTED_SEPSIS):
+                standing.clear()
+            elif given.snoozes_until:
+                standing.append(given)
+        return standing
 
     @cached_property
     def _course(self) -> _Course | None:
@@ -230,7 +280,7 @@ class WarningLog:
 
     def _lasting(self, given: Answered) -> RiskSnapshot:
         """What the clinician saw, without any red flag that has since cleared and come back."""
-        spells = ((flag, self.spells.get(f"flag:{flag}")) for flag in given.seen.flags)
+        spells = ((flag, self.spells.get(FLAG + flag)) for flag in given.seen.flags)
         flags = tuple(flag for flag, spell in spells if not spell or spell.began <= given.at)
         return given.seen.model_copy(update={"flags": flags})
 

@@ -3,19 +3,23 @@
 import re
 from datetime import datetime, timedelta, tzinfo
 
+from cds_hooks.config import REST_OF_STAY
 from cds_hooks.context import AlertContext, Site, Topic
 from cds_hooks.episode import Signature, Snooze
+from cds_hooks.interrupting import Hold
 from cds_hooks.order_plan import OrderPlan
 from fhir_adapter.care import Medication
 from fhir_adapter.write_back import UNVALIDATED
-from sepsis_engine import VARIABLES, Reading
-from sepsis_engine.assessment import Estimate, Tier
+from sepsis_engine import CHARTED, Reading
+from sepsis_engine.assessment import Question, Tier
 from sepsis_engine.bundle import Element, State
 from sepsis_engine.finding import Finding
 from sepsis_engine.manifest import Tiers
+from sepsis_engine.medical_history import Circumstance
 from sepsis_engine.retaking import signs_to_retake
-from sepsis_engine.rules import Met
+from sepsis_engine.rule_results import Excused, Met
 from sepsis_engine.status import Status
+from sepsis_engine.stays import Area
 from sepsis_engine.uncertainty import Band
 
 _BEDSIDE = "**Assess at the bedside; do not delay treatment for these tests.**"
@@ -40,6 +44,16 @@ _RISES = {
     Status.SCREEN_POSITIVE: "makes the sepsis screen positive",
     Status.MEDIUM: "raises the risk to medium",
 }
+_COULD = {
+    Status.RED_FLAG: "raise a red flag",
+    Status.HIGH: "show a high risk",
+    Status.SCREEN_POSITIVE: "make the sepsis screen positive",
+}
+_STATUSES = {
+    Status.RED_FLAG: "a red flag",
+    Status.HIGH: "a high risk",
+    Status.SCREEN_POSITIVE: "a positive screen",
+}
 _FALLS = {
     Status.RED_FLAG: "clears the red flag",
     Status.HIGH: "brings the risk below high",
@@ -50,10 +64,10 @@ _LEAST_TREND = 1.2
 _LONGEST_NAME = 80
 
 
-def escape(text: str) -> str:
+def escape(text: str, longest: int = _LONGEST_NAME) -> str:
     """The EHR's text on one line, unable to become markup or a link."""
     line = " ".join(text.split())
-    short = line if len(line) <= _LONGEST_NAME else f"{line[: _LONGEST_NAME - 1]}…"
+    short = line if len(line) <= longest else f"{line[: longest - 1]}…"
     return re.sub(r"([\\`*_{}\[\]()<>#+!|~&@$]|:(?=/)|(?i:(?<=www))\.)", r"\\\1", short)
 
 
@@ -77,12 +91,33 @@ def when(moment: datetime, now: datetime, zone: tzinfo) -> str:
     return f"{local:%H:%M}" if today else f"{local:%b} {local.day} {local:%H:%M}"
 
 
+def until(end: datetime, now: datetime, zone: tzinfo) -> str:
+    return "for the rest of the stay" if end == REST_OF_STAY else f"until {when(end, now, zone)}"
+
+
+def tiers_of(finding: Finding, site: Site) -> Tiers:
+    return site.manifest.tiers_for(finding.question, finding.age)
+
+
+def why_excused(excused: Excused, zone: tzinfo) -> str:
+    """As in "warfarin (COUMADIN 5 mg)", where the brackets hold the EHR's own words."""
+    excuse = excused.excuse
+    if isinstance(excuse, Circumstance):
+        return f"{excuse.label} ({excuse.source})"
+    day = excuse.time.astimezone(zone)
+    baseline = f"{CHARTED[excuse.variable].show(excuse.value)} on {day:%b} {day.day}, {day.year}"
+    return f"it is not clearly worse than the baseline of {baseline}"
+
+
 def sentence(text: str) -> str:
     return text[:1].upper() + text[1:]
 
 
 def summary(topic: Topic, context: AlertContext, site: Site) -> str:
     finding = context.finding
+    if topic is Topic.COMFORT:
+        status = _STATUSES[finding.status]
+        return f"Sepsis monitoring shows {status}. Comfort measures only, so nobody is paged."
     if topic is Topic.RED_FLAG:
         first, *others = distinct(finding.flags)
         more = f" (+{len(others)} more)" if others else ""
@@ -109,24 +144,30 @@ def summary(topic: Topic, context: AlertContext, site: Site) -> str:
     estimate = finding.assessment.estimate
     if estimate is None:
         return f"Sepsis risk is not being monitored: {_why_unknown(context)}"
-    chance = risk_percent(estimate.risk, site.manifest.tiers)
-    risk = f"{chance} within 4 h (range {_range(estimate.band)})"
+    chance, band = risk_percent(estimate.risk, tiers_of(finding, site)), _range(estimate.band)
+    if finding.question is Question.THIS_VISIT:
+        risk = f"{chance} that this visit is for sepsis (range {band})"
+    else:
+        risk = f"{chance} within 4 h (range {band})"
     if topic is Topic.HIGH_RISK:
-        return f"High sepsis risk: {risk}, {_against_usual(estimate, site)}. Assess at the bedside."
-    return f"Sepsis risk is uncertain: {risk}. A lab result could well change the picture."
+        return f"High sepsis risk: {risk}, {_against_usual(finding, site)}. Assess at the bedside."
+    return f"Sepsis risk is uncertain: {risk}. A lab result could change the picture."
 
 
 def detail(plan: OrderPlan | None, context: AlertContext, site: Site) -> str:
+    held = context.interruption.held
     return _paragraphs(
-        _BEDSIDE if context.finding.status.needs_attention else None,
+        _BEDSIDE if context.finding.status.needs_attention and held is not Hold.COMFORT else None,
+        held and f"**Nobody is paged for this:** {held.explanation}.",
         context.notice and f"**{context.notice}**",
         _flags(context, site) or _last_warning(context, site),
         _screen(context, site),
+        _excused(context, site),
         _episode(context, site),
         _risk(context, site),
         _drivers(context, site),
         _treatment(context, site) if context.finding.status.needs_attention else None,
-        _retake(context, site),
+        None if held is Hold.COMFORT else _retake(context, site),
         *(_orders(plan, context, site) if plan else ()),
         _data(context, site),
         _caveats(context, site),
@@ -134,8 +175,8 @@ def detail(plan: OrderPlan | None, context: AlertContext, site: Site) -> str:
 
 
 def snooze_summary(snooze: Snooze, context: AlertContext, site: Site) -> str:
-    until = _when(snooze.until, context, site)
-    return f"A sepsis warning is snoozed until {until}: {snooze.reason.display.lower()}"
+    lasts = until(snooze.until, context.now, site.zone)
+    return f"A sepsis warning is snoozed {lasts}: {snooze.reason.display.lower()}"
 
 
 def snooze_detail(snooze: Snooze, context: AlertContext, site: Site) -> str:
@@ -150,8 +191,16 @@ def snooze_detail(snooze: Snooze, context: AlertContext, site: Site) -> str:
 
 
 def prospect(finding: Finding, order: str) -> str:
-    """As in "about 1 in 3 that this shows organ dysfunction"."""
-    change, _, likeliest, chance, by_organ = finding.prospects[order]
+    """As in "about 1 in 3 that this shows organ dysfunction".
+
+    The chances were fitted to draws in intensive care, so none is stated anywhere else.
+    """
+    change, rise, likeliest, chance, by_organ = finding.prospects[order]
+    if finding.area is not Area.ICU:
+        if rise < _MOSTLY * change or likeliest not in _COULD:
+            return "could change the status"
+        shows_organ = likeliest is Status.SCREEN_POSITIVE and by_organ
+        return f"could {'show organ dysfunction' if shows_organ else _COULD[likeliest]}"
     if chance < _MOSTLY * change:
         return f"{one_in(change)} that this changes the status"
     statuses = list(Status)
@@ -172,7 +221,7 @@ def one_in(chance: float) -> str:
 
 
 def value(reading: Reading) -> str:
-    variable = VARIABLES[reading.variable]
+    variable = CHARTED[reading.variable]
     rate = " an hour" if reading.variable == "urine_output" and reading.derived else ""
     return f"{variable.label} {variable.show(reading.value)}{rate}"
 
@@ -264,10 +313,12 @@ def _risk(context: AlertContext, site: Site) -> str:
     estimate = finding.assessment.estimate
     if estimate is None:
         return f"**No risk is given:** {_why_unknown(context)}. {_NOT_RULED_OUT}"
-    risk = risk_percent(estimate.risk, site.manifest.tiers)
+    risk = risk_percent(estimate.risk, tiers_of(finding, site))
+    is_visit = finding.question is Question.THIS_VISIT
     line = (
-        f"**Sepsis risk is {finding.tier}:** {risk} within 4 hours "
-        f"(95% range {_range(estimate.band)}), {_against_usual(estimate, site)}."
+        f"**Sepsis risk is {finding.tier}:** "
+        f"{risk} {'that this visit is for sepsis' if is_visit else 'within 4 hours'} "
+        f"(95% range {_range(estimate.band)}), {_against_usual(finding, site)}."
     )
     if context.earlier:
         then, before = context.earlier
@@ -276,7 +327,8 @@ def _risk(context: AlertContext, site: Site) -> str:
         line += f" {way} from {percent(before)} at {_when(then, context, site)}."
     if finding.status.needs_attention and finding.tier is not Tier.HIGH:
         # The model forecasts a new onset, and says little of a patient who is ill already.
-        return f"The model's 4-hour forecast, {percent(estimate.risk)}, does not outweigh this."
+        what = f"risk {finding.question.explanation}" if is_visit else "4-hour forecast"
+        return f"The model's {what}, {percent(estimate.risk)}, does not outweigh this."
     return line if finding.tier is Tier.HIGH else f"{line} {_NOT_RULED_OUT}"
 
 
@@ -305,6 +357,15 @@ def _screen(context: AlertContext, site: Site) -> str | None:
         if parts
         else None
     )
+
+
+def _excused(context: AlertContext, site: Site) -> str | None:
+    said = (
+        f"{value(each.reading)}: {escape(why_excused(each, site.zone), 2 * _LONGEST_NAME)}."
+        for each in context.finding.excused
+    )
+    listed = " ".join(said)
+    return listed and f"**Not counted by the screen, given the history.** {listed}"
 
 
 def _treatment(context: AlertContext, site: Site) -> str:
@@ -357,14 +418,14 @@ def _data(context: AlertContext, site: Site) -> str:
     vitals = [latest[name].time for name in _VITALS if name in latest]
     said = [f"Vital signs are {_age(now - max(vitals))} old."] if vitals else []
     stale = [
-        f"{VARIABLES[name].label} ({_age(now - latest[name].time)})"
+        f"{CHARTED[name].label} ({_age(now - latest[name].time)})"
         for names, limit in ((_VITALS, _STALE_VITAL), (_KEY_LABS, _STALE_LAB))
         for name in names
         if name in latest and now - latest[name].time > limit
     ]
     if stale:
         said.append(f"Stale: {', '.join(stale)}.")
-    if missing := [VARIABLES[n].label for n in (*_VITALS, *_KEY_LABS) if n not in latest]:
+    if missing := [CHARTED[n].label for n in (*_VITALS, *_KEY_LABS) if n not in latest]:
         said.append(f"None in {site.manifest.window_hours} h: {', '.join(missing)}.")
     if unreadable := _unreadable(context, site):
         said.append(f"**Newer but unreadable, so look in the chart:** {', '.join(unreadable)}.")
@@ -377,19 +438,20 @@ def _data(context: AlertContext, site: Site) -> str:
 def _unreadable(context: AlertContext, site: Site) -> list[str]:
     """Those that feed a red flag first."""
     names = sorted(context.unreadable, key=lambda name: name not in site.rules.flag_variables)
-    return [f"{VARIABLES[n].label} ({_when(context.unreadable[n], context, site)})" for n in names]
+    return [f"{CHARTED[n].label} ({_when(context.unreadable[n], context, site)})" for n in names]
 
 
 def _caveats(context: AlertContext, site: Site) -> str | None:
-    finding, tiers = context.finding, site.manifest.tiers
+    finding, tiers = context.finding, tiers_of(context.finding, site)
     said = []
     if finding.tier is Tier.HIGH:
+        came = "came" if finding.question is Question.THIS_VISIT else "came in time"
         said.append(
             f"In validation, {tiers.high_ppv:.0%} of patients with this warning proved to have "
-            f"sepsis, and it came in time for {tiers.high_sensitivity:.0%} of those who did."
+            f"sepsis, and it {came} for {tiers.high_sensitivity:.0%} of those who did."
         )
     if finding.assessment.estimate and not context.validated_unit:
-        said.append(UNVALIDATED)
+        said.append(UNVALIDATED[finding.question])
     return f"_{' '.join(said)}_" if said else None
 
 
@@ -402,8 +464,8 @@ def _measured(reading: Reading, context: AlertContext, site: Site) -> str:
     return f"{value(reading)} ({_when(reading.time, context, site)})"
 
 
-def _against_usual(estimate: Estimate, site: Site) -> str:
-    ratio = estimate.risk / site.manifest.usual_risk
+def _against_usual(finding: Finding, site: Site) -> str:
+    ratio = (finding.risk or 0) / site.manifest.usual_risk_for(finding.question)
     return f"{ratio:.{0 if ratio >= 9.95 else 1}f} times the usual risk"
 
 

@@ -1,18 +1,21 @@
 """What is already being done for a patient: context for cards, never an input to the model."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
-from functools import partial
+from functools import cache, partial
 from typing import NamedTuple
 
 from pydantic import BaseModel
 
+from fhir_adapter.circumstances import CircumstanceReader, DatedCircumstance, as_source
 from fhir_adapter.client import EhrError, FhirClient, Found
 from fhir_adapter.config import EhrConfig
 from fhir_adapter.datatypes import Resource, bare_codes, codes, instant, names, objects, text
 from fhir_adapter.medications import (
     DrugClass,
     DrugClasses,
+    FindMedication,
     drug_of,
     due_of,
     is_an_order,
@@ -20,6 +23,7 @@ from fhir_adapter.medications import (
     schedule_of,
 )
 from fhir_adapter.pacing import Deadline
+from sepsis_engine.medical_history import ON_ANTIMICROBIALS, Circumstance
 
 
 class LabOrder(BaseModel, frozen=True):
@@ -43,6 +47,16 @@ class Care(BaseModel, frozen=True):
     lab_orders: tuple[LabOrder, ...] | None = None
     antimicrobials: tuple[Medication, ...] | None = None
     vasopressors: tuple[Medication, ...] | None = None
+    circumstances: tuple[DatedCircumstance, ...] = ()
+    """What the orders show of the patient's history, such as an anticoagulant."""
+
+    def shown(self) -> Iterator[DatedCircumstance]:
+        """Those circumstances, and being on antimicrobials."""
+        yield from self.circumstances
+        for each in self.antimicrobials or ():
+            source = as_source(each.display)
+            given = Circumstance(key=ON_ANTIMICROBIALS, label="antimicrobials", source=source)
+            yield DatedCircumstance(circumstance=given, start=each.started, end=each.ends)
 
 
 # SNOMED's imaging, counselling, education and surgery. Sites name the laboratory in many ways.
@@ -61,6 +75,7 @@ class CareReader:
     client: FhirClient
     config: EhrConfig
     drugs: DrugClasses
+    circumstances: CircumstanceReader
 
     def search(self, resource_type: str, patient_id: str, deadline: Deadline) -> Found:
         vendor = self.config.vendor
@@ -74,16 +89,19 @@ class CareReader:
         return self.client.search_chart(resource_type, patient_id, query, deadline)
 
     def care(self, patient_id: str, deadline: Deadline) -> Care:
-        requests = self._all("ServiceRequest", patient_id, deadline)
-        lab_orders = None if requests is None else self.lab_orders(requests)
+        orders = self._all("ServiceRequest", patient_id, deadline)
+        lab_orders = None if orders is None else self.lab_orders(orders)
         requests = self._all("MedicationRequest", patient_id, deadline)
+        find = cache(partial(self.medication, deadline=deadline))
+        shown = self.circumstances.read([*(orders or ()), *(requests or ())], find)
         if requests is None:
-            return Care(lab_orders=lab_orders)
-        given = [self._prescription(r, deadline) for r in requests if _in_force(r)]
+            return Care(lab_orders=lab_orders, circumstances=shown)
+        given = [self._prescription(r, find) for r in requests if _in_force(r)]
         return Care(
             lab_orders=lab_orders,
             antimicrobials=_of_class(given, self.drugs.antimicrobials),
             vasopressors=_of_class(given, self.drugs.vasopressors),
+            circumstances=shown,
         )
 
     def problems(self, patient_id: str, deadline: Deadline) -> tuple[str, ...] | None:
@@ -126,9 +144,9 @@ class CareReader:
         except EhrError:
             return None
 
-    def _prescription(self, request: Resource, deadline: Deadline) -> _Prescription | None:
+    def _prescription(self, request: Resource, find: FindMedication) -> _Prescription | None:
         """None if there is no telling what the medication is."""
-        drug = drug_of(request, partial(self.medication, deadline=deadline))
+        drug = drug_of(request, find)
         known = self.drugs.antimicrobials.codes + self.drugs.vasopressors.codes
         if not (named := drug.names or [code for code in drug.codes if code in known]):
             return None

@@ -156,6 +156,7 @@ class EhrConfig(_Table, frozen=True):
     mrn_system: Text | None = None
     mapping_csv: ConfigPath | None = None
     medications_toml: ConfigPath | None = None
+    history_toml: ConfigPath | None = None
     extra_categories: tuple[Text, ...] = ("survey",)
     """Where Epic is asked for Observations, besides vital-signs and laboratory."""
     extra_codes: tuple[Code, ...] = ()

@@ -10,14 +10,17 @@ import httpx
 from fhir_adapter.auth import Credentials
 from fhir_adapter.care import Care, CareReader
 from fhir_adapter.census import CensusReader
+from fhir_adapter.circumstances import CircumstanceReader
 from fhir_adapter.client import EhrError, FhirClient, Found
 from fhir_adapter.config import EhrConfig
 from fhir_adapter.datatypes import Resource, objects, reference_id, text
+from fhir_adapter.history_rules import HistoryRules
 from fhir_adapter.http import EhrHttp
 from fhir_adapter.keys import key_set
 from fhir_adapter.mapping import CodeMap
 from fhir_adapter.medications import DrugClasses
 from fhir_adapter.pacing import Deadline, RateCap, Throttle
+from fhir_adapter.past import PastReader
 from fhir_adapter.patients import Encounter, Patient, name_of, numbers_in, read_patient
 from fhir_adapter.records import Record, RecordReader
 from fhir_adapter.searches import observation_searches, run_search
@@ -59,7 +62,10 @@ class Ehr:
         self.credentials = Credentials(config, self.http, clock)
         self.client = FhirClient(config, self.http, self.credentials)
         self.encounters = CensusReader(self.client, config, clock, units)
-        self.orders = CareReader(self.client, config, DrugClasses.load(config.medications_toml))
+        drugs = DrugClasses.load(config.medications_toml)
+        circumstances = CircumstanceReader(HistoryRules.load(config.history_toml), config.zone)
+        self.orders = CareReader(self.client, config, drugs, circumstances)
+        self.past = PastReader(self.client, config, circumstances)
         self.records = RecordReader(self.client, config)
         self._referred_to: dict[str, Resource | None] = {}
 

@@ -88,6 +88,13 @@ class CodeMap:
         """The variable's usual code."""
         return str(next(iter(CODES["tests"][variable]["read"])))
 
+    def codes_of(self, variable: str) -> list[str]:
+        """The LOINC codes and the site's own that are read as the variable, to search by."""
+        ours = (key for key in ENTRIES if key.startswith(LOINC))
+        theirs = (key for key in self._site if not key.startswith("(") and ANY_CODE not in key)
+        found = (key for key in dict.fromkeys((*ours, *theirs)) if "," not in key)
+        return [key for key in found if self.variable_of(key) == variable]
+
     def variable_of(self, code: str) -> str | None:
         """The variable that a `system|code` is read as, wherever it appears."""
         system, _, bare = code.partition("|")

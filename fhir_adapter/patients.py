@@ -1,7 +1,7 @@
 """Who a patient is, and whether they are admitted."""
 
 from collections.abc import Collection, Iterable
-from datetime import date, datetime, time, timedelta, tzinfo
+from datetime import UTC, date, datetime, time, timedelta, tzinfo
 from typing import Any
 
 from pydantic import BaseModel
@@ -20,9 +20,10 @@ from fhir_adapter.datatypes import (
 from fhir_adapter.places import Placement, Places, where_marks
 from fhir_adapter.specimens import names_in
 from fhir_adapter.tables import TREATMENTS
-from sepsis_engine.stays import Sex
+from sepsis_engine.stays import Changes, Sex, UnitContext
 from sepsis_engine.text import mentions
 from sepsis_engine.treatments import Ending
+from sepsis_engine.units import KindOf, kind_by_name, unit_contexts
 
 _SEXES: dict[str | None, Sex] = {"female": "female", "male": "male"}
 _PRESENT = frozenset({"arrived", "triaged", "in-progress", "onleave"})
@@ -30,8 +31,9 @@ UNKNOWN = "unknown"
 """The status of an Encounter that counts only while vital signs are being charted."""
 _LONGEST_MRN = 255
 _AS_NAMED = Places()
-_EMERGENCY = "EMER"
-_SAME_ADMISSION = timedelta(hours=6)
+_EMERGENCY_CLASSES = ("emer", "e", "emergency")
+_END_OF_TIME = datetime(9999, 1, 1, tzinfo=UTC)
+SAME_ADMISSION = timedelta(hours=6)
 US_CORE = "http://hl7.org/fhir/us/core/StructureDefinition/us-core"
 _RECORD_NUMBER = f"{HL7}/v2-0203|MR"
 
@@ -47,7 +49,7 @@ class Patient(BaseModel, frozen=True):
     replaces: tuple[str, ...] = ()
     race: str | None = None
     ethnicity: str | None = None
-    """These two only divide a validation report."""
+    """Race and ethnicity are used only to divide a validation report into groups."""
 
 
 class Encounter(BaseModel, frozen=True):
@@ -70,6 +72,16 @@ class Encounter(BaseModel, frozen=True):
     """Its identifiers, such as Epic's CSN."""
     ending: Ending | None = None
     """How it ended, if it has."""
+    emergency: bool = False
+    """Whether its class is emergency now."""
+    emergency_ended: datetime | None = None
+    """When its class stopped being emergency, if it once was."""
+
+    def unit_contexts(
+        self, admitted: datetime | None, kind_of: KindOf = kind_by_name
+    ) -> Changes[UnitContext]:
+        until = _END_OF_TIME if self.emergency else self.emergency_ended
+        return unit_contexts(self.arrivals, admitted, until, kind_of)
 
     def placed_as(self, before: "Encounter | None") -> "Encounter":
         """A Location that cannot be read just now is taken to be where it was."""
@@ -124,6 +136,8 @@ def read_encounter(
         **places.place(entries, zone)._asdict(),
         part_of=reference_id(resource.get("partOf"), "Encounter"),
         ending=_ending(resource),
+        emergency=_is_emergency(resource.get("class")),
+        emergency_ended=_emergency_ended(resource, zone),
     )
 
 
@@ -142,7 +156,7 @@ def admitted(
     ]
     return max(
         current,
-        key=lambda e: (e.status != UNKNOWN, e.start or LONG_AGO, e.class_code != _EMERGENCY, e.id),
+        key=lambda e: (e.status != UNKNOWN, e.start or LONG_AGO, not e.emergency, e.id),
         default=None,
     )
 
@@ -152,10 +166,22 @@ def admission_of(encounter: Encounter, others: Collection[Encounter]) -> list[En
     wholes = [next((other for other in others if other.id == encounter.part_of), encounter)]
     for other in sorted(others, key=lambda each: each.start or LONG_AGO):
         last = wholes[-1]
-        follows = other.start and last.end and abs(other.start - last.end) <= _SAME_ADMISSION
+        follows = other.start and last.end and abs(other.start - last.end) <= SAME_ADMISSION
         if follows and not other.part_of and other not in wholes:
             wholes.append(other)
     return wholes + [other for other in others if other.part_of in {w.id for w in wholes}]
+
+
+def _is_emergency(class_coding: object) -> bool:
+    """Each Epic site has its own codes for classes, so the name counts too."""
+    said = (text(child(class_coding, part)) or "" for part in ("code", "display"))
+    return any(each.casefold() in _EMERGENCY_CLASSES for each in said)
+
+
+def _emergency_ended(encounter: dict[str, Any], zone: tzinfo | None) -> datetime | None:
+    earlier = (e for e in objects(encounter.get("classHistory")) if _is_emergency(e.get("class")))
+    ends = (boundary(child(each, "period", "end"), zone, time.min) for each in earlier)
+    return max(filter(None, ends), default=None)
 
 
 def _ending(encounter: dict[str, Any]) -> Ending | None:

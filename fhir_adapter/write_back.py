@@ -10,14 +10,17 @@ from fhir_adapter.datatypes import HL7, Resource, child, codes, instant, objects
 from fhir_adapter.http import retrying
 from fhir_adapter.pacing import Deadline
 from sepsis_engine import HOUR
-from sepsis_engine.assessment import Tier
+from sepsis_engine.assessment import Question, Tier
 from sepsis_engine.status import Status, status_of
 from sepsis_engine.uncertainty import Band
 
 NOT_ASSESSED = "Not assessed"
 RED_FLAG = "Red flag"
 SCREEN_POSITIVE = "Sepsis screen positive"
-UNVALIDATED = "The model has not been validated on this kind of unit."
+UNVALIDATED = {
+    Question.WITHIN_4_HOURS: "The model has not been validated on this kind of unit.",
+    Question.THIS_VISIT: "The emergency risk has not been validated at this hospital.",
+}
 LEVELS = {status: level for level, status in enumerate(reversed(list(Status)[:-1]), 1)}
 LEVELS[Status.UNKNOWN] = 99
 """For a row that takes only numbers. Zero would read as no risk at all."""
@@ -49,6 +52,7 @@ class WriteBack:
     """The labels of the organ dysfunctions, if the screen is positive."""
     unvalidated: bool = False
     """The model has not been validated on the patient's unit."""
+    question: Question = Question.WITHIN_4_HOURS
 
     @property
     def status(self) -> Status:
@@ -76,8 +80,8 @@ class WriteBack:
             why = f": {self.reason.rstrip('.')}" if self.reason else ""
             return flags.strip() or f"{NOT_ASSESSED}{why}. This does not mean low risk."
         band = f" (95% band {self.band.low:.1%} to {self.band.high:.1%})" if self.band else ""
-        risk = f"Risk of sepsis within 4 hours: {self.percent}%{band}, {self.tier} tier."
-        return f"{flags}{risk} {UNVALIDATED}" if self.unvalidated else f"{flags}{risk}"
+        risk = f"Risk {self.question.explanation}: {self.percent}%{band}, {self.tier} tier."
+        return f"{flags}{risk}" + f" {UNVALIDATED[self.question]}" * self.unvalidated
 
 
 def write_once(client: FhirClient, config: EhrConfig, score: WriteBack, deadline: Deadline) -> None:
@@ -117,8 +121,9 @@ def risk_assessment(score: WriteBack) -> Resource:
         prediction |= {
             "probabilityDecimal": score.percent,
             "qualitativeRisk": _concept(f"{HL7}/risk-probability", likelihood, score.tier.value),
-            "whenPeriod": {"end": search_time(score.at + _HORIZON)},
         }
+        if score.question is Question.WITHIN_4_HOURS:
+            prediction["whenPeriod"] = {"end": search_time(score.at + _HORIZON)}
     fields = {"occurrenceDateTime": search_time(score.at), "prediction": [prediction]}
     return _validated("RiskAssessment", _common(score) | fields)
 

@@ -14,9 +14,10 @@ from fhir_adapter.hl7v2.results import ResultReader
 from fhir_adapter.http import async_http_client, http_client
 from fhir_adapter.observations import ObservationReader
 from sepsis_cds.audit.upkeep import Upkeep
+from sepsis_cds.config.clinical import SiteRules, load_site, load_unit_models
 from sepsis_cds.config.feed import FeedSettings
 from sepsis_cds.config.secret_files import read_secret
-from sepsis_cds.config.settings import Settings, load_site, load_unit_models
+from sepsis_cds.config.settings import Settings
 from sepsis_cds.feed.inbox import InboxJob
 from sepsis_cds.feed.listener import Listener
 from sepsis_cds.feed.matching import Matcher
@@ -145,6 +146,7 @@ def open_service(
     unit_models = load_unit_models(settings, model.manifest)
     mortality = MortalityModel.load(settings.mortality.model) if settings.mortality else None
     site, metrics = load_site(settings, model.manifest), Metrics(model.manifest)
+    rules = SiteRules.load(settings)
     with ExitStack() as stack:
         database = stack.enter_context(closing(Database.open(settings.database, clock)))
         cap = SharedRateCap(database, settings.ehr.requests_per_second)
@@ -154,7 +156,7 @@ def open_service(
         stack.enter_context(ehr)
         http = stack.enter_context(http_client(settings.ehr, transport))
         with database.writing() as db:
-            active = seals.keep_active(db, settings, model, unit_models, mortality, site)
+            active = seals.keep_active(db, settings, model, unit_models, mortality, site, rules)
             seals.record_change(db, chain, active, clock())
 
         reader = ObservationReader(site.codes, site.zone)
@@ -163,8 +165,8 @@ def open_service(
             clock, metrics, reader, active.mapping, window, ehr.is_own_output
         )
         models = {active.model: model} | {active.unit_models[p]: m for p, m in unit_models.items()}
-        scorer = Scorer(database, models, site, active)
-        setup = Setup(settings, active, scorer.sites, scorer.hashes, window)
+        scorer = Scorer(database, models, site, rules, active)
+        setup = Setup(settings, active, scorer.site_of, scorer.hashes, window)
         membership = Membership(setup, database, chain, clock, ehr)
         membership.beat()
         stack.callback(_leave, membership)
@@ -192,7 +194,7 @@ def open_service(
 
 
 def _feed(runner: Runner, feed: FeedSettings, ehr: Ehr) -> Feed:
-    reader = ResultReader(runner.setup.site.codes, feed.lab_time, feed.unverified)
+    reader = ResultReader(runner.setup.site_on(None).codes, feed.lab_time, feed.unverified)
     return Feed(
         Listener(feed, runner.database, runner.clock, runner.observations.metrics),
         InboxJob(runner, feed, Movements(runner.setup.settings, feed, ehr.http), reader),

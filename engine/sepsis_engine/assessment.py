@@ -17,6 +17,13 @@ class Tier(StrEnum):
     HIGH = "high"
 
 
+class Question(Explained):
+    """What a risk is the chance of. Each phrase completes "the risk…"."""
+
+    WITHIN_4_HOURS = "within_4_hours", "of sepsis within 4 hours"
+    THIS_VISIT = "this_visit", "that this visit is for sepsis"
+
+
 class Declined(Explained):
     """Why there is no number."""
 
@@ -55,9 +62,10 @@ class Imputed:
 @dataclass(frozen=True)
 class Estimate:
     risk: float
-    """The probability that sepsis has begun by four hours from now."""
+    """The probability that answers the assessment's question."""
     band: Band
     forecast: tuple[Forecast, ...]
+    """The emergency risk has no horizon, and so no forecast."""
     uncertainty: Uncertainty
     imputed: tuple[Imputed, ...]
     realised: Mapping[str, float] = field(default_factory=dict)
@@ -83,3 +91,4 @@ class Assessment:
     tier: Tier
     estimate: Estimate | None = None
     declined: Declined | None = None
+    question: Question = Question.WITHIN_4_HOURS

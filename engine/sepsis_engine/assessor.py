@@ -7,17 +7,19 @@ from itertools import chain, repeat
 
 import numpy as np
 
-from sepsis_engine.arrays import Doubles, Indices
+from sepsis_engine.arrays import Doubles, Flags, Indices
 from sepsis_engine.assessment import Tier
 from sepsis_engine.chances import OUTCOMES, Foreseen, Foresight
 from sepsis_engine.finding import Finding, Gap, Prospect
 from sepsis_engine.grid import Windows
+from sepsis_engine.medical_history import COMFORT_MEASURES
 from sepsis_engine.model import Model
 from sepsis_engine.orders import LEAST_CHANCE, ORDERS, Order, rank_by_chance
 from sepsis_engine.prediction import Prediction
-from sepsis_engine.rules import Checked, Holding, Rules, ScreenResult
+from sepsis_engine.rule_results import ScreenResult
+from sepsis_engine.rules import Checked, Holding, Rules
 from sepsis_engine.status import Status, status_of, tier_despite_gap
-from sepsis_engine.stays import Case
+from sepsis_engine.stays import Area, Case
 from sepsis_engine.uncertainty import DECIMALS
 
 _BATCH = 192
@@ -34,6 +36,8 @@ class Assessed:
     foreseen: Foreseen
     tiers: list[Tier]
     statuses: list[Status]
+    testable: Flags
+    """[case]: whether tests may be ranked for the patient at all."""
 
     @cached_property
     def _places(self) -> Indices:
@@ -42,9 +46,9 @@ class Assessed:
 
     @cached_property
     def others(self) -> Doubles:
-        """[case, group, outcome]: the chance of each status but the present. 0 without a risk."""
+        """[case, group, outcome]: the chance of each status but the present, if `testable`."""
         other = np.arange(len(OUTCOMES)) != self._places
-        chances: Doubles = self.foreseen.statuses * other * self.prediction.scored[:, None, None]
+        chances: Doubles = self.foreseen.statuses * other * self.testable[:, None, None]
         return chances
 
     @property
@@ -60,7 +64,7 @@ class Assessed:
 
 
 def in_batches(cases: Sequence[Case]) -> Iterator[Sequence[Case]]:
-    """Few enough at a time to stay in the processor's cache."""
+    """A batch is small enough to stay in the processor's cache."""
     return (cases[start : start + _BATCH] for start in range(0, len(cases), _BATCH))
 
 
@@ -78,17 +82,31 @@ class Assessor:
         prediction = self.model.predict(Windows.of(cases, manifest.window_hours), repeatable)
         checked = self.rules.check(cases)
         holding = self.rules.holding(checked.met, checked.signs_before)
-        tiers = prediction.tiers(manifest.tiers)
+        tiers = prediction.tiers()
         flagged, positive = holding.flags.sum(axis=1).tolist(), holding.screen.tolist()
         statuses = list(map(status_of, tiers, flagged, positive))
         foreseen = self.foresight(prediction, checked)
-        return Assessed(prediction, checked, holding, foreseen, tiers, statuses)
+        testable = list(map(self._is_testable, cases, statuses, checked.signs.tolist()))
+        return Assessed(
+            prediction, checked, holding, foreseen, tiers, statuses, prediction.scored & testable
+        )
+
+    def _is_testable(self, case: Case, status: Status, signs: float) -> bool:
+        """Outside intensive care, a patient with no warning and too few signs of infection is well.
+
+        The imputer learned from ICU patients, and would expect their abnormal results of anyone.
+        """
+        is_suspect = status.needs_attention or signs >= self.rules.screen.signs_needed
+        is_worth_it = is_suspect or case.unit.area is Area.ICU
+        return is_worth_it and not case.history.find(COMFORT_MEASURES)
 
     def suggest(
-        self, status: Status, change: Sequence[float], measured: Collection[str]
+        self, case: Case, status: Status, change: Sequence[float], measured: Collection[str]
     ) -> list[Order]:
         """With a warning, the protocol comes first, but for what was `measured` this hour."""
-        if not status.warns():
+        if case.history.find(COMFORT_MEASURES):
+            return []
+        if not status.warns(screen_warns=case.unit.area is Area.EMERGENCY):
             return (
                 rank_by_chance(self.orders, change)
                 if max(change, default=0) >= LEAST_CHANCE
@@ -106,7 +124,7 @@ class Assessor:
     def find_many(
         self, cases: Sequence[Case], gaps: Iterable[Gap | None] = ()
     ) -> Iterator[Finding]:
-        """Each is as it would be alone, so that it can be replayed."""
+        """Each finding is as it would be alone, so that it can be replayed."""
         gap = chain(gaps, repeat(None))
         for batch in in_batches(cases):
             assessed = self.assess(batch, repeatable=True)
@@ -119,14 +137,29 @@ class Assessor:
             assessment = replace(assessment, tier=Tier.UNKNOWN, estimate=None)
         evidence, holding = assessed.checked.evidence[row], assessed.holding
         flags = self.rules.raised(holding.flags[row], evidence)
-        screen = self.rules.screen_result(evidence) if holding.screen[row] else ScreenResult()
+        screen = ScreenResult()
+        if holding.screen[row]:
+            values = self.rules.organ_values(case, evidence)
+            screen = self.rules.screen_result(evidence)._replace(values=values)
         prospects = self._prospects(assessed, row) if assessment.estimate else {}
         change = [prospects[o.key].change if prospects else 0 for o in self.orders]
         status = status_of(assessment.tier, flags, screen.keys)
-        orders = self.suggest(status, change, assessed.prediction.measured_names(row))
+        orders = self.suggest(case, status, change, assessed.prediction.measured_names(row))
         keys, explain = tuple(order.key for order in orders), partial(self.model.explain, case)
-        latest = case.chart.latest(case.at)
-        return Finding(assessment, latest, flags, screen, gap, prospects, keys, explain)
+        return Finding(
+            assessment=assessment,
+            latest=case.chart.latest(case.at),
+            flags=flags,
+            screen=screen,
+            gap=gap,
+            prospects=prospects,
+            orders=keys,
+            explain=explain,
+            area=case.unit.area,
+            age=case.age,
+            history=case.history,
+            excused=self.rules.excused(assessed.checked, row),
+        )
 
     def _prospects(self, assessed: Assessed, row: int) -> dict[str, Prospect]:
         others, has_organ = assessed.others[row], bool(assessed.holding.organ[row])

@@ -6,6 +6,7 @@ the screen or of a red flag, with a chance that is a tail of the imputer's Gauss
 """
 
 from collections.abc import Collection, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -34,7 +35,7 @@ class Foreseen(NamedTuple):
 
 
 def tail_name(condition: Condition) -> str:
-    return f"{condition.variable} {'above' if np.isfinite(condition.limits[0]) else 'below'}"
+    return f"{condition.variable} {'above' if condition.is_upper else 'below'}"
 
 
 class Foresight:
@@ -43,7 +44,7 @@ class Foresight:
     def __init__(self, manifest: Manifest, rules: Rules, groups: Sequence[Collection[str]]) -> None:
         self._manifest, self._rules = manifest, rules
         scales, conditions = scales_of(manifest.variables), rules.conditions
-        self._groups = members_of(groups, scales.names)
+        self._scales, self._groups = scales, members_of(groups, scales.names)
         # One new value says too little about a rate.
         known = [c.variable in scales.names and not c.per_hour_over_hours for c in conditions]
         reached = [[c.variable in group for c in conditions] for group in groups]
@@ -54,30 +55,33 @@ class Foresight:
         self._columns = np.zeros(len(conditions), np.intp)
         self._limits, self._sides = np.zeros((2, len(conditions)))
         for row in np.flatnonzero(known):
-            name, (least, most) = conditions[row].variable, conditions[row].limits
-            limit, side = (least, 1) if np.isfinite(least) else (most, -1)
-            self._columns[row], self._limits[row] = (
-                scales.names.index(name),
-                scales.z_of(name, limit),
+            condition = conditions[row]
+            self._columns[row] = scales.names.index(condition.variable)
+            self._limits[row] = self._limit_of(condition)
+            self._sides[row] = (1 if condition.is_upper else -1) * scales.direction(
+                condition.variable
             )
-            self._sides[row] = side * scales.direction(name)
         lines = [manifest.results.tails.get(tail_name(c), GAUSSIAN) for c in conditions]
         self._slopes, self._intercepts = np.array(lines).reshape(-1, 2).T
 
-    def distances(self, prediction: Prediction) -> Doubles:
+    def distances(self, prediction: Prediction, checked: Checked) -> Doubles:
         """[case, condition]: how far beyond its limit the expected value is, in deviations."""
         variance = prediction.covariance.diagonal(axis1=1, axis2=2)[:, self._columns]
-        beyond = self._sides * (prediction.completed[:, self._columns] - self._limits)
+        limits = np.tile(self._limits, (len(variance), 1))
+        for cell, condition in checked.moved.items():
+            if condition.variable in self._scales.names:
+                limits[cell] = self._limit_of(condition)
+        beyond = self._sides * (prediction.completed[:, self._columns] - limits)
         distances: Doubles = beyond / np.sqrt(variance.clip(_LEAST_SPREAD))
         return distances
 
     def __call__(self, prediction: Prediction, checked: Checked) -> Foreseen:
-        distances = self.distances(prediction)
+        distances = self.distances(prediction, checked)
         tails = probability(self._slopes * distances + self._intercepts)
         # A second value makes a condition sustained only if the last one met it.
         tails *= ~self._sustained | (distances > 0)
         renewed: Flags = self._reached & ~prediction.measured[:, None, self._columns]
-        met = np.where(renewed, tails[:, None], checked.met[:, None]) * checked.adult[:, None, None]
+        met = np.where(renewed, tails[:, None], checked.met[:, None]) * checked.counts[:, None]
         holding = self._rules.holding(met, checked.signs_before[:, None])
         # Rules that turn on the same result are nested, as lactates of 2 and of 4 are.
         flag = holding.flags.max(axis=-1, initial=0)
@@ -85,10 +89,8 @@ class Foresight:
         neither = 1 - flag - screen
 
         removed = removed_by_each(prediction.covariance, prediction.gradients, self._groups)
-        tiers = self._manifest.tiers
-        high, medium = (
-            self._reaching(edge, prediction, removed) for edge in (tiers.high, tiers.medium)
-        )
+        edges = np.array([(edge_logit(c.high), edge_logit(c.medium)) for c in prediction.cuts])
+        high, medium = (self._reaching(edge[:, None], prediction, removed) for edge in edges.T)
         medium = np.maximum(medium, high)
         statuses = (
             flag,
@@ -99,14 +101,18 @@ class Foresight:
         )
         return Foreseen(np.stack(statuses, axis=-1), holding.organ, removed)
 
-    def _reaching(self, edge: float, prediction: Prediction, removed: Doubles) -> Doubles:
+    def _limit_of(self, condition: Condition) -> float:
+        return self._scales.z_of(condition.variable, condition.limits[not condition.is_upper])
+
+    def _reaching(self, edge: Doubles, prediction: Prediction, removed: Doubles) -> Doubles:
         slope, intercept = self._manifest.results.crossing
-        above = prediction.logits[:, :1] - edge_logit(edge)
+        above = prediction.logits[:, :1] - edge
         distance = np.abs(above) / np.sqrt(removed.clip(_LEAST_SPREAD**2))
         crossing = probability(intercept - slope * distance) * (removed > _LEAST_SPREAD)
         return np.where(above >= 0, 1 - crossing, crossing)
 
 
+@lru_cache(maxsize=64)
 def edge_logit(edge: float) -> float:
     """Risks are rounded before they meet a tier's edge, and a model without tiers has them at 1."""
     return logit(min(max(edge - 0.5 * 0.1**DECIMALS, 1e-9), 1 - 1e-9))

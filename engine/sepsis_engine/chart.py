@@ -14,11 +14,11 @@ from numpy.typing import NDArray
 
 from sepsis_engine.clock import from_seconds
 from sepsis_engine.readings import Reading, with_derived
-from sepsis_engine.variables import VARIABLES
+from sepsis_engine.variables import CHARTED
 
-NAMES = tuple(VARIABLES)
-_INDEX = {name: index for index, name in enumerate(NAMES)}
-_EDGES = np.arange(len(NAMES) + 1)
+CHARTED_NAMES = tuple(CHARTED)
+_INDEX = {name: index for index, name in enumerate(CHARTED_NAMES)}
+_EDGES = np.arange(len(CHARTED_NAMES) + 1)
 # Most moments are shared by several readings.
 _seconds = lru_cache(maxsize=1024)(datetime.timestamp)
 
@@ -45,7 +45,7 @@ class Chart:
     """Sorted by time, with ties in a fixed order: how readings arrived cannot matter."""
 
     variable: NDArray[np.int8]
-    """Indices into `NAMES`."""
+    """Indices into `CHARTED_NAMES`."""
     value: NDArray[np.float64]
     time: NDArray[np.float64]
     """Seconds since the epoch, like `known`."""
@@ -74,7 +74,7 @@ class Chart:
         """Each variable's last value that was known by then."""
         rows = np.flatnonzero(self._known_by(at))
         last = dict(zip(self.variable[rows].tolist(), rows.tolist(), strict=True))
-        return {NAMES[variable]: self._reading(row) for variable, row in last.items()}
+        return {CHARTED_NAMES[variable]: self._reading(row) for variable, row in last.items()}
 
     def newest_first(self, variable: str, at: float, until: float | None = None) -> Iterator[Point]:
         """The values known by `at` and taken by `until`. Both are in seconds since the epoch.
@@ -104,4 +104,6 @@ class Chart:
 
     def _reading(self, row: int) -> Reading:
         columns = (self.time, self.known, self.value, self.derived)
-        return Point(*(column[row].item() for column in columns)).reading(NAMES[self.variable[row]])
+        return Point(*(column[row].item() for column in columns)).reading(
+            CHARTED_NAMES[self.variable[row]]
+        )

@@ -3,23 +3,29 @@
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from math import inf, nextafter
-from typing import Self
+from typing import Annotated, Self
 
 import numpy as np
-from pydantic import NonNegativeFloat, PositiveFloat, model_validator
+from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
 
 from sepsis_engine.arrays import Doubles
-from sepsis_engine.chart import NAMES, Chart, Point
+from sepsis_engine.chart import CHARTED_NAMES, Chart, Point
+from sepsis_engine.medical_history import Circumstance, EarlierResult, MedicalHistory
 from sepsis_engine.tables import Section
 from sepsis_engine.variables import VariableName
 
 _HOUR = 3600
 _LONGEST_COLLECTION = 12 * _HOUR
 """After a longer pause, an amount cannot be taken for all that was passed since the last."""
+_USUALLY_WORSE = 1.25
+"""The factor by which a value must worsen, where its condition does not say."""
+_DECIMALS = 6
+
+Excuse = Circumstance | EarlierResult
 
 
 class Condition(Section, frozen=True):
-    """red_flags.toml explains the fields."""
+    """red_flags.toml explains the fields, and screen.toml those that concern a history."""
 
     variable: VariableName
     below: float | None = None
@@ -30,11 +36,17 @@ class Condition(Section, frozen=True):
     sustained_minutes: NonNegativeFloat = 0
     or_alone_for_hours: PositiveFloat | None = None
     per_hour_over_hours: PositiveFloat | None = None
+    unless: tuple[str, ...] = ()
+    only_with: str | None = None
+    worse_by: PositiveFloat | None = None
+    worse_times: Annotated[float, Field(gt=1)] | None = None
 
     @model_validator(mode="after")
     def _has_one_bound(self) -> Self:
         if (self.below, self.at_most, self.at_least, self.above).count(None) != 3:
             raise ValueError("give either below or at_least, or else at_most or above")
+        if self.worse_by and self.worse_times:
+            raise ValueError("give either worse_by or worse_times")
         return self
 
     @cached_property
@@ -45,6 +57,30 @@ class Condition(Section, frozen=True):
         if self.above is not None:
             return nextafter(self.above, inf), inf
         return (-inf, self.at_most) if self.at_most is not None else (self.at_least or 0, inf)
+
+    @property
+    def is_upper(self) -> bool:
+        """Whether high values meet it."""
+        return self.limits[1] == inf
+
+    def clearly_worse_than(self, value: float) -> float:
+        """The value from which the patient is clearly worse than they were at this one."""
+        if self.worse_by:
+            return round(value + self.worse_by * (1 if self.is_upper else -1), _DECIMALS)
+        times = self.worse_times or _USUALLY_WORSE
+        return round(value * times if self.is_upper else value / times, _DECIMALS)
+
+    def given(self, history: MedicalHistory) -> tuple["Condition | None", Excuse | None]:
+        """The condition as it applies to this patient, if it does, and what has eased it."""
+        if self.only_with and not history.find(self.only_with):
+            return None, None
+        if circumstance := history.find(*self.unless):
+            return None, circumstance
+        baseline = history.baseline(self.variable) if self.worse_by or self.worse_times else None
+        if baseline is None or not self.meets(limit := self.clearly_worse_than(baseline.value)):
+            return self, None
+        others = self.model_dump(exclude={"below", "at_most", "at_least", "above"})
+        return Condition(**others, **{"at_least" if self.is_upper else "at_most": limit}), baseline
 
     def evidence(self, chart: Chart, at: float, until: float | None = None) -> Point | None:
         """The latest value, if the condition holds. With `until`, as things stood at that time."""
@@ -60,6 +96,11 @@ class Condition(Section, frozen=True):
                 else None
             )
         return latest if self.meets(latest.value) and self._has_lasted(latest, points) else None
+
+    def latest(self, chart: Chart, at: float) -> Point | None:
+        """The value that it would read, whether or not that meets it."""
+        point = next(chart.newest_first(self.variable, at), None)
+        return point if point and at - point.time <= self.within_hours * _HOUR else None
 
     def meets(self, value: float) -> bool:
         return self.limits[0] <= value <= self.limits[1]
@@ -78,7 +119,7 @@ class Sieve:
     """Few conditions are met at any moment, and ruling the others out in bulk is cheap."""
 
     def __init__(self, conditions: Sequence[Condition]) -> None:
-        self._variables = np.array([NAMES.index(c.variable) for c in conditions], np.int8)
+        self._variables = np.array([CHARTED_NAMES.index(c.variable) for c in conditions], np.int8)
         self._within = np.array([c.within_hours * _HOUR for c in conditions])
         limits = [(-inf, inf) if c.per_hour_over_hours else c.limits for c in conditions]
         self._least, self._most = np.array(limits).reshape(-1, 2).T

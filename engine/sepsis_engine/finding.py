@@ -8,10 +8,12 @@ from typing import NamedTuple, Self
 
 from pydantic import BaseModel
 
-from sepsis_engine.assessment import Assessment, Declined, Driver, Tier
+from sepsis_engine.assessment import Assessment, Declined, Driver, Question, Tier
+from sepsis_engine.medical_history import NO_HISTORY, MedicalHistory
 from sepsis_engine.readings import Reading
-from sepsis_engine.rules import Met, ScreenResult
+from sepsis_engine.rule_results import Excused, Met, ScreenResult
 from sepsis_engine.status import Status, status_of
+from sepsis_engine.stays import Area
 from sepsis_engine.text import Explained
 
 
@@ -46,14 +48,14 @@ class RaisedWarning(BaseModel, frozen=True):
 
 
 class Prospect(NamedTuple):
-    """What one order's results could do."""
+    """What one order's results could do. The chances were fitted to draws in intensive care."""
 
     change: float
     """The chance that they change the status."""
     rise: float
-    """That they make it graver, and one that needs attention."""
+    """The chance that they make it graver, and one that needs attention."""
     likeliest: Status
-    """Of the other statuses."""
+    """The likeliest of the other statuses."""
     likeliest_chance: float
     by_organ: bool
     """A positive screen would come from organ dysfunction, since the signs are there already."""
@@ -72,6 +74,10 @@ class Finding:
     orders: tuple[str, ...]
     """The protocol if there is a warning, then the ranked orders. It knows of none under way."""
     explain: Callable[[], tuple[Driver, ...]] = tuple
+    area: Area = Area.WARD
+    age: float | None = None
+    history: MedicalHistory = NO_HISTORY
+    excused: tuple[Excused, ...] = ()
 
     @cached_property
     def drivers(self) -> tuple[Driver, ...]:
@@ -85,6 +91,10 @@ class Finding:
     @property
     def tier(self) -> Tier:
         return self.assessment.tier
+
+    @property
+    def question(self) -> Question:
+        return self.assessment.question
 
     @property
     def flag_keys(self) -> tuple[str, ...]:

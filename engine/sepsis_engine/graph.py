@@ -49,6 +49,15 @@ class GraphOutputs(NamedTuple):
     """[case, variable]: before this hour's measurements are taken into account."""
 
 
+class EmergencyOutputs(NamedTuple):
+    """A graph with an emergency risk gives these after the others."""
+
+    emergency_logits: Floats
+    """[case, member]"""
+    emergency_gradients: Floats
+    """[case, member, variable]"""
+
+
 def session(graph: bytes) -> onnxruntime.InferenceSession:
     """It runs on one thread: callers bring their own."""
     options = onnxruntime.SessionOptions()

@@ -2,18 +2,19 @@
 
 import math
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from sepsis_engine.chart import NAMES, Chart
-from sepsis_engine.stays import Case, Stay, by_chart
+from sepsis_engine.chart import Chart
+from sepsis_engine.stays import Area, Case, Stay, by_chart
 from sepsis_engine.variables import VARIABLES
 
 WINDOW_HOURS = 48
 
+NAMES = tuple(VARIABLES)
 COLUMN = {name: column for column, name in enumerate(NAMES)}
 BEDSIDE = np.array([VARIABLES[name].bedside for name in NAMES])
 VITALS = BEDSIDE & ~np.isin(NAMES, ("fio2", "gcs", "urine_output"))
@@ -36,6 +37,8 @@ class Windows:
     """1, 0, or a half if unknown."""
     icu: NDArray[np.float32]
     """[case, 2]: 1 if medical, -1 if surgical, else 0; and the hours before it, -1 if unknown."""
+    emergency: NDArray[np.bool_]
+    """Whether the patient is in the emergency department."""
 
     @classmethod
     def of(cls, cases: Sequence[Case], hours: int = WINDOW_HOURS) -> Self:
@@ -44,19 +47,21 @@ class Windows:
             _fill(values[own], chart, moments)
         age = [math.nan if case.age is None else case.age for case in cases]
         male = [_MALE[case.sex] for case in cases]
-        icu = [(_ICU[kind], -1 if wait is None else wait) for kind, wait in (c.icu for c in cases)]
+        units = [case.unit for case in cases]
+        icu = [(_ICU[kind], -1 if wait is None else wait) for kind, wait, _ in units]
         return cls(
             values,
             np.floor(age).astype(np.float32),
             np.array(male, np.float32),
             np.array(icu, np.float32).reshape(-1, 2),
+            np.array([unit.area is Area.EMERGENCY for unit in units], np.bool_),
         )
 
     def __len__(self) -> int:
         return len(self.values)
 
     def __getitem__(self, rows: slice | NDArray[np.bool_] | NDArray[np.intp]) -> "Windows":
-        return Windows(self.values[rows], self.age[rows], self.male[rows], self.icu[rows])
+        return Windows(*(getattr(self, field.name)[rows] for field in fields(self)))
 
     def latest(self) -> NDArray[np.float32]:
         """[case, variable]: the last value in the window, NaN if there is none."""
@@ -105,15 +110,15 @@ def lacking(windows: Windows, variables: Collection[str]) -> Windows:
 
 
 def _fill(windows: NDArray[np.float32], chart: Chart, moments: NDArray[np.float64]) -> None:
-    """A reading counts if it is inside a window, and was known by the window's end."""
+    """A reading counts if a model can read it, and it lies in a window and was known by its end."""
     _, hours, variables = windows.shape
     firsts = chart.time.searchsorted(moments - hours * _SECONDS_PER_HOUR, "right")
     counts = chart.time.searchsorted(moments, "right") - firsts
     rows = np.arange(counts.sum()) + np.repeat(firsts - (counts.cumsum() - counts), counts)
     at, last_bins = np.repeat(moments, counts), np.repeat(np.arange(len(counts)) + 1, counts)
     bins = last_bins * hours - 1 - ((at - chart.time[rows]) / _SECONDS_PER_HOUR).astype(np.intp)
-    if not (known := chart.known[rows] <= at).all():
-        rows, bins = rows[known], bins[known]
+    if not (counted := (chart.known[rows] <= at) & (chart.variable[rows] < variables)).all():
+        rows, bins = rows[counted], bins[counted]
     variable, value, cells = chart.variable[rows], chart.value[rows], windows.reshape(-1)
     # The chart is in order, so the latest value of each bin is the one that stays.
     cells[bins * variables + variable] = value

@@ -4,18 +4,24 @@ import hashlib
 import json
 from collections.abc import Mapping
 from enum import StrEnum
-from typing import Any, Literal, Self
+from functools import cached_property
+from typing import Any, Final, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, Field, PositiveFloat
 
+from sepsis_engine.assessment import Question
 from sepsis_engine.scales import Scale, Scales
 from sepsis_engine.stays import StaySet
 from sepsis_engine.tables import Section
+from sepsis_engine.uncertainty import DECIMALS
 
 MANIFEST_FILE = "manifest.json"
 GRAPH_FILE = "model.onnx"
+
+FORMAT: Final = 3
+YOUNG_AGE = 50
 
 GAUSSIAN = (1.702, 0.0)
 """The logistic line that is closest to the normal distribution."""
@@ -98,7 +104,7 @@ class Results(Section, frozen=True):
 
 
 class Tiers(Section, frozen=True):
-    """The lowest 4-hour risk of each tier, and how the high tier did where it was set."""
+    """The lowest risk of each tier, and how the high tier did where it was set."""
 
     medium: float
     high: float
@@ -130,8 +136,40 @@ class DataSet(Section, frozen=True):
         return cls(name=data.name, role=role, stays=len(data.stays), hours=hours, septic=septic)
 
 
+class EmergencyRisk(Section, frozen=True):
+    """The risk that an emergency visit is for sepsis: the 4-hour logit, plus terms of its own."""
+
+    forecast_weight: float
+    """This scales the networks' output to the calibrated logit that the terms are added to."""
+    terms: tuple[Term, ...]
+    """They read age, and the latest value of each vital sign."""
+    male: float
+    calibration: Calibration = Calibration()
+    tiers: Tiers
+    young_odds: float = 0.5
+    """Under `YOUNG_AGE`, each tier starts at this share of the odds."""
+    usual_risk: float = 0
+    missing_signs: dict[str, float] = Field(default_factory=dict)
+    metrics: dict[str, float] = Field(default_factory=dict)
+    data: tuple[DataSet, ...] = ()
+
+    @cached_property
+    def young_tiers(self) -> Tiers:
+        """Sepsis is rare in the young, so one threshold for all would miss most of theirs."""
+        edges = {"medium": self.tiers.medium, "high": self.tiers.high}
+        odds = self.young_odds
+        lowered = {n: round(p * odds / (1 - p + p * odds), DECIMALS) for n, p in edges.items()}
+        return self.tiers.model_copy(update=lowered)
+
+    def changed(self, **changes: object) -> Self:
+        """`model_copy` would keep the old `young_tiers`."""
+        return type(self)(
+            **{name: getattr(self, name) for name in type(self).model_fields} | changes
+        )
+
+
 class Manifest(Section, frozen=True):
-    format: Literal[1, 2] = 2
+    format: Literal[1, 2, 3] = FORMAT
     outcome: Literal["sepsis"] = "sepsis"
     content_hash: str = ""
     window_hours: int
@@ -158,6 +196,18 @@ class Manifest(Section, frozen=True):
     """Of the imputer's held-out residuals, over the variables that have a scale."""
     self_test: tuple[float, ...]
     """What the networks gave in training for `sepsis_engine.graph.probe`."""
+    emergency: EmergencyRisk | None = None
+    """A model without this gives the 4-hour risk in the emergency department too."""
+
+    def tiers_for(self, question: Question, age: float | None) -> Tiers:
+        if not (self.emergency and question is Question.THIS_VISIT):
+            return self.tiers
+        is_young = age is not None and age < YOUNG_AGE
+        return self.emergency.young_tiers if is_young else self.emergency.tiers
+
+    def usual_risk_for(self, question: Question) -> float:
+        own = self.emergency if question is Question.THIS_VISIT else None
+        return (own or self).usual_risk
 
 
 def scales_of(variables: Mapping[str, VariableFacts]) -> Scales:

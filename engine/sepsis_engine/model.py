@@ -5,12 +5,19 @@ from functools import lru_cache
 
 import numpy as np
 
-from sepsis_engine.arrays import Doubles
-from sepsis_engine.assessment import Assessment, Driver, Estimate, Forecast, Imputed, Tier
-from sepsis_engine.chart import NAMES
-from sepsis_engine.graph import Graph, GraphInputs, GraphOutputs, fingerprint, probe
-from sepsis_engine.grid import COLUMN, Windows
-from sepsis_engine.manifest import GRAPH_FILE, Manifest, scales_of
+from sepsis_engine.arrays import Doubles, Flags
+from sepsis_engine.assessment import Assessment, Driver, Estimate, Forecast, Imputed, Question, Tier
+from sepsis_engine.graph import (
+    EmergencyOutputs,
+    Floats,
+    Graph,
+    GraphInputs,
+    GraphOutputs,
+    fingerprint,
+    probe,
+)
+from sepsis_engine.grid import COLUMN, NAMES, Windows
+from sepsis_engine.manifest import GRAPH_FILE, EmergencyRisk, Manifest, scales_of
 from sepsis_engine.packaging import Packaged, require_self_test
 from sepsis_engine.prediction import Prediction, given, tier_of
 from sepsis_engine.readings import Reading
@@ -20,6 +27,7 @@ from sepsis_engine.uncertainty import DECIMALS, Z95, band, sigmoid
 from sepsis_engine.variables import VARIABLES
 
 _BATCH = 128
+_QUESTIONS = {False: Question.WITHIN_4_HOURS, True: Question.THIS_VISIT}
 _LEAST_EFFECT = 0.05
 _HARMLESS_LOW, _HARMLESS_HIGH = np.array([VARIABLES[n].harmless for n in NAMES], np.float32).T
 # Values that measure one thing are explained together, or each would stand in for the others.
@@ -61,24 +69,37 @@ class Model(Packaged):
         """If `repeatable`, a window gives the same digits whatever its companions."""
         run = self.graph.run_in_fixed_batches if repeatable else self.graph.run
         inputs = GraphInputs.of(windows, self.scales)
-        raw = GraphOutputs(*run(inputs, GraphOutputs._fields))
+        manifest, emergency = self.manifest, self.manifest.emergency
+        visits = windows.emergency & (emergency is not None)
+        wanted = GraphOutputs._fields + EmergencyOutputs._fields * bool(visits.any())
+        outputs = run(inputs, wanted)
+        raw, uncharted = (
+            GraphOutputs(*outputs[: len(GraphOutputs._fields)]),
+            ~signs_charted(windows),
+        )
+        logits, epistemic, gradients = _calibrated(manifest, raw.logits, raw.gradients, uncharted)
+        if emergency and visits.any():
+            own = EmergencyOutputs(*(each[visits] for each in outputs[len(raw) :]))
+            flat = own.emergency_logits[:, :, None].repeat(len(manifest.horizons), axis=2)
+            logits[visits], epistemic[visits], gradients[visits] = _calibrated(
+                emergency, flat, own.emergency_gradients, uncharted[visits]
+            )
+
         measured = inputs.mask[:, -1] > 0
         sigma = raw.sigma.astype(np.float64)
         covariance = np.array([self._correlation_given(row.tobytes()) for row in measured])
-
-        calibration = self.manifest.calibration
-        slope = np.float64(calibration.slope)
-        disagreement = (slope * raw.logits[:, :, 0]).var(axis=1, ddof=1)
-        unseen = ~signs_charted(windows) @ [self.manifest.missing_signs.get(s, 0.0) for s in SIGNS]
         covariance *= sigma[:, :, None]
         covariance *= sigma[:, None, :]
+        questions = [_QUESTIONS[is_visit] for is_visit in visits.tolist()]
         return Prediction(
             names=self.scales.names,
             declined=reasons_to_decline(windows),
-            logits=calibration.apply(raw.logits.mean(axis=1, dtype=np.float64)),
-            epistemic=disagreement + unseen,
-            aleatoric=((slope * raw.noise) ** 2).mean(axis=1),
-            gradients=slope * raw.gradients,
+            questions=questions,
+            cuts=list(map(manifest.tiers_for, questions, windows.age.tolist())),
+            logits=logits,
+            epistemic=epistemic,
+            aleatoric=((np.float64(manifest.calibration.slope) * raw.noise) ** 2).mean(axis=1),
+            gradients=gradients,
             covariance=covariance,
             measured=measured,
             completed=raw.completed.astype(np.float64),
@@ -105,9 +126,9 @@ class Model(Packaged):
         return given(self._correlation, np.frombuffer(measured, np.bool_))
 
     def assessment(self, case: Case, prediction: Prediction, row: int) -> Assessment:
-        version = self.manifest.content_hash
+        version, question = self.manifest.content_hash, prediction.questions[row]
         if declined := prediction.declined[row]:
-            return Assessment(case.at, version, Tier.UNKNOWN, declined=declined)
+            return Assessment(case.at, version, Tier.UNKNOWN, None, declined, question)
         uncertainty = prediction.uncertainty(row)
         variance = uncertainty.propagated + uncertainty.epistemic
         logits = zip(self.manifest.horizons, prediction.logits[row].tolist(), strict=True)
@@ -115,12 +136,13 @@ class Model(Packaged):
         estimate = Estimate(
             risk=forecast[0].risk,
             band=forecast[0].band,
-            forecast=forecast,
+            forecast=forecast if question is Question.WITHIN_4_HOURS else (),
             uncertainty=uncertainty,
             imputed=self._imputed(prediction, row),
             realised=self.manifest.results.narrowing,
         )
-        return Assessment(case.at, version, tier_of(estimate.risk, self.manifest.tiers), estimate)
+        tier = tier_of(estimate.risk, prediction.cuts[row])
+        return Assessment(case.at, version, tier, estimate, None, question)
 
     def _imputed(self, prediction: Prediction, row: int) -> tuple[Imputed, ...]:
         reach = Z95 * np.sqrt(prediction.covariance[row].diagonal())
@@ -131,6 +153,17 @@ class Model(Packaged):
             for (name, low, value, high), known in zip(found, prediction.measured[row], strict=True)
             if not known
         )
+
+
+def _calibrated(
+    risk: Manifest | EmergencyRisk, logits: Floats, gradients: Floats, uncharted: Flags
+) -> tuple[Doubles, Doubles, Doubles]:
+    """The members' mean logits, the epistemic variance and the gradients, after calibration."""
+    slope = np.float64(risk.calibration.slope)
+    disagreement = (slope * logits[:, :, 0]).var(axis=1, ddof=1)
+    unseen = uncharted @ [risk.missing_signs.get(sign, 0.0) for sign in SIGNS]
+    mean = risk.calibration.apply(logits.mean(axis=1, dtype=np.float64))
+    return mean, disagreement + unseen, slope * gradients
 
 
 def _evidence(case: Case, group: Sequence[str], hours: int) -> Reading:

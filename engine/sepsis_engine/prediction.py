@@ -2,14 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
-from itertools import compress
-from typing import Protocol
+from itertools import chain, compress
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from sepsis_engine.arrays import Doubles
-from sepsis_engine.assessment import Declined, Tier
+from sepsis_engine.assessment import Declined, Question, Tier
+from sepsis_engine.manifest import Tiers
 from sepsis_engine.uncertainty import DECIMALS, Uncertainty, sigmoid
 
 
@@ -20,8 +21,11 @@ class Prediction:
     names: tuple[str, ...]
     """The model's variables, which index the arrays."""
     declined: list[Declined | None]
+    questions: list[Question]
+    cuts: list[Tiers]
+    """The tiers that apply to each case."""
     logits: Doubles
-    """[case, horizon], never falling."""
+    """[case, horizon], never falling. The emergency risk is the same at every horizon."""
     epistemic: Doubles
     aleatoric: Doubles
     gradients: Doubles
@@ -35,10 +39,11 @@ class Prediction:
 
     @staticmethod
     def joined(parts: Sequence["Prediction"]) -> "Prediction":
-        declined = [reason for part in parts for reason in part.declined]
-        arrays = [field.name for field in fields(Prediction)[2:]]
-        columns = (np.concatenate([getattr(part, name) for part in parts]) for name in arrays)
-        return Prediction(parts[0].names, declined, *columns)
+        def column(name: str) -> Any:
+            own = [getattr(part, name) for part in parts]
+            return list(chain(*own)) if isinstance(own[0], list) else np.concatenate(own)
+
+        return Prediction(parts[0].names, *(column(each.name) for each in fields(Prediction)[1:]))
 
     @property
     def scored(self) -> NDArray[np.bool_]:
@@ -51,9 +56,9 @@ class Prediction:
         mean: Doubles = variances.mean(axis=1)
         return mean
 
-    def tiers(self, cuts: "Cuts") -> list[Tier]:
-        pairs = zip(self.logits[:, 0].tolist(), self.declined, strict=True)
-        return [Tier.UNKNOWN if why else tier_of(sigmoid(logit), cuts) for logit, why in pairs]
+    def tiers(self) -> list[Tier]:
+        rows = zip(self.logits[:, 0].tolist(), self.cuts, self.declined, strict=True)
+        return [Tier.UNKNOWN if why else tier_of(sigmoid(logit), cuts) for logit, cuts, why in rows]
 
     def measured_names(self, case: int) -> list[str]:
         return list(compress(self.names, self.measured[case].tolist()))

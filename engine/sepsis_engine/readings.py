@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from sepsis_engine.clock import HOUR
-from sepsis_engine.variables import VARIABLES
+from sepsis_engine.variables import CHARTED
 
 
 def _mean_pressure(systolic: float, diastolic: float) -> float | None:
@@ -38,7 +38,7 @@ class Reading(NamedTuple):
 
 
 def with_derived(readings: Iterable[Reading]) -> list[Reading]:
-    """The readings of model variables, with parts replaced by what they add up to.
+    """The readings that a chart holds, with parts replaced by what they add up to.
 
     A derived value is known when its last part is, and is left out only if the measured one was
     known by then. So a later result never changes what was known earlier.
@@ -48,7 +48,7 @@ def with_derived(readings: Iterable[Reading]) -> list[Reading]:
     by_time: defaultdict[datetime, dict[str, list[Reading]]] = defaultdict(dict)
     for reading in readings:
         name = reading.variable
-        if name in VARIABLES:
+        if name in CHARTED:
             whole.append(reading)
         elif name == "urine_hourly":
             hourly_urine.append(reading)

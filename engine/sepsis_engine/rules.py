@@ -5,92 +5,38 @@ what holds now and how likely a new result is to change that.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from functools import reduce
-from itertools import compress
+from functools import lru_cache, reduce
+from itertools import chain, compress
 from pathlib import Path
 from typing import NamedTuple, Self
 
 import numpy as np
-from pydantic import Field, NonNegativeInt, PositiveInt, RootModel, model_validator
 
 from sepsis_engine import tables
-from sepsis_engine.arrays import Doubles, Indices
+from sepsis_engine.arrays import Doubles, Flags, Indices
 from sepsis_engine.chart import Chart, Point
-from sepsis_engine.conditions import Condition, Sieve
+from sepsis_engine.conditions import Condition, Excuse, Sieve
 from sepsis_engine.errors import InputError
+from sepsis_engine.medical_history import MedicalHistory
 from sepsis_engine.ranking import members_of
 from sepsis_engine.readings import Reading
+from sepsis_engine.rule_results import Excused, Met, OrganValue, ScreenResult
+from sepsis_engine.rule_tables import Criterion, FlagRule, RedFlags, Screen
 from sepsis_engine.stays import Case, by_chart
 from sepsis_engine.sufficiency import ADULT_AGE
-from sepsis_engine.tables import Section
-from sepsis_engine.variables import VARIABLES
+from sepsis_engine.uncertainty import DECIMALS
+from sepsis_engine.variables import CHARTED
 
 _BETWEEN_CHARTINGS = 15 * 60
 """Seconds. Vital signs closer together than this are one charting."""
 
 
-class Criterion(Section, frozen=True):
-    label: str = Field(min_length=1, max_length=80)
-    any: tuple[Condition, ...] = Field(min_length=1)
-    enabled: bool = True
+class _Applied(NamedTuple):
+    """The conditions as they apply to one history."""
 
-
-class Organ(Criterion, frozen=True):
-    signs_needed: NonNegativeInt | None = None
-    """In place of the screen's own number."""
-
-
-class Screen(Section, frozen=True):
-    """Without criteria it is never positive, as before there was a screen."""
-
-    signs_needed: PositiveInt = 2
-    signs: dict[str, Criterion] = Field(default_factory=dict)
-    organs: dict[str, Organ] = Field(default_factory=dict)
-
-    @model_validator(mode="after")
-    def _keys_differ(self) -> Self:
-        if shared := self.signs.keys() & self.organs.keys():
-            raise ValueError(f"{min(shared)} is both a sign and an organ; rename one")
-        return self
-
-
-class FlagRule(Section, frozen=True):
-    label: str = Field(min_length=1, max_length=80)
-    when: tuple[Condition, ...] = ()
-    signs_twice: NonNegativeInt = 0
-    organs: tuple[str, ...] = ()
-    enabled: bool = True
-
-    @model_validator(mode="after")
-    def _asks_something(self) -> Self:
-        if not (self.when or self.signs_twice or self.organs):
-            raise ValueError("give at least 1 item in when, or else signs_twice or organs")
-        return self
-
-
-class RedFlags(RootModel[dict[str, FlagRule]], frozen=True):
-    pass
-
-
-@dataclass(frozen=True)
-class Met:
-    """A red flag or a criterion of the screen, with the values that meet it."""
-
-    key: str
-    label: str
-    evidence: tuple[Reading, ...]
-
-
-class ScreenResult(NamedTuple):
-    """Both are empty unless the screen is positive. Some organs need no sign."""
-
-    signs: tuple[Met, ...] = ()
-    organs: tuple[Met, ...] = ()
-
-    @property
-    def keys(self) -> tuple[str, ...]:
-        return tuple(met.key for met in (*self.signs, *self.organs))
+    conditions: list[Condition | None]
+    excuses: list[Excuse | None]
+    counts: Flags
 
 
 class Checked(NamedTuple):
@@ -101,8 +47,15 @@ class Checked(NamedTuple):
     met: Doubles
     """[case, condition], 0 or 1."""
     signs_before: Doubles
-    """[case]: at the charting before the latest. Counted only where a flag could turn on it."""
-    adult: Doubles
+    """[case]: the signs at the charting before the latest, where a flag could turn on them."""
+    counts: Flags
+    """[case, condition]: whether the condition can be met. None can in a child."""
+    signs: Doubles
+    """[case]: how many signs of infection are met."""
+    moved: dict[tuple[int, int], Condition]
+    """By case and condition: those whose limit the patient's baseline has moved."""
+    excused: dict[int, dict[int, tuple[Point, Excuse]]]
+    """By case and condition: the values that would have met it, but for the history."""
 
 
 class Holding(NamedTuple):
@@ -124,14 +77,17 @@ class Rules:
             if unknown := set(rule.organs) - screen.organs.keys():
                 raise InputError(f"the red flag {key} names {min(unknown)!r}, which is no organ")
         criteria = [each.any for each in (*self._signs.values(), *self._organs.values())]
-        whens = [rule.when for rule in self.flags.values()]
-        self.conditions = list(dict.fromkeys(c for group in (*criteria, *whens) for c in group))
+        groups = list(dict.fromkeys(g for rule in self.flags.values() for g in rule.groups))
+        self.conditions = list(dict.fromkeys(c for group in (*criteria, *groups) for c in group))
+        self._applied = lru_cache(maxsize=4096)(self._apply)
+        # A result stands for hours, and a report holds every hour's.
+        self._organ_value = lru_cache(maxsize=4096)(self._new_organ_value)
         self._sieve = Sieve(self.conditions)
         # By identity, since comparing two conditions costs more than trying one.
-        self._places = {id(c): self.conditions.index(c) for g in (*criteria, *whens) for c in g}
-        self._criteria, self._whens = (
-            members_of(each, self.conditions) for each in (criteria, whens)
-        )
+        every = (*criteria, *(group for rule in self.flags.values() for group in rule.groups))
+        self._places = {id(c): self.conditions.index(c) for group in every for c in group}
+        self._criteria, self._groups = (members_of(g, self.conditions) for g in (criteria, groups))
+        self._flag_groups = members_of([rule.groups for rule in self.flags.values()], groups)
         self._flag_organs = members_of([r.organs for r in self.flags.values()], list(self._organs))
         self._asks_organ = np.array([bool(rule.organs) for rule in self.flags.values()], np.bool_)
         needed = np.array(
@@ -152,7 +108,7 @@ class Rules:
             self.flag_variables |= {"sys_bp", "dias_bp"}
         self._of_organs = [c for each in self._organs.values() for c in each.any]
         bedside = (c.variable for sign in self._signs.values() for c in sign.any)
-        self._charted = {name for name in bedside if VARIABLES[name].bedside}
+        self._charted = {name for name in bedside if CHARTED[name].bedside}
 
     @classmethod
     def load(cls, red_flags_file: Path | None = None, screen_file: Path | None = None) -> Self:
@@ -161,9 +117,20 @@ class Rules:
         screen = tables.load(Screen, tables.shipped(__package__, "screen.toml"), screen_file)
         return cls(flags, screen)
 
+    def amended(self, red_flags_file: Path | None, screen_file: Path | None) -> Self:
+        """These rules, as a unit's own files amend them."""
+        flags = tables.load(RedFlags, self.red_flags.model_dump(), red_flags_file)
+        return type(self)(flags, tables.load(Screen, self.screen.model_dump(), screen_file))
+
+    @property
+    def circumstances(self) -> set[str]:
+        """The keys of the circumstances that the rules name."""
+        return {key for c in self.conditions for key in (*c.unless, c.only_with) if key}
+
     def flags_fed_by(self, variable: str, value: float) -> list[str]:
         """The red flags with a condition of their own that this value meets."""
-        return [key for key, rule in self.flags.items() if _meets_any(rule.when, variable, value)]
+        own = ((key, chain(*rule.groups)) for key, rule in self.flags.items())
+        return [key for key, conditions in own if _meets_any(conditions, variable, value)]
 
     def suggests_organ(self, variable: str, value: float) -> bool:
         return _meets_any(self._of_organs, variable, value)
@@ -171,19 +138,33 @@ class Rules:
     def check(self, cases: Sequence[Case]) -> Checked:
         """Nothing is met in a child: a mean pressure of 48 is normal in a newborn."""
         adult = [case.age is None or case.age >= ADULT_AGE for case in cases]
+        applied = [self._applied(case.history) for case in cases]
         evidence: list[list[Point | None]] = [[None] * len(self.conditions) for _ in cases]
         met = np.zeros((len(cases), len(self.conditions)))
+        excused: dict[int, dict[int, tuple[Point, Excuse]]] = {}
         for chart, own, moments in by_chart(cases):
             times = moments.tolist()
             for moment, column in self._sieve.worth_trying(chart, moments):
-                row, condition = own.start + moment, self.conditions[column]
-                if adult[row] and (point := condition.evidence(chart, times[moment])):
+                if not adult[row := own.start + moment]:
+                    continue
+                condition, excuse = applied[row].conditions[column], applied[row].excuses[column]
+                if condition and (point := condition.evidence(chart, times[moment])):
                     evidence[row][column], met[row, column] = point, 1
+                elif excuse and (point := self.conditions[column].evidence(chart, times[moment])):
+                    excused.setdefault(row, {})[column] = point, excuse
         signs = self._criteria_met(met)[:, : len(self._signs)].sum(axis=1)
         # One new result can add one sign.
         near = signs + 1 >= min(self._twice[self._twice > 0], default=np.inf)
         before = [self._signs_before(case) if n else 0 for case, n in zip(cases, near, strict=True)]
-        return Checked(evidence, met, np.array(before, np.float64), np.array(adult, np.float64))
+        counts = np.array([each.counts for each in applied]) & np.array(adult)[:, None]
+        moved = {
+            (row, column): condition
+            for row, case in enumerate(cases)
+            if case.history.baselines
+            for column, condition in enumerate(applied[row].conditions)
+            if condition and condition is not self.conditions[column]
+        }
+        return Checked(evidence, met, np.array(before, np.float64), counts, signs, moved, excused)
 
     def holding(self, met: Doubles, signs_before: Doubles) -> Holding:
         """`met` is [..., condition], and its chances are taken to be independent."""
@@ -194,7 +175,7 @@ class Rules:
         organ = 1 - (1 - organs).prod(axis=-1)
         named = 1 - _all_of(1 - organs, self._flag_organs)
         flags = (
-            _all_of(met, self._whens)
+            _all_of(1 - _all_of(1 - met, self._groups), self._flag_groups)
             * at_least[..., self._twice]
             * (signs_before[..., None] >= self._twice)
             * np.where(self._asks_organ, named, 1)
@@ -209,11 +190,12 @@ class Rules:
         raised = []
         for (key, rule), holds in zip(self.flags.items(), flags, strict=True):
             if holds:
-                signs, organs = self.screen_result(evidence)
+                signs, organs, _ = self.screen_result(evidence)
                 named = [met for met in organs if met.key in rule.organs]
                 criteria = (*(signs if rule.signs_twice else ()), *named)
                 values = [value for met in criteria for value in met.evidence]
-                raised.append(Met(key, rule.label, (*self._values(rule.when, evidence), *values)))
+                own = self._values(chain(*rule.groups), evidence)
+                raised.append(Met(key, rule.label, (*own, *values)))
         return tuple(raised)
 
     def screen_result(self, evidence: Sequence[Point | None]) -> ScreenResult:
@@ -223,6 +205,31 @@ class Rules:
 
         return ScreenResult(met(self._signs), met(self._organs))
 
+    def organ_values(self, case: Case, evidence: Sequence[Point | None]) -> tuple[OrganValue, ...]:
+        """The latest value of each variable that a met organ criterion reads."""
+        at, applied, values = case.at.timestamp(), self._applied(case.history).conditions, []
+        for key, organ in self._organs.items():
+            columns = [self._places[id(condition)] for condition in organ.any]
+            for column in columns if any(evidence[column] for column in columns) else ():
+                own = applied[column]
+                point = own and (evidence[column] or own.latest(case.chart, at))
+                if point:
+                    value, is_met = round(point.value, DECIMALS), bool(evidence[column])
+                    values.append(self._organ_value(key, column, value, is_met))
+        return tuple(values)
+
+    def excused(self, checked: Checked, row: int) -> tuple[Excused, ...]:
+        """One case's criteria that its history alone keeps from being met."""
+        if not (own := checked.excused.get(row)):
+            return ()
+        return tuple(
+            Excused(key, criterion.label, found[0].reading(condition.variable), found[1])
+            for key, criterion in chain(self._signs.items(), self._organs.items())
+            if not self._values(criterion.any, checked.evidence[row])
+            for condition in criterion.any
+            if (found := own.get(self._places[id(condition)]))
+        )
+
     def criteria_met(self, met: Doubles) -> list[list[str]]:
         """The keys alone, for each row of `Checked.met`."""
         keys = [*self._signs, *self._organs]
@@ -231,16 +238,28 @@ class Rules:
     def _read_by(self, rule: FlagRule) -> list[Condition]:
         organs = [each for key, each in self._organs.items() if key in rule.organs]
         criteria = [*organs, *(self._signs.values() if rule.signs_twice else ())]
-        return [*rule.when, *(condition for each in criteria for condition in each.any)]
+        return list(chain(*rule.groups, *(each.any for each in criteria)))
+
+    def _new_organ_value(self, key: str, column: int, value: float, is_met: bool) -> OrganValue:
+        condition = self.conditions[column]
+        worse_at = condition.clearly_worse_than(value)
+        return OrganValue(
+            key=key, variable=condition.variable, value=value, worse_at=worse_at, is_met=is_met
+        )
+
+    def _apply(self, history: MedicalHistory) -> _Applied:
+        given = [condition.given(history) for condition in self.conditions]
+        counts = np.array([condition is not None for condition, _ in given], np.bool_)
+        return _Applied([each[0] for each in given], [each[1] for each in given], counts)
 
     def _criteria_met(self, met: Doubles) -> Doubles:
         return 1 - _all_of(1 - met, self._criteria)
 
     def _values(
-        self, conditions: Sequence[Condition], evidence: Sequence[Point | None]
+        self, conditions: Iterable[Condition], evidence: Sequence[Point | None]
     ) -> tuple[Reading, ...]:
         found = ((c.variable, evidence[self._places[id(c)]]) for c in conditions)
-        return tuple(point.reading(name) for name, point in found if point)
+        return tuple(dict.fromkeys(point.reading(name) for name, point in found if point))
 
     def _signs_before(self, case: Case) -> int:
         at = case.at.timestamp()
@@ -248,8 +267,9 @@ class Rules:
         before = latest and self._last_charting(case.chart, at, latest - _BETWEEN_CHARTINGS)
         if before is None:
             return 0
-        signs = self._signs.values()
-        return sum(any(c.evidence(case.chart, at, before) for c in sign.any) for sign in signs)
+        applied = self._applied(case.history).conditions
+        signs = ((applied[self._places[id(c)]] for c in sign.any) for sign in self._signs.values())
+        return sum(any(c and c.evidence(case.chart, at, before) for c in sign) for sign in signs)
 
     def _last_charting(self, chart: Chart, at: float, until: float) -> float | None:
         points = (next(chart.newest_first(name, at, until), None) for name in self._charted)

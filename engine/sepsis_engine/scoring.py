@@ -1,6 +1,6 @@
 """Every hour of a recorded stay, as the rows of a table."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 from itertools import compress
 from typing import Any, NamedTuple
@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sepsis_engine.arrays import probability
-from sepsis_engine.assessment import Declined, Tier
-from sepsis_engine.assessor import Assessed, Assessor, in_batches
+from sepsis_engine.assessment import Declined, Question, Tier
+from sepsis_engine.assessor import Assessor, in_batches
 from sepsis_engine.ranking import greedy_singly
 from sepsis_engine.status import Status
-from sepsis_engine.stays import Stay
+from sepsis_engine.stays import Case, Stay
 from sepsis_engine.uncertainty import Z95
 from sepsis_engine.variables import VARIABLES
 
@@ -43,20 +43,23 @@ class Score(NamedTuple):
     time: datetime | None
     patient: str | None
     unit: str | None
+    question: Question
+    excused: tuple[str, ...]
 
 
 def hourly_rows(assessor: Assessor, *stays: Stay) -> Iterator[Score]:
     """Several stays fill a batch better than one."""
     hours = [(stay, hour) for stay in stays for hour in range(stay.hours)]
     cases = [stay.case(hour) for stay, hour in hours]
-    said = (row for batch in in_batches(cases) for row in _said(assessor, assessor.assess(batch)))
-    for (stay, hour), case, own in zip(hours, cases, said, strict=True):
-        time = case.at if stay.dated else None
-        yield Score._make((stay.id, hour, *own, time, stay.patient, stay.unit_at(case.at)))
+    said = (row for batch in in_batches(cases) for row in _said(assessor, batch))
+    for (stay, hour), case, (*own, question, excused) in zip(hours, cases, said, strict=True):
+        where = (case.at if stay.dated else None, stay.patient, stay.unit_at(case.at))
+        yield Score._make((stay.id, hour, *own, *where, question, excused))
 
 
-def _said(assessor: Assessor, assessed: Assessed) -> Iterator[tuple[Any, ...]]:
-    """The columns from `risk` to `screen`."""
+def _said(assessor: Assessor, cases: Sequence[Case]) -> Iterator[tuple[Any, ...]]:
+    """The columns from `risk` to `screen`, and then the last two."""
+    assessed = assessor.assess(cases)
     made, rules, holding = assessed.prediction, assessor.rules, assessed.holding
     labs = np.array([not VARIABLES[name].bedside for name in made.names])
     picks = greedy_singly(made.covariance, made.gradients, labs, labs.sum())
@@ -69,17 +72,20 @@ def _said(assessor: Assessor, assessed: Assessed) -> Iterator[tuple[Any, ...]]:
     positive, criteria = holding.screen.tolist(), rules.criteria_met(assessed.checked.met)
 
     for case, (status, declined) in enumerate(zip(assessed.statuses, made.declined, strict=True)):
-        measured = made.measured_names(case) if status.warns() else ()
-        orders = assessor.suggest(status, changes[case], measured)
-        own = _NO_NUMBERS if declined else numbers[case]
+        measured = made.measured_names(case) if status.needs_attention else ()
+        orders = assessor.suggest(cases[case], status, changes[case], measured)
+        own, question = _NO_NUMBERS if declined else numbers[case], made.questions[case]
         yield (
             *own[:3],
             assessed.tiers[case],
             () if declined else tuple(ranked[case][: useful[case]]),
             tuple([order.key for order in orders]),
-            *own[3:],
+            *(own[3:6] if question is Question.WITHIN_4_HOURS else _NO_NUMBERS[3:6]),
+            *own[6:],
             declined,
             tuple(compress(rules.flags, flags[case])),
             status,
             tuple(criteria[case]) if positive[case] else (),
+            question,
+            tuple(dict.fromkeys(each.key for each in rules.excused(assessed.checked, case))),
         )

@@ -1,17 +1,20 @@
 """What the engine is asked about: one moment of one patient, or a whole recorded stay."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta
+from enum import StrEnum
 from itertools import groupby
 from operator import attrgetter
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeVar
 
 import numpy as np
 
 from sepsis_engine.arrays import Doubles
 from sepsis_engine.chart import Chart
 from sepsis_engine.clock import HOUR
+from sepsis_engine.medical_history import NO_HISTORY, MedicalHistory
 
 Sex = Literal["female", "male"]
 IcuKind = Literal["medical", "surgical"]
@@ -25,21 +28,33 @@ def age_on(day: date, birth: date) -> float:
     return round((day - birth).days / 365.25, 2)
 
 
-class IcuContext(NamedTuple):
-    """Two optional inputs. Neither changes while the patient stays in one intensive care unit."""
+class Area(StrEnum):
+    """The part of the hospital that a patient is in."""
+
+    ICU = "icu"
+    WARD = "ward"
+    """Any unit that is not known to be one of the other two counts as a ward."""
+    EMERGENCY = "emergency"
+
+
+class UnitContext(NamedTuple):
+    """What the engine is told of a patient's unit. None of it changes while they stay there."""
 
     kind: IcuKind | None = None
     hours_before: float | None = None
-    """Hours in hospital before they came to it."""
+    """Hours in hospital before they came to intensive care."""
+    area: Area = Area.WARD
 
 
-NO_ICU = IcuContext()
-Units = Sequence[tuple[datetime | None, IcuContext]]
-"""When a patient came to each unit, if that is known, oldest first."""
+ON_A_WARD, IN_EMERGENCY = UnitContext(), UnitContext(area=Area.EMERGENCY)
+
+_Value = TypeVar("_Value")
+Changes = Sequence[tuple[datetime | None, _Value]]
+"""Each value with the time from which it holds, if that is known, oldest first."""
 
 
-def icu_at(units: Units, at: datetime) -> IcuContext:
-    return next((icu for since, icu in reversed(units) if not since or since <= at), NO_ICU)
+def value_at(changes: Changes[_Value], at: datetime, default: _Value) -> _Value:
+    return next((value for since, value in reversed(changes) if not since or since <= at), default)
 
 
 @dataclass(frozen=True)
@@ -51,7 +66,8 @@ class Case:
     age: float | None
     """At admission, so that a birthday does not move the score."""
     sex: Sex | None
-    icu: IcuContext = NO_ICU
+    unit: UnitContext = ON_A_WARD
+    history: MedicalHistory = NO_HISTORY
 
 
 def by_chart(cases: Sequence[Case]) -> Iterator[tuple[Chart, slice, Doubles]]:
@@ -65,7 +81,10 @@ def by_chart(cases: Sequence[Case]) -> Iterator[tuple[Chart, slice, Doubles]]:
 @dataclass(frozen=True)
 class SepsisLabel:
     onset_hour: int | None
-    """The hour of the stay in which Sepsis-3 onset fell, or None if there was no sepsis."""
+    """The hour of the stay in which Sepsis-3 onset fell, or None if there was no sepsis.
+
+    It is 0 for sepsis that was present on arrival, and may lie past the end of an emergency visit.
+    """
 
 
 @dataclass(frozen=True)
@@ -82,7 +101,8 @@ class Stay:
     died: bool | None = None
     hours_before: int = 0
     """Hours already spent in the unit when the record starts. No model sees this."""
-    units: Units = ()
+    units: Changes[UnitContext] = ()
+    histories: Changes[MedicalHistory] = ()
     arrivals: Sequence[tuple[str, datetime | None]] = ()
     """Each unit's name, and when the patient came to it if that is known, oldest first."""
     patient: str | None = None
@@ -93,6 +113,19 @@ class Stay:
     dated: bool = True
     """False if its times count from a made-up admission."""
 
+    @property
+    def emergency_hours(self) -> int:
+        """How many of its first hours are an emergency visit. The shortest visit counts as one."""
+        first = (value_at(self.units, self.admitted + n * HOUR, ON_A_WARD) for n in (0, 1))
+        if IN_EMERGENCY not in first:
+            return 0
+        later = (
+            at for at, unit in self.units if at and at > self.admitted and unit != IN_EMERGENCY
+        )
+        left = next(later, None)
+        hours = math.ceil((left - self.admitted) / HOUR) - 1 if left else self.hours
+        return min(max(hours, 1), self.hours)
+
     def unit_at(self, at: datetime) -> str | None:
         for name, since in reversed(self.arrivals):
             if not since or since <= at:
@@ -101,8 +134,14 @@ class Stay:
 
     def case(self, hour: int) -> Case:
         """Hour 0 is assessed one hour after admission."""
-        at = self.admitted + (hour + 1) * HOUR
-        return Case(self.chart, at, self.age, self.sex, icu_at(self.units, at))
+        return self.case_at(self.admitted + (hour + 1) * HOUR)
+
+    def case_at(self, at: datetime) -> Case:
+        unit, history = (
+            value_at(self.units, at, ON_A_WARD),
+            value_at(self.histories, at, NO_HISTORY),
+        )
+        return Case(self.chart, at, self.age, self.sex, unit, history)
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sepsis_engine.assessment import Declined
-from sepsis_engine.chart import NAMES
-from sepsis_engine.grid import Windows
+from sepsis_engine.grid import NAMES, Windows
 
 ADULT_AGE = 18
 AGE_BANDS = {"18 to 44": ADULT_AGE, "45 to 64": 45, "65 to 79": 65, "80 and over": 80}

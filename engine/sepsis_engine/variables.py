@@ -20,6 +20,7 @@ class Variable(Section, frozen=True):
     worse: Literal["high", "low", "either"] | None = None
     decimals: int = 0
     part_of: str | None = None
+    rules_only: bool = False
     labels_only: bool = False
 
     @property
@@ -50,14 +51,20 @@ READABLE: Mapping[str, Variable] = {n: Variable(name=n, **row) for n, row in _TA
 """Everything a Reading can be of: the model's variables, their parts, and what labels need."""
 
 VARIABLES: Mapping[str, Variable] = {
-    n: v for n, v in READABLE.items() if not (v.part_of or v.labels_only)
+    n: v for n, v in READABLE.items() if not (v.part_of or v.rules_only or v.labels_only)
 }
 """What a model can read."""
 
+CHARTED: Mapping[str, Variable] = {
+    **VARIABLES,
+    **{n: v for n, v in READABLE.items() if v.rules_only},
+}
+"""What a chart holds, and so what rules can read. The model's variables come first."""
+
 
 def _known_variable(name: str) -> str:
-    if name not in VARIABLES:
-        raise ValueError(f"{name!r} is not a variable; use one of {', '.join(VARIABLES)}")
+    if name not in CHARTED:
+        raise ValueError(f"{name!r} is not a variable; use one of {', '.join(CHARTED)}")
     return name
 
 

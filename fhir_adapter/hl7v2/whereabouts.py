@@ -45,7 +45,8 @@ class Move:
     """This is false if the code is unknown, or was matched without its facility."""
     bed: str = ""
     start: datetime | None = None
-    emergency: bool = False
+    emergency: bool | None = None
+    """Whether PV1-2 is E. This is None if the message gives no class."""
 
 
 @dataclass(frozen=True)
@@ -122,7 +123,9 @@ class Whereabouts:
                 # A code that is not exact may be another name for the unit that FHIR has.
                 if placed.unit is None or move.at >= sure + _SAME_MOVE * (not move.exact):
                     placed = _moved(placed, move, visit.number in own, silences)
-            return placed
+            # FHIR may have no class that says emergency, so the feed's holds until the next move.
+            since = (self.arrived or LONG_AGO + _SAME_MOVE) - _SAME_MOVE
+            return _classed(placed, [move for move, _ in moves if move.at >= since])
         last = max(visits, key=lambda visit: visit.latest)
         is_recent = now - max(last.latest, heard or LONG_AGO) < _UNCONFIRMED_STAY
         if last.end or not is_recent or self._has_ended(last):
@@ -130,7 +133,7 @@ class Whereabouts:
         placed = _opening(patient_id, last)
         for move in last.places:
             placed = _moved(placed, move, True, silences)
-        return placed
+        return _classed(placed, last.places)
 
     def _visits(self) -> Iterator[_Visit]:
         by_number = defaultdict(list)
@@ -205,6 +208,12 @@ def _opening(patient_id: str, visit: _Visit) -> Encounter:
         start=first.start or first.at,
         numbers=(visit.number,) if visit.number else (),
     )
+
+
+def _classed(encounter: Encounter, moves: Sequence[Move]) -> Encounter:
+    said = [move.emergency for move in moves if move.emergency is not None]
+    is_news = said and said[-1] != encounter.emergency
+    return encounter.model_copy(update={"emergency": said[-1]}) if is_news else encounter
 
 
 def _moved(encounter: Encounter, move: Move, is_own: bool, silences: Silences) -> Encounter:

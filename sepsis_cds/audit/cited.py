@@ -89,10 +89,10 @@ class Citations:
                 yield Problem(None, f"{text}: {extra}, for the patient with key {patient}")
 
     def _unsealed_snoozes(self) -> Iterator[Problem]:
-        """A running snooze keeps warnings back, so each must be one that somebody gave."""
+        """A snooze or a dismissal keeps warnings back, so each must be one that somebody gave."""
         end = audit_records.end(self._db)
         for patient in patients.tracked(self._db):
-            for s in patient.warnings.snoozing(end):
+            for s in patient.warnings.lasting(end):
                 if hash((s.user_id, s.answer, s.at, s.snoozes_until, s.seen)) not in self._snoozes:
                     yield Problem(
                         None,

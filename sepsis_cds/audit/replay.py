@@ -10,6 +10,7 @@ from sqlalchemy import Connection
 
 from sepsis_cds.audit.recommendation import records_of
 from sepsis_cds.audit.selection import Selection, users_named
+from sepsis_cds.config.clinical import SiteRules
 from sepsis_cds.scoring import findings
 from sepsis_cds.store import artefacts, assessments, patients
 from sepsis_cds.store.assessments import AssessmentResult
@@ -29,7 +30,6 @@ from sepsis_engine.assessor import Assessor
 from sepsis_engine.model import Model
 from sepsis_engine.mortality.model import MortalityModel, Prognosis
 from sepsis_engine.orders import Order, Ranking, rank_by_variance
-from sepsis_engine.rules import RedFlags, Rules, Screen
 
 TOLERANCE = 1e-5
 """ONNX Runtime's last digits vary with its version and the processor."""
@@ -78,7 +78,8 @@ class Replayer:
         self._mortality = lru_cache(maxsize=4)(
             partial(artefacts.load_model, db, kind=MortalityModel)
         )
-        self._assessor = lru_cache(maxsize=8)(self._load_assessor)
+        self._assessor = lru_cache(maxsize=256)(self._load_assessor)
+        self._config = lru_cache(maxsize=8)(self._load_config)
 
     def replay(self, record: Replayable) -> Replayed:
         """It is compared with the sealed record, not with the row that could have been edited."""
@@ -87,7 +88,9 @@ class Replayer:
         inputs = assessments.get(self._db, made.id).inputs
         kept = (self._intact.get(inputs.model), self._intact.get(inputs.config))
         assessor = (
-            self._assessor(made.model, made.config) if kept == (made.model, made.config) else None
+            self._assessor(made.model, made.config, made.unit)
+            if kept == (made.model, made.config)
+            else None
         )
         if assessor is None:
             return Replayed(record, None, 0, ("the model, mapping or settings kept for it",))
@@ -98,11 +101,23 @@ class Replayer:
             ranked = rank_by_variance(estimate.uncertainty, assessor.orders) if estimate else ()
             again = replace(again, orders=tuple(order.key for order in ranked))
         facts = attrgetter(
-            "patient", "revision", "age", "sex", "gap", "at", "icu_kind", "hours_before_icu"
+            "patient",
+            "revision",
+            "age",
+            "sex",
+            "gap",
+            "at",
+            "icu_kind",
+            "hours_before_icu",
+            "area",
+            "unit",
         )
         same = {
             "the patient's age, sex, unit or time": facts(inputs) == facts(made),
+            "the patient's history": inputs.history == made.history,
             **_same_risk(again, values, made),
+            "the question": again.question == made.question,
+            "what the history excused": set(again.excused) == set(made.excused),
             "the orders": again.orders == made.orders,
             "the red flags": set(again.flags) == set(made.flags),
             "the sepsis screen": set(again.screen) == set(made.screen),
@@ -119,16 +134,20 @@ class Replayer:
         again = findings.prognosis(model, values, made.at, made.age, made.sex)
         return Replayed(record, again, len(values), _differing(_same_risk(again, values, made)))
 
-    def _load_assessor(self, model: str, digest: str) -> Assessor | None:
+    def _load_assessor(self, model: str, digest: str, unit: str | None) -> Assessor | None:
+        if (config := self._config(digest)) is None:
+            return None
+        rules, orderable = config
+        return Assessor(self._model(model), rules.of(unit), orderable)
+
+    def _load_config(self, digest: str) -> tuple[SiteRules, list[Order]] | None:
         """Values are stored as the mapping read them, so it need only be there and intact."""
         config = artefacts.load_json(self._db, digest)
         if config["mapping"] not in self._intact.values():
             return None
         kept = (config["catalogue"]["orders"][key] for key in config["orderable"])
         orderable = [Order(**{name: each[name] for name in Order.model_fields}) for each in kept]
-        screen = Screen.model_validate(config.get("screen", {}))
-        rules = Rules(RedFlags.model_validate(config["red_flags"]), screen)
-        return Assessor(self._model(model), rules, orderable)
+        return SiteRules.from_json(config), orderable
 
 
 def _same_risk(

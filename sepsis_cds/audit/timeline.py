@@ -9,10 +9,10 @@ from math import inf
 
 from sqlalchemy import Connection
 
-from cds_hooks.config import LONGEST_SNOOZE
+from cds_hooks.config import LONGEST_SNOOZE, REST_OF_STAY
 from sepsis_cds.audit import arrivals, gaps, signings, wording
 from sepsis_cds.audit.coverage import Downtime, downtime
-from sepsis_cds.audit.entries import GAP, VALUES, TimelineEntry
+from sepsis_cds.audit.entries import GAP, OPEN, VALUES, TimelineEntry
 from sepsis_cds.audit.recommendation import recommendation
 from sepsis_cds.audit.selection import SHOWN, Selection, users_named
 from sepsis_cds.store import audit_records, patients, staff
@@ -139,7 +139,8 @@ class _Story:
             entry = self._entry(record)
             match event:
                 case events.SnoozeChanged(until=datetime() as until):
-                    entry = replace(entry, until=min([until, *resumed]))
+                    ends = OPEN if until == REST_OF_STAY else until
+                    entry = replace(entry, until=min([ends, *resumed]))
                 case events.SnoozeChanged(start=start):
                     resumed = [start]
                 case events.PatientMoved(event="left"):

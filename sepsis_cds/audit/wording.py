@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable, Mapping
 from datetime import datetime, tzinfo
 
-from cds_hooks.config import Answer
+from cds_hooks.config import REST_OF_STAY, Answer
 from cds_hooks.policy import Rule
 from cds_hooks.wording import percent, progress
 from fhir_adapter.results import FEED_PREFIX, is_from_feed
@@ -14,6 +14,7 @@ from sepsis_cds.store.assessments import AssessmentKind, AssessmentResult
 from sepsis_cds.store.readings import ReadingVersion
 from sepsis_cds.trail import Event, Sealed, events
 from sepsis_engine import READABLE
+from sepsis_engine.assessment import Question
 from sepsis_engine.finding import WHY_UNKNOWN
 from sepsis_engine.mortality.model import Prognosis
 
@@ -29,7 +30,8 @@ _DELIVERIES = {
     "silent": "would have been sent, but the unit was in silent mode",
     "retrying": "failed, and was to be tried again",
     "delivered": "was delivered",
-    "cancelled": "was cancelled, because the patient had left or moved, or a setting had changed",
+    "cancelled": "was cancelled, because the patient had left, moved or been given comfort "
+    "measures only, or a setting had changed",
     "abandoned": "was never delivered, and was given up",
     "answered": "was not sent, because the warning no longer awaited an answer",
 }
@@ -93,6 +95,10 @@ def when(moment: datetime, zone: tzinfo) -> str:
     return f"{moment.astimezone(zone):%Y-%m-%d %H:%M %Z}"
 
 
+def _until(end: datetime, zone: tzinfo) -> str:
+    return "for the rest of the stay" if end == REST_OF_STAY else f"until {when(end, zone)}"
+
+
 def who(user_id: str | None, names: Mapping[str, str]) -> str:
     """Two people may share a name, so the id stays beside it."""
     return f"{names[user_id]} ({user_id})" if user_id in names and user_id else user_id or "Someone"
@@ -114,7 +120,7 @@ def describe(record: Sealed[Event], zone: tzinfo, user: str) -> str:
         case events.FeedbackReceived() as sent:
             return _feedback(sent, user, zone)
         case events.SnoozeChanged(reason=reason, until=datetime() as until):
-            snoozed = f"{user} snoozed cards and pages until {when(until, zone)}"
+            snoozed = f"{user} snoozed cards and pages {_until(until, zone)}"
             return f"{snoozed}: {spaced(reason)}."
         case events.SnoozeChanged():
             return f"{user} ended the snooze, so cards and pages resumed."
@@ -139,7 +145,7 @@ def action(event: Event, zone: tzinfo) -> str:
         case events.FeedbackReceived(orders=orders):
             return outcome(event.outcome, event.reason) + (f": {listed(orders)}" if orders else "")
         case events.SnoozeChanged(until=until):
-            return f"snoozed until {when(until, zone)}" if until else "resumed"
+            return f"snoozed {_until(until, zone)}" if until else "resumed"
         case events.EpisodeChanged():
             return event.event
     return ""
@@ -176,13 +182,18 @@ def score(
         if risk is None:
             return f"No risk of death in hospital could be given: {why}."
         return f"The risk of death in hospital was {risk}."
-    text = f"Risk was {made.tier}: {risk}." if risk else f"No risk could be given: {why}."
+    what = f"Risk {made.question.explanation}" if made.question is Question.THIS_VISIT else "Risk"
+    text = f"{what} was {made.tier}: {risk}." if risk else f"No risk could be given: {why}."
     if made.measure_more:
         text += " Marked to be measured more often."
     if made.flags:
         text += f" Red flag: {listed(made.flags)}."
     if made.screen:
         text += f" Sepsis screen positive: {listed(made.screen)}."
+    if made.excused:
+        text += f" Not counted, given the history: {listed(made.excused)}."
+    if isinstance(made, events.AssessmentMade) and made.history.circumstances:
+        text += f" History: {'; '.join(each.label for each in made.history.circumstances)}."
     return f"{text} Status: {spaced(made.status)}."
 
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from sepsis_cds.cli import options
-from sepsis_cds.cli.model_folder import as_json, new_folder
+from sepsis_cds.cli.model_folder import as_json, new_folder, print_emergency_change
 from sepsis_cds.cli.options import grouped, option
 from sepsis_cds.cli.terminal import err, out
 from sepsis_engine import InputError
@@ -28,7 +28,7 @@ def calibrate(
         typer.Option(
             metavar="PERCENT",
             help="How many stays without sepsis may reach the high tier in their first 48 hours, "
-            "as in 10%. By default, as in the model.",
+            "as in 10%. By default, as in the model. With only emergency visits, it is theirs.",
         ),
     ] = None,
     medium_budget: Annotated[
@@ -41,15 +41,21 @@ def calibrate(
     model: options.ModelFolder = None,
 ) -> None:
     """Refit a model's probabilities and tiers to labelled stays, and report on held-out ones."""
-    from sepsis_cds.cli.labelled import Loader, held_out, labelled, steps
+    from sepsis_cds.cli.labelled import Loader, held_out, labelled, note_unused, steps
     from sepsis_engine.evaluation import comparison
     from sepsis_engine.evaluation.calibration import calibrated
+    from sepsis_engine.evaluation.emergency_calibration import (
+        calibrated_on_visits,
+        has_enough_visits,
+    )
     from sepsis_engine.evaluation.model_card import CARD_FILE, sepsis_card
     from sepsis_engine.model import Model
+    from sepsis_engine.visits import emergency_visits, inpatient_stays
 
     loader = Loader(sources)
-    before = Model.load(loader.model_folder(model))
-    high, medium = _budgets(budget, medium_budget, before.manifest.tiers)
+    after = before = Model.load(loader.model_folder(model))
+    for typed in filter(None, (budget, medium_budget)):
+        _share(typed)
     with new_folder(output) as files:
         cohort = loader.load([loader.paths, [test] if test else []])
         if test:
@@ -57,16 +63,37 @@ def calibrate(
         else:
             fit, tested = cohort.split(labelled(cohort.sets), _HELD_OUT_ONE_IN)
             notes = list(cohort.notes)
-        comparison.require_enough(fit, tested)
-        after = calibrated(before, fit, high, medium, steps, any_rate=whole_cohort)
-        figures = comparison.before_and_after(before, after, fit, tested, steps) | {"notes": notes}
+        visits, stays = emergency_visits(fit), inpatient_stays(fit)
+        emergency = before.manifest.emergency
+        # When neither kind has enough, the kind that was given explains the failure.
+        fits_visits = not stays.stays or bool(emergency and has_enough_visits(visits))
+        fits_stays = not fits_visits or comparison.has_enough(stays)
+        figures: dict[str, Any] = {}
+        if fits_stays:
+            comparison.require_enough(stays, inpatient_stays(tested))
+            budgets = _budgets(budget, medium_budget, before.manifest.tiers)
+            after = calibrated(after, stays, *budgets, steps, any_rate=whole_cohort)
+        if fits_visits:
+            typed_budgets = (None, None) if fits_stays else (budget, medium_budget)
+            budgets = _budgets(*typed_budgets, (emergency or before.manifest).tiers)
+            after = calibrated_on_visits(after, visits, budgets, steps, any_rate=whole_cohort)
+            held_visits = emergency_visits(tested)
+            figures |= comparison.emergency_change(before, after, loader.policy(), held_visits)
+        if fits_stays:
+            held_stays = inpatient_stays(tested)
+            figures |= comparison.before_and_after(before, after, stays, held_stays, steps)
+        if not figures:
+            raise InputError(f"{tested.name} has no emergency visit to report on")
+        notes += note_unused(None if fits_stays else stays, None if fits_visits else visits)
         files |= after.files
-        files[CARD_FILE] = sepsis_card(after.manifest, figures).encode()
-        files[_REPORT] = comparison.as_html(figures).encode()
+        files[CARD_FILE] = sepsis_card(after.manifest, figures if fits_stays else None).encode()
+        files[_REPORT] = comparison.as_html(figures := figures | {"notes": notes}).encode()
         files["calibration.json"] = as_json(figures)
 
     err.print(f"Wrote {output}; its report is {output / _REPORT}.")
-    _summarise(figures)
+    if fits_stays:
+        _summarise(figures)
+    print_emergency_change(figures)
 
 
 def _budgets(high: str | None, medium: str | None, tiers: "Tiers") -> tuple[float, float]:

@@ -1,15 +1,18 @@
 """`sepsis-cds evaluate`: how well a model does on labelled stays."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from sepsis_cds.cli import options
-from sepsis_cds.cli.model_folder import as_json
+from sepsis_cds.cli.model_folder import as_json, emergency_summary
 from sepsis_cds.cli.options import OutcomeOption, grouped
 from sepsis_cds.cli.terminal import err, out
 from sepsis_engine import InputError
+
+if TYPE_CHECKING:
+    from sepsis_cds.cli.labelled import Loader
 
 
 @grouped
@@ -29,14 +32,10 @@ def evaluate(
     ] = None,
 ) -> None:
     """Judge a model on labelled stays: one HTML report, and the same figures as JSON."""
-    from sepsis_cds.cli.labelled import Loader, labelled, steps
-    from sepsis_cds.files.present_score import check_present_score, read_present_score
+    from sepsis_cds.cli.labelled import Loader, steps
     from sepsis_engine.evaluation import mortality, mortality_report
     from sepsis_engine.evaluation.figures import MODEL
-    from sepsis_engine.evaluation.figures import evaluate as figures_of
-    from sepsis_engine.evaluation.metrics import verdict
     from sepsis_engine.evaluation.report import as_html, interval
-    from sepsis_engine.model import Model
     from sepsis_engine.mortality.model import MortalityModel
 
     _check_output(output)
@@ -52,35 +51,75 @@ def evaluate(
                 "note: the model appears to have been trained on these stays, which flatters it"
             )
         page = mortality_report.as_html(figures)
-        auroc, ratio = figures["auroc"], figures["observed_over_expected"]
-        calibration = f"{ratio:.2f}"
+        ratio = figures["observed_over_expected"]
+        said = _summary(figures["auroc"], ratio, f"{ratio:.2f}")
     else:
-        loaded = Model.load(loader.model_folder(model))
-        if compare:
-            check_present_score(compare)
-        policy, cohort = loader.policy(), loader.load([loader.paths])
-        data = labelled(cohort.sets)
-        present = compare and read_present_score(
-            compare,
-            compare_threshold,
-            data.stays,
-            cohort.encounters,
-            loader.zone,
-            sources.date_order,
-        )
-        figures = figures_of(loaded, data, policy, present or None, steps)
-        figures |= {"notes": cohort.notes, "labelled_by": cohort.labelled_by}
-        page, auroc = as_html(figures), figures["discrimination"][MODEL]["auroc"]
-        overall = figures["calibration"]["overall"]
-        ratio, calibration = overall["value"], interval(overall, 2)
+        figures = _sepsis_figures(loader, model, compare, compare_threshold)
+        page, said = as_html(figures), []
+        if overall := figures.get("calibration", {}).get("overall"):
+            auroc = figures["discrimination"][MODEL]["auroc"]
+            said = _summary(auroc, overall["value"], interval(overall, 2))
+        if "emergency" in figures:
+            said += emergency_summary("Emergency visits", figures["emergency"]["overall"])
     twin = output.with_suffix(".json")
     output.write_text(page, "utf-8")
     twin.write_bytes(as_json(figures))
 
     err.print(f"Wrote {output} and {twin}.")
-    out.print(f"AUROC {interval(auroc)}")
-    out.print(f"Observed over expected {calibration}")
-    out.print(f"That is {verdict(ratio)}.")
+    for line in said:
+        out.print(line)
+
+
+def _sepsis_figures(
+    loader: "Loader", folder: Path | None, compare: Path | None, threshold: float | None
+) -> dict[str, Any]:
+    """Emergency visits and the stays upstairs are judged apart, as far as there are enough."""
+    from sepsis_cds.cli.labelled import labelled, steps
+    from sepsis_cds.files.present_score import check_present_score, read_present_score
+    from sepsis_engine.evaluation.calibration import LEAST_STAYS, has_both_outcomes
+    from sepsis_engine.evaluation.emergency import JudgedVisits
+    from sepsis_engine.evaluation.figures import evaluate as figures_of
+    from sepsis_engine.evaluation.figures import provenance
+    from sepsis_engine.model import Model
+    from sepsis_engine.visits import emergency_visits, inpatient_stays, septic_count
+
+    model = Model.load(loader.model_folder(folder))
+    if compare:
+        check_present_score(compare)
+    policy, cohort = loader.policy(), loader.load([loader.paths])
+    data = labelled(cohort.sets)
+    visits, stays, notes = emergency_visits(data), inpatient_stays(data), list(cohort.notes)
+    figures: dict[str, Any] = {"name": data.name, "model": provenance(model.manifest)}
+    if has_both_outcomes(stays) or not septic_count(visits):
+        if not stays.stays:
+            raise InputError(f"none of the emergency visits of {data.name} was for sepsis")
+        order = loader.typed.date_order
+        present = compare and read_present_score(
+            compare, threshold, stays.stays, cohort.encounters, loader.zone, order
+        )
+        figures |= figures_of(model, stays, policy, present or None, steps)
+    elif compare:
+        raise InputError("--compare judges stays on wards and in ICUs, and there are too few")
+    elif stays.stays:
+        notes.append(
+            f"stays on wards and in ICUs not judged, since that takes {LEAST_STAYS} with sepsis "
+            f"and {LEAST_STAYS} without: {len(stays.stays):,}"
+        )
+        err.print(f"note: {notes[-1]}")
+    if visits.stays:
+        figures["emergency"] = JudgedVisits.of(model, policy, visits.stays).figures()
+    return figures | {"notes": notes, "labelled_by": cohort.labelled_by}
+
+
+def _summary(auroc: dict[str, float], ratio: float, calibration: str) -> list[str]:
+    from sepsis_engine.evaluation.metrics import verdict
+    from sepsis_engine.evaluation.report import interval
+
+    return [
+        f"AUROC {interval(auroc)}",
+        f"Observed over expected {calibration}",
+        f"That is {verdict(ratio)}.",
+    ]
 
 
 def _check_output(output: Path) -> None:

@@ -8,13 +8,15 @@ from pathlib import Path
 
 from cds_hooks.config import AlertConfig
 from cds_hooks.replay import ReplayedPolicy
+from fhir_adapter.history_rules import HistoryRules
 from fhir_adapter.medications import DrugClasses
 from fhir_adapter.observations import ObservationReader
 from sepsis_cds.cli.options import StayOptions
 from sepsis_cds.cli.sources import Source, from_database, from_files, name_of
 from sepsis_cds.cli.terminal import err, print_notes, printable, progress
+from sepsis_cds.config.clinical import SiteRules
 from sepsis_cds.config.reading import reader_for
-from sepsis_cds.config.settings import load_settings, typed_database_url
+from sepsis_cds.config.settings import UnitSettings, load_settings, typed_database_url
 from sepsis_cds.dates import period
 from sepsis_cds.files import DataSet, Tally, labels
 from sepsis_cds.files.cohort import (
@@ -33,6 +35,7 @@ from sepsis_engine.labels.definitions import Definition
 from sepsis_engine.labels.history import Sepsis
 from sepsis_engine.rules import Rules
 from sepsis_engine.stays import Stay, StaySet
+from sepsis_engine.units import kind_by_name
 
 
 class Loader:
@@ -72,11 +75,13 @@ class Loader:
 
     def policy(self) -> ReplayedPolicy:
         settings = self.settings
-        alerts = settings.alerts if settings else AlertConfig()
+        rules = SiteRules.load(settings) if settings else SiteRules(Rules.load())
         return ReplayedPolicy(
-            Rules.load(alerts.red_flags_file, alerts.screen_file),
-            alerts.snooze_hours.not_sepsis,
-            lambda unit: bool(settings and settings.unit(unit).screen_warns),
+            rules.of,
+            (settings.alerts if settings else AlertConfig()).snooze_hours.not_sepsis,
+            lambda unit, area: (settings.unit(unit) if settings else UnitSettings()).screen_warns(
+                area
+            ),
         )
 
     def load(self, groups: Sequence[Sequence[Path]], all_labelled: bool = True) -> Cohort:
@@ -90,9 +95,11 @@ class Loader:
         # Read first, so that a slip in the list does not cost the wait for the stays.
         onsets = read_onsets(typed.onsets, self.zone, typed.date_order) if typed.onsets else None
         sources = [from_database(self.url, self.zone or UTC, definition)] if self.url else []
+        history = HistoryRules.load(self.settings.ehr.history_toml if self.settings else None)
+        kind_of = self.settings.kind_of if self.settings else kind_by_name
         for paths in filter(None, groups):
-            data = DataSet(paths, self.reader, tally, typed.date_order, drugs)
-            sources.append(from_files(name_of(paths), data, definition))
+            data = DataSet(paths, self.reader, tally, typed.date_order, drugs, history)
+            sources.append(from_files(name_of(paths), data, definition, kind_of))
         if tally.zoneless and any(onset.off_utc for onset in onsets or ()):
             raise InputError(
                 "the onsets have offsets and the extract's times do not; give the extract's zone, "
@@ -208,6 +215,17 @@ def held_out(cohort: Cohort) -> tuple[StaySet, list[str]]:
     note = f"held-out stays left out because their patient is among the others: {shared:,}"
     err.print(f"note: {note}")
     return data, [*cohort.notes, note]
+
+
+def note_unused(stays: StaySet | None, visits: StaySet | None) -> list[str]:
+    """Prints and returns a note for the stays or the visits that no risk was fitted to."""
+    reasons = (
+        (stays, "stays on wards and in ICUs not used, since too few were septic"),
+        (visits, "emergency visits not used, for want of septic ones or of an emergency risk"),
+    )
+    notes = [f"{why}: {len(data.stays):,}" for data, why in reasons if data and data.stays]
+    print_notes(notes)
+    return notes
 
 
 def steps(job: range, description: str) -> Iterable[int]:

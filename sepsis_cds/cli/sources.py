@@ -18,6 +18,7 @@ from sepsis_engine.labels.history import History, Label, Sepsis
 from sepsis_engine.labels.labelling import Labeller, first_treated
 from sepsis_engine.stays import Stay
 from sepsis_engine.treatments import TreatmentKind
+from sepsis_engine.units import KindOf
 
 _STORED = "the service's records"
 _UNREAD = "The service has not read this stay's treatments."
@@ -58,11 +59,11 @@ def name_of(paths: Sequence[Path]) -> str:
     return printable(f"{first} and {more} more" if more else first)
 
 
-def from_files(name: str, data: DataSet, definition: Definition) -> Source:
+def from_files(name: str, data: DataSet, definition: Definition, kind_of: KindOf) -> Source:
     source = Source(name)
     labeller = source.labeller(definition, data.records)
     for visit in progress(data.visits(), f"Reading {name}"):
-        source.add(visit.stay(), labeller, visit.history() if labeller else None)
+        source.add(visit.stay(kind_of), labeller, visit.history() if labeller else None)
         numbers = data.export.numbers_of(visit.encounter.patient_id)
         facts = EncounterFacts.of(visit.encounter, visit.patient.id, numbers)
         source.encounters[visit.encounter.id] = facts

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from sepsis_cds.cli import options
-from sepsis_cds.cli.model_folder import as_json, new_folder
+from sepsis_cds.cli.model_folder import as_json, new_folder, print_emergency_change
 from sepsis_cds.cli.options import OutcomeOption, grouped, option
 from sepsis_cds.cli.terminal import err, out
 from sepsis_engine import InputError
@@ -17,12 +17,11 @@ from sepsis_engine import InputError
 if TYPE_CHECKING:
     from sepsis_cds.cli.labelled import Loader
     from sepsis_cds.files.cohort import Cohort
+    from sepsis_engine.manifest import Manifest, Tiers
     from sepsis_engine.model import Model
     from sepsis_engine.stays import StaySet
 
 _TRAINING_NEEDS = ("torch", "onnx", "lightgbm")
-_AMPLE_FOR_A_FIFTH = 50
-"""Early septic stays. With fewer, a fifth would be too few to set the tiers on."""
 
 
 @dataclass(frozen=True)
@@ -61,11 +60,14 @@ def train(
     if absent := [name for name in _TRAINING_NEEDS if find_spec(name) is None]:
         raise InputError(f"training needs {', '.join(absent)}; run pip install '.[train]'")
     from sepsis_cds.cli.labelled import Loader
+    from sepsis_cds.cli.sepsis_training import Training
+    from sepsis_engine.training.recipe import Recipe
 
     base, since = _model_and_date(start or [])
     loader = Loader(replace(sources, since=since or sources.since))
     if outcome == "sepsis":
-        _train_sepsis(loader, base, valid, output, seed, effort, credit, whole_cohort)
+        recipe = Recipe(seed=seed).scaled(effort)
+        Training(loader, base, valid, recipe, credit, whole_cohort).write(output)
     elif valid or base:
         raise InputError("--outcome mortality is cross-validated; leave out --valid and --from")
     else:
@@ -82,82 +84,6 @@ def _model_and_date(typed: list[str]) -> tuple["Model | None", str | None]:
         raise InputError("give --from at most once for a model, and once for a date")
     folders = [None if each == "shipped" else Path(each) for each in models]
     return next(map(Model.load, folders), None), next(iter(dates), None)
-
-
-def _train_sepsis(
-    loader: "Loader",
-    base: "Model | None",
-    valid: Path | None,
-    output: Path,
-    seed: int,
-    effort: float,
-    credit: str,
-    whole_cohort: bool,
-) -> None:
-    from sepsis_cds.cli.labelled import held_out, labelled, steps
-    from sepsis_engine.evaluation import comparison
-    from sepsis_engine.evaluation.calibration import require_unpicked
-    from sepsis_engine.evaluation.model_card import CARD_FILE, sepsis_card
-    from sepsis_engine.training.recipe import Recipe
-    from sepsis_engine.training.train import train as train_model
-    from sepsis_engine.training.tuning import tune
-
-    started = time.monotonic()
-    with new_folder(output) as files:
-        cohort = loader.load(
-            [[path] for path in (*loader.paths, valid) if path], all_labelled=bool(base)
-        )
-        data, aside = (cohort.sets[:-1], held_out(cohort)[0]) if valid else _split(cohort)
-        if not whole_cohort:
-            require_unpicked(aside, steps)
-        recipe, figures = Recipe(seed=seed).scaled(effort), None
-        if base:
-            model = tune(base, data, aside, recipe, credit, steps)
-            figures = comparison.before_and_after(base, model, labelled(data), aside, steps)
-            _require_better(figures, aside.name)
-            files["tuning.html"] = comparison.as_html(figures | {"notes": cohort.notes}).encode()
-            files["tuning.json"] = as_json(figures)
-        else:
-            model = train_model(data, aside, recipe, credit, steps)
-        files |= model.files
-        files[CARD_FILE] = sepsis_card(model.manifest, figures).encode()
-
-    manifest, minutes = model.manifest, (time.monotonic() - started) / 60
-    err.print(f"Wrote {output} in {minutes:.1f} minutes.")
-    out.print(f"Model {manifest.content_hash[:12]}, on {aside.name}:")
-    before = f", and {figures['auroc_before']['value']:.3f} before tuning" if figures else ""
-    out.print(f"  AUROC at 4 hours {manifest.metrics['auroc']:.3f}{before}")
-    out.print(
-        f"  High tier from {manifest.tiers.high:.1%}: "
-        f"catches {manifest.tiers.high_sensitivity:.0%}, PPV {manifest.tiers.high_ppv:.0%}"
-    )
-
-
-def _require_better(figures: dict[str, Any], name: str) -> None:
-    before, after = (figures[key]["value"] for key in ("auroc_before", "auroc"))
-    if after <= before:
-        raise InputError(
-            f"tuning did not help: AUROC on {name} went from {before:.3f} to {after:.3f}, so no "
-            "model was written. Keep the one you have and `calibrate` it, or give more stays"
-        )
-
-
-def _split(cohort: "Cohort") -> tuple[list["StaySet"], "StaySet"]:
-    """Tiers are for the hospital that will use them, so its own stays set them if any can."""
-    from sepsis_cds.cli.labelled import labelled
-    from sepsis_engine.hours import EARLY_HOURS
-    from sepsis_engine.stays import StaySet
-
-    with_labels = [data for data in cohort.sets if any(stay.sepsis for stay in data.stays)]
-    own = [data for data in with_labels if any(stay.id in cohort.encounters for stay in data.stays)]
-    stays = labelled(own or with_labels or cohort.sets)
-    onsets = (stay.sepsis.onset_hour for stay in stays.stays if stay.sepsis)
-    early = sum(hour is not None and hour < EARLY_HOURS for hour in onsets)
-    share, one_in = ("a fifth", 5) if early >= _AMPLE_FOR_A_FIFTH else ("a third", 3)
-    _, aside = cohort.split(stays, one_in)
-    held = {stay.id for stay in aside.stays}
-    rest = [StaySet(d.name, [stay for stay in d.stays if stay.id not in held]) for d in cohort.sets]
-    return rest, StaySet(f"{share} of {aside.name}", aside.stays)
 
 
 def _train_mortality(loader: "Loader", output: Path, seed: int, effort: float, credit: str) -> None:

@@ -30,7 +30,8 @@ def try_(
     from cds_hooks import wording
     from fhir_adapter.ehr import Ehr, EhrError
     from sepsis_cds import logs
-    from sepsis_cds.config.settings import load_settings, load_site
+    from sepsis_cds.config.clinical import load_site
+    from sepsis_cds.config.settings import load_settings
     from sepsis_cds.onboarding.trial import try_patient
     from sepsis_engine.model import Model
 

@@ -20,21 +20,15 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 from sqlalchemy import URL, make_url
 from sqlalchemy.exc import ArgumentError
 
-from cds_hooks.catalogue import Catalogue
 from cds_hooks.config import AlertConfig, Mode, TrustConfig
-from cds_hooks.context import Site
 from fhir_adapter.config import ConfigPath, EhrConfig, SecureUrl
-from fhir_adapter.mapping import CodeMap
 from fhir_adapter.patients import Encounter
 from sepsis_cds.config.app import AppSettings
 from sepsis_cds.config.feed import FeedSettings
 from sepsis_engine import InputError, tables
-from sepsis_engine.manifest import Manifest
-from sepsis_engine.model import Model
-from sepsis_engine.rules import Rules
-from sepsis_engine.stays import IcuContext, icu_at
+from sepsis_engine.stays import ON_A_WARD, Area, UnitContext, value_at
 from sepsis_engine.tables import Section
-from sepsis_engine.units import UnitKind, folded, icu_contexts, kind_by_name
+from sepsis_engine.units import UnitKind, folded, kind_by_name
 
 APP_PATH, ANSWER_PATH = "/app", "/pager/answer"
 _EPISODE_HOURS = 6
@@ -77,13 +71,16 @@ class UnitSettings(Section, frozen=True):
     """An adult ICU, or a unit where the site has validated the model. Elsewhere cards say so."""
     model: ConfigPath | None = None
     """Its own calibration, in place of the site's model."""
+    red_flags_file: ConfigPath | None = None
+    screen_file: ConfigPath | None = None
+    """These two amend the site's rules on this unit."""
     paging: Destination | None = None
     escalation: Destination | None = None
     escalate_minutes: _EscalationMinutes | None = None
 
-    @property
-    def screen_warns(self) -> bool:
-        return self.screen == "warn" if self.screen else self.kind in ("ward", "emergency")
+    def screen_warns(self, area: Area) -> bool:
+        by_default = self.kind == "ward" or area is Area.EMERGENCY
+        return self.screen == "warn" if self.screen else by_default or self.kind == "emergency"
 
 
 _ANY_UNIT = UnitSettings()
@@ -186,7 +183,7 @@ class Settings(Section, frozen=True):
         return self.public_url + APP_PATH
 
     def unit(self, name: str | None) -> UnitSettings:
-        return next(filter(None, map(self._units.get, _keys_of(name))), _ANY_UNIT)
+        return next(filter(None, map(self._units.get, keys_of(name))), _ANY_UNIT)
 
     @cached_property
     def _units(self) -> dict[str, UnitSettings]:
@@ -250,12 +247,12 @@ class Settings(Section, frozen=True):
         assert self.paging
         return timedelta(minutes=self.unit(unit).escalate_minutes or self.paging.escalate_minutes)
 
-    def icu_of(self, encounter: Encounter | None, at: datetime) -> IcuContext:
-        def kind_of(name: str) -> UnitKind | None:
-            return self.unit(name).kind or kind_by_name(name)
+    def kind_of(self, unit: str) -> UnitKind | None:
+        return self.unit(unit).kind or kind_by_name(unit)
 
-        units = icu_contexts(encounter.arrivals, encounter.start, kind_of) if encounter else ()
-        return icu_at(units, at)
+    def unit_context(self, encounter: Encounter | None, at: datetime) -> UnitContext:
+        contexts = encounter.unit_contexts(encounter.start, self.kind_of) if encounter else ()
+        return value_at(contexts, at, ON_A_WARD)
 
     def has_mortality(self, unit: str | None) -> bool:
         if self.mortality is None or unit is None or self.mode_of(unit) is Mode.OFF:
@@ -268,12 +265,14 @@ class Settings(Section, frozen=True):
 
 
 def is_among(unit: str | None, names: Iterable[str]) -> bool:
-    return not set(_keys_of(unit)).isdisjoint(map(folded, names))
+    return not set(keys_of(unit)).isdisjoint(map(folded, names))
 
 
 @lru_cache(maxsize=4096)
-def _keys_of(unit: str | None) -> tuple[str, ...]:
-    """A unit that the site names by id is called as in `ICU (Location/7)`."""
+def keys_of(unit: str | None) -> tuple[str, ...]:
+    """The names that a unit's settings may be under. One that the site names by id
+    is called as in `ICU (Location/7)`.
+    """
     name = folded(unit or "")
     return (name, name[:-1].rpartition(" (")[2]) if name.endswith(")") else (name,)
 
@@ -293,22 +292,6 @@ def load_settings(path: Path) -> Settings:
     settings = tables.load(Settings, {}, path)
     database = _with_password(_Environment().database or settings.database)
     return settings.model_copy(update={"database": database})
-
-
-def load_unit_models(settings: Settings, usual: Manifest) -> dict[Path, Model]:
-    models = {unit.model: Model.load(unit.model) for unit in settings.units.values() if unit.model}
-    for folder, model in models.items():
-        if model.manifest.window_hours != usual.window_hours:
-            raise InputError(f"{folder} looks back over other hours than the site's model does")
-    return models
-
-
-def load_site(settings: Settings, manifest: Manifest) -> Site:
-    """The shipped clinical tables, as the site's own files amend them."""
-    alerts, ehr = settings.alerts, settings.ehr
-    rules = Rules.load(alerts.red_flags_file, alerts.screen_file)
-    catalogue, codes = Catalogue.load(alerts.orders_file), CodeMap.load(ehr.mapping_csv)
-    return Site(alerts, catalogue, codes, manifest, ehr.zone, rules)
 
 
 def _with_password(database: str) -> str:

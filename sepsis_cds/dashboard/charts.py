@@ -115,7 +115,7 @@ def _banded(run: Sequence[tuple[float, float, float, float]]) -> Curve:
 
 @dataclass(frozen=True)
 class RiskChart:
-    """The 4-hour risk so far, and to its right the chance of sepsis by each later horizon."""
+    """The risk so far and, if it has a forecast, the chance of sepsis by each later horizon."""
 
     x: TimeAxis
     y: RiskAxis
@@ -135,7 +135,7 @@ class RiskChart:
         edges = [edge for p in points for edge in (p.low, p.high)]
         edges += (edge for f in forecast for edge in f.band)
         y = RiskAxis.around([*edges, tiers.medium / 2, tiers.high * 2])
-        x = TimeAxis(start, end, 68 if forecast else 98)
+        x = TimeAxis(start, end, 68 if forecast else 96)
         # Evenly spaced, since the first horizons are too close together to label.
         horizons = [(76 + 21 * n / (len(forecast) - 1), f) for n, f in enumerate(forecast)]
         ahead = [(at, y(f.risk), y(f.band.low), y(f.band.high)) for at, f in horizons]

@@ -18,7 +18,16 @@ from fastapi.routing import APIRoute
 from sqlalchemy.exc import SQLAlchemyError
 from starlette.types import Message
 
-from cds_hooks.wording import percent, progress, risk_percent, sentence, value, when
+from cds_hooks.wording import (
+    percent,
+    progress,
+    risk_percent,
+    sentence,
+    until,
+    value,
+    when,
+    why_excused,
+)
 from sepsis_cds.audit.wording import outcome
 from sepsis_cds.config.app import AppSettings
 from sepsis_cds.config.settings import APP_PATH
@@ -62,7 +71,7 @@ class Pages:
     def __post_init__(self) -> None:
         runner, setup = self.runner, self.runner.setup
         self.database, self.chain, self.clock = runner.database, runner.chain, runner.clock
-        self.settings, self.site, self.sites = setup.settings, setup.site, setup.sites
+        self.setup, self.settings, self.site = setup, setup.settings, setup.site_on(None)
         self.base = urlsplit(self.settings.app_url).path
         # A list asks this for each of thousands of patients.
         self.mode_of = lru_cache(maxsize=1024)(self.settings.mode_of)
@@ -83,6 +92,8 @@ class Pages:
             "now": now,
             "zone": zone,
             "when": partial(when, now=now, zone=zone),
+            "until": partial(until, now=now, zone=zone),
+            "why_excused": partial(why_excused, zone=zone),
             "progress": partial(progress, now=now, zone=zone),
             "ago": partial(formats.ago, now=now),
             "age_and_sex": partial(formats.age_and_sex, today=now.astimezone(zone).date()),

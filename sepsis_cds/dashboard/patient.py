@@ -13,9 +13,10 @@ from cds_hooks.config import Answer
 from cds_hooks.episode import active_snooze
 from cds_hooks.order_plan import plan_orders
 from cds_hooks.requests import Call, Hook
-from cds_hooks.wording import MOST_DRIVERS, distinct, vitals_to_retake
+from cds_hooks.wording import MOST_DRIVERS, distinct, tiers_of, vitals_to_retake
 from fhir_adapter.client import EhrError
 from fhir_adapter.ehr import Ehr
+from fhir_adapter.write_back import UNVALIDATED
 from sepsis_cds.audit import signings
 from sepsis_cds.config.app import Role
 from sepsis_cds.dashboard import episodes
@@ -34,6 +35,7 @@ from sepsis_cds.store.overview import RiskPoint
 from sepsis_engine import HOUR, with_derived
 from sepsis_engine.assessment import Declined
 from sepsis_engine.finding import WHY_UNKNOWN, Finding
+from sepsis_engine.manifest import Tiers
 
 _SPANS = {48: "48 hours", 168: "7 days", 720: "30 days"}
 _SHORTEST_SPAN = 3 * HOUR
@@ -54,6 +56,7 @@ class Outlook:
     """The assessment before this one."""
     what_if: WhatIf | None
     gauge: RiskAxis
+    tiers: Tiers
 
 
 class PastCard(NamedTuple):
@@ -84,7 +87,7 @@ class PatientPages:
         finding = pages.runner.scorer.recall(stored.inputs)
         call = Call(Hook.PATIENT_VIEW, viewer.session.user_id, patient.id)
         now, estimate = pages.clock(), finding.assessment.estimate
-        site = pages.sites[stored.inputs.model]
+        site = pages.setup.site_of(stored)
         with pages.database.reading() as db:
             family = patients.family(db, patient.key)
             outlook = _outlook(viewer, db, patient, stored, finding, hours, order)
@@ -94,7 +97,7 @@ class PatientPages:
             past = _past(db, family, shown_cards, now)
             told = episodes.history(db, family, since, site.zone)
             last_vitals = overview.last_vitals(db, [patient.key], now)[patient.key]
-            context = alert_context(pages.settings, now, db, call, patient, finding)
+            context = alert_context(pages.setup, now, db, call, patient, finding)
             prognosis = mortality.recorded(db, patient) if pages.settings.mortality else None
         values = with_derived(r for r in held if r.known <= now)
         axis = TimeAxis(min([outlook.start, *(r.time for r in values)]), now, width=88)
@@ -124,12 +127,13 @@ class PatientPages:
             last_vitals=last_vitals,
             flags=distinct(finding.flags),
             dismissals=[answer for answer in Answer if answer.snoozes],
-            snooze=active_snooze(context.snoozes, context.snapshot, now),
+            snooze=active_snooze(context.snoozes, context.undismissed, now),
             hours=hours,
             spans=_spans(patient, now),
             context=context,
             prognosis=prognosis,
             reasons=WHY_UNKNOWN,
+            unvalidated=UNVALIDATED,
             drivers=finding.drivers[:MOST_DRIVERS],
             retake=vitals_to_retake(finding, site),
             manifest=site.manifest,
@@ -153,7 +157,7 @@ class PatientPages:
             except NoResultFound:
                 raise gone from None
             inputs = stored.inputs
-            ours = inputs.patient == patient.key and inputs.model in pages.sites
+            ours = inputs.patient == patient.key and inputs.model in pages.setup.hashes
             if not (ours and _is_scored(viewer, patient)):
                 raise gone
         finding = pages.runner.scorer.recall(inputs)
@@ -161,8 +165,7 @@ class PatientPages:
             outlook = _outlook(viewer, db, patient, stored, finding, hours, order)
         marks = [(stored.id,), (patient.key, hours)]
         replace(viewer, refreshing=True).record("patient", patient.key, marks, assessment=stored.id)
-        manifest = pages.sites[inputs.model].manifest
-        return viewer.render("what_if.html", outlook=outlook, manifest=manifest)
+        return viewer.render("what_if.html", outlook=outlook)
 
 
 def _past(
@@ -196,12 +199,13 @@ def _outlook(
     chosen: tuple[str, ...],
 ) -> Outlook:
     at, estimate = stored.inputs.at, finding.assessment.estimate
-    site = viewer.pages.sites[stored.inputs.model]
-    tiers = site.manifest.tiers
+    site = viewer.pages.setup.site_of(stored)
+    tiers = tiers_of(finding, site)
     admitted = patient.encounter.start if patient.encounter else None
     start = min(max(filter(None, (admitted, at - hours * HOUR))), at - _SHORTEST_SPAN)
     history = overview.risks(db, [patient.key], start, at, hourly=hours > min(_SPANS))[patient.key]
-    points = [point for point in history if point.at < at]
+    # The tiers that are drawn are this question's, so another's risks would be misread.
+    points = [point for point in history if point.at < at and point.question == finding.question]
     earlier = next((p for p in points[-1:] if p.risk and p.model == stored.inputs.model), None)
     result = stored.result
     points.append(RiskPoint.of(stored))
@@ -214,6 +218,7 @@ def _outlook(
         earlier=earlier,
         what_if=what_if(site, estimate, chosen) if estimate else None,
         gauge=RiskAxis.around([*edges, tiers.high]),
+        tiers=tiers,
     )
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from sepsis_cds.dashboard.charts import Tick, TimeAxis, path
-from sepsis_engine import VARIABLES, Reading
+from sepsis_engine import CHARTED, Reading
 from sepsis_engine.assessment import Imputed
 from sepsis_engine.variables import Variable
 
@@ -64,7 +64,7 @@ def all_series(
     for reading in sorted(readings, key=lambda r: (r.time, not r.derived, r.value)):
         by_variable[reading.variable].append(reading)
     guesses = {guess.variable: guess for guess in imputed}
-    variables = (v if adult else v.model_copy(update={"normal": None}) for v in VARIABLES.values())
+    variables = (v if adult else v.model_copy(update={"normal": None}) for v in CHARTED.values())
     return [_series(v, by_variable[v.name], guesses.get(v.name), x) for v in variables]
 
 

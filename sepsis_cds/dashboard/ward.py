@@ -10,6 +10,7 @@ from fastapi import Response
 from sqlalchemy import Connection
 
 from cds_hooks.episode import Snooze, active_snooze
+from cds_hooks.interrupting import Hold, interruption
 from sepsis_cds.config.app import Role
 from sepsis_cds.dashboard.access import Viewing
 from sepsis_cds.dashboard.charts import RiskAxis, TimeAxis, trend
@@ -21,6 +22,7 @@ from sepsis_cds.store.leases import CENSUS
 from sepsis_cds.store.overview import RiskPoint
 from sepsis_engine import HOUR
 from sepsis_engine.manifest import Tiers
+from sepsis_engine.medical_history import NO_HISTORY
 
 _TREND = 24 * HOUR
 _PLACE = {level: place for place, level in enumerate(Level)}
@@ -41,6 +43,7 @@ class WardRow:
     last_vitals: datetime | None
     tiers: Tiers
     snooze: Snooze | None
+    held: Hold | None
 
 
 def ward(
@@ -76,7 +79,7 @@ def ward(
         unit=unit,
         level=level,
         page=listed,
-        own_tiers=len(pages.sites) > 1,
+        own_tiers=len(pages.setup.hashes) > 1,
         census_lapsed=not census or now - census > pages.settings.polling.stale_after,
     )
 
@@ -100,11 +103,17 @@ def _rows(db: Connection, listed: Sequence[_Listed], y: RiskAxis, pages: Pages) 
         points = [] if status.level is Level.UNSHOWN else history[patient.key]
         if score := status.score:
             points.append(RiskPoint.of(score))
-        site = pages.sites.get(score.inputs.model, pages.site) if score else pages.site
-        tiers, drawn = site.manifest.tiers, trend(points, x, y)
-        seen = patient.snapshot
+        tiers = pages.site.manifest.tiers
+        if latest := patient.scores.latest:
+            question, manifest = latest.result.question, pages.setup.site_of(latest).manifest
+            tiers = manifest.tiers_for(question, latest.inputs.age)
+            points = [point for point in points if point.question == question]
+        drawn, seen = trend(points, x, y), pages.setup.undismissed(patient)
         snooze = active_snooze(patient.warnings.snoozes(now), seen, now) if seen else None
+        is_confirmed = bool(patient.warnings.confirmed_at(now))
+        history_now = latest.inputs.history if latest else NO_HISTORY
+        held = interruption(seen, history_now, is_confirmed).held if seen else None
         rows.append(
-            WardRow(patient, status, drawn, y(tiers.high), vitals[patient.key], tiers, snooze)
+            WardRow(patient, status, drawn, y(tiers.high), vitals[patient.key], tiers, snooze, held)
         )
     return rows

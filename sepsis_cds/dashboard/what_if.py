@@ -58,7 +58,8 @@ def offers(context: AlertContext, plan: OrderPlan, site: Site) -> list[Offer]:
     for order in (order for order in site.catalogue.orderable if order.yields):
         times = [finding.latest[name].time for name in order.markers if name in finding.latest]
         modelled = any(
-            site.manifest.variables[n].reach is not VariableRole.NONE for n in order.yields
+            facts.reach is not VariableRole.NONE and name in order.yields
+            for name, facts in site.manifest.variables.items()
         )
         done = min(times) if len(times) == len(order.markers) else None
         narrows = estimate.narrowing(order.yields)

@@ -15,6 +15,7 @@ from sepsis_cds.demo.running import Demo
 from sepsis_cds.demo.ward import SimulatedPatient
 from sepsis_cds.store import patients
 from sepsis_cds.store.assessments import AssessmentResult
+from sepsis_engine.assessment import Question
 from sepsis_engine.status import Status
 
 Row = tuple[SimulatedPatient, AssessmentResult]
@@ -36,7 +37,7 @@ def ward_rows(demo: Demo) -> list[Row]:
 
 def ward_table(rows: list[Row], title: str) -> Table:
     table = Table(title=title, box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
-    for heading in ("Patient", "Status", "4 h risk (95% range)"):
+    for heading in ("Patient", "Status", "Risk (95% range)"):
         table.add_column(heading, no_wrap=True)
     table.add_column("Next order")
     table.add_column("Story")
@@ -44,6 +45,7 @@ def ward_table(rows: list[Row], title: str) -> Table:
         risk = (result.why_unknown or "").replace("_", " ")
         if result.risk and result.low and result.high:
             risk = f"{percent(result.risk)} ({result.low:.1%}-{result.high:.1%})"
+            risk += " this visit" if result.question is Question.THIS_VISIT else " in 4 h"
         tier = result.status.replace("_", " ")
         colour = _COLOURS[result.status]
         table.add_row(

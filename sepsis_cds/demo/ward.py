@@ -3,7 +3,7 @@
 import random
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date, datetime, timedelta
 
 from sepsis_cds.demo.physiology import Body, Curve
@@ -78,6 +78,8 @@ class _Script:
     workups: tuple[int, ...] = ()
     medications: tuple[tuple[str, int], ...] = ()
     uncharted: range = range(0)
+    chronic: tuple[tuple[str, float], ...] = ()
+    """How far each of these variables always lies from the typical patient's."""
 
 
 _CEFTRIAXONE = "cefTRIAXone 2 g IV"
@@ -146,6 +148,27 @@ _SCRIPTS = (
         medications=(("meropenem 1 g IV", 51),),
     ),
 )
+_LAST_SCRIPTS = (
+    _Script(
+        "at triage, old and feverish",
+        EMERGENCY,
+        -1,
+        "Confusion",
+        ((-1, 0.33), (5, 0.45), (48, 0.1)),
+        age=86,
+        first_labs=6,
+    ),
+    _Script("at triage, and well", EMERGENCY, -1, "Sprained ankle", age=24, first_labs=999),
+    _Script(
+        "on dialysis, so creatinine is excused",
+        WARD,
+        -20,
+        "End stage renal disease",
+        ((0, 0.05),),
+        age=64,
+        chronic=(("creatinine", 6.5), ("heart_rate", 20), ("resp_rate", 7)),
+    ),
+)
 _STABLE_PROBLEMS = ("Heart failure", "Knee replacement", "Stroke", "Syncope", "Chest pain")
 _SCRIPTED_IN_EVERY = 20
 
@@ -163,6 +186,7 @@ def synthetic_ward(
         age = script.age or rng.randint(35, 88)
         sex: Sex = "male" if number % 2 else "female"
         body = Body.draw(origin, script.curve, age < 18, rng)
+        body = replace(body, offsets={**body.offsets, **dict(script.chronic)})
         beds[script.unit] += 1
         given, family = _GIVEN[sex][number // 2 % 10], _FAMILY[number % len(_FAMILY)]
         patients.append(
@@ -189,6 +213,8 @@ def synthetic_ward(
 def _script(place: int, rng: random.Random) -> _Script:
     if place < len(_SCRIPTS):
         return _SCRIPTS[place]
+    if (from_end := _SCRIPTED_IN_EVERY - place) <= len(_LAST_SCRIPTS):
+        return _LAST_SCRIPTS[-from_end]
     unit = ICU if place % 3 == 0 else WARD
     drift = tuple((hour, rng.uniform(0, 0.08)) for hour in range(-72, 145, 24))
     return _Script("stable", unit, -rng.randint(8, 70), rng.choice(_STABLE_PROBLEMS), drift)

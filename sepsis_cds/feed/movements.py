@@ -115,5 +115,5 @@ class Movements:
             exact=exact,
             bed=visit.bed,
             start=visit.admitted and min(visit.admitted, now),
-            emergency=visit.patient_class == "E",
+            emergency=visit.patient_class == "E" if visit.patient_class else None,
         )

@@ -11,6 +11,7 @@ from pydantic_core import to_json
 from fhir_adapter.datatypes import Resource
 from fhir_adapter.ehr import Ehr
 from fhir_adapter.errors import EhrError
+from fhir_adapter.mapping import CodeMap
 from fhir_adapter.patients import read_encounter
 from fhir_adapter.records import Record
 from fhir_adapter.treatments import withheld_medications
@@ -39,9 +40,9 @@ def search(
 ) -> Searched:
     wanted = [name for name in names if not folder.of_patient(name).exists()]
     found, in_a_row = Searched(len(names) - len(wanted)), 0
-    pool = ThreadPoolExecutor(_AT_ONCE)
+    codes, pool = CodeMap.load(ehr.config.mapping_csv), ThreadPoolExecutor(_AT_ONCE)
     try:
-        jobs = [pool.submit(_fetch, ehr, cohort, folder, name) for name in wanted]
+        jobs = [pool.submit(_fetch, ehr, codes, cohort, folder, name) for name in wanted]
         for number in progress(range(len(wanted)), "Fetching"):
             try:
                 found.withheld.update(jobs[number].result())
@@ -58,7 +59,7 @@ def search(
     return found
 
 
-def _fetch(ehr: Ehr, cohort: Cohort, folder: Folder, name: str) -> set[str]:
+def _fetch(ehr: Ehr, codes: CodeMap, cohort: Cohort, folder: Folder, name: str) -> set[str]:
     mrn = name.removeprefix(BY_MRN)
     asked = name if mrn == name else ehr.patient_known_as(ehr.config.mrn_system, mrn)
     patient_id = ehr.patient(asked).id
@@ -68,6 +69,11 @@ def _fetch(ehr: Ehr, cohort: Cohort, folder: Folder, name: str) -> set[str]:
     record = Record()
     if visits:
         record = ehr.record(patient_id, cohort.values_since, _until(ehr, cohort, visits))
+    if visits and cohort.since:
+        # These are from before the cohort's own values begin, and give the patient's baseline.
+        record.resources += ehr.past.earlier_results(
+            patient_id, cohort.since, codes, ehr.deadline()
+        )
     resources = [person, *visits, *ehr.referred_to(visits), *record.resources]
     resources += [withheld_medications(patient_id)] if record.lacking else []
     with folder.writing(folder.of_patient(name)) as file:

@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from fhir_adapter.circumstances import CircumstanceReader, Circumstances
+from fhir_adapter.history_rules import HistoryRules
 from fhir_adapter.mapping import CodeMap
 from fhir_adapter.medications import DrugClasses
 from fhir_adapter.observations import ObservationReader
@@ -29,13 +31,16 @@ class DataSet:
         tally: Tally,
         date_order: DateOrder | None = None,
         drugs: DrugClasses | None = None,
+        history: HistoryRules | None = None,
     ) -> None:
         """Treatments are read only if `drugs` is given. `tally` learns of what is left out."""
         self._tally, self._files = tally, find_files(paths, tally)
         treatments = Treatments(reader.codes, drugs, reader.zone) if drugs else None
-        self.export = Export(self._files, reader, tally, date_order, treatments)
+        shown = CircumstanceReader(history or HistoryRules.load(), reader.zone)
+        circumstances = Circumstances(shown, reader.zone)
+        self.export = Export(self._files, reader, tally, date_order, treatments, circumstances)
         self.export.require_intact()
-        self._join = Join(self.export, tally, treatments)
+        self._join = Join(self.export, tally, treatments, circumstances)
         self.records = self._join.records
 
     def visits(self) -> Iterator[Visit]:

@@ -73,7 +73,9 @@ def encounter(steps: Sequence[Step]) -> Resource:
     kind = next((letter for letter in "IE" if letter in classes), min(classes, default=""))
     moves = [next(own) for _, own in groupby(course.places, lambda place: place[1])]
     left, end = [*(at for at, _ in moves[1:]), course.end], course.end
-    return {
+    by_class = {c: [s.happened for s in steps if s.visit.patient_class == c] for c in "IE"}
+    admitted = min(filter(None, by_class["I"]), default=None)
+    return (emergency_class(admitted) if by_class["E"] else {}) | {
         "resourceType": "Encounter",
         "status": "cancelled" if course.cancelled else "finished" if end else "in-progress",
         "class": {"code": _CLASSES.get(kind, kind)},
@@ -85,6 +87,12 @@ def encounter(steps: Sequence[Step]) -> Resource:
         ],
         "hospitalization": {"dischargeDisposition": {"text": course.disposition if end else ""}},
     }
+
+
+def emergency_class(until: datetime | None) -> Resource:
+    """The fields of an Encounter that was an emergency visit until that time, or throughout."""
+    kind = {"class": {"display": "emergency"}}
+    return {"classHistory": [kind | {"period": _period(None, until)}]} if until else kind
 
 
 def _period(start: datetime | None, end: datetime | None) -> Resource:

@@ -14,7 +14,7 @@ from fhir_adapter.results import Refusal
 from sepsis_cds.files.paths import Tally
 from sepsis_engine import HOUR, VARIABLES, InputError, Reading
 from sepsis_engine.chart import Chart
-from sepsis_engine.stays import IcuContext, IcuKind, SepsisLabel, Sex, Stay
+from sepsis_engine.stays import Area, IcuKind, SepsisLabel, Sex, Stay, UnitContext
 
 ADMITTED = datetime(2020, 1, 1, tzinfo=UTC)
 """The files hold no dates, so every stay starts here."""
@@ -176,12 +176,12 @@ def _read_2019(name: str, rows: list[_Row], refuse: _Refuse) -> Stay:
     )
 
 
-def _icu(row: _Row) -> IcuContext:
+def _icu(row: _Row) -> UnitContext:
     """Unit1 is the medical ICU and Unit2 the surgical. HospAdmTime counts back from the ICU."""
     kinds: dict[object, IcuKind] = {(1, 0): "medical", (0, 1): "surgical"}
     admitted = _number(row, "hospadmtime")
     kind = kinds.get((_number(row, "unit1"), _number(row, "unit2")))
-    return IcuContext(kind, None if admitted is None else max(-admitted, 0))
+    return UnitContext(kind, None if admitted is None else max(-admitted, 0), Area.ICU)
 
 
 def _label(rows: list[_Row]) -> SepsisLabel | None:

@@ -12,6 +12,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import numpy as np
 from pydantic_core import from_json, to_json
 
+from fhir_adapter.circumstances import Circumstances
 from fhir_adapter.datatypes import LONG_AGO, child, instant, objects, text, written_time
 from fhir_adapter.hl7v2.versions import settled
 from fhir_adapter.observations import ObservationReader, observation_id
@@ -51,8 +52,10 @@ class Export:
         tally: Tally,
         date_order: DateOrder | None = None,
         treatments: Treatments | None = None,
+        circumstances: Circumstances | None = None,
     ) -> None:
-        """`treatments` is filled as the results are read."""
+        """`treatments` and `circumstances` are filled as the results are read."""
+        self._circumstances = circumstances
         self._reader, self._treatments = reader, treatments
         self._tally = tally
         self._damage: list[str] = []
@@ -76,6 +79,9 @@ class Export:
             tally.note(*note)
         self.extracts = Extracts(files.extracts, reader.zone, date_order)
         tally.zoneless |= self.extracts.zoneless
+        for name, written in self.extracts.unknown_classes.items():
+            what = "stays whose Class is not recognised, and is not taken for Emergency"
+            tally.note(what, f"{name}: {written[:30]}")
         # Where there is FHIR too, an extract only adds to it.
         in_fhir = {
             from_json(content).get("id") for content, _ in self._encounters if files.extracts
@@ -177,6 +183,8 @@ class Export:
     def _treat(self, resource: dict[str, Any]) -> None:
         if self._treatments:
             self._treatments.read(self._related.with_subject(resource))
+        if self._circumstances and self._circumstances.know(resource):
+            self._circumstances.add(self._related.with_subject(resource))
 
     def _survey(self, file: Path) -> int:
         before = self.observations
@@ -204,6 +212,8 @@ class Export:
             self._treatments.know(resource)
             if self._treatments.reads(kind):
                 self._second_pass[file] = None
+        if self._circumstances and self._circumstances.know(resource):
+            self._second_pass[file] = None
         if kind == "Encounter":
             self._encounters.append((to_json(resource, exclude={"text", "contained"}), file))
         elif location := read_location(resource):

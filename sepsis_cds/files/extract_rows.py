@@ -16,13 +16,14 @@ from fhir_adapter.results import STAGES, RefusedValueError, Result
 from fhir_adapter.spreadsheet import from_text
 from fhir_adapter.treatments import Treatments
 from fhir_adapter.values import parse_number, words
-from sepsis_cds.files.headings import is_long, is_wide, variable_named
+from sepsis_cds.files.headings import is_list_of_diagnoses, is_long, is_wide, variable_named
 from sepsis_engine import READABLE, InputError
 from sepsis_engine.text import mentions
 
 _EMPTY = frozenset({"", "na", "n/a", "#n/a", "nan", "nat", "null", "\\n", "-"})
 _ABNORMAL_FLAG = re.compile(r"(?<=\S)\s*(?:\((?:HH?|LL?|A|!+)\)|[*!]+)$")
 _A_DATE = re.compile(r"[A-Za-z]{3}-\d\d|\d+-[A-Za-z]{3}.*|\d+[/.]\d+[/.]\d+.*|\d{4}-\d\d-\d\d.*")
+_ICD = re.compile(r"\b(?:[A-Za-z]\d[\dAa]|\d{3})\.?[\dA-Za-z]{0,4}\b")
 _PRESSURE_PANEL = "85354-9"
 _ANY_TIME = "2000-01-01T00:00:00Z"
 _STATUSES = {"f": "final", "p": "preliminary", "c": "corrected", "x": "cancelled"}
@@ -88,7 +89,9 @@ class RowReader:
     ) -> Callable[[list[str], Row], Iterator[Result]]:
         measured_in = _results_in(header)
         issued_at = header.index("issued") if "issued" in header else None
-        has_treatments = self._treatments and not {"medication", "procedure"}.isdisjoint(header)
+        has_treatments = not {"medication", "procedure"}.isdisjoint(header)
+        diagnosis_at = header.index("diagnosis") if "diagnosis" in header else None
+        is_problem_list, diagnosed = is_list_of_diagnoses(header), set[tuple[str, str]]()
 
         def results_of(cells: list[str], row: Row) -> Iterator[Result]:
             issued = None if issued_at is None else read_time(cells[issued_at])
@@ -108,6 +111,17 @@ class RowReader:
             if has_treatments:
                 named = dict(zip(header, map(filled, cells), strict=True))
                 for resource in _treatments(named, row, read_time(named.get("end", ""))):
+                    keep(resource)
+            if diagnosis_at is None or not (listed := filled(cells[diagnosis_at])):
+                return
+            if is_problem_list:
+                status = filled(dict(zip(header, cells, strict=True)).get("status", ""))
+                for resource in _conditions(listed, row, status):
+                    keep(resource)
+            elif (row.encounter, listed) not in diagnosed:
+                # Beside a value, the time and the status are the value's.
+                diagnosed.add((row.encounter, listed))
+                for resource in _conditions(listed, row._replace(time=""), ""):
                     keep(resource)
 
         return results_of
@@ -194,6 +208,23 @@ def _about(row: Row, prefix: str, end: datetime | str = "") -> Resource:
         {f"{prefix}Period": {"start": start, "end": end}} if end else {f"{prefix}DateTime": start}
     )
     return when | {"subject": {"reference": f"Patient/{row.patient}"}}
+
+
+def _conditions(listed: str, row: Row, status: str) -> Iterator[Resource]:
+    """A cell holds ICD codes or names. Any status but active or confirmed leaves them unproven."""
+    is_sure = status.casefold() in ("", "active", "confirmed")
+    time = row.time.isoformat() if isinstance(row.time, datetime) else row.time
+    parts = [part.strip() for part in re.split("[;|]", listed)]
+    for part in (each for p in parts for each in (_ICD.findall(p) if _ICD.match(p) else [p])):
+        yield {
+            "resourceType": "Condition",
+            "clinicalStatus": {"coding": [{"code": "active"}]},
+            "verificationStatus": {"coding": [{"code": "confirmed" if is_sure else "refuted"}]},
+            "code": {"coding": [{"code": part}]} if _ICD.fullmatch(part) else {"text": part},
+            "subject": {"reference": f"Patient/{row.patient}"},
+            "encounter": {"reference": f"Encounter/{row.encounter}"},
+            "recordedDate": time,
+        }
 
 
 def _treatments(cells: dict[str, str], row: Row, end: datetime | str) -> Iterator[Resource]:

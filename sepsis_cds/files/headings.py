@@ -24,6 +24,7 @@ _FACTS = {
     "discharged": "discharged, discharge, discharge time, discharge date, dischtime, "
     "hosp disch time",
     "disposition": "disposition, discharge disposition",
+    "class": "class, patient class, encounter class, adt pat class",
     "place": "department, ward, nursing unit, hospital unit, care unit, location",
     "date": "date",
     "time": "time, date time, datetime, timestamp, charttime, chart time, recorded time, "
@@ -44,6 +45,7 @@ _FACTS = {
     "route": "route",
     "rate": "rate",
     "procedure": "procedure, procedure name",
+    "diagnosis": "diagnosis, diagnosis code, problem, icd, icd code, icd 10, icd 10 code",
 }
 _SHORT = {
     "heart_rate": "hr, pulse",
@@ -54,6 +56,7 @@ _SHORT = {
     "dias_bp": "dbp, diastolic",
     "mean_bp": "map",
     "platelets": "plt",
+    "neutrophils": "anc, absolute neutrophil count",
     "hemoglobin": "hb, hgb",
     "hematocrit": "hct",
     "bicarbonate": "hco3",
@@ -103,11 +106,18 @@ def is_wide(columns: Collection[str]) -> bool:
     return not is_long(columns) and any(variable_named(n) or is_loinc_code(n) for n in names)
 
 
+def is_list_of_diagnoses(columns: Collection[str]) -> bool:
+    has_more = is_long(columns) or is_wide(columns) or {"medication", "procedure"} & {*columns}
+    return "diagnosis" in columns and not has_more
+
+
 def _is_header(columns: Collection[str]) -> bool:
     has = {column.removesuffix(IN_UTC) for column in columns}.intersection
     treatments = has({"medication", "procedure"})
     results = is_long(columns) or is_wide(columns) or treatments
     timed = has({"time", "date"}) or (treatments and has({"start"}))
+    if is_list_of_diagnoses(columns):
+        return bool(has({"encounter", "csn", "patient", "mrn"}))
     return bool(has({"encounter", "csn"}) and (timed if results else has({"admitted"})))
 
 

@@ -9,6 +9,7 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import NDArray
 
+from fhir_adapter.circumstances import Circumstances
 from fhir_adapter.patients import Encounter, Patient, admission_of
 from fhir_adapter.results import Result
 from fhir_adapter.treatments import Treatments
@@ -29,7 +30,13 @@ _seconds = lru_cache(maxsize=1024)(datetime.timestamp)
 class Join:
     """Reads all the results when it is made."""
 
-    def __init__(self, export: Export, tally: Tally, treatments: Treatments | None) -> None:
+    def __init__(
+        self,
+        export: Export,
+        tally: Tally,
+        treatments: Treatments | None,
+        circumstances: Circumstances,
+    ) -> None:
         self._export, self._tally, self._patients = export, tally, export.patients()
         self._survivors = _survivors(self._patients)
         self._ids = list(export.encounters)
@@ -38,6 +45,9 @@ class Join:
         self._add(enumerate(export.results()))
         # A row that a query gave twice has the same source both times, and so counts once.
         self._add((-(hash(row.values) % 2**31), row) for row in export.rows())
+        starts = {name: each.start for name, each in export.encounters.items()}
+        self._circumstances = circumstances.by_patient(self._survivors, starts)
+        self._baseline = circumstances.reader.rules.baseline
         self._treatments: defaultdict[str, list[Treatment]] = defaultdict(list)
         for patient_id, own in (treatments.by_patient() if treatments else {}).items():
             self._treatments[self._survivors.get(patient_id, patient_id)] += own
@@ -61,6 +71,7 @@ class Join:
             used = np.zeros(len(table), np.bool_)
             for visit in self._visits(patient_id, encounters.get(patient_id, []), table):
                 used[visit.rows(visit.start, visit.end)] = True
+                used[visit.baseline_rows()] = True
                 yield visit
             if unused := len(table) - int(used.sum()):
                 why = (
@@ -111,6 +122,7 @@ class Join:
             yield Visit(
                 *(each, patient, age, *span, self._export.offsets[each.id], admission),
                 *(table, self._ids, self._treatments.get(patient_id, ())),
+                *(self._circumstances.get(patient_id, ()), self._baseline),
             )
 
 

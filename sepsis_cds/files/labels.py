@@ -11,9 +11,10 @@ from sepsis_cds.files.onsets import Onset
 from sepsis_cds.files.paths import Tally
 from sepsis_engine import HOUR, InputError
 from sepsis_engine.stays import SepsisLabel, Stay
+from sepsis_engine.visits import VISIT_HOURS
 
 HOURS_AFTER_ONSET = 3
-"""As in the 2019 challenge. Later hours are treatment: counting them would flatter any model."""
+"""A stay is cut off here, as in the 2019 challenge. Later hours would flatter any model."""
 
 # An onset this near to another of the patient's encounters may belong to that one too.
 _NEAR = 48 * HOUR
@@ -43,7 +44,7 @@ def match(
             by_patient[number].append(stay)
         for number in {plain_number(name) for name in (stay.id, *encounters[stay.id].numbers)}:
             by_number[number].append(stay.id)
-    ids, listed, strays = {stay.id for stay in stays}, dict[str, Onset](), []
+    ids, listed, strays = {stay.id: stay for stay in stays}, dict[str, Onset](), []
     for onset in onsets:
         name = onset.encounter
         if onset.by_patient:
@@ -55,6 +56,8 @@ def match(
                 f"row {onset.row}: {name} is the number of several patients' encounters; "
                 "give the Encounter's FHIR id"
             )
+        if onset.on_arrival and found:
+            onset = _at_arrival(onset, [ids[each] for each in found])
         for each in found:
             listed[each] = _earlier(listed[each], onset, tally) if each in listed else onset
         if not found:
@@ -63,8 +66,17 @@ def match(
     return listed
 
 
+def _at_arrival(onset: Onset, stays: Sequence[Stay]) -> Onset:
+    if stays[1:] or not stays[0].emergency_hours:
+        raise InputError(
+            f"row {onset.row}: {onset.encounter} has sepsis but no onset, and is not one emergency "
+            "visit; add a column with the date and time of onset"
+        )
+    return onset._replace(at=stays[0].admitted)
+
+
 def _stays_at(own: Sequence[Stay], at: datetime | None) -> list[str]:
-    """Failing any that it falls in, those near it, which are then left out as in doubt."""
+    """The patient's stays that the onset falls in or, failing any, those that it is near."""
     during = [stay.id for stay in own if at is None or stay.admitted <= at <= _end(stay)]
     return during or [s.id for s in own if at and s.admitted - _NEAR <= at <= _end(s) + _NEAR]
 
@@ -115,13 +127,17 @@ def label(
 ) -> list[Stay]:
     if unlisted is None:
         _require_a_whole_list(stays, listed)
-    onsets, by_patient = defaultdict(list), defaultdict(list)
+    onsets, theirs, by_patient = defaultdict(list), defaultdict(list), defaultdict(list)
+    for stay in stays:
+        theirs[encounters[stay.id].patient].append(stay)
     for stay_id, onset in listed.items():
         if onset.at:
             onsets[encounters[stay_id].patient].append(onset.at)
     for stay in stays:
         patient = encounters[stay.id].patient
-        if found := _label(stay, listed.get(stay.id), onsets[patient], unlisted, tally):
+        if found := _label(
+            stay, listed.get(stay.id), onsets[patient], theirs[patient], unlisted, tally
+        ):
             by_patient[patient].append(replace(stay, sepsis=found))
     kept = [stay for own in by_patient.values() for stay in _apart(own, tally)]
     for stay in kept:
@@ -134,14 +150,26 @@ def _label(
     stay: Stay,
     row: Onset | None,
     patient_onsets: Sequence[datetime],
+    patient_stays: Sequence[Stay],
     unlisted: Unlisted | None,
     tally: Tally,
 ) -> SepsisLabel | None:
+    # The admission that follows an emergency visit is often an Encounter of its own.
+    until = max(_end(stay), stay.admitted + VISIT_HOURS * HOUR)
+    soon = [at for at in patient_onsets if stay.admitted <= at < until]
+    if soon and _is_only_a_visit(stay):
+        return SepsisLabel((min(soon) - stay.admitted) // HOUR)
     if row and row.unknown:
         tally.note("stays left out because it is unknown whether they had sepsis", stay.id)
     elif row and row.at:
         if stay.admitted <= row.at <= _end(stay):
             return SepsisLabel(min((row.at - stay.admitted) // HOUR, stay.hours - 1))
+        began_in_another = any(s.admitted <= row.at <= _end(s) for s in patient_stays)
+        if stay.admitted - _NEAR <= row.at < stay.admitted and not began_in_another:
+            tally.note(
+                "stays counted as septic on arrival, since their onset is before it", stay.id
+            )
+            return SepsisLabel(0)
         side = "before they start" if row.at < stay.admitted else "after they end"
         tally.note(
             f"stays left out because the onset is {side}", f"row {row.row}" if row.row else stay.id
@@ -160,7 +188,8 @@ def _apart(own: Sequence[Stay], tally: Tally) -> Iterator[Stay]:
     kept: list[Stay] = []
     for stay in sorted(own, key=lambda s: (s.sepsis == SepsisLabel(None), -s.hours, s.id)):
         # A stay's last hour is rounded up, so neighbours may seem to share one.
-        if any(min(_end(stay), _end(k)) - max(stay.admitted, k.admitted) >= HOUR for k in kept):
+        rivals = (k for k in kept if not (_leads_to(stay, k) or _leads_to(k, stay)))
+        if any(min(_end(stay), _end(k)) - max(stay.admitted, k.admitted) >= HOUR for k in rivals):
             tally.note("stays left out for overlapping another of the patient's", stay.id)
         else:
             kept.append(stay)
@@ -190,6 +219,15 @@ def _require_a_whole_list(stays: Sequence[Stay], listed: Mapping[str, Onset]) ->
             f"before that and {after:,} start after it, so they seem not to have been reviewed. "
             "Give the reviewed period with --from and --to, or say --unlisted no-sepsis"
         )
+
+
+def _is_only_a_visit(stay: Stay) -> bool:
+    return stay.emergency_hours == stay.hours
+
+
+def _leads_to(visit: Stay, admission: Stay) -> bool:
+    """These two may overlap, since they are judged apart."""
+    return _is_only_a_visit(visit) and not admission.emergency_hours
 
 
 def _end(stay: Stay) -> datetime:

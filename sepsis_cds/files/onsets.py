@@ -34,6 +34,8 @@ class Onset(NamedTuple):
     unknown: bool = False
     off_utc: bool = False
     """Its time was written with an offset other than zero."""
+    on_arrival: bool = False
+    """The row says only that an emergency visit was for sepsis, so onset is taken as arrival."""
 
 
 def _column(heading: str) -> str:
@@ -53,7 +55,7 @@ def _column(heading: str) -> str:
 
 def _is_header(columns: Collection[str]) -> bool:
     kinds = {column.partition(" ")[0] for column in columns}
-    return "onset" in kinds and not kinds.isdisjoint({"encounter", "patient"})
+    return bool(kinds & {"onset", "sepsis"}) and not kinds.isdisjoint({"encounter", "patient"})
 
 
 _LAYOUT = Layout("list of onsets", "encounter (or MRN) and onset", _column, _is_header)
@@ -71,13 +73,18 @@ def read_onsets(path: Path, zone: tzinfo | None, order: DateOrder | None = None)
                 cells, ["patient number"] if by_patient else ["encounter", "encounter number"]
             )
             unknown = " ".join(words(cells.get("sepsis", ""))) in _UNKNOWN
-            at = None if unknown else _onset(cells, zone, order)
+            is_timed = any(column.startswith("onset") for column in cells)
+            on_arrival = not is_timed and " ".join(words(cells["sepsis"])) in _YES
+            if not (is_timed or cells["sepsis"]):
+                raise InputError("sepsis is empty; write yes, no or unknown")
+            at = None if unknown or on_arrival else _onset(cells, zone, order)
             off_utc = bool(_OFF_UTC.search(_written_onset(cells)))
-            onsets.append(Onset(number, name, at, by_patient, unknown, off_utc))
+            onsets.append(Onset(number, name, at, by_patient, unknown, off_utc, on_arrival))
         except InputError as error:
             problems.append(f"row {number}: {error}")
     refuse_rows(path, problems)
-    _require_times(path, [onset.at for onset in onsets if onset.at], zone)
+    if not any(onset.on_arrival for onset in onsets):
+        _require_times(path, [onset.at for onset in onsets if onset.at], zone)
     return onsets
 
 

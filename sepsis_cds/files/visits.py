@@ -10,14 +10,17 @@ from struct import Struct
 import numpy as np
 from numpy.typing import NDArray
 
+from fhir_adapter.circumstances import DatedCircumstance, history_at
 from fhir_adapter.histories import history_of, time_in_hospital
+from fhir_adapter.history_rules import BaselineRule
 from fhir_adapter.patients import Encounter, Patient
 from sepsis_engine import HOUR, READABLE, Reading, from_seconds
 from sepsis_engine.chart import Chart
 from sepsis_engine.labels.history import LABELLED_FROM, History, Period
-from sepsis_engine.stays import LOOK_BACK, Stay
+from sepsis_engine.medical_history import MedicalHistory
+from sepsis_engine.stays import LOOK_BACK, Changes, Stay
 from sepsis_engine.treatments import Treatment
-from sepsis_engine.units import icu_contexts
+from sepsis_engine.units import KindOf, kind_by_name
 
 NAMES = tuple(READABLE)
 # A reading waits for its stay as 33 bytes: as objects, a million would fill the memory.
@@ -44,6 +47,8 @@ class Visit:
     encounter_ids: Sequence[str]
     """By the number that the table gives them."""
     treatments: Sequence[Treatment]
+    circumstances: Sequence[DatedCircumstance]
+    baseline: BaselineRule
 
     @property
     def end(self) -> datetime:
@@ -54,14 +59,35 @@ class Visit:
         first = time.searchsorted((start - LOOK_BACK).timestamp())
         return slice(first, time.searchsorted(end.timestamp(), "right"))
 
-    def stay(self) -> Stay:
+    def baseline_rows(self) -> NDArray[np.intp]:
+        """The rows of the earlier results that could be a baseline."""
+        period = [edge.timestamp() for edge in self.baseline.period(self._admitted)]
+        rows = np.arange(*self.table["time"].searchsorted(period))
+        wanted = [NAMES.index(name) for name in self.baseline.variables]
+        return rows[np.isin(self.table["variable"][rows], wanted)] if len(rows) else rows
+
+    @property
+    def _admitted(self) -> datetime:
+        return self.admission[0].start or self.start
+
+    def _histories(self) -> Changes[MedicalHistory]:
+        dated, earlier = self.circumstances, self.table[self.baseline_rows()]
+        if not (dated or len(earlier)):
+            return ()
+        baselines = self.baseline.of(_readings(earlier), self._admitted)
+        edges = {at for each in dated for at in (each.start, each.end) if at}
+        moments = [self.start, *sorted(at for at in edges if self.start < at <= self.end)]
+        return [(at, history_at(dated, baselines, at, self._admitted)) for at in moments]
+
+    def stay(self, kind_of: KindOf = kind_by_name) -> Stay:
         return Stay(
             id=self.encounter.id,
             admitted=self.start,
             hours=self.hours,
             age=self.age,
             sex=self.patient.sex,
-            units=icu_contexts(self.encounter.arrivals, self.admission[0].start),
+            units=self.encounter.unit_contexts(self.admission[0].start, kind_of),
+            histories=self._histories(),
             arrivals=self.encounter.arrivals,
             patient=self.patient.id,
             race=self.patient.race,

@@ -18,16 +18,23 @@ from fhir_adapter.results import RefusedValueError, Result
 from fhir_adapter.spreadsheet import from_text, is_rounded, open_table
 from fhir_adapter.values import parse_number
 from sepsis_cds.dates import Cells, DateOrder, order_shown_by
+from sepsis_cds.files.adt_visits import emergency_class
 from sepsis_cds.files.extract_rows import Row, RowReader, filled
-from sepsis_cds.files.headings import IN_UTC, LAYOUT, is_long
+from sepsis_cds.files.headings import IN_UTC, LAYOUT, is_list_of_diagnoses, is_long
 from sepsis_engine import InputError, from_seconds
+from sepsis_engine.units import folded
 
 _IDS = ("encounter", "csn", "patient", "mrn")
 _OF_A_PATIENT = ("born", "sex", "race", "ethnicity")
-_OF_A_VISIT = ("age", "admitted", "discharged", "disposition")
+_OF_A_VISIT = ("age", "admitted", "discharged", "disposition", "class")
 _DATED = ("date", "time", "issued", "start", "end", "born", "admitted", "discharged")
 _SEXES = {"f": "female", "female": "female", "m": "male", "male": "male"}
 _WITHOUT_OFFSET = re.compile(r"(?i)(^|[ T])(\d\d?:[\d:.]+( ?[AP]M)?|\d{4})\s*$")
+_EMERGENCY = ("emergency", "emer", "e", "ed", "er", "emergency department", "emergency room")
+_OTHER_CLASSES = (
+    *("inpatient", "imp", "i", "ip", "acute", "nonac", "ss", "observation", "obsenc", "obs"),
+    *("outpatient", "amb", "ambulatory", "o", "op"),
+)
 _SECOND = timedelta(seconds=1)
 
 
@@ -39,6 +46,8 @@ class _Visit:
     last: datetime | None = None
     moves: "array[float]" = field(default_factory=lambda: array("d"))
     """Pairs of a time and the number of the unit that the patient was then on."""
+    classes: dict[bool, datetime | None] = field(default_factory=dict)
+    """When the visit first had the class emergency, under True, and any other, under False."""
 
     @property
     def patient(self) -> str:
@@ -58,6 +67,8 @@ class Extracts:
         self._visits: dict[str, _Visit] = {}
         self._places: dict[str, int] = {}
         self._no_discharges = True
+        self.unknown_classes: dict[str, str] = {}
+        """By Encounter: a class that is not recognised, and so is not taken for emergency."""
         for file in files:
             with self._rows(file) as (header, rows):
                 self._survey(header, rows)
@@ -137,22 +148,35 @@ class Extracts:
         described, when = itemgetter(*map(header.index, names)), self._when(header)
         place = header.index("place") if "place" in header else None
         self._no_discharges &= "discharged" not in header
+        # A diagnosis may be dated years before the stay, and so says nothing of when that began.
+        is_problem_list = is_list_of_diagnoses(header)
+        kind = header.index("class") if "class" in header else None
         seen: dict[object, _Visit] = {}
         for _, cells in rows:
             if (visit := seen.get(key := described(cells))) is None:
                 facts = dict(zip(names, key if names[1:] else [key], strict=True))
                 visit = seen[key] = self._describe(facts)
             at = when(cells)
+            if kind is not None and (written := filled(cells[kind])):
+                self._note_class(visit, written, at if isinstance(at, datetime) else None)
             unit = filled(cells[place]) if place is not None else ""
             if not isinstance(at, datetime):
                 if unit and "time" not in header:
                     visit.facts.setdefault("place", unit)
+                continue
+            if is_problem_list:
                 continue
             visit.first, visit.last = min(at, visit.first or at), max(at, visit.last or at)
             if unit:
                 move = [at.timestamp(), self._places.setdefault(unit, len(self._places))]
                 if visit.moves[-2:].tolist() != move:
                     visit.moves.extend(move)
+
+    def _note_class(self, visit: _Visit, written: str, at: datetime | None) -> None:
+        if (word := folded(written)) not in (*_EMERGENCY, *_OTHER_CLASSES):
+            self.unknown_classes[visit.id] = written
+        times = (visit.classes.get(word in _EMERGENCY), at)
+        visit.classes[word in _EMERGENCY] = min(filter(None, times), default=None)
 
     def _describe(self, cells: dict[str, str]) -> _Visit:
         facts: dict[str, Any] = {
@@ -243,7 +267,7 @@ class Extracts:
             "period": period,
             "hospitalization": {"dischargeDisposition": {"text": facts.get("disposition")}},
             "location": list(self._locations(visit, period["start"])),
-        }
+        } | (emergency_class(visit.classes.get(False)) if True in visit.classes else {})
 
     def _locations(self, visit: _Visit, admitted: str | None) -> Iterator[Resource]:
         names = list(self._places)

@@ -80,9 +80,9 @@ class Answerer:
             if finding:
                 patient = patient._replace(warnings=locked.warnings, reads=locked.reads)
                 context = alert_context(
-                    runner.setup.settings, transaction.now, db, call, patient, finding, notice
+                    runner.setup, transaction.now, db, call, patient, finding, notice
                 )
-                decision = decide(context, runner.setup.sites[stored.inputs.model])
+                decision = decide(context, runner.setup.site_of(stored))
             # The reply is built first, so that a card is on record as shown only if it can be sent.
             reply = to_json({"cards": [decision.shown.json] if decision.shown else []})
             if decision.card and context:
@@ -108,7 +108,7 @@ class Answerer:
         """Signing the protocol after seeing the warning acknowledges it."""
         key = stored.inputs.patient
         now = transaction.now
-        site = self.runner.setup.sites[stored.inputs.model]
+        site = self.runner.setup.site_of(stored)
         signed = with_signed(transaction[key].reads.signed, call, now, site)
         patient = transaction.apply(key, OrdersSigned(signed)).patient
         is_warned = patient.episode and (decision.shown or decision.rule is Rule.ALREADY_SEEN)

@@ -7,6 +7,7 @@ from sqlalchemy import Connection
 from cds_hooks.context import AlertContext
 from cds_hooks.requests import Call
 from sepsis_cds.config.settings import Settings
+from sepsis_cds.state.step import Setup
 from sepsis_cds.store import PatientState, assessments, cards, staff
 from sepsis_cds.store.assessments import StoredAssessment
 from sepsis_engine import HOUR
@@ -16,7 +17,7 @@ _TREND = 4 * HOUR
 
 
 def alert_context(
-    settings: Settings,
+    setup: Setup,
     now: datetime,
     db: Connection,
     call: Call,
@@ -24,6 +25,7 @@ def alert_context(
     finding: Finding,
     notice: str | None = None,
 ) -> AlertContext:
+    settings = setup.settings
     mode = settings.mode_of(patient.unit)
     running = patient.warnings.snoozes(now)
     people = {each.user_id for each in running} | (
@@ -38,7 +40,7 @@ def alert_context(
         unit=patient.unit,
         encounter_id=patient.encounter_id,
         validated_unit=settings.unit(patient.unit).validated,
-        screen_warns=settings.unit(patient.unit).screen_warns,
+        screen_warns=setup.screen_warns(patient),
         earlier=_earlier(db, patient.scores.latest) if patient.scores.latest else None,
         last_warning=patient.scores.last_warning,
         care=patient.care,
@@ -46,6 +48,8 @@ def alert_context(
         shown=cards.shown_to(db, patient.key, call.user_id, mode, now),
         snoozes=running,
         episode=patient.episode,
+        dismissed_organs=patient.warnings.dismissed_organs,
+        is_confirmed=bool(patient.warnings.confirmed_at(now)),
         signed=patient.reads.signed,
         names=staff.names(db, people),
         link=_link(settings, patient.id) if settings.app else None,
@@ -58,7 +62,7 @@ def _earlier(db: Connection, stored: StoredAssessment) -> tuple[datetime, float]
     now = stored.inputs
     if now.gap:
         return None
-    return assessments.first_risk(db, now.patient, now.model, now.at - _TREND - HOUR, now.at - HOUR)
+    return assessments.first_risk(db, stored, now.at - _TREND - HOUR, now.at - HOUR)
 
 
 def _link(settings: Settings, patient_id: str) -> dict[str, str]:

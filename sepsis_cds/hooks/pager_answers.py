@@ -56,5 +56,9 @@ def take_answer(runner: Runner, body: bytes, signature: str) -> PagerReply:
             sent.answer, user, "pager", now, paged.id, seen, shown, comment=sent.comment
         )
         is_new = sessions.first_use(db, "pager", signature.lower(), now + 2 * FRESH)
-        why = transaction.apply(key, given).unheeded if is_new else why_unheeded(patient, given)
+        why = (
+            transaction.apply(key, given).unheeded
+            if is_new
+            else why_unheeded(patient, given, runner.setup)
+        )
     return PagerReply(applied=not why, note=why.note if why else None)

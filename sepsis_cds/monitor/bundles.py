@@ -54,7 +54,7 @@ class BundleJob:
     def _evidence(
         self, db: Connection, patient: PatientState, record: Record, confirmed: datetime
     ) -> Evidence:
-        now, site = self.runner.clock(), self.runner.setup.site
+        now, site = self.runner.clock(), self.runner.setup.site_on(patient.unit)
         values = readings.values(
             db, patient.key, patient.revision, confirmed - bundle.LOOK_BACK, now
         )

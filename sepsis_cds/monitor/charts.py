@@ -13,11 +13,14 @@ from sqlalchemy import Connection
 
 from fhir_adapter.client import EhrError, Found
 from fhir_adapter.ehr import Ehr
+from fhir_adapter.pacing import Deadline
+from fhir_adapter.past import Past
 from fhir_adapter.related import is_contained
 from fhir_adapter.results import Refusal, Result, is_from_feed
 from sepsis_cds.ingest.observations import Batch
 from sepsis_cds.state.advance import advance
 from sepsis_cds.state.events import ChartRead, Event
+from sepsis_cds.state.history import needs_past
 from sepsis_cds.state.locating import Locator, unless_gone
 from sepsis_cds.state.reads import gap_of_read, needs_context, needs_whole_window
 from sepsis_cds.state.runner import Runner
@@ -128,8 +131,21 @@ class ChartReader:
             missing = self._missing(patient, held.keys() - batch.seen, since)
             batch = replace(batch, results=batch.results + missing, whole_window=True)
         care = self.ehr.care(patient.id) if whole or needs_context(patient, began) else None
-        read = ChartRead(began, error, sweep, batch.whole_window, sweep_error, care=care)
+        past = self._past(patient, began) if whole and needs_past(patient, began) else None
+        read = ChartRead(began, error, sweep, batch.whole_window, sweep_error, True, care, past)
         return Outcome(due, read, located, batch)
+
+    def _past(self, patient: PatientState, now: datetime) -> Past | None:
+        """A slow or failed search for the history must not cost the patient their results."""
+        admitted = (patient.encounter.start if patient.encounter else None) or now
+        deadline = Deadline(self.ehr.config.timeout_seconds)
+        try:
+            return self.ehr.past.read(
+                patient.id, admitted, self.runner.observations.reader, deadline
+            )
+        except EhrError as error:
+            _log.warning("history_unread", kind=error.kind, remedy=error.remedy)
+            return None
 
     def _poll(
         self, patient: PatientState, former: set[str], since: datetime, now: datetime

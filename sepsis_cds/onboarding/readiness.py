@@ -11,8 +11,9 @@ from sqlalchemy.exc import DBAPIError
 
 from cds_hooks.keys import keys_of
 from fhir_adapter.http import async_http_client, http_client
+from sepsis_cds.config.clinical import load_site, load_unit_models
 from sepsis_cds.config.secret_files import read_secret
-from sepsis_cds.config.settings import Settings, load_site, load_unit_models, parse_url
+from sepsis_cds.config.settings import Settings, parse_url
 from sepsis_cds.onboarding.certificate import certificate_step
 from sepsis_cds.onboarding.starter import BLANK
 from sepsis_cds.onboarding.steps import Step, StepResult
@@ -58,7 +59,7 @@ def page_step(settings: Settings) -> Step:
         return Step("Paging", StepResult.FAILED, "It is not set up.", "Add [paging].")
     now, pager = utc_now(), Pager(settings.paging.secret_file, settings.destinations.values())
     page = dict.fromkeys(
-        ("note", "status", "tier", "risk", "patient", "mrn", "encounter", "unit", "bed")
+        ("note", "status", "tier", "risk", "question", "patient", "mrn", "encounter", "unit", "bed")
     )
     page |= {"assessed": now.isoformat(), "warnings": [_TEST_PAGE], "test": True}
     connect = partial(async_http_client, settings.ehr)
@@ -95,9 +96,12 @@ def _files(settings: Settings) -> Step:
         load_unit_models(settings, model.manifest)
     except (InputError, OSError) as error:
         return Step("Files", StepResult.FAILED, f"{error}.", "Mend the file, or the setting.")
-    return Step(
-        "Files", StepResult.OK, f"Keys, tables and model {model.manifest.content_hash[:12]}."
-    )
+    finding = f"Keys, tables and model {model.manifest.content_hash[:12]}."
+    if model.manifest.emergency is None:
+        finding += " The model has no emergency risk, so emergency patients get the 4-hour one."
+        remedy = "Calibrate the shipped model again, or add one with `sepsis-cds train --from`."
+        return Step("Files", StepResult.WARNING, finding, remedy)
+    return Step("Files", StepResult.OK, finding)
 
 
 def _database(text: str) -> Step:

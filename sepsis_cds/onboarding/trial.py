@@ -9,9 +9,11 @@ from cds_hooks.context import AlertContext, Site
 from cds_hooks.policy import Decision, decide
 from cds_hooks.requests import Call, Hook
 from fhir_adapter.care import Care
+from fhir_adapter.circumstances import history_at
 from fhir_adapter.ehr import Ehr
 from fhir_adapter.observations import ObservationReader
 from fhir_adapter.patients import Patient
+from sepsis_cds.config.clinical import SiteRules
 from sepsis_cds.config.settings import Settings
 from sepsis_cds.ingest.observations import own_results
 from sepsis_cds.ingest.versions import new_versions, unreadable
@@ -20,6 +22,7 @@ from sepsis_engine import HOUR, READABLE, InputError, Reading
 from sepsis_engine.assessor import Assessor
 from sepsis_engine.chart import Chart
 from sepsis_engine.finding import Gap
+from sepsis_engine.medical_history import NO_HISTORY
 from sepsis_engine.model import Model
 from sepsis_engine.stays import Case, age_on
 
@@ -35,7 +38,8 @@ def try_patient(
     at = as_of if isinstance(as_of, datetime) else now
     window = model.manifest.window_hours * HOUR
     found = ehr.observations(patient.id, None if as_of == "latest" else at - window)
-    results = ObservationReader(site.codes, site.zone).read_all(found.resources)
+    reader = ObservationReader(site.codes, site.zone)
+    results = reader.read_all(found.resources)
     own = own_results(results, {patient.id, *patient.replaces})
     values = [reading for result in own for reading in result.readings()]
     if as_of == "latest":
@@ -47,11 +51,19 @@ def try_patient(
     # Today's admission and orders say nothing about a moment in the past.
     encounter = None if as_of else ehr.admission(patient.id)
     began = encounter.start if encounter and encounter.start else at
-    case = replace(_case(chart, at, began, patient), icu=settings.icu_of(encounter, at))
-    unit = encounter.unit if encounter else None
+    unit, context_of_unit = (
+        encounter.unit if encounter else None,
+        settings.unit_context(encounter, at),
+    )
+    care, history = Care(), NO_HISTORY
+    if not as_of:
+        care = ehr.care(patient.id)
+        past = ehr.past.read(patient.id, began, reader, ehr.deadline())
+        history = history_at((*past.diagnosed, *care.shown()), past.baselines, at, began)
+    case = replace(_case(chart, at, began, patient), unit=context_of_unit, history=history)
     if folder := settings.unit(unit).model:
         model = Model.load(folder)
-        site = replace(site, manifest=model.manifest)
+    site = replace(site, manifest=model.manifest, rules=SiteRules.load(settings).of(unit))
     assessor = Assessor(model, site.rules, site.catalogue.orderable)
     recent = new_versions(own, {}, at - UNREADABLE_FOR, at, second_hand=False)
     historical = f"Historical, as of {at.astimezone(site.zone):%Y-%m-%d %H:%M %Z}. Not for care."
@@ -63,8 +75,8 @@ def try_patient(
         unit=unit,
         encounter_id=encounter.id if encounter else None,
         validated_unit=settings.unit(unit).validated,
-        screen_warns=settings.unit(unit).screen_warns,
-        care=Care() if as_of else ehr.care(patient.id),
+        screen_warns=settings.unit(unit).screen_warns(context_of_unit.area),
+        care=care,
         unreadable=unreadable([version for version in recent if version.time <= at]),
         notice=historical if as_of else "A trial, and not audited. Not for care.",
     )

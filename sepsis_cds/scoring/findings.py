@@ -5,12 +5,14 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import lru_cache
+from itertools import product
 from operator import attrgetter
 
 import numpy as np
 from sqlalchemy import Connection
 
 from cds_hooks.context import Site
+from sepsis_cds.config.clinical import SiteRules
 from sepsis_cds.store import Database, readings
 from sepsis_cds.store.artefacts import Active, Artefact
 from sepsis_cds.store.assessments import AssessmentInputs, AssessmentKind, AssessmentResult
@@ -22,7 +24,7 @@ from sepsis_engine.finding import Finding
 from sepsis_engine.model import Model
 from sepsis_engine.mortality.model import MortalityModel, Prognosis
 from sepsis_engine.orders import Ranking
-from sepsis_engine.stays import Case, IcuContext, Sex
+from sepsis_engine.stays import Case, Sex, UnitContext
 
 
 def known(db: Connection, inputs: AssessmentInputs, model: Model) -> list[Reading]:
@@ -41,8 +43,8 @@ def evaluate(inputs: AssessmentInputs, values: Sequence[Reading], assessor: Asse
 
 
 def case_of(inputs: AssessmentInputs, values: Sequence[Reading]) -> Case:
-    icu = IcuContext(inputs.icu_kind, inputs.hours_before_icu)
-    return Case(Chart.of(values), inputs.at, inputs.age, inputs.sex, icu)
+    unit = UnitContext(inputs.icu_kind, inputs.hours_before_icu, inputs.area)
+    return Case(Chart.of(values), inputs.at, inputs.age, inputs.sex, unit, inputs.history)
 
 
 def result_of(finding: Finding) -> AssessmentResult:
@@ -60,6 +62,9 @@ def result_of(finding: Finding) -> AssessmentResult:
         screen=finding.screen.keys,
         ranking=Ranking.STATUS,
         rise=max((prospect.rise for prospect in finding.prospects.values()), default=None),
+        question=finding.question,
+        organs=finding.screen.values,
+        excused=tuple(dict.fromkeys(each.key for each in finding.excused)),
     )
 
 
@@ -105,26 +110,35 @@ class Scorer:
         database: Database,
         models: Mapping[Artefact, Model],
         site: Site,
+        rules: SiteRules,
         active: Active,
     ) -> None:
         self.model, self.active = models[active.model], active
         self._database = database
-        self.sites = {a.key: replace(site, manifest=m.manifest) for a, m in models.items()}
         self.hashes = {artefact.key: artefact.hash for artefact in models}
-        orders = site.catalogue.orderable
-        self._assessors = {a.key: Assessor(m, site.rules, orders) for a, m in models.items()}
+        self._rules, self._sites, self._assessors = rules, {}, {}
+        for (artefact, model), own in product(
+            models.items(), (rules.usual, *rules.of_units.values())
+        ):
+            self._sites[artefact.key, own] = replace(site, manifest=model.manifest, rules=own)
+            self._assessors[artefact.key, own] = Assessor(model, own, site.catalogue.orderable)
         # A finding is a pure function of its inputs, so a cached one is never out of date.
         self._kept: Callable[[AssessmentInputs], list[Finding]] = lru_cache(_RECALLED)(lambda _: [])
+
+    def site_of(self, model: int, unit: str | None) -> Site:
+        """The site's tables with that unit's rules, and that model's tiers while it is in use."""
+        key = model if model in self.hashes else self.active.model.key
+        return self._sites[key, self._rules.of(unit)]
 
     def assess(self, db: Connection, wanted: Sequence[Wanted]) -> list[NewAssessment]:
         """In the order asked."""
         values = [known(db, inputs, self.model) for _, inputs in wanted]
         cases = [case_of(inputs, own) for (_, inputs), own in zip(wanted, values, strict=True)]
         found: dict[int, Finding] = {}
-        for model in {inputs.model for _, inputs in wanted}:
-            rows = [row for row, (_, inputs) in enumerate(wanted) if inputs.model == model]
-            gaps = [wanted[row][1].gap for row in rows]
-            made = self._assessors[model].find_many([cases[row] for row in rows], gaps)
+        assessors = [self._assessor(inputs) for _, inputs in wanted]
+        for assessor in set(assessors):
+            rows = [row for row, own in enumerate(assessors) if own is assessor]
+            made = assessor.find_many([cases[r] for r in rows], [wanted[r][1].gap for r in rows])
             found.update(zip(rows, made, strict=True))
         return [
             NewAssessment(*each, found[row], result_of(found[row]), fingerprint(values[row]))
@@ -139,5 +153,8 @@ class Scorer:
         if not (kept := self._kept(inputs)):
             with self._database.reading() as db:
                 values = known(db, inputs, self.model)
-            kept[:] = [evaluate(inputs, values, self._assessors[inputs.model])]
+            kept[:] = [evaluate(inputs, values, self._assessor(inputs))]
         return kept[0]
+
+    def _assessor(self, inputs: AssessmentInputs) -> Assessor:
+        return self._assessors[inputs.model, self._rules.of(inputs.unit)]

@@ -6,11 +6,11 @@ from cds_hooks.config import Answer
 from cds_hooks.episode import Episode
 from cds_hooks.warning_log import Answered, WarningLog
 from sepsis_cds.state.events import AnswerGiven
-from sepsis_cds.state.step import Step, id_from
+from sepsis_cds.state.step import Setup, Step, id_from
 from sepsis_cds.store import PatientState
 from sepsis_cds.store.cards import DOUBLE_CLICK
 from sepsis_cds.trail.events import EpisodeChanged, SnoozeChanged, Unheeded
-from sepsis_engine import HOUR
+from sepsis_engine.assessment import Question
 
 _UNDOING = (Answer.RESUME, Answer.WITHDRAW_CONFIRMATION)
 
@@ -18,7 +18,7 @@ _UNDOING = (Answer.RESUME, Answer.WITHDRAW_CONFIRMATION)
 def given(step: Step, event: AnswerGiven) -> None:
     """An answer that would change nothing, and has no comment, is not recorded again."""
     patient, answer, before = step.patient, event.answer, step.patient.warnings
-    step.unheeded = why = why_unheeded(patient, event)
+    step.unheeded = why = why_unheeded(patient, event, step.setup)
     if _is_double_click(before, event):
         return
     fact = _fact(step, event, why)
@@ -49,11 +49,14 @@ def given(step: Step, event: AnswerGiven) -> None:
         step.record(snoozed, event.user_id, event.card)
 
 
-def why_unheeded(patient: PatientState, event: AnswerGiven) -> Unheeded | None:
+def why_unheeded(patient: PatientState, event: AnswerGiven, setup: Setup) -> Unheeded | None:
     episode, answer, seen = patient.episode, event.answer, event.seen
     if answer is Answer.RESUME:
         return None
-    if seen.encounter_id not in (None, patient.encounter_id):
+    has_followed = seen.question is Question.THIS_VISIT and patient.encounter
+    if seen.encounter_id not in (None, patient.encounter_id) and not (
+        has_followed and patient.warnings.has_warned_in(seen.encounter_id)
+    ):
         return Unheeded.OTHER_STAY
     stops_bundle = answer.dismisses or answer is Answer.WITHDRAW_CONFIRMATION
     if episode and episode.confirmed and stops_bundle and answer is not Answer.ALREADY_TREATING:
@@ -65,7 +68,7 @@ def why_unheeded(patient: PatientState, event: AnswerGiven) -> Unheeded | None:
     waiting = episode and not episode.acknowledged and event.assessment < episode.assessment
     if episode and waiting and episode.snapshot.is_worse_than(seen):
         return Unheeded.NEWER_WARNING
-    if answer.snoozes and patient.snapshot and patient.snapshot.change_since(seen):
+    if answer.snoozes and (present := setup.undismissed(patient)) and present.change_since(seen):
         return Unheeded.CHANGED
     return None
 
@@ -73,7 +76,7 @@ def why_unheeded(patient: PatientState, event: AnswerGiven) -> Unheeded | None:
 def _fact(step: Step, event: AnswerGiven, why: Unheeded | None) -> Answered:
     answer, episode = event.answer, step.patient.episode
     is_treated = answer is Answer.ALREADY_TREATING and episode and episode.confirmed
-    hours = getattr(step.setup.settings.alerts.snooze_hours, answer) if answer.snoozes else None
+    hours = step.setup.settings.alerts.snooze_hours
     return Answered(
         episode=episode.id if episode else id_from(step.patient.id, event.assessment, event.at),
         at=event.at,
@@ -84,7 +87,7 @@ def _fact(step: Step, event: AnswerGiven, why: Unheeded | None) -> Answered:
         is_void=why in (Unheeded.OTHER_STAY, Unheeded.CONFIRMED_SINCE),
         acknowledges=answer not in _UNDOING and why in (None, Unheeded.CHANGED),
         dismisses=answer.dismisses and not (why or is_treated),
-        snoozes_until=event.at + hours * HOUR if hours and not why else None,
+        snoozes_until=hours.until(answer, event.at) if answer.snoozes and not why else None,
     )
 
 

@@ -9,6 +9,7 @@ from cds_hooks.episode import RiskSnapshot
 from cds_hooks.warning_log import Page
 from fhir_adapter.care import Care
 from fhir_adapter.hl7v2.whereabouts import Move
+from fhir_adapter.past import Past
 from fhir_adapter.patients import Encounter, Patient
 from sepsis_cds.ingest.observations import ResultsStored
 from sepsis_cds.scoring.findings import NewAssessment
@@ -95,6 +96,7 @@ class ChartRead:
     looked: bool = True
     """This is false if the Observations were not reached, or are not wanted on this unit."""
     care: Care | None = None
+    past: Past | None = None
 
 
 @dataclass(frozen=True)

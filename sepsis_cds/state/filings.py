@@ -51,6 +51,7 @@ def queue(
         flags=tuple(flag.label for flag in finding.flags),
         screen=tuple(met.label for met in finding.screen.organs),
         unvalidated=not settings.unit(patient.unit).validated,
+        question=finding.question,
     )
     if step.is_live:
         _add(step, Filing(stored.id, score, step.now))

@@ -18,6 +18,7 @@ from sepsis_cds.store import PatientState
 from sepsis_cds.store.assessments import ON_TIME
 from sepsis_cds.store.work import Work, page_to
 from sepsis_cds.trail.events import PageUpdated
+from sepsis_engine.medical_history import COMFORT_MEASURES
 from sepsis_engine.status import status_of
 
 _LONGEST_RETRY = timedelta(seconds=30)
@@ -29,6 +30,8 @@ def owed(patient: PatientState, now: datetime, setup: Setup) -> list[Page]:
     if not (
         log.waiting and (to := settings.destination(unit)) and setup.mode(patient) is Mode.LIVE
     ):
+        return []
+    if (latest := patient.scores.latest) and latest.inputs.history.find(COMFORT_MEASURES):
         return []
     wanted, episode = [], log.episode
     for warning in log.waiting:
@@ -127,10 +130,11 @@ def _payload(patient: PatientState, page: Page, about: Warned, setup: Setup) -> 
         "id": page.id,
         "assessed": about.at.isoformat(),
         "warnings": list(about.labels),
-        "note": None if setup.settings.unit(patient.unit).validated else UNVALIDATED,
+        "note": None if setup.settings.unit(patient.unit).validated else UNVALIDATED[seen.question],
         "status": status_of(seen.tier, seen.flags, seen.screen),
         "tier": seen.tier,
         "risk": seen.risk,
+        "question": seen.question,
         "patient": patient.id,
         "mrn": patient.profile and patient.profile.mrn,
         "encounter": patient.encounter_id,

@@ -4,10 +4,11 @@ from dataclasses import replace
 from typing import Literal
 
 from cds_hooks.config import Mode
-from cds_hooks.warning_log import Answered, WarningLog
+from cds_hooks.warning_log import WarningLog
+from fhir_adapter.care import Care
 from fhir_adapter.hl7v2.movements import Event
 from fhir_adapter.hl7v2.whereabouts import Move, Whereabouts
-from fhir_adapter.patients import Encounter
+from fhir_adapter.patients import SAME_ADMISSION, Encounter
 from fhir_adapter.results import is_from_feed
 from sepsis_cds.state import events, warnings
 from sepsis_cds.state.reads import ask_for_poll
@@ -159,18 +160,27 @@ def settle(step: Step) -> None:
         if episode:
             why = "merged" if patient.merged_into else "left"
             step.record_episode(episode.id, "ended", why=why)
-        log = replace(patient.warnings, ended_stay=before)
+        log = replace(patient.warnings, ended_stay=before.model_copy(update={"end": step.now}))
         listing = replace(patient.listing, unit=None, has_encounter=False, dropped=None)
         reads = Reads(
             tried=patient.reads.tried, asked=patient.reads.asked, heard=patient.reads.heard
         )
         step.change(
-            log, listing, reads, Scores(through=patient.scores.through), refused=frozenset()
+            log,
+            listing,
+            reads,
+            Scores(through=patient.scores.through),
+            refused=frozenset(),
+            care=Care(),
         )
     elif after and before is None:
         _admit(step, after)
     elif after and before and (before.id, before.unit) != (after.id, after.unit):
         _record(step, "transferred", after)
+        # A discharge and a readmission may both have fallen in an outage.
+        last_seen = patient.reads.polled or step.now
+        if before.id != after.id and after.start and after.start > last_seen + SAME_ADMISSION:
+            step.change(patient.warnings.unsnoozed())
         if not step.setup.is_monitored(patient):
             # The hours on a unit that is off are not filled in.
             step.change(replace(patient.scores, through=None, missed=()))
@@ -182,7 +192,8 @@ def _admit(step: Step, encounter: Encounter) -> None:
     patient, log = step.patient, step.patient.warnings
     _record(step, "admitted", encounter)
     # Even comfort care is a decision about one stay, but a cancelled discharge erases nothing.
-    if log.ended_stay and not _is_same_stay(encounter, log.ended_stay):
+    ended = log.ended_stay
+    if ended and not (_is_same_stay(encounter, ended) or _is_admission_from(encounter, ended)):
         log = WarningLog()
     history = step.now - step.setup.settings.polling.history_hours * HOUR
     since = max(filter(None, (history, encounter.start, patient.scores.through)))
@@ -201,10 +212,7 @@ def _join_warnings(step: Step, theirs: WarningLog, stay: Encounter, by_merge: bo
     own = WarningLog() if own.ended_stay else own
     if patient.encounter and not _is_same_stay(patient.encounter, stay):
         # The two may be different people after all, so one's snooze must not silence the other.
-        facts = (
-            replace(f, snoozes_until=None) if isinstance(f, Answered) else f for f in theirs.facts
-        )
-        theirs = replace(theirs, facts=tuple(facts))
+        theirs = theirs.unsnoozed()
     first, last = sorted(
         (theirs, own),
         key=lambda log: (bool(log.waiting), not (log.episode and log.episode.dismissed)),
@@ -238,6 +246,13 @@ def _is_same_stay(one: Encounter | None, other: Encounter | None) -> bool:
     if one and other and (is_from_feed(one.id) or is_from_feed(other.id)):
         return bool({*one.numbers} & {*other.numbers}) or one.start == other.start
     return bool(one and other and one.id == other.id)
+
+
+def _is_admission_from(stay: Encounter, visit: Encounter) -> bool:
+    """An emergency visit may be closed some time before the Encounter upstairs is opened."""
+    if not (visit.emergency and visit.end and stay.start) or stay.emergency:
+        return False
+    return stay.start <= visit.end + SAME_ADMISSION
 
 
 def _is_retired(patient: PatientState) -> bool:

@@ -22,6 +22,7 @@ from sepsis_cds.trail import seals
 from sepsis_cds.trail.events import PollChanged
 from sepsis_engine import HOUR, READABLE, from_seconds
 from sepsis_engine.finding import Gap
+from sepsis_engine.rules import Rules
 
 _SIGNING_TAKES = timedelta(seconds=20)
 _MOST_COMING = 20
@@ -98,6 +99,8 @@ def chart_read(step: Step, read: events.ChartRead) -> None:
         reads = replace(
             reads, tried=latest(before.tried), polled=polled, error=read.error, asked=asked
         )
+    if read.past is not None:
+        reads = replace(reads, past=read.past, past_read=began)
     if reads.error != before.error:
         event = "poll_failed" if reads.error else "poll_recovered"
         step.record(PollChanged.model_validate({"event": event, "error": reads.error}))
@@ -124,7 +127,8 @@ def results_stored(step: Step, stored: ResultsStored) -> None:
     past, coming = sorted(at for at in known if at <= now), sorted(at for at in known if at > now)
     scores = replace(scores, known=(*past[-1:], *coming[-_MOST_COMING:]))
     if new:
-        priority = min([scores.priority, *(_priority(step.setup, value) for value in values)])
+        rules = step.setup.site_on(patient.unit).rules
+        priority = min([scores.priority, *(_priority(rules, value) for value in values)])
         scores = replace(scores, unscored=scores.unscored or now, priority=priority)
     step.entries += seals.of_readings(patient, new, step.setup.active.mapping.hash)
     step.change(reads, scores, revision=patient.revision + bool(new), refused=stored.refused)
@@ -163,10 +167,10 @@ def work_owed(patient: PatientState, now: datetime, setup: Setup) -> Iterator[tu
         yield SWEEP, Work(last + polling.sweep - (last - own) % polling.sweep)
 
 
-def _priority(setup: Setup, version: ReadingVersion) -> Priority:
+def _priority(rules: Rules, version: ReadingVersion) -> Priority:
     """When scoring is behind, a value that could raise a warning goes first."""
     assert version.value is not None
-    rules, measured = setup.site.rules, (version.variable, version.value)
+    measured = (version.variable, version.value)
     if rules.flags_fed_by(*measured) or rules.suggests_organ(*measured):
         return Priority.URGENT
     low, high = READABLE[version.variable].harmless

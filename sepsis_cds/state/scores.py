@@ -8,6 +8,7 @@ from cds_hooks import wording
 from cds_hooks.policy import bundle_due, is_quiet
 from sepsis_cds.scoring.findings import Wanted
 from sepsis_cds.state import events, filings, warnings
+from sepsis_cds.state.history import history_of
 from sepsis_cds.state.reads import ask_for_poll, gap_at, needs_context
 from sepsis_cds.state.step import Setup, Step
 from sepsis_cds.store import PatientState
@@ -26,7 +27,7 @@ from sepsis_engine.status import Status
 
 def inputs_at(patient: PatientState, at: datetime, now: datetime, setup: Setup) -> AssessmentInputs:
     settings, active = setup.settings, setup.active
-    icu, own = settings.icu_of(patient.encounter, at), settings.unit(patient.unit).model
+    unit, own = settings.unit_context(patient.encounter, at), settings.unit(patient.unit).model
     return AssessmentInputs(
         patient=patient.key,
         at=at,
@@ -38,8 +39,10 @@ def inputs_at(patient: PatientState, at: datetime, now: datetime, setup: Setup) 
         encounter_id=patient.encounter_id,
         unit=patient.unit,
         gap=gap_at(patient.reads, at, now, settings),
-        icu_kind=icu.kind,
-        hours_before_icu=icu.hours_before,
+        icu_kind=unit.kind,
+        hours_before_icu=unit.hours_before,
+        area=unit.area,
+        history=history_of(patient, at, now),
     )
 
 
@@ -79,9 +82,9 @@ def fillable(patient: PatientState, setup: Setup) -> list[datetime]:
 def gets_no_card(patient: PatientState, now: datetime, setup: Setup) -> bool:
     """Whether every call would go without a card, by the latest assessment."""
     assert patient.scores.latest
-    site, result = setup.sites[patient.scores.latest.inputs.model], patient.scores.latest.result
-    screen_warns = setup.settings.unit(patient.unit).screen_warns
-    calm = is_quiet(result.status, result.rise, screen_warns, site, patient.unreadable_at(now))
+    site, result = setup.site_of(patient.scores.latest), patient.scores.latest.result
+    warns, unreadable = setup.screen_warns(patient), patient.unreadable_at(now)
+    calm = is_quiet(result.status, result.rise, warns, site, unreadable)
     return calm and not bundle_due(patient.episode, now)
 
 

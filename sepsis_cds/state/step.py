@@ -1,6 +1,6 @@
 """What the handlers of events work with: the site's rules, and one patient's step in the making."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Any
@@ -8,14 +8,17 @@ from uuid import NAMESPACE_URL, uuid5
 
 from cds_hooks.config import Mode
 from cds_hooks.context import Site
+from cds_hooks.episode import RiskSnapshot
 from cds_hooks.warning_log import WarningLog
 from fhir_adapter.hl7v2.whereabouts import Whereabouts
 from sepsis_cds.config.settings import Settings
 from sepsis_cds.store import PatientState
 from sepsis_cds.store.artefacts import Active
+from sepsis_cds.store.assessments import StoredAssessment
 from sepsis_cds.store.facts import Listing, Reads, Scores
 from sepsis_cds.trail import Entry, Event
 from sepsis_cds.trail.events import EpisodeChanged, Unheeded
+from sepsis_engine.stays import Area
 
 _FIRST_RETRY = timedelta(seconds=10)
 _PARTS = {
@@ -33,14 +36,26 @@ class Setup:
 
     settings: Settings
     active: Active
-    sites: Mapping[int, Site]
+    sites: Callable[[int, str | None], Site]
+    """This gives the tables for a model's key and a unit, since a unit may have its own."""
     hashes: Mapping[int, str]
-    """These two are by the key of each model, since a unit may have its own."""
+    """The hash of each model, by its key."""
     window: timedelta
 
-    @property
-    def site(self) -> Site:
-        return self.sites[self.active.model.key]
+    def site_on(self, unit: str | None) -> Site:
+        return self.sites(self.active.model.key, unit)
+
+    def site_of(self, assessment: StoredAssessment) -> Site:
+        return self.sites(assessment.inputs.model, assessment.inputs.unit)
+
+    def screen_warns(self, patient: PatientState) -> bool:
+        area = patient.scores.latest.inputs.area if patient.scores.latest else Area.WARD
+        return self.settings.unit(patient.unit).screen_warns(area)
+
+    def undismissed(self, patient: PatientState) -> RiskSnapshot | None:
+        """How the patient is now, in the form that is compared with what a clinician saw."""
+        seen, dismissed = patient.snapshot, patient.warnings.dismissed_organs
+        return seen and seen.undismissed(dismissed, self.screen_warns(patient))
 
     def mode(self, patient: PatientState) -> Mode | None:
         """The mode of the patient's unit, or None if they are not admitted."""

@@ -4,12 +4,13 @@ from dataclasses import replace
 from datetime import datetime
 
 from cds_hooks.episode import RiskSnapshot, active_snooze
+from cds_hooks.interrupting import FLAG, HIGH, SCREEN, interruption
 from cds_hooks.warning_log import Spell, Warned, WarningLog
 from sepsis_cds.state import bundles, pages
 from sepsis_cds.state.step import Step, id_from
 from sepsis_cds.store.assessments import StoredAssessment
 from sepsis_engine import HOUR
-from sepsis_engine.assessment import Tier
+from sepsis_engine.assessment import Question
 from sepsis_engine.finding import Finding
 
 _FLAG_CLEARS = 3 * HOUR
@@ -20,7 +21,10 @@ def follow(
     step: Step, stored: StoredAssessment, finding: Finding, before: StoredAssessment | None
 ) -> None:
     patient, now, log = step.patient, step.now, step.patient.warnings
-    labels = _warnings(finding, step.setup.settings.unit(patient.unit).screen_warns)
+    present = step.setup.undismissed(patient)
+    assert present
+    kinds = interruption(present, finding.history, bool(log.confirmed_at(now))).kinds
+    labels = {kind: _label(kind, finding) for kind in kinds}
     if not (labels or log.spells or log.facts):
         return
     # Without new values only the clock can have moved, and it may have jumped.
@@ -32,7 +36,7 @@ def follow(
     step.change(log)
     if not (spells or finding.gap or pages.owed(step.patient, now, step.setup)):
         _end_episode(step, "cleared")
-    if not labels or active_snooze(log.snoozes(now), snapshot, now):
+    if not labels or active_snooze(log.snoozes(now), present, now):
         return
 
     episode, live = log.episode, step.is_live
@@ -40,11 +44,11 @@ def follow(
     told = {n: replace(spells[n], raised=live or spells[n].raised, rehearsed=not live) for n in new}
     step.change(replace(log, spells=spells | told))
     if not (
-        new or (live and episode and episode.dismissed and snapshot.is_worse_than(episode.snapshot))
+        new or (live and episode and episode.dismissed and present.is_worse_than(episode.snapshot))
     ):
         return
     going_on = None if episode is None or episode.dismissed else episode.id
-    is_lesser = going_on and finding.flags and not any(name.startswith("flag:") for name in new)
+    is_lesser = going_on and finding.flags and not any(name.startswith(FLAG) for name in new)
     name = going_on or id_from(patient.id, stored.id, now)
     warned = Warned(name, now, stored.id, tuple(labels.values()), snapshot, not is_lesser)
     if not live:
@@ -64,14 +68,14 @@ def forget_if_stale(step: Step) -> None:
         _end_episode(step, "not_live")
 
 
-def _warnings(finding: Finding, screen_warns: bool) -> dict[str, str]:
-    warnings = {f"flag:{flag.key}": f"Red-flag rule: {flag.label}" for flag in finding.flags}
-    if finding.tier is Tier.HIGH:
-        warnings["high"] = "High sepsis risk"
-    if finding.screen.organs and screen_warns:
+def _label(kind: str, finding: Finding) -> str:
+    if kind == SCREEN:
         organs = ", ".join(met.label.lower() for met in finding.screen.organs)
-        warnings["screen"] = f"Positive sepsis screen: {organs}"
-    return warnings
+        return f"Positive sepsis screen: {organs}"
+    if kind == HIGH:
+        is_visit = finding.question is Question.THIS_VISIT
+        return f"High risk {finding.question.explanation}" if is_visit else "High sepsis risk"
+    return f"Red-flag rule: {next(f.label for f in finding.flags if FLAG + f.key == kind)}"
 
 
 def _spells(step: Step, labels: dict[str, str], sure: datetime, has_gap: bool) -> dict[str, Spell]:
@@ -88,10 +92,10 @@ def _spells(step: Step, labels: dict[str, str], sure: datetime, has_gap: bool) -
 
 
 def _end_episode(step: Step, why: str) -> None:
-    """Only the snoozes outlast an episode, which waits for its bundle."""
+    """An episode waits for its bundle. Its snoozes, dismissals and confirmation outlast it."""
     now, log = step.now, step.patient.warnings
     if log.episode and (bundles.is_tracked(log.episode, now) or log.can_restore_confirmation(now)):
         return
     if log.episode:
         step.record_episode(log.episode.id, "ended", why=why)
-    step.change(WarningLog(tuple(log.snoozing(now))))
+    step.change(WarningLog(tuple(log.lasting(now)), confirmed_before=log.confirmed_at(now)))

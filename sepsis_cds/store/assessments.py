@@ -12,11 +12,13 @@ from sqlalchemy import Connection, Row, bindparam, select
 from cds_hooks.episode import RiskSnapshot
 from sepsis_cds.store.schema import assessments
 from sepsis_engine import HOUR
-from sepsis_engine.assessment import Tier
+from sepsis_engine.assessment import Question, Tier
 from sepsis_engine.finding import Gap
+from sepsis_engine.medical_history import NO_HISTORY, MedicalHistory
 from sepsis_engine.orders import Ranking
+from sepsis_engine.rule_results import OrganValue
 from sepsis_engine.status import Status, status_of
-from sepsis_engine.stays import IcuKind, Sex
+from sepsis_engine.stays import Area, IcuKind, Sex
 
 ON_TIME = timedelta(minutes=10)
 """An hour scored later than this counts as filled in."""
@@ -49,6 +51,9 @@ class AssessmentInputs:
     gap: Gap | None
     icu_kind: IcuKind | None
     hours_before_icu: float | None
+    area: Area = Area.ICU
+    """An assessment that was stored without this was made as in intensive care."""
+    history: MedicalHistory = NO_HISTORY
 
 
 @dataclass(frozen=True)
@@ -66,6 +71,11 @@ class AssessmentResult:
     ranking: Ranking
     rise: float | None
     """The best chance, of any one order, that its result makes the patient need attention."""
+    question: Question = Question.WITHIN_4_HOURS
+    organs: tuple[OrganValue, ...] | None = None
+    """The values behind a positive screen."""
+    excused: tuple[str, ...] = ()
+    """The criteria that only the patient's history kept from being met."""
 
     @property
     def status(self) -> Status:
@@ -86,11 +96,14 @@ class StoredAssessment:
             "risk": said.risk,
             "flags": said.flags,
             "screen": bool(said.screen),
+            "organs": said.organs,
+            "question": said.question,
         }
         return RiskSnapshot.model_validate(state | {"unit": unit, "encounter_id": encounter_id})
 
 
 _KEYS = TypeAdapter(tuple[str, ...])
+_ORGANS = TypeAdapter[tuple[OrganValue, ...] | None](tuple[OrganValue, ...] | None)
 _ADD = assessments.insert().returning(assessments.c.id, sort_by_parameter_order=True)
 _GIVE_UP_HOURS = (
     assessments.update()
@@ -110,6 +123,7 @@ _BETWEEN = (
 _FIRST_RISK = (
     _BETWEEN.with_only_columns(assessments.c.at, assessments.c.risk)
     .where(assessments.c.risk.is_not(None), assessments.c.model == bindparam("model"))
+    .where(assessments.c.question == bindparam("question"))
     .limit(1)
 )
 
@@ -126,6 +140,8 @@ def add(
         vars(inputs)
         | vars(result)
         | {"kind": kind, "scheduled_hour": None if kind is AssessmentKind.UPDATE else inputs.at}
+        | {"history": inputs.history.model_dump(mode="json", exclude_defaults=True) or None}
+        | {"organs": _ORGANS.dump_python(result.organs, mode="json")}
         for kind, inputs, result in made
     ]
     ids = db.scalars(_ADD, rows) if rows else ()
@@ -137,9 +153,11 @@ def get(db: Connection, assessment: int) -> StoredAssessment:
 
 
 def first_risk(
-    db: Connection, patient: int, model: int, since: datetime, until: datetime
+    db: Connection, like: StoredAssessment, since: datetime, until: datetime
 ) -> tuple[datetime, float] | None:
-    which = {"patient": patient, "model": model, "since": since, "until": until}
+    """The patient's first risk in that time from the same model, and to the same question."""
+    which = {"patient": like.inputs.patient, "model": like.inputs.model, "since": since}
+    which |= {"until": until, "question": like.result.question}
     row = db.execute(_FIRST_RISK, which).first()
     return (row.at, row.risk) if row else None
 
@@ -163,6 +181,11 @@ def _from_row(row: Row[Any]) -> StoredAssessment:
         "ranking": Ranking(row.ranking),
         "orders": _KEYS.validate_python(row.orders),
         "flags": _KEYS.validate_python(row.flags),
+        "area": Area(row.area),
+        "history": MedicalHistory.model_validate(row.history) if row.history else NO_HISTORY,
+        "question": Question(row.question),
+        "organs": _ORGANS.validate_python(row.organs),
+        "excused": _KEYS.validate_python(row.excused),
     }
     return StoredAssessment(
         row.id,

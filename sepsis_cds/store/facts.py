@@ -12,6 +12,7 @@ from cds_hooks.episode import Episode, RiskSnapshot
 from cds_hooks.warning_log import WarningLog
 from fhir_adapter.care import Care
 from fhir_adapter.hl7v2.whereabouts import Whereabouts
+from fhir_adapter.past import Past
 from fhir_adapter.patients import Encounter, Patient
 from fhir_adapter.write_back import WriteBack
 from sepsis_cds.store.assessments import StoredAssessment
@@ -63,6 +64,9 @@ class Reads:
     """The time of each variable's newest result, where that result could not be read."""
     signed: Mapping[str, float] = field(default_factory=dict)
     """When each order's code was seen being signed, in seconds, until the EHR confirms it."""
+    past: Past = Past()  # noqa: RUF009 (it is frozen)
+    past_read: datetime | None = None
+    """When their diagnoses and earlier results were last read."""
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ _VITALS = [variable for variables in SIGNS.values() for variable in variables]
 class RiskPoint(NamedTuple):
     at: datetime
     model: int
+    question: str
     risk: float | None
     low: float | None
     high: float | None
@@ -24,7 +25,9 @@ class RiskPoint(NamedTuple):
     @classmethod
     def of(cls, stored: StoredAssessment) -> Self:
         said = stored.result
-        return cls(stored.inputs.at, stored.inputs.model, said.risk, said.low, said.high)
+        return cls(
+            stored.inputs.at, stored.inputs.model, said.question, said.risk, said.low, said.high
+        )
 
 
 def risks(
@@ -33,7 +36,7 @@ def risks(
     a = assessments.c
     # While results are not arriving, a falling risk shows only that the data is ageing.
     numbers = (case((a.gap.is_(None), column)) for column in (a.risk, a.low, a.high))
-    query = select(a.patient, a.at, a.model, *numbers).where(a.patient.in_(keys))
+    query = select(a.patient, a.at, a.model, a.question, *numbers).where(a.patient.in_(keys))
     query = query.where((a.scheduled_hour if hourly else a.at).between(since, until))
     found = defaultdict(list)
     for key, *point in db.execute(query.order_by(a.at, a.id)):

@@ -20,7 +20,8 @@ from sepsis_cds.store.visits import StoredVisit
 from sepsis_engine import HOUR, Reading
 from sepsis_engine.chart import Chart
 from sepsis_engine.labels.history import LABELLED_FROM, History, Period
-from sepsis_engine.stays import LOOK_BACK, IcuContext, Stay
+from sepsis_engine.medical_history import MedicalHistory
+from sepsis_engine.stays import LOOK_BACK, Area, Stay, UnitContext
 
 _SCHEDULED = assessments.c.scheduled_hour.is_not(None)
 
@@ -101,6 +102,8 @@ def stay_of(db: Connection, visit: Watched) -> Stay:
         row.icu_kind,
         row.hours_before_icu,
         row.unit,
+        row.area,
+        row.history,
     ).where(row.patient.in_(visit.records), row.encounter_id == visit.encounter_id, _SCHEDULED)
     scored = db.execute(own.order_by(row.at)).all()
     admitted, last = scored[0].at - HOUR, scored[-1]
@@ -113,8 +116,12 @@ def stay_of(db: Connection, visit: Watched) -> Stay:
             if not (old and new and (old.value, old.time) == (new.value, new.time)):
                 latest[name] = new
     chart = Chart.of(filter(None, latest.values()))
-    contexts = groupby(scored, lambda each: IcuContext(each.icu_kind, each.hours_before_icu))
-    units = [(next(own).at, icu) for icu, own in contexts]
+    contexts = groupby(scored, lambda r: UnitContext(r.icu_kind, r.hours_before_icu, Area(r.area)))
+    units = [(next(own).at, context) for context, own in contexts]
+    histories = [
+        (next(own).at, MedicalHistory.model_validate(history or {}))
+        for history, own in groupby(scored, attrgetter("history"))
+    ]
     patient = patient_of(db, visit)
     return Stay(
         visit.encounter_id,
@@ -124,6 +131,7 @@ def stay_of(db: Connection, visit: Watched) -> Stay:
         last.sex,
         chart,
         units=units,
+        histories=histories,
         arrivals=[
             (unit, next(own).at) for unit, own in groupby(scored, attrgetter("unit")) if unit
         ],

@@ -14,11 +14,13 @@ from cds_hooks.config import Answer, Mode
 from cds_hooks.episode import RiskSnapshot
 from sepsis_cds.store.assessments import AssessmentKind
 from sepsis_cds.store.audit_records import STUB
-from sepsis_engine.assessment import Tier
+from sepsis_engine.assessment import Question, Tier
 from sepsis_engine.bundle import Element
+from sepsis_engine.medical_history import NO_HISTORY, MedicalHistory
 from sepsis_engine.orders import Ranking
+from sepsis_engine.rule_results import OrganValue
 from sepsis_engine.status import Status, status_of
-from sepsis_engine.stays import IcuKind, Sex
+from sepsis_engine.stays import Area, IcuKind, Sex
 from sepsis_engine.text import Explained
 
 
@@ -58,6 +60,11 @@ class AssessmentMade(Event, frozen=True):
     screen: tuple[str, ...] = ()
     ranking: Ranking = Ranking.VARIANCE
     rise: float | None = None
+    area: Area = Area.ICU
+    history: MedicalHistory = NO_HISTORY
+    question: Question = Question.WITHIN_4_HOURS
+    organs: tuple[OrganValue, ...] | None = None
+    excused: tuple[str, ...] = ()
 
     @property
     def status(self) -> Status:

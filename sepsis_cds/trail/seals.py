@@ -11,7 +11,9 @@ from typing import Any
 from sqlalchemy import Connection
 
 from cds_hooks.context import Site
+from fhir_adapter.history_rules import HistoryRules
 from fhir_adapter.patients import Patient
+from sepsis_cds.config.clinical import SiteRules
 from sepsis_cds.config.settings import Settings
 from sepsis_cds.store import PatientState, artefacts, audit_records, staff
 from sepsis_cds.store.artefacts import Active
@@ -84,6 +86,7 @@ def keep_active(
     unit_models: Mapping[Path, Model],
     mortality: MortalityModel | None,
     site: Site,
+    rules: SiteRules,
 ) -> Active:
     """Stores all that a replay will need."""
     kept_model = artefacts.keep_model(db, model)
@@ -97,8 +100,8 @@ def keep_active(
         "thresholds": {"medium": model.manifest.tiers.medium, "high": model.manifest.tiers.high},
         "mapping": mapping.hash,
         "settings": settings.without_secrets(),
-        "red_flags": site.rules.red_flags.model_dump(mode="json"),
-        "screen": site.rules.screen.model_dump(mode="json"),
+        **rules.as_json(),
+        "history": HistoryRules.load(settings.ehr.history_toml).model_dump(mode="json"),
         "catalogue": site.catalogue.model_dump(mode="json"),
         # Ties in the ranking go to the earlier order, and the tables above are stored sorted.
         "orderable": [order.key for order in site.catalogue.orderable],

@@ -14,14 +14,14 @@ from cds_hooks.requests import Call, Hook
 from fhir_adapter.care import Care
 from fhir_adapter.mapping import CodeMap
 from sepsis_engine import Reading
-from sepsis_engine.assessment import Declined, Driver
+from sepsis_engine.assessment import Declined, Driver, Question
 from sepsis_engine.assessor import Assessor
 from sepsis_engine.chart import Chart
 from sepsis_engine.manifest import HORIZONS, Results
 from sepsis_engine.model import Model
 from sepsis_engine.prediction import Prediction
 from sepsis_engine.rules import Rules
-from sepsis_engine.stays import Case
+from sepsis_engine.stays import Area, Case, UnitContext
 from sepsis_engine.uncertainty import logit
 
 NOW = datetime(2026, 3, 1, 17, 0, tzinfo=UTC)
@@ -66,6 +66,8 @@ def fixed_model(risk, uncertainty=1.0, declined=None, expected=(), spread=0.1):
     prediction = Prediction(
         names=names,
         declined=[declined],
+        questions=[Question.WITHIN_4_HOURS],
+        cuts=[model.manifest.tiers],
         logits=np.full((1, len(HORIZONS)), logit(risk)),
         epistemic=np.array([0.01]),
         aleatoric=np.zeros(1),
@@ -93,10 +95,17 @@ def context(
     hook=Hook.PATIENT_VIEW,
     user="Practitioner/a",
     drafted=(),
+    area=Area.ICU,
     **rest,
 ):
     model = fixed_model(risk, uncertainty, declined, expected, spread)
-    case = Case(Chart.of(readings), NOW, 9 if declined == Declined.UNDER_18 else 60, None)
+    case = Case(
+        Chart.of(readings),
+        NOW,
+        9 if declined == Declined.UNDER_18 else 60,
+        None,
+        UnitContext(area=area),
+    )
     finding = Assessor(model, _shipped()[2]).find(case, gap)
     codes = tuple(code if "|" in code else f"http://loinc.org|{code}" for code in drafted)
     defaults = {"now": NOW, "mode": Mode.LIVE, "unit": "ICU", "care": NOTHING_UNDER_WAY}

@@ -6,7 +6,7 @@ import numpy as np
 
 from sepsis_engine import HOUR, VARIABLES, Reading
 from sepsis_engine.chart import Chart
-from sepsis_engine.stays import SepsisLabel, Stay
+from sepsis_engine.stays import Area, SepsisLabel, Stay, UnitContext
 
 ADMITTED = datetime(2026, 3, 1, 8, tzinfo=UTC)
 
@@ -51,7 +51,8 @@ def charted(values, hours):
 
 
 def stay(readings, hours=24, age=60, sex="female", name="made-up", **facts):
-    return Stay(name, ADMITTED, hours, age, sex, Chart.of(readings), **facts)
+    in_icu = {"units": ((None, UnitContext(area=Area.ICU)),)}
+    return Stay(name, ADMITTED, hours, age, sex, Chart.of(readings), **in_icu | facts)
 
 
 def wandering(seed, hours, onset=None, variables=(*NORMAL_VITALS, *NORMAL_LABS)):

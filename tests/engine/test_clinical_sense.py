@@ -8,13 +8,12 @@ import pytest
 
 from sepsis_engine import VARIABLES
 from sepsis_engine.assessment import Tier
-from sepsis_engine.chart import NAMES
 from sepsis_engine.evaluation.draws import Draws
 from sepsis_engine.evaluation.shortcuts import shortcut_odds
 from sepsis_engine.evaluation.worse_values import worse_values
-from sepsis_engine.grid import Windows, lacking
+from sepsis_engine.grid import NAMES, Windows, lacking
 from sepsis_engine.hours import Hours
-from sepsis_engine.stays import NO_ICU, IcuContext
+from sepsis_engine.stays import ON_A_WARD, UnitContext
 from sepsis_engine.sufficiency import SIGNS
 from tests.engine.draws import foreseen, ranked, recovered
 from tests.engine.patients import NORMAL_LABS, NORMAL_VITALS, SEPTIC_VITALS, charted, reading, stay
@@ -102,8 +101,8 @@ def test_each_variable_can_change_the_risk_or_the_status(assessor, name):
 
 def test_the_icus_context_moves_the_risk_and_is_not_needed(model):
     case = stay(NORMAL).case(23)
-    contexts = (NO_ICU, IcuContext("medical", 0), IcuContext("surgical", 5))
-    risks = [model.assess(replace(case, icu=icu)).estimate.risk for icu in contexts]
+    contexts = (ON_A_WARD, UnitContext("medical", 0), UnitContext("surgical", 5))
+    risks = [model.assess(replace(case, unit=icu)).estimate.risk for icu in contexts]
     assert risks[1] > 1.1 * risks[2]
     assert risks[2] / 1.5 < risks[0] < 1.5 * risks[1]
 

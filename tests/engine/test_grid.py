@@ -4,8 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sepsis_engine import VARIABLES
-from sepsis_engine.chart import NAMES
-from sepsis_engine.grid import COLUMN, Windows, lacking, thinned
+from sepsis_engine.grid import COLUMN, NAMES, Windows, lacking, thinned
 from sepsis_engine.manifest import scales_of
 from tests.engine.patients import charted, reading, stay
 

@@ -159,6 +159,7 @@ def test_a_declined_hour_gives_its_reason_and_no_number(assessor, model, reading
         "tier",
         "status",
         "declined",
+        "question",
     }
 
 

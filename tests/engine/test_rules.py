@@ -158,3 +158,22 @@ def test_the_chance_of_a_positive_screen_is_the_mean_over_the_facts_that_could_c
     sampled = rules.holding(facts, np.zeros(len(facts))).screen
     assert set(sampled) <= {0, 1}
     assert rules.holding(chances, np.zeros(())).screen == pytest.approx(sampled.mean(), abs=0.04)
+
+
+@pytest.mark.parametrize(
+    ("count", "temperatures", "is_raised"),
+    [
+        (("neutrophils", 0.4), [38.3], True),
+        (("wbc", 0.9), [38.5], True),
+        (("neutrophils", 0.4), [38.1, 38.0], True),
+        (("neutrophils", 0.4), [37.0, 38.1], False),
+        (("neutrophils", 0.5), [39.5], False),
+    ],
+)
+def test_neutropenic_fever_is_a_red_flag_that_offers_cultures(
+    count, temperatures, is_raised
+):
+    fever = [reading("temperature", value, 2 - hour) for hour, value in enumerate(temperatures)]
+    found = finding(reading(*count, 20), *fever)
+    assert found.flag_keys == ("neutropenic_fever",) * is_raised
+    assert ("blood_cultures" in found.orders) == is_raised

@@ -23,6 +23,7 @@ def reference_rows():
 
 def test_each_reference_code_is_read_as_its_variable_or_not_at_all():
     special = {"9269-2": "gcs", "9188-4": "urine_hourly", "2708-6": None, "2703-7": "pao2"}
+    special["751-8"] = "neutrophils"
     for row in reference_rows():
         wanted = row["variable"] if row["maps"] == "yes" and row["variable"] in READABLE else None
         found = READER.codes.variable_of(f"http://loinc.org|{row['loinc']}")

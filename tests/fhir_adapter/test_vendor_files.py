@@ -44,8 +44,8 @@ EXPECTED = {
         {"different_test": 9, "unmapped_code": 55},
     ),
     "synthea/9fa1e332-a3eb-52e2-d79a-62042a485967.json.gz": (
-        309,
-        {"conflicting_values": 2, "different_test": 80, "unmapped_code": 343},
+        322,
+        {"conflicting_values": 2, "different_test": 67, "unmapped_code": 343},
     ),
     "synthea/c0697745-be05-4abc-07e0-f78ca6cb7230.json.gz": (
         49,

@@ -13,7 +13,7 @@ from sepsis_engine.evaluation.results import fitted_results
 from sepsis_engine.evaluation.scored import Scored, score
 from sepsis_engine.grid import Windows, lacking
 from sepsis_engine.hours import EARLY_HOURS, Hours
-from sepsis_engine.manifest import GRAPH_FILE, HORIZONS, Calibration, DataSet, Tiers, sealed
+from sepsis_engine.manifest import FORMAT, GRAPH_FILE, HORIZONS, Calibration, DataSet, Tiers, sealed
 from sepsis_engine.model import Model
 from sepsis_engine.progress import Progress, silently
 from sepsis_engine.stays import SepsisLabel, StaySet
@@ -22,7 +22,7 @@ from sepsis_engine.sufficiency import SIGNS, signs_charted
 HIGH_BUDGET = 0.165
 MEDIUM_BUDGET = 0.35
 LEAST_STAYS = 10
-"""Of each kind. It only rules out the absurd: a usable calibration takes a hundred or more."""
+"""The fewest stays with sepsis, and without. A usable calibration takes a hundred or more."""
 AMPLE_SEPTIC = 100
 MOST_SHIFT = 4
 """Sepsis this many times commoner or rarer than expected suggests that the stays were picked."""
@@ -58,7 +58,8 @@ def calibrated(
     auroc, auprc = Ranking(label, risk).areas()
     changes = {
         "calibration": model.manifest.calibration.then(correction),
-        "missing_signs": _missing_signs(model, before.hours[before.assessed], correction.slope),
+        "missing_signs": model.manifest.missing_signs
+        | missing_signs(model, before.hours[before.assessed], correction.slope),
         "tiers": _tiers(after, high_budget, medium_budget),
         "usual_risk": round(float(risk.mean()), 5),
         "metrics": {
@@ -68,8 +69,8 @@ def calibrated(
         },
         "data": (*kept, DataSet.of(data, "calibration")),
     }
-    refitted = _changed(model, changes)
-    return _changed(refitted, {"format": 2, "results": fitted_results(refitted, before.hours)})
+    refitted = changed(model, changes)
+    return changed(refitted, {"format": FORMAT, "results": fitted_results(refitted, before.hours)})
 
 
 def with_tails_from(model: Model, data: StaySet) -> Model:
@@ -77,16 +78,24 @@ def with_tails_from(model: Model, data: StaySet) -> Model:
     results = model.manifest.results
     hours = Hours.of([replace(stay, sepsis=SepsisLabel(None)) for stay in data.stays])
     tails = fitted_results(model, hours[hours.early]).tails | results.tails
-    return _changed(model, {"results": results.model_copy(update={"tails": tails})})
+    return changed(model, {"results": results.model_copy(update={"tails": tails})})
 
 
-def _changed(model: Model, changes: Mapping[str, object]) -> Model:
+def changed(model: Model, changes: Mapping[str, object]) -> Model:
     return Model(sealed(model.manifest.model_copy(update=changes), model.files[GRAPH_FILE]))
 
 
-def require_both_outcomes(hours: Hours, name: str) -> None:
+def has_both_outcomes(data: StaySet) -> bool:
+    return bool(data.stays) and min(_outcomes(Hours.of(data.stays))) >= LEAST_STAYS
+
+
+def _outcomes(hours: Hours) -> tuple[int, int]:
     septic = len(np.unique(hours.stay[hours.early & hours.begun_within(HORIZONS[0])]))
-    others = len(np.unique(hours.stay[np.isinf(hours.to_onset)]))
+    return septic, len(np.unique(hours.stay[np.isinf(hours.to_onset)]))
+
+
+def require_both_outcomes(hours: Hours, name: str) -> None:
+    septic, others = _outcomes(hours)
     if min(septic, others) < LEAST_STAYS:
         raise InputError(
             f"{name} has {septic} stays with sepsis in the first {EARLY_HOURS} hours and {others} "
@@ -103,7 +112,11 @@ def require_unpicked(data: StaySet, progress: Progress = silently) -> None:
 
 def _require_plausible_rate(scored: Scored, name: str) -> None:
     """Held-out stays cannot show this fault, since they were picked in the same way."""
-    ratio = scored.hours.begun_within(HORIZONS[0])[scored.assessed].sum() / scored.risk.sum()
+    observed = scored.hours.begun_within(HORIZONS[0])[scored.assessed].sum()
+    require_plausible_ratio(observed / scored.risk.sum(), name)
+
+
+def require_plausible_ratio(ratio: float, name: str) -> None:
     if 1 / MOST_SHIFT <= ratio <= MOST_SHIFT:
         return
     cause = (
@@ -149,11 +162,11 @@ def _factor(logits: Doubles, step: Doubles, events: int, least: float) -> float:
     return low
 
 
-def _missing_signs(model: Model, hours: Hours, slope: float) -> dict[str, float]:
+def missing_signs(model: Model, hours: Hours, slope: float) -> dict[str, float]:
     """The mean squared move of the logit when a sign that was charted is taken away."""
     moments = hours[:: len(hours) // _MOST_WINDOWS + 1].moments()
     windows = Windows.of([stay.case(hour) for stay, hour in moments], model.manifest.window_hours)
-    whole, variances = model.predict(windows).logits[:, 0], dict(model.manifest.missing_signs)
+    whole, variances = model.predict(windows).logits[:, 0], {}
     for (sign, variables), charted in zip(SIGNS.items(), signs_charted(windows).T, strict=True):
         if charted.any():
             without = model.predict(lacking(windows[charted], variables)).logits[:, 0]

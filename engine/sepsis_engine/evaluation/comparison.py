@@ -11,8 +11,11 @@ from sepsis_engine.errors import InputError
 from sepsis_engine.evaluation import metrics
 from sepsis_engine.evaluation.alerts import alerts_at
 from sepsis_engine.evaluation.calibration import AMPLE_SEPTIC, require_both_outcomes
-from sepsis_engine.evaluation.figures import Figures, groups_of, provenance, require_both_scored
+from sepsis_engine.evaluation.emergency import JudgedVisits
+from sepsis_engine.evaluation.figures import Figures, provenance, require_both_scored
+from sepsis_engine.evaluation.groups import groups_of
 from sepsis_engine.evaluation.plots import picture
+from sepsis_engine.evaluation.policy import Policy
 from sepsis_engine.evaluation.report import page
 from sepsis_engine.evaluation.scored import Scored, score
 from sepsis_engine.evaluation.whole_stays import calibration_of, whole_stays
@@ -23,7 +26,11 @@ from sepsis_engine.progress import Progress, silently
 from sepsis_engine.stays import StaySet
 
 LEAST_SEPTIC = 30
-"""To fit on. With fewer, chance alone often moves every risk by more than a fifth."""
+"""With fewer septic stays to fit on, chance alone often moves every risk by over a fifth."""
+
+
+def has_enough(fit: StaySet) -> bool:
+    return bool(fit.stays) and _size(fit)["early_septic"] >= LEAST_SEPTIC
 
 
 def require_enough(fit: StaySet, test: StaySet) -> None:
@@ -94,7 +101,22 @@ def _figures(manifest: Manifest, scored: Scored) -> Figures:
     }
 
 
+def emergency_change(before: Model, after: Model, policy: Policy, visits: StaySet) -> Figures:
+    """The emergency figures of both models on held-out visits, if there are any."""
+    everyone, models = np.ones(len(visits.stays), np.bool_), {"before": before, "after": after}
+    if not visits.stays:
+        return {}
+    judged = {n: JudgedVisits.of(model, policy, visits.stays) for n, model in models.items()}
+    return {
+        "name": visits.name,
+        "model": provenance(before.manifest),
+        "emergency_change": {name: each.among(everyone) for name, each in judged.items()},
+    }
+
+
 def as_html(figures: Figures) -> str:
+    if "after" not in figures:
+        return page("emergency_only.html", figures)
     return page(
         "comparison.html",
         figures,

@@ -1,6 +1,6 @@
 """Every figure of an evaluation, as plain data. The HTML report shows these and no others."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -14,6 +14,7 @@ from sepsis_engine.evaluation.alerts import alerts_at, threshold_for
 from sepsis_engine.evaluation.baselines import BASELINES, latest_values
 from sepsis_engine.evaluation.calibration import require_both_outcomes
 from sepsis_engine.evaluation.draws import Draws
+from sepsis_engine.evaluation.groups import groups_of
 from sepsis_engine.evaluation.measure_more import with_less_data
 from sepsis_engine.evaluation.orders import order_figures
 from sepsis_engine.evaluation.policy import Policy, Replay, budget_curve
@@ -28,8 +29,7 @@ from sepsis_engine.manifest import HORIZONS, Manifest
 from sepsis_engine.model import Model
 from sepsis_engine.mortality.manifest import MortalityManifest
 from sepsis_engine.progress import Progress, silently
-from sepsis_engine.stays import Stay, StaySet
-from sepsis_engine.sufficiency import AGE_BANDS, age_band
+from sepsis_engine.stays import StaySet
 from sepsis_engine.uncertainty import DECIMALS
 from sepsis_engine.variables import VARIABLES
 
@@ -80,9 +80,9 @@ def evaluate(
     require_both_outcomes(hours, data.name)
     scored, latest = score(model, hours, progress), latest_values(hours)
     baselines = {name: baseline.score(latest) for name, baseline in BASELINES.items()}
-    assessor, replay = Assessor(model, policy.rules), Replay(scored, model.manifest.tiers, policy)
-    flags, screened = replay.rules_met
-    contest = _Contest(scored, {MODEL: scored.risk} | baselines, flags.sum(axis=1) > 0, screened)
+    assessor = Assessor(model, policy.rules_of(None))
+    replay = Replay(scored, model.manifest.tiers, policy)
+    contest = _Contest(scored, {MODEL: scored.risk} | baselines, *replay.rules_met)
     groups = {name: members[hours.stay] for name, members in groups_of(data.stays).items()}
     judged, label = contest.judged, contest.label
     require_both_scored(label[judged], data.name)
@@ -109,6 +109,7 @@ def evaluate(
             "budget": model.manifest.tiers.high_budget,
             "snooze_hours": policy.snooze_hours,
             "overall": replay.figures(replay.now),
+            "on_arrival": replay.figures(replay.now, hours.to_onset + hours.hour == 0),
             "units": {name: _met(replay, contest, rows) for name, rows in replay.units().items()},
             "groups": {name: _met(replay, contest, rows) for name, rows in groups.items()},
             "curve": budget_curve(replay),
@@ -195,24 +196,6 @@ def _calibration(contest: _Contest) -> Figures:
         ),
         "deciles": metrics.deciles(labels[0], risks[0]),
     }
-
-
-def groups_of(stays: Sequence[Stay]) -> dict[str, Flags]:
-    """Which stays belong to each group that has any."""
-    band = np.array([age_band(stay.age) or "" for stay in stays])
-    groups = {f"Age {name}": band == name for name in AGE_BANDS}
-    sex = np.array([stay.sex or "sex unknown" for stay in stays])
-    groups |= {name.capitalize(): sex == name for name in np.unique(sex).tolist()}
-    site = np.array([stay.hospital for stay in stays])
-    groups |= {f"Hospital {name}": site == name for name in np.unique(site).tolist() if name}
-    for kind in ("race", "ethnicity"):
-        written = [getattr(stay, kind) or "" for stay in stays]
-        said = np.array([name.casefold() for name in written])
-        for name, first in (
-            zip(*np.unique(said, return_index=True), strict=True) if any(said) else ()
-        ):
-            groups[f"{kind.title()}: {written[first] or 'not given'}"] = said == name
-    return {name: members for name, members in groups.items() if members.any()}
 
 
 def _met(replay: Replay, contest: _Contest, rows: Flags) -> Figures:

@@ -7,7 +7,7 @@ from pydantic import BaseModel
 from sepsis_engine.evaluation.figures import Figures
 from sepsis_engine.evaluation.report import number, percent
 from sepsis_engine.hours import EARLY_HOURS
-from sepsis_engine.manifest import DataRole, DataSet, Manifest, VariableRole
+from sepsis_engine.manifest import YOUNG_AGE, DataRole, DataSet, Manifest, VariableRole
 from sepsis_engine.model import Model
 from sepsis_engine.sufficiency import ADULT_AGE, FRESH_HOURS, LEAST_VITALS
 from sepsis_engine.text import templates
@@ -26,7 +26,12 @@ def render(template: str, manifest: BaseModel, **more: object) -> str:
 
 def sepsis_card(manifest: Manifest, local: Figures | None = None) -> str:
     """`local` is a comparison on held-out stays, as `before_and_after` makes it."""
-    facts, shipped = manifest.variables, Model.load().manifest.data
+    ours = Model.load().manifest
+    facts, shipped = manifest.variables, ours.data
+    visits = [
+        [d for d in (m.emergency.data if m.emergency else ()) if d.role == "risk"][:1]
+        for m in (manifest, ours)
+    ]
     return render(
         "evaluation/cards/sepsis.md.jinja",
         manifest,
@@ -38,6 +43,8 @@ def sepsis_card(manifest: Manifest, local: Figures | None = None) -> str:
         },
         on_physionet=same_stays(manifest.data, shipped, "risk"),
         chose_the_design=same_stays(manifest.data, shipped, "calibration"),
+        on_nhamcs=same_stays(visits[0], visits[1], "risk"),
+        young_age=YOUNG_AGE,
         early=EARLY_HOURS,
         adult=ADULT_AGE,
         least_vitals=LEAST_VITALS,

@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from sepsis_engine.arrays import Doubles, Flags, probability
 from sepsis_engine.errors import InputError
 from sepsis_engine.evaluation import metrics
-from sepsis_engine.evaluation.figures import groups_of, provenance
+from sepsis_engine.evaluation.figures import provenance
+from sepsis_engine.evaluation.groups import groups_of
 from sepsis_engine.evaluation.less_data import Scores, at_each_share, less_data
 from sepsis_engine.grid import Windows, lacking
 from sepsis_engine.mortality.manifest import TrainingSource

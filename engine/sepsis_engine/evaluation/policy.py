@@ -1,9 +1,10 @@
 """What clinicians would meet over whole stays: the high tier, red flags, the screen and snoozes."""
 
-from collections.abc import Callable, Iterable
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from datetime import datetime
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import compress, groupby
 from typing import Any, NamedTuple, Protocol
 
@@ -11,17 +12,20 @@ import numpy as np
 
 from sepsis_engine.arrays import Flags
 from sepsis_engine.assessment import Tier
-from sepsis_engine.assessor import in_batches
 from sepsis_engine.clock import HOUR
 from sepsis_engine.evaluation.alerts import alerts_at, threshold_for
 from sepsis_engine.evaluation.scored import Scored
 from sepsis_engine.manifest import Tiers
+from sepsis_engine.medical_history import NO_HISTORY, MedicalHistory
 from sepsis_engine.prediction import tier_of
+from sepsis_engine.rule_results import OrganValue
 from sepsis_engine.rules import Rules
+from sepsis_engine.stays import Area, Case
 from sepsis_engine.uncertainty import DECIMALS
 
 BUDGETS = (0.01, 0.025, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4)
 _MOST_UNITS = 40
+_BATCH = 192
 
 
 class WarnedHour(NamedTuple):
@@ -30,24 +34,40 @@ class WarnedHour(NamedTuple):
     tier: Tier
     risk: float | None = None
     flags: tuple[str, ...] = ()
-    screen: bool = False
+    organs: tuple[OrganValue, ...] = ()
+    """The values behind a positive screen."""
+    area: Area = Area.ICU
+    history: MedicalHistory = NO_HISTORY
 
 
 class Policy(Protocol):
     """A site's alert policy, which the engine does not know."""
 
     @property
-    def rules(self) -> Rules: ...
+    def rules_of(self) -> Callable[[str | None], Rules]: ...
     @property
     def snooze_hours(self) -> float: ...
     @property
-    def screen_warns(self) -> Callable[[str | None], bool]: ...
+    def screen_warns(self) -> Callable[[str | None, Area], bool]: ...
     def interrupts(self, warned: Iterable[WarnedHour]) -> Iterable[bool]:
-        """For one stay's hours with a warning, in order: those that no snooze holds back."""
+        """Whether each of one stay's hours with a warning, in order, interrupts a clinician."""
+
+
+def by_rules(
+    policy: Policy, cases: Sequence[Case], units: Sequence[str | None]
+) -> Iterator[tuple[Rules, list[int], list[Case]]]:
+    """Batches of the cases that share a unit's rules, each with its cases' places among all."""
+    rules, rows = {unit: policy.rules_of(unit) for unit in set(units)}, defaultdict(list)
+    for row, unit in enumerate(units):
+        rows[rules[unit]].append(row)
+    for own, places in rows.items():
+        for start in range(0, len(places), _BATCH):
+            batch = places[start : start + _BATCH]
+            yield own, batch, [cases[row] for row in batch]
 
 
 class Warnings(NamedTuple):
-    """By hour."""
+    """Whether each hour had a warning, and whether that interrupted a clinician."""
 
     warned: Flags
     interrupted: Flags
@@ -60,15 +80,26 @@ class Replay:
     policy: Policy
 
     @cached_property
+    def _by_rule(self) -> dict[int, WarnedHour]:
+        """What the rules found in each hour with a red flag or a positive screen."""
+        cases, found = [stay.case(hour) for stay, hour in self.scored.hours.moments()], {}
+        for rules, rows, batch in by_rules(self.policy, cases, [u for _, u in self.moments]):
+            checked = rules.check(batch)
+            flags, screen, _ = rules.holding(checked.met, checked.signs_before)
+            for n in np.flatnonzero(flags.any(axis=1) | (screen > 0)).tolist():
+                found[rows[n]] = self._state(rows[n])._replace(
+                    flags=tuple(compress(rules.flags, flags[n])),
+                    organs=rules.organ_values(batch[n], checked.evidence[n]) if screen[n] else (),
+                )
+        return found
+
+    @cached_property
     def rules_met(self) -> tuple[Flags, Flags]:
-        """[hour, red flag], and whether the screen is positive."""
-        rules, cases = self.policy.rules, [s.case(hour) for s, hour in self.scored.hours.moments()]
-        checks = map(rules.check, in_batches(cases))
-        holding = [rules.holding(checked.met, checked.signs_before) for checked in checks]
-        flags, screen = (
-            np.concatenate([getattr(h, n) for h in holding]) for n in ("flags", "screen")
-        )
-        return flags > 0, screen > 0
+        """Whether each hour had a red flag, and whether its screen was positive."""
+        flagged, screened = np.zeros((2, len(self.moments)), np.bool_)
+        for row, found in self._by_rule.items():
+            flagged[row], screened[row] = bool(found.flags), bool(found.organs)
+        return flagged, screened
 
     @cached_property
     def moments(self) -> list[tuple[datetime, str | None]]:
@@ -81,34 +112,34 @@ class Replay:
         return self.warnings(self.tiers.high)
 
     @cached_property
-    def _by_rules(self) -> Flags:
-        flags, screen = self.rules_met
-        warns = {unit: self.policy.screen_warns(unit) for unit in {u for _, u in self.moments}}
-        by_rules: Flags = flags.any(axis=1) | (screen & [warns[unit] for _, unit in self.moments])
-        return by_rules
+    def _warned_by_rule(self) -> Flags:
+        warned, screen_warns = (
+            np.zeros(len(self.moments), np.bool_),
+            cache(self.policy.screen_warns),
+        )
+        for row, found in self._by_rule.items():
+            warned[row] = bool(found.flags) or screen_warns(found.unit, found.area)
+        return warned
 
     def warnings(self, high: float) -> Warnings:
-        """If the high tier began there."""
-        (flags, screen), risks, assessed = self.rules_met, self.scored.risk, self.scored.assessed
-        tiers, names = self.tiers.model_copy(update={"high": high}), list(self.policy.rules.flags)
-        warned = self._by_rules | (risks.round(DECIMALS) >= high)
+        """The warnings that there would be if the high tier began at that risk."""
+        risks, assessed = self.scored.risk, self.scored.assessed
+        tiers = self.tiers.model_copy(update={"high": high})
+        warned = self._warned_by_rule | (risks.round(DECIMALS) >= high)
 
         def state(row: int) -> WarnedHour:
-            (at, unit), risk = self.moments[row], risks[row] if assessed[row] else None
-            tier = Tier.UNKNOWN if risk is None else tier_of(risk, tiers)
-            return WarnedHour(
-                at, unit, tier, risk, tuple(compress(names, flags[row])), bool(screen[row])
-            )
+            found, risk = self._by_rule.get(row) or self._state(row), risks[row]
+            return found._replace(tier=tier_of(risk, tiers), risk=risk) if assessed[row] else found
 
         return self._interrupting(warned, map(state, np.flatnonzero(warned).tolist()))
 
     def warnings_of(self, warned: Flags) -> Warnings:
-        """Of another score, snoozed in the same way."""
+        """The warnings of another score, which are snoozed in the same way."""
         rows = np.flatnonzero(warned)
         return self._interrupting(warned, (WarnedHour(*self.moments[r], Tier.HIGH) for r in rows))
 
     def figures(self, warnings: Warnings, rows: Flags | None = None) -> dict[str, Any]:
-        """On these hours. A septic stay is caught or missed only where its onset fell."""
+        """The figures for these hours. A septic stay counts only where its onset fell."""
         hours = self.scored.hours.whole()
         rows = np.ones(len(hours), np.bool_) if rows is None else rows
         watched = rows & (hours.to_onset >= 0)
@@ -127,10 +158,15 @@ class Replay:
         }
 
     def units(self) -> dict[str, Flags]:
-        """The hours on each of the busiest."""
+        """The hours spent on each of the busiest units."""
         units, which = np.unique([unit or "" for _, unit in self.moments], return_inverse=True)
         busiest = np.argsort(-np.bincount(which), kind="stable")[:_MOST_UNITS]
         return {units[n] or "Unit not known": which == n for n in busiest} if any(units) else {}
+
+    def _state(self, row: int) -> WarnedHour:
+        hours, (at, unit) = self.scored.hours, self.moments[row]
+        case = hours.stays[hours.stay[row]].case_at(at)
+        return WarnedHour(at, unit, Tier.UNKNOWN, area=case.unit.area, history=case.history)
 
     def _interrupting(self, warned: Flags, states: Iterable[WarnedHour]) -> Warnings:
         interrupted = np.zeros_like(warned)

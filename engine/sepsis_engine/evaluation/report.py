@@ -8,11 +8,14 @@ from sepsis_engine.evaluation.plots import plots
 from sepsis_engine.evaluation.rivals import STANDS_HOURS
 from sepsis_engine.hours import EARLY_HOURS
 from sepsis_engine.text import templates
+from sepsis_engine.visits import VISIT_HOURS
 
 _NOT_AVAILABLE = "–"
 
 
 def as_html(figures: Figures) -> str:
+    if "policy" not in figures:
+        return page("emergency_only.html", figures)
     return page(
         "report.html", figures, plots=plots(figures), stands=STANDS_HOURS, least_septic=LEAST_STAYS
     )
@@ -23,7 +26,12 @@ def page(template: str, figures: Figures, **more: object) -> str:
         __package__, ".", number=number, percent=percent, interval=interval, verdict=verdict
     )
     return pages.get_template(template).render(
-        figures, early=EARLY_HOURS, quiet=QUIET_HOURS, ample=AMPLE_SEPTIC, **more
+        figures,
+        early=EARLY_HOURS,
+        quiet=QUIET_HOURS,
+        ample=AMPLE_SEPTIC,
+        visit_hours=VISIT_HOURS,
+        **more,
     )
 
 

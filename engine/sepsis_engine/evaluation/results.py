@@ -37,12 +37,16 @@ def fitted_results(model: Model, hours: Hours) -> Results:
 
 def _tails(draws: Revealed) -> dict[str, tuple[float, float]]:
     foresight, conditions = draws.assessor.foresight, draws.assessor.rules.conditions
-    distances = draws.joined(lambda batch: foresight.distances(batch.prediction))
-    pooled = defaultdict(list)
+    distances = draws.joined(lambda batch: foresight.distances(batch.prediction, batch.checked))
+    rules, pooled = draws.assessor.rules, defaultdict(list)
+    usual = set(conditions) - {c for f in rules.flags.values() for g in f.one_of_each for c in g}
+    usual -= {condition for condition in conditions if condition.only_with}
     for column, condition in enumerate(conditions):
         name, (least, most) = condition.variable, condition.limits
-        values = draws.values[:, COLUMN[name]]
-        if not VARIABLES[name].bedside and name in draws.assessor.model.scales.names:
+        is_lab = name in draws.assessor.model.scales.names and not VARIABLES[name].bedside
+        # The limits of pregnancy and of neutropenia share the lines fitted at the usual ones.
+        if is_lab and condition in usual:
+            values = draws.values[:, COLUMN[name]]
             met = (least <= values) & (values <= most)
             pooled[tail_name(condition)].append(
                 np.stack([distances[:, column], met])[:, ~np.isnan(values)]

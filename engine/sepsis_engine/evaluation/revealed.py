@@ -9,8 +9,8 @@ import numpy as np
 
 from sepsis_engine.arrays import Doubles, Flags, Indices, probability
 from sepsis_engine.assessor import Assessed, Assessor, in_batches
-from sepsis_engine.chart import NAMES
-from sepsis_engine.grid import BEDSIDE, COLUMN, Windows
+from sepsis_engine.chart import CHARTED_NAMES
+from sepsis_engine.grid import COLUMN, Windows
 from sepsis_engine.hours import Hours
 from sepsis_engine.orders import Order
 from sepsis_engine.prediction import Prediction
@@ -18,8 +18,10 @@ from sepsis_engine.status import Status
 from sepsis_engine.stays import Case
 from sepsis_engine.sufficiency import reasons_to_decline
 from sepsis_engine.uncertainty import Z95
+from sepsis_engine.variables import CHARTED
 
 _HOUR = 3600
+_LABS = np.array([not variable.bedside for variable in CHARTED.values()])
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,6 +113,6 @@ def _drawn(measured: Flags, orders: Sequence[Order]) -> Flags:
 
 def _with_only(case: Case, shown: Collection[str]) -> Case:
     """Of the last hour's lab results, only these are left."""
-    chart, hidden = case.chart, ~BEDSIDE & ~np.isin(NAMES, list(shown))
+    chart, hidden = case.chart, _LABS & ~np.isin(CHARTED_NAMES, list(shown))
     recent = chart.time > case.at.timestamp() - _HOUR
     return replace(case, chart=chart.without(recent & hidden[chart.variable]))

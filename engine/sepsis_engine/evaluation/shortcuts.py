@@ -4,8 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from sepsis_engine.chart import NAMES
-from sepsis_engine.grid import COLUMN, VITALS, Windows, thinned
+from sepsis_engine.grid import COLUMN, NAMES, VITALS, Windows, thinned
 from sepsis_engine.hours import Hours
 from sepsis_engine.model import Model
 from sepsis_engine.variables import VARIABLES

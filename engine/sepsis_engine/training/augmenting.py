@@ -4,8 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from sepsis_engine.chart import NAMES
-from sepsis_engine.grid import BEDSIDE, COLUMN, VITALS, Windows, thinned
+from sepsis_engine.grid import BEDSIDE, COLUMN, NAMES, VITALS, Windows, thinned
 
 _ROUNDS = np.array([1, 2, 4, 8])
 _ROUND_SHARES = (0.45, 0.1, 0.3, 0.15)

@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from sepsis_engine.chart import NAMES
 from sepsis_engine.graph import GraphInputs
-from sepsis_engine.grid import Windows
-from sepsis_engine.manifest import Term, VariableFacts, VariableRole, scales_of
+from sepsis_engine.grid import NAMES, Windows
+from sepsis_engine.manifest import EmergencyRisk, Term, VariableFacts, VariableRole, scales_of
+from sepsis_engine.training.emergency_terms import EmergencyTerms
 from sepsis_engine.training.imputer import Imputer
 from sepsis_engine.training.risk import Evidence, RiskNetwork
 from sepsis_engine.training.terms import Terms
@@ -45,6 +45,7 @@ class Network(nn.Module):
         hours: int,
         members: int,
         terms: Sequence[Term],
+        emergency: EmergencyRisk | None = None,
     ) -> None:
         super().__init__()
         self.scales = scales_of(variables)
@@ -66,6 +67,7 @@ class Network(nn.Module):
         self.imputer = Imputer(len(names), hours)
         self.terms = Terms(terms, self.scales)
         self.risk = RiskNetwork(len(direct), facts, hours, members)
+        self.emergency = EmergencyTerms(emergency, dict(variables)) if emergency else None
 
     def inputs(self, windows: Windows) -> tuple[Tensor, ...]:
         return tuple(map(torch.from_numpy, GraphInputs.of(windows, self.scales)))
@@ -95,14 +97,14 @@ class Network(nn.Module):
     def forward(
         self, z: Tensor, mask: Tensor, age: Tensor, male: Tensor, icu: Tensor
     ) -> tuple[Tensor, ...]:
-        """The fields of `sepsis_engine.graph.Outputs`."""
+        """The fields of `GraphOutputs` and, with an emergency risk, those of `EmergencyOutputs`."""
         evidence, completed, sigma = self.see(z, mask, age, male, icu)
         risk, gradient = self.risk.with_gradient(evidence, completed @ self.direct)
         added, slope = self.terms(completed)
-        return (
-            (risk.logits + added[:, None]).transpose(0, 1),
-            risk.noise.transpose(0, 1),
-            (gradient @ self.direct.T + slope).transpose(0, 1),
-            completed,
-            sigma,
-        )
+        logits = (risk.logits + added[:, None]).transpose(0, 1)
+        gradients = (gradient @ self.direct.T + slope).transpose(0, 1)
+        outputs = (logits, risk.noise.transpose(0, 1), gradients, completed, sigma)
+        if self.emergency is None:
+            return outputs
+        latest = self.emergency.latest(z, mask, completed)
+        return (*outputs, *self.emergency(logits[:, :, 0], gradients, latest, age, male))

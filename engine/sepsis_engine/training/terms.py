@@ -15,11 +15,11 @@ PRIOR_SCALES = {row["variable"]: Scale(**row.pop("scale")) for row in _TABLE["pr
 _PRIORS = [Term(**row) for row in _TABLE["priors"]]
 _TAILS = [Term(**row, weight=0) for row in _TABLE["tails"]]
 _TAIL_SHARE = 0.5
-"""Of a tail's crude weight. Its patients are ill in other ways too, which the networks weigh."""
+"""A tail gets this share of its crude weight. Its patients are ill in other ways too."""
 _PRIOR_PRECISION = 200
-"""Of a weight that is refitted. It is large because a stay's hours are far from independent."""
+"""This holds back a weight that is refitted. It is large, since a stay's hours are much alike."""
 _REFITTED = ", refitted to local labels"
-_STEEPNESS = 4
+STEEPNESS = 4
 """A step is 12% of the way up at its start, and 88% where it is full."""
 
 
@@ -44,7 +44,7 @@ class Terms(nn.Module):
         slopes, middles = torch.zeros(len(scales.names), len(terms)), torch.zeros(len(terms))
         for column, term in enumerate(terms):
             start, full = (scales.z_of(term.variable, edge) for edge in (term.start, term.full))
-            slope = _STEEPNESS / (full - start or 1)
+            slope = STEEPNESS / (full - start or 1)
             slopes[scales.names.index(term.variable), column] = slope
             middles[column] = slope * (start + full) / 2
         weights = torch.tensor([term.weight for term in terms], dtype=torch.float32)
@@ -65,14 +65,14 @@ class Terms(nn.Module):
         """By maximum likelihood, given an offset. No tail may lower the risk."""
         tails = torch.tensor([term.source == "fitted" for term in self._terms], dtype=torch.bool)
         # A weak penalty, so that a tail that nobody is in gets no weight.
-        crude, _ = _fitted(
+        crude, _ = fitted_weights(
             steps[:, tails], offset, labels, weights, torch.zeros(int(tails.sum())), 1
         )
         self.weights[tails] = (_TAIL_SHARE * crude).round(decimals=3)
 
     def refit(self, steps: Tensor, offset: Tensor, labels: Tensor, weights: Tensor) -> float:
         """Each weight moves as far as these labels outweigh it. Returns the intercept."""
-        refitted, intercept = _fitted(
+        refitted, intercept = fitted_weights(
             steps, offset, labels, weights, self.weights, _PRIOR_PRECISION
         )
         self.weights[:] = refitted.round(decimals=3)
@@ -89,7 +89,7 @@ class Terms(nn.Module):
         return tuple(term.model_copy(update={"weight": round(weight, 3)}) for term, weight in pairs)
 
 
-def _fitted(
+def fitted_weights(
     steps: Tensor, offset: Tensor, labels: Tensor, weights: Tensor, prior: Tensor, precision: float
 ) -> tuple[Tensor, float]:
     """Positive weights and an intercept, by maximum likelihood with a Gaussian prior."""

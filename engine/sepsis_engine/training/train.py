@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from sepsis_engine.errors import InputError
 from sepsis_engine.evaluation.calibration import calibrated, require_both_outcomes, with_tails_from
-from sepsis_engine.graph import GraphInputs, GraphOutputs, fingerprint, probe
+from sepsis_engine.graph import EmergencyOutputs, GraphInputs, GraphOutputs, fingerprint, probe
 from sepsis_engine.grid import WINDOW_HOURS
 from sepsis_engine.hours import Hours
 from sepsis_engine.manifest import (
@@ -37,7 +37,7 @@ from sepsis_engine.training.terms import terms_for
 from sepsis_engine.training.variables import ENOUGH_STAYS, describe_variables
 from sepsis_engine.variables import VARIABLES
 
-_NO_TIERS = Tiers(medium=1, high=1, medium_budget=0, high_budget=0, high_ppv=0, high_sensitivity=0)
+NO_TIERS = Tiers(medium=1, high=1, medium_budget=0, high_budget=0, high_ppv=0, high_sensitivity=0)
 
 
 def train(
@@ -125,6 +125,16 @@ def to_onnx(
     return graph.getvalue()
 
 
+def graph_of(network: Network) -> tuple[bytes, list[float]]:
+    """The ONNX graph, and the network's own answers, against which loading checks the graph's."""
+    example = tuple(map(torch.from_numpy, probe(WINDOW_HOURS, len(network.scales.names))))
+    with torch.no_grad():
+        answer = [output.numpy() for output in network(*example)]
+    outputs = (GraphOutputs._fields + EmergencyOutputs._fields)[: len(answer)]
+    graph = to_onnx(network, example, GraphInputs._fields, outputs)
+    return graph, fingerprint(answer).round(6).tolist()
+
+
 def exported(
     network: Network,
     variables: Mapping[str, VariableFacts],
@@ -134,14 +144,12 @@ def exported(
     credit: str = "",
     results: Results | None = None,
 ) -> Model:
-    """Not yet calibrated. Loading it checks the graph's answers against the network's."""
-    example = tuple(map(torch.from_numpy, probe(WINDOW_HOURS, len(network.scales.names))))
-    with torch.no_grad():
-        answer = GraphOutputs(*(output.numpy() for output in network(*example)))
+    """The network as a model that is not yet calibrated."""
+    graph, self_test = graph_of(network)
     manifest = Manifest(
         window_hours=WINDOW_HOURS,
         usual_risk=0,
-        tiers=_NO_TIERS,
+        tiers=NO_TIERS,
         calibration=Calibration(),
         results=results or Results(),
         metrics={},
@@ -151,8 +159,6 @@ def exported(
         variables=dict(variables),
         terms=network.terms.fitted(),
         correlation=correlation.round(5).tolist(),
-        self_test=fingerprint(answer).round(6).tolist(),
+        self_test=self_test,
     )
-    return Model(
-        sealed(manifest, to_onnx(network, example, GraphInputs._fields, GraphOutputs._fields))
-    )
+    return Model(sealed(manifest, graph))

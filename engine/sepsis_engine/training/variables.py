@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from sepsis_engine.chart import NAMES
+from sepsis_engine.grid import NAMES
 from sepsis_engine.manifest import VariableFacts, VariableRole
 from sepsis_engine.scales import Scale
 from sepsis_engine.stays import Stay

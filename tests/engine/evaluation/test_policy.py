@@ -5,7 +5,7 @@ import pytest
 
 from cds_hooks.replay import ReplayedPolicy
 from sepsis_engine import HOUR
-from sepsis_engine.evaluation.figures import groups_of
+from sepsis_engine.evaluation.groups import groups_of
 from sepsis_engine.evaluation.policy import Replay, budget_curve
 from sepsis_engine.evaluation.rivals import PresentScore, before_treatment, beside_present
 from sepsis_engine.evaluation.scored import Scored
@@ -19,6 +19,7 @@ from tests.engine.patients import ADMITTED, NORMAL_VITALS, charted, reading, sta
 TIERS = Tiers(
     medium=0.02, high=0.05, medium_budget=0.3, high_budget=0.1, high_ppv=0, high_sensitivity=0
 )
+RULES = Rules.load()
 LOW, HIGH = [0.01], [0.06]
 
 
@@ -27,11 +28,11 @@ def day(name, onset=None, values=(), **facts):
     return replace(whole, id=name, sepsis=SepsisLabel(onset), **facts)
 
 
-def replay(stays, risks, screen_warns=lambda _: False):
+def replay(stays, risks, screen_warns=lambda *_: False):
     logits = np.array([[logit(risk)] * 4 for own in risks for risk in own])
     nothing = np.zeros(len(logits))
     scored = Scored(Hours.of(stays), nothing == 0, logits, nothing, nothing, nothing)
-    return Replay(scored, TIERS, ReplayedPolicy(Rules.load(), 8, screen_warns))
+    return Replay(scored, TIERS, ReplayedPolicy(lambda _: RULES, 8, screen_warns))
 
 
 def test_a_lasting_warning_alerts_again_when_its_snooze_ends_or_the_odds_double():
@@ -49,7 +50,7 @@ def test_a_red_flag_catches_a_case_that_the_model_calls_low():
 def test_a_positive_screen_warns_only_where_the_unit_says_so():
     ill = [reading("heart_rate", 110, 5.9), reading("wbc", 15, 5.9), reading("creatinine", 3, 5.9)]
     stays = [day(unit, 9, ill, arrivals=[(unit, None)]) for unit in ("ICU", "Ward")]
-    found = replay(stays, [LOW * 24] * 2, lambda unit: unit == "Ward")
+    found = replay(stays, [LOW * 24] * 2, lambda unit, _: unit == "Ward")
     caught = {
         name: found.figures(found.now, rows)["caught"] for name, rows in found.units().items()
     }

@@ -29,7 +29,8 @@ def inputs(network, count, hours):
 @pytest.mark.parametrize("hours", [2, 200])
 def test_the_jacobian_from_onnx_equals_autograd(model, network, count, hours):
     given = inputs(network, count, hours)
-    served = GraphOutputs(*model.graph.run(GraphInputs(*(tensor.numpy() for tensor in given))))
+    arrays = GraphInputs(*(tensor.numpy() for tensor in given))
+    served = GraphOutputs(*model.graph.run(arrays, GraphOutputs._fields))
 
     with torch.no_grad():
         evidence, completed, _ = network.see(*given)

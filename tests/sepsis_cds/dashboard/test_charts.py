@@ -14,7 +14,7 @@ START = datetime(2026, 3, 8, tzinfo=UTC)
 
 def test_the_curve_breaks_at_an_unknown_hour_a_missed_hour_and_a_new_model():
     hours = [(0, 1, 0.1), (1, 1, 0.1), (2, 1, None), (3, 1, 0.1), (5, 1, 0.1), (6, 2, 0.1)]
-    points = [RiskPoint(START + h * HOUR, model, risk, risk, risk) for h, model, risk in hours]
+    points = [RiskPoint(START + h * HOUR, model, "", risk, risk, risk) for h, model, risk in hours]
     axes = TimeAxis(START, START + 10 * HOUR), RiskAxis(0.01, 1)
     assert curve(points, *axes).band.count("Z") == 4
     assert trend(points, *axes) == "M0 50L10 50h0M30 50h0M50 50h0M60 50h0"

@@ -300,6 +300,33 @@ def test_a_nurse_and_a_doctor_take_an_episode_from_its_page_to_a_complete_bundle
     expect(page.locator(".next")).to_have_text("Bundle complete")
 
 
+def test_an_emergency_arrival_goes_from_triage_to_a_confirmed_bundle(page):
+    def at_triage(now):
+        return [p for p in synthetic_ward(now, future_hours=0) if "old and feverish" in p.story]
+
+    with running_demo(at_triage) as demo:
+        page.goto(chart_of(demo, demo.ward[0].id))
+        app = page.frame_locator("iframe")
+        expect(page.locator(".cds")).to_contain_text("that this visit is for sepsis")
+        expect(app.locator("#risk-heading")).to_have_text("Risk that this visit is for sepsis")
+        with page.expect_response(re.compile("/answer")):
+            app.get_by_role("button", name="Suspected sepsis").click()
+        catch_up(demo)
+        for order in ("Lactate", "Blood cultures", "Cefepime"):
+            choice = {"name": order, "exact": order == "Lactate"}
+            page.locator(".choices").get_by_role("button", **choice).click()
+        page.get_by_role("button", name="Sign 3 orders").click()
+        expect(page.locator("#results .tag")).to_have_text("Resulted")
+        page.get_by_label("Signed in as").select_option("nurse")
+        for task in ("Blood cultures", "Cefepime"):
+            page.get_by_role("button", name=f"Done: {task}").click()
+        expect(page.locator("#tasks")).to_contain_text("Nothing is waiting")
+        catch_up(demo)
+        for part in ("lactate", "blood_cultures", "antibiotics"):
+            expect(app.locator(f"#bundle-{part}")).to_contain_text("Done")
+        page.goto("about:blank")
+
+
 def test_an_unanswered_warning_reaches_the_second_pager_and_is_then_dismissed(own_demo, page):
     page.goto(chart_of(own_demo, SHOCK))
     app = page.frame_locator("iframe")

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from sepsis_engine.stays import NO_ICU, IcuContext
+from sepsis_engine.stays import ON_A_WARD, UnitContext
 from tests.sepsis_cds.dashboard.visitors import Visitor
 from tests.sepsis_cds.harness import FEVERISH, patient, well
 
@@ -50,8 +50,8 @@ def test_the_icus_context_comes_from_the_encounter_and_ends_when_the_patient_lea
     for unit in ("Medical ICU", "4 West", "Seven"):
         h.skip(minutes=58).ehr.transfer("well", unit)
         inputs.append(h.skip(minutes=2).run(60).latest("well").inputs)
-    contexts = [IcuContext(each.icu_kind, each.hours_before_icu) for each in inputs]
-    assert contexts == [NO_ICU, IcuContext("medical", 4), NO_ICU, IcuContext("surgical", 8)]
+    contexts = [UnitContext(each.icu_kind, each.hours_before_icu) for each in inputs]
+    assert contexts == [ON_A_WARD, UnitContext("medical", 4), ON_A_WARD, UnitContext("surgical", 8)]
 
 
 def test_the_chart_is_told_of_a_positive_screen_and_not_of_a_low_risk(hospital):

@@ -63,7 +63,7 @@ def test_the_shipped_model_sees_what_the_ward_means_to_show():
     assert seen[:3] == ["high"] * 3
     assert seen[3] in ("medium", "high")
     assert seen[4:6] == ["stale_vitals", "under_18"]
-    assert set(seen[9:]) == {"low"}
+    assert set(seen[9:17]) == {"low"}
 
 
 def test_a_replay_starts_shortly_before_onset_or_else_mid_stay():

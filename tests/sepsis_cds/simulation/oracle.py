@@ -7,6 +7,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from datetime import timedelta
 
+from cds_hooks.config import REST_OF_STAY
 from sepsis_cds.audit.coverage import SCORED, Coverage, downtime
 from sepsis_cds.audit.verify import verify
 from sepsis_cds.ingest.feed_health import FeedHealth
@@ -23,7 +24,7 @@ from tests.sepsis_cds.simulation.pagers import path_for
 
 ESCALATES_AFTER = 15 * MINUTE
 FHIR_LAG = 4 * MINUTE
-SNOOZE_HOURS = {"already_treating": 12, "not_sepsis": 8, "comfort_care": 24, "will_reassess": 2}
+SNOOZE_HOURS = {"already_treating": 12, "not_sepsis": 8, "will_reassess": 2}
 WAITING, ANSWERED = "waiting", "answered"
 _CORRECTIONS = ("ADT^A37", "ADT^A44", "ADT^A45")
 
@@ -141,8 +142,9 @@ class Oracle:
         elif own.before_dismissal:
             own.before_dismissal = (None, 0, *own.before_dismissal[2:])
         own.state, own.answered_through = ANSWERED, assessment
-        if answer in SNOOZE_HOURS:
-            own.snoozed_until = now + SNOOZE_HOURS[answer] * HOUR
+        if answer in (*SNOOZE_HOURS, "comfort_care"):
+            hours = SNOOZE_HOURS.get(answer)
+            own.snoozed_until = now + hours * HOUR if hours else REST_OF_STAY
             own.may_be_quiet_until = max(own.may_be_quiet_until, own.snoozed_until)
 
     def saw_request(self, request, reply):

@@ -1,0 +1,167 @@
+"""The steps of `sepsis-cds train` for the sepsis outcome. The command imports this when it runs.
+
+A model has two risks. Stays on wards and in ICUs train the networks and so the 4-hour risk.
+Emergency visits then fit the emergency risk on top of them.
+"""
+
+import time
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from sepsis_cds.cli.labelled import Loader, held_out, labelled, note_unused, steps
+from sepsis_cds.cli.model_folder import as_json, new_folder, print_emergency_change
+from sepsis_cds.cli.terminal import err, out
+from sepsis_cds.files.cohort import Cohort
+from sepsis_engine import InputError
+from sepsis_engine.evaluation import comparison
+from sepsis_engine.evaluation.calibration import changed, has_both_outcomes, require_unpicked
+from sepsis_engine.evaluation.emergency_calibration import (
+    has_enough_visits,
+    require_unpicked_visits,
+)
+from sepsis_engine.evaluation.figures import Figures
+from sepsis_engine.evaluation.model_card import CARD_FILE, sepsis_card
+from sepsis_engine.hours import EARLY_HOURS
+from sepsis_engine.manifest import Manifest, Tiers
+from sepsis_engine.model import Model
+from sepsis_engine.stays import StaySet
+from sepsis_engine.training.fit_emergency import carried_over, with_emergency_risk
+from sepsis_engine.training.recipe import Recipe
+from sepsis_engine.training.train import train
+from sepsis_engine.training.tuning import tune
+from sepsis_engine.visits import emergency_visits, inpatient_stays
+
+_AMPLE_FOR_A_FIFTH = 50
+"""With fewer early septic stays than this, a fifth would be too few to set the tiers on."""
+
+
+@dataclass(frozen=True)
+class Training:
+    """What the user asked `train` to do."""
+
+    loader: Loader
+    base: Model | None
+    """The model to tune, or None to start afresh."""
+    valid: Path | None
+    recipe: Recipe
+    credit: str
+    whole_cohort: bool
+
+    def write(self, output: Path) -> None:
+        started = time.monotonic()
+        with new_folder(output) as files:
+            model, figures, aside = self._fitted()
+            if figures.keys() - {"notes"}:
+                files["tuning.html"] = comparison.as_html(figures).encode()
+                files["tuning.json"] = as_json(figures)
+            files |= model.files
+            local = figures if "after" in figures else None
+            files[CARD_FILE] = sepsis_card(model.manifest, local).encode()
+        err.print(f"Wrote {output} in {(time.monotonic() - started) / 60:.1f} minutes.")
+        if aside:
+            _print_four_hour_risk(model.manifest, figures, aside.name)
+        _print_emergency_risk(model.manifest, self.base)
+        print_emergency_change(figures)
+
+    def _fitted(self) -> tuple[Model, Figures, StaySet | None]:
+        """Returns the model, its report, and the stays that set the 4-hour tiers if any did."""
+        base = self.base
+        paths = [[path] for path in (*self.loader.paths, self.valid) if path]
+        whole = self.loader.load(paths, all_labelled=bool(base))
+        visits, held_visits = self._visits(whole)
+        upstairs = replace(whole, sets=[inpatient_stays(data) for data in whole.sets])
+        sets = self._for_fitting(upstairs.sets)
+        stays = StaySet("", [stay for data in sets for stay in data.stays if stay.sepsis])
+
+        # Tuning on visits alone must fail for want of visits, and not for want of ICU stays.
+        fits_visits = has_enough_visits(visits) or bool(base and not sets)
+        if fits_visits and not self.whole_cohort:
+            require_unpicked_visits(visits, steps)
+        figures: Figures = {}
+        aside = None
+        if base and fits_visits and not has_both_outcomes(stays):
+            model = changed(base, {"credit": f"{base.manifest.credit} {self.credit}".strip()})
+        else:
+            data, aside = (sets, held_out(upstairs)[0]) if self.valid else _split(upstairs)
+            model, figures = self._four_hour_risk(data, aside)
+
+        if fits_visits:
+            model = with_emergency_risk(model, visits, base and base.manifest.emergency, steps)
+        if base and fits_visits:
+            figures |= comparison.emergency_change(base, model, self.loader.policy(), held_visits)
+        elif base and aside:
+            model = carried_over(base, model, aside)
+        if "after" in figures:
+            figures["after"]["hash"] = model.manifest.content_hash
+        unused = note_unused(None if aside else stays, None if fits_visits else visits)
+        return model, figures | {"notes": [*whole.notes, *unused]}, aside
+
+    def _four_hour_risk(self, data: list[StaySet], aside: StaySet) -> tuple[Model, Figures]:
+        if not self.whole_cohort:
+            require_unpicked(aside, steps)
+        if not self.base:
+            return train(data, aside, self.recipe, self.credit, steps), {}
+        model = tune(self.base, data, aside, self.recipe, self.credit, steps)
+        figures = comparison.before_and_after(self.base, model, labelled(data), aside, steps)
+        before, after = (figures[key]["value"] for key in ("auroc_before", "auroc"))
+        if after <= before:
+            raise InputError(
+                f"tuning did not help: AUROC on {aside.name} went from {before:.3f} to "
+                f"{after:.3f}, so no model was written. Keep the one you have and `calibrate` it, "
+                "or give more stays"
+            )
+        return model, figures
+
+    def _for_fitting(self, sets: list[StaySet]) -> list[StaySet]:
+        """Leaves out the set of `--valid`, which comes last, and any set that is empty."""
+        return [data for data in (sets[:-1] if self.valid else sets) if data.stays]
+
+    def _visits(self, cohort: Cohort) -> tuple[StaySet, StaySet]:
+        """Returns the emergency visits to fit on, and those to report on."""
+        sets = [emergency_visits(data) for data in cohort.sets]
+        own = self._for_fitting(sets)
+        name = " and ".join(data.name for data in own)
+        visits = StaySet(name, [visit for data in own for visit in data.stays])
+        if self.valid:
+            return visits, sets[-1]
+        if self.base and len(visits.stays) >= _AMPLE_FOR_A_FIFTH:
+            return cohort.split(visits, 5)
+        return visits, StaySet("", [])
+
+
+def _split(cohort: Cohort) -> tuple[list[StaySet], StaySet]:
+    """Sets aside stays for the tiers, from the hospital's own if it has any that are labelled."""
+    with_labels = [data for data in cohort.sets if any(stay.sepsis for stay in data.stays)]
+    own = [data for data in with_labels if any(stay.id in cohort.encounters for stay in data.stays)]
+    stays = labelled(own or with_labels or cohort.sets)
+    onsets = (stay.sepsis.onset_hour for stay in stays.stays if stay.sepsis)
+    early = sum(hour is not None and hour < EARLY_HOURS for hour in onsets)
+    share, one_in = ("a fifth", 5) if early >= _AMPLE_FOR_A_FIFTH else ("a third", 3)
+    _, aside = cohort.split(stays, one_in)
+    held = {stay.id for stay in aside.stays}
+    rest = [StaySet(d.name, [stay for stay in d.stays if stay.id not in held]) for d in cohort.sets]
+    return [data for data in rest if data.stays], StaySet(f"{share} of {aside.name}", aside.stays)
+
+
+def _print_four_hour_risk(manifest: Manifest, figures: Figures, name: str) -> None:
+    out.print(f"Model {manifest.content_hash[:12]}, on {name}:")
+    was = figures.get("auroc_before")
+    before = f", and {was['value']:.3f} before tuning" if was else ""
+    out.print(f"  AUROC at 4 hours {manifest.metrics['auroc']:.3f}{before}")
+    _print_high_tier(manifest.tiers)
+
+
+def _print_emergency_risk(manifest: Manifest, base: Model | None) -> None:
+    """Prints nothing for a risk that was only carried over, since its figures are the old ones."""
+    risk, was = manifest.emergency, base and base.manifest.emergency
+    if risk and not (was and was.data == risk.data):
+        out.print(f"Emergency risk of model {manifest.content_hash[:12]}, on {risk.data[-1].name}:")
+        out.print(f"  AUROC {risk.metrics['auroc']:.3f}, on the visits that it was fitted to")
+        _print_high_tier(risk.tiers)
+
+
+def _print_high_tier(tiers: Tiers) -> None:
+    out.print(
+        f"  High tier from {tiers.high:.1%}: "
+        f"catches {tiers.high_sensitivity:.0%}, PPV {tiers.high_ppv:.0%}"
+    )
