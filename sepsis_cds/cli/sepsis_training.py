@@ -5,6 +5,7 @@ Emergency visits then fit the emergency risk on top of them.
 """
 
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -86,7 +87,8 @@ class Training:
             model, figures = self._four_hour_risk(data, aside)
 
         if fits_visits:
-            model = with_emergency_risk(model, visits, base and base.manifest.emergency, steps)
+            start = base.manifest.emergency if base else None
+            model = with_emergency_risk(model, visits, start, steps)
         if base and fits_visits:
             figures |= comparison.emergency_change(base, model, self.loader.policy(), held_visits)
         elif base and aside:
@@ -112,7 +114,7 @@ class Training:
             )
         return model, figures
 
-    def _for_fitting(self, sets: list[StaySet]) -> list[StaySet]:
+    def _for_fitting(self, sets: Sequence[StaySet]) -> list[StaySet]:
         """Leaves out the set of `--valid`, which comes last, and any set that is empty."""
         return [data for data in (sets[:-1] if self.valid else sets) if data.stays]
 

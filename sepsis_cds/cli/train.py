@@ -1,25 +1,21 @@
 """`sepsis-cds train`: from stays to a model folder."""
 
-import time
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from sepsis_cds.cli import options
-from sepsis_cds.cli.model_folder import as_json, new_folder, print_emergency_change
+from sepsis_cds.cli.model_folder import new_folder
 from sepsis_cds.cli.options import OutcomeOption, grouped, option
 from sepsis_cds.cli.terminal import err, out
 from sepsis_engine import InputError
 
 if TYPE_CHECKING:
     from sepsis_cds.cli.labelled import Loader
-    from sepsis_cds.files.cohort import Cohort
-    from sepsis_engine.manifest import Manifest, Tiers
     from sepsis_engine.model import Model
-    from sepsis_engine.stays import StaySet
 
 _TRAINING_NEEDS = ("torch", "onnx", "lightgbm")
 

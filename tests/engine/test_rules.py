@@ -170,9 +170,7 @@ def test_the_chance_of_a_positive_screen_is_the_mean_over_the_facts_that_could_c
         (("neutrophils", 0.5), [39.5], False),
     ],
 )
-def test_neutropenic_fever_is_a_red_flag_that_offers_cultures(
-    count, temperatures, is_raised
-):
+def test_neutropenic_fever_is_a_red_flag_that_offers_cultures(count, temperatures, is_raised):
     fever = [reading("temperature", value, 2 - hour) for hour, value in enumerate(temperatures)]
     found = finding(reading(*count, 20), *fever)
     assert found.flag_keys == ("neutropenic_fever",) * is_raised

@@ -10,7 +10,11 @@ ROWS = 1600
 
 def test_each_share_keeps_about_that_much_of_what_the_last_one_kept():
     windows = Windows(
-        np.ones((20, 48, 10), np.float32), np.zeros(20), np.zeros(20), np.zeros((20, 2)), np.zeros(20, bool)
+        np.ones((20, 48, 10), np.float32),
+        np.zeros(20),
+        np.zeros(20),
+        np.zeros((20, 2)),
+        np.zeros(20, bool),
     )
     kept = at_each_share(lambda recharted: ~np.isnan(recharted(windows).values), silently)
     assert [mask.mean() for mask in kept.values()] == pytest.approx(list(kept), abs=0.02)

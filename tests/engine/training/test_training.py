@@ -72,7 +72,13 @@ def test_data_that_cannot_give_an_honest_model_is_refused_before_training(data, 
 def test_a_network_that_inherits_a_model_gives_its_answers_though_it_reads_more(model):
     was = model.manifest.variables
     variables = was | {"gcs": was["gcs"].model_copy(update={"reach": VariableRole.DIRECT})}
-    network = Network(variables, 48, int(model.manifest.recipe["members"]), model.manifest.terms, model.manifest.emergency)
+    network = Network(
+        variables,
+        48,
+        int(model.manifest.recipe["members"]),
+        model.manifest.terms,
+        model.manifest.emergency,
+    )
     inherit(network, variables, model)
     inputs = probe(48, len(model.scales.names))
     with torch.no_grad():
