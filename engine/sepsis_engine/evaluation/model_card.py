@@ -14,6 +14,8 @@ from sepsis_engine.text import templates
 from sepsis_engine.variables import VARIABLES
 
 CARD_FILE = "model-card.md"
+_MEASURED = "c9b60d6e8d1b7df7"
+"""The card quotes held-out emergency figures for this model alone, since they were made with it."""
 
 
 def render(template: str, manifest: BaseModel, **more: object) -> str:
@@ -44,6 +46,7 @@ def sepsis_card(manifest: Manifest, local: Figures | None = None) -> str:
         on_physionet=same_stays(manifest.data, shipped, "risk"),
         chose_the_design=same_stays(manifest.data, shipped, "calibration"),
         on_nhamcs=same_stays(visits[0], visits[1], "risk"),
+        is_measured=manifest.content_hash.startswith(_MEASURED),
         young_age=YOUNG_AGE,
         early=EARLY_HOURS,
         adult=ADULT_AGE,
