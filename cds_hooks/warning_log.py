@@ -4,7 +4,7 @@ An answer never overwrites an earlier one. It is one more fact in the log, so a 
 undo it and leave everything as it was.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from functools import cached_property
@@ -214,6 +214,12 @@ class WarningLog:
         """Whether the episode began under that Encounter, as one that follows its patient may."""
         own = self._course.facts if self._course else ()
         return any(isinstance(f, Warned) and f.snapshot.encounter_id == encounter_id for f in own)
+
+    def first_flagged(self, flags: Set[str]) -> datetime | None:
+        """When a warning or an answer of this episode first showed one of these red flags."""
+        own = self._course.facts if self._course else ()
+        seen = ((f.at, f.snapshot if isinstance(f, Warned) else f.seen) for f in own)
+        return min((at for at, state in seen if not flags.isdisjoint(state.flags)), default=None)
 
     def can_restore_confirmation(self, now: datetime) -> bool:
         """Whether a dismissal hides a confirmation, and may yet be undone by resuming."""

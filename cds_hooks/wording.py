@@ -1,6 +1,7 @@
 """What cards say. The first lines must be enough to act on."""
 
 import re
+from collections.abc import Mapping
 from datetime import datetime, timedelta, tzinfo
 
 from cds_hooks.config import REST_OF_STAY
@@ -12,21 +13,23 @@ from fhir_adapter.care import Medication
 from fhir_adapter.write_back import UNVALIDATED
 from sepsis_engine import CHARTED, Reading
 from sepsis_engine.assessment import Question, Tier
-from sepsis_engine.bundle import Element, State
-from sepsis_engine.finding import Finding
+from sepsis_engine.bundle import ML_PER_KG, Element, Part, State
+from sepsis_engine.conditions import Condition
+from sepsis_engine.finding import Finding, RaisedWarning
 from sepsis_engine.manifest import Tiers
 from sepsis_engine.medical_history import Circumstance
 from sepsis_engine.retaking import signs_to_retake
-from sepsis_engine.rule_results import Excused, Met
+from sepsis_engine.rule_results import Excused, distinct
 from sepsis_engine.status import Status
 from sepsis_engine.stays import Area
 from sepsis_engine.uncertainty import Band
 
 _BEDSIDE = "**Assess at the bedside; do not delay treatment for these tests.**"
+DOSES_UNSEEN = "A dose may have been given already, so check the medication record."
 _NOT_RULED_OUT = "This does not rule out sepsis."
 _VITALS = ("heart_rate", "resp_rate", "temperature", "spo2", "mean_bp")
 _KEY_LABS = ("lactate", "wbc", "creatinine", "platelets")
-_SIGNS = {
+SIGN_NAMES = {
     "heart_rate": "heart rate",
     "resp_rate": "respiratory rate",
     "temperature": "temperature",
@@ -36,7 +39,13 @@ _SIGNS = {
 _STALE_VITAL = timedelta(hours=4)
 _STALE_LAB = timedelta(hours=24)
 MOST_DRIVERS = 5
-_MOST_REASONS = 3
+_MOST_DECIMALS = 5
+_SIDES = {
+    "below": "under {:g}",
+    "at_most": "{:g} or less",
+    "at_least": "{:g} or more",
+    "above": "over {:g}",
+}
 _MOSTLY = 0.75
 _RISES = {
     Status.RED_FLAG: "raises a red flag",
@@ -60,6 +69,7 @@ _FALLS = {
     Status.SCREEN_POSITIVE: "clears the sepsis screen",
     Status.MEDIUM: "lowers the risk to low",
 }
+_STATES = {State.ORDERED: "ordered", State.UNKNOWN: "unknown, so look in the chart"}
 _LEAST_TREND = 1.2
 _LONGEST_NAME = 80
 
@@ -232,26 +242,76 @@ def vitals_to_retake(finding: Finding, site: Site) -> str:
     signs = (
         signs_to_retake(estimate.uncertainty, finding.latest, at, site.manifest) if estimate else ()
     )
-    return ", ".join(_SIGNS[sign] for sign in signs)
+    return ", ".join(SIGN_NAMES[sign] for sign in signs)
 
 
-def reasons(finding: Finding) -> list[str]:
-    """In a few words, why the patient needs attention."""
-    if finding.status is Status.HIGH:
-        return [value(d.reading) for d in finding.drivers if d.effect > 0][:_MOST_REASONS]
-    return [met.label for met in distinct(finding.flags) or finding.screen.organs]
+def beside_limit(reading: Reading, condition: Condition, now: datetime, zone: tzinfo) -> str:
+    """Gives a value with the limit that it meets, as in "Lactate 2.04 mmol/L at 14:05 (over 2)".
+
+    The value has as many decimals as it needs to be seen on the right side of the limit.
+    """
+    variable = CHARTED[reading.variable]
+    numbers = (f"{reading.value:.{n}f}" for n in range(variable.decimals, _MOST_DECIMALS))
+    number = next((each for each in numbers if condition.meets(float(each))), f"{reading.value:g}")
+    side = next(name for name in _SIDES if getattr(condition, name) is not None)
+    limit = _SIDES[side].format(getattr(condition, side))
+    hours = condition.per_hour_over_hours
+    how = f" an hour, averaged over the {hours:g} h or more to" if hours else " at"
+    at = when(reading.time, now, zone)
+    return f"{variable.label} {variable.with_unit(number)}{how} {at} ({limit})"
+
+
+def since_then(driver: Reading, latest: Mapping[str, Reading]) -> str | None:
+    """A driver can be hours old, so this gives any newer value, as in "now 98%"."""
+    present = latest.get(driver.variable)
+    is_newer = present and present.time > driver.time
+    return f"now {CHARTED[driver.variable].show(present.value)}" if present and is_newer else None
+
+
+def last_warned(last: RaisedWarning, now: datetime, zone: tzinfo) -> str:
+    """Names a warning that has lapsed only because its values are old or missing."""
+    labels = f" ({'; '.join(last.labels)})" if last.labels else ""
+    found = f"{sentence(_STATUSES[last.status])} at {when(last.at, now, zone)}{labels}"
+    return f"{found}, and no newer value has cleared it"
 
 
 def progress(element: Element, now: datetime, zone: tzinfo) -> str:
-    """As in "ordered, due by 15:00"."""
+    """Says how far an element of the bundle has got, as in "ordered, due by 15:00"."""
+    volume, due = _volume(element), when(element.due, now, zone)
     if element.done:
         fault = "after antibiotics" if element.after_antibiotics else "late"
-        return f"done {when(element.done, now, zone)}" + ("" if element.is_met else f", {fault}")
-    due = when(element.due, now, zone)
-    if element.state is State.UNKNOWN:
-        return f"unknown, so look in the chart; due by {due}"
-    deadline = f"overdue since {due}" if element.is_overdue(now) else f"due by {due}"
-    return f"ordered, {deadline}" if element.state is State.ORDERED else deadline
+        said = [f"done {when(element.done, now, zone)}", not element.is_met and fault, volume]
+    elif element.state is State.PARTLY:
+        said = ["partly given", volume]
+    elif element.is_overdue(now):
+        is_ordered = element.state is State.ORDERED
+        said = ["ordered" if is_ordered else "no order found", f"overdue since {due}", volume]
+    else:
+        deadline = f"due at once, and by {due}" if element.at_once else f"due by {due}"
+        said = [_STATES.get(element.state), deadline if now <= element.due else f"was due by {due}"]
+        said.append(volume)
+    return ", ".join(str(each) for each in said if each)
+
+
+def caveat(element: Element) -> str | None:
+    """Says what the service cannot see of an element, so that nobody repeats a dose on its word."""
+    if element.unseen and element.part in (Part.ANTIBIOTICS, Part.FLUIDS):
+        return "It may have been given, so check the medication record"
+    if element.unseen:
+        return "They show as taken only with a first result"
+    if element.part is Part.FLUIDS and element.done and not element.given_ml:
+        return "The volume is not known"
+    is_unweighed = element.part is Part.FLUIDS and element.given_ml and not element.target_ml
+    return "No weight is charted" if is_unweighed else None
+
+
+def _volume(element: Element) -> str | None:
+    given, target = element.given_ml, element.target_ml
+    if given and target:
+        return f"{given:,.0f} of {target:,.0f} mL ({ML_PER_KG} mL/kg)"
+    if target and not element.done:
+        return f"{ML_PER_KG} mL/kg is {target:,.0f} mL"
+    return f"{given:,.0f} mL" if given else None
 
 
 def _episode(context: AlertContext, site: Site) -> str | None:
@@ -268,7 +328,9 @@ def _episode(context: AlertContext, site: Site) -> str | None:
         )
     if episode.confirmed:
         said.append(by("**Suspected sepsis**, confirmed", episode.confirmed))
-        said += (f"{e.part.label}: {progress(e, context.now, site.zone)}." for e in episode.bundle)
+        for each in episode.bundle:
+            said.append(f"{each.part.label}: {progress(each, context.now, site.zone)}.")
+            said += [f"{note}."] if (note := caveat(each)) else []
     elif episode.dismissed and episode.reason:
         said.append(by(f"Dismissed as “{episode.reason.display}”", episode.dismissed))
     elif episode.acknowledged:
@@ -285,27 +347,21 @@ def _retake(context: AlertContext, site: Site) -> str | None:
     return f"**Take again:** {signs}. Fresh vital signs would narrow the range." if signs else None
 
 
-def distinct(flags: tuple[Met, ...]) -> list[Met]:
-    """A flag that only repeats part of another is left unsaid."""
-    return [f for f in flags if not any(set(f.evidence) < set(other.evidence) for other in flags)]
-
-
 def _flags(context: AlertContext, site: Site) -> str | None:
     return _paragraphs(
         *(
             f"**Red flag (a fixed rule, not the model):** {escape(flag.label)}. "
-            f"{', '.join(_measured(r, context, site) for r in flag.evidence)}."
+            f"{', '.join(beside_limit(*each, context.now, site.zone) for each in flag.found)}."
             for flag in distinct(context.finding.flags)
         )
     )
 
 
 def _last_warning(context: AlertContext, site: Site) -> str | None:
-    last, finding = context.last_warning, context.finding
-    if not (last and finding.gap) or (finding.tier is Tier.HIGH and not last.flagged):
+    last = context.last_warning
+    if not (last and last.status.is_graver_than(context.finding.status)):
         return None
-    what = "A red flag" if last.flagged else "A high risk"
-    return f"**{what} was found at {_when(last.at, context, site)}, before results stopped.**"
+    return f"**{escape(last_warned(last, context.now, site.zone), 4 * _LONGEST_NAME)}.**"
 
 
 def _risk(context: AlertContext, site: Site) -> str:
@@ -349,8 +405,8 @@ def _screen(context: AlertContext, site: Site) -> str | None:
         ("Signs of infection", screen.signs),
         ("Organ dysfunction", screen.organs),
     ):
-        new = (reading for met in criteria for reading in met.evidence if reading not in said)
-        if values := ", ".join(_measured(reading, context, site) for reading in dict.fromkeys(new)):
+        new = {r: condition for met in criteria for r, condition in met.found if r not in said}
+        if values := ", ".join(beside_limit(*each, context.now, site.zone) for each in new.items()):
             parts.append(f"{title}: {values}.")
     return (
         f"**Sepsis screen positive (a fixed rule, not the model).** {' '.join(parts)}"
@@ -380,11 +436,13 @@ def _treatment(context: AlertContext, site: Site) -> str:
         if medications is None:
             return f"{kind} unknown"
         names = [named(m) for m in medications if m.ends is None or m.ends > context.now]
-        return ", ".join(names) or f"no {kind} found"
+        return ", ".join(names) or f"none for {kind}"
 
     care = context.care
     antimicrobials = listed("antimicrobials", care.antimicrobials)
-    return f"**Under way:** {antimicrobials}; {listed('vasopressors', care.vasopressors)}."
+    said = f"**Active orders:** {antimicrobials}; {listed('vasopressors', care.vasopressors)}."
+    # An order for a single dose ends as soon as the dose is given.
+    return f"{said} {DOSES_UNSEEN}" if antimicrobials == "none for antimicrobials" else said
 
 
 def _orders(plan: OrderPlan, context: AlertContext, site: Site) -> list[str]:
@@ -461,7 +519,8 @@ def _why_unknown(context: AlertContext) -> str:
 
 
 def _measured(reading: Reading, context: AlertContext, site: Site) -> str:
-    return f"{value(reading)} ({_when(reading.time, context, site)})"
+    said = (_when(reading.time, context, site), since_then(reading, context.finding.latest))
+    return f"{value(reading)} ({'; '.join(filter(None, said))})"
 
 
 def _against_usual(finding: Finding, site: Site) -> str:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any, Self
 
 import httpx
@@ -11,9 +11,10 @@ from fhir_adapter.auth import Credentials
 from fhir_adapter.care import Care, CareReader
 from fhir_adapter.census import CensusReader
 from fhir_adapter.circumstances import CircumstanceReader
-from fhir_adapter.client import EhrError, FhirClient, Found
+from fhir_adapter.client import EhrError, FhirClient, Found, search_time
 from fhir_adapter.config import EhrConfig
 from fhir_adapter.datatypes import Resource, objects, reference_id, text
+from fhir_adapter.fluids import WEIGHT_CODES, latest_weight
 from fhir_adapter.history_rules import HistoryRules
 from fhir_adapter.http import EhrHttp
 from fhir_adapter.keys import key_set
@@ -36,6 +37,7 @@ _MAX_MERGES = 5
 _PATIENT_TIMEOUTS = 4
 _CENSUS_TIMEOUTS = 20
 _MOST_KEPT = 10_000
+_WEIGHT_LASTS = timedelta(days=30)
 
 
 class Ehr:
@@ -168,6 +170,16 @@ class Ehr:
         record.resources += self.referred_to(record.resources)
         record.resources += self.observations(patient_id, since, until=until).whole()
         return record
+
+    def weight(self, patient_id: str) -> float | None:
+        """Their latest weight in kg, if one from the last 30 days can be read. It never raises."""
+        since = search_time(self.clock() - _WEIGHT_LASTS)
+        query = [("code", ",".join(WEIGHT_CODES)), ("date", f"ge{since}")]
+        try:
+            found = self.client.search_chart("Observation", patient_id, query, self.deadline())
+        except EhrError:
+            return None
+        return latest_weight(found.resources, self.config.zone)
 
     def treatments_in(self, record: Record, patient_id: str, codes: CodeMap) -> list[Treatment]:
         found = Treatments(codes, self.orders.drugs, self.config.zone)

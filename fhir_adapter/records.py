@@ -22,9 +22,22 @@ class Record:
 
     @property
     def lacking(self) -> list[str]:
-        """What it therefore says nothing of, in words."""
-        doses = any(each["resourceType"] == "MedicationAdministration" for each in self.resources)
-        return ["medications"] if "MedicationRequest" in self.withheld and not doses else []
+        """Names what the record says nothing of, because the EHR withheld it."""
+        is_blind = "MedicationRequest" in self.withheld and not self._has_doses
+        return ["medications"] if is_blind else []
+
+    def lists_every_dose(self, config: EhrConfig) -> bool:
+        """Whether a dose that is not here was not given.
+
+        Epic's API covers only lines, drains and airways. Another server that shows no dose of
+        anything may not publish doses at all.
+        """
+        is_whole = config.vendor != "epic" and "MedicationAdministration" not in self.withheld
+        return is_whole and self._has_doses
+
+    @property
+    def _has_doses(self) -> bool:
+        return any(each["resourceType"] == "MedicationAdministration" for each in self.resources)
 
     def retracted(self, zone: tzinfo | None) -> set[datetime]:
         """The times of the doses and results that the EHR now says were never given or taken."""

@@ -20,6 +20,7 @@ from fhir_adapter.datatypes import (
     reference_id,
     written_time,
 )
+from fhir_adapter.fluids import fluid_kind, is_fast, with_volume
 from fhir_adapter.mapping import CodeMap
 from fhir_adapter.medications import (
     Drug,
@@ -147,7 +148,10 @@ class Treatments:
         if not start:
             is_antimicrobial = self._classed(drug, route)[0] is TreatmentKind.ANTIMICROBIAL
             return _missing("a dose of an antimicrobial has no time") if is_antimicrobial else None
-        found = self._medication(drug, route or names_in(dose.get("category")), start, end)
+        route = route or names_in(dose.get("category"))
+        found = self._medication(drug, f"{route} bolus" if is_fast(dose) else route, start, end)
+        if found.kind is TreatmentKind.FLUID_BOLUS:
+            return with_volume(found, dose, " ".join(drug.names))
         if found.kind is TreatmentKind.UNNAMED_MEDICATION and self._requests:
             return None  # Its order will have a name.
         rate = child(dose, "dosage", "rateQuantity")
@@ -186,8 +190,8 @@ class Treatments:
                 local = mentions(f"{named} {route}", listed.unless)
                 name = TREATMENTS["same_drug"].get(name, name.casefold())
                 return kind, name, "local" if local else how
-        if mentions(named, _WORDS["fluids"]) and mentions(f"{named} {route}", _WORDS["bolus"]):
-            return TreatmentKind.FLUID_BOLUS, "fluid bolus", how
+        if fluid := fluid_kind(named, route):
+            return fluid, "fluid bolus", how
         other = TreatmentKind.OTHER_MEDICATION if drug.names else TreatmentKind.UNNAMED_MEDICATION
         return other, "", None
 

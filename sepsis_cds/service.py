@@ -184,7 +184,7 @@ def open_service(
             http=http,
             runner=runner,
             answerer=Answerer(runner, metrics, Gatherer(settings, runner, ehr)),
-            upkeep=Upkeep(settings, database, chain, clock),
+            upkeep=Upkeep(settings, database, chain, clock, started=clock()),
             census=CensusJob(runner, ehr),
             poller=Poller(runner, ChartReader(runner, ehr, locator), polled),
             scoring=ScoringJob(runner),

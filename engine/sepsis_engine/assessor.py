@@ -136,11 +136,11 @@ class Assessor:
         if gap and tier_despite_gap(assessment.tier) is Tier.UNKNOWN:
             assessment = replace(assessment, tier=Tier.UNKNOWN, estimate=None)
         evidence, holding = assessed.checked.evidence[row], assessed.holding
-        flags = self.rules.raised(holding.flags[row], evidence)
+        flags = self.rules.raised(case, holding.flags[row], evidence)
         screen = ScreenResult()
         if holding.screen[row]:
             values = self.rules.organ_values(case, evidence)
-            screen = self.rules.screen_result(evidence)._replace(values=values)
+            screen = self.rules.screen_result(case, evidence)._replace(values=values)
         prospects = self._prospects(assessed, row) if assessment.estimate else {}
         change = [prospects[o.key].change if prospects else 0 for o in self.orders]
         status = status_of(assessment.tier, flags, screen.keys)

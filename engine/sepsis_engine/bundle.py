@@ -1,8 +1,9 @@
-"""The sepsis bundle, from a clinician's confirmation. It is no quality measure."""
+"""The sepsis bundle, which starts at a clinician's confirmation. It is not a quality measure."""
 
 from collections.abc import Collection, Sequence
 from datetime import datetime, timedelta
 from enum import StrEnum
+from itertools import accumulate
 from typing import NamedTuple
 
 from pydantic import BaseModel
@@ -12,8 +13,12 @@ from sepsis_engine.readings import Reading, with_derived
 from sepsis_engine.treatments import Treatment, TreatmentKind, of_kind
 
 LOOK_BACK = 48 * HOUR
-"""For cultures. Nothing else counts from as long before."""
+"""A culture counts from this long before the confirmation, which is longer than anything else."""
 FIRST, SECOND = 3 * HOUR, 6 * HOUR
+ML_PER_KG = 30
+_NEARLY = 0.9
+"""A volume within a tenth of the target meets it, as in SEP-1."""
+_AT_ONCE = HOUR
 _ANTIBIOTICS_COUNT = 24 * HOUR
 _LEFT_AFTER = 18 * HOUR
 """This long past its time, an element is no longer anyone's next task."""
@@ -42,6 +47,8 @@ class Part(StrEnum):
 class State(StrEnum):
     DUE = "due"
     ORDERED = "ordered"
+    PARTLY = "partly"
+    """Fluids have been given, but less than the target."""
     DONE = "done"
     UNKNOWN = "unknown"
 
@@ -54,6 +61,11 @@ class Element(BaseModel, frozen=True):
     unseen: bool = False
     """The EHR would not show at once that the order has been carried out."""
     after_antibiotics: bool = False
+    at_once: bool = False
+    """The patient is in shock or has neutropenic fever, so the hour is a limit and not a plan."""
+    given_ml: float | None = None
+    target_ml: float | None = None
+    """For fluids, each of these two is given where the doses, or the weight, are known."""
 
     @property
     def is_met(self) -> bool:
@@ -71,6 +83,11 @@ class Evidence(NamedTuple):
     knows_lab_orders: bool
     knows_prescriptions: bool
     knows_doses: bool
+    """Whether the absence of a dose shows that none was given."""
+    weight: float | None = None
+    """The patient's latest weight in kg."""
+    urgent_since: datetime | None = None
+    """When a red flag first called for antibiotics at once."""
 
 
 def track(confirmed: datetime, evidence: Evidence) -> tuple[Element, ...]:
@@ -81,21 +98,15 @@ def track(confirmed: datetime, evidence: Evidence) -> tuple[Element, ...]:
     )
     lactates = [r for r in values if r.variable == "lactate"]
     first = next(reversed([r for r in lactates if r.time <= confirmed] or lactates[:1]), None)
-    antibiotics = _medication(
-        Part.ANTIBIOTICS,
-        TreatmentKind.ANTIMICROBIAL,
-        confirmed - _ANTIBIOTICS_COUNT,
-        confirmed,
-        evidence,
-    )
+    shock = _first_sign_of_shock([r for r in values if r.time <= confirmed + SECOND])
+    antibiotics = _antibiotics(confirmed, shock, evidence)
     elements = [
         _lab(Part.LACTATE, first and first.time, confirmed + FIRST, evidence),
-        _cultures(confirmed, antibiotics.done, evidence),
+        _cultures(confirmed, evidence),
         antibiotics,
     ]
-    if shock := _first_sign_of_shock([r for r in values if r.time <= confirmed + SECOND]):
-        since, start = shock - SECOND, max(shock, confirmed)
-        elements.append(_medication(Part.FLUIDS, TreatmentKind.FLUID_BOLUS, since, start, evidence))
+    if shock:
+        elements.append(_fluids(shock - SECOND, max(shock, confirmed) + FIRST, evidence))
     counted = (
         r for r in lactates if first and first.time <= r.time <= max(first.time, confirmed + SECOND)
     )
@@ -103,7 +114,19 @@ def track(confirmed: datetime, evidence: Evidence) -> tuple[Element, ...]:
         again = next((r.time for r in lactates if r.time > raised + _SAME_DRAW), None)
         due = max(confirmed + SECOND, min(raised, confirmed + SECOND) + FIRST)
         elements.append(_lab(Part.REPEAT_LACTATE, again, due, evidence))
-    return tuple(elements)
+    return _with_sequence(elements)
+
+
+def updated(
+    before: Sequence[Element], found: Sequence[Element], retracted: Collection[datetime]
+) -> tuple[Element, ...]:
+    """The bundle after a new read of the chart, which may show less than an earlier one did.
+
+    `retracted` holds the times of whatever the EHR now says was never given or taken.
+    """
+    latest = {each.part: each for each in found}
+    latest |= {old.part: old for old in before if _stands(old, latest.get(old.part), retracted)}
+    return _with_sequence([latest[part] for part in Part if part in latest])
 
 
 def outstanding(bundle: Sequence[Element], now: datetime) -> list[Element]:
@@ -112,12 +135,37 @@ def outstanding(bundle: Sequence[Element], now: datetime) -> list[Element]:
     return sorted(left, key=lambda e: (e.unseen, e.state is State.ORDERED and now < e.due, e.due))
 
 
+def _stands(old: Element, new: Element | None, retracted: Collection[datetime]) -> bool:
+    """What was done stays done unless the EHR takes it back, and an outage cancels no order."""
+    # A lactate is one of our own readings, which already follow any retraction.
+    is_ours = old.part.order == "lactate"
+    if old.done:
+        is_no_later = new is not None and new.done is not None and new.done <= old.done
+        is_as_much = is_no_later and ((new and new.given_ml) or 0) >= (old.given_ml or 0)
+        return not (is_ours or is_as_much or old.done in retracted)
+    if old.state is State.PARTLY:
+        is_less = new is None or (not new.done and (new.given_ml or 0) < (old.given_ml or 0))
+        return is_less and not retracted
+    return old.state is State.ORDERED and new is not None and new.state is State.UNKNOWN
+
+
+def _with_sequence(elements: Sequence[Element]) -> tuple[Element, ...]:
+    """Marks cultures that were taken after the first antibiotic."""
+    given = next((each.done for each in elements if each.part is Part.ANTIBIOTICS), None)
+    return tuple(
+        each.model_copy(update={"after_antibiotics": bool(given and each.done > given)})
+        if each.part is Part.BLOOD_CULTURES and each.done
+        else each
+        for each in elements
+    )
+
+
 def _lab(part: Part, done: datetime | None, due: datetime, evidence: Evidence) -> Element:
     state = _state(done, part.order in evidence.labs_ordered, evidence.knows_lab_orders)
     return Element(part=part, state=state, due=due, done=done)
 
 
-def _cultures(confirmed: datetime, antibiotics: datetime | None, evidence: Evidence) -> Element:
+def _cultures(confirmed: datetime, evidence: Evidence) -> Element:
     recent = [
         each
         for each in of_kind(evidence.treatments, TreatmentKind.BLOOD_CULTURE)
@@ -132,29 +180,57 @@ def _cultures(confirmed: datetime, antibiotics: datetime | None, evidence: Evide
         done=taken,
         # A culture shows as taken only with its first result, which may be a day later.
         unseen=ordered and not taken,
-        after_antibiotics=bool(taken and antibiotics and taken > antibiotics),
     )
 
 
-def _medication(
-    part: Part, kind: TreatmentKind, since: datetime, start: datetime, evidence: Evidence
-) -> Element:
-    recent = [
+def _antibiotics(confirmed: datetime, shock: datetime | None, evidence: Evidence) -> Element:
+    """Surviving Sepsis asks for them at once in shock, and ideally within an hour."""
+    urgent = (max(at, confirmed) + _AT_ONCE for at in (shock, evidence.urgent_since) if at)
+    due = min([confirmed + FIRST, *urgent])
+    recent = _since(confirmed - _ANTIBIOTICS_COUNT, TreatmentKind.ANTIMICROBIAL, evidence)
+    # An antibiotic whose route is not on record may have been a tablet.
+    sure = [each for each in recent if each.route]
+    element = _medication(Part.ANTIBIOTICS, due, sure, len(sure) < len(recent), evidence)
+    at_once = bool(shock or evidence.urgent_since)
+    return element.model_copy(update={"at_once": True}) if at_once else element
+
+
+def _fluids(since: datetime, due: datetime, evidence: Evidence) -> Element:
+    """The first bolus does the element, unless its volume is known to fall short of the target."""
+    boluses = _since(since, TreatmentKind.FLUID_BOLUS, evidence)
+    is_doubtful = bool(_since(since, TreatmentKind.UNCLEAR_FLUID, evidence))
+    element = _medication(Part.FLUIDS, due, boluses, is_doubtful, evidence)
+    weight, doses = evidence.weight, [each for each in boluses if each.done]
+    target = round(ML_PER_KG * weight, -1) if weight else None
+    volumes = [dose.millilitres or (dose.ml_per_kg or 0) * (weight or 0) for dose in doses]
+    given = round(sum(volumes), -1) if volumes and all(volumes) else None
+    facts: dict[str, object] = {"given_ml": given, "target_ml": target}
+    if given and target:
+        totals = zip(doses, accumulate(volumes), strict=True)
+        done = next((dose.start for dose, total in totals if total >= _NEARLY * target), None)
+        facts |= {"done": done, "state": State.DONE if done else State.PARTLY}
+    return element.model_copy(update=facts)
+
+
+def _since(since: datetime, kind: TreatmentKind, evidence: Evidence) -> list[Treatment]:
+    return [
         each
         for each in of_kind(evidence.treatments, kind)
         if each.route in (None, "parenteral") and (each.start >= since or each.active)
     ]
-    # An antibiotic whose route is not on record may have been a tablet.
-    recent, doubtful = [t for t in recent if t.route or part is Part.FLUIDS], bool(recent)
+
+
+def _medication(
+    part: Part, due: datetime, recent: Sequence[Treatment], is_doubtful: bool, evidence: Evidence
+) -> Element:
+    """`is_doubtful` says that something else in the chart may be this medication."""
     given = next((each.start for each in recent if each.done), None)
     # An order that has ended without a dose was stopped, if doses are on record at all.
     ordered = any(each.active or not evidence.knows_doses for each in recent)
     return Element(
         part=part,
-        state=_state(
-            given, ordered, evidence.knows_prescriptions and (bool(recent) or not doubtful)
-        ),
-        due=start + FIRST,
+        state=_state(given, ordered, evidence.knows_prescriptions and not is_doubtful),
+        due=due,
         done=given,
         unseen=ordered and not (given or evidence.knows_doses),
     )

@@ -1,20 +1,21 @@
 """A finding: the model's assessment of a patient, with red flags, the screen and data gaps."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 from pydantic import BaseModel
 
 from sepsis_engine.assessment import Assessment, Declined, Driver, Question, Tier
 from sepsis_engine.medical_history import NO_HISTORY, MedicalHistory
 from sepsis_engine.readings import Reading
-from sepsis_engine.rule_results import Excused, Met, ScreenResult
+from sepsis_engine.rule_results import Excused, Met, ScreenResult, distinct
 from sepsis_engine.status import Status, status_of
 from sepsis_engine.stays import Area
 from sepsis_engine.text import Explained
+from sepsis_engine.variables import CHARTED
 
 
 class Gap(Explained):
@@ -32,19 +33,21 @@ WHY_UNKNOWN: Mapping[str | None, str] = {why: why.explanation for why in (*Decli
 
 
 class RaisedWarning(BaseModel, frozen=True):
-    """The warning when the data was last complete, kept so that it cannot fade in an outage."""
+    """A patient's last need for attention. It is kept so that it cannot fade as its data ages."""
 
     flagged: bool
-    """A red flag, or else the high tier."""
     at: datetime
-
-    @classmethod
-    def of(cls, status: Status, at: datetime) -> Self | None:
-        return cls(flagged=status is Status.RED_FLAG, at=at) if status.warns() else None
+    by_screen: bool = False
+    """It was a positive screen. If it was neither that nor a red flag, it was the high tier."""
+    labels: tuple[str, ...] = ()
+    values: tuple[tuple[str, datetime, float], ...] = ()
+    """The latest value of each variable that its rules read."""
 
     @property
     def status(self) -> Status:
-        return Status.RED_FLAG if self.flagged else Status.HIGH
+        if self.flagged:
+            return Status.RED_FLAG
+        return Status.SCREEN_POSITIVE if self.by_screen else Status.HIGH
 
 
 class Prospect(NamedTuple):
@@ -104,9 +107,36 @@ class Finding:
     def risk(self) -> float | None:
         return self.assessment.estimate.risk if self.assessment.estimate else None
 
-    @property
-    def warning(self) -> RaisedWarning | None:
-        return RaisedWarning.of(self.status, self.assessment.at)
+    def last_warning(self, before: RaisedWarning | None) -> RaisedWarning | None:
+        """An earlier and graver warning stands until newer values have been read that could end it.
+
+        For example, a patient who was last charted in shock is still named so a day later.
+        """
+        if before and before.status.is_graver_than(self.status) and not self._clears(before):
+            return before
+        if not self.status.needs_attention:
+            return None
+        rules = () if self.status is Status.HIGH else self.flags or self.screen.organs
+        names = sorted({reading.variable for met in rules for reading in met.evidence})
+        return RaisedWarning(
+            flagged=bool(self.flags),
+            at=self.assessment.at,
+            by_screen=self.status is Status.SCREEN_POSITIVE,
+            labels=tuple(met.label for met in distinct(rules)),
+            values=self._values(names),
+        )
+
+    def _clears(self, warning: RaisedWarning) -> bool:
+        """A vital sign must be taken again to clear a warning, but an old lab result may lapse."""
+        names = [name for name, _, _ in warning.values]
+        values = self._values(names)
+        if self.gap or self.tier is Tier.UNKNOWN:
+            return not self.gap and bool(values) and set(values).isdisjoint(warning.values)
+        return values != warning.values or not any(CHARTED[name].bedside for name in names)
+
+    def _values(self, names: Iterable[str]) -> tuple[tuple[str, datetime, float], ...]:
+        latest = (self.latest[name] for name in names if name in self.latest)
+        return tuple((each.variable, each.time, each.value) for each in latest)
 
     @property
     def why_unknown(self) -> Declined | Gap | None:

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from pydantic import BaseModel
 
-from sepsis_engine.conditions import Excuse
+from sepsis_engine.conditions import Condition, Excuse
 from sepsis_engine.readings import Reading
 
 
@@ -17,6 +17,25 @@ class Met:
     key: str
     label: str
     evidence: tuple[Reading, ...]
+    conditions: tuple[Condition, ...]
+    """The condition that each of those values meets, as the patient's history has set it."""
+
+    @classmethod
+    def of(cls, key: str, label: str, found: Iterable[tuple[Reading, Condition]]) -> Self:
+        """A value that meets several conditions is given once, with the first."""
+        first: dict[Reading, Condition] = {}
+        for reading, condition in found:
+            first.setdefault(reading, condition)
+        return cls(key, label, tuple(first), tuple(first.values()))
+
+    @property
+    def found(self) -> list[tuple[Reading, Condition]]:
+        return list(zip(self.evidence, self.conditions, strict=True))
+
+
+def distinct(flags: tuple[Met, ...]) -> list[Met]:
+    """Leaves out any flag that only repeats part of another."""
+    return [f for f in flags if not any(set(f.evidence) < set(other.evidence) for other in flags)]
 
 
 class Excused(NamedTuple):

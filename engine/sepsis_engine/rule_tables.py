@@ -39,6 +39,7 @@ class FlagRule(Section, frozen=True):
     one_of_each: tuple[Annotated[tuple[Condition, ...], Field(min_length=1)], ...] = ()
     signs_twice: NonNegativeInt = 0
     organs: tuple[str, ...] = ()
+    antibiotics_at_once: bool = False
     enabled: bool = True
 
     @model_validator(mode="after")

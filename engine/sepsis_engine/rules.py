@@ -185,23 +185,24 @@ class Rules:
         screen = (at_least[..., self._levels] * np.diff(counting, prepend=0)).sum(axis=-1)
         return Holding(flags, screen, organ)
 
-    def raised(self, flags: Iterable[float], evidence: Sequence[Point | None]) -> tuple[Met, ...]:
+    def raised(
+        self, case: Case, flags: Iterable[float], evidence: Sequence[Point | None]
+    ) -> tuple[Met, ...]:
         """One case's red flags, from its row of `Holding.flags` and of `Checked.evidence`."""
         raised = []
         for (key, rule), holds in zip(self.flags.items(), flags, strict=True):
             if holds:
-                signs, organs, _ = self.screen_result(evidence)
+                signs, organs, _ = self.screen_result(case, evidence)
                 named = [met for met in organs if met.key in rule.organs]
                 criteria = (*(signs if rule.signs_twice else ()), *named)
-                values = [value for met in criteria for value in met.evidence]
-                own = self._values(chain(*rule.groups), evidence)
-                raised.append(Met(key, rule.label, (*own, *values)))
+                own = self._found(chain(*rule.groups), case, evidence)
+                raised.append(Met.of(key, rule.label, chain(own, *(m.found for m in criteria))))
         return tuple(raised)
 
-    def screen_result(self, evidence: Sequence[Point | None]) -> ScreenResult:
+    def screen_result(self, case: Case, evidence: Sequence[Point | None]) -> ScreenResult:
         def met(criteria: Mapping[str, Criterion]) -> tuple[Met, ...]:
-            tried = (Met(k, c.label, self._values(c.any, evidence)) for k, c in criteria.items())
-            return tuple(each for each in tried if each.evidence)
+            tried = ((key, c, self._found(c.any, case, evidence)) for key, c in criteria.items())
+            return tuple(Met.of(key, c.label, found) for key, c, found in tried if found)
 
         return ScreenResult(met(self._signs), met(self._organs))
 
@@ -225,7 +226,7 @@ class Rules:
         return tuple(
             Excused(key, criterion.label, found[0].reading(condition.variable), found[1])
             for key, criterion in chain(self._signs.items(), self._organs.items())
-            if not self._values(criterion.any, checked.evidence[row])
+            if not any(checked.evidence[row][self._places[id(c)]] for c in criterion.any)
             for condition in criterion.any
             if (found := own.get(self._places[id(condition)]))
         )
@@ -255,11 +256,15 @@ class Rules:
     def _criteria_met(self, met: Doubles) -> Doubles:
         return 1 - _all_of(1 - met, self._criteria)
 
-    def _values(
-        self, conditions: Iterable[Condition], evidence: Sequence[Point | None]
-    ) -> tuple[Reading, ...]:
-        found = ((c.variable, evidence[self._places[id(c)]]) for c in conditions)
-        return tuple(dict.fromkeys(point.reading(name) for name, point in found if point))
+    def _found(
+        self, conditions: Iterable[Condition], case: Case, evidence: Sequence[Point | None]
+    ) -> list[tuple[Reading, Condition]]:
+        applied = self._applied(case.history).conditions
+        return [
+            (point.reading(own.variable), own)
+            for column in (self._places[id(condition)] for condition in conditions)
+            if (point := evidence[column]) and (own := applied[column])
+        ]
 
     def _signs_before(self, case: Case) -> int:
         at = case.at.timestamp()

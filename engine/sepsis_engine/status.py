@@ -19,9 +19,15 @@ class Status(StrEnum):
     def needs_attention(self) -> bool:
         return self in (Status.RED_FLAG, Status.HIGH, Status.SCREEN_POSITIVE)
 
+    def is_graver_than(self, other: "Status") -> bool:
+        return _ORDER[self] < _ORDER[other]
+
     def warns(self, screen_warns: bool = False) -> bool:
         """Whether it interrupts a clinician. Each unit decides that of a positive screen."""
         return screen_warns if self is Status.SCREEN_POSITIVE else self.needs_attention
+
+
+_ORDER = {status: place for place, status in enumerate(Status)}
 
 
 def status_of(tier: str, flags: object, screen: object) -> Status:

@@ -13,6 +13,9 @@ class TreatmentKind(StrEnum):
     ANTIMICROBIAL = "antimicrobial"
     VASOPRESSOR = "vasopressor"
     FLUID_BOLUS = "fluid_bolus"
+    """An isotonic crystalloid, given fast and by itself."""
+    UNCLEAR_FLUID = "unclear_fluid"
+    """A bolus of crystalloid whose name has a word that is not recognised, and may be a drug's."""
     OTHER_MEDICATION = "other_medication"
     """Shows only that medications were on record at the time."""
     UNNAMED_MEDICATION = "unnamed_medication"
@@ -25,7 +28,7 @@ class TreatmentKind(StrEnum):
     """Something that the record is known to lack. Its `wording` says what."""
 
 
-MEDICATIONS = frozenset(tuple(TreatmentKind)[:5])
+MEDICATIONS = frozenset(tuple(TreatmentKind)[:6])
 CULTURES = frozenset({TreatmentKind.BLOOD_CULTURE, TreatmentKind.OTHER_CULTURE})
 
 UNDATED = frozenset({TreatmentKind.KIDNEY_FAILURE, TreatmentKind.MISSING})
@@ -48,6 +51,9 @@ class Treatment(NamedTuple):
     """False if an order says only when it was written."""
     active: bool = False
     """The order was still running when the record was made."""
+    millilitres: float | None = None
+    ml_per_kg: float | None = None
+    """A fluid's volume is given in one of these two ways, if it is known."""
 
 
 def of_kind(treatments: Iterable[Treatment], *kinds: TreatmentKind) -> list[Treatment]:

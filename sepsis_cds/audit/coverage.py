@@ -10,6 +10,7 @@ from datetime import datetime
 
 from sqlalchemy import Connection
 
+from sepsis_cds.audit.entries import OPEN
 from sepsis_cds.store import audit_records
 from sepsis_cds.store.assessments import ON_TIME, OVERDUE
 from sepsis_cds.store.audit_records import ABOUT_NO_PATIENT, after, between
@@ -31,6 +32,7 @@ class Span:
     state: str
     """SCORED, NO_SCORE, DOWN, or why the current assessment gave no risk or lacked results."""
     unit: str | None
+    encounter: str | None
 
 
 def downtime(db: Connection) -> Downtime:
@@ -45,10 +47,12 @@ def downtime(db: Connection) -> Downtime:
 
 
 class Coverage:
-    """Is fed records in order, and holds one span for each patient who is admitted."""
+    """It is fed records in order, and holds one span for each patient who is admitted."""
 
-    def __init__(self, down: Downtime) -> None:
+    def __init__(self, down: Downtime, down_since: datetime | None = None) -> None:
+        """`down_since` begins a downtime that has not ended, and so has no record."""
         self._down = sorted((each.at, each.event.since) for each in down)
+        self._down += [(OPEN, down_since)] if down_since else []
         self._open: dict[int, Span] = {}
         self._left: set[int] = set()
 
@@ -60,9 +64,9 @@ class Coverage:
             case PatientMoved(event="left"):
                 self._left.add(patient)
                 self._open.pop(patient, None)
-            case PatientMoved(event="admitted", unit=unit):
+            case PatientMoved(event="admitted", unit=unit, encounter=encounter):
                 self._left.discard(patient)
-                self._open[patient] = Span(patient, at, at, NO_SCORE, unit)
+                self._open[patient] = Span(patient, at, at, NO_SCORE, unit, encounter)
             case PatientMoved(unit=unit) if ended:
                 # A unit that is monitored assesses the patient at once, and one that is off never.
                 lasts = ended.end if unit == ended.unit else at
@@ -70,7 +74,8 @@ class Coverage:
             case AssessmentMade() as made if made.is_live and patient not in self._left:
                 # A high risk stands through an outage, but nobody is being monitored in one.
                 state = made.why_unknown or made.gap or SCORED
-                self._open[patient] = Span(patient, at, at + OVERDUE, state, made.unit)
+                where = (made.unit, made.encounter_id)
+                self._open[patient] = Span(patient, at, at + OVERDUE, state, *where)
             case _:
                 return []
         return list(self._until(ended, at)) if ended else []

@@ -9,6 +9,7 @@ from sepsis_cds.trail import Event, Sealed
 GAP, VALUES, REFUSED, INPUT = "gap", "values", "refused", "input"
 OPEN = datetime.max.replace(tzinfo=UTC)
 """The end of what had not ended by the last record."""
+_AFTER_RECORDS = 2**63
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,12 @@ class TimelineEntry:
             else f"gap-{self.patient}-{self.at.timestamp():.6f}"
         )
         return f"{own}-{self.part}" if self.part else own
+
+    @property
+    def place(self) -> tuple[int, int, int, int]:
+        """Sorts the entries oldest first. It stays the same however many are added."""
+        seq = self.record.seq if self.record else _AFTER_RECORDS
+        return round(self.at.timestamp() * 1e6), seq, self.part, self.patient or 0
 
     @property
     def user_id(self) -> str | None:

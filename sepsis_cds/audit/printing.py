@@ -93,9 +93,11 @@ def card(found: Recommendation, zone: tzinfo) -> Iterator[str]:
         yield from _wrapped(f"Response at {when(response.at, zone)}: {text}", "")
     for each in found.followed:
         yield from _wrapped(wording.describe(each, zone, found.user), "")
+    for text in found.elsewhere:
+        yield from _wrapped(text, "")
     if found.signed:
         yield from _wrapped(f"They went to sign: {', '.join(found.signed)}.", "")
-    elif not found.feedback:
+    elif not (found.feedback or found.elsewhere):
         yield "No response was recorded."
     inputs = found.assessment.inputs
     yield f"Assessed at {when(inputs.at, zone)}. {wording.score(found.assessment.result)}"

@@ -5,7 +5,7 @@ from typing import Any
 
 from sqlalchemy import Connection
 
-from sepsis_cds.audit import signings, wording
+from sepsis_cds.audit import other_answers, signings, wording
 from sepsis_cds.store import PatientState, artefacts, assessments, cards, patients, readings, staff
 from sepsis_cds.store.assessments import AssessmentInputs, StoredAssessment
 from sepsis_cds.store.audit_records import about, of_card
@@ -36,6 +36,8 @@ class Recommendation:
     """The orders that they went to sign with it, or soon after."""
     followed: list[Sealed[Event]]
     """What their answer did to the episode and its snoozes."""
+    elsewhere: list[str]
+    """How the warning was answered soon after, in the app or by pager."""
 
 
 def recommendation(db: Connection, card_uuid: str) -> Recommendation | None:
@@ -44,7 +46,10 @@ def recommendation(db: Connection, card_uuid: str) -> Recommendation | None:
     if not (record and record.patient and record.event.card and record.event.assessment):
         return None
     call, stored = record.event, assessments.get(db, record.event.assessment)
-    signed = signings.read(db, patients.family(db, record.patient), record.at, record.at)
+    family = patients.family(db, record.patient)
+    signed = signings.read(db, family, record.at, record.at)
+    answers = other_answers.read(db, family, record.at, record.at) if call.shown else []
+    names = staff.names(db, {each.user_id or "" for each in (record, *answers)})
     return Recommendation(
         record=record,
         card=record.event.card,
@@ -54,9 +59,10 @@ def recommendation(db: Connection, card_uuid: str) -> Recommendation | None:
         readings=seen_by(db, stored.inputs, artefacts.load_manifest(db, call.model)),
         mapping=artefacts.load_json(db, call.config)["mapping"],
         feedback=[each.event for each in records.only(FeedbackReceived, found)],
-        user=wording.who(record.user_id, staff.names(db, [record.user_id or ""])),
+        user=wording.who(record.user_id, names),
         signed=signings.names_following(signed, record.user_id, record.at) if call.shown else [],
         followed=[each for each in found if isinstance(each.event, EpisodeChanged | SnoozeChanged)],
+        elsewhere=other_answers.described(answers, record.at, names, records.site_zone(db)),
     )
 
 

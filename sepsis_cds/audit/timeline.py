@@ -2,15 +2,14 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from datetime import datetime, tzinfo
+from datetime import UTC, datetime, tzinfo
 from functools import cached_property
 from itertools import chain
-from math import inf
 
 from sqlalchemy import Connection
 
 from cds_hooks.config import LONGEST_SNOOZE, REST_OF_STAY
-from sepsis_cds.audit import arrivals, gaps, signings, wording
+from sepsis_cds.audit import arrivals, gaps, other_answers, signings, wording
 from sepsis_cds.audit.coverage import Downtime, downtime
 from sepsis_cds.audit.entries import GAP, OPEN, VALUES, TimelineEntry
 from sepsis_cds.audit.recommendation import recommendation
@@ -41,6 +40,16 @@ def timeline(db: Connection, selection: Selection, zone: tzinfo) -> Iterator[Tim
         return iter(story.of_patient(patients.family(db, selection.patient)))
     each_patient = chain.from_iterable(map(story.of_patient, story.families()))
     return chain(story.of_the_service(), each_patient)
+
+
+def patients_in(db: Connection, selection: Selection) -> list[int]:
+    """Returns the patients whom a timeline of no one patient would tell of."""
+    if selection.patient:
+        return []
+    if selection.user_id or selection.cards_only or selection.show != "all":
+        keys = {entry.patient for entry in timeline(db, selection, UTC)}
+        return sorted(filter(None, keys))
+    return [family[0] for family in _Story(db, selection, UTC).families()]
 
 
 class _Story:
@@ -107,7 +116,7 @@ class _Story:
             replace(each, text=f"{each.text} (Under the former record {ids[each.patient]}.)")
             if each.patient and each.patient != keys[0]
             else each
-            for each in sorted(filter(self._is_wanted, found), key=_in_order)
+            for each in sorted(filter(self._is_wanted, found), key=lambda entry: entry.place)
         ]
 
     def _is_wanted(self, entry: TimelineEntry) -> bool:
@@ -127,6 +136,7 @@ class _Story:
     def _recorded(self, own: _Own, ids: dict[int, str]) -> Iterator[TimelineEntry]:
         """Newest first, so that whatever ended a snooze early or followed a card is known."""
         signed, resumed = signings.among(own), list[datetime]()
+        answers = other_answers.among(own)
         responses: dict[str | None, list[Sealed[Event]]] = {}
         for record in reversed(own):
             event = record.event
@@ -146,8 +156,10 @@ class _Story:
                 case events.PatientMoved(event="left"):
                     resumed = [record.at]
             later = responses.setdefault(record.card, []) if record.card else []
-            yield self._with_what_followed(entry, record, later, signed)
-            later.insert(0, record)
+            yield self._with_what_followed(entry, record, later, signed, answers)
+            # An auditor's view of a card is recorded under its id too, and answers nothing.
+            if not isinstance(event, events.DataViewed):
+                later.insert(0, record)
 
     def _with_what_followed(
         self,
@@ -155,6 +167,7 @@ class _Story:
         record: Sealed[Event],
         later: _Own,
         signed: Sequence[signings.Signing],
+        answers: Sequence[other_answers.OtherAnswer],
     ) -> TimelineEntry:
         event, text, then = record.event, entry.text, list[str]()
         if isinstance(event, events.HookAnswered) and event.shown:
@@ -162,6 +175,10 @@ class _Story:
             then = [f"signed: {', '.join(orders)}"] if orders else []
             if others := [name for name in orders if name not in signings.names(event)]:
                 text += f" They then went to sign: {', '.join(others)}."
+            if not later and (answer := other_answers.following(answers, record.at)):
+                said = other_answers.described([answer], record.at, self._names, self._zone)
+                text += f" {said[0]}"
+                then.append(f"{answer.event.event} {wording.VIAS[answer.event.via or '']}")
             elif not (orders or later):
                 text += " No response was recorded."
         elif isinstance(event, events.HookAnswered) and (orders := signings.names(event)):
@@ -215,7 +232,3 @@ class _Story:
         pruned = records.last_pruning(db)
         if pruned and own[0].seq <= pruned.event.through:
             yield replace(self._entry(pruned), at=first, until=pruned.event.before)
-
-
-def _in_order(entry: TimelineEntry) -> tuple[datetime, float, int]:
-    return entry.at, entry.record.seq if entry.record else inf, entry.part

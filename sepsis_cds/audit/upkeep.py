@@ -8,8 +8,9 @@ from sqlalchemy import Connection
 
 from sepsis_cds.audit import checkpoints, retention
 from sepsis_cds.config.settings import Settings
-from sepsis_cds.store import Database, leases
-from sepsis_cds.store.leases import HEARTBEAT
+from sepsis_cds.store import Database, leases, replicas
+from sepsis_cds.store.leases import HEARTBEAT, STOPPED
+from sepsis_cds.store.replicas import PRESUMED_DEAD
 from sepsis_cds.trail import Chain, Entry
 from sepsis_cds.trail.chain import read_keys
 from sepsis_cds.trail.events import DowntimeEnded
@@ -30,23 +31,27 @@ class Upkeep:
     database: Database
     chain: Chain
     clock: Clock
+    started: datetime
 
     def run(self) -> None:
         """Any number of replicas may call this, as often as they like."""
         now, audit = self.clock(), self.settings.audit
-        # A shorter pause costs no patient a poll.
-        longest = self.settings.polling.interval + _BEAT
+        longest = longest_pause(self.settings.polling.interval)
         with self.database.writing() as db:
+            last = leases.last_success(db, HEARTBEAT)
+            if is_first := last is not None and last < self.started <= now:
+                leases.make_due(db, HEARTBEAT, now)
             # A full disk may take a heartbeat but no result, so no replica may beat meanwhile.
             if self.database.refused_within(longest):
                 leases.make_due(db, HEARTBEAT, now + longest)
             if not leases.claim(db, HEARTBEAT, now, now + _BEAT, furthest=now + longest):
                 return
-            last = leases.last_success(db, HEARTBEAT)
             leases.finish(db, HEARTBEAT, now)
             checkpoint = leases.claim(db, CHECKPOINT, now, now + audit.checkpoint_minutes * _BEAT)
             prune = audit.retention_days and leases.claim(db, RETENTION, now, now + _PRUNE_EVERY)
             lived = _lived_to(db, now, last, audit.retention_days) if audit.retention_days else now
+            if last and is_first and now - last <= longest:
+                last, longest = _last_seen(db, last), PRESUMED_DEAD
             if last and now - last > longest:
                 self.chain.append(db, now, [Entry(DowntimeEnded(event="down", since=last))])
         if checkpoint:
@@ -83,6 +88,18 @@ class Upkeep:
             if more:
                 # The rest waits for the next beat, so that a backlog is not taken for downtime.
                 leases.make_due(db, RETENTION, now)
+
+
+def longest_pause(polling_interval: timedelta) -> timedelta:
+    """A running process that pauses for less than this costs no patient a poll."""
+    return polling_interval + _BEAT
+
+
+def _last_seen(db: Connection, last_beat: datetime) -> datetime:
+    """When the monitors that were running at the last heartbeat were last known to be running."""
+    monitors = (r for r in replicas.everyone(db) if r.standing is not None)
+    seen = (each.seen for each in monitors if each.started <= last_beat)
+    return max([last_beat, leases.last_success(db, STOPPED) or last_beat, *seen])
 
 
 def _lived_to(

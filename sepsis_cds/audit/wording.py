@@ -49,7 +49,7 @@ _EPISODES = {
     "unheeded": "{user} answered “{answer}” {via}, but {why}.",
     "ended": "The episode ended, since {why}.",
 }
-_VIAS = {
+VIAS = {
     "card": "on a card",
     "app": "in the app",
     "pager": "by pager",
@@ -130,6 +130,7 @@ def describe(record: Sealed[Event], zone: tzinfo, user: str) -> str:
             return _delivery(message)
         case events.DataViewed(page=page, command=command, outcome=outcome):
             what = f"the output of `audit {command}`" if command else f"the {page} page"
+            what = "an export of audit records" if page == "export" and not command else what
             verb = "was refused" if outcome == "refused" else "viewed"
             return f"{user} {verb} {what}."
     return _of_the_patient(record.event, record.at, zone) or _of_the_service(record, zone)
@@ -261,7 +262,7 @@ def _episode(changed: events.EpisodeChanged, user: str) -> str:
     why = changed.why or ""
     text = _EPISODES[changed.event].format(
         user=user,
-        via=_VIAS.get(changed.via or ""),
+        via=VIAS.get(changed.via or ""),
         warnings="; ".join(changed.warnings),
         answer=changed.answer and changed.answer.display,
         why=_WHYS.get(why, why),

@@ -169,7 +169,8 @@ def report(
     kept = source.read_checkpoints(checkpoints or ())
     with source.open() as db:
         period = source.select(db, since=since, until=until)
-        found = figures(db, period.since, period.until, source.zone_of(db))
+        now = None if source.is_copy else utc_now()
+        found = figures(db, period.since, period.until, source.zone_of(db), now)
         integrity = verified(db, source.keys, kept, progress) if source.keys else None
     output.write_text(as_html(found, integrity, utc_now()), "utf-8")
     _say([f"Wrote {output}."])
@@ -215,10 +216,18 @@ def new_key(file: Annotated[Path, typer.Argument(help="It must not exist yet.")]
 
 
 def _record(source: "AuditSource", command: str, selection: "Selection") -> None:
+    from sepsis_cds.audit.timeline import patients_in
     from sepsis_cds.trail.events import DataViewed
 
-    page = "export" if command == "export" else "audit"
-    view = DataViewed(page=page, command=command, selection=vars(selection), outcome="shown")
+    with source.open() as db:
+        listed = tuple(patients_in(db, selection))
+    view = DataViewed(
+        page="export" if command == "export" else "audit",
+        command=command,
+        selection=vars(selection),
+        outcome="shown",
+        patients=listed,
+    )
     if source.is_copy:
         err.print("warning: this view of patient data is NOT recorded in the trail.")
     elif why := source.record_view(view, selection.patient, utc_now()):

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from datetime import date, datetime, time, timedelta
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from fastapi import Depends, Query, Response
 from fastapi.responses import RedirectResponse, StreamingResponse
@@ -17,11 +17,11 @@ from sepsis_cds.audit import wording
 from sepsis_cds.audit.export import csv_lines, ndjson_lines
 from sepsis_cds.audit.recommendation import recommendation, records_of
 from sepsis_cds.audit.selection import Selection, Show, patients_by_mrn, users_named
-from sepsis_cds.audit.timeline import timeline
+from sepsis_cds.audit.timeline import patients_in, timeline
 from sepsis_cds.config.app import Role
 from sepsis_cds.dashboard.access import Key, Viewer, Viewing
-from sepsis_cds.dashboard.formats import Page, PageNumber
 from sepsis_cds.dashboard.pages import PageError
+from sepsis_cds.dashboard.timeline_pages import Place, TimelinePage
 from sepsis_cds.dates import period
 from sepsis_cds.store import PatientState, audit_records, cards, patients, staff
 from sepsis_cds.store.audit_records import about
@@ -114,7 +114,7 @@ def search(viewer: Viewing, sent: _Search) -> Response:
 
 
 def patient_timeline(
-    viewer: Viewing, key: Key, filters: _Filtered, page: PageNumber = 1
+    viewer: Viewing, key: Key, filters: _Filtered, before: Place = None, after: Place = None
 ) -> Response:
     patient = _audited(viewer, key, "audit")
     with viewer.pages.database.reading() as db:
@@ -128,18 +128,17 @@ def patient_timeline(
         merges=merges,
         people={_token(user): wording.who(user, names) for user in users},
         filters=filters.query,
-        page=Page.of(lines[::-1], page),
+        page=TimelinePage.of(lines, before, after),
     )
 
 
 def person_timeline(
-    viewer: Viewing, person: str, filters: _Filtered, page: PageNumber = 1
+    viewer: Viewing, person: str, filters: _Filtered, before: Place = None, after: Place = None
 ) -> Response:
     viewer.require(Role.AUDIT, "audit")
     with viewer.pages.database.reading() as db:
         selection = _of_person(viewer, db, person, filters)
-        lines = sorted(timeline(db, selection, viewer.pages.site.zone), key=lambda line: line.at)
-        listed = Page.of(lines[::-1], page)
+        listed = TimelinePage.of(timeline(db, selection, viewer.pages.site.zone), before, after)
         named = patients.get_all(db, {line.patient for line in listed.items if line.patient})
         who = wording.who(selection.user_id, staff.all_names(db))
     viewer.record("audit", patients=[patient.key for patient in named])
@@ -188,9 +187,12 @@ def export_person(viewer: Viewing, person: str, kind: _Format, filters: _Filtere
 def _download(viewer: Viewer, selection: Selection, kind: _Format, of: str) -> Response:
     """A file's name holds no MRN, since browsers keep it."""
     pages, (write, media_type) = viewer.pages, _FORMATS[kind]
-    viewer.record(
-        "export", selection.patient, card=selection.card, format=kind, selection=vars(selection)
-    )
+    with pages.database.reading() as db:
+        what: dict[str, Any] = {
+            "selection": vars(selection),
+            "patients": patients_in(db, selection),
+        }
+    viewer.record("export", selection.patient, card=selection.card, format=kind, **what)
 
     def lines() -> Iterator[str]:
         with pages.database.reading() as db:

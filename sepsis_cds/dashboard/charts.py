@@ -40,7 +40,7 @@ class TimeAxis:
         # Adding to a local time keeps to the wall clock, across a change of daylight saving too.
         local = self.start.astimezone(zone).replace(hour=0, minute=0, second=0, microsecond=0)
         while local < self.end:
-            if 0 <= self(local) <= 0.9 * self.width:
+            if 0 <= self(local) <= 0.86 * self.width:
                 label = f"{local:%H:%M}" if local.hour else f"{local:%b} {local.day}"
                 yield Tick(self(local), label)
             local += step * HOUR

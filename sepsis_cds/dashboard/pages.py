@@ -19,10 +19,15 @@ from sqlalchemy.exc import SQLAlchemyError
 from starlette.types import Message
 
 from cds_hooks.wording import (
+    DOSES_UNSEEN,
+    beside_limit,
+    caveat,
+    last_warned,
     percent,
     progress,
     risk_percent,
     sentence,
+    since_then,
     until,
     value,
     when,
@@ -50,7 +55,8 @@ _TEMPLATES = templates(
 )
 _TEMPLATES.filters |= {"share": "{:.0%}".format, "count": "{:,}".format, "card_text": card_text}
 _TEMPLATES.filters["risk"] = risk_percent
-_TEMPLATES.globals |= {"variables": READABLE, "outcome": outcome}
+_TEMPLATES.globals |= {"variables": READABLE, "outcome": outcome, "doses_unseen": DOSES_UNSEEN}
+_TEMPLATES.globals |= {"caveat": caveat, "since_then": since_then}
 
 _Handler = Callable[[Request], Coroutine[Any, Any, Response]]
 
@@ -95,6 +101,8 @@ class Pages:
             "until": partial(until, now=now, zone=zone),
             "why_excused": partial(why_excused, zone=zone),
             "progress": partial(progress, now=now, zone=zone),
+            "beside_limit": partial(beside_limit, now=now, zone=zone),
+            "last_warned": partial(last_warned, now=now, zone=zone),
             "ago": partial(formats.ago, now=now),
             "age_and_sex": partial(formats.age_and_sex, today=now.astimezone(zone).date()),
             "stamp": partial(formats.stamp, zone=zone),

@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from datetime import datetime
+from datetime import datetime, tzinfo
 from typing import Annotated, Any, NamedTuple
 
 from fastapi import Query, Response
@@ -13,19 +13,20 @@ from cds_hooks.config import Answer
 from cds_hooks.episode import active_snooze
 from cds_hooks.order_plan import plan_orders
 from cds_hooks.requests import Call, Hook
-from cds_hooks.wording import MOST_DRIVERS, distinct, tiers_of, vitals_to_retake
+from cds_hooks.wording import MOST_DRIVERS, tiers_of, vitals_to_retake
 from fhir_adapter.client import EhrError
 from fhir_adapter.ehr import Ehr
 from fhir_adapter.write_back import UNVALIDATED
-from sepsis_cds.audit import signings
+from sepsis_cds.audit import other_answers, signings
 from sepsis_cds.config.app import Role
 from sepsis_cds.dashboard import episodes
 from sepsis_cds.dashboard.access import Key, Viewer, Viewing
 from sepsis_cds.dashboard.charts import RiskAxis, RiskChart, TimeAxis
 from sepsis_cds.dashboard.pages import PageError
+from sepsis_cds.dashboard.rounds import rounds
 from sepsis_cds.dashboard.series import all_series
 from sepsis_cds.dashboard.status import shown_as
-from sepsis_cds.dashboard.what_if import WhatIf, offers, what_if
+from sepsis_cds.dashboard.what_if import WhatIf, heading, offers, what_if
 from sepsis_cds.hooks.context import alert_context
 from sepsis_cds.monitor import mortality
 from sepsis_cds.store import PatientState, assessments, cards, overview, patients, readings, staff
@@ -36,6 +37,7 @@ from sepsis_engine import HOUR, with_derived
 from sepsis_engine.assessment import Declined
 from sepsis_engine.finding import WHY_UNKNOWN, Finding
 from sepsis_engine.manifest import Tiers
+from sepsis_engine.rule_results import distinct
 
 _SPANS = {48: "48 hours", 168: "7 days", 720: "30 days"}
 _SHORTEST_SPAN = 3 * HOUR
@@ -64,6 +66,8 @@ class PastCard(NamedTuple):
     user: str
     responses: list[CardResponse]
     signed: list[str]
+    elsewhere: list[str]
+    """How the warning was answered soon after, in the app or by pager."""
 
 
 @dataclass(frozen=True)
@@ -87,16 +91,16 @@ class PatientPages:
         finding = pages.runner.scorer.recall(stored.inputs)
         call = Call(Hook.PATIENT_VIEW, viewer.session.user_id, patient.id)
         now, estimate = pages.clock(), finding.assessment.estimate
-        site = pages.setup.site_of(stored)
+        site, status = pages.setup.site_of(stored), shown_as(viewer, patient, now)
         with pages.database.reading() as db:
             family = patients.family(db, patient.key)
             outlook = _outlook(viewer, db, patient, stored, finding, hours, order)
             since = min(outlook.start, stored.inputs.at - pages.site.manifest.window_hours * HOUR)
             held = readings.values(db, patient.key, stored.inputs.revision, since, now)
             shown_cards = cards.recent(db, patient.key, since, Role.VALIDATION in viewer.roles)
-            past = _past(db, family, shown_cards, now)
+            past = _past(db, family, shown_cards, now, site.zone)
             told = episodes.history(db, family, since, site.zone)
-            last_vitals = overview.last_vitals(db, [patient.key], now)[patient.key]
+            vitals = rounds(db, [patient.key], now)[patient.key]
             context = alert_context(pages.setup, now, db, call, patient, finding)
             prognosis = mortality.recorded(db, patient) if pages.settings.mortality else None
         values = with_derived(r for r in held if r.known <= now)
@@ -115,16 +119,17 @@ class PatientPages:
         return viewer.render(
             "patient.html",
             patient=patient,
-            status=shown_as(viewer, patient, now),
+            status=status,
             outlook=outlook,
             offers=ranked,
+            tests_heading=heading(context, plan),
             protocol=plan.protocol,
             series=all_series(values, estimate.imputed if estimate else (), axis, adult=adult),
             axis=axis,
             problems=problems,
             cards=past,
             history=told,
-            last_vitals=last_vitals,
+            rounds=vitals,
             flags=distinct(finding.flags),
             dismissals=[answer for answer in Answer if answer.snoozes],
             snooze=active_snooze(context.snoozes, context.undismissed, now),
@@ -169,16 +174,18 @@ class PatientPages:
 
 
 def _past(
-    db: Connection, family: list[int], shown: list[StoredCard], now: datetime
+    db: Connection, family: list[int], shown: list[StoredCard], now: datetime, zone: tzinfo
 ) -> list[PastCard]:
     signed = signings.read(db, family, shown[-1].at, now) if shown else []
-    names = staff.names(db, {card.user_id for card in shown})
+    answers = other_answers.read(db, family, shown[-1].at, now) if shown else []
+    names = staff.names(db, {c.user_id for c in shown} | {a.user_id or "" for a in answers})
     return [
         PastCard(
             card,
             names.get(card.user_id, card.user_id),
             cards.responses(db, card.uuid),
             [] if card.silent else signings.names_following(signed, card.user_id, card.at),
+            [] if card.silent else other_answers.described(answers, card.at, names, zone),
         )
         for card in shown
     ]

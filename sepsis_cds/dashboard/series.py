@@ -63,9 +63,18 @@ def all_series(
     by_variable = defaultdict(list)
     for reading in sorted(readings, key=lambda r: (r.time, not r.derived, r.value)):
         by_variable[reading.variable].append(reading)
-    guesses = {guess.variable: guess for guess in imputed}
+    guesses = {guess.variable: guess for guess in imputed if _says_something(guess)}
     variables = (v if adult else v.model_copy(update={"normal": None}) for v in CHARTED.values())
     return [_series(v, by_variable[v.name], guesses.get(v.name), x) for v in variables]
+
+
+def _says_something(guess: Imputed) -> bool:
+    """A range that takes in every normal value and more tells a clinician nothing."""
+    variable = CHARTED[guess.variable]
+    low, high = variable.normal or variable.plausible
+    is_wide = guess.high - guess.low > (variable.plausible[1] - variable.plausible[0]) / 2
+    least, most = (round(edge, variable.decimals) for edge in (guess.low, guess.high))
+    return not (is_wide or (least <= low and high <= most and (least, most) != (low, high)))
 
 
 def _series(

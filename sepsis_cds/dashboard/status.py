@@ -1,6 +1,5 @@
 """The one word that a patient is shown under. Unknown is never low."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
@@ -11,6 +10,7 @@ from sepsis_cds.state.overview import current_assessment
 from sepsis_cds.store import PatientState
 from sepsis_cds.store.assessments import StoredAssessment
 from sepsis_engine.assessment import Tier
+from sepsis_engine.finding import RaisedWarning
 from sepsis_engine.status import Status
 
 _UNSHOWN = {
@@ -53,10 +53,12 @@ class Shown:
     """Only if its risk may be shown as the present one."""
     why: str | None = None
     """Why there is no risk, or why it may be out of date."""
-    reasons: Sequence[str] = ()
-    """Why they need attention."""
-    last_warning: tuple[Level, datetime] | None = None
-    """The warning when assessments or results stopped, if it was graver than the present one."""
+    lapsed: RaisedWarning | None = None
+    """A graver warning than the present one, which has ended only for want of newer values."""
+
+    @property
+    def urgency(self) -> Level:
+        return _LEVELS[self.lapsed.status] if self.lapsed else self.level
 
 
 def shown_as(viewer: Viewer, patient: PatientState, now: datetime) -> Shown:
@@ -70,14 +72,6 @@ def shown_as(viewer: Viewer, patient: PatientState, now: datetime) -> Shown:
     if latest is None or latest.inputs.encounter_id != patient.encounter_id:
         return Shown(Level.UNMONITORED, why=why)
 
-    level, last = _LEVELS[status], patient.scores.last_warning if latest.inputs.gap else None
-    before = (_LEVELS[last.status], last.at) if last else None
-    if latest.result.status.needs_attention and not status.needs_attention:
-        before = (_LEVELS[latest.result.status], latest.inputs.at)
-    return Shown(
-        level,
-        None if tier == Tier.UNKNOWN else latest,
-        why,
-        patient.scores.reasons if status.needs_attention else (),
-        before if before and level not in (before[0], Level.FLAG) else None,
-    )
+    last = patient.scores.last_warning
+    lapsed = last if last and last.status.is_graver_than(status) else None
+    return Shown(_LEVELS[status], None if tier == Tier.UNKNOWN else latest, why, lapsed)

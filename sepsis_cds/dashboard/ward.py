@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import datetime
 from typing import NamedTuple
 
 from fastapi import Response
@@ -16,6 +15,7 @@ from sepsis_cds.dashboard.access import Viewing
 from sepsis_cds.dashboard.charts import RiskAxis, TimeAxis, trend
 from sepsis_cds.dashboard.formats import Page, PageNumber
 from sepsis_cds.dashboard.pages import Pages
+from sepsis_cds.dashboard.rounds import Rounds, rounds
 from sepsis_cds.dashboard.status import Level, Shown, shown_as
 from sepsis_cds.store import PatientState, leases, overview, patients, staff
 from sepsis_cds.store.leases import CENSUS
@@ -23,6 +23,7 @@ from sepsis_cds.store.overview import RiskPoint
 from sepsis_engine import HOUR
 from sepsis_engine.manifest import Tiers
 from sepsis_engine.medical_history import NO_HISTORY
+from sepsis_engine.rules import Rules
 
 _TREND = 24 * HOUR
 _PLACE = {level: place for place, level in enumerate(Level)}
@@ -40,7 +41,10 @@ class WardRow:
     trend: str
     """SVG path data."""
     high_line: float
-    last_vitals: datetime | None
+    rounds: Rounds
+    flags: list[str]
+    organs: list[str]
+    """These two hold the labels of the red flags and of a positive screen's organ criteria."""
     tiers: Tiers
     snooze: Snooze | None
     held: Hold | None
@@ -87,33 +91,53 @@ def ward(
 def _urgency(listed: _Listed) -> tuple[int, float, str]:
     """Where scores are not shown, the order must not give them away."""
     patient, status = listed
-    level = status.last_warning[0] if status.last_warning else status.level
     risk = status.score and status.score.result.risk
-    return _PLACE[level], -(risk or 0), patient.profile.name if patient.profile else ""
+    return _PLACE[status.urgency], -(risk or 0), patient.profile.name if patient.profile else ""
 
 
 def _rows(db: Connection, listed: Sequence[_Listed], y: RiskAxis, pages: Pages) -> list[WardRow]:
     now = pages.clock()
     keys = [each.patient.key for each in listed]
     history = overview.risks(db, keys, now - _TREND, now, hourly=True)
-    vitals = overview.last_vitals(db, keys, now)
+    vitals = rounds(db, keys, now)
     x = TimeAxis(now - _TREND, now)
     rows = []
     for patient, status in listed:
         points = [] if status.level is Level.UNSHOWN else history[patient.key]
         if score := status.score:
             points.append(RiskPoint.of(score))
-        tiers = pages.site.manifest.tiers
+        tiers, labels = pages.site.manifest.tiers, (list[str](), list[str]())
         if latest := patient.scores.latest:
-            question, manifest = latest.result.question, pages.setup.site_of(latest).manifest
-            tiers = manifest.tiers_for(question, latest.inputs.age)
+            question, site = latest.result.question, pages.setup.site_of(latest)
+            tiers = site.manifest.tiers_for(question, latest.inputs.age)
             points = [point for point in points if point.question == question]
-        drawn, seen = trend(points, x, y), pages.setup.undismissed(patient)
-        snooze = active_snooze(patient.warnings.snoozes(now), seen, now) if seen else None
+            labels = _labels(patient, status, site.rules)
+        seen = pages.setup.undismissed(patient)
         is_confirmed = bool(patient.warnings.confirmed_at(now))
         history_now = latest.inputs.history if latest else NO_HISTORY
-        held = interruption(seen, history_now, is_confirmed).held if seen else None
         rows.append(
-            WardRow(patient, status, drawn, y(tiers.high), vitals[patient.key], tiers, snooze, held)
+            WardRow(
+                patient=patient,
+                status=status,
+                trend=trend(points, x, y),
+                high_line=y(tiers.high),
+                rounds=vitals[patient.key],
+                flags=labels[0],
+                organs=labels[1],
+                tiers=tiers,
+                snooze=active_snooze(patient.warnings.snoozes(now), seen, now) if seen else None,
+                held=interruption(seen, history_now, is_confirmed).held if seen else None,
+            )
         )
     return rows
+
+
+def _labels(patient: PatientState, status: Shown, rules: Rules) -> tuple[list[str], list[str]]:
+    """A red flag says enough by itself, but a high risk must not hide a positive screen."""
+    latest, last = patient.scores.latest, patient.scores.last_warning
+    assert latest
+    if status.level is Level.FLAG:
+        named = [rules.flags[key].label for key in latest.result.flags if key in rules.flags]
+        return list(last.labels) if last and last.labels else named, []
+    met = latest.result.screen if status.level in (Level.HIGH, Level.SCREEN) else ()
+    return [], [organ.label for key, organ in rules.screen.organs.items() if key in met]

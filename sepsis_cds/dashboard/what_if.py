@@ -9,6 +9,7 @@ from cds_hooks.catalogue import SiteOrder
 from cds_hooks.context import AlertContext, Site
 from cds_hooks.order_plan import OrderPlan
 from sepsis_engine.assessment import Estimate
+from sepsis_engine.bundle import Part
 from sepsis_engine.manifest import VariableRole
 from sepsis_engine.orders import LEAST_CHANCE
 from sepsis_engine.uncertainty import Band
@@ -28,6 +29,8 @@ class Offer:
     ordered: bool
     last_result: datetime | None
     """None unless all that marks it as done was measured."""
+    to_order: bool
+    """Whether the sepsis protocol or the bundle calls for it, whatever the model says."""
 
 
 @dataclass(frozen=True)
@@ -66,5 +69,17 @@ def offers(context: AlertContext, plan: OrderPlan, site: Site) -> list[Offer]:
         likely = finding.prospects[order.key].change >= LEAST_CHANCE
         could = wording.prospect(finding, order.key) if likely else None
         ordered = order.key in plan.ordered
-        found.append(Offer(order, narrows, could, ranks.get(order.key), modelled, ordered, done))
-    return sorted(found, key=lambda offer: (offer.rank or len(found), -offer.narrows))
+        rank, to_order = ranks.get(order.key), order in plan.protocol
+        found.append(Offer(order, narrows, could, rank, modelled, ordered, done, to_order))
+    return sorted(found, key=lambda o: (not o.to_order, o.rank or len(found), -o.narrows))
+
+
+def heading(context: AlertContext, plan: OrderPlan) -> str:
+    """Says what is suggested. It must agree with the protocol and the bundle on the same page."""
+    names = ", ".join(order.label for order in plan.protocol)
+    said = [f"Still to order: {names}."] * bool(names)
+    said += ["Suggested tests are numbered."] * bool(plan.ranked)
+    left = context.episode.outstanding(context.now) if context.episode else ()
+    if not said and any(each.part not in (Part.ANTIBIOTICS, Part.FLUIDS) for each in left):
+        return "The bundle above shows which tests are due."
+    return " ".join(said) or "No further test is suggested."

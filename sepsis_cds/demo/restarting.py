@@ -10,12 +10,13 @@ from pathlib import Path
 from sqlalchemy import Connection
 
 from sepsis_cds.config.secret_files import read_secret
-from sepsis_cds.demo.ward import SimulatedPatient
+from sepsis_cds.demo.ward import MEDICATIONS, Dose, SimulatedPatient
 from sepsis_cds.state.events import Located
 from sepsis_cds.state.runner import Runner
 from sepsis_cds.store import Database, PatientState, audit_records, patients, readings
 from sepsis_cds.trail.chain import key_id
 from sepsis_engine import InputError
+from sepsis_engine.bundle import Part, State
 
 MakeWard = Callable[[datetime], list[SimulatedPatient]]
 
@@ -74,7 +75,25 @@ def _with_its_past(
     stored, polled = {(r.variable, r.time) for r in past}, state.reads.polled or _LONG_AGO
     later = [r for r in patient.readings if r.known > polled and (r.variable, r.time) not in stored]
     used = {version.observation for _, version in readings.history(db, state.key)}
-    return replace(patient, id=state.id, readings=later, charted=past, used_ids=frozenset(used))
+    patient = replace(patient, id=state.id, readings=later, charted=past, used_ids=frozenset(used))
+    return _with_its_care(patient, state)
+
+
+def _with_its_care(patient: SimulatedPatient, state: PatientState) -> SimulatedPatient:
+    """Gives back to the chart what a visitor ordered, drew and gave for the bundle."""
+    elements = state.episode.bundle if state.episode else ()
+    ordered = {name for name, _ in patient.medications}
+    medications, doses, cultures = list(patient.medications), [], list(patient.cultures)
+    for each in elements:
+        if each.part is Part.BLOOD_CULTURES and each.done and each.done not in cultures:
+            cultures.append(each.done)
+        if name := MEDICATIONS.get(each.part):
+            doses += [Dose(name, each.done, by_line=True)] if each.done else []
+            if (each.done or each.state is State.ORDERED) and name not in ordered:
+                medications.append((name, each.done or state.reads.polled or patient.admitted))
+    return replace(
+        patient, medications=tuple(medications), doses=tuple(doses), cultures=tuple(cultures)
+    )
 
 
 def _as_a_stranger(db: Connection, patient: SimulatedPatient) -> SimulatedPatient:

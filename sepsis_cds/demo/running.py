@@ -13,6 +13,7 @@ from starlette.middleware.trustedhost import TrustedHostMiddleware
 from starlette.routing import Mount, Router
 from starlette.types import ASGIApp
 
+from cds_hooks.warning_log import WarningLog
 from fhir_adapter.config import EhrConfig
 from sepsis_cds.config.secret_files import demo_key_file
 from sepsis_cds.config.settings import ServerSettings
@@ -25,6 +26,7 @@ from sepsis_cds.demo.restarting import MakeWard, continued_ward, discharge_other
 from sepsis_cds.demo.ward import SimulatedPatient
 from sepsis_cds.paging import Pager
 from sepsis_cds.service import Service, open_service
+from sepsis_cds.store import patients
 from sepsis_cds.web.server import listen, web_server
 from sepsis_engine import utc_now
 
@@ -70,7 +72,7 @@ def open_demo(
             "escalate_minutes": escalate_minutes,
         }
         pagers = Pagers(Pager(secret, ()), stack.enter_context(hooks), utc_now)
-        chart = chart_app(ehr, base_url, url, hooks, pagers)
+        chart = chart_app(ehr, base_url, url, hooks, pagers, lambda id: _warnings(service, id))
         # As for the FHIR server, no other site may reach the chart by renaming loopback.
         guarded = TrustedHostMiddleware(chart, [_LOOPBACK])
         hospital = Router([Mount(CHART_PATH, guarded), Mount("", ehr.app(base_url))])
@@ -87,6 +89,12 @@ def open_demo(
         service = stack.enter_context(open_service(settings))
         discharge_others(service.runner, ward)
         yield Demo(service, ehr, ward, listener, mllp)
+
+
+def _warnings(service: Service, patient_id: str) -> WarningLog:
+    with service.database.reading() as db:
+        patient = patients.find(db, patient_id)
+    return patient.warnings if patient else WarningLog()
 
 
 def _address(listener: socket.socket) -> str:

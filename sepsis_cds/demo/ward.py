@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import date, datetime, timedelta
+from typing import NamedTuple
 
 from sepsis_cds.demo.physiology import Body, Curve
 from sepsis_engine import HOUR, Reading, start_of_hour
@@ -12,6 +13,8 @@ from sepsis_engine.orders import ORDERS
 from sepsis_engine.stays import Sex
 
 ICU, WARD, EMERGENCY = "Medical ICU", "4 West", "Emergency"
+MEDICATIONS = {"antibiotics": "Cefepime 2 g IV", "fluids": "Lactated Ringer's bolus 30 mL/kg IV"}
+"""What the mock chart can prescribe, by its element of the bundle."""
 
 _MINUTE = timedelta(minutes=1)
 _LAB_TURNAROUND = 45 * _MINUTE
@@ -25,6 +28,13 @@ _GIVEN: dict[Sex, list[str]] = {
     "male": ["Abel", "Ben", "Cyrus", "Dev", "Emil", "Femi", "Gus", "Hugo", "Ivan", "Jon"],
 }
 _FAMILY = ("Alder", "Birch", "Cedar", "Elm", "Fir", "Hazel", "Larch", "Maple", "Oak", "Pine", "Yew")
+
+
+class Dose(NamedTuple):
+    name: str
+    given: datetime
+    by_line: bool
+    """Whether it was charted against a line. Epic's API shows no other dose."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +53,9 @@ class SimulatedPatient:
     """Each name, and when it is started."""
     cultures: tuple[datetime, ...] = ()
     """When blood was taken for culture."""
+    doses: tuple[Dose, ...] = ()
+    weight: float | None = None
+    """In kg, as charted on admission."""
     problems: tuple[str, ...] = ()
     story: str = ""
     """What a visitor should expect to see."""
@@ -202,6 +215,7 @@ def synthetic_ward(
                 readings=list(_charted(script, body, future_hours, rng)),
                 medications=tuple((name, origin + h * HOUR) for name, h in script.medications),
                 cultures=tuple(origin + (h - 0.25) * HOUR for _, h in script.medications[-1:]),
+                weight=(28 if age < 18 else 62 if sex == "female" else 78) + number % 9,
                 problems=(script.problem,),
                 story=script.story,
                 body=body,

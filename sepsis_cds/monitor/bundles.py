@@ -35,10 +35,11 @@ class BundleJob:
             patient = runner.get(key)
             confirmed = patient.episode.confirmed if patient.episode else None
             record = self._read(patient, confirmed.at) if confirmed else None
+            weight = self.ehr.weight(patient.id) if record and record.resources else None
             with runner.transaction([key]) as transaction:
                 if confirmed and record:
                     found = self._evidence(transaction.db, transaction[key], record, confirmed.at)
-                    elements = bundle.track(confirmed.at, found)
+                    elements = bundle.track(confirmed.at, found._replace(weight=weight))
                     read = BundleRead(confirmed.at, elements, record.retracted(zone))
                     transaction.apply(key, read)
                 transaction.finish(BUNDLE, [key])
@@ -63,11 +64,13 @@ class BundleJob:
         knows_lab_orders = "ServiceRequest" not in record.withheld
         care = Care(lab_orders=self.ehr.orders.lab_orders(requests) if knows_lab_orders else None)
         awaited = awaited_orders(care, patient.reads.signed, latest, now, site)
+        urgent = {key for key, rule in site.rules.flags.items() if rule.antibiotics_at_once}
         return Evidence(
             values,
             self.ehr.treatments_in(record, patient.id, site.codes),
             covered([code for order in awaited for code in order.codes], site),
             knows_lab_orders,
             knows_prescriptions="MedicationRequest" not in record.withheld,
-            knows_doses="MedicationAdministration" not in record.withheld,
+            knows_doses=record.lists_every_dose(self.ehr.config),
+            urgent_since=patient.warnings.first_flagged(urgent),
         )

@@ -12,7 +12,7 @@ from sepsis_cds.store import PatientState
 from sepsis_cds.store.work import BUNDLE, Work
 from sepsis_cds.trail.events import BundleChanged
 from sepsis_engine import HOUR
-from sepsis_engine.bundle import FIRST, SECOND, Element, Part, State
+from sepsis_engine.bundle import FIRST, SECOND, updated
 
 _CULTURES_TAKE = 72 * HOUR
 _ALL_DUE = SECOND + FIRST
@@ -36,9 +36,7 @@ def read(step: Step, event: events.BundleRead) -> None:
     episode = step.patient.episode
     if not (episode and episode.confirmed and episode.confirmed.at == event.confirmed):
         return
-    found = {each.part: each for each in event.elements}
-    found |= {old.part: old for old in episode.bundle if _stands(old, found.get(old.part), event)}
-    elements = tuple(found[part] for part in Part if part in found)
+    elements = updated(episode.bundle, event.elements, event.retracted)
     step.change(replace(step.patient.warnings, bundle=Bundle(event.confirmed, elements, step.now)))
     if elements != episode.bundle:
         step.record(BundleChanged(episode=episode.id, elements=elements))
@@ -55,12 +53,3 @@ def work_owed(patient: PatientState, now: datetime, setup: Setup) -> Iterator[tu
         yield BUNDLE, Work(last + setup.settings.polling.interval)
     elif is_tracked(episode, last):
         yield BUNDLE, Work(last + HOUR)
-
-
-def _stands(old: Element, new: Element | None, event: events.BundleRead) -> bool:
-    """What was done stays done unless the EHR takes it back, and an outage cancels no order."""
-    if old.done:
-        # A lactate is one of our own readings, which already follow any retraction.
-        is_ours = old.part.order == "lactate"
-        return not (is_ours or (new and new.done) or old.done in event.retracted)
-    return old.state is State.ORDERED and new is not None and new.state is State.UNKNOWN

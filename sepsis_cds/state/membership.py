@@ -56,8 +56,10 @@ class Membership:
             self._join(own._replace(standing=standing, seen=now))
 
     def leave(self) -> None:
-        with self._database.writing_one() as db:
+        with self._database.writing() as db:
             replicas.leave(db, self._own.id, self._clock())
+            if self.leads:
+                leases.note(db, leases.STOPPED, self._own.seen)
 
     def _join(self, own: Replica) -> None:
         with self._database.writing() as db:

@@ -100,11 +100,11 @@ def tried(step: Step, event: events.PageTried) -> None:
 
 
 def rehearse(step: Step, warning: Warned) -> None:
-    """In silent mode, the page that would have been sent is only recorded."""
-    if to := step.setup.settings.destination(step.patient.unit):
-        page = _page(step.patient, warning, False, to.url, step.now)
-        body = _payload(step.patient, page, warning, step.setup) | {"episode": None}
-        _record(step, page, "silent", payload=body)
+    """In silent mode the page is only recorded, even before the site has a pager to send it to."""
+    to = step.setup.settings.destination(step.patient.unit)
+    page = _page(step.patient, warning, False, to.url if to else "", step.now)
+    body = _payload(step.patient, page, warning, step.setup) | {"episode": None}
+    _record(step, page, "silent", payload=body)
 
 
 def work_owed(patient: PatientState, now: datetime, setup: Setup) -> Iterator[tuple[str, Work]]:

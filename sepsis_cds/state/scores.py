@@ -19,10 +19,14 @@ from sepsis_cds.store.assessments import (
     AssessmentInputs,
     AssessmentKind,
 )
+from sepsis_cds.store.facts import Cause
 from sepsis_cds.store.work import BACKFILL, SCORE, Priority, Work
 from sepsis_cds.trail.events import AssessmentMade
 from sepsis_engine import HOUR, start_of_hour
+from sepsis_engine.finding import Finding
 from sepsis_engine.status import Status
+
+_MOST_CAUSES = 3
 
 
 def inputs_at(patient: PatientState, at: datetime, now: datetime, setup: Setup) -> AssessmentInputs:
@@ -100,12 +104,13 @@ def assessed(step: Step, event: events.Assessed) -> None:
     if stored.kind is AssessmentKind.BACKFILL:
         step.change(replace(scores, missed=tuple(hour for hour in scores.missed if hour != at)))
         return
+    is_same_stay = scores.latest and scores.latest.inputs.encounter_id == stored.inputs.encounter_id
     step.change(
         replace(
             scores,
             latest=stored,
-            reasons=tuple(wording.reasons(finding)) if finding.status.needs_attention else (),
-            last_warning=scores.last_warning if finding.gap else finding.warning,
+            causes=_causes(finding),
+            last_warning=finding.last_warning(scores.last_warning if is_same_stay else None),
             through=start_of_hour(now) if patient.encounter else scores.through,
             missed=_missed(
                 patient, now, scored=at if stored.kind is AssessmentKind.HOURLY else None
@@ -141,6 +146,15 @@ def work_owed(patient: PatientState, now: datetime, setup: Setup) -> Iterator[tu
         yield SCORE, Work(min(at for at in changes if at and at > now))
     if hours := fillable(patient, setup):
         yield BACKFILL, Work(hours[0])
+
+
+def _causes(finding: Finding) -> tuple[Cause, ...]:
+    drivers = finding.drivers if finding.status is Status.HIGH else ()
+    raising = [driver.reading for driver in drivers if driver.effect > 0][:_MOST_CAUSES]
+    return tuple(
+        Cause(wording.value(each), each.time, wording.since_then(each, finding.latest))
+        for each in raising
+    )
 
 
 def _through(patient: PatientState, now: datetime) -> datetime:

@@ -159,6 +159,12 @@ def end(db: Connection) -> datetime:
     return db.execute(own.order_by(_column.at.desc()).limit(1)).scalar_one()
 
 
+def last_by_the_service(db: Connection) -> datetime:
+    """As `end`, but a view in the app counts, since only a running service can record one."""
+    own = select(_AT).where(_column.user_id.is_(None) | ~_column.user_id.startswith("login:"))
+    return db.execute(own.order_by(_column.at.desc()).limit(1)).scalar_one()
+
+
 def blank(db: Connection, seqs: Collection[int], through: int) -> None:
     """Makes stubs of these records, and deletes each older stub that no record follows."""
     stub = {"kind": STUB, "patient": None, "user_id": None, "card": None, "body": ""}

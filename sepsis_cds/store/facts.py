@@ -70,10 +70,20 @@ class Reads:
 
 
 @dataclass(frozen=True)
+class Cause:
+    """A value that raises a high risk, in words."""
+
+    value: str
+    at: datetime
+    since: str | None
+    """What a newer value of the same variable says, if there is one."""
+
+
+@dataclass(frozen=True)
 class Scores:
     latest: StoredAssessment | None = None
-    reasons: tuple[str, ...] = ()
-    """Why the latest assessment needs attention, if it does."""
+    causes: tuple[Cause, ...] = ()
+    """These are kept for the ward list, since finding them runs the model again."""
     last_warning: RaisedWarning | None = None
     through: datetime | None = None
     """Each hour up to this one has been scored, or is in `missed`."""

@@ -7,11 +7,11 @@ from typing import Any
 from sqlalchemy import BigInteger, Column, Connection, Executable, bindparam, case, select
 
 from sepsis_cds.store.columns import MICROSECOND, Condition, Moment
-from sepsis_cds.store.database import Database, Upsert, prebuilt
+from sepsis_cds.store.database import Database, Upsert, prebuilt, upsert
 from sepsis_cds.store.schema import leases
 from sepsis_engine import Clock, utc_now
 
-CENSUS, HEARTBEAT = "census", "heartbeat"
+CENSUS, HEARTBEAT, STOPPED = "census", "heartbeat", "stopped"
 
 _SKEW = timedelta(minutes=1)
 _FURTHEST_BOOKING = timedelta(minutes=2)
@@ -58,6 +58,12 @@ def book(db: Connection, name: str, now: datetime, span: timedelta) -> datetime:
 def finish(db: Connection, name: str, now: datetime, error: str | None = None) -> None:
     outcome = {"error": error} if error else {"error": None, "succeeded": now}
     db.execute(leases.update().where(leases.c.name == name), outcome)
+
+
+def note(db: Connection, name: str, at: datetime) -> None:
+    """Keeps a time that belongs to no job, for `last_success` to give back."""
+    new = upsert(db, leases).values(name=name, due=at, succeeded=at)
+    db.execute(new.on_conflict_do_update(index_elements=["name"], set_={"succeeded": at}))
 
 
 def make_due(db: Connection, name: str, now: datetime) -> None:

@@ -8,10 +8,9 @@ from typing import NamedTuple, Self
 from sqlalchemy import Connection, case, exists, func, select
 
 from sepsis_cds.store.assessments import StoredAssessment
+from sepsis_cds.store.columns import Condition
 from sepsis_cds.store.schema import assessments, cards, feedback, patients, readings
 from sepsis_engine.sufficiency import SIGNS
-
-_VITALS = [variable for variables in SIGNS.values() for variable in variables]
 
 
 class RiskPoint(NamedTuple):
@@ -44,20 +43,32 @@ def risks(
     return found
 
 
-def last_vitals(db: Connection, keys: Collection[int], now: datetime) -> dict[int, datetime | None]:
-    """Values that a later version corrected or withdrew do not count."""
-    later = readings.alias()
-    same = (later.c[n] == readings.c[n] for n in ("patient", "time", "observation", "variable"))
+def last_vitals(
+    db: Connection, keys: Collection[int], since: datetime, now: datetime
+) -> dict[int, dict[str, datetime | None]]:
+    """When each patient's each vital sign was last taken, if it was in this period."""
     newest = (
         select(readings.c.time)
-        .where(readings.c.patient == patients.c.key, readings.c.time <= now)
-        .where(readings.c.variable.in_(_VITALS), readings.c.value.is_not(None))
-        .where(~exists().where(later.c.id > readings.c.id, *same))
+        .where(readings.c.patient == patients.c.key, *_standing(variables, since, now))
         .order_by(readings.c.time.desc())
         .limit(1)
+        .scalar_subquery()
+        for variables in SIGNS.values()
     )
-    query = select(patients.c.key, newest.scalar_subquery()).where(patients.c.key.in_(keys))
-    return dict(db.execute(query).all())
+    rows = db.execute(select(patients.c.key, *newest).where(patients.c.key.in_(keys)))
+    return {key: dict(zip(SIGNS, times, strict=True)) for key, *times in rows}
+
+
+def _standing(variables: Collection[str], since: datetime, now: datetime) -> list[Condition]:
+    """Picks the values that no later version has corrected or withdrawn."""
+    later = readings.alias()
+    same = (later.c[n] == readings.c[n] for n in ("patient", "time", "observation", "variable"))
+    return [
+        readings.c.time.between(since, now),
+        readings.c.variable.in_(variables),
+        readings.c.value.is_not(None),
+        ~exists().where(later.c.id > readings.c.id, *same),
+    ]
 
 
 def measured(db: Connection, keys: Collection[int], since: datetime) -> dict[str, int]:

@@ -17,8 +17,10 @@ from sepsis_cds.config.clinical import SiteRules
 from sepsis_cds.config.settings import Settings
 from sepsis_cds.store import PatientState, artefacts, audit_records, staff
 from sepsis_cds.store.artefacts import Active
+from sepsis_cds.store.audit_records import ABOUT_NO_PATIENT
 from sepsis_cds.store.columns import storable
 from sepsis_cds.store.readings import ReadingVersion
+from sepsis_cds.trail import records
 from sepsis_cds.trail.chain import Chain, Entry
 from sepsis_cds.trail.events import PatientIdentified, ReadingsStored, SettingsChanged, StaffNamed
 from sepsis_engine.model import Model
@@ -124,8 +126,18 @@ def record_change(db: Connection, chain: Chain, active: Active, now: datetime) -
         changed=list(_differences(old, new, "")),
         **new["settings"]["change"],
     )
+    if _is_left_over(db, change):
+        change = change.model_copy(update={"approver": None, "reason": None})
     chain.append(db, now, [Entry(change)])
     return True
+
+
+def _is_left_over(db: Connection, change: SettingsChanged) -> bool:
+    """An approval is for the settings that it first came with, and for no others."""
+    approval = (change.approver, change.reason)
+    earlier = (each.event for each in records.read_kind(SettingsChanged, db, ABOUT_NO_PATIENT))
+    first = next((each for each in earlier if (each.approver, each.reason) == approval), change)
+    return first.config != change.config
 
 
 def _differences(old: Any, new: Any, path: str) -> Iterator[dict[str, Any]]:

@@ -109,7 +109,7 @@ def test_a_course_that_has_ended_or_not_begun_is_not_called_under_way():
     ended = Medication(display="Cefazolin", started=ago(200), ends=ago(190))
     planned = Medication(display="Vancomycin", started=ago(-5))
     detail = card(care=Care(antimicrobials=(ended, planned)))["detail"]
-    assert "**Under way:** Vancomycin not yet given, due 17:00;" in detail
+    assert "**Active orders:** Vancomycin not yet given, due 17:00;" in detail
 
 
 def test_a_high_lactate_is_flagged_alone_but_not_twice_beside_shock():

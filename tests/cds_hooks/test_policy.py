@@ -186,8 +186,8 @@ def test_a_positive_screen_gives_an_info_card_that_names_its_criteria(state):
     card = decision.shown.json
     assert (decision.rule, card["indicator"]) == (Rule.SCREEN_POSITIVE, "info")
     assert card["summary"] == "Sepsis screen positive: 2 signs of infection with raised creatinine."
-    assert "Signs of infection: Temperature 39.1 °C (11:45), Heart rate 121/min" in card["detail"]
-    assert "Organ dysfunction: Creatinine 2.60 mg/dL (09:00)." in card["detail"]
+    assert "Signs of infection: Temperature 39.1 °C at 11:45 (over 38.3), Heart" in card["detail"]
+    assert "Organ dysfunction: Creatinine 2.60 mg/dL at 09:00 (over 2)." in card["detail"]
     assert "is low" not in card["detail"]
 
 

@@ -3,15 +3,16 @@ from datetime import UTC, datetime
 import pytest
 
 from sepsis_engine import HOUR, Reading
-from sepsis_engine.bundle import Evidence, outstanding, track
+from sepsis_engine.bundle import Evidence, outstanding, track, updated
 from sepsis_engine.treatments import Treatment, TreatmentKind
 
 ZERO = datetime(2026, 3, 1, 12, tzinfo=UTC)
 
 
-def bundle(*values, treatments=()):
+def bundle(*values, treatments=(), **more):
     readings = [Reading(name, value, ZERO + h * HOUR, ZERO + h * HOUR) for name, value, h in values]
-    return {e.part: e for e in track(ZERO, Evidence(readings, treatments, (), True, True, True))}
+    evidence = Evidence(readings, treatments, (), True, True, True)._replace(**more)
+    return {e.part: e for e in track(ZERO, evidence)}
 
 
 def done(kind, hour, **more):
@@ -76,3 +77,48 @@ def test_what_nobody_has_ordered_is_next_and_nothing_is_next_for_ever():
     )
     assert [each.part for each in outstanding(elements, ZERO)] == ["antibiotics", "blood_cultures"]
     assert outstanding(elements, ZERO + 24 * HOUR) == []
+
+
+@pytest.mark.parametrize(
+    ("values", "urgent", "due"),
+    [
+        ([("lactate", 3.9, -1)], None, 3),
+        ([("lactate", 4, -1)], None, 1),
+        ([("sys_bp", 85, 0.5)], None, 1.5),
+        ([("sys_bp", 85, 2.5)], None, 3),
+        ([], ZERO - 2 * HOUR, 1),
+    ],
+)
+def test_shock_or_an_urgent_red_flag_gives_antibiotics_one_hour(values, urgent, due):
+    assert bundle(*values, urgent_since=urgent)["antibiotics"].due == ZERO + due * HOUR
+
+
+@pytest.mark.parametrize(
+    ("volumes", "weight", "expected"),
+    [
+        ([500], 70, ("partly", None, 500, 2100)),
+        ([1000, 1000], 70, ("done", 1, 2000, 2100)),
+        ([500], None, ("done", 0, 500, None)),
+        ([500, None], 70, ("done", 0, None, 2100)),
+    ],
+)
+def test_fluids_are_judged_against_30_ml_per_kg_where_that_is_known(volumes, weight, expected):
+    given = [done("fluid_bolus", hour, millilitres=ml) for hour, ml in enumerate(volumes)]
+    own = bundle(("lactate", 5, -1), treatments=given, weight=weight)["fluids"]
+    hour = own.done and (own.done - ZERO) / HOUR
+    assert (own.state, hour, own.given_ml, own.target_ml) == expected
+    assert not own.is_overdue(ZERO + 5 * HOUR)
+
+
+def test_a_chart_that_shows_less_than_before_undoes_nothing_but_a_retraction_does():
+    shock, dose = ("lactate", 5, -1), done("antimicrobial", 0.5)
+    some_fluid = done("fluid_bolus", 0, millilitres=500)
+    before = list(bundle(shock, treatments=[dose, some_fluid], weight=70).values())
+    later = [done("blood_culture", 1), done("antimicrobial", 8)]
+    found = list(bundle(shock, treatments=later, weight=70).values())
+    after = {each.part: each for each in updated(before, found, ())}
+    assert (after["antibiotics"].done, after["fluids"].given_ml) == (dose.start, 500)
+    assert after["blood_cultures"].after_antibiotics
+    retracted = {each.part: each for each in updated(before, found, {dose.start})}
+    assert retracted["antibiotics"].done == later[1].start
+    assert not retracted["blood_cultures"].after_antibiotics

@@ -35,8 +35,9 @@ def test_replicas_share_the_polls_and_score_and_page_once(replicas):
         together(lambda replica: run_once(replica.service.jobs), replicas)
         h.skip(minutes=30)
     searches = [r for r in h.requests if r.url.path.endswith("/Observation")]
-    polls, sweeps = 6 * 3, 6
-    assert (len(searches), len(h.pages), len(h.audit("change"))) == (polls + sweeps, 1, 1)
+    polls, sweeps, baselines = 6 * 3, 6, 6
+    assert len(searches) == polls + sweeps + baselines
+    assert (len(h.pages), len(h.audit("change"))) == (1, 1)
     for name in ("septic", "w0", "w4"):
         hours = [each.inputs.at for each in h.assessments(name) if each.kind != "update"]
         assert {later - earlier for earlier, later in pairwise(hours)} == {HOUR}

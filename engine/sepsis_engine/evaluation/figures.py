@@ -15,13 +15,13 @@ from sepsis_engine.evaluation.baselines import BASELINES, latest_values
 from sepsis_engine.evaluation.calibration import require_both_outcomes
 from sepsis_engine.evaluation.draws import Draws
 from sepsis_engine.evaluation.groups import groups_of
-from sepsis_engine.evaluation.measure_more import with_less_data
 from sepsis_engine.evaluation.orders import order_figures
 from sepsis_engine.evaluation.policy import Policy, Replay, budget_curve
 from sepsis_engine.evaluation.rivals import PresentScore, before_treatment, beside_present
 from sepsis_engine.evaluation.robustness import robustness
 from sepsis_engine.evaluation.scored import Scored, score
 from sepsis_engine.evaluation.shortcuts import shortcut_odds
+from sepsis_engine.evaluation.sparse_charting import with_less_data
 from sepsis_engine.evaluation.whole_stays import calibration_of, whole_stays
 from sepsis_engine.evaluation.worse_values import worse_values
 from sepsis_engine.hours import EARLY_HOURS, Hours
@@ -119,7 +119,7 @@ def evaluate(
         "uncertainty": _uncertainty(model, contest),
         "robustness": robustness(model, scored, progress),
         "shortcuts": shortcut_odds(model, hours[judged]),
-        **with_less_data(assessor, hours, progress),
+        **with_less_data(assessor.model, hours, progress),
     }
 
 

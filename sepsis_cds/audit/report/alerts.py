@@ -1,7 +1,7 @@
-"""The cards of a period, the responses to them, and whether suggested tests were resulted."""
+"""A period's cards and pages, the responses to the cards, and what became of suggested tests."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import date, datetime, timedelta, tzinfo
 
@@ -9,8 +9,8 @@ from sqlalchemy import Connection
 
 from cds_hooks.catalogue import Catalogue, SiteOrder
 from cds_hooks.context import Topic
-from sepsis_cds.audit import signings, wording
-from sepsis_cds.audit.report.monitoring import NO_UNIT
+from sepsis_cds.audit import other_answers, signings, wording
+from sepsis_cds.audit.report.monitoring import NO_UNIT, Paged
 from sepsis_cds.store import cards, patients, readings
 from sepsis_cds.store.cards import StoredCard
 
@@ -27,11 +27,11 @@ _RESULT_WITHIN = timedelta(hours=RESULT_HOURS)
 
 
 @dataclass
-class CardCounts:
+class AlertCounts:
     by_week: defaultdict[date, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
     """By the week's Monday, then by unit."""
     by_unit: defaultdict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
-    """Then by a name from KINDS, or `alerts`, `silent` or `notices`."""
+    """Then by a name from KINDS or a kind of page, or `cards`, `alerts`, `silent` or `notices`."""
     responses: defaultdict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
     """By a name from KINDS, then `accepted`, `overridden` or `none`. Only cards shown."""
     reasons: Counter[str] = field(default_factory=Counter)
@@ -47,49 +47,66 @@ def monday(moment: datetime, zone: tzinfo) -> date:
 
 
 def alerts(
-    db: Connection, since: datetime, until: datetime, zone: tzinfo, catalogue: Catalogue
-) -> CardCounts:
-    found = CardCounts()
+    db: Connection,
+    since: datetime,
+    until: datetime,
+    zone: tzinfo,
+    catalogue: Catalogue,
+    paged: Iterable[Paged],
+) -> AlertCounts:
+    found = AlertCounts()
+    for at, unit, kind in paged:
+        found.by_week[monday(at, zone)][unit] += 1
+        found.by_unit[unit].update([kind, "alerts", *["silent"] * (kind == "silent pages")])
     for theirs in cards.between(db, since, until):
         offers: list[tuple[StoredCard, set[str]]] = []
-        signed = signings.read(
-            db, patients.family(db, theirs[0].patient), theirs[0].at, theirs[-1].at
-        )
+        period = (patients.family(db, theirs[0].patient), theirs[0].at, theirs[-1].at)
+        signed, answers = signings.read(db, *period), other_answers.read(db, *period)
         for card in theirs:
             unit = card.snapshot.unit or NO_UNIT
             if card.topic not in KINDS:
                 found.by_unit[unit]["notices"] += 1
                 continue
             found.by_week[monday(card.at, zone)][unit] += 1
-            found.by_unit[unit].update([KINDS[card.topic], "alerts", *["silent"] * card.silent])
+            kinds = [KINDS[card.topic], "cards", "alerts", *["silent"] * card.silent]
+            found.by_unit[unit].update(kinds)
             codes = (
                 c
                 for s in signings.following(signed, card.user_id, card.at)
                 for c in s.event.drafted
             )
             taken = signings.order_keys(codes, catalogue) & set(card.orders.values())
-            offers.append((card, set() if card.silent else _count_response(db, found, card, taken)))
+            elsewhere = other_answers.following(answers, card.at)
+            chosen = set() if card.silent else _count_response(db, found, card, taken, elsewhere)
+            offers.append((card, chosen))
         _count_tests(db, found, offers, catalogue.orders)
     return found
 
 
 def _count_response(
-    db: Connection, found: CardCounts, card: StoredCard, signed: set[str]
+    db: Connection,
+    found: AlertCounts,
+    card: StoredCard,
+    signed: set[str],
+    elsewhere: other_answers.OtherAnswer | None,
 ) -> set[str]:
     """The last response to a card counts. Returns its orders that were accepted or signed."""
     answers = cards.responses(db, card.uuid)
     outcome = wording.outcome(answers[-1].outcome, answers[-1].reason) if answers else "none"
+    reason = answers[-1].reason if answers else None
+    if not answers and elsewhere and (answer := elsewhere.event.answer):
+        outcome, reason = "overridden" if answer.snoozes else "answered", answer.display
     if outcome == "answered" or (signed and outcome == "none"):
         outcome = "accepted"
     found.responses[KINDS[card.topic]][outcome] += 1
     if outcome == "overridden":
-        found.reasons[answers[-1].reason or "No reason given"] += 1
+        found.reasons[reason or "No reason given"] += 1
     return signed.union(*(answer.orders for answer in answers))
 
 
 def _count_tests(
     db: Connection,
-    found: CardCounts,
+    found: AlertCounts,
     offers: list[tuple[StoredCard, set[str]]],
     orders: Mapping[str, SiteOrder],
 ) -> None:

@@ -1,4 +1,4 @@
-"""The episodes that began in a period: how soon they were answered, and how the bundle went."""
+"""The warnings of a period and how soon each was answered, and how each episode's bundle went."""
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
@@ -9,10 +9,10 @@ from sqlalchemy import Connection
 from cds_hooks.config import Answer
 from sepsis_cds.audit.report.alerts import monday
 from sepsis_cds.audit.report.monitoring import NO_UNIT
-from sepsis_cds.store import audit_records
+from sepsis_cds.store import patients
 from sepsis_cds.store.audit_records import of_kind
 from sepsis_cds.trail import records
-from sepsis_cds.trail.events import BundleChanged, EpisodeChanged
+from sepsis_cds.trail.events import BundleChanged, EpisodeChanged, Unheeded
 from sepsis_engine.bundle import Element, Part, State
 
 _MINUTE = timedelta(minutes=1)
@@ -20,12 +20,22 @@ _ANSWERS = ("acknowledged", "confirmed", "dismissed")
 
 
 @dataclass
-class Course:
-    raised: datetime
+class Awaited:
+    """One warning that needed an answer."""
+
+    at: datetime
     unit: str
-    by_warning: bool
-    """Not by a clinician's own suspicion."""
-    answered: datetime | None = None
+    answers: list[EpisodeChanged] = field(default_factory=list)
+    """The answers that came after it and have not been undone."""
+
+
+@dataclass
+class Course:
+    """One episode, as its records tell it."""
+
+    patient: int
+    began: EpisodeChanged
+    warnings: list[Awaited] = field(default_factory=list)
     escalated: bool = False
     confirmed: bool = False
     dismissed: bool = False
@@ -38,36 +48,56 @@ class Course:
 
     def bundle_result(self, end: datetime) -> str:
         """`complete`, `missed`, `unknown`, or `open` if the stay or the trail ended too soon."""
-        unmet = [each for each in self.bundle if not each.is_met]
-        if any(each.done or each.is_overdue(self.ended or end) for each in unmet):
+        unmet, end = [each for each in self.bundle if not each.is_met], self.ended or end
+        fell_short = any(each.state is State.PARTLY and end > each.due for each in unmet)
+        if fell_short or any(each.done or each.is_overdue(end) for each in unmet):
             return "missed"
         if self.bundle and not unmet:
             return "complete"
         hidden = any(each.unseen or each.state is State.UNKNOWN for each in unmet)
         return "unknown" if hidden or not self.bundle else "open"
 
+    def note(self, changed: EpisodeChanged) -> None:
+        if changed.event in ("raised", "warned"):
+            self.warnings.append(Awaited(changed.at, changed.unit or NO_UNIT))
+        for warning in self.warnings:
+            warning.answers = [each for each in warning.answers if not _undoes(changed, each)]
+            if changed.event in _ANSWERS and changed.answer is not Answer.RESUME:
+                warning.answers.append(changed)
+        if changed.event == "confirmed":
+            self.confirmed, self.dismissed = True, False
+        elif changed.event == "withdrawn":
+            self.confirmed, self.bundle = False, ()
+        elif changed.event == "dismissed" or changed.answer is Answer.RESUME:
+            self.dismissed = changed.event == "dismissed"
+        self.escalated |= changed.event == "escalated"
+        if changed.event in ("ended", "continued"):
+            self.ended = changed.at if changed.event == "ended" else None
+
 
 @dataclass
 class EpisodeCounts:
     counts: Counter[str] = field(default_factory=Counter)
-    """`raised`, `answered`, `escalated`, an outcome, or a result of the bundle."""
+    """`warnings`, `answered`, `raised`, `escalated`, an outcome, or a result of the bundle."""
     to_answer: list[float] = field(default_factory=list)
     to_antibiotics: list[float] = field(default_factory=list)
-    """Minutes from the warning."""
+    """Each of these two is in minutes from the warning."""
 
-    def add(self, course: Course, end: datetime) -> None:
-        self.counts["raised"] += course.by_warning
-        self.counts["escalated"] += course.escalated
-        if course.answered and course.by_warning:
+    def add_warning(self, warning: Awaited) -> None:
+        self.counts["warnings"] += 1
+        for first in warning.answers[:1]:
             self.counts["answered"] += 1
-            self.to_answer.append(max((course.answered - course.raised) / _MINUTE, 0))
+            self.to_answer.append(max((first.at - warning.at) / _MINUTE, 0))
+
+    def add_episode(self, course: Course, end: datetime) -> None:
+        began = course.began
+        self.counts["raised"] += began.event == "raised"
+        self.counts["escalated"] += course.escalated
         self.counts.update(filter(None, [course.outcome]))
         if course.outcome == "confirmed":
             self.counts[course.bundle_result(end)] += 1
             given = (e.done for e in course.bundle if e.part is Part.ANTIBIOTICS and e.done)
-            self.to_antibiotics += (
-                (at - course.raised) / _MINUTE for at in given if at >= course.raised
-            )
+            self.to_antibiotics += ((at - began.at) / _MINUTE for at in given if at >= began.at)
 
 
 @dataclass
@@ -78,42 +108,59 @@ class Episodes:
     )
 
 
-def episodes(db: Connection, since: datetime, until: datetime, zone: tzinfo) -> Episodes:
-    """Each is followed past the period's end, and counts for the unit on which it began."""
-    courses: dict[str | None, Course] = {}
-    begun = set[str | None]()
+def episodes(
+    db: Connection, since: datetime, until: datetime, zone: tzinfo, end: datetime
+) -> Episodes:
+    """Each warning and episode counts where and when it began, and is followed until `end`."""
+    found = Episodes()
+
+    def rows(at: datetime, unit: str | None) -> list[EpisodeCounts]:
+        if not since <= at < until:
+            return []
+        return [found.overall, found.by_unit_and_week[unit or NO_UNIT, monday(at, zone)]]
+
+    for course in _courses(db):
+        for row in rows(course.began.at, course.began.unit):
+            row.add_episode(course, end)
+        for warning in course.warnings:
+            for row in rows(warning.at, warning.unit):
+                row.add_warning(warning)
+    return found
+
+
+def _courses(db: Connection) -> list[Course]:
+    courses: dict[str, Course] = {}
+    merged: list[Course] = []
     for record in records.read(db, of_kind(EpisodeChanged.KIND, BundleChanged.KIND)):
         match record.event:
             case BundleChanged(episode=name, elements=elements) if name in courses:
                 courses[name].bundle = elements
-            case EpisodeChanged(id=str(name)) as changed:
-                if (
-                    name not in begun
-                    and since <= changed.at < until
-                    and changed.event in ("raised", "confirmed")
-                ):
-                    courses[name] = Course(
-                        changed.at, changed.unit or NO_UNIT, changed.event == "raised"
-                    )
-                begun.add(name)
-                if name in courses:
-                    _note(courses[name], changed)
-    found, end = Episodes(), audit_records.end(db)
-    for course in courses.values():
-        found.overall.add(course, end)
-        found.by_unit_and_week[course.unit, monday(course.raised, zone)].add(course, end)
-    return found
+            case EpisodeChanged(id=str(name)) as changed if record.patient:
+                if name not in courses and changed.event in ("raised", "warned", "confirmed"):
+                    courses[name] = Course(record.patient, changed)
+                if not (course := courses.get(name)):
+                    continue
+                if changed.why == "merged":
+                    merged.append(course)
+                elif merged:
+                    _take_over(db, course, merged)
+                course.note(changed)
+    return list(courses.values())
 
 
-def _note(course: Course, changed: EpisodeChanged) -> None:
-    if changed.event in _ANSWERS:
-        course.answered = course.answered or changed.at
-    if changed.event == "confirmed":
-        course.confirmed, course.dismissed = True, False
-    elif changed.event == "withdrawn":
-        course.confirmed = False
-    elif changed.event == "dismissed" or changed.answer is Answer.RESUME:
-        course.dismissed = changed.event == "dismissed"
-    course.escalated |= changed.event == "escalated"
-    if changed.event in ("ended", "continued"):
-        course.ended = changed.at if changed.event == "ended" else None
+def _take_over(db: Connection, course: Course, merged: list[Course]) -> None:
+    """After a merge, an answer in the episode that goes on answers the other's warnings too."""
+    family = patients.family(db, course.patient)
+    for other in [each for each in merged if each.patient in family and each is not course]:
+        course.warnings, other.warnings = other.warnings + course.warnings, []
+        merged.remove(other)
+
+
+def _undoes(changed: EpisodeChanged, given: EpisodeChanged) -> bool:
+    """Whether this record shows that the earlier answer no longer answers anything."""
+    if changed.answer is Answer.RESUME:
+        return given.event == "dismissed"
+    if changed.event == "withdrawn":
+        return given.answer is Answer.SUSPECTED_SEPSIS
+    is_same = (given.at, given.answer) == (changed.at, changed.answer)
+    return is_same and changed.why == Unheeded.NEWER_WARNING

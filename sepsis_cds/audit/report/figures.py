@@ -10,11 +10,12 @@ from sqlalchemy import Connection
 
 from cds_hooks.catalogue import Catalogue
 from sepsis_cds.audit import wording
-from sepsis_cds.audit.report.alerts import CardCounts, alerts, monday
+from sepsis_cds.audit.report.alerts import AlertCounts, alerts, monday
 from sepsis_cds.audit.report.drift import Drift, drift
 from sepsis_cds.audit.report.episodes import Episodes, episodes
 from sepsis_cds.audit.report.monitoring import MonitoredStay, Monitoring, monitoring
-from sepsis_cds.store import artefacts, audit_records
+from sepsis_cds.audit.upkeep import longest_pause
+from sepsis_cds.store import artefacts, audit_records, leases
 from sepsis_cds.store.audit_records import after
 from sepsis_cds.store.columns import MICROSECOND
 from sepsis_cds.trail import records
@@ -75,10 +76,12 @@ class Figures:
     manifest: Manifest
     """Of the model that was in use at the end."""
     monitoring: Monitoring
-    alerts: CardCounts
+    alerts: AlertCounts
     episodes: Episodes
     groups: list[Group]
     drift: list[Drift]
+    down_since: datetime | None
+    """The monitor's last sign of life, if it has been quiet for too long when this is made."""
 
     @property
     def units(self) -> list[str]:
@@ -95,7 +98,7 @@ class Figures:
         return dict(sorted(totals.items(), key=lambda item: -item[1]))
 
     @property
-    def cards(self) -> Counter[str]:
+    def totals(self) -> Counter[str]:
         return sum(self.alerts.by_unit.values(), Counter())
 
     @property
@@ -104,22 +107,35 @@ class Figures:
 
 
 def figures(
-    db: Connection, since: datetime | None, until: datetime | None, zone: tzinfo
+    db: Connection,
+    since: datetime | None,
+    until: datetime | None,
+    zone: tzinfo,
+    now: datetime | None = None,
 ) -> Figures:
-    """The period is cut to what the trail covers."""
+    """Without `until`, the period ends at the service's last sign of life.
+
+    With it, any later time until `now` is downtime. A copy of a database has no `now`.
+    """
     first = audit_records.start(db, after(records.pruned_through(db)))
     if first is None:
         raise InputError("the trail is empty; name the database that the service writes to")
-    last = audit_records.end(db)
-    since, until = max(since or first, first), min(until or last + MICROSECOND, last + MICROSECOND)
+    beat = leases.last_success(db, leases.HEARTBEAT)
+    last = max(audit_records.last_by_the_service(db), beat or first) + MICROSECOND
+    now = max(now or last, last)
+    since = max(since or first, first)
+    until = min(until or (last if since < last else now), now)
     config = records.config_before(db, until)
     if until <= since or config is None:
         span = f"{wording.when(first, zone)} to {wording.when(last, zone)}"
         raise InputError(f"nothing was recorded in that period; the trail runs from {span}")
+    pause = longest_pause(timedelta(minutes=config["settings"]["polling"]["interval_minutes"]))
+    down_since = beat if beat and now - beat > pause else None
 
     manifest = artefacts.load_manifest(db, config["model"])
-    watched = monitoring(db, since, until)
+    watched = monitoring(db, since, until, down_since)
     adults = {key for (key, _), stay in watched.stays.items() if (stay.age or 0) >= ADULT_AGE}
+    catalogue = Catalogue.model_validate(config["catalogue"])
     start, end = monday(since, zone), monday(until - MICROSECOND, zone)
     return Figures(
         since=since,
@@ -128,8 +144,9 @@ def figures(
         weeks=[start + timedelta(days=days) for days in range(0, (end - start).days + 1, 7)],
         manifest=manifest,
         monitoring=watched,
-        alerts=alerts(db, since, until, zone, Catalogue.model_validate(config["catalogue"])),
-        episodes=episodes(db, since, until, zone),
+        alerts=alerts(db, since, until, zone, catalogue, watched.paged),
+        episodes=episodes(db, since, until, zone, down_since or last),
         groups=groups(watched.stays.values()),
         drift=drift(db, manifest, adults, since, until),
+        down_since=down_since,
     )

@@ -3,11 +3,11 @@
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from datetime import datetime
+from typing import Any, Literal, NamedTuple
 
 from sqlalchemy import Connection
 
 from sepsis_cds.audit.coverage import Coverage, Span, downtime
-from sepsis_cds.store import audit_records
 from sepsis_cds.store.assessments import OVERDUE
 from sepsis_cds.store.audit_records import after, between, of_kind
 from sepsis_cds.trail import Event, Sealed, events, records
@@ -19,11 +19,19 @@ NO_UNIT = "No unit named"
 
 @dataclass
 class MonitoredStay:
-    age: float | None
-    sex: str | None
+    age: float | None = None
+    sex: str | None = None
     high: bool = False
     flagged: bool = False
     warned: bool = False
+
+
+class Paged(NamedTuple):
+    """A page that was delivered, or that silent mode held back."""
+
+    at: datetime
+    unit: str
+    kind: Literal["pages", "escalations", "silent pages"]
 
 
 @dataclass
@@ -32,10 +40,13 @@ class Monitoring:
         default_factory=lambda: defaultdict(lambda: defaultdict(float))
     )
     """Patient-hours by unit, then by the state of a coverage Span."""
-    stays: dict[tuple[int, str], MonitoredStay] = field(default_factory=dict)
+    stays: defaultdict[tuple[int, str | None], MonitoredStay] = field(
+        default_factory=lambda: defaultdict(MonitoredStay)
+    )
     """By patient and encounter."""
     rules: Counter[str] = field(default_factory=Counter)
     pages: Counter[str] = field(default_factory=Counter)
+    paged: list[Paged] = field(default_factory=list)
     write_backs: Counter[str] = field(default_factory=Counter)
     views: Counter[str] = field(default_factory=Counter)
     refused_callers: int = 0
@@ -43,42 +54,65 @@ class Monitoring:
     changes: list[Sealed[Event]] = field(default_factory=list)
 
 
-def monitoring(db: Connection, since: datetime, until: datetime) -> Monitoring:
+def monitoring(
+    db: Connection, since: datetime, until: datetime, down_since: datetime | None
+) -> Monitoring:
+    """`down_since` is given if the service had stopped before `until`, and has not come back."""
     down = downtime(db)
-    found, coverage = Monitoring(), Coverage(down)
+    found, coverage = Monitoring(), Coverage(down, down_since)
+    latest: dict[int, events.AssessmentMade] = {}
 
     def count(spans: list[Span]) -> None:
         for span in spans:
             if (hours := (min(span.end, until) - max(span.start, since)) / HOUR) > 0:
                 found.hours[span.unit or NO_UNIT][span.state] += hours
+                stay, made = found.stays[span.patient, span.encounter], latest.get(span.patient)
+                if made and made.encounter_id == span.encounter:
+                    stay.age, stay.sex = made.age, made.sex
 
-    encounters: dict[int, str] = {}
     whole = (after(records.pruned_through(db)), ~of_kind(events.ReadingsStored.KIND))
     # Who was admitted when the period began, and with what score, is told by earlier records.
     matters = of_kind(events.PatientMoved.KIND) | between(since - OVERDUE, None)[0]
+    queued: dict[str, dict[str, Any]] = {}
     for record in records.read(db, *whole, matters, *between(None, until)):
         count(coverage.feed(record))
+        event = record.event
+        if isinstance(event, events.AssessmentMade) and event.is_live and record.patient:
+            latest[record.patient] = event
+        if isinstance(event, events.PageUpdated) and event.outcome != "retrying":
+            sent = event.payload or queued.pop(event.id, {})
+            if event.outcome == "queued":
+                queued[event.id] = sent
+            elif record.at >= since and event.outcome in ("delivered", "silent"):
+                found.paged.append(_paged(record.at, event.outcome, sent))
         if record.at >= since:
-            _note(found, record, encounters)
-    count(coverage.finish(min(until, audit_records.end(db))))
-    during = (each for each in down if each.event.since < until and each.at > since)
-    found.downtime = [(max(each.event.since, since), min(each.at, until)) for each in during]
+            _note(found, record, latest.get(record.patient or 0))
+    count(coverage.finish(until))
+    stops = [(each.event.since, each.at) for each in down] + [(down_since or until, until)]
+    within = ((max(start, since), min(end, until)) for start, end in stops)
+    found.downtime = [(start, end) for start, end in within if start < end]
     return found
 
 
-def _note(found: Monitoring, record: Sealed[Event], encounters: dict[int, str]) -> None:
-    patient = record.patient or 0
+def _paged(at: datetime, outcome: str, sent: dict[str, Any]) -> Paged:
+    unit = sent.get("unit") or NO_UNIT
+    if outcome == "silent":
+        return Paged(at, unit, "silent pages")
+    return Paged(at, unit, "escalations" if sent.get("escalation") else "pages")
+
+
+def _note(found: Monitoring, record: Sealed[Event], latest: events.AssessmentMade | None) -> None:
+    """`latest` is the patient's latest assessment that could alert."""
+    if latest and _is_warning(record.event):
+        found.stays[latest.patient, latest.encounter_id].warned = True
     match record.event:
-        case events.AssessmentMade(encounter_id=str(encounter)) as made if made.is_live:
-            encounters[patient] = encounter
-            stay = found.stays.setdefault((patient, encounter), MonitoredStay(None, None))
+        case events.AssessmentMade() as made if made.is_live:
+            stay = found.stays[made.patient, made.encounter_id]
             stay.age, stay.sex = made.age, made.sex
             stay.high |= made.tier is Tier.HIGH
             stay.flagged |= bool(made.flags)
-        case events.HookAnswered(rule=rule, card=card):
+        case events.HookAnswered(rule=rule):
             found.rules[rule] += 1
-            if patient in encounters and card and card["indicator"] != "info":
-                found.stays[patient, encounters[patient]].warned = True
         case events.PageUpdated(outcome=outcome):
             found.pages[outcome] += 1
         case events.WriteBackUpdated(outcome=outcome):
@@ -89,3 +123,12 @@ def _note(found: Monitoring, record: Sealed[Event], encounters: dict[int, str]) 
             found.refused_callers += count
         case events.SettingsChanged():
             found.changes.append(record)
+
+
+def _is_warning(event: Event) -> bool:
+    match event:
+        case events.HookAnswered(card=dict(card)):
+            return bool(card["indicator"] != "info")
+        case events.EpisodeChanged():
+            return event.event in ("raised", "warned")
+    return isinstance(event, events.PageUpdated) and event.outcome in ("delivered", "silent")

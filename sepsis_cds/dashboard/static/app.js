@@ -3,6 +3,7 @@
 // The session lives in this frame's own history entries. That needs no cookie or storage, which
 // browsers deny to frames, and two charts side by side cannot share it.
 
+import { answer, forgetFailure, redrawing } from "./answers.js";
 import { morph } from "./morph.js";
 import { finishSignIn, startSignIn } from "./sign-in.js";
 
@@ -12,6 +13,7 @@ const lost = document.getElementById("lost");
 const TIMEOUT_MS = 15000;
 const REOPEN = "Open this page again from the patient's chart.";
 
+// Besides the secret, an entry holds `place`, where its page was left, and `ward`, the last list.
 let session = history.state;
 let pending = null;
 
@@ -41,7 +43,7 @@ async function ask(url, options, draw) {
     if (!ours || (reply.status >= 500 && draw !== show)) throw new Error("no page");
     if (pending !== own) return;
     setLost(false);
-    if (reply.redirected) history[options.method ? "pushState" : "replaceState"](session, "", reply.url);
+    if (reply.redirected) history[options.method ? "pushState" : "replaceState"]({ ...session, place: undefined }, "", reply.url);
     (reply.ok ? draw : show)(content);
   } catch {
     if (pending === own) setLost(true);
@@ -57,6 +59,8 @@ function setLost(isLost) {
 }
 
 function show(content) {
+  const again = content.querySelector("[data-ended] [data-sign-in]");
+  if (again) again.hash = here();
   // Signing in afresh would put the ward list, and other patients, inside this patient's chart.
   const signIn = session?.launched && content.querySelector("[data-sign-in]");
   if (signIn) {
@@ -67,26 +71,35 @@ function show(content) {
   page.replaceChildren(content);
   const main = page.querySelector("main");
   document.title = `${main.dataset.title} · Sepsis CDS`;
-  scrollTo(0, 0);
-  if (document.hasFocus()) main.focus({ preventScroll: true });
+  const { top = 0, focused } = history.state?.place ?? {};
+  scrollTo(0, top);
+  if (document.hasFocus()) (document.getElementById(focused) ?? main).focus({ preventScroll: true });
 }
 
 const showEnded = () => show(parse(document.getElementById("ended").innerHTML));
 
 function update(content) {
   const focused = document.activeElement.id;
-  for (const part of [...content.children]) morph(document.getElementById(part.id), part);
+  redrawing(() => {
+    for (const part of [...content.children]) morph(document.getElementById(part.id), part);
+  });
   if (focused && document.hasFocus()) document.getElementById(focused)?.focus({ preventScroll: true });
 }
 
 // The last page goes at once, so that one patient is never seen under another's address.
 function open(url, options = {}) {
+  forgetFailure();
   page.querySelector("main")?.replaceWith(parse(document.getElementById("loading").innerHTML));
   return ask(url, options, show);
 }
 
-function go(url) {
-  history.pushState(session, "", url);
+function go(url, place) {
+  const left = { top: scrollY, focused: document.activeElement.id };
+  if (page.querySelector("main").dataset.title === "Ward list") {
+    session = { ...session, ward: { url: here(), place: left } };
+  }
+  history.replaceState({ ...session, place: left }, "");
+  history.pushState({ ...session, place }, "", url);
   open(url);
 }
 
@@ -115,9 +128,15 @@ function tick() {
   else if (!pending && "retry" in state) ask(here(), {}, show);
 }
 
+const fieldsOf = (form, submitter) => [...new FormData(form, submitter)].filter(([, value]) => value);
+
+// An export beside a form has the form's filters as they are typed, whether or not they were applied.
 async function download(link) {
+  const [url, form] = [new URL(link.href), link.closest("form")];
+  if (form && !form.reportValidity()) return;
+  if (form) url.search = new URLSearchParams(fieldsOf(form));
   try {
-    const reply = await send(link.href);
+    const reply = await send(url);
     if (!reply.ok) return show(parse(await reply.text()));
     const file = URL.createObjectURL(await reply.blob());
     const [, name] = reply.headers.get("Content-Disposition").match(/filename="(.*)"/);
@@ -135,17 +154,28 @@ function onClick(event) {
   if (!isFile && (event.ctrlKey || event.metaKey || event.shiftKey)) return;
   event.preventDefault();
   if (isFile) download(link);
+  else if ("return" in link.dataset && session.ward) go(session.ward.url, session.ward.place);
   else go(link.href);
 }
 
 function onSubmit(event) {
   event.preventDefault();
   const form = event.target;
-  const fields = [...new FormData(form, event.submitter)].filter(([, value]) => value);
-  if (form.method === "get") return go(`${form.action}?${new URLSearchParams(fields)}`);
+  const fields = fieldsOf(form, event.submitter);
+  if (form.method === "get") {
+    return go(`${form.action}?${new URLSearchParams(fields)}`, { focused: document.activeElement.id });
+  }
   const body = JSON.stringify(Object.fromEntries(fields));
   const options = { method: "POST", headers: { "Content-Type": "application/json" }, body };
-  return "refresh" in form.dataset ? ask(form.action, options, refresh) : ask(form.action, options, show);
+  if (!("answer" in form.dataset)) return ask(form.action, options, show);
+  answer(() => post(form.action, options), refresh);
+}
+
+// Unlike a request for a page, an answer is never called off by a later request.
+async function post(url, options) {
+  const reply = await send(url, { ...options, signal: AbortSignal.timeout(TIMEOUT_MS) });
+  const problem = parse(await reply.text()).querySelector(".message h1");
+  return { ok: reply.ok, why: problem && `${problem.textContent}.` };
 }
 
 function onChange({ target }) {
@@ -157,6 +187,7 @@ function run() {
   page.addEventListener("click", onClick);
   page.addEventListener("submit", onSubmit);
   page.addEventListener("change", onChange);
+  history.scrollRestoration = "manual";
   addEventListener("popstate", () => open(here()));
   // Browsers slow the timers of a hidden tab.
   document.addEventListener("visibilitychange", () => document.hidden || tick());

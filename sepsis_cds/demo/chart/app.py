@@ -1,6 +1,8 @@
 """The mock chart's pages."""
 
 import threading
+from collections.abc import Callable
+from functools import partial
 from typing import Literal
 
 import httpx
@@ -10,12 +12,14 @@ from fastapi.staticfiles import StaticFiles
 from pydantic import BaseModel
 
 from cds_hooks.catalogue import Catalogue
+from cds_hooks.warning_log import WarningLog
 from sepsis_cds.config.settings import APP_PATH
 from sepsis_cds.dashboard.formats import card_text
-from sepsis_cds.demo.chart.open_chart import MEDICATIONS, OpenChart
+from sepsis_cds.demo.chart.open_chart import OpenChart
 from sepsis_cds.demo.chart.pagers import Pagers
 from sepsis_cds.demo.ehr import SimulatedEhr
 from sepsis_cds.demo.ehr.sign_in import NURSE, STAFF_NAMES, USER
+from sepsis_cds.demo.ward import MEDICATIONS
 from sepsis_cds.web.server import NO_TELEMETRY
 from sepsis_engine import READABLE
 from sepsis_engine.text import templates
@@ -56,12 +60,19 @@ class _Action(BaseModel, frozen=True):
 
 
 def chart_app(
-    ehr: SimulatedEhr, base_url: str, service_url: str, hooks: httpx.Client, pagers: Pagers
+    ehr: SimulatedEhr,
+    base_url: str,
+    service_url: str,
+    hooks: httpx.Client,
+    pagers: Pagers,
+    warnings_of: Callable[[str], WarningLog],
 ) -> FastAPI:
-    """`hooks` has the service's `/cds-services/` as its base."""
+    """`hooks` has the service's `/cds-services/` as its base. `warnings_of` takes a FHIR id."""
     app = FastAPI(openapi_url=None, telemetry=NO_TELEMETRY)
     charts = {
-        (patient_id, who): OpenChart(ehr, base_url, hooks, record, user)
+        (patient_id, who): OpenChart(
+            ehr, base_url, hooks, record, user, partial(warnings_of, patient_id)
+        )
         for patient_id, record in ehr.records.items()
         for who, user in _USERS.items()
     }
@@ -84,6 +95,7 @@ def chart_app(
             user=user,
             users={who: STAFF_NAMES[each] for who, each in _USERS.items()},
             pages=pagers.of(chart.record.patient.id),
+            waiting={warning.episode for warning in chart.warnings().waiting},
             menu=_MENU,
             variables=READABLE,
             service_url=service_url,

@@ -1,6 +1,7 @@
 """One patient's open chart. It reaches the service only as an EHR would, over HTTP."""
 
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Any
@@ -10,16 +11,17 @@ import httpx
 
 from cds_hooks.prefetch import PREFETCH
 from cds_hooks.requests import Hook
+from cds_hooks.warning_log import Answered, WarningLog
 from fhir_adapter.datatypes import LOINC
 from sepsis_cds.demo.ehr import SimulatedEhr
 from sepsis_cds.demo.ehr.records import PatientRecord, PlacedOrder
+from sepsis_cds.demo.ward import MEDICATIONS
 from sepsis_engine import Reading
 from sepsis_engine.orders import ORDERS
 
 Card = dict[str, Any]
 
 CULTURES = ORDERS["blood_cultures"].loinc
-MEDICATIONS = {"antibiotic": "Cefepime 2 g IV", "fluids": "Lactated Ringer's bolus 30 mL/kg IV"}
 
 _TOO_OLD = "That card is too old to answer. Open the chart again."
 _TURNAROUND = timedelta(seconds=4)
@@ -32,6 +34,8 @@ class OpenChart:
     hooks: httpx.Client
     record: PatientRecord
     user: str
+    warnings: Callable[[], WarningLog]
+    """This tells the demo when to ask for cards again, as a real user would by reopening."""
     drafts: dict[str, str] = field(default_factory=dict)
     """Each unsigned order's name, by its LOINC code or its key in MEDICATIONS."""
     cards: list[Card] = field(default_factory=list)
@@ -42,6 +46,7 @@ class OpenChart:
     """What came of the last answer, if it did not do all that it would have."""
     _shown: deque[Card] = field(default_factory=lambda: deque(maxlen=200))
     """Another tab may still have an older one on screen."""
+    _answers_shown: int = 0
 
     def view(self) -> None:
         self._call(Hook.PATIENT_VIEW)
@@ -80,11 +85,19 @@ class OpenChart:
             self.drafts, self.awaiting = {}, True
 
     def check(self) -> None:
-        """Once the results are in, the chart is viewed afresh, and its prefetch carries them."""
+        """Views the chart afresh once results are in, or someone has answered elsewhere."""
         due = (order.resulted for order in self.record.lab_orders if order.resulted)
         if self.awaiting and all(resulted <= self.ehr.clock() for resulted in due):
             self.awaiting = False
             self.view()
+        elif self._answers() != self._answers_shown:
+            self.view()
+
+    def medications(self) -> list[tuple[str, bool]]:
+        """The medications that have been ordered, newest first, and whether each was given."""
+        given, now = {dose.name for dose in self.record.doses}, self.ehr.clock()
+        ordered = (name for name, start in reversed(self.record.medications) if start <= now)
+        return [(name, name in given) for name in dict.fromkeys(ordered)]
 
     def signed(self) -> list[tuple[PlacedOrder, list[Reading]]]:
         """Newest first, each with the results that have come back."""
@@ -103,7 +116,7 @@ class OpenChart:
             for o in record.lab_orders
             if o.loinc == CULTURES and not (drawn and drawn >= o.ordered)
         )
-        given = {name for name, _ in record.doses}
+        given = {dose.name for dose in record.doses}
         doses = (name for name, start in record.medications if start <= now and name not in given)
         return list(dict.fromkeys((*cultures, *doses)))
 
@@ -111,9 +124,13 @@ class OpenChart:
         if task == ORDERS["blood_cultures"].label and task in self.tasks():
             self.ehr.draw_cultures(self.record.patient.id)
         elif task in self.tasks():
-            self.ehr.give(self.record.patient.id, task)
+            self.ehr.give(self.record.patient.id, task, by_line=True)
+
+    def _answers(self) -> int:
+        return sum(isinstance(fact, Answered) for fact in self.warnings().facts)
 
     def _call(self, hook: Hook, **more: object) -> None:
+        self._answers_shown = self._answers()
         encounter = self.ehr.dialect.encounters(self.record, self.ehr.clock())[-1]
         ids = {"patientId": self.record.patient.id, "encounterId": encounter["id"]}
         prefetch = {}

@@ -39,6 +39,5 @@ class Pagers:
         body = json.dumps(answer | {key: page[key] for key in ("episode", "assessment")}).encode()
         headers = self.signer.headers(body, self.clock())
         reply = self.http.post(page["answer_url"], content=body, headers=headers)
-        page["answered"] = True
         note: str | None = reply.raise_for_status().json()["note"]
         return note

@@ -114,15 +114,34 @@ class Dialect:
         ]
 
     def doses(self, record: PatientRecord, _now: datetime) -> list[Resource]:
+        """Epic lists its API for doses under lines, drains and airways, so it shows only those."""
         return [
             self._about(record, "MedicationAdministration", f"dose-{record.number}-{number}")
             | {
                 "status": "completed",
-                "medicationCodeableConcept": {"text": name},
-                "effectiveDateTime": _time(given),
+                "medicationCodeableConcept": {"text": dose.name},
+                "effectiveDateTime": _time(dose.given),
             }
-            for number, (name, given) in enumerate(record.doses)
+            | ({"device": [{"display": "Peripheral IV"}]} if dose.by_line else {})
+            for number, dose in enumerate(record.doses)
+            if dose.by_line or not self.epic
         ]
+
+    def other_observations(self, record: PatientRecord, now: datetime) -> list[Resource]:
+        """The Observations that are not readings of the model's variables."""
+        return self.cultures(record, now) + self._weights(record, now)
+
+    def _weights(self, record: PatientRecord, now: datetime) -> list[Resource]:
+        patient = record.patient
+        weight = {
+            "status": "final",
+            "category": [_concept(f"{HL7}/observation-category", "vital-signs")],
+            "code": _concept(LOINC, "29463-7", "Weight"),
+            "effectiveDateTime": _time(patient.admitted),
+            "valueQuantity": {"value": patient.weight, "unit": "kg"},
+        }
+        about = self._about(record, "Observation", f"weight-{record.number}")
+        return [about | weight] if patient.weight and patient.admitted <= now else []
 
     def cultures(self, record: PatientRecord, now: datetime) -> list[Resource]:
         return [

@@ -15,7 +15,7 @@ from sepsis_cds.demo.ehr.records import (
     PlacedOrder,
     Results,
 )
-from sepsis_cds.demo.ward import SimulatedPatient
+from sepsis_cds.demo.ward import Dose, SimulatedPatient
 from sepsis_engine import VARIABLES, Clock, Reading
 from sepsis_engine.orders import ORDERS
 
@@ -50,6 +50,7 @@ class Hospital:
             record.admissions.append(Admission(patient.admitted, [place]))
             record.medications += patient.medications
             record.cultures += patient.cultures
+            record.doses += patient.doses
 
     def _results(self, record: PatientRecord) -> Results:
         """An id that an earlier run gave out goes to the same Observation, or to none."""
@@ -66,9 +67,9 @@ class Hospital:
         with self.lock:
             self.records[patient_id].medications.append((name, self.clock()))
 
-    def give(self, patient_id: str, name: str) -> None:
+    def give(self, patient_id: str, name: str, by_line: bool = False) -> None:
         with self.lock:
-            self.records[patient_id].doses.append((name, self.clock()))
+            self.records[patient_id].doses.append(Dose(name, self.clock(), by_line))
 
     def draw_cultures(self, patient_id: str) -> None:
         with self.lock:

@@ -133,7 +133,7 @@ class Queries:
             "MedicationRequest": dialect.medications,
             "MedicationAdministration": dialect.doses,
             "Condition": dialect.problems,
-            "Observation": dialect.cultures,
+            "Observation": dialect.other_observations,
         }.get(resource_type)
         verbatim = [r for r in record.verbatim if r["resourceType"] == resource_type]
         return (write(record, self.hospital.clock()) if write else []) + verbatim

@@ -9,7 +9,7 @@ from functools import cached_property
 from operator import attrgetter
 
 from fhir_adapter.datatypes import Resource
-from sepsis_cds.demo.ward import SimulatedPatient
+from sepsis_cds.demo.ward import Dose, SimulatedPatient
 from sepsis_engine import Reading
 
 _TIME = attrgetter("time")
@@ -51,7 +51,7 @@ class PatientRecord:
     admissions: list[Admission] = field(default_factory=list)
     lab_orders: list[PlacedOrder] = field(default_factory=list)
     medications: list[tuple[str, datetime]] = field(default_factory=list)
-    doses: list[tuple[str, datetime]] = field(default_factory=list)
+    doses: list[Dose] = field(default_factory=list)
     cultures: list[datetime] = field(default_factory=list)
     verbatim: list[Resource] = field(default_factory=list)
     """Resources that are served as they were given."""

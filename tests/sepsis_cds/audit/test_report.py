@@ -36,8 +36,8 @@ def test_a_report_of_a_tampered_trail_says_so_and_fails(cli, morning):
 
 def test_the_figures_are_those_of_the_morning(morning):
     found = of(morning.options[1])
-    assert found.alerts.by_week[found.weeks[0]] == {"ICU": 2, "Theatre": 1}
-    assert (found.cards["Red flag"], found.cards["silent"]) == (3, 1)
+    assert found.alerts.by_week[found.weeks[0]].total() == found.totals["alerts"] == 8
+    assert [found.totals[kind] for kind in ("Red flag", "pages", "silent pages")] == [3, 3, 2]
     assert found.responses == {"accepted": 1, "overridden": 1}
     assert found.alerts.reasons == {"Not sepsis": 1}
     once = {"suggested": 1, "accepted": 1, "traced": 1, "resulted": 1}
@@ -46,8 +46,8 @@ def test_the_figures_are_those_of_the_morning(morning):
     ((down, up),) = found.monitoring.downtime
     assert up - down == 3 * HOUR
     assert [(g.name, g.stays, g.warned) for g in found.groups] == [
-        ("65 to 79", 3, 1),
-        ("Male", 3, 1),
+        ("65 to 79", 3, 3),
+        ("Male", 3, 3),
     ]
 
 

@@ -15,7 +15,7 @@ from sepsis_engine.evaluation.scored import score
 from sepsis_engine.hours import Hours
 from sepsis_engine.manifest import Calibration
 from sepsis_engine.model import Model
-from sepsis_engine.stays import IN_EMERGENCY, StaySet
+from sepsis_engine.stays import IN_EMERGENCY, SepsisLabel, StaySet
 from sepsis_engine.training.fit_emergency import carried_over
 from tests.engine.patients import SEPTIC_VITALS, charted, stay
 from tests.support import shared
@@ -73,7 +73,8 @@ def test_networks_tuned_without_visits_keep_an_emergency_risk_of_the_same_mean_a
     tuned = changed(base, {"calibration": Calibration(slope=2 * base.manifest.calibration.slope)})
     vitals = [SEPTIC_VITALS | {"heart_rate": rate} for rate in range(60, 150, 10)]
     arrivals = [
-        replace(stay(charted(own, range(3))), id=str(n), hours=3) for n, own in enumerate(vitals)
+        replace(stay(charted(own, range(3))), id=str(n), hours=3, sepsis=SepsisLabel(None))
+        for n, own in enumerate(vitals)
     ]
     after = carried_over(base, tuned, StaySet("arrivals", arrivals))
     visits = Hours.of([replace(each, units=((None, IN_EMERGENCY),)) for each in arrivals])

@@ -69,7 +69,7 @@ def test_a_well_patient_is_offered_no_lab_and_no_chance_is_stated_outside_the_ic
     h = site(arrival(WELL, **young), ill, units={"4 West": {"kind": "ward"}})
     nurse = Visitor(h)
     assert (h.latest("p").result.orders, h.cards("p")) == ((), [])
-    assert "No test is suggested" in nurse.read(nurse.page_of("p"))
+    assert "No further test is suggested" in nurse.read(nurse.page_of("p"))
     assert "lactate" in h.latest("q").result.orders
     for text in (nurse.read(nurse.page_of("q")), str(h.cards("q"))):
         assert not any(words in text for words in ("bout 1 in", " in 10"))

@@ -285,7 +285,7 @@ def test_a_nurse_and_a_doctor_take_an_episode_from_its_page_to_a_complete_bundle
     catch_up(own_demo)
     for order in ("Lactate", "Blood cultures", "Cefepime", "Lactated Ringer's"):
         page.locator(".choices").get_by_role("button", name=order, exact=order == "Lactate").click()
-    expect(app.locator("#bundle-antibiotics")).to_contain_text("Due by")
+    expect(app.locator("#bundle-antibiotics")).to_contain_text("Due at once")
     page.get_by_role("button", name="Sign 4 orders").click()
     expect(page.locator("#results .tag")).to_have_text("Resulted")
 
@@ -294,7 +294,9 @@ def test_a_nurse_and_a_doctor_take_an_episode_from_its_page_to_a_complete_bundle
         page.get_by_role("button", name=f"Done: {task}").click()
     expect(page.locator("#tasks")).to_contain_text("Nothing is waiting")
     catch_up(own_demo)
-    expect(app.locator("#bundle li span")).to_have_text([re.compile(r"^Done [^,]*$")] * 5)
+    expect(app.locator("#bundle li span")).to_have_text(
+        [re.compile(r"^Done \d\d:\d\d(, \d.*)?$")] * 5
+    )
     assert serious_findings(page) + serious_findings(page.frame("app")) == []
     page.goto(f"{own_demo.service.settings.app_url}/ward")
     expect(page.locator(".next")).to_have_text("Bundle complete")
@@ -338,3 +340,85 @@ def test_an_unanswered_warning_reaches_the_second_pager_and_is_then_dismissed(ow
     app.get_by_label("Reason for dismissing").select_option("comfort_care")
     app.get_by_role("button", name="Dismiss").click()
     expect(app.locator("#episode")).to_contain_text("Dismissed: comfort care, by Dr Rowan")
+
+
+def test_a_double_click_gives_one_answer_and_a_lost_answer_says_so(own_demo, page, errors):
+    key = latest(own_demo, SHOCK).inputs.patient
+    page.goto(f"{own_demo.service.settings.app_url}/patients/{key}")
+    page.get_by_label("Reason for dismissing").select_option("not_sepsis")
+    page.route("**/answer", lambda route: route.abort())
+    page.get_by_role("button", name="Dismiss").click()
+    page.wait_for_event("requestfinished", lambda request: "x-refresh" in request.headers)
+    expect(page.locator("#unsent")).to_contain_text("Your answer may not have been recorded")
+    page.unroute("**/answer")
+    excuse(errors, "ERR_FAILED")
+
+    page.get_by_role("button", name="Dismiss").click()
+    # This clicks in the same task as the redraw, as the quickest double click could.
+    page.evaluate(
+        """() => new Promise((done) => {
+          const click = () => document.getElementById("snooze") && done(confirm.click());
+          const confirm = document.getElementById("confirm");
+          new MutationObserver(click).observe(document.body, { childList: true, subtree: true });
+          click();
+        })"""
+    )
+    expect(page.locator("#episode")).to_be_focused()
+    expect(page.locator("#confirm")).to_be_enabled()
+    expect(page.locator("#episode")).to_contain_text("Dismissed: not sepsis")
+    expect(page.locator("#unsent")).to_be_hidden()
+
+
+def test_the_ward_list_keeps_its_focus_place_and_filters(page):
+    page.set_viewport_size({"width": 390, "height": 400})
+    page.goto("/app/ward")
+    page.get_by_label("Unit").focus()
+    page.get_by_label("Unit").select_option("Medical ICU")
+    expect(page.locator(".ward tbody tr")).to_have_count(3)
+    expect(page.get_by_label("Unit")).to_be_focused()
+    for go_back in (page.go_back, page.get_by_role("link", name="Ward", exact=True).click):
+        last = page.locator(".ward th a").last
+        last.scroll_into_view_if_needed()
+        place = page.evaluate("scrollY")
+        last.click()
+        expect(page.locator("#risk")).to_be_visible()
+        go_back()
+        expect(last).to_be_focused()
+        assert (page.evaluate("scrollY"), page.get_by_label("Unit").input_value()) == (
+            place,
+            "Medical ICU",
+        )
+        assert place > 0
+
+
+def test_an_export_has_the_dates_as_typed_and_signing_in_again_returns_to_the_page(page, demo):
+    page.clock.install()
+    address = f"/app/audit/patients/{latest(demo, SHOCK).inputs.patient}?show=decisions"
+    page.goto(address)
+    page.get_by_label("To", exact=True).fill("2020-01-01")
+    with page.expect_download() as download:
+        page.get_by_role("link", name="Export CSV").click()
+    assert len(Path(download.value.path()).read_text("utf-8").splitlines()) == 1
+    page.clock.fast_forward("13:00:00")
+    page.get_by_role("link", name="Sign in").click()
+    expect(page.locator(".timeline")).to_be_visible()
+    expect(page).to_have_url(address)
+
+
+def test_the_mock_chart_follows_an_answer_in_the_app_and_lists_medications(own_demo, page):
+    page.goto(chart_of(own_demo, SHOCK))
+    page.frame_locator("iframe").get_by_role("button", name="Acknowledge").click()
+    expect(page.locator(".cds")).to_contain_text("Acknowledged by Dr Rowan")
+    expect(page.locator("#pager button").first).to_have_text("Answered")
+    page.locator(".choices").get_by_role("button", name="Cefepime").click()
+    page.get_by_role("button", name="Sign 1 order").click()
+    expect(page.locator("#medications")).to_contain_text("Cefepime 2 g IV For the nurse to give")
+
+
+def test_going_back_in_the_mock_chart_names_the_patient_whose_orders_are_shown(page, demo):
+    page.goto(chart_of(demo, SHOCK))
+    with page.expect_navigation():
+        page.get_by_label("Chart of").select_option(TREATED)
+    page.go_back()
+    expect(page.frame_locator("iframe").locator("h1")).to_have_text(name_of(demo, SHOCK))
+    expect(page.get_by_label("Chart of")).to_have_value(SHOCK)

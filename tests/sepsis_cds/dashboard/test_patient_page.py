@@ -72,7 +72,7 @@ def test_a_red_flag_is_never_green_and_shows_its_evidence(site):
     made = site(patient("p", WELL | {"sys_bp": 60, "dias_bp": 30}))
     nurse = Visitor(made, "nobody", "p")
     markup = nurse.get(nurse.home).text
-    assert "Assess now. Mean pressure 40 mmHg (11:30)" in text_of(markup)
+    assert "Assess now. Mean pressure 40 mmHg at 11:30 (under 50)" in text_of(markup)
     assert not re.search(r'class="[^"]*\blow\b', markup)
 
 
@@ -140,7 +140,7 @@ def test_card_and_page_say_the_same_of_an_order(site):
     markup, (card,) = nurse.get(nurse.home).text, made.cards("p")
     keys = {order.label: key for key, order in ORDERS.items()}
     said = dict(each["label"].split(": ") for each in card["suggestions"])
-    assert said["Lactate"].startswith("about 1 in ")
+    assert said["Lactate"] == "could change the status"
     for label, words in said.items():
         assert words in part(f"offer-{keys[label]}", markup).lower()
 

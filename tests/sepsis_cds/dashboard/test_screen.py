@@ -1,6 +1,7 @@
 """A positive screen, as every part of the service tells it."""
 
 import json
+from datetime import date
 
 import pytest
 
@@ -27,7 +28,8 @@ def screened(**rest):
 def test_it_warns_and_pages_on_wards_and_in_emergency_unless_the_unit_says_otherwise(
     hospital, unit, warns
 ):
-    h = hospital(screened(unit="4 West"), units={"4 West": unit}, paging=True).run(10)
+    young = screened(unit="4 West", born=date(2000, 1, 1))
+    h = hospital(young, units={"4 West": unit}, paging=True).run(10)
     (card,) = h.cards("p")
     assert card["indicator"] == ("warning" if warns else "info")
     assert h.audit("hook")[0]["rule"] == "screen_positive"

@@ -43,7 +43,7 @@ def test_an_overdue_assessment_is_not_monitored_even_while_polls_succeed(site):
         made.service.runner.commit(made.state(name).key, ChartRead(made.clock()))
     rows = Visitor(made).ward()
     assert all(row.startswith("Not monitored") and "%" not in row for row in rows.values())
-    assert "High when last assessed, at 12:0" in next(iter(rows.values()))
+    assert "A high risk at 12:0" in next(iter(rows.values()))
 
 
 def test_a_patient_whose_chart_cannot_be_read_is_listed_as_not_monitored(site):
@@ -81,11 +81,11 @@ def test_a_red_flag_is_not_forgotten_as_an_outage_goes_on(site):
     made = site(well(), septic(), shocked())
     made.ehr.faults.outage = True
     made.skip(hours=5).run()
-    assert "A red flag was found at 12:0" in made.cards("shocked")[0]["detail"]
+    assert "A red flag at 12:0" in made.cards("shocked")[0]["detail"]
     made.ehr.faults.clear()
     rows = Visitor(made).ward()
     assert next(iter(rows)) == "shocked"
-    assert "Red flag when last assessed, at 12:0" in rows["shocked"]
+    assert "A red flag at 12:0" in rows["shocked"]
 
 
 def test_each_warning_has_its_reason_once_and_what_comes_next(site):

@@ -41,10 +41,9 @@ def test_an_encounter_is_found_by_its_number_even_without_the_leading_zeros():
     assert joined([visit("1"), visit("2")], ("71", 5))[0] == {"1": 5, "2": None}
 
 
-def test_a_stay_whose_onset_lies_outside_it_is_left_out_and_never_taken_as_well():
+def test_an_earlier_onset_is_present_on_arrival_and_a_later_one_is_never_taken_as_well():
     found, notes = joined([visit(n) for n in "abc"], ("a", -2), ("b", 101), ("c", 0))
-    assert found == {"c": 0}
-    assert "the onset is before they start: 1 (row 2)" in notes
+    assert found == {"a": 0, "c": 0}
     assert "the onset is after they end: 1 (row 3)" in notes
 
 

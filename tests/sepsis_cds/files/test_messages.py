@@ -33,6 +33,7 @@ VALUES = {
         "hematocrit": 41,
         "wbc": 105.6,
         "platelets": 210,
+        "neutrophils": 58,
         "hemoglobin": "unknown_unit",
     },
     "ms-ORU-R01-01": {"heart_rate": "no_time"},

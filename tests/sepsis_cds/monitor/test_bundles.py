@@ -37,12 +37,13 @@ def test_the_bundle_goes_from_due_to_done_and_into_the_report(hospital, database
         h.ehr.start_medication("septic", drug)
     assert list(states(h.run(5)).values()) == ["done", "ordered", "ordered", "ordered", "due"]
     (card,) = h.cards("septic")
-    assert (suggested(card), "Antibiotics: ordered, due by 15:12" in card["detail"]) == ([], True)
+    assert suggested(card) == []
+    assert "Antibiotics: ordered, due at once, and by 13:12" in card["detail"]
 
     h.ehr.draw_cultures("septic")
     h.run(25)
     for drug in (ANTIBIOTIC, BOLUS):
-        h.ehr.give("septic", drug)
+        h.ehr.give("septic", drug, by_line=True)
     assert suggested(h.skip(minutes=100).run().cards("septic")[0]) == ["Lactate"]
     h.ehr.add("septic", "lactate", 1.8, h.clock())
     assert set(states(h.run(5)).values()) == {"done"}
@@ -65,6 +66,7 @@ def test_what_the_ehr_withholds_is_neither_done_nor_missed(hospital, withheld, e
     h.ehr.faults.withheld |= withheld
     h.ehr.draw_cultures("septic")
     h.ehr.start_medication("septic", ANTIBIOTIC)
+    h.ehr.give("septic", "paracetamol")
     confirmed(h).skip(hours=4).run()
     assert (states(h)["antibiotics"], report(h).overall.counts[result]) == (expected, 1)
 

@@ -26,6 +26,12 @@ ESCALATING = SETTINGS | {"paging": {"escalation": {"url": "https://pager.example
 each_database = pytest.mark.parametrize("kind", ["sqlite", "postgresql"])
 each_release = pytest.mark.parametrize("release", ["first", "second"])
 
+ADDED_SINCE = {
+    "snapshot": {"organs", "question"},
+    "bundle": {"__all__": {"at_once", "given_ml", "target_ml"}},
+}
+"""The fields of an episode that the second release did not have."""
+
 
 class Released:
     """A site that the release's own code has filled, on each database."""
@@ -159,7 +165,7 @@ def test_the_second_releases_trail_verifies_and_its_episodes_pages_and_inbox_go_
     others = map(well, ("escalated", "unanswered", "unsent", "moved", "inboxed"))
     h = trail.go_on(hospital, *answered, *others, feed=FEED | {"units": {"4W": "4 West"}})
     for name, stored in trail.end["episodes"].items():
-        episode = h.state(name).episode.model_dump(mode="json")
+        episode = h.state(name).episode.model_dump(mode="json", exclude=ADDED_SINCE)
         assert episode == {field: stored[field] for field in episode}
     assert sorted(set(h.inbox())) == ["not_hl7", "unmatched", "used", "waiting"]
 

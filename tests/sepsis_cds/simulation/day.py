@@ -87,7 +87,7 @@ class Day:
         self.now, self.is_epic = rng.choice(_STARTS), rng.random() < 0.2
         self.interval = rng.choice((5, 10, 15, 15, 15, 15)) * MINUTE
         self.engine_style = rng.choice((None, "offset", "offset", "bare", "abroad"))
-        self.faults, self.story, self._logs = {}, [], logs
+        self.faults, self.story, self._logs, self.doses = {}, [], logs, set()
         self._agenda, self._order, self._stepped = [], count(), self.now
         self.clock_was_wrong = self.is_working = False
         self.pagers_are_up_since, self.stray, self._undone = self.now, None, set()
@@ -319,6 +319,7 @@ class Day:
             )
         else:
             return
+        self.oracle.ledger.watch([replica.state(stay.record)])
         self._say(f"{stay.record}: {answer}, {'taken' if is_taken else 'not taken'}")
         if not is_taken:
             self.oracle.of[stay].state, self.oracle.of[stay].before_dismissal = None, None
@@ -326,7 +327,7 @@ class Day:
         self.oracle.answered(stay, answer, replica.state(stay.record).scores.latest.id)
         self.oracle._follow_the_trail()
         if answer == "suspected_sepsis":
-            self._soon(30, lambda: self.hospital.ehr.give(stay.record, "cefepime 2 g IV"))
+            self._soon(30, lambda: self._treat(stay))
             self._soon(
                 120, rng.choice((lambda: self._forget_doses(stay), lambda: self._move(stay)))
             )
@@ -336,6 +337,13 @@ class Day:
         }
         if answer in slips and rng.random() < 0.5:
             self._soon(40, lambda: self._respond(stay, rng.choice(slips[answer])))
+
+    def _treat(self, stay):
+        self._say(f"{stay.record} has cultures, antibiotics and fluids")
+        self.doses.add(self.now)
+        self.hospital.ehr.draw_cultures(stay.record)
+        for name in ("cefepime 2 g IV", "lactated Ringer's bolus"):
+            self.hospital.ehr.give(stay.record, name, by_line=True)
 
     def _forget_doses(self, stay):
         self._say(f"the EHR stops showing {stay.record}'s doses")

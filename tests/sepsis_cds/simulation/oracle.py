@@ -20,6 +20,7 @@ from sepsis_cds.trail.events import EpisodeChanged
 from sepsis_engine import HOUR
 from tests.sepsis_cds.harness import LONG_AGO
 from tests.sepsis_cds.simulation.hospital import FOREIGN_LACTATE, MINUTE, MODES
+from tests.sepsis_cds.simulation.ledger import Ledger
 from tests.sepsis_cds.simulation.pagers import path_for
 
 ESCALATES_AFTER = 15 * MINUTE
@@ -69,7 +70,7 @@ class Oracle:
         self.day, self.of = day, defaultdict(Expected)
         self.healthy_since = self.running_since = day.now
         self._seq, self._keys, self._reads, self._news = 0, {}, defaultdict(list), []
-        self._escalations = set()
+        self._escalations, self.ledger = set(), Ledger(day)
         # A read vouches for three intervals, or with a feed for its own interval and two more.
         self.vouches = 2 * day.interval + max(day.interval, 15 * MINUTE * bool(day.engine_style))
 
@@ -175,6 +176,7 @@ class Oracle:
             self.fail(name, f"{path} was paged, but the patient is on {stay.unit}: {page}")
 
     def delivered(self, page, path):
+        self.ledger.accepted.add(page["id"])
         if stay := self._stay_of(page["patient"]):
             own = self.of[stay]
             own.told = self.day.now
@@ -206,11 +208,14 @@ class Oracle:
         self.healthy_since = self.healthy_since if day.is_healthy else None
         self.running_since = self.running_since if day.is_running else None
         if not day.replicas:
+            self.ledger.tick((), None)
             return
         self._follow_the_trail()
         replica = day.replicas[0]
         with replica.service.database.reading() as db:
             states = {patient.id: patient for patient in patients.tracked(db)}
+            self.ledger.watch(states.values())
+            self.ledger.tick(states.values(), replica)
             for stay in day.hospital.stays:
                 own, patient = self.of[stay], states.get(stay.record)
                 own.flagged_since = (
@@ -366,6 +371,8 @@ class Oracle:
                 self.fail(name, f"the trail does not verify: {problems}")
             if not day.clock_was_wrong:
                 self._no_blind_minute_is_monitored(db)
+                if wrong := list(self.ledger.differences(db)):
+                    self.fail(name, f"the report gives {'; '.join(wrong)}")
 
     def _no_blind_minute_is_monitored(self, db):
         """The simulation's steps can be an interval apart, so a lapse may be recorded that late."""

@@ -1,5 +1,6 @@
 """One process of the real service, with a clock, a disk and a life that can each fail."""
 
+import json
 import sqlite3
 from contextlib import ExitStack
 from datetime import timedelta
@@ -75,6 +76,8 @@ class Replica(Harness):
             self._die_if("before a page")
             reply = self.day.pagers.receive(request, self)
             self._die_if("after a page")
+            if reply.is_success and "disk_full" not in self.day.faults and not self.dies_at:
+                self.day.oracle.ledger.confirmed_to_sender.add(json.loads(request.content)["id"])
             return reply
         self._die_if("request")
         if "ehr_hangs" in self.day.faults:

@@ -33,4 +33,8 @@ const [patient, user] = ["patient", "user"].map((id) => document.getElementById(
 for (const choice of [patient, user]) {
   choice.addEventListener("change", () => location.assign(`${patient.value}?user=${user.value}`));
 }
+// Going back restores the choice that was made on leaving, which names the next patient.
+addEventListener("pageshow", () => {
+  for (const option of [...patient.options, ...user.options]) option.selected = option.defaultSelected;
+});
 watch();

@@ -167,7 +167,6 @@ def _scores(old: _Old, patient: Row, latest: Row) -> Row:
             "inputs": {name: latest[name] for name in INPUTS.split()} | {"at": _time(latest["at"])},
             "result": {name: latest[name] for name in RESULT.split()},
         },
-        "reasons": patient["reasons"] or [],
         "last_warning": patient["last_warning"],
         "through": _time(through),
         "missed": [
