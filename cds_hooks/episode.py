@@ -1,6 +1,6 @@
 """A warning's episode: who answered it, and the snooze that an answer can bring."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Self
@@ -46,6 +46,18 @@ class RiskSnapshot(BaseModel, frozen=True, extra="forbid"):
         """This snapshot with only the organs that call for a warning, to compare with others."""
         fresh = self.organs and tuple(o for o in self.organs if not o.is_covered_by(dismissed))
         return self.model_copy(update={"organs": fresh if screen_warns else None})
+
+    def without_cleared(self, has_cleared: Callable[[str], bool]) -> Self:
+        """What a clinician saw, without the organs that have since recovered or been corrected.
+
+        A relapse is then news again, and a dismissed artefact cannot hide a real collapse.
+        """
+        seen = self.organs or ()
+        lasting = {each.key for each in seen if each.is_met and not has_cleared(each.variable)}
+        left = tuple(each for each in seen if each.key in lasting)
+        return (
+            self if left == seen else self.model_copy(update={"organs": left, "screen": bool(left)})
+        )
 
     def as_json(self) -> dict[str, Any]:
         """A field that a stored snapshot lacks stays absent."""

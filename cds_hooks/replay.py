@@ -1,14 +1,13 @@
 """The alert policy over a recorded stay, for a validation report."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from cds_hooks.config import Answer
 from cds_hooks.episode import RiskSnapshot, Snooze, active_snooze
 from cds_hooks.interrupting import interruption
 from sepsis_engine import HOUR
 from sepsis_engine.evaluation.policy import WarnedHour
-from sepsis_engine.rule_results import OrganValue
 from sepsis_engine.rules import Rules
 from sepsis_engine.stays import Area
 
@@ -22,9 +21,15 @@ class ReplayedPolicy:
     screen_warns: Callable[[str | None, Area], bool]
 
     def interrupts(self, warned: Iterable[WarnedHour]) -> Iterator[bool]:
-        snoozes: tuple[Snooze, ...] = ()
-        dismissed: list[OrganValue] = []
+        answers: list[Snooze] = []
         for hour in warned:
+            if answers:
+                answers = [
+                    replace(each, snapshot=each.snapshot.without_cleared(hour.has_cleared))
+                    for each in answers
+                    if each.snapshot.organs or each.until > hour.at
+                ]
+            dismissed = [organ for each in answers for organ in each.snapshot.organs or ()]
             seen = RiskSnapshot(
                 tier=hour.tier,
                 risk=hour.risk,
@@ -36,9 +41,7 @@ class ReplayedPolicy:
             )
             state = seen.undismissed(dismissed, self.screen_warns(hour.unit, hour.area))
             warns = interruption(state, hour.history, is_confirmed=False).kinds
-            if shown := bool(warns) and active_snooze(snoozes, state, hour.at) is None:
+            if shown := bool(warns) and active_snooze(tuple(answers), state, hour.at) is None:
                 until = hour.at + self.snooze_hours * HOUR
-                new = Snooze("", Answer.NOT_SEPSIS, hour.at, until, seen)
-                snoozes = (*(each for each in snoozes if each.until > hour.at), new)
-                dismissed += hour.organs
+                answers.append(Snooze("", Answer.NOT_SEPSIS, hour.at, until, seen))
             yield shown

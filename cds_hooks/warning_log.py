@@ -4,7 +4,7 @@ An answer never overwrites an earlier one. It is one more fact in the log, so a 
 undo it and leave everything as it was.
 """
 
-from collections.abc import Mapping, Set
+from collections.abc import Callable, Mapping, Set
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from functools import cached_property
@@ -209,6 +209,14 @@ class WarningLog:
             replace(f, snoozes_until=None) if isinstance(f, Answered) else f for f in self.facts
         )
         return replace(self, facts=tuple(facts), confirmed_before=None)
+
+    def without_cleared(self, has_cleared: Callable[[str], bool]) -> "WarningLog":
+        """The log in which no answer covers an organ that has since recovered."""
+        facts = (
+            replace(f, seen=f.seen.without_cleared(has_cleared)) if isinstance(f, Answered) else f
+            for f in self.facts
+        )
+        return replace(self, facts=tuple(facts))
 
     def has_warned_in(self, encounter_id: str | None) -> bool:
         """Whether the episode began under that Encounter, as one that follows its patient may."""

@@ -69,7 +69,11 @@ _FALLS = {
     Status.SCREEN_POSITIVE: "clears the sepsis screen",
     Status.MEDIUM: "lowers the risk to low",
 }
-_STATES = {State.ORDERED: "ordered", State.UNKNOWN: "unknown, so look in the chart"}
+_STATES = {
+    State.ORDERED: "ordered",
+    State.STOPPED: "order stopped",
+    State.UNKNOWN: "unknown, so look in the chart",
+}
 _LEAST_TREND = 1.2
 _LONGEST_NAME = 80
 
@@ -282,7 +286,7 @@ def progress(element: Element, now: datetime, zone: tzinfo) -> str:
         fault = "after antibiotics" if element.after_antibiotics else "late"
         said = [f"done {when(element.done, now, zone)}", not element.is_met and fault, volume]
     elif element.state is State.PARTLY:
-        said = ["partly given", volume]
+        said = ["partly given", f"at least {volume}" if element.unseen else volume]
     elif element.is_overdue(now):
         is_ordered = element.state is State.ORDERED
         said = ["ordered" if is_ordered else "no order found", f"overdue since {due}", volume]
@@ -295,6 +299,10 @@ def progress(element: Element, now: datetime, zone: tzinfo) -> str:
 
 def caveat(element: Element) -> str | None:
     """Says what the service cannot see of an element, so that nobody repeats a dose on its word."""
+    if element.unseen and element.state is State.PARTLY:
+        return "More may have been given, so check the medication record"
+    if element.state is State.STOPPED:
+        return "A dose may have been given first, so check the medication record"
     if element.unseen and element.part in (Part.ANTIBIOTICS, Part.FLUIDS):
         return "It may have been given, so check the medication record"
     if element.unseen:

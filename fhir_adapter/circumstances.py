@@ -52,10 +52,10 @@ class DatedCircumstance(BaseModel, frozen=True):
     start: datetime | None = None
     end: datetime | None = None
     this_stay: bool = False
-    """It does not count if it began well before the admission."""
+    """It counts only if it is known to have begun with this admission."""
 
     def holds(self, at: datetime, admitted: datetime | None) -> bool:
-        if self.this_stay and self.start and self.start < (admitted or at) - _BEFORE_ADMISSION:
+        if self.this_stay and (self.start or LONG_AGO) < (admitted or at) - _BEFORE_ADMISSION:
             return False
         return (self.start is None or self.start <= at) and (self.end is None or at < self.end)
 
@@ -89,7 +89,7 @@ class CircumstanceReader:
         find: FindMedication = lambda _: None,
         encounter_starts: Mapping[str, datetime | None] = _NO_ENCOUNTERS,
     ) -> tuple[DatedCircumstance, ...]:
-        """Reads one patient's resources. An undated Condition takes the date of its Encounter."""
+        """Reads one patient's resources. What is undated takes the date of its Encounter."""
         conditions = [
             (each, self._date_of(each, encounter_starts))
             for each in resources
@@ -97,7 +97,7 @@ class CircumstanceReader:
         ]
         found = [
             *(dated for each, at in conditions for dated in self._diagnosed(each, at, conditions)),
-            *(dated for each in resources for dated in self._ordered(each, find)),
+            *(dated for each in resources for dated in self._ordered(each, find, encounter_starts)),
         ]
         return tuple(dict.fromkeys(found))
 
@@ -118,15 +118,17 @@ class CircumstanceReader:
         # A Condition that is not active counts only for the time that it is known to have held.
         if not (abated or bare_codes([condition.get("clinicalStatus")]) & _ACTIVE):
             return
+        onset = self._time(condition, "onset", "start")
+        began = min(filter(None, (at, onset)), default=None)
         for key in self._keys_of_diagnosis(coded, named)[0]:
             rule = self.rules.circumstances[key]
             endings = [
                 ended
                 for other, ended in conditions
                 if key in self._keys_of_diagnosis(*_said(other.get("code")))[1]
-                and not (at and ended and ended < at)
+                and not (began and ended and ended < began)
             ]
-            if None in endings or not (span := self._span(rule, condition, at)):
+            if None in endings or not (span := _span(rule, condition, at, onset)):
                 continue
             ends = [end + rule.hours_after * HOUR for end in (abated, *endings) if end]
             end = min(filter(None, (span[1], *ends)), default=None)
@@ -134,26 +136,25 @@ class CircumstanceReader:
                 key, rule, [*named, *sorted(bare_codes([condition.get("code")]))], span[0], end
             )
 
-    def _span(
-        self, rule: CircumstanceRule, condition: Resource, at: datetime | None
-    ) -> _Span | None:
-        if rule.gestation:
-            onset = self._time(condition, "onset", "start")
-            return _gestation(rule.gestation, condition, at, may_be_conception=at == onset)
-        return at, at + rule.lasts_hours * HOUR if at and rule.lasts_hours else None
-
-    def _ordered(self, resource: Resource, find: FindMedication) -> Iterator[DatedCircumstance]:
+    def _ordered(
+        self,
+        resource: Resource,
+        find: FindMedication,
+        encounter_starts: Mapping[str, datetime | None],
+    ) -> Iterator[DatedCircumstance]:
         keys, named = self._keys_of_order(resource, find)
         for key in keys:
             rule = self.rules.circumstances[key]
             if span := self._span_of_order(rule, resource):
-                yield _dated(key, rule, named, *span)
+                start = span[0] or _encounter_start(resource, encounter_starts)
+                yield _dated(key, rule, named, start, span[1])
 
     def _span_of_order(self, rule: CircumstanceRule, resource: Resource) -> _Span | None:
         kind, status = resource["resourceType"], resource.get("status")
         if kind == "MedicationAdministration":
             start, end = (self._time(resource, "effective", edge) for edge in ("start", "end"))
-            is_given = start and status in ("completed", "in-progress")
+            is_running = child(resource, "dosage", "rateQuantity", "value") != 0
+            is_given = start and is_running and status in ("completed", "in-progress")
             last = end or start
             return (start, last + (rule.lasts_hours or 1) * HOUR) if is_given and last else None
         if kind == "ServiceRequest":
@@ -203,7 +204,7 @@ class CircumstanceReader:
         self, condition: Resource, encounter_starts: Mapping[str, datetime | None]
     ) -> datetime | None:
         recorded = boundary(condition.get("recordedDate"), self._zone, time.min)
-        during = encounter_starts.get(reference_id(condition.get("encounter"), "Encounter") or "")
+        during = _encounter_start(condition, encounter_starts)
         return recorded or during or self._time(condition, "onset", "start")
 
     def _time(self, resource: Resource, prefix: str, edge: str) -> datetime | None:
@@ -217,7 +218,7 @@ class Circumstances:
     def __init__(self, reader: CircumstanceReader, zone: tzinfo | None) -> None:
         self.reader, self._zone = reader, zone
         self._medications: dict[str, Resource] = {}
-        self._kept: defaultdict[str, dict[object, tuple[datetime, Resource]]] = defaultdict(dict)
+        self._kept: dict[object, tuple[datetime, Resource]] = {}
 
     def know(self, resource: Resource) -> bool:
         """Notes a Medication for later. Returns whether `add` should be shown the resource."""
@@ -227,21 +228,23 @@ class Circumstances:
 
     def add(self, resource: Resource) -> None:
         """Of several copies the last updated counts, or else the last read."""
-        patient = reference_id(resource.get("subject"), "Patient")
-        if not (patient and self.reader.matters(resource, self._medications.get)):
-            return
-        own = self._kept[patient]
-        key = (resource["resourceType"], str(resource["id"])) if resource.get("id") else len(own)
+        key = (resource["resourceType"], str(resource["id"])) if resource.get("id") else None
         updated = instant(child(resource, "meta", "lastUpdated"), self._zone) or LONG_AGO
-        if updated >= own.get(key, (LONG_AGO,))[0]:
-            own[key] = updated, resource
+        if key in self._kept and updated < self._kept[key][0]:
+            return
+        if self.reader.matters(resource, self._medications.get):
+            self._kept[key or len(self._kept)] = updated, resource
+        # A Condition that has been recoded or deleted no longer shows what it did.
+        elif key and key[0] == "Condition":
+            self._kept[key] = updated, {}
 
     def by_patient(
         self, survivors: Mapping[str, str], encounter_starts: Mapping[str, datetime | None]
     ) -> dict[str, tuple[DatedCircumstance, ...]]:
         joined = defaultdict[str, list[Resource]](list)
-        for patient, own in self._kept.items():
-            joined[survivors.get(patient, patient)] += (each for _, each in own.values())
+        for _, each in self._kept.values():
+            if patient := reference_id(each.get("subject"), "Patient"):
+                joined[survivors.get(patient, patient)].append(each)
         find = self._medications.get
         return {name: self.reader.read(own, find, encounter_starts) for name, own in joined.items()}
 
@@ -260,6 +263,21 @@ def _is_in_doubt(condition: Resource) -> bool:
 def _weeks(coded: Iterable[str], named: Iterable[str]) -> int | None:
     found = next(filter(None, map(_WEEKS.fullmatch, (*icd_codes(coded), *named))), None)
     return min(int(found[1] or found[2]), _OVER_42_WEEKS) if found else None
+
+
+def _encounter_start(resource: Resource, starts: Mapping[str, datetime | None]) -> datetime | None:
+    return starts.get(reference_id(resource.get("encounter"), "Encounter") or "")
+
+
+def _span(
+    rule: CircumstanceRule, condition: Resource, at: datetime | None, onset: datetime | None
+) -> _Span | None:
+    """A diagnosis counts from when it was recorded, but it runs out counting from its onset."""
+    if rule.gestation:
+        span = _gestation(rule.gestation, condition, at, may_be_conception=at == onset)
+        latest = onset and onset + rule.gestation.until_weeks * _WEEK
+        return span and (span[0], min(filter(None, (span[1], latest)), default=None))
+    return at, min(at, onset or at) + rule.lasts_hours * HOUR if at and rule.lasts_hours else None
 
 
 def _gestation(

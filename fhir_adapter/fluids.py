@@ -21,9 +21,11 @@ _KNOWN = frozenset(
 _STRENGTH = re.compile(r"(\d*[.,]?\d+)\s*%")
 _ISOTONIC = 0.9
 _FRACTION = re.compile(r"\b1/[234]\b|[½¼]")
-_VOLUME = re.compile(r"(?<![\d.,])(\d{1,2},\d{3}|\d*\.?\d+)\s*(ml/kg|ml|l)\b(?!/)")
-_CARRIER = re.compile(r"[a-z].*\bin\b", re.IGNORECASE)
-_MILLILITRES = {"ml": 1, "l": 1000}
+_VOLUME = re.compile(
+    r"(?<![\d.,])(\d{1,2},\d{3}|\d+|\d*\.\d\d?)\s*(ml/kg|ml|cc|l|liters?|litres?)\b(?!/)"
+)
+_BEFORE_IN = re.compile(r".*(?=\bin\b)")
+_MILLILITRES = {"ml": 1, "cc": 1} | dict.fromkeys(("l", "liter", "liters", "litre", "litres"), 1000)
 _LEAST_FAST_RATE = 500
 """In mL an hour. An infusion that runs this fast is a bolus, whatever it is called."""
 
@@ -44,10 +46,11 @@ def fluid_kind(named: str, route: str) -> TreatmentKind | None:
         return None
     strengths = {float(each.replace(",", ".")) for each in _STRENGTH.findall(named)}
     before = named.casefold().partition(crystalloid.split()[0])[0]
+    carried = _BEFORE_IN.match(before)
     is_something_else = (
         strengths - {_ISOTONIC}
         or _FRACTION.search(named)
-        or _CARRIER.match(before)
+        or (carried and not _KNOWN.issuperset(_LETTERS.findall(carried[0])))
         or mentions(named, _WORDS["unless"])
     )
     if is_something_else or not mentions(f"{named} {route}", _WORDS["bolus"]):
@@ -60,6 +63,10 @@ def with_volume(bolus: Treatment, dose: Resource, named: str) -> Treatment:
     """The volume is the dose's own, or else the one volume that the fluid's name gives."""
     number, unit = _quantity(child(dose, "dosage", "dose"))
     written = {(float(n.replace(",", "")), u) for n, u in _VOLUME.findall(named.casefold())}
+    written = {each for each in written if each[1] != "ml/kg"} or written
+    # The name of a bolus that has not run to its end says only how much was meant.
+    if not number and dose.get("status") != "completed":
+        return bolus._replace(kind=TreatmentKind.UNCLEAR_FLUID)
     if not number and len(written) == 1:
         number, unit = written.pop()
     if unit == "ml/kg":

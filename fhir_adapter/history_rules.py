@@ -14,7 +14,7 @@ from fhir_adapter.values import words
 from sepsis_engine import CHARTED, Reading, tables
 from sepsis_engine.medical_history import EarlierResult
 from sepsis_engine.tables import Section
-from sepsis_engine.text import mentions
+from sepsis_engine.text import mentions, words_beyond
 from sepsis_engine.variables import VariableName
 
 _ICD_SYSTEM = re.compile(rf"icd|2\.16\.840\.1\.113883\.6\.(3|90|103)$|^{re.escape(NO_SYSTEM)}$")
@@ -34,6 +34,7 @@ class Recognition(Section, frozen=True):
     codes: tuple[Code, ...] = ()
     names: tuple[Text, ...] = ()
     words: tuple[Text, ...] = ()
+    only_beside: tuple[Text, ...] | None = None
     with_: tuple[Text, ...] = Field((), alias="with")
     unless: tuple[Text, ...] = ()
 
@@ -45,11 +46,18 @@ class Recognition(Section, frozen=True):
             any(code.startswith(starts) for code in icd_codes(codes))
             or any(code in listed or code_key(*code.split("|", 1)) in listed for code in codes)
             or any(words(name) == words(whole) for name in names for whole in self.names)
-            or any(mentions(name, self.words) for name in names)
+            or self._is_worded(names)
         )
         said = " ; ".join([*names, details])
         has_with = not self.with_ or mentions(said, self.with_)
         return bool(is_named and has_with and not mentions(said, self.unless))
+
+    def _is_worded(self, names: Collection[str]) -> bool:
+        worded = [name for name in names if mentions(name, self.words)]
+        if self.only_beside is None:
+            return bool(worded)
+        known = (*self.words, *self.only_beside)
+        return bool(worded) and not any(words_beyond(name, known) for name in worded)
 
 
 class Gestation(Section, frozen=True):
@@ -79,11 +87,15 @@ class BaselineRule(Section, frozen=True):
         return admitted - timedelta(self.from_days), admitted - timedelta(self.until_days)
 
     def of(self, readings: Iterable[Reading], admitted: datetime) -> tuple[EarlierResult, ...]:
-        """Each variable's best result counts, so that an earlier illness cannot excuse this one."""
+        """Each variable's best result counts, so that an earlier illness cannot excuse this one.
+
+        A result since that period can only better a baseline, and never makes one by itself.
+        """
         since, until = self.period(admitted)
-        earlier = [r for r in readings if r.variable in self.variables and since <= r.time < until]
+        earlier = [r for r in readings if r.variable in self.variables and since <= r.time]
+        known = {r.variable for r in earlier if r.time < until}
         baselines = []
-        for name in self.variables:
+        for name in filter(known.__contains__, self.variables):
             variable, own = CHARTED[name], (r for r in earlier if r.variable == name)
             side, (low, high) = -1 if variable.worse == "low" else 1, variable.harmless
             ranked = sorted((side * r.value, r.time, r.value) for r in own)

@@ -51,9 +51,9 @@ class PastReader:
         self, patient_id: str, admitted: datetime, codes: CodeMap, deadline: Deadline
     ) -> list[Resource]:
         rule = self.circumstances.rules.baseline
-        since, until = map(search_time, rule.period(admitted))
+        since = search_time(rule.period(admitted)[0])
         wanted = ",".join(code for name in rule.variables for code in codes.codes_of(name))
-        query = [("code", wanted), ("date", f"ge{since}"), ("date", f"lt{until}")]
+        query = [("code", wanted), ("date", f"ge{since}")]
         return self._whole("Observation", patient_id, query, deadline) if wanted else []
 
     def _whole(

@@ -121,7 +121,7 @@ class Treatments:
 
     def by_patient(self) -> dict[str, list[Treatment]]:
         return {
-            patient: list(dict.fromkeys(each for _, each in own.values() if each))
+            patient: _without_repeats([each for _, each in own.values() if each])
             for patient, own in self._found.items()
         }
 
@@ -131,9 +131,13 @@ class Treatments:
         if not (written and is_an_order(request)) or (end and end < written):
             return None
         found = self._medication(drug_of(request, self._find), route_of(request), written, end)
-        active = request.get("status") == "active"
+        status = request.get("status")
         found = found._replace(done=False)
-        return found._replace(scheduled=bool(start), active=active) if found.drug else found
+        if not found.drug:
+            return found
+        return found._replace(
+            scheduled=bool(start), active=status == "active", stopped=status == "stopped"
+        )
 
     def _dose(self, dose: Resource) -> Treatment | None:
         start, end = self._period(dose, "effective")
@@ -151,7 +155,7 @@ class Treatments:
         route = route or names_in(dose.get("category"))
         found = self._medication(drug, f"{route} bolus" if is_fast(dose) else route, start, end)
         if found.kind is TreatmentKind.FLUID_BOLUS:
-            return with_volume(found, dose, " ".join(drug.names))
+            return with_volume(found, dose, drug.names[0])
         if found.kind is TreatmentKind.UNNAMED_MEDICATION and self._requests:
             return None  # Its order will have a name.
         rate = child(dose, "dosage", "rateQuantity")
@@ -190,7 +194,10 @@ class Treatments:
                 local = mentions(f"{named} {route}", listed.unless)
                 name = TREATMENTS["same_drug"].get(name, name.casefold())
                 return kind, name, "local" if local else how
-        if fluid := fluid_kind(named, route):
+        # A terminology's own name for a plain fluid lists its salts as if they were additives.
+        if fluid := fluid_kind(drug.names[0] if drug.names else "", route) or fluid_kind(
+            named, route
+        ):
             return fluid, "fluid bolus", how
         other = TreatmentKind.OTHER_MEDICATION if drug.names else TreatmentKind.UNNAMED_MEDICATION
         return other, "", None
@@ -277,6 +284,14 @@ def withheld_medications(patient_id: str) -> Resource:
         "subject": {"reference": f"Patient/{patient_id}"},
         "emptyReason": {"coding": [{"system": f"{HL7}/list-empty-reason", "code": "withheld"}]},
     }
+
+
+def _without_repeats(found: list[Treatment]) -> list[Treatment]:
+    """Several resources tell of one culture. Two bags that are hung together are two doses."""
+    keys = (
+        (each, n if each.kind is TreatmentKind.FLUID_BOLUS else 0) for n, each in enumerate(found)
+    )
+    return [each for each, _ in dict.fromkeys(keys)]
 
 
 def _withheld(listed: Resource) -> Treatment | None:

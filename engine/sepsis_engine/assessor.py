@@ -159,6 +159,7 @@ class Assessor:
             age=case.age,
             history=case.history,
             excused=self.rules.excused(assessed.checked, row),
+            has_cleared=partial(self.rules.has_cleared, case),
         )
 
     def _prospects(self, assessed: Assessed, row: int) -> dict[str, Prospect]:

@@ -44,11 +44,16 @@ class Part(StrEnum):
         return self.removeprefix("repeat_")
 
 
+_MEDICATIONS = (Part.ANTIBIOTICS, Part.FLUIDS)
+
+
 class State(StrEnum):
     DUE = "due"
     ORDERED = "ordered"
     PARTLY = "partly"
     """Fluids have been given, but less than the target."""
+    STOPPED = "stopped"
+    """The order was stopped, and the EHR would not show whether a dose was given first."""
     DONE = "done"
     UNKNOWN = "unknown"
 
@@ -59,7 +64,7 @@ class Element(BaseModel, frozen=True):
     due: datetime
     done: datetime | None = None
     unseen: bool = False
-    """The EHR would not show at once that the order has been carried out."""
+    """The EHR would not show at once that the order has been carried out, or all that was given."""
     after_antibiotics: bool = False
     at_once: bool = False
     """The patient is in shock or has neutropenic fever, so the hour is a limit and not a plan."""
@@ -142,11 +147,17 @@ def _stands(old: Element, new: Element | None, retracted: Collection[datetime]) 
     if old.done:
         is_no_later = new is not None and new.done is not None and new.done <= old.done
         is_as_much = is_no_later and ((new and new.given_ml) or 0) >= (old.given_ml or 0)
-        return not (is_ours or is_as_much or old.done in retracted)
+        # A first bolus did the element only for want of a weight to judge its volume by.
+        is_weighed = new and new.target_ml and not old.target_ml and old.given_ml and new.given_ml
+        return not (is_ours or is_as_much or is_weighed or old.done in retracted)
     if old.state is State.PARTLY:
         is_less = new is None or (not new.done and (new.given_ml or 0) < (old.given_ml or 0))
         return is_less and not retracted
-    return old.state is State.ORDERED and new is not None and new.state is State.UNKNOWN
+    if new is None or old.state not in (State.ORDERED, State.STOPPED):
+        return False
+    # An order that the EHR no longer lists may have been carried out by a dose that it never shows.
+    may_be_given = old.part in _MEDICATIONS and (old.unseen or old.state is State.STOPPED)
+    return new.state is State.UNKNOWN or (may_be_given and new.state is State.DUE)
 
 
 def _with_sequence(elements: Sequence[Element]) -> tuple[Element, ...]:
@@ -203,12 +214,13 @@ def _fluids(since: datetime, due: datetime, evidence: Evidence) -> Element:
     weight, doses = evidence.weight, [each for each in boluses if each.done]
     target = round(ML_PER_KG * weight, -1) if weight else None
     volumes = [dose.millilitres or (dose.ml_per_kg or 0) * (weight or 0) for dose in doses]
-    given = round(sum(volumes), -1) if volumes and all(volumes) else None
+    given = round(sum(volumes), -1) or None
     facts: dict[str, object] = {"given_ml": given, "target_ml": target}
     if given and target:
         totals = zip(doses, accumulate(volumes), strict=True)
         done = next((dose.start for dose, total in totals if total >= _NEARLY * target), None)
         facts |= {"done": done, "state": State.DONE if done else State.PARTLY}
+        facts["unseen"] = not (done or (evidence.knows_doses and all(volumes)))
     return element.model_copy(update=facts)
 
 
@@ -226,10 +238,13 @@ def _medication(
     """`is_doubtful` says that something else in the chart may be this medication."""
     given = next((each.start for each in recent if each.done), None)
     # An order that has ended without a dose was stopped, if doses are on record at all.
-    ordered = any(each.active or not evidence.knows_doses for each in recent)
+    ordered = any(each.active or not (evidence.knows_doses or each.stopped) for each in recent)
+    state = _state(given, ordered, evidence.knows_prescriptions and not is_doubtful)
     return Element(
         part=part,
-        state=_state(given, ordered, evidence.knows_prescriptions and not is_doubtful),
+        state=State.STOPPED
+        if state is State.DUE and recent and not evidence.knows_doses
+        else state,
         due=due,
         done=given,
         unseen=ordered and not (given or evidence.knows_doses),

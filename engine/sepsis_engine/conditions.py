@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import takewhile
 from math import inf, nextafter
 from typing import Annotated, Self
 
@@ -36,6 +37,7 @@ class Condition(Section, frozen=True):
     sustained_minutes: NonNegativeFloat = 0
     or_alone_for_hours: PositiveFloat | None = None
     per_hour_over_hours: PositiveFloat | None = None
+    even_if_over: bool = False
     unless: tuple[str, ...] = ()
     only_with: str | None = None
     worse_by: PositiveFloat | None = None
@@ -84,6 +86,9 @@ class Condition(Section, frozen=True):
 
     def evidence(self, chart: Chart, at: float, until: float | None = None) -> Point | None:
         """The latest value, if the condition holds. With `until`, as things stood at that time."""
+        if self.even_if_over and until is None:
+            earlier = (self.evidence(chart, at, point.time) for point in self._recent(chart, at))
+            return next(filter(None, earlier), None)
         points = chart.newest_first(self.variable, at, until)
         latest = next(points, None)
         if latest is None or (until or at) - latest.time > self.within_hours * _HOUR:
@@ -101,6 +106,17 @@ class Condition(Section, frozen=True):
         """The value that it would read, whether or not that meets it."""
         point = next(chart.newest_first(self.variable, at), None)
         return point if point and at - point.time <= self.within_hours * _HOUR else None
+
+    def has_cleared(self, chart: Chart, at: float) -> bool:
+        """Whether it has been measured again, and no value that is recent enough meets it."""
+        latest = next(chart.newest_first(self.variable, at), None)
+        values = [] if latest is None else [latest, *self._recent(chart, at)]
+        is_met = any(self.meets(each.value) for each in values) or self.evidence(chart, at)
+        return bool(values) and not is_met
+
+    def _recent(self, chart: Chart, at: float) -> Iterator[Point]:
+        since = at - self.within_hours * _HOUR
+        return takewhile(lambda point: point.time >= since, chart.newest_first(self.variable, at))
 
     def meets(self, value: float) -> bool:
         return self.limits[0] <= value <= self.limits[1]

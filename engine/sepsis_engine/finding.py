@@ -81,6 +81,8 @@ class Finding:
     age: float | None = None
     history: MedicalHistory = NO_HISTORY
     excused: tuple[Excused, ...] = ()
+    has_cleared: Callable[[str], bool] = lambda _: False
+    """Says whether a variable that an organ criterion reads is back within its limits."""
 
     @cached_property
     def drivers(self) -> tuple[Driver, ...]:
@@ -117,13 +119,16 @@ class Finding:
         if not self.status.needs_attention:
             return None
         rules = () if self.status is Status.HIGH else self.flags or self.screen.organs
-        names = sorted({reading.variable for met in rules for reading in met.evidence})
+        names = {reading.variable for met in rules for reading in met.evidence}
+        # A new pulse says nothing of a low pressure, so only the organ's own values clear it.
+        of_organs = names & {r.variable for met in self.screen.organs for r in met.evidence}
+        names = of_organs if any(CHARTED[name].bedside for name in of_organs) else names
         return RaisedWarning(
             flagged=bool(self.flags),
             at=self.assessment.at,
             by_screen=self.status is Status.SCREEN_POSITIVE,
             labels=tuple(met.label for met in distinct(rules)),
-            values=self._values(names),
+            values=self._values(sorted(names)),
         )
 
     def _clears(self, warning: RaisedWarning) -> bool:

@@ -219,6 +219,12 @@ class Rules:
                     values.append(self._organ_value(key, column, value, is_met))
         return tuple(values)
 
+    def has_cleared(self, case: Case, variable: str) -> bool:
+        """Whether that variable has been measured to be within every organ's limits again."""
+        applied, at = self._applied(case.history).conditions, case.at.timestamp()
+        own = (applied[self._places[id(c)]] for c in self._of_organs if c.variable == variable)
+        return all(condition.has_cleared(case.chart, at) for condition in own if condition)
+
     def excused(self, checked: Checked, row: int) -> tuple[Excused, ...]:
         """One case's criteria that its history alone keeps from being met."""
         if not (own := checked.excused.get(row)):

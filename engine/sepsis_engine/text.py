@@ -43,6 +43,15 @@ def mentions(written: str, phrases: Iterable[str]) -> str | None:
     return next((phrase for phrase in phrases if _spaced(phrase) in words), None)
 
 
+def words_beyond(written: str, phrases: Iterable[str]) -> list[str]:
+    """The words that are left once these phrases are taken out, in lower case."""
+    left = _spaced(written)
+    for phrase in sorted(map(_spaced, phrases), key=len, reverse=True):
+        while phrase.strip() and phrase in left:
+            left = left.replace(phrase, " ")
+    return left.split()
+
+
 @lru_cache(maxsize=4096)
 def _spaced(written: str) -> str:
     """Runs of letters or of digits, with a space on each side."""

@@ -51,6 +51,8 @@ class Treatment(NamedTuple):
     """False if an order says only when it was written."""
     active: bool = False
     """The order was still running when the record was made."""
+    stopped: bool = False
+    """The order was ended before it had run its course."""
     millilitres: float | None = None
     ml_per_kg: float | None = None
     """A fluid's volume is given in one of these two ways, if it is known."""

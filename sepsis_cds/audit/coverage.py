@@ -54,6 +54,7 @@ class Coverage:
         self._down = sorted((each.at, each.event.since) for each in down)
         self._down += [(OPEN, down_since)] if down_since else []
         self._open: dict[int, Span] = {}
+        self._assessed: dict[int, Span] = {}
         self._left: set[int] = set()
 
     def feed(self, record: Sealed[Event]) -> list[Span]:
@@ -66,16 +67,19 @@ class Coverage:
                 self._open.pop(patient, None)
             case PatientMoved(event="admitted", unit=unit, encounter=encounter):
                 self._left.discard(patient)
+                self._assessed.pop(patient, None)
                 self._open[patient] = Span(patient, at, at, NO_SCORE, unit, encounter)
             case PatientMoved(unit=unit) if ended:
-                # A unit that is monitored assesses the patient at once, and one that is off never.
-                lasts = ended.end if unit == ended.unit else at
+                # A score counts on the unit that it was made for, even after a short absence.
+                last = self._assessed.get(patient)
+                lasts = last.end if last and last.unit == unit else at
                 self._open[patient] = replace(ended, start=at, end=lasts, unit=unit)
             case AssessmentMade() as made if made.is_live and patient not in self._left:
                 # A high risk stands through an outage, but nobody is being monitored in one.
                 state = made.why_unknown or made.gap or SCORED
                 where = (made.unit, made.encounter_id)
-                self._open[patient] = Span(patient, at, at + OVERDUE, state, *where)
+                span = Span(patient, at, at + OVERDUE, state, *where)
+                self._open[patient] = self._assessed[patient] = span
             case _:
                 return []
         return list(self._until(ended, at)) if ended else []

@@ -42,8 +42,8 @@ class Upkeep:
             if is_first := last is not None and last < self.started <= now:
                 leases.make_due(db, HEARTBEAT, now)
             # A full disk may take a heartbeat but no result, so no replica may beat meanwhile.
-            if self.database.refused_within(longest):
-                leases.make_due(db, HEARTBEAT, now + longest)
+            if refused := self.database.refused_within(longest):
+                leases.make_due(db, HEARTBEAT, min(refused, now) + longest)
             if not leases.claim(db, HEARTBEAT, now, now + _BEAT, furthest=now + longest):
                 return
             leases.finish(db, HEARTBEAT, now)

@@ -26,7 +26,7 @@ from sepsis_cds.dashboard.pages import PageError
 from sepsis_cds.dashboard.rounds import rounds
 from sepsis_cds.dashboard.series import all_series
 from sepsis_cds.dashboard.status import shown_as
-from sepsis_cds.dashboard.what_if import WhatIf, heading, offers, what_if
+from sepsis_cds.dashboard.what_if import WhatIf, heading, offers, still_to_order, what_if
 from sepsis_cds.hooks.context import alert_context
 from sepsis_cds.monitor import mortality
 from sepsis_cds.store import PatientState, assessments, cards, overview, patients, readings, staff
@@ -123,7 +123,7 @@ class PatientPages:
             outlook=outlook,
             offers=ranked,
             tests_heading=heading(context, plan),
-            protocol=plan.protocol,
+            protocol=still_to_order(context, plan),
             series=all_series(values, estimate.imputed if estimate else (), axis, adult=adult),
             axis=axis,
             problems=problems,

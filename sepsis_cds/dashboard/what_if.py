@@ -74,9 +74,16 @@ def offers(context: AlertContext, plan: OrderPlan, site: Site) -> list[Offer]:
     return sorted(found, key=lambda o: (not o.to_order, o.rank or len(found), -o.narrows))
 
 
+def still_to_order(context: AlertContext, plan: OrderPlan) -> list[str]:
+    """Names the protocol's tests as the bundle does, so that a second lactate reads as a repeat."""
+    left = context.episode.outstanding(context.now) if context.episode else ()
+    in_bundle = {each.part.order: each.part.label for each in left}
+    return [in_bundle.get(order.key, order.label) for order in plan.protocol]
+
+
 def heading(context: AlertContext, plan: OrderPlan) -> str:
     """Says what is suggested. It must agree with the protocol and the bundle on the same page."""
-    names = ", ".join(order.label for order in plan.protocol)
+    names = ", ".join(still_to_order(context, plan))
     said = [f"Still to order: {names}."] * bool(names)
     said += ["Suggested tests are numbered."] * bool(plan.ranked)
     left = context.episode.outstanding(context.now) if context.episode else ()

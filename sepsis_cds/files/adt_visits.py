@@ -70,12 +70,14 @@ def encounter(steps: Sequence[Step]) -> Resource:
         assert step.happened
         course.follow(step.event, step.happened, step.visit)
     classes = [step.visit.patient_class for step in steps if step.visit.patient_class]
-    kind = next((letter for letter in "IE" if letter in classes), min(classes, default=""))
+    kind = next((letter for letter in "IOE" if letter in classes), min(classes, default=""))
     moves = [next(own) for _, own in groupby(course.places, lambda place: place[1])]
     left, end = [*(at for at, _ in moves[1:]), course.end], course.end
-    by_class = {c: [s.happened for s in steps if s.visit.patient_class == c] for c in "IE"}
-    admitted = min(filter(None, by_class["I"]), default=None)
-    return (emergency_class(admitted) if by_class["E"] else {}) | {
+    emergency = [s.happened for s in steps if s.visit.patient_class == "E"]
+    others = [s.happened for s in steps if s.visit.patient_class in ("I", "O")]
+    arrived = min(filter(None, emergency), default=None)
+    admitted = min((at for at in others if at and not (arrived and at < arrived)), default=None)
+    return (emergency_class(admitted) if emergency else {}) | {
         "resourceType": "Encounter",
         "status": "cancelled" if course.cancelled else "finished" if end else "in-progress",
         "class": {"code": _CLASSES.get(kind, kind)},

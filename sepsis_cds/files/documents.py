@@ -101,11 +101,12 @@ def _entries(entries: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
 
 
 def _deletion(entry: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    """Histories and bulk exports list a deleted Observation as a request. It is a retraction."""
-    if deleted := reference_id(child(entry, "request", "url"), "Observation"):
-        yield {
-            "resourceType": "Observation",
-            "id": deleted,
-            "status": "entered-in-error",
-            "meta": {"lastUpdated": child(entry, "response", "lastModified")},
-        }
+    """Histories and bulk exports list a deletion as a request. It is a retraction."""
+    for kind in ("Observation", "Condition"):
+        if deleted := reference_id(child(entry, "request", "url"), kind):
+            yield {
+                "resourceType": kind,
+                "id": deleted,
+                "status": "entered-in-error",
+                "meta": {"lastUpdated": child(entry, "response", "lastModified")},
+            }

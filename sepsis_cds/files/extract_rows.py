@@ -115,9 +115,10 @@ class RowReader:
             if diagnosis_at is None or not (listed := filled(cells[diagnosis_at])):
                 return
             if is_problem_list:
-                status = filled(dict(zip(header, cells, strict=True)).get("status", ""))
-                for resource in _conditions(listed, row, status):
-                    keep(resource)
+                named = dict(zip(header, map(filled, cells), strict=True))
+                end = read_time(named.get("end", ""))
+                for resource in _conditions(listed, row, named.get("status", "")):
+                    keep(resource | ({"abatementDateTime": _written(end)} if end else {}))
             elif (row.encounter, listed) not in diagnosed:
                 # Beside a value, the time and the status are the value's.
                 diagnosed.add((row.encounter, listed))
@@ -202,8 +203,20 @@ def _observation(cells: _Measured) -> Resource:
     return resource | {"valueString": value if has_own_unit else f"{value} {unit}"}
 
 
+def _written(at: datetime | str) -> str:
+    return at.isoformat() if isinstance(at, datetime) else at
+
+
+def _diagnoses_in(written: str) -> list[str]:
+    """Words after a code may deny it, as in "N18.6 ruled out", so then only the words count."""
+    first = _ICD.match(written)
+    if first and not _ICD.sub("", written).strip(", "):
+        return _ICD.findall(written)
+    return [written[first.end() :].strip(" -:,") if first else written]
+
+
 def _about(row: Row, prefix: str, end: datetime | str = "") -> Resource:
-    start, end = (at.isoformat() if isinstance(at, datetime) else at for at in (row.time, end))
+    start, end = map(_written, (row.time, end))
     when = (
         {f"{prefix}Period": {"start": start, "end": end}} if end else {f"{prefix}DateTime": start}
     )
@@ -213,9 +226,8 @@ def _about(row: Row, prefix: str, end: datetime | str = "") -> Resource:
 def _conditions(listed: str, row: Row, status: str) -> Iterator[Resource]:
     """A cell holds ICD codes or names. Any status but active or confirmed leaves them unproven."""
     is_sure = status.casefold() in ("", "active", "confirmed")
-    time = row.time.isoformat() if isinstance(row.time, datetime) else row.time
     parts = [part.strip() for part in re.split("[;|]", listed)]
-    for part in (each for p in parts for each in (_ICD.findall(p) if _ICD.match(p) else [p])):
+    for part in (each for written in parts for each in _diagnoses_in(written)):
         yield {
             "resourceType": "Condition",
             "clinicalStatus": {"coding": [{"code": "active"}]},
@@ -223,7 +235,7 @@ def _conditions(listed: str, row: Row, status: str) -> Iterator[Resource]:
             "code": {"coding": [{"code": part}]} if _ICD.fullmatch(part) else {"text": part},
             "subject": {"reference": f"Patient/{row.patient}"},
             "encounter": {"reference": f"Encounter/{row.encounter}"},
-            "recordedDate": time,
+            "recordedDate": _written(row.time),
         }
 
 

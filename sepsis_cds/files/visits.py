@@ -60,11 +60,14 @@ class Visit:
         return slice(first, time.searchsorted(end.timestamp(), "right"))
 
     def baseline_rows(self) -> NDArray[np.intp]:
-        """The rows of the earlier results that could be a baseline."""
-        period = [edge.timestamp() for edge in self.baseline.period(self._admitted)]
-        rows = np.arange(*self.table["time"].searchsorted(period))
-        wanted = [NAMES.index(name) for name in self.baseline.variables]
-        return rows[np.isin(self.table["variable"][rows], wanted)] if len(rows) else rows
+        """The rows of the results that could be a baseline, or better one."""
+        since, until = (edge.timestamp() for edge in self.baseline.period(self._admitted))
+        first, last, end = self.table["time"].searchsorted([since, until, self.end.timestamp()])
+        if first >= last:
+            return np.arange(0)
+        variables = self.table["variable"]
+        wanted = {NAMES.index(name) for name in self.baseline.variables} & {*variables[first:last]}
+        return np.arange(first, end)[np.isin(variables[first:end], list(wanted))]
 
     @property
     def _admitted(self) -> datetime:
@@ -74,10 +77,16 @@ class Visit:
         dated, earlier = self.circumstances, self.table[self.baseline_rows()]
         if not (dated or len(earlier)):
             return ()
-        baselines = self.baseline.of(_readings(earlier), self._admitted)
+        results = list(_readings(earlier))
         edges = {at for each in dated for at in (each.start, each.end) if at}
+        edges |= {max(each.time, each.known or each.time) for each in results}
+
+        def history(at: datetime) -> MedicalHistory:
+            known = (each for each in results if max(each.time, each.known or each.time) <= at)
+            return history_at(dated, self.baseline.of(known, self._admitted), at, self._admitted)
+
         moments = [self.start, *sorted(at for at in edges if self.start < at <= self.end)]
-        return [(at, history_at(dated, baselines, at, self._admitted)) for at in moments]
+        return [(at, history(at)) for at in moments]
 
     def stay(self, kind_of: KindOf = kind_by_name) -> Stay:
         return Stay(

@@ -35,7 +35,7 @@ class BundleJob:
             patient = runner.get(key)
             confirmed = patient.episode.confirmed if patient.episode else None
             record = self._read(patient, confirmed.at) if confirmed else None
-            weight = self.ehr.weight(patient.id) if record and record.resources else None
+            weight = self._weight(patient) if record and record.resources else None
             with runner.transaction([key]) as transaction:
                 if confirmed and record:
                     found = self._evidence(transaction.db, transaction[key], record, confirmed.at)
@@ -51,6 +51,12 @@ class BundleJob:
         except EhrError as error:
             _log.warning("bundle_unread", kind=error.kind, remedy=error.remedy)
             return Record(withheld=_NEEDED)
+
+    def _weight(self, patient: PatientState) -> float | None:
+        """A read that finds no weight leaves the last one standing."""
+        elements = patient.episode.bundle if patient.episode else ()
+        last = next((e.target_ml / bundle.ML_PER_KG for e in elements if e.target_ml), None)
+        return self.ehr.weight(patient.id) or last
 
     def _evidence(
         self, db: Connection, patient: PatientState, record: Record, confirmed: datetime

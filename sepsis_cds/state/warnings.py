@@ -20,6 +20,8 @@ _FLAG_CLEARS = 3 * HOUR
 def follow(
     step: Step, stored: StoredAssessment, finding: Finding, before: StoredAssessment | None
 ) -> None:
+    if step.patient.warnings.facts and not finding.gap:
+        step.change(step.patient.warnings.without_cleared(finding.has_cleared))
     patient, now, log = step.patient, step.now, step.patient.warnings
     present = step.setup.undismissed(patient)
     assert present
@@ -34,7 +36,9 @@ def follow(
     log = replace(log, spells=spells)
     snapshot = RiskSnapshot.of(finding, patient.unit, patient.encounter_id)
     step.change(log)
-    if not (spells or finding.gap or pages.owed(step.patient, now, step.setup)):
+    # An unanswered warning has not cleared if its vital signs have merely grown old.
+    is_unchecked = finding.gap or (log.waiting and patient.scores.last_warning)
+    if not (spells or is_unchecked or pages.owed(step.patient, now, step.setup)):
         _end_episode(step, "cleared")
     if not labels or active_snooze(log.snoozes(now), present, now):
         return

@@ -107,10 +107,12 @@ class Database:
     @property
     def refuses_writes(self) -> bool:
         """Whether a write has just been refused. A full disk may still take the smallest ones."""
-        return self.refused_within(_DISTRUSTED)
+        return self.refused_within(_DISTRUSTED) is not None
 
-    def refused_within(self, span: timedelta) -> bool:
-        return self._refused is not None and abs(self._clock() - self._refused) < span
+    def refused_within(self, span: timedelta) -> datetime | None:
+        """When a write was last refused, if that is no longer ago than this."""
+        at = self._refused
+        return at if at and abs(self._clock() - at) < span else None
 
     @contextmanager
     def _taking_turn(self) -> Iterator[None]:

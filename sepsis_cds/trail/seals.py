@@ -133,11 +133,10 @@ def record_change(db: Connection, chain: Chain, active: Active, now: datetime) -
 
 
 def _is_left_over(db: Connection, change: SettingsChanged) -> bool:
-    """An approval is for the settings that it first came with, and for no others."""
+    """An approval is for the change that it first came with, and for no later one."""
     approval = (change.approver, change.reason)
     earlier = (each.event for each in records.read_kind(SettingsChanged, db, ABOUT_NO_PATIENT))
-    first = next((each for each in earlier if (each.approver, each.reason) == approval), change)
-    return first.config != change.config
+    return any((each.approver, each.reason) == approval for each in earlier)
 
 
 def _differences(old: Any, new: Any, path: str) -> Iterator[dict[str, Any]]:

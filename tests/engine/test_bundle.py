@@ -99,7 +99,8 @@ def test_shock_or_an_urgent_red_flag_gives_antibiotics_one_hour(values, urgent, 
         ([500], 70, ("partly", None, 500, 2100)),
         ([1000, 1000], 70, ("done", 1, 2000, 2100)),
         ([500], None, ("done", 0, 500, None)),
-        ([500, None], 70, ("done", 0, None, 2100)),
+        ([500, None], 70, ("partly", None, 500, 2100)),
+        ([None], 70, ("done", 0, None, 2100)),
     ],
 )
 def test_fluids_are_judged_against_30_ml_per_kg_where_that_is_known(volumes, weight, expected):
@@ -122,3 +123,29 @@ def test_a_chart_that_shows_less_than_before_undoes_nothing_but_a_retraction_doe
     retracted = {each.part: each for each in updated(before, found, {dose.start})}
     assert retracted["antibiotics"].done == later[1].start
     assert not retracted["blood_cultures"].after_antibiotics
+
+
+def test_a_weight_that_comes_late_shows_that_a_first_bolus_was_not_enough():
+    before, after = (
+        bundle(("lactate", 5, -1), treatments=[done("fluid_bolus", 0, millilitres=250)], weight=kg)
+        for kg in (None, 100)
+    )
+    assert before["fluids"].state == "done"
+    assert updated([before["fluids"]], [after["fluids"]], ())[0].state == "partly"
+
+
+def test_where_doses_are_not_all_shown_no_element_says_that_nothing_was_given():
+    def element(part, *treatments):
+        return bundle(("lactate", 5, -1), treatments=treatments, weight=80, knows_doses=False)[part]
+
+    assert element("fluids", done("fluid_bolus", 0, millilitres=1000)).unseen
+    ordered = done("antimicrobial", 0, done=False, active=True)
+    stopped = element("antibiotics", ordered._replace(active=False, stopped=True))
+    assert (stopped.state, stopped.unseen, stopped.is_overdue(ZERO + 5 * HOUR)) == (
+        "stopped",
+        False,
+        False,
+    )
+    seen = element("antibiotics", ordered)
+    assert updated([seen], [element("antibiotics")], ()) == (seen,)
+    assert updated([seen], [stopped], ()) == (stopped,)

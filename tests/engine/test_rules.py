@@ -175,3 +175,16 @@ def test_neutropenic_fever_is_a_red_flag_that_offers_cultures(count, temperature
     found = finding(reading(*count, 20), *fever)
     assert found.flag_keys == ("neutropenic_fever",) * is_raised
     assert ("blood_cultures" in found.orders) == is_raised
+
+
+@pytest.mark.parametrize(
+    ("temperatures", "flags"),
+    [
+        ([(39.2, 2), (37.7, 1)], ("neutropenic_fever",)),
+        ([(39.2, 13), (37.7, 1)], ()),
+        ([(35.2, 1)], ("neutropenic_hypothermia",)),
+    ],
+)
+def test_neutropenia_warns_after_an_antipyretic_and_with_hypothermia(temperatures, flags):
+    taken = (reading("temperature", *each) for each in temperatures)
+    assert raised(*taken, reading("neutrophils", 0.1, 0.5)) == flags

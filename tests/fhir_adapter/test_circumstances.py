@@ -4,10 +4,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fhir_adapter.circumstances import CircumstanceReader, history_at
+from fhir_adapter.circumstances import CircumstanceReader, Circumstances, history_at
 from fhir_adapter.history_rules import HistoryRules
 from sepsis_engine import InputError, Reading
-from tests.sepsis_cds.in_context import condition, order, prescription
+from tests.sepsis_cds import in_context
+from tests.sepsis_cds.in_context import condition, prescription
 
 NOW = datetime(2026, 3, 1, 12, tzinfo=UTC)
 RULES = HistoryRules.load()
@@ -16,6 +17,10 @@ SNOMED = "http://snomed.info/sct"
 
 def ago(days):
     return (NOW - timedelta(days)).isoformat()
+
+
+def order(name, **more):
+    return in_context.order(name, **{"authoredOn": ago(0.1)} | more)
 
 
 def shown(*resources, rules=RULES):
@@ -39,6 +44,14 @@ def shown(*resources, rules=RULES):
         ([condition("N18.6", recordedDate=ago(-2))], False),
         ([condition("N18.6", status="resolved", abatementDateTime=ago(-9))], True),
         ([condition("N18.6"), condition("Z94.0")], False),
+        ([condition("N18.6"), condition("1", "Kidney transplant", system="urn:local")], False),
+        (
+            [
+                condition("N18.6", recordedDate=ago(9), onsetDateTime=ago(900)),
+                condition("Z94.0", recordedDate=ago(90)),
+            ],
+            False,
+        ),
         (
             [condition("N18.6", recordedDate=ago(90)), condition("Z94.0", recordedDate=ago(9))],
             False,
@@ -60,6 +73,7 @@ def test_dialysis_is_only_what_a_standing_diagnosis_says(resources, holds):
         ([condition("Z3A.36", recordedDate=ago(30))], True),
         ([condition("Z3A.36", recordedDate=ago(60))], False),
         ([condition("Z34.93")], True),
+        ([condition("Z3A.36", recordedDate=ago(3), onsetDateTime=ago(900))], False),
         ([condition("Z3A.39", status="resolved", abatementDateTime=ago(2))], True),
         ([condition("Z3A.39", status="resolved", abatementDateTime=ago(4))], False),
         (
@@ -114,6 +128,11 @@ def test_a_medication_counts_while_it_is_prescribed_or_soon_after_a_dose():
     [
         (order("Comfort measures only"), True),
         (order("DNR - Comfort Care Only", authoredOn=ago(0.5)), True),
+        (order("Code status: Do Not Resuscitate, comfort measures only (CMO)"), True),
+        (order("Comfort measures only", authoredOn=None), False),
+        (order("Comfort measures only - discontinued"), False),
+        (order("DNR, not yet comfort measures only"), False),
+        (order("Family meeting re comfort measures only"), False),
         (order("Do not resuscitate"), False),
         (order("DNR Comfort Care Arrest"), False),
         (order("Inpatient consult to palliative care"), False),
@@ -131,6 +150,8 @@ def test_only_this_stays_order_for_comfort_measures_only_counts(request_, holds)
 
 def test_sepsis_that_was_left_on_the_problem_list_is_not_this_stays():
     assert [shown(condition("A41.9", recordedDate=ago(d))) for d in (1, 30)] == [["sepsis"], []]
+    assert shown(condition("A41.9")) == []
+    assert shown(condition("A41.9", recordedDate=ago(0.5), onsetDateTime=ago(700))) == []
 
 
 def test_the_baseline_is_the_best_result_from_before_the_illness_and_only_if_abnormal():
@@ -139,9 +160,10 @@ def test_the_baseline_is_the_best_result_from_before_the_illness_and_only_if_abn
         return {each.variable: each.value for each in RULES.baseline.of(values, NOW)}
 
     kidney = [("creatinine", 2.3, 60), ("creatinine", 5.0, 20)]
-    outside = [("creatinine", 0.9, 400), ("creatinine", 1.0, 2)]
+    outside = [("creatinine", 0.9, 400), ("creatinine", 3.0, 2)]
     platelets = [("platelets", 70, 30), ("platelets", 40, 90)]
     assert baselines(*kidney, *outside, *platelets) == {"creatinine": 2.3, "platelets": 70}
+    assert baselines(*kidney, ("creatinine", 0.9, -1)) == {}
     assert baselines(("platelets", 170, 30), ("lactate", 5, 30), ("creatinine", 3, 6)) == {}
 
 
@@ -170,3 +192,18 @@ def test_a_malformed_resource_never_fails_the_reader(changes):
     whole = (condition("Z3A.30"), condition("A41"), dose, order("Comfort measures only"))
     found = shown(*(each | changes for each in (*whole, prescription("warfarin"))))
     assert set(found) <= {"pregnancy", "sepsis", "warfarin", "comfort_measures"}
+
+
+@pytest.mark.parametrize("step", [1, -1])
+def test_in_files_a_recoded_condition_no_longer_shows_what_it_did(step):
+    whose = {"id": "c", "subject": {"reference": "Patient/p"}}
+    versions = [
+        condition(code, meta={"lastUpdated": ago(days)}, **whose)
+        for code, days in (("N18.6", 9), ("N18.2", 3))
+    ]
+    found = Circumstances(CircumstanceReader(RULES, UTC), UTC)
+    found.add(versions[0])
+    assert found.by_patient({}, {})["p"]
+    for each in versions[::step]:
+        found.add(each)
+    assert found.by_patient({}, {}) == {}

@@ -30,6 +30,10 @@ def given(name, **dosage):
         ("Lactated Ringer’s (LR) bolus", None),
         ("electrolyte-A (PLASMA-LYTE A) bolus 500mL over 30 min", 500),
         ("Hartmann's solution fluid challenge 250 ml", 250),
+        ("Bolus in ED: lactated ringers 1000 cc", 1000),
+        ("LR bolus 1 liter", 1000),
+        ("LR bolus 1.000 mL", None),
+        ("lactated ringers bolus 5 mL/kg (400 mL)", 400),
         ("normal saline bolus 999 mL/hr", None),
     ],
 )
@@ -79,3 +83,16 @@ def test_the_latest_weight_that_can_be_trusted_counts():
     doubtful = [weight(3, 11, "stone"), weight(4, 7, "kg"), weight(5, 90, "kg", "entered-in-error")]
     found = latest_weight([weight(2, 154, "lb"), weight(1, 80, "kg"), *doubtful], UTC)
     assert found == pytest.approx(69.85, abs=0.01)
+
+
+def test_two_bags_at_once_are_two_doses_and_an_unfinished_one_is_not_whole():
+    concept = {
+        "text": "sodium chloride 0.9 % bolus 1,200 mL",
+        "coding": [{"code": "313002", "display": "sodium chloride 9 MG/ML Injectable Solution"}],
+    }
+    found = Treatments(CodeMap.load(), DrugClasses.load(), UTC)
+    for number, status in enumerate(("completed", "completed", "stopped")):
+        dose = {"resourceType": "MedicationAdministration", "id": f"d{number}", "status": status}
+        when = {"effectiveDateTime": "2026-03-01T12:00:00Z"}
+        found.read(dose | when | {"medicationCodeableConcept": concept}, "p")
+    assert [each.millilitres for each in found.by_patient()["p"]] == [1200, 1200, None]

@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from functools import cache
+from itertools import compress
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from sepsis_engine.arrays import Doubles, Flags, probability
 from sepsis_engine.assessor import Assessor
-from sepsis_engine.clock import HOUR
+from sepsis_engine.clock import HOUR, from_seconds
 from sepsis_engine.evaluation import metrics
 from sepsis_engine.evaluation.baselines import BASELINES, latest_values
 from sepsis_engine.evaluation.emergency_calibration import first_scored
@@ -73,26 +74,27 @@ class JudgedVisits:
         first = arrival.copy()
         first[hours.stay[scored]] = scored
 
-        def ever(warned: Flags) -> Flags:
-            return np.isin(np.arange(len(visits)), hours.stay[warned])
-
-        treated = np.array([stay.hours_to_treatment for stay in visits], np.float64)
-        in_time = ever(hourly.warned & (hours.hour + 1 <= treated[hours.stay]))
-        # Cultures are often taken within the first hour, so the moment itself is assessed too.
-        during = np.flatnonzero(
-            (treated > 0) & (treated < [stay.hours for stay in visits])
-        ).tolist()
-        then = [
-            (visits[n], visits[n].case_at(visits[n].admitted + treated[n] * HOUR)) for n in during
+        # The service assesses each new value at once, so a warning can come and go within an hour.
+        between = [
+            (number, stay, at)
+            for number, stay in enumerate(visits)
+            for at in map(from_seconds, np.unique(np.maximum(stay.chart.time, stay.chart.known)))
+            if stay.admitted <= at < stay.admitted + stay.hours * HOUR
         ]
-        in_time[during] |= _Outcomes.at(model, policy, then).warned
+        said = _Outcomes.at(model, policy, [(stay, stay.case_at(at)) for _, stay, at in between])
+        warned_after = np.full(len(visits), np.inf)
+        np.minimum.at(warned_after, hours.stay[hourly.warned], hours.hour[hourly.warned] + 1)
+        for number, stay, at in compress(between, said.warned):
+            warned_after[number] = min(warned_after[number], (at - stay.admitted) / HOUR)
+        treated = np.array([stay.hours_to_treatment for stay in visits], np.float64)
+        in_time = np.isfinite(warned_after) & (warned_after <= treated)
         latest = latest_values(hours[arrival])
         return cls(
             visits=visits,
             septic=np.isfinite(hours.to_onset[arrival]),
             first=_Outcomes._make(column[first] for column in hourly),
-            within_an_hour=hourly.warned[arrival],
-            during_visit=ever(hourly.warned),
+            within_an_hour=warned_after <= 1,
+            during_visit=np.isfinite(warned_after),
             before_treatment=np.where(np.isnan(treated), np.nan, in_time),
             rivals={name: BASELINES[name].score(latest) for name in _RIVALS},
         )
@@ -134,7 +136,7 @@ class JudgedVisits:
             "false_alarms_within_an_hour": _share(self.within_an_hour[others]),
             "false_alarms": _share(self.during_visit[others]),
             "ppv": _share(self.septic[members & self.during_visit]),
-            "septic_read_low": _share(first.low[septic]),
+            "septic_read_low": _share((first.low & ~self.within_an_hour)[septic]),
             "other_low_offered_a_lab": _share(first.offered[others & first.low]),
         }
 

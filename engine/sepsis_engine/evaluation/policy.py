@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from datetime import datetime
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from itertools import compress, groupby
 from typing import Any, NamedTuple, Protocol
 
@@ -38,6 +38,8 @@ class WarnedHour(NamedTuple):
     """The values behind a positive screen."""
     area: Area = Area.ICU
     history: MedicalHistory = NO_HISTORY
+    has_cleared: Callable[[str], bool] = lambda _: False
+    """Says whether a variable was within its limits in any hour since the last with a warning."""
 
 
 class Policy(Protocol):
@@ -127,11 +129,13 @@ class Replay:
         tiers = self.tiers.model_copy(update={"high": high})
         warned = self._warned_by_rule | (risks.round(DECIMALS) >= high)
 
-        def state(row: int) -> WarnedHour:
+        def state(before: int, row: int) -> WarnedHour:
             found, risk = self._by_rule.get(row) or self._state(row), risks[row]
+            found = found._replace(has_cleared=partial(self._has_cleared, before, row))
             return found._replace(tier=tier_of(risk, tiers), risk=risk) if assessed[row] else found
 
-        return self._interrupting(warned, map(state, np.flatnonzero(warned).tolist()))
+        rows = np.flatnonzero(warned).tolist()
+        return self._interrupting(warned, map(state, [0, *rows], rows))
 
     def warnings_of(self, warned: Flags) -> Warnings:
         """The warnings of another score, which are snoozed in the same way."""
@@ -167,6 +171,18 @@ class Replay:
         hours, (at, unit) = self.scored.hours, self.moments[row]
         case = hours.stays[hours.stay[row]].case_at(at)
         return WarnedHour(at, unit, Tier.UNKNOWN, area=case.unit.area, history=case.history)
+
+    def _has_cleared(self, before: int, row: int, variable: str) -> bool:
+        return any(self._is_clear(each, variable) for each in range(before + 1, row + 1))
+
+    @cached_property
+    def _is_clear(self) -> Callable[[int, str], bool]:
+        def is_clear(row: int, variable: str) -> bool:
+            hours, (at, unit) = self.scored.hours, self.moments[row]
+            case = hours.stays[hours.stay[row]].case_at(at)
+            return self.policy.rules_of(unit).has_cleared(case, variable)
+
+        return cache(is_clear)
 
     def _interrupting(self, warned: Flags, states: Iterable[WarnedHour]) -> Warnings:
         interrupted = np.zeros_like(warned)

@@ -49,12 +49,14 @@ class Course:
     def bundle_result(self, end: datetime) -> str:
         """`complete`, `missed`, `unknown`, or `open` if the stay or the trail ended too soon."""
         unmet, end = [each for each in self.bundle if not each.is_met], self.ended or end
-        fell_short = any(each.state is State.PARTLY and end > each.due for each in unmet)
+        fell_short = any(
+            each.state is State.PARTLY and not each.unseen and end > each.due for each in unmet
+        )
         if fell_short or any(each.done or each.is_overdue(end) for each in unmet):
             return "missed"
         if self.bundle and not unmet:
             return "complete"
-        hidden = any(each.unseen or each.state is State.UNKNOWN for each in unmet)
+        hidden = any(each.unseen or each.state in (State.UNKNOWN, State.STOPPED) for each in unmet)
         return "unknown" if hidden or not self.bundle else "open"
 
     def note(self, changed: EpisodeChanged) -> None:

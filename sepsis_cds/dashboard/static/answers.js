@@ -1,7 +1,7 @@
 // Makes sure that a clinician gives the answer that they meant, and knows when it did not arrive.
 
 const SETTLE_MS = 800;
-const LOST = "The server did not reply. Look at the page, and answer again if it has not changed.";
+const LOST = "The server did not reply. Look at this patient's page, and answer again if it has not changed.";
 
 const unsent = document.getElementById("unsent");
 const buttons = () => [...document.querySelectorAll("[data-answer] button")];
@@ -44,14 +44,17 @@ export async function answer(send, refresh) {
   if (isSending || settling !== null) return;
   isSending = true;
   mark();
+  // The clinician may have opened another patient by the time that the answer fails.
+  const patient = document.querySelector("main h1").textContent.trim();
   const reply = await send().catch(() => null);
-  unsent.querySelector("span").textContent = reply?.why ?? LOST;
+  unsent.querySelector("span").textContent = `${patient}: ${reply?.why ?? LOST}`;
   unsent.hidden = Boolean(reply?.ok);
   await refresh();
   isSending = false;
   hold();
   mark();
-  if (document.activeElement === document.body) {
+  // Another answer's button may now be the one that has the focus.
+  if (document.activeElement.matches("body, [data-answer] button")) {
     (document.getElementById("episode") ?? document.querySelector("main")).focus();
   }
 }

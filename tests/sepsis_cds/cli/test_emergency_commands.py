@@ -9,12 +9,15 @@ from itertools import islice
 import numpy as np
 import pytest
 
+from cds_hooks.replay import ReplayedPolicy
 from sepsis_cds import api
 from sepsis_engine.evaluation.calibration import changed
+from sepsis_engine.evaluation.emergency import JudgedVisits
 from sepsis_engine.evaluation.scored import score
 from sepsis_engine.hours import Hours
 from sepsis_engine.manifest import Calibration
 from sepsis_engine.model import Model
+from sepsis_engine.rules import Rules
 from sepsis_engine.stays import IN_EMERGENCY, SepsisLabel, StaySet
 from sepsis_engine.training.fit_emergency import carried_over
 from tests.engine.patients import SEPTIC_VITALS, charted, stay
@@ -137,3 +140,13 @@ def test_sepsis_on_arrival_counts_once_and_for_the_visit_that_led_to_the_admissi
 
     (tmp_path / "onsets.csv").write_text("encounter,sepsis\nupstairs,yes\n")
     assert "is not one emergency visit" in cli("evaluate", tmp_path / "visits.csv", *given).err
+
+
+def test_a_warning_that_is_over_within_the_hour_is_still_caught():
+    ill = charted(SEPTIC_VITALS, [0.1])
+    calm = charted({"heart_rate": 70, "temperature": 37, "sys_bp": 125, "resp_rate": 14}, [0.9])
+    visit = replace(
+        stay([*ill, *calm]), hours=1, units=[(None, IN_EMERGENCY)], sepsis=SepsisLabel(0)
+    )
+    policy = ReplayedPolicy(lambda _: Rules.load(), 8, lambda *_: False)
+    assert JudgedVisits.of(Model.load(), policy, [visit]).within_an_hour.tolist() == [True]

@@ -137,4 +137,4 @@ def test_an_approval_counts_for_its_own_change_alone(site):
     h.restart(mode="off")
     h.restart(mode="live")
     approvers = [each["approver"] for each in h.audit("change")]
-    assert approvers == [None, "The committee", None, "The committee"]
+    assert approvers == [None, "The committee", None, None]

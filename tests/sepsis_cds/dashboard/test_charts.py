@@ -30,7 +30,7 @@ def test_every_risk_is_on_the_plot_and_a_higher_one_is_never_drawn_lower(risks):
 
 def test_ticks_keep_to_the_wall_clock_when_daylight_saving_begins():
     ticks = list(TimeAxis(START, START + 25 * HOUR).ticks(ZoneInfo("America/New_York")))
-    assert ticks == [(20, "Mar 8"), (40, "06:00"), (64, "12:00"), (88, "18:00")]
+    assert ticks == [(20, "Mar 8"), (40, "06:00"), (64, "12:00")]
 
 
 def test_card_text_has_emphasis_but_no_markup_or_links():

@@ -11,6 +11,8 @@ from tests.sepsis_cds.harness import FEVERISH, START, patient, septic
 from tests.sepsis_cds.in_context import condition, order, prescription
 
 WARD = {"units": {"4 West": {"kind": "ward"}}, "paging": True}
+COMFORT = order("Comfort measures only", id="cmo", authoredOn=START.isoformat())
+SEPSIS = condition("A41.9", recordedDate=(START - HOUR).isoformat())
 
 
 def on_ward(**labs):
@@ -123,7 +125,7 @@ def test_only_a_dismissal_that_stands_is_remembered(hospital, answer):
 
 def test_comfort_measures_only_stop_pages_and_tests_until_the_order_ends(site):
     h = site(on_ward(), **WARD)
-    h.ehr.add_resource("p", order("Comfort measures only", id="cmo"))
+    h.ehr.add_resource("p", dict(COMFORT))
     result(hours_later(h, 1), "lactate", 6)
     (card,) = h.cards("p")
     assert (h.pages, card["indicator"], "suggestions" in card) == ([], "info", False)
@@ -138,7 +140,7 @@ def test_comfort_measures_only_stop_pages_and_tests_until_the_order_ends(site):
 
 def test_such_an_order_also_stops_an_escalation_that_was_owed(hospital):
     h = hospital(on_ward(lactate=6), paging={"escalation": {"url": "https://pager.example/2"}})
-    h.run().run().ehr.add_resource("p", order("Comfort measures only", id="cmo"))
+    h.run().run().ehr.add_resource("p", dict(COMFORT))
     assert len(h.run(30).pages) == 1
 
 
@@ -161,10 +163,16 @@ def test_the_comfort_care_answer_lasts_for_the_stay_and_no_longer(site):
 @pytest.mark.parametrize(
     ("history", "pages"),
     [
-        ([condition("A41.9"), prescription("cefepime 2 g IV")], 0),
-        ([condition("A41.9")], 1),
+        ([SEPSIS, prescription("cefepime 2 g IV")], 0),
+        ([SEPSIS], 1),
         ([prescription("cefepime 2 g IV")], 1),
-        ([condition("A41.9", verification="provisional"), prescription("cefepime 2 g IV")], 1),
+        (
+            [
+                SEPSIS | condition("A41.9", verification="provisional"),
+                prescription("cefepime 2 g IV"),
+            ],
+            1,
+        ),
     ],
 )
 def test_the_high_tier_does_not_page_for_sepsis_that_is_being_treated(hospital, history, pages):
@@ -183,3 +191,19 @@ def test_a_confirmation_holds_the_high_tier_back_after_its_episode_has_ended(hos
     assert (h.state("p").episode, h.latest("p").result.status, len(h.pages)) == (None, "high", 1)
     h.ehr.records["p"].medications.clear()
     assert paged(h.run(5))[1] == ["High sepsis risk"]
+
+
+@pytest.mark.parametrize(("between", "pages"), [(3.1, 1), (0.9, 2)])
+def test_a_dismissed_organ_that_has_recovered_pages_when_it_relapses(hospital, between, pages):
+    h = hospital(on_ward(lactate=3.2), **WARD).run().run()
+    h.answer_page(h.pages[0], "not_sepsis")
+    result(h.skip(hours=2), "lactate", between).skip(hours=13).run()
+    assert len(result(h, "lactate", 3.4).pages) == pages
+
+
+def test_a_dismissed_value_that_is_corrected_hides_no_real_one(hospital):
+    h = hospital(on_ward(), **WARD).run().run()
+    wrong = h.ehr.add("p", "creatinine", 9, h.clock())
+    h.run(5).answer_page(h.pages[0], "not_sepsis")
+    h.ehr.correct(wrong, 0.9)
+    assert len(result(h.run(65), "creatinine", 4.5).pages) == 2

@@ -22,9 +22,9 @@ def shown(site, someone, **settings):
 
 
 def test_a_reason_has_its_age_and_any_newer_value(site):
-    row, page = shown(site, with_values(patient("p", SEPTIC, hours=8), ("temperature", 37, 0.2)))
-    assert "Temperature 39.6 °C 32 min ago, now 37.0 °C" in row
-    assert "39.6 °C 32 min ago (now 37.0 °C)" in page
+    row, page = shown(site, with_values(patient("p", SEPTIC, hours=8), ("resp_rate", 20, 0.2)))
+    assert "Respiratory rate 31/min 32 min ago, now 20/min" in row
+    assert "31/min 32 min ago (now 20/min)" in page
 
 
 def test_fresh_vital_signs_do_not_hide_an_old_blood_pressure(site):
@@ -78,3 +78,21 @@ def test_the_banner_lists_the_criteria_that_a_red_flag_has_named_too(site):
 def test_an_imputed_range_that_says_nothing_is_left_off(site):
     page = shown(site, well(hours=30))[1]
     assert ("Bands imputed" in page, "Imputed" in page.partition("Creatinine")[2]) == (False, True)
+
+
+def test_unanswered_shock_stands_until_the_pressure_is_taken_again(site):
+    shock = {"heart_rate": 125, "resp_rate": 28, "temperature": 39, "sys_bp": 80, "dias_bp": 48}
+    h = site(patient("p", shock | {"spo2": 96}, until=0), paging=True)
+
+    def chart(**values):
+        h.skip(hours=7)
+        for name, value in values.items():
+            h.ehr.add("p", name, value, h.clock())
+        h.run(5)
+
+    for _ in range(3):
+        chart(heart_rate=85, resp_rate=18, temperature=37.2, spo2=97)
+    assert "Probable septic shock" in (row := Visitor(h).ward()["p"])
+    assert "Unanswered" in row
+    chart(**{name: WELL[name] for name in (*shock, "spo2")})
+    assert h.state("p").episode is None

@@ -280,3 +280,21 @@ def test_onsets_keep_their_place_in_the_stay_whichever_command_was_given_the_zon
     cli("label", *paths, "--zone", zone, "-o", onsets)
     with pytest.raises(InputError, match="give the extract's zone"):
         onset_hour(None)
+
+
+@pytest.mark.parametrize(
+    ("row", "excused"),
+    [
+        ("N18.6,,", True),
+        ("N18.6 End stage renal disease,Active,", True),
+        ("N18.6 ruled out,,", False),
+        ("N17.9 AKI and not N18.6,,", False),
+        ("Z99.2,Resolved,", False),
+        ("Z99.2,,2021-01-30", False),
+    ],
+)
+def test_only_a_standing_diagnosis_excuses(tmp_path, row, excused):
+    (tmp_path / "values.csv").write_text("Encounter,Time,Age,creatinine\n1,2026-03-14 08:00,60,3")
+    (tmp_path / "problems.csv").write_text(f"Encounter,Diagnosis,Problem Status,End\n1,{row}")
+    (stay,) = load_stays([tmp_path])
+    assert bool(stay.case(0).history.find("dialysis")) is excused

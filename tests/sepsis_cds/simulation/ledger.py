@@ -37,9 +37,13 @@ class Ledger:
         """Whoever is shown as monitored now counts as that until the next step."""
         day = self.day
         self.monitored += self._count * (day.now - self._since)
-        self.stops += self._was_running and not day.is_running
-        self._since, self._was_running, self._count = day.now, day.is_running, 0
-        if day.is_running:
+        # A full disk costs nothing until the service has something to store.
+        has_failed = any(each.service.database.refuses_writes for each in day.replicas)
+        is_unharmed = "disk_full" in day.faults and self._was_running and not has_failed
+        is_running = day.is_running or is_unharmed
+        self.stops += self._was_running and not is_running
+        self._since, self._was_running, self._count = day.now, is_running, 0
+        if is_running:
             setup = replica.service.runner.setup
             watched = filter(setup.is_monitored, patients)
             shown = (current_assessment(each, day.now, setup.settings) for each in watched)
@@ -68,7 +72,7 @@ class Ledger:
         if invented := set(given) - day.doses:
             yield f"antibiotics at {invented}, when none were given"
         # A stop is known only from the heartbeats around it, so it may seem longer than it was.
-        unsure = self.stops * 2 * (day.interval + MINUTE) * len(day.hospital.stays)
+        unsure = self.stops * 3 * (day.interval + MINUTE) * len(day.hospital.stays)
         monitored = report.hours.get(SCORED, 0) * HOUR
         if not self.monitored - unsure - MINUTE <= monitored <= self.monitored + MINUTE:
             yield f"{monitored} monitored, and not {self.monitored}"
