@@ -20,6 +20,10 @@ class ReplayedPolicy:
     snooze_hours: float
     screen_warns: Callable[[str | None, Area], bool]
 
+    def screening_wards(self) -> "ReplayedPolicy":
+        warns = self.screen_warns
+        return replace(self, screen_warns=lambda unit, area: area is Area.WARD or warns(unit, area))
+
     def interrupts(self, warned: Iterable[WarnedHour]) -> Iterator[bool]:
         answers: list[Snooze] = []
         for hour in warned:

@@ -1,8 +1,8 @@
 """A Group's records by FHIR Bulk Data export: start the job, wait for it, download its files."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from itertools import product
 from typing import IO, NamedTuple
 
 import httpx
@@ -14,11 +14,16 @@ from fhir_adapter.errors import EhrError
 from fhir_adapter.http import Reply, retrying
 from fhir_adapter.pacing import retry_after
 
-_TYPES = (
-    *("Patient", "Encounter", "Location", "Observation", "Condition", "Procedure"),
-    *("MedicationRequest", "MedicationAdministration", "Medication", "ServiceRequest"),
-)
-_NOT_EXPORTED = {"oracle": ("ServiceRequest",)}
+ESSENTIAL_TYPES = ("Patient", "Encounter", "Observation")
+# Every certified EHR in the United States exports these.
+_COMMON_TYPES = (*ESSENTIAL_TYPES, "Condition", "Procedure", "MedicationRequest")
+_VENDOR_TYPES = {
+    "epic": ("ServiceRequest", "Location", "Medication"),
+    "oracle": ("Location",),
+    # HAPI refuses Location and Medication, because they belong to no patient.
+    "generic": ("ServiceRequest", "MedicationAdministration"),
+}
+_REFUSALS = (400, 403, 404, 405, 422, 501)
 _PASSING = ("transient", "lock-error", "timeout", "throttled", "no-store")
 _MOST_REDIRECTS = 3
 _MOST_PAGES = 10_000
@@ -36,93 +41,119 @@ class BulkExport:
     ehr: Ehr
 
     def start(self, group: str, since: datetime | None) -> str:
-        """Returns the job's address. It is asked once: Epic allows one export a day."""
+        """Start an export and return the job's address.
+
+        After a refusal it asks for fewer types, and then without the filter on dates. It repeats
+        no request that may have started a job, because Epic allows one export a day.
+        """
         config = self.ehr.config
-        types = [name for name in _TYPES if name not in _NOT_EXPORTED.get(config.vendor, ())]
-        types += ["DiagnosticReport"] * config.contained_results
-        query = [("_type", ",".join(types))]
-        if since:
-            query.append(("_typeFilter", f"Observation?date=ge{search_time(since)}"))
-        url = httpx.URL(f"{config.base_url}/Group/{checked_id(group)}/$export", params=query)
+        address = f"{config.base_url}/Group/{checked_id(group)}/$export"
         headers = {"Prefer": "respond-async, handling=lenient"}
-        reply = self.ehr.client.send("GET", url, self.ehr.deadline(), headers)
-        if reply.status != 202 or "Content-Location" not in reply.headers:
-            raise reply.error()
-        return str(url.join(reply.headers["Content-Location"]))
+        common = _COMMON_TYPES + (("DiagnosticReport",) if config.contained_results else ())
+        choices = (common + _VENDOR_TYPES[config.vendor], common, ESSENTIAL_TYPES)
+        dated = [{"_typeFilter": f"Observation?date=ge{search_time(since)}"}] if since else []
+        for dates, types in product([*dated, {}], choices):
+            url = httpx.URL(address, params={"_type": ",".join(types), **dates})
+            reply = self.ehr.client.send("GET", url, self.ehr.deadline(), headers)
+            if reply.status == 202:
+                return _resolved(url, reply.headers.get("Content-Location"))
+            if reply.status not in _REFUSALS:
+                raise reply.error()
+        raise EhrError("export_refused", reply.status, reply.codes())
 
     def files(self, job: str) -> list[ExportFile] | float:
         """Or, while it runs, the seconds that the EHR asks us to wait: 0 if it does not say."""
         found: list[ExportFile] = []
-        page: str | None = job
+        page = job
         for _ in range(_MOST_PAGES):
-            if page is None:
-                return found
-            reply = self.ehr.client.send(
-                "GET", self._allowed(page), self.ehr.deadline(), {"Accept": "application/json"}
-            )
+            url = self._allowed(page)
+            reply = self._send("GET", url)
             if reply.status != 200:
-                return self._wait(reply)
+                return self._wait(reply, url)
             if not isinstance((manifest := reply.body or {}).get("output"), list):
                 raise EhrError("malformed", reply.status)
-            found += _listed(manifest)
-            links = (
+            found += _listed(manifest, url)
+            links = [
                 each for each in objects(manifest.get("link")) if each.get("relation") == "next"
-            )
-            page = next((text(link.get("url")) for link in links), None)
+            ]
+            if not links:
+                return found
+            page = _resolved(url, links[0].get("url"))
         raise EhrError("too_large")
 
     def download(self, file: ExportFile, into: IO[bytes]) -> None:
-        """The token never follows a redirect."""
+        """Write one file. The token goes only to the EHR's own host, and follows no redirect."""
         url, deadline, token = self._allowed(file.url), self.ehr.deadline(), None
+        sends_token = file.needs_token and self._is_own(url)
         for attempt in range(_MOST_REDIRECTS + 1):
             headers = {"Accept": "application/fhir+ndjson"}
-            if file.needs_token and (token := self.ehr.credentials.token(deadline, refused=token)):
+            if sends_token and (token := self.ehr.credentials.token(deadline, refused=token)):
                 headers["Authorization"] = f"Bearer {token.value}"
             reply = self.ehr.http.download(url, headers, into)
             if reply.status // 100 == 3 and "Location" in reply.headers:
-                url = self._allowed(str(url.join(reply.headers["Location"])))
-                file = file._replace(needs_token=False)
-            elif reply.status != 401 or attempt:
+                url, sends_token = self._allowed(_resolved(url, reply.headers["Location"])), False
+            elif reply.status != 401 or attempt or not sends_token:
                 break
         if reply.status != 200:
-            raise (
-                EhrError("export_gone", reply.status)
-                if reply.status in (404, 410)
-                else reply.error()
-            )
+            raise self._error(reply, url)
 
     def end(self, job: str) -> None:
         """Lets the EHR delete the files."""
-        deadline = self.ehr.deadline()
-        retrying(lambda: self.ehr.client.send("DELETE", self._allowed(job), deadline), deadline)
+        retrying(lambda: self._send("DELETE", self._allowed(job)), self.ehr.deadline())
 
-    def _wait(self, reply: Reply) -> float:
+    def _send(self, method: str, url: httpx.URL) -> Reply:
+        """Ask about a job, with the token only if the job is on the EHR's own host."""
+        sender = self.ehr.client if self._is_own(url) else self.ehr.http
+        return sender.send(method, url, self.ehr.deadline(), {"Accept": "application/json"})
+
+    def _wait(self, reply: Reply, url: httpx.URL) -> float:
         issues = objects((reply.body or {}).get("issue"))
         passing = any(issue.get("code") in _PASSING for issue in issues)
         if reply.status in (202, 429) or passing or (reply.status >= 500 and not issues):
             return max(retry_after(reply.headers.get("Retry-After", ""), self.ehr.clock()), 0)
+        if reply.status in (401, 403, 404, 410):
+            raise self._error(reply, url)
+        raise EhrError("export_failed", reply.status)
+
+    def _error(self, reply: Reply, url: httpx.URL) -> EhrError:
         if reply.status in (404, 410):
-            raise EhrError("export_gone", reply.status)
-        raise (
-            reply.error() if reply.status in (401, 403) else EhrError("export_failed", reply.status)
-        )
+            return EhrError("export_gone", reply.status)
+        if reply.status in (401, 403) and not self._is_own(url):
+            return EhrError("export_locked", reply.status, host=_origin(url))
+        return reply.error()
+
+    def _is_own(self, url: httpx.URL) -> bool:
+        return _origin(url) == _origin(httpx.URL(self.ehr.config.base_url))
 
     def _allowed(self, address: str) -> httpx.URL:
-        config = self.ehr.config
-        try:
-            url = httpx.URL(address)
-        except httpx.InvalidURL:
-            raise EhrError("malformed") from None
-        known = map(httpx.URL, (config.base_url, *config.export_urls))
-        if url.userinfo or (url.scheme, url.netloc) not in {(k.scheme, k.netloc) for k in known}:
-            raise EhrError("export_elsewhere")
+        url, config = httpx.URL(address), self.ehr.config
+        if url.userinfo:
+            raise EhrError("malformed")
+        known = {_origin(httpx.URL(each)) for each in (config.base_url, *config.export_urls)}
+        if _origin(url) not in known:
+            raise EhrError("export_elsewhere", host=_origin(url))
         return url
 
 
-def _listed(manifest: Resource) -> Sequence[ExportFile]:
+def _origin(url: httpx.URL) -> str:
+    """Return the scheme, host and port. The rest of a signed link is a secret."""
+    return f"{url.scheme}://{url.netloc.decode()}"
+
+
+def _resolved(source: httpx.URL, link: object) -> str:
+    """Return the whole address of a link in the answer from `source`."""
+    if not (written := text(link)):
+        raise EhrError("malformed")
+    try:
+        return str(source.join(written))
+    except (httpx.InvalidURL, ValueError):
+        raise EhrError("malformed") from None
+
+
+def _listed(manifest: Resource, source: httpx.URL) -> list[ExportFile]:
     needs_token = manifest.get("requiresAccessToken") is True
     return [
-        ExportFile(text(each.get("url")) or "", needs_token, key != "output")
+        ExportFile(_resolved(source, each.get("url")), needs_token, key != "output")
         for key in ("output", "error", "outcome")
         for each in objects(manifest.get(key))
     ]

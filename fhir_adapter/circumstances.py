@@ -32,6 +32,7 @@ from fhir_adapter.medications import (
     route_of,
     schedule_of,
 )
+from fhir_adapter.vocabulary import Word, usual_meaning, words_of
 from sepsis_engine import HOUR
 from sepsis_engine.medical_history import Circumstance, EarlierResult, MedicalHistory
 
@@ -153,8 +154,12 @@ class CircumstanceReader:
         kind, status = resource["resourceType"], resource.get("status")
         if kind == "MedicationAdministration":
             start, end = (self._time(resource, "effective", edge) for edge in ("start", "end"))
+            action = Word("action", words_of(*objects(resource.get("statusReason"))))
+            is_carried_out = status in ("completed", "in-progress") or (
+                status == "unknown" and usual_meaning(action) == "given"
+            )
             is_running = child(resource, "dosage", "rateQuantity", "value") != 0
-            is_given = start and is_running and status in ("completed", "in-progress")
+            is_given = start and is_running and is_carried_out
             last = end or start
             return (start, last + (rule.lasts_hours or 1) * HOUR) if is_given and last else None
         if kind == "ServiceRequest":

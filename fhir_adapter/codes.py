@@ -19,6 +19,10 @@ _SYSTEMS = {
     "http://www.loinc.org": LOINC,
     "urn:oid:2.16.840.1.113883.6.1": LOINC,
     "urn:oid:1.2.246.537.6.96": LOINC,  # Epic repeats LOINC numbers under this one.
+    # Canada's pCLOCD repeats LOINC's numbers, and its own codes cannot be taken for them.
+    "https://fhir.infoway-inforoute.ca/codesystem/pclocd": LOINC,
+    "urn:oid:2.16.840.1.113883.2.20.5.1": LOINC,
+    "pclocd": LOINC,
     "sct": _SNOMED,
     "https://snomed.info/sct": _SNOMED,
     "urn:oid:2.16.840.1.113883.6.96": _SNOMED,

@@ -71,9 +71,18 @@ _KINDS = {
     ),
     "export_gone": ("the EHR no longer has this export", "Start another."),
     "export_failed": ("the export failed", "Ask the EHR team why, or fetch with --method search."),
+    "export_refused": (
+        "the EHR would not start an export",
+        "Check the Group's id and that the client may export it, or fetch with --method search.",
+    ),
     "export_elsewhere": (
         "the export is kept at an address that the settings do not name",
-        "Ask the EHR team where its exports are kept, and add that to export_urls under [ehr].",
+        "If the EHR team confirms that address, add it to export_urls under [ehr].",
+    ),
+    "export_locked": (
+        "the host that keeps the export denied access",
+        "Only base_url's host is sent the token. Ask the EHR team for links that need none, or"
+        " fetch with --method search.",
     ),
     "no_census": (
         "a patient List or Group is missing, retired or names someone without a reference",
@@ -84,13 +93,16 @@ _TRANSIENT = frozenset({"unreachable", "timeout", "rate_limited", "server_error"
 
 
 class EhrError(Exception):
-    """Made of fixed words and numeric codes, so it is safe to log."""
+    """Made of fixed words, numeric codes and at most a host's name, so it is safe to log."""
 
-    def __init__(self, kind: str, status: int | None = None, codes: Iterable[str] = ()) -> None:
+    def __init__(
+        self, kind: str, status: int | None = None, codes: Iterable[str] = (), host: str = ""
+    ) -> None:
         cause, self.remedy = _KINDS[kind]
         self.kind = kind
         self.status = status
         details = [*([f"HTTP {status}"] if status else []), *(f"code {code}" for code in codes)]
+        details += [host] if host else []
         super().__init__(f"{cause} ({', '.join(details)})" if details else cause)
 
     @property

@@ -14,7 +14,7 @@ _WORDS = TREATMENTS["fluids"]
 _LETTERS = re.compile(r"[^\W\d_]+")
 _KNOWN = frozenset(
     word
-    for phrases in (*_WORDS.values(), TREATMENTS["routes"]["parenteral"])
+    for phrases in (*_WORDS.values(), TREATMENTS["route"]["parenteral"])
     for phrase in phrases
     for word in _LETTERS.findall(phrase)
 )

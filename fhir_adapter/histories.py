@@ -6,6 +6,7 @@ from datetime import datetime, tzinfo
 from fhir_adapter.patients import Encounter
 from sepsis_engine import HOUR, Reading
 from sepsis_engine.labels.history import History, Period
+from sepsis_engine.stays import Sex
 from sepsis_engine.treatments import UNDATED, Treatment
 
 _NEAR = 7 * 24 * HOUR
@@ -25,6 +26,7 @@ def history_of(
     readings: Mapping[str | None, Sequence[Reading]],
     treatments: Sequence[Treatment],
     lacking: Collection[str] = (),
+    sex: Sex | None = None,
 ) -> History:
     """`admission` is as `admission_of` gives it."""
     last = [part for part in admission if not part.part_of or part is admission[0]][-1]
@@ -37,5 +39,5 @@ def history_of(
     ]
     return History(
         *(encounter.id, period, admission[0].id, in_hospital, last.ending, zone),
-        *(readings, near, lacking),
+        *(readings, near, lacking, sex, last.disposition),
     )

@@ -39,7 +39,11 @@ class Reply:
         """What this means, given that it is not the answer that was wanted."""
         notices = read_notices(self.body)
         kind = next((n.failure for n in notices if n.failure), None) or self._kind()
-        return EhrError(kind, self.status, sorted({n.code for n in notices if n.code}))
+        return EhrError(kind, self.status, self.codes())
+
+    def codes(self) -> list[str]:
+        """Return the EHR's numeric codes for what went wrong."""
+        return sorted({notice.code for notice in read_notices(self.body) if notice.code})
 
     def _kind(self) -> str:
         if self.status in _STATUSES:

@@ -17,13 +17,11 @@ from fhir_adapter.site_mapping import (
     MEANINGS,
     SiteCode,
     read_site_csv,
-    write_starter_csv,
 )
 from fhir_adapter.tables import CODES, TREATMENTS, UNITS, WORDING, variable_of
 from fhir_adapter.units import SiteUnit
+from fhir_adapter.vocabulary import Word, usual_meaning
 from sepsis_engine import READABLE
-
-__all__ = ["CodeMap", "Match", "Miss", "write_starter_csv"]
 
 Codings = tuple[tuple[str | None, str], ...]
 """The system and code of each coding."""
@@ -100,6 +98,18 @@ class CodeMap:
         system, _, bare = code.partition("|")
         match = self.match(((system, bare),))
         return match.variable if isinstance(match, Match) and not match.needs else None
+
+    def meaning_of_word(self, word: Word) -> str | None:
+        """What a route, an action or a disposition means. The site's mapping outranks our lists."""
+        return self.own_meaning(word) or usual_meaning(word)
+
+    def own_meaning(self, word: Word) -> str | None:
+        """What the site's mapping says that a word means."""
+        return own.test if (own := self._site.get(word.key)) else None
+
+    def has(self, system: str, code: str) -> bool:
+        """Whether the site's mapping has a row for this code."""
+        return code_key(system, code) in self._site
 
     def is_pressure_panel(self, codes: tuple[str, ...]) -> bool:
         keys = (code_key(*code.split("|", 1)) for code in codes)

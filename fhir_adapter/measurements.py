@@ -11,9 +11,10 @@ from fhir_adapter.codes import ENTRIES, TEXT, code_key
 from fhir_adapter.datatypes import LOINC, child
 from fhir_adapter.elements import Concept, Measurement, has_value, validate, wordings
 from fhir_adapter.mapping import CodeMap, Codings, Match, Miss
-from fhir_adapter.results import RETRACTED, Reason, Refusal
+from fhir_adapter.results import MENDABLE, RETRACTED, Reason, Refusal
 
 _COMA_SCALE = f"{LOINC}|35088-4"
+_LONGEST_SAMPLE = 40
 _PRESSURE_TEXT = re.compile(r"(\d{2,3}) ?/ ?(\d{1,3}) ?([A-Za-z][A-Za-z\[\]_ ]{0,11})?", re.ASCII)
 
 
@@ -54,7 +55,15 @@ def refusal(
     quantity = measurement.get("valueQuantity") or {}
     unit = quantity.get("code") or quantity.get("unit") or ""
     display = next(iter(wordings(measurement["code"])), "")
-    return Refusal(reason, detail, variable, code, display, unit)
+    sent = _as_sent(measurement) if reason in MENDABLE else ""
+    return Refusal(reason, detail, variable, code, display, unit, sent)
+
+
+def _as_sent(measurement: Measurement) -> str:
+    number = child(measurement, "valueQuantity", "value")
+    answers = wordings(measurement.get("valueCodeableConcept") or {})
+    said = (number, measurement.get("valueInteger"), measurement.get("valueString"), *answers)
+    return str(next((each for each in said if each is not None), ""))[:_LONGEST_SAMPLE]
 
 
 def _validated(element: object, codes: CodeMap) -> Measurement | Refusal:

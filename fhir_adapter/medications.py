@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Collection
 from datetime import datetime, tzinfo
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -18,6 +19,7 @@ from fhir_adapter.datatypes import (
     reference_id,
     text,
 )
+from fhir_adapter.vocabulary import words_of
 from sepsis_engine import tables
 from sepsis_engine.text import mentions
 
@@ -25,6 +27,9 @@ _NOT_YET_ORDERS = ("proposal", "plan", "directive", "option")
 _TAKEN_AT_HOME = {"community", "discharge", "outpatient", "patientspecified"}
 _DEEPEST_MIX = 3
 _WORDS_ALONE = re.compile(r"\D{3,}|.*[A-Za-z]{2}.* .*")
+
+_SHIPPED = dict(tables.shipped("fhir_adapter", "medications.toml"))
+_GENERIC = {name: drug for drug, others in _SHIPPED.pop("also_called").items() for name in others}
 
 FindMedication = Callable[[str], Resource | None]
 
@@ -45,21 +50,32 @@ class DrugClass(tables.Section, frozen=True):
         return bool(self.drug_in(name, codes)) and not mentions(f"{name} {route}", self.unless)
 
     def drug_in(self, name: str, codes: Collection[str] = ()) -> str | None:
-        """The listed name or code, whatever the route."""
-        return mentions(name, self.names) or next((c for c in codes if c in self.codes), None)
+        """The listed name or code, whatever the route. A brand gives its generic name."""
+        found = mentions(name, self.names) or mentions(name, self._brands)
+        return (
+            _GENERIC.get(found, found)
+            if found
+            else next((c for c in codes if c in self.codes), None)
+        )
+
+    @cached_property
+    def _brands(self) -> list[str]:
+        return [brand for brand, generic in _GENERIC.items() if generic in self.names]
 
 
 class DrugClasses(tables.Section, frozen=True):
     antimicrobials: DrugClass = DrugClass()
+    antivirals: DrugClass = DrugClass()
     vasopressors: DrugClass = DrugClass()
 
     @classmethod
     def load(cls, site_toml: Path | None = None) -> Self:
         """A site's file adds to the shipped lists."""
-        ours = cls.model_validate(tables.shipped("fhir_adapter", "medications.toml"))
+        ours = cls.model_validate(_SHIPPED)
         theirs = tables.load(cls, {}, site_toml)
         return cls(
             antimicrobials=ours.antimicrobials + theirs.antimicrobials,
+            antivirals=ours.antivirals + theirs.antivirals,
             vasopressors=ours.vasopressors + theirs.vasopressors,
         )
 
@@ -105,10 +121,7 @@ def _referred_to(reference: object, whole: Resource, find: FindMedication, depth
 
 def route_of(resource: Resource) -> str:
     dosages = objects(resource.get("dosageInstruction") or [resource.get("dosage")])
-    routes = [dosage.get("route") for dosage in dosages]
-    return " ".join(
-        [*(name for route in routes for name in names(route)), *sorted(bare_codes(routes))]
-    )
+    return words_of(*(dosage.get("route") for dosage in dosages))
 
 
 def schedule_of(request: Resource, zone: tzinfo | None) -> tuple[datetime | None, datetime | None]:

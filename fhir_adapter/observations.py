@@ -1,9 +1,10 @@
 """From an Observation to values in the variables' units, or to the reasons for none."""
 
 import hashlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from datetime import datetime, time, timedelta, tzinfo
+from functools import partial
 from typing import Any
 
 from pydantic_core import PydanticSerializationError, to_json
@@ -16,6 +17,7 @@ from fhir_adapter.measurements import Matched, measurements, refusal
 from fhir_adapter.reference_ranges import fitting_unit
 from fhir_adapter.related import Related, observations_in
 from fhir_adapter.results import (
+    MENDABLE,
     RETRACTED,
     STAGES,
     ObservationVersion,
@@ -30,7 +32,7 @@ from fhir_adapter.results import (
 from fhir_adapter.specimens import check_specimen, names_in, vessel_in
 from fhir_adapter.tables import WORDING
 from fhir_adapter.units import convert, factor_of
-from fhir_adapter.values import clinical_time, read_value
+from fhir_adapter.values import clinical_time, parse_number, read_value
 from sepsis_engine import READABLE
 
 _SHIFT = timedelta(hours=8)
@@ -77,7 +79,9 @@ class ObservationReader:
         values, refusals, parts = [], [], measurements(observation, self.codes)
         for part in parts:
             if isinstance(part, Refusal):
-                refusals.append(part)
+                has_specimen = part.reason in MENDABLE and "specimen" in observation
+                specimen = related.specimen_of(observation) if has_specimen else ""
+                refusals.append(part._replace(specimen=specimen) if specimen else part)
             elif objection:
                 refusals.append(_refused(part, *objection))
             else:
@@ -194,8 +198,26 @@ def is_vital_sign(observation: dict[str, Any]) -> bool:
 
 
 def _value(part: Matched) -> Value:
+    """A comma that may mark thousands or decimals is read in the one way that is plausible."""
+    try:
+        return _converted(part, parse_number)
+    except RefusedValueError as refused:
+        plausible = []
+        for mark in ("", ".") if refused.reason == "ambiguous_number" else ():
+            with suppress(RefusedValueError):
+                plausible.append(_converted(part, partial(_with_comma_as, mark)))
+        if len(plausible) != 1:
+            raise
+        return plausible[0]
+
+
+def _with_comma_as(mark: str, written: str) -> float:
+    return parse_number(written.replace(",", mark))
+
+
+def _converted(part: Matched, parse: Callable[[str], float]) -> Value:
     measurement, match, _ = part
-    number, written, code, display = read_value(measurement, match.variable)
+    number, written, code, display = read_value(measurement, match.variable, parse)
     value = convert(match.tests[0], number, code, display, match.site_unit)
     for other in match.tests[1:]:
         if convert(other, number, code, display, match.site_unit) != value:

@@ -1,8 +1,8 @@
 """Who a patient is, and whether they are admitted."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from datetime import UTC, date, datetime, time, timedelta, tzinfo
-from typing import Any
+from typing import Any, cast
 
 from pydantic import BaseModel
 
@@ -18,10 +18,8 @@ from fhir_adapter.datatypes import (
     text,
 )
 from fhir_adapter.places import Placement, Places, where_marks
-from fhir_adapter.specimens import names_in
-from fhir_adapter.tables import TREATMENTS
+from fhir_adapter.vocabulary import Word, usual_meaning, words_of
 from sepsis_engine.stays import Changes, Sex, UnitContext
-from sepsis_engine.text import mentions
 from sepsis_engine.treatments import Ending
 from sepsis_engine.units import KindOf, kind_by_name, unit_contexts
 
@@ -72,6 +70,9 @@ class Encounter(BaseModel, frozen=True):
     """Its identifiers, such as Epic's CSN."""
     ending: Ending | None = None
     """How it ended, if it has."""
+    disposition: str = ""
+    """How it ended, in the hospital's own words."""
+    hospital: str | None = None
     emergency: bool = False
     """Whether its class is emergency now."""
     emergency_ended: datetime | None = None
@@ -82,6 +83,11 @@ class Encounter(BaseModel, frozen=True):
     ) -> Changes[UnitContext]:
         until = _END_OF_TIME if self.emergency else self.emergency_ended
         return unit_contexts(self.arrivals, admitted, until, kind_of)
+
+    def ended_as(self, meaning_of: Callable[[Word], str | None]) -> "Encounter":
+        """The Encounter with the ending that a site's mapping gives its disposition."""
+        meant = self.ending and meaning_of(Word("disposition", self.disposition))
+        return self.model_copy(update={"ending": meant}) if meant and meant != self.ending else self
 
     def placed_as(self, before: "Encounter | None") -> "Encounter":
         """A Location that cannot be read just now is taken to be where it was."""
@@ -136,6 +142,9 @@ def read_encounter(
         **places.place(entries, zone)._asdict(),
         part_of=reference_id(resource.get("partOf"), "Encounter"),
         ending=_ending(resource),
+        disposition=_disposition(resource),
+        hospital=text(child(resource, "serviceProvider", "display"))
+        or reference_id(resource.get("serviceProvider"), "Organization"),
         emergency=_is_emergency(resource.get("class")),
         emergency_ended=_emergency_ended(resource, zone),
     )
@@ -189,10 +198,11 @@ def _ending(encounter: dict[str, Any]) -> Ending | None:
         encounter.get("status") in _PRESENT or not child(encounter, "period", "end")
     ):
         return None
-    said = names_in(child(encounter, "hospitalization", "dischargeDisposition"))
-    endings: dict[Ending, list[str]] = TREATMENTS["endings"]
-    named = (name for name, words in endings.items() if mentions(said, words))
-    return next(named, "discharged" if said.strip() else "unstated")
+    return cast(Ending, usual_meaning(Word("disposition", _disposition(encounter))) or "unstated")
+
+
+def _disposition(encounter: dict[str, Any]) -> str:
+    return words_of(child(encounter, "hospitalization", "dischargeDisposition"))[:200]
 
 
 def _category(patient: dict[str, Any], name: str) -> str | None:

@@ -1,6 +1,6 @@
 """A patient's whole record, beyond what a poll reads: for labels, the bundle and `fetch`."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import datetime, tzinfo
 
@@ -9,6 +9,16 @@ from fhir_adapter.config import EhrConfig
 from fhir_adapter.datatypes import Resource, child, instant, objects, reference_id
 from fhir_adapter.pacing import Deadline
 from fhir_adapter.results import RETRACTED
+
+TREATMENT_TYPES = (
+    "MedicationRequest",
+    "MedicationAdministration",
+    "ServiceRequest",
+    "Procedure",
+    "Condition",
+)
+REFERRED_TYPES = ("Medication", "Location")
+"""These belong to no patient, so they are read by the ids that other resources give."""
 
 _REFUSALS = ("forbidden", "rejected", "not_found")
 _DEEPEST = 10
@@ -20,10 +30,9 @@ class Record:
     withheld: set[str] = field(default_factory=set)
     """The types of resource that the EHR would not search."""
 
-    @property
-    def lacking(self) -> list[str]:
+    def lacking(self, config: EhrConfig) -> list[str]:
         """Names what the record says nothing of, because the EHR withheld it."""
-        is_blind = "MedicationRequest" in self.withheld and not self._has_doses
+        is_blind = "MedicationRequest" in self.withheld and not self.lists_every_dose(config)
         return ["medications"] if is_blind else []
 
     def lists_every_dose(self, config: EhrConfig) -> bool:
@@ -51,22 +60,27 @@ class RecordReader:
     client: FhirClient
     config: EhrConfig
 
-    def treatments(self, patient_id: str, since: datetime | None, deadline: Deadline) -> Record:
+    def treatments(
+        self,
+        patient_id: str,
+        since: datetime | None,
+        deadline: Deadline,
+        types: Collection[str] = TREATMENT_TYPES,
+    ) -> Record:
         """Orders, doses, procedures and problems. A failure raises, and a refusal does not."""
 
         def dated(parameter: str) -> Query:
             return [(parameter, f"ge{search_time(since)}")] if since else []
 
         problems = [("category", "problem-list-item")] if self.config.vendor == "epic" else []
-        searches = {
-            "MedicationRequest": [],
+        queries = {
             "MedicationAdministration": dated("effective-time"),
-            "ServiceRequest": [],
             "Procedure": dated("date"),
             "Condition": problems,
         }
         record = Record()
-        for resource_type, query in searches.items():
+        for resource_type in types:
+            query = queries.get(resource_type, [])
             try:
                 found = self.client.search_chart(resource_type, patient_id, query, deadline)
             except EhrError as error:
@@ -84,20 +98,36 @@ class RecordReader:
         self, resources: list[Resource], known: dict[str, Resource | None], deadline: Deadline
     ) -> list[Resource]:
         """The Medications and Locations that these name. `known` spares reading one twice."""
+        return self.read_named(references_in(resources), known, deadline)
+
+    def read_named(
+        self, names: set[str], known: dict[str, Resource | None], deadline: Deadline
+    ) -> list[Resource]:
+        """Read each `Type/id`, and whatever those name in turn. A refused one is left out."""
         found: dict[str, Resource | None] = {}
         for _level in range(_DEEPEST):
-            wanted = {name for each in resources for name in _references(each)} - found.keys()
+            wanted = names - found.keys()
             for name in wanted - known.keys():
                 try:
                     kind, _, resource_id = name.partition("/")
                     known[name] = self.client.read(kind, resource_id, deadline)
                 except EhrError as error:
-                    if error.transient:
+                    if error.transient or error.kind in ("token_refused", "tls"):
                         raise
                     known[name] = None
             found |= {name: known[name] for name in wanted}
-            resources = [each for name in wanted if (each := known[name])]
+            names = references_in(each for name in wanted if (each := known[name]))
         return list(filter(None, found.values()))
+
+
+def references_in(resources: Iterable[Resource]) -> set[str]:
+    """Return the `Type/id` of each Medication and Location that these resources depend on."""
+    return {name for each in resources for name in _references(each)}
+
+
+def reference_to(resource: Resource) -> str:
+    """Return the `Type/id` by which other resources refer to this one."""
+    return f"{resource['resourceType']}/{resource.get('id')}"
 
 
 def _is_refusal(error: EhrError) -> bool:

@@ -74,8 +74,12 @@ class Refusal(NamedTuple):
     code: str = ""
     display: str = ""
     unit: str = ""
+    sent: str = ""
+    specimen: str = ""
+    """These last two are given only where a mapping could mend it, to help suggest one."""
 
 
+MENDABLE = ("unmapped_code", "no_unit", "unknown_unit")
 RETRACTED = ("cancelled", "entered-in-error")
 
 

@@ -1,19 +1,18 @@
 """A site's own codes and default units, in a CSV that an analyst keeps in Excel."""
 
-import csv
 import difflib
-from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from fhir_adapter.codes import ENTRIES, NO_SYSTEM, PANELS, code_key, is_loinc_code
 from fhir_adapter.datatypes import LOINC
-from fhir_adapter.results import Refusal, RefusedValueError
-from fhir_adapter.spreadsheet import Layout, as_text, is_rounded, read_table, refuse_rows
+from fhir_adapter.results import RefusedValueError
+from fhir_adapter.spreadsheet import Layout, is_rounded, read_table, refuse_rows
 from fhir_adapter.tables import TREATMENTS
 from fhir_adapter.units import CONVERSIONS, recognise
 from fhir_adapter.values import parse_number, words
+from fhir_adapter.vocabulary import MEANINGS_OF, Word
 from sepsis_engine import READABLE, InputError
 
 IGNORE = "ignore"
@@ -24,15 +23,15 @@ BLOOD_PRESSURE = "blood_pressure"
 ANY_CODE = "*"
 
 _REQUIRED = ("system", "code", "variable")
-_COLUMNS = (*_REQUIRED, "unit", "factor")
-_HEADINGS = {name: name for name in _COLUMNS} | {
+COLUMNS = (*_REQUIRED, "unit", "factor")
+_HEADINGS = {name: name for name in (*COLUMNS, "name", "suggested")} | {
     "code_system": "system",
     "local_code": "code",
     "units": "unit",
     "default_unit": "unit",
     "default_units": "unit",
 }
-_MENDABLE = ("unmapped_code", "no_unit", "unknown_unit")
+_SUBJECTS = {Word(subject, "").system: subject for subject in MEANINGS_OF}
 
 
 class SiteCode(NamedTuple):
@@ -61,9 +60,9 @@ def read_site_csv(path: Path) -> dict[str, SiteCode]:
     site: dict[str, SiteCode] = {}
     first_row: dict[str, int] = {}
     problems = []
-    for number, cells in _rows(path):
+    for number, cells in mapped_rows(path):
         try:
-            key, row = _read_row(cells)
+            key, row = read_row(cells)
             if site.setdefault(key, row) != row:
                 raise InputError(f"row {first_row[key]} maps this code differently; keep one")
             first_row.setdefault(key, number)
@@ -73,34 +72,24 @@ def read_site_csv(path: Path) -> dict[str, SiteCode]:
     return site
 
 
-def write_starter_csv(path: Path, refusals: Iterable[Refusal]) -> int:
-    """The codes that a mapping could mend, most frequent first. Returns how many."""
-    mendable = [r for r in refusals if r.reason in _MENDABLE and r.code and r.code not in PANELS]
-    counts = Counter((r.code, r.unit, r.reason) for r in mendable)
-    displays = {r.code: r.display for r in mendable if r.display}
-    try:
-        with path.open("x", encoding="utf-8-sig", errors="replace", newline="") as file:
-            writer = csv.writer(file)
-            writer.writerow((*_COLUMNS, "name", "unit_seen", "problem", "count"))
-            for (key, unit, reason), count in counts.most_common():
-                system, _, code = key.partition("|")
-                cells = (system, code, "", "", "", displays.get(key, ""), unit, reason)
-                writer.writerow((*map(as_text, cells), count))
-    except FileExistsError:
-        raise InputError(f"{path} exists and may hold a mapping; name a new file") from None
-    return len(counts)
+def mapped_rows(path: Path) -> Iterator[tuple[int, dict[str, str]]]:
+    """The rows that say something, with the numbers that a spreadsheet gives them.
 
-
-def _rows(path: Path) -> Iterator[tuple[int, dict[str, str]]]:
-    """The rows that name a variable, with the numbers that a spreadsheet gives them."""
+    A suggestion that nobody has accepted says nothing, even though it may have a unit.
+    """
     for number, row in read_table(path, _LAYOUT):
-        if any(map(row.get, ("variable", "unit", "factor"))):
-            yield number, dict.fromkeys(_COLUMNS, "") | row
+        has_unit = any(map(row.get, ("unit", "factor"))) and not row.get("suggested")
+        if row["variable"] or has_unit:
+            yield number, dict.fromkeys(COLUMNS, "") | row
 
 
-def _read_row(cells: dict[str, str]) -> tuple[str, SiteCode]:
+def read_row(cells: dict[str, str]) -> tuple[str, SiteCode]:
     if not cells["variable"]:
         raise InputError("it has a unit but no variable; name the variable")
+    if subject := _SUBJECTS.get(cells["system"].casefold()):
+        if (meant := _name(cells["variable"])) not in MEANINGS_OF[subject]:
+            raise InputError(f"a {subject} can be mapped to {', '.join(MEANINGS_OF[subject])}")
+        return Word(subject, cells["code"]).key, SiteCode(meant)
     test = _TESTS.get(_name(cells["variable"]))
     if test is None:
         close = difflib.get_close_matches(_name(cells["variable"]), _TESTS, n=1)

@@ -10,6 +10,8 @@ from fhir_adapter.tables import WORDING
 from fhir_adapter.values import words
 
 _WORDS = {kind: frozenset(listed) for kind, listed in WORDING["specimens"].items()}
+NAMES_OF_SPECIMEN = ("specimen type", "specimen source", "sample type", "sample source", "source")
+"""A result of one of these names says what the sample beside it was."""
 _INFUSION = re.compile(r"fluid (?:bolus|challenge|resuscitation)", re.IGNORECASE)
 
 

@@ -65,6 +65,16 @@ def open_table(path: Path, layout: Layout) -> Iterator[tuple[list[str], Rows]]:
             raise InputError(
                 f"{path} is larger than {layout.largest_mb} MB, too large for a {layout.name}"
             )
+        if path.suffix.lower() == ".parquet":
+            # pyarrow is slow to import, and most commands never need it.
+            from fhir_adapter.parquet import open_parquet
+
+            with open_parquet(path) as (headings, rows):
+                header = [layout.column(heading) for heading in headings]
+                if not layout.is_header(header):
+                    raise NoHeaderError(f"{path} lacks the columns {layout.needs}")
+                yield header, rows
+            return
         with opener(path, "rt", encoding="utf-8-sig") as file:
             yield _table(iter(partial(file.readline, _LONGEST_LINE), ""), path, layout)
     except (gzip.BadGzipFile, EOFError, zlib.error):

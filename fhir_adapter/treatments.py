@@ -1,10 +1,10 @@
 """Medications, cultures and ventilation, from whichever resources record them."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from datetime import UTC, datetime, time, timedelta, tzinfo
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from fhir_adapter.datatypes import (
     HL7,
@@ -18,9 +18,11 @@ from fhir_adapter.datatypes import (
     names,
     objects,
     reference_id,
+    text,
     written_time,
 )
-from fhir_adapter.fluids import fluid_kind, is_fast, with_volume
+from fhir_adapter.drugs import Classed, classify, is_infusion
+from fhir_adapter.fluids import is_fast, with_volume
 from fhir_adapter.mapping import CodeMap
 from fhir_adapter.medications import (
     Drug,
@@ -34,15 +36,18 @@ from fhir_adapter.medications import (
 )
 from fhir_adapter.specimens import names_in
 from fhir_adapter.tables import TREATMENTS
+from fhir_adapter.vocabulary import Word, words_of
 from sepsis_engine.text import mentions
-from sepsis_engine.treatments import Route, Treatment, TreatmentKind
+from sepsis_engine.treatments import Treatment, TreatmentKind
 
 _DAY = timedelta(days=1)
 _NO_DATE = datetime(1970, 1, 1, tzinfo=UTC)
 _NEVER_DONE = frozenset(
     {"cancelled", "draft", "entered-in-error", "not-done", "on-hold", "preparation", "revoked"}
 )
-_ROUTES: tuple[Route, ...] = ("local", "parenteral", "enteral")
+_LEAST_INFUSION = timedelta(minutes=10)
+_DECISIVE = (TreatmentKind.ANTIMICROBIAL, TreatmentKind.ANTIVIRAL, TreatmentKind.VASOPRESSOR)
+_PER_TIME = re.compile(r"[/.](min|h)|^$", re.IGNORECASE)
 _PER_KG_AND_MINUTE = re.compile(r"(ug|mcg|µg)/\(?kg[/.]min\)?", re.IGNORECASE)
 _WORDS, _CULTURES, _VENTILATION = (
     TREATMENTS[t] for t in ("medications", "cultures", "ventilation")
@@ -65,14 +70,16 @@ class Treatments:
         zone: tzinfo | None,
         find_medication: FindMedication = lambda _: None,
     ) -> None:
-        self._codes, self._drugs, self._zone = codes, drugs, zone
+        self._codes, self._zone = codes, zone
+        self.unrecognised: Counter[Word] = Counter()
+        """How often each word that could change a label was met and not understood."""
         self._medications: dict[str, Resource] = {}
         self._find = lambda name: self._medications.get(name) or find_medication(name)
         self._requests: dict[str, tuple[Resource, str]] = {}
         self._specimens: dict[str, str] = {}
         self._found: defaultdict[str, dict[object, tuple[datetime, Treatment | None]]]
         self._found = defaultdict(dict)
-        self._classed = lru_cache(maxsize=8192)(self._class_of)
+        self._classed = lru_cache(maxsize=8192)(partial(classify, drugs=drugs, codes=codes))
         self.kind_of = lru_cache(maxsize=8192)(self._kind_of)
         self._readers: dict[str, Callable[[Resource], Treatment | None]] = {
             "MedicationRequest": self._order,
@@ -130,18 +137,33 @@ class Treatments:
         written = start or instant(request.get("authoredOn"), self._zone)
         if not (written and is_an_order(request)) or (end and end < written):
             return None
-        found = self._medication(drug_of(request, self._find), route_of(request), written, end)
-        status = request.get("status")
-        found = found._replace(done=False)
-        if not found.drug:
-            return found
-        return found._replace(
-            scheduled=bool(start), active=status == "active", stopped=status == "stopped"
+        drug, route = drug_of(request, self._find), route_of(request)
+        found = self._classed(drug, route, "")
+        dosages = objects(request.get("dosageInstruction"))
+        rates = (
+            each.get("rateQuantity") for d in dosages for each in objects(d.get("doseAndRate"))
+        )
+        wording = " ".join([*drug.names, route, *(text(d.get("text")) or "" for d in dosages)])
+        if found.kind is TreatmentKind.VASOPRESSOR and not (
+            any(map(_is_a_rate, rates)) or is_infusion(found.drug, wording)
+        ):
+            found = Classed(TreatmentKind.OTHER_MEDICATION)
+        order = self._medication(found, " ".join([*drug.names, route]), written, end)
+        if not order.drug:
+            return order._replace(done=False)
+        is_active, is_stopped = (request.get("status") == each for each in ("active", "stopped"))
+        return order._replace(
+            done=False, scheduled=bool(start), active=is_active, stopped=is_stopped
         )
 
     def _dose(self, dose: Resource) -> Treatment | None:
         start, end = self._period(dose, "effective")
-        if mentions(names_in(child(dose, "dosage", "method")), _WORDS["not_given"]):
+        method = names_in(child(dose, "dosage", "method"))
+        # A dose whose status is unknown gives the hospital's own word for it as the reason.
+        action = words_of(*objects(dose.get("statusReason"))) or "unknown"
+        is_stated = dose.get("status") != "unknown"
+        meant = "given" if is_stated else self._codes.meaning_of_word(Word("action", action))
+        if meant == "not_given" or mentions(method, _WORDS["not_given"]):
             return None
         drug, route = drug_of(dose, self._find), route_of(dose)
         if request := self._requests.get(
@@ -149,58 +171,46 @@ class Treatments:
         ):
             ordered = drug_of(request[0], self._find)
             drug, route = Drug(ordered.names + drug.names, drug.codes), route or request[1]
+        hint = names_in(dose.get("category")) + " bolus" * is_fast(dose)
+        found = self._classed(drug, route, hint)
         if not start:
-            is_antimicrobial = self._classed(drug, route)[0] is TreatmentKind.ANTIMICROBIAL
+            is_antimicrobial = found.kind is TreatmentKind.ANTIMICROBIAL
             return _missing("a dose of an antimicrobial has no time") if is_antimicrobial else None
-        route = route or names_in(dose.get("category"))
-        found = self._medication(drug, f"{route} bolus" if is_fast(dose) else route, start, end)
-        if found.kind is TreatmentKind.FLUID_BOLUS:
-            return with_volume(found, dose, drug.names[0])
         if found.kind is TreatmentKind.UNNAMED_MEDICATION and self._requests:
             return None  # Its order will have a name.
-        rate = child(dose, "dosage", "rateQuantity")
-        unit, number = str(child(rate, "code") or child(rate, "unit")), child(rate, "value")
-        if found.kind is TreatmentKind.VASOPRESSOR and isinstance(number, int | float):
-            if not number:
-                return None
-            return found._replace(rate=number if _PER_KG_AND_MINUTE.fullmatch(unit) else None)
-        return found
+        wording, rate = " ".join([*drug.names, route]), child(dose, "dosage", "rateQuantity")
+        if found.kind is TreatmentKind.VASOPRESSOR:
+            has_run = _is_a_rate(rate) or (end and end - start >= _LEAST_INFUSION)
+            if child(rate, "value") == 0 or not (
+                has_run or is_infusion(found.drug, f"{wording} {hint} {method} {action}")
+            ):
+                found = Classed(TreatmentKind.OTHER_MEDICATION)
+        if not meant and found.kind in _DECISIVE:
+            found = found._replace(unrecognised=(*found.unrecognised, Word("action", action)))
+        given = self._medication(found, wording, start, end)
+        if given.kind is TreatmentKind.FLUID_BOLUS:
+            return with_volume(given, dose, drug.names[0])
+        if given.kind is TreatmentKind.VASOPRESSOR and _PER_KG_AND_MINUTE.fullmatch(_unit(rate)):
+            return given._replace(
+                rate=number if isinstance(number := child(rate, "value"), int | float) else None
+            )
+        return given
 
     def _medication(
-        self, drug: Drug, route: str, start: datetime, end: datetime | None
+        self, found: Classed, wording: str, start: datetime, end: datetime | None
     ) -> Treatment:
-        kind, name, how = self._classed(drug, route)
-        if kind is TreatmentKind.OTHER_MEDICATION:
+        if found.kind is TreatmentKind.OTHER_MEDICATION:
             day = start.replace(hour=0, minute=0, second=0, microsecond=0)
-            return Treatment(kind, day, day + _DAY)
-        wording = " ".join([*drug.names, route])[:200] if name else ""
-        return Treatment(kind, start, end, drug=name, route=how, wording=wording)
-
-    def _class_of(self, drug: Drug, route: str) -> tuple[TreatmentKind, str, Route | None]:
-        named, drugs = " ".join(drug.names), self._drugs
-        how = next((r for r in _ROUTES if mentions(route, TREATMENTS["routes"][r])), None)
-        how = how or next(
-            (r for r in _ROUTES[1:] if mentions(named, TREATMENTS["routes"][r])), None
+            return Treatment(found.kind, day, day + _DAY)
+        unrecognised = () if found.route == "local" else found.unrecognised
+        self.unrecognised.update(unrecognised)
+        return Treatment(
+            *(found.kind, start, end),
+            drug=found.drug,
+            route=found.route,
+            wording=wording[:200] if found.drug else "",
+            doubt=" and ".join(map(str, unrecognised)),
         )
-        if name := mentions(named, _WORDS["never_systemic"]):
-            return TreatmentKind.ANTIMICROBIAL, name, "local"
-        if name := mentions(named, _WORDS["inotropes"]):
-            return TreatmentKind.VASOPRESSOR, name, how
-        for kind, listed in (
-            (TreatmentKind.ANTIMICROBIAL, drugs.antimicrobials),
-            (TreatmentKind.VASOPRESSOR, drugs.vasopressors),
-        ):
-            if name := listed.drug_in(named, drug.codes):
-                local = mentions(f"{named} {route}", listed.unless)
-                name = TREATMENTS["same_drug"].get(name, name.casefold())
-                return kind, name, "local" if local else how
-        # A terminology's own name for a plain fluid lists its salts as if they were additives.
-        if fluid := fluid_kind(drug.names[0] if drug.names else "", route) or fluid_kind(
-            named, route
-        ):
-            return fluid, "fluid bolus", how
-        other = TreatmentKind.OTHER_MEDICATION if drug.names else TreatmentKind.UNNAMED_MEDICATION
-        return other, "", None
 
     def _test(self, resource: Resource) -> Treatment | None:
         """A culture or ventilation."""
@@ -235,7 +245,8 @@ class Treatments:
             return _MEANT.get(meant)
         if mentions(named, _CULTURES["words"]) and not mentions(named, _CULTURES["unless"]):
             return TreatmentKind.BLOOD_CULTURE if _is_blood(named) else TreatmentKind.OTHER_CULTURE
-        if mentions(named, _VENTILATION["words"]) and not mentions(named, _VENTILATION["unless"]):
+        ventilated = (*_VENTILATION["words"], *_VENTILATION["devices"])
+        if mentions(named, ventilated) and not mentions(named, _VENTILATION["unless"]):
             return TreatmentKind.VENTILATION
         return None
 
@@ -256,8 +267,15 @@ class Treatments:
         )
         if not (start and is_on) or billed or mentions(setting, _VENTILATION["unless"]):
             return None
+        is_device = mentions(names_in(resource.get("code")), _VENTILATION["devices"])
+        if is_device and not mentions(setting, _VENTILATION["invasive"]):
+            return None
+        is_doubtful = mentions(setting, _VENTILATION["doubtful"]) and not mentions(
+            setting, (*_VENTILATION["supported"], *_VENTILATION["invasive"])
+        )
+        doubt = f"the ventilator mode {setting.strip()[:60]!r}" if is_doubtful else ""
         active = resource.get("status") == "in-progress"
-        return Treatment(TreatmentKind.VENTILATION, start, end, active=active)
+        return Treatment(TreatmentKind.VENTILATION, start, end, active=active, doubt=doubt)
 
     def _diagnosis(self, condition: Resource) -> Treatment | None:
         coded = {code.replace(".", "") for code in bare_codes([condition.get("code")])}
@@ -284,6 +302,16 @@ def withheld_medications(patient_id: str) -> Resource:
         "subject": {"reference": f"Patient/{patient_id}"},
         "emptyReason": {"coding": [{"system": f"{HL7}/list-empty-reason", "code": "withheld"}]},
     }
+
+
+def _unit(quantity: object) -> str:
+    return str(child(quantity, "code") or child(quantity, "unit") or "")
+
+
+def _is_a_rate(quantity: object) -> bool:
+    """Some sources put the amount of a single dose where the rate belongs."""
+    is_number = isinstance(child(quantity, "value"), int | float)
+    return is_number and bool(_PER_TIME.search(_unit(quantity)))
 
 
 def _without_repeats(found: list[Treatment]) -> list[Treatment]:

@@ -3,6 +3,7 @@
 import re
 import sys
 import unicodedata
+from collections.abc import Callable
 from datetime import datetime, timedelta, tzinfo
 from typing import Any, NamedTuple
 
@@ -30,6 +31,9 @@ _REMARK = re.compile(
 )
 
 
+_Parse = Callable[[str], float]
+
+
 class Sent(NamedTuple):
     number: float
     text: str
@@ -50,21 +54,25 @@ _POINTS = {
 _UNTESTABLE = frozenset(WORDING["untestable"]["words"])
 
 
-def read_value(measurement: Measurement, variable: str) -> Sent:
+def read_value(measurement: Measurement, variable: str, parse: _Parse) -> Sent:
     if measurement.get("dataAbsentReason"):
         raise RefusedValueError("no_value", "the value is marked as absent")
     quantity = measurement.get("valueQuantity")
     if quantity and quantity.get("value") is not None:
-        return _from_quantity(quantity)
+        return _from_quantity(quantity, parse)
     if (integer := measurement.get("valueInteger")) is not None:
-        return Sent(_number(integer), str(integer))
+        return Sent(_number(integer, parse), str(integer))
     answer = measurement.get("valueCodeableConcept") or {"text": measurement.get("valueString")}
     if not answer.get("coding") and not (answer.get("text") or "").strip():
         raise RefusedValueError("no_value", "there is no quantity, integer, text or coded value")
     said = wordings(answer) or [""]
     if max(map(len, said)) > _LONGEST_TEXT:
         raise RefusedValueError("not_a_number", "the value is a long text")
-    return _from_answer(answer, variable) if variable in _POINTS else _from_text(said[0].strip())
+    return (
+        _from_answer(answer, variable)
+        if variable in _POINTS
+        else _from_text(said[0].strip(), parse)
+    )
 
 
 def parse_number(text: str) -> float:
@@ -78,16 +86,16 @@ def parse_number(text: str) -> float:
     return float(text.replace(",", "."))
 
 
-def _number(sent: object) -> float:
+def _number(sent: object, parse: _Parse) -> float:
     if isinstance(sent, str):
-        return parse_number(sent.strip())
+        return parse(sent.strip())
     # The comparison is false for NaN, infinity and integers too large for a float.
     if (type(sent) is float or type(sent) is int) and abs(sent) <= sys.float_info.max:
         return float(sent)
     raise RefusedValueError("not_a_number", "the value is not a finite number")
 
 
-def _from_quantity(quantity: Quantity) -> Sent:
+def _from_quantity(quantity: Quantity, parse: _Parse) -> Sent:
     comparator, value = quantity.get("comparator") or "", quantity["value"]
     if comparator not in _COMPARATORS:
         raise RefusedValueError("not_a_number", f"the comparator {comparator!r} gives no bound")
@@ -95,13 +103,13 @@ def _from_quantity(quantity: Quantity) -> Sent:
     if code and not is_ucum(system := quantity.get("system")):
         # Another system's code is only a hint: its "1" is not UCUM's.
         code, display = "", display or (f"{system}|{code}" if code.isdigit() else code)
-    return Sent(_number(value), f"{comparator}{value}", code, display)
+    return Sent(_number(value, parse), f"{comparator}{value}", code, display)
 
 
-def _from_text(text: str) -> Sent:
+def _from_text(text: str, parse: _Parse) -> Sent:
     if not (match := _AMOUNT.fullmatch(_REMARK.sub("", " ".join(text.split())))):
         raise RefusedValueError("not_a_number", f"{text!r} is not a number")
-    return Sent(parse_number(match[1]), match.string[: match.end(1)], unit_display=match[2])
+    return Sent(parse(match[1]), match.string[: match.end(1)], unit_display=match[2])
 
 
 def _from_answer(answer: Concept, part: str) -> Sent:

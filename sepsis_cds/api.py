@@ -11,19 +11,16 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from fhir_adapter.medications import DrugClasses
-from sepsis_cds.config.reading import reader_for
+from sepsis_cds.config.reading import Practice, reader_for
 from sepsis_cds.dates import DateOrder
 from sepsis_cds.files import DataSet, Tally, load_stays
 from sepsis_cds.files.listing import Read, Refused, list_readings
 from sepsis_engine import READABLE, InputError
-from sepsis_engine.assessor import Assessor
 from sepsis_engine.labels.definitions import Definition
 from sepsis_engine.labels.history import Label
 from sepsis_engine.labels.labelling import Labeller
-from sepsis_engine.model import Model
 from sepsis_engine.mortality.model import MortalityModel
 from sepsis_engine.mortality.scoring import MortalityScore, stay_rows
-from sepsis_engine.rules import Rules
 from sepsis_engine.scoring import Score, hourly_rows
 
 File = str | os.PathLike[str]
@@ -72,21 +69,24 @@ def score(
     date_order: DateOrder | None = None,
     model: File | None = None,
     outcome: Literal["sepsis", "mortality"] = "sepsis",
+    config: File | None = None,
     tally: Tally | None = None,
 ) -> Iterator[Score] | Iterator[MortalityScore]:
     """A row for each stay and hour, with the columns of `sepsis-cds score` as attributes."""
-    reader, folder = reader_for(_path(mapping), zone), _path(model)
+    site = Practice.load(_path(config))
+    reader, folder = site.reader(_path(mapping), zone), _path(model)
     rows_of: Callable[..., Iterator[Any]]
     if outcome == "mortality":
-        rows_of = partial(stay_rows, MortalityModel.load(folder))
+        own = site.settings and site.settings.mortality and site.settings.mortality.model
+        rows_of = partial(stay_rows, MortalityModel.load(folder or own or None))
     elif outcome == "sepsis":
-        rows_of = partial(hourly_rows, Assessor(Model.load(folder), Rules.load()))
+        rows_of = partial(hourly_rows, site.assessors(folder))
     else:
         raise InputError(f"{outcome!r} is not an outcome; use sepsis or mortality")
     # Having freed a block this large, glibc stops returning each batch's arrays to the system.
     bytes(2**24)
     with _noting(tally) as notes:
-        stays = load_stays(_paths(paths), reader, notes, date_order)
+        stays = load_stays(_paths(paths), reader, notes, date_order, site.history, site.kind_of)
         while together := list(islice(stays, _TOGETHER)):
             yield from rows_of(*together)
 

@@ -22,7 +22,9 @@ _KNOWN_ORDER = re.compile(
 )
 # It reads UTC+2 as POSIX does, two hours behind, and 30M as half past midnight.
 _MISREAD = re.compile(r"(UTC|GMT|Z) ?[+-]|\d ?[HMS]\b")
-_DAY_AND_CLOCK = re.compile(r"(\d+[/.-]\w+[/.-]\d+),? +(\S.*)")
+_DAY_AND_CLOCK = re.compile(r"(\d+[/.-]\w+[/.-]\d+),? +(?!\d+\.)(\S.*)")
+_ORACLE = re.compile(r"^(\d\d?-[A-Z]{3}-\d+) (\d\d?)\.(\d\d)\.(\d\d)(?:[.,]\d+)?")
+_SAS = re.compile(r"^(\d\d?)([A-Z]{3})(\d{4}|\d\d)(?::| |$)")
 _DAYS_AGO = {"TODAY": 0, "YESTERDAY": 1}
 _YEARS = range(1880, 2300)
 _NO_ZONE = "-00:00"
@@ -154,7 +156,8 @@ def _bounds(typed: str, zone: tzinfo, now: datetime) -> tuple[datetime, datetime
 
 def _tidy(typed: str) -> str:
     text = _WEEKDAY.sub("", " ".join(typed[: _LONGEST + 1].upper().split()))
-    return re.sub(r"([AP])\.M\.?", r"\1M", text)
+    text = _SAS.sub(r"\1-\2-\3 ", _ORACLE.sub(r"\1 \2:\3:\4", text))
+    return re.sub(r"([AP])\.M\.?", r"\1M", text.replace("+00:00 UTC", "+00:00")).strip()
 
 
 def _both_orders(text: str) -> bool:

@@ -200,7 +200,7 @@ def _antibiotics(confirmed: datetime, shock: datetime | None, evidence: Evidence
     due = min([confirmed + FIRST, *urgent])
     recent = _since(confirmed - _ANTIBIOTICS_COUNT, TreatmentKind.ANTIMICROBIAL, evidence)
     # An antibiotic whose route is not on record may have been a tablet.
-    sure = [each for each in recent if each.route]
+    sure = [each for each in recent if each.route and not each.doubt]
     element = _medication(Part.ANTIBIOTICS, due, sure, len(sure) < len(recent), evidence)
     at_once = bool(shock or evidence.urgent_since)
     return element.model_copy(update={"at_once": True}) if at_once else element

@@ -1,8 +1,8 @@
 """Every hour of a recorded stay, as the rows of a table."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
-from itertools import compress
+from itertools import compress, groupby
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -47,13 +47,24 @@ class Score(NamedTuple):
     excused: tuple[str, ...]
 
 
-def hourly_rows(assessor: Assessor, *stays: Stay) -> Iterator[Score]:
-    """Several stays fill a batch better than one."""
+def hourly_rows(
+    assessor: Assessor | Callable[[str | None], Assessor], *stays: Stay
+) -> Iterator[Score]:
+    """`assessor` may differ by unit. Several stays fill a batch better than one."""
     hours = [(stay, hour) for stay in stays for hour in range(stay.hours)]
     cases = [stay.case(hour) for stay, hour in hours]
-    said = (row for batch in in_batches(cases) for row in _said(assessor, batch))
-    for (stay, hour), case, (*own, question, excused) in zip(hours, cases, said, strict=True):
-        where = (case.at if stay.dated else None, stay.patient, stay.unit_at(case.at))
+    units = [stay.unit_at(case.at) for (stay, _), case in zip(hours, cases, strict=True)]
+    of_unit = {u: assessor if isinstance(assessor, Assessor) else assessor(u) for u in set(units)}
+    said = (
+        row
+        for own, run in groupby(zip(units, cases, strict=True), lambda each: of_unit[each[0]])
+        for batch in in_batches([case for _, case in run])
+        for row in _said(own, batch)
+    )
+    for (stay, hour), case, unit, (*own, question, excused) in zip(
+        hours, cases, units, said, strict=True
+    ):
+        where = (case.at if stay.dated else None, stay.patient, unit)
         yield Score._make((stay.id, hour, *own, *where, question, excused))
 
 

@@ -11,7 +11,9 @@ Ending = Literal["discharged", "died", "hospice", "transferred", "unstated"]
 
 class TreatmentKind(StrEnum):
     ANTIMICROBIAL = "antimicrobial"
+    ANTIVIRAL = "antiviral"
     VASOPRESSOR = "vasopressor"
+    """An infusion of one. A single dose is another medication."""
     FLUID_BOLUS = "fluid_bolus"
     """An isotonic crystalloid, given fast and by itself."""
     UNCLEAR_FLUID = "unclear_fluid"
@@ -28,7 +30,7 @@ class TreatmentKind(StrEnum):
     """Something that the record is known to lack. Its `wording` says what."""
 
 
-MEDICATIONS = frozenset(tuple(TreatmentKind)[:6])
+MEDICATIONS = frozenset(tuple(TreatmentKind)[:7])
 CULTURES = frozenset({TreatmentKind.BLOOD_CULTURE, TreatmentKind.OTHER_CULTURE})
 
 UNDATED = frozenset({TreatmentKind.KIDNEY_FAILURE, TreatmentKind.MISSING})
@@ -56,6 +58,8 @@ class Treatment(NamedTuple):
     millilitres: float | None = None
     ml_per_kg: float | None = None
     """A fluid's volume is given in one of these two ways, if it is known."""
+    doubt: str = ""
+    """It is this treatment only if a word that is not recognised means so. This names the word."""
 
 
 def of_kind(treatments: Iterable[Treatment], *kinds: TreatmentKind) -> list[Treatment]:

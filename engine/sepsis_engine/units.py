@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 from datetime import datetime
 from functools import lru_cache
+from itertools import groupby
 from typing import Literal
 
 from sepsis_engine.clock import HOUR
@@ -26,7 +27,7 @@ _NAMES: dict[UnitKind, re.Pattern[str]] = {
     "medical_icu": re.compile(rf"^(?!.*\b(surg|sicu)).*\b(micu|medical {_ICU})\b"),
     "surgical_icu": re.compile(rf"^(?!.*\b(med|micu|cardi|neuro)).*\b(sicu|surgical {_ICU})\b"),
     "icu": re.compile(rf"\b([a-z]{{0,2}}icu|{_ICU})\b"),
-    "emergency": re.compile(r"^(adult |main )?(emergency( department| dept| room)?|ed|er|a&e)$"),
+    "emergency": re.compile(r"(^| )(emergency( department| dept| room| medicine)?|ed|er|a&e)$"),
 }
 _ICUS: dict[UnitKind | None, IcuKind | None] = {
     "medical_icu": "medical",
@@ -44,7 +45,7 @@ def folded(name: str) -> str:
 
 def kind_by_name(name: str | None) -> UnitKind | None:
     """ICUs and emergency departments are told by their names. A site says which units are wards."""
-    words = folded(name or "")
+    words = folded((name or "").replace("_", " "))
     return next((kind for kind, pattern in _NAMES.items() if pattern.search(words)), None)
 
 
@@ -59,6 +60,7 @@ def unit_contexts(
     `arrivals` has each unit's name and when the patient came to it. `emergency_until` is when the
     Encounter's class stopped being emergency, which decides on units of no known kind.
     """
+    arrivals = [next(own) for _, own in groupby(arrivals, lambda each: folded(each[0]))]
     kinds = [(since, kind_of(name)) for name, since in arrivals]
     by_unit = [(since, _context(kind, since, admitted)) for since, kind in kinds]
     elsewhere = [since for since, kind in kinds if kind not in (None, "emergency")]

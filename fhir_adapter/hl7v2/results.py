@@ -26,6 +26,8 @@ _UNVERIFIED, _UNCHANGED, _NO_RESULT = ("R", "S"), ("U", "V", "B"), ("I", "O", "N
 _VITAL_SIGNS = re.compile(r"vital|\b(8716-3|85353-1|MDC)", re.IGNORECASE)
 _NUMBER = re.compile(r"[+-]?[\d.,]+")
 _POWER_OF_TEN = re.compile(r"[x×* ]*10\^\d+ ?/[^^]*", re.IGNORECASE)
+_UNIT_CODE = re.compile(r"\d+|\d{3,}[-\w]*|[A-Z]*\d{3,}")
+"""A maker's number for a unit, beside which the text is what can be read."""
 _UCUM = "http://unitsofmeasure.org"
 _LONGEST_ID_PART = 60
 
@@ -154,6 +156,8 @@ def _value(obx: Segment) -> Resource:
     said: Resource = {}
     if usual := obx.whole(7):
         said["referenceRange"] = [{"text": usual.strip("[( )]")}]
+    if flags := [each.get(1) for each in obx.repetitions(8) if each.get(1)]:
+        said["interpretation"] = [{"coding": [{"code": flag.upper()} for flag in flags]}]
     if obx.written(20):
         said["bodySite"] = concept(obx, 20)
     if kind in ("CE", "CWE", "CNE") and obx.get(5, 2):
@@ -175,4 +179,4 @@ def _unit(obx: Segment) -> dict[str, str]:
     code, name, system = obx.components(6, 3)
     if code and system.upper() == "UCUM":
         return {"code": code, "unit": name, "system": _UCUM}
-    return {"unit": name if name and (not code or code.isdigit()) else code}
+    return {"unit": name if name and (not code or _UNIT_CODE.fullmatch(code)) else code}

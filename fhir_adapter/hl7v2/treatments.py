@@ -11,7 +11,7 @@ from fhir_adapter.values import parse_number
 
 _CANCELLED = ("CA", "CR", "OC")
 _STOPPED = ("DC", "DR", "OD")
-_NOT_GIVEN = ("RE", "NA")
+_COMPLETION = dict.fromkeys(("", "CP", "PA"), "completed") | dict.fromkeys(("RE", "NA"), "not-done")
 
 
 def treatments(message: Message, segments: Sequence[Segment], times: Times) -> Iterator[Resource]:
@@ -20,8 +20,7 @@ def treatments(message: Message, segments: Sequence[Segment], times: Times) -> I
         yield _report(order[0], message.first("SPM", order), times)
     for order in groups([message.first("ORC", ()), *segments], "ORC"):
         if message.kind == "RAS":
-            route = message.first("RXR", order)
-            yield from (_dose(order[0], rxa, route, times) for rxa in order if rxa.name == "RXA")
+            yield from (_dose(message, order, rxa, times) for rxa in order if rxa.name == "RXA")
         elif message.kind == "RDE" and any(each.name == "RXE" for each in order):
             yield _prescription(message, order, times)
 
@@ -38,17 +37,27 @@ def _report(obr: Segment, spm: Segment, times: Times) -> Resource:
     }
 
 
-def _dose(orc: Segment, rxa: Segment, rxr: Segment, times: Times) -> Resource:
+def _medication(given: Segment, field: int, order: Sequence[Segment]) -> Resource:
+    """An infusion is often named after its bag, and the drug in it is a component."""
+    own, parts = concept(given, field), (concept(s, 2) for s in order if s.name == "RXC")
+    every = [own, *parts]
+    names = dict.fromkeys(filter(None, (each["text"] for each in every)))
+    return {"coding": [c for each in every for c in each["coding"]], "text": " + ".join(names)}
+
+
+def _dose(message: Message, order: Sequence[Segment], rxa: Segment, times: Times) -> Resource:
+    orc, rxr = order[0], message.first("RXR", order)
     start, end = times.first(rxa.get(3)), times.first(rxa.get(4))
-    given = rxa.get(20) not in _NOT_GIVEN and rxa.get(21) != "D" and orc.get(1) not in _CANCELLED
+    is_undone = rxa.get(21) == "D" or orc.get(1) in _CANCELLED
     dosage: Resource = {"route": concept(rxr, 1)}
     with suppress(RefusedValueError):
         dosage["rateQuantity"] = {"value": parse_number(rxa.get(6)), "unit": rxa.get(7)}
     return {
         "resourceType": "MedicationAdministration",
         "id": f"{orc.get(2)}:{rxa.get(5)}:{start}",
-        "status": "completed" if given else "not-done",
-        "medicationCodeableConcept": concept(rxa, 5),
+        "status": "not-done" if is_undone else _COMPLETION.get(rxa.get(20), "unknown"),
+        "statusReason": [{"text": rxa.whole(20)}],
+        "medicationCodeableConcept": _medication(rxa, 5, order),
         "dosage": dosage,
         "effectivePeriod": {"start": start, "end": None if end == start else end},
     }
@@ -66,7 +75,7 @@ def _prescription(message: Message, order: Sequence[Segment], times: Times) -> R
         "status": "cancelled" if control in _CANCELLED else "stopped" if stopped else "active",
         "intent": "order",
         "authoredOn": times.first(orc.get(9), message.header.get(7)),
-        "medicationCodeableConcept": concept(rxe, 2),
+        "medicationCodeableConcept": _medication(rxe, 2, order),
         "dosageInstruction": [
             {
                 "timing": {"repeat": {"boundsPeriod": period}},

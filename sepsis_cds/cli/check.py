@@ -41,8 +41,9 @@ def check(
 ) -> None:
     """Test the EHR, feed, files, database and trusted keys, and show which variables arrive."""
     from fhir_adapter.ehr import Ehr
-    from fhir_adapter.mapping import CodeMap, write_starter_csv
+    from fhir_adapter.mapping import CodeMap
     from fhir_adapter.observations import ObservationReader
+    from fhir_adapter.starter import Starter
     from sepsis_cds import logs
     from sepsis_cds.config.settings import load_settings
     from sepsis_cds.onboarding.feed import feed_steps, read_carried
@@ -75,9 +76,10 @@ def check(
         dict(carried.refusals) if carried else {}
     )
     if starter_csv and (wiring.results or refused):
-        rows = write_starter_csv(starter_csv, refused.elements())
-        advice = "Fill in its variable column, then set mapping_csv."
-        out.print(f"Wrote {starter_csv}. {advice if rows else 'Nothing needs mapping.'}")
+        starter = Starter()
+        for refusal, count in refused.items():
+            starter.add(refusal, count)
+        out.print(starter.write(starter_csv, settings.mapping_csv, {}))
     elif starter_csv:
         out.print(f"No Observations were read, so {starter_csv} was not written.")
     if failed := [step.name for step in steps if step.result is StepResult.FAILED]:

@@ -1,5 +1,7 @@
 """`sepsis-cds evaluate`: how well a model does on labelled stays."""
 
+import re
+from datetime import UTC
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -9,10 +11,15 @@ from sepsis_cds.cli import options
 from sepsis_cds.cli.model_folder import as_json, emergency_summary
 from sepsis_cds.cli.options import OutcomeOption, grouped
 from sepsis_cds.cli.terminal import err, out
-from sepsis_engine import InputError
+from sepsis_engine import InputError, utc_now
 
 if TYPE_CHECKING:
     from sepsis_cds.cli.labelled import Loader
+    from sepsis_engine.stays import StaySet
+
+_LEFT_OUT = re.compile(
+    r"(\S+ )?(stays|encounters) [^:]*(left out|skipped|not judged)", re.IGNORECASE
+)
 
 
 @grouped
@@ -30,6 +37,10 @@ def evaluate(
     compare_threshold: Annotated[
         float | None, options.option("SCORE", "The lowest present score that alerts.")
     ] = None,
+    site: Annotated[
+        str | None,
+        options.option("NAME", "The site, for the committee's page. Default: from the data."),
+    ] = None,
 ) -> None:
     """Judge a model on labelled stays: one HTML report, and the same figures as JSON."""
     from sepsis_cds.cli.labelled import Loader, steps
@@ -43,8 +54,8 @@ def evaluate(
         raise InputError("--compare-threshold needs --compare, which is for sepsis only")
     loader = Loader(sources)
     if outcome == "mortality":
-        site = loader.settings and loader.settings.mortality
-        judged = MortalityModel.load(model or (site.model if site else None))
+        own = loader.settings and loader.settings.mortality
+        judged = MortalityModel.load(model or (own.model if own else None))
         figures = mortality.evaluate(judged, loader.deaths([loader.paths])[0], steps)
         if figures["seen_in_training"]:
             err.print(
@@ -54,7 +65,7 @@ def evaluate(
         ratio = figures["observed_over_expected"]
         said = _summary(figures["auroc"], ratio, f"{ratio:.2f}")
     else:
-        figures = _sepsis_figures(loader, model, compare, compare_threshold)
+        figures = _sepsis_figures(loader, model, compare, compare_threshold, site)
         page, said = as_html(figures), []
         if overall := figures.get("calibration", {}).get("overall"):
             auroc = figures["discrimination"][MODEL]["auroc"]
@@ -71,7 +82,11 @@ def evaluate(
 
 
 def _sepsis_figures(
-    loader: "Loader", folder: Path | None, compare: Path | None, threshold: float | None
+    loader: "Loader",
+    folder: Path | None,
+    compare: Path | None,
+    threshold: float | None,
+    site: str | None,
 ) -> dict[str, Any]:
     """Emergency visits and the stays upstairs are judged apart, as far as there are enough."""
     from sepsis_cds.cli.labelled import labelled, steps
@@ -108,7 +123,23 @@ def _sepsis_figures(
         err.print(f"note: {notes[-1]}")
     if visits.stays:
         figures["emergency"] = JudgedVisits.of(model, policy, visits.stays).figures()
-    return figures | {"notes": notes, "labelled_by": cohort.labelled_by}
+    about = _about(data, loader, site, notes) | {"definition": cohort.definition}
+    return figures | {"notes": notes, "labelled_by": cohort.labelled_by, "cohort": about}
+
+
+def _about(data: "StaySet", loader: "Loader", site: str | None, notes: list[str]) -> dict[str, Any]:
+    """What a committee must know of a report before it signs."""
+    zone, hospitals = loader.zone or UTC, sorted({stay.hospital for stay in data.stays} - {""})
+    days = [stay.admitted.astimezone(zone).date().isoformat() for stay in data.stays if stay.dated]
+    return {
+        "site": site or (hospitals[0] if len(hospitals) == 1 else data.name),
+        "hospitals": hospitals,
+        "first": min(days, default=None),
+        "last": max(days, default=None),
+        "reported": utc_now().astimezone(zone).date().isoformat(),
+        "policy": loader.practice.in_words(),
+        "left_out": [note for note in notes if _LEFT_OUT.match(note)],
+    }
 
 
 def _summary(auroc: dict[str, float], ratio: float, calibration: str) -> list[str]:

@@ -1,5 +1,6 @@
 """`sepsis-cds fetch`: a cohort from the EHR, as files for `label` and `evaluate`."""
 
+import logging
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -34,12 +35,17 @@ def fetch(
 ) -> None:
     """Bring a cohort's records from the EHR. After a stop, run it again to go on."""
     from fhir_adapter.ehr import Ehr, EhrError
+    from sepsis_cds import logs
     from sepsis_cds.config.settings import load_settings
     from sepsis_cds.dates import period
     from sepsis_cds.fetching.cohort import Cohort, read_patients
     from sepsis_cds.fetching.folder import Folder
 
+    logs.configure(logging.ERROR)
     site = load_settings(config).ehr
+    if site.vendor == "oracle":
+        # Its cultures are DiagnosticReports. This setting asks for them, and for their scope.
+        site = site.model_copy(update={"contained_results": True})
     if (group and patients) or (method == "bulk" and not group):
         raise InputError("give either --group or --patients; a bulk export needs --group")
     if not (group or patients or (since and site.vendor == "generic")):
@@ -65,6 +71,7 @@ def _fetch(ehr: "Ehr", cohort: "Cohort", folder: "Folder", method: Method) -> "S
     from sepsis_cds.fetching.searching import search
 
     state = folder.state
+    members: list[str] = []
     if state.patients is None and (method == "search" or not cohort.group):
         state.patients = cohort.patients(ehr)
     elif state.patients is None and method == "auto" and not state.job:
@@ -74,20 +81,28 @@ def _fetch(ehr: "Ehr", cohort: "Cohort", folder: "Folder", method: Method) -> "S
             if ehr.config.vendor == "epic" or len(members) <= _FEW_PATIENTS:
                 state.patients = members
     if state.patients is None:
-        export(BulkExport(ehr), cohort, folder, steps, err.print)
-        if state.patients:
-            err.print(f"The export is incomplete for {len(state.patients):,} patients; searching.")
+        try:
+            export(BulkExport(ehr), cohort, folder, steps, err.print)
+        except EhrError as error:
+            if not (members and error.kind == "export_refused"):
+                raise
+            print_notes([f"{error}, so each patient is searched"])
+            state.patients = members
     folder.save()
     return search(ehr, cohort, folder, state.patients or (), steps)
 
 
 def _report(searched: "Searched", folder: "Folder") -> None:
+    from fhir_adapter.records import REFERRED_TYPES
+
     exported = folder.exported()
     # What an export gave of these patients would pass for all that there is.
     failed = searched.failed | (searched.refused if exported or not searched.fetched else {})
     print_notes(
-        f"the EHR would not search {kind} for {count:,} patients"
-        for kind, count in searched.withheld.items()
+        f"the EHR would not give {count:,} {kind}s that the records name"
+        if kind in REFERRED_TYPES
+        else f"the EHR would not search {kind} for {count:,} patients"
+        for kind, count in folder.withheld().items()
     )
     if failed:
         name, error = next(iter(failed.items()))

@@ -58,7 +58,7 @@ def label(
             mapping=mapping or (ehr.mapping_csv if ehr else None),
             zone=zone or (ehr.zone.key if ehr else None),
             date_order=date_order,
-            medications=loader.medications,
+            medications=loader.practice.medications,
             tally=tally,
         )
 

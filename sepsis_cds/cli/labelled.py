@@ -6,17 +6,14 @@ from datetime import UTC, tzinfo
 from functools import cached_property
 from pathlib import Path
 
-from cds_hooks.config import AlertConfig
 from cds_hooks.replay import ReplayedPolicy
-from fhir_adapter.history_rules import HistoryRules
 from fhir_adapter.medications import DrugClasses
 from fhir_adapter.observations import ObservationReader
 from sepsis_cds.cli.options import StayOptions
 from sepsis_cds.cli.sources import Source, from_database, from_files, name_of
 from sepsis_cds.cli.terminal import err, print_notes, printable, progress
-from sepsis_cds.config.clinical import SiteRules
-from sepsis_cds.config.reading import reader_for
-from sepsis_cds.config.settings import UnitSettings, load_settings, typed_database_url
+from sepsis_cds.config.reading import Practice
+from sepsis_cds.config.settings import typed_database_url
 from sepsis_cds.dates import period
 from sepsis_cds.files import DataSet, Tally, labels
 from sepsis_cds.files.cohort import (
@@ -33,26 +30,22 @@ from sepsis_cds.trail.records import site_zone
 from sepsis_engine import InputError, utc_now
 from sepsis_engine.labels.definitions import Definition
 from sepsis_engine.labels.history import Sepsis
-from sepsis_engine.rules import Rules
 from sepsis_engine.stays import Stay, StaySet
-from sepsis_engine.units import kind_by_name
 
 
 class Loader:
     def __init__(self, typed: StayOptions) -> None:
         self.typed = typed
         self.paths = typed.paths or []
-        self.settings = load_settings(typed.config) if typed.config else None
+        self.practice = Practice.load(typed.config)
+        self.settings = self.practice.settings
 
     def model_folder(self, named: Path | None) -> Path | None:
-        return named or (self.settings.model if self.settings else None)
+        return self.practice.model_folder(named)
 
     @cached_property
     def reader(self) -> ObservationReader:
-        mapping, zone = self.typed.mapping, self.typed.zone
-        if ehr := self.settings and self.settings.ehr:
-            return reader_for(mapping or ehr.mapping_csv, zone or ehr.zone.key)
-        return reader_for(mapping, zone)
+        return self.practice.reader(self.typed.mapping, self.typed.zone)
 
     @cached_property
     def zone(self) -> tzinfo | None:
@@ -69,20 +62,8 @@ class Loader:
             raise InputError("name the stays: give a PATH, --database URL or --config FILE")
         return self.settings.database if self.settings and not self.paths else None
 
-    @property
-    def medications(self) -> Path | None:
-        return self.settings.ehr.medications_toml if self.settings else None
-
     def policy(self) -> ReplayedPolicy:
-        settings = self.settings
-        rules = SiteRules.load(settings) if settings else SiteRules(Rules.load())
-        return ReplayedPolicy(
-            rules.of,
-            (settings.alerts if settings else AlertConfig()).snooze_hours.not_sepsis,
-            lambda unit, area: (settings.unit(unit) if settings else UnitSettings()).screen_warns(
-                area
-            ),
-        )
+        return self.practice.policy
 
     def load(self, groups: Sequence[Sequence[Path]], all_labelled: bool = True) -> Cohort:
         """The database's stays, if wanted, then a set for each group of paths that has any."""
@@ -91,15 +72,18 @@ class Loader:
             raise InputError("give either --onsets or --definition, since both say who had sepsis")
         if typed.unlisted and not typed.onsets:
             raise InputError("--unlisted needs --onsets; add it")
-        definition, drugs = Definition.load(typed.definition), DrugClasses.load(self.medications)
+        definition, drugs = (
+            Definition.load(typed.definition),
+            DrugClasses.load(self.practice.medications),
+        )
         # Read first, so that a slip in the list does not cost the wait for the stays.
         onsets = read_onsets(typed.onsets, self.zone, typed.date_order) if typed.onsets else None
         sources = [from_database(self.url, self.zone or UTC, definition)] if self.url else []
-        history = HistoryRules.load(self.settings.ehr.history_toml if self.settings else None)
-        kind_of = self.settings.kind_of if self.settings else kind_by_name
         for paths in filter(None, groups):
-            data = DataSet(paths, self.reader, tally, typed.date_order, drugs, history)
-            sources.append(from_files(name_of(paths), data, definition, kind_of))
+            data = DataSet(
+                paths, self.reader, tally, typed.date_order, drugs, self.practice.history
+            )
+            sources.append(from_files(name_of(paths), data, definition, self.practice.kind_of))
         if tally.zoneless and any(onset.off_utc for onset in onsets or ()):
             raise InputError(
                 "the onsets have offsets and the extract's times do not; give the extract's zone, "
@@ -122,7 +106,9 @@ class Loader:
         labelled_by = (
             "a list of onsets" if onsets else f"the {definition.name} rule" if found else None
         )
-        return Cohort(sets, encounters, [note.partition(" (")[0] for note in notes], labelled_by)
+        how = "Someone at the site listed the onsets." if onsets else definition.in_words()
+        said = [note.partition(" (")[0] for note in notes]
+        return Cohort(sets, encounters, said, labelled_by, how if labelled_by else None)
 
     def deaths(self, groups: Sequence[Sequence[Path]]) -> Sequence[StaySet]:
         if self.typed.onsets or self.typed.database or not self.paths:

@@ -19,6 +19,7 @@ from sepsis_engine import READABLE, VARIABLES
 
 if TYPE_CHECKING:
     from fhir_adapter.results import Refusal
+    from sepsis_cds.files.tables import Use
 
 _CODES_PER_REASON = 8
 
@@ -32,17 +33,18 @@ def readings(
     zone: Zone = None,
     date_order: DateOrderOption = None,
     starter: Annotated[
-        Path | None, option("FILE.csv", "Write the unmapped codes as a mapping to fill in.")
+        Path | None,
+        option("FILE.csv", "Write the unmapped codes, with suggestions, as a mapping to fill in."),
     ] = None,
 ) -> None:
     """Show what is read from files, and what is refused and why."""
-    from fhir_adapter.mapping import write_starter_csv
+    from fhir_adapter.starter import Starter
     from sepsis_cds.api import ReadingRow
     from sepsis_cds.config.reading import reader_for
     from sepsis_cds.files.listing import Refused, list_readings
     from sepsis_cds.files.paths import Tally
 
-    tally = Tally()
+    tally, unmapped = Tally(), Starter()
     values: defaultdict[str, array[float]] = defaultdict(lambda: array("d"))
     derived: Counter[str] = Counter()
     refusals: Counter[Refusal] = Counter()
@@ -50,7 +52,8 @@ def readings(
     # A live progress bar would capture the lines meant for standard output.
     for item in items if as_json else progress(items, "Reading"):
         if isinstance(item, Refused):
-            refusals[item.refusal] += 1
+            unmapped.add(item.refusal)
+            refusals[item.refusal._replace(sent="", specimen="")] += 1
         else:
             values[item.reading.variable].append(item.reading.value)
             derived[item.reading.variable] += item.reading.derived
@@ -60,13 +63,23 @@ def readings(
             sys.stdout.write(json.dumps(line, default=_in_iso) + "\n")
 
     if not as_json:
+        _print_tables(tally.tables)
         _print_values(values, derived)
         _print_refusals(refusals)
     print_notes(tally.notes())
     if starter:
-        rows = write_starter_csv(starter, refusals.elements())
-        advice = "Fill in its variable column and pass it as --mapping."
-        err.print(f"Wrote {starter}. {advice if rows else 'Nothing needs mapping.'}")
+        err.print(unmapped.write(starter, mapping, tally.unrecognised))
+
+
+def _print_tables(tables: "Iterable[Use]") -> None:
+    for file, holds, used, ignored in tables:
+        lines = [f"{file.name}: {holds or 'nothing that is read'}"]
+        lines += [
+            f"  {how}: {', '.join(own)}"
+            for how, own in (("used", used), ("ignored", ignored))
+            if own
+        ]
+        out.print("\n".join(map(printable, lines)), "", sep="\n")
 
 
 def _in_iso(moment: datetime) -> str:

@@ -23,15 +23,19 @@ def score(
     mapping: options.MappingCsv = None,
     zone: options.Zone = None,
     date_order: options.DateOrderOption = None,
+    config: Annotated[
+        Path | None,
+        option("FILE", "The site's settings: its zone, mapping, units, rules and models."),
+    ] = None,
 ) -> None:
     """Score every hour of every stay in files or, for mortality, once at 48 hours."""
     from sepsis_cds import api
-    from sepsis_cds.config.reading import reader_for
+    from sepsis_cds.config.reading import Practice
     from sepsis_cds.files import Tally
     from sepsis_engine.mortality.scoring import MortalityScore
     from sepsis_engine.scoring import Score
 
-    check_output(output, [*paths, mapping])
+    check_output(output, [*paths, mapping, config])
     tally, stays, tiers = Tally(), 0, Counter[str]()
     scored: Iterator[Any] = api.score(
         paths,
@@ -40,6 +44,7 @@ def score(
         date_order=date_order,
         model=model,
         outcome=outcome,
+        config=config,
         tally=tally,
     )
 
@@ -52,7 +57,7 @@ def score(
                 yield row
 
     columns = (Score if outcome == "sepsis" else MortalityScore)._fields
-    write_table(output, columns, rows(), reader_for(None, zone).zone)
+    write_table(output, columns, rows(), Practice.load(config).reader(mapping, zone).zone)
     print_notes(tally.notes())
     if tally.refusals:
         remedy = "give --zone" if "no_zone" in tally.refusals else "see `sepsis-cds readings`"

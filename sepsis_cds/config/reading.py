@@ -1,11 +1,25 @@
-"""How a site's files are read."""
+"""How a site's files are read and scored, with its settings or without any."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache, cached_property
 from pathlib import Path
+from typing import Self
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
+from cds_hooks.config import AlertConfig
+from cds_hooks.replay import ReplayedPolicy
+from fhir_adapter.history_rules import HistoryRules
 from fhir_adapter.mapping import CodeMap
 from fhir_adapter.observations import ObservationReader
+from sepsis_cds.config.clinical import SiteRules
+from sepsis_cds.config.settings import Settings, UnitSettings, load_settings
 from sepsis_engine import InputError
+from sepsis_engine.assessor import Assessor
+from sepsis_engine.model import Model
+from sepsis_engine.rules import Rules
+from sepsis_engine.stays import Area
+from sepsis_engine.units import KindOf, kind_by_name
 
 
 def reader_for(mapping: Path | None, zone: str | None) -> ObservationReader:
@@ -14,3 +28,75 @@ def reader_for(mapping: Path | None, zone: str | None) -> ObservationReader:
     except (ZoneInfoNotFoundError, ValueError, OSError):
         raise InputError(f"{zone!r} is not a time zone; give one like America/Chicago") from None
     return ObservationReader(CodeMap.load(mapping), site_zone)
+
+
+@dataclass(frozen=True)
+class Practice:
+    """What the service would do at a site. Without settings, that is what it does by default."""
+
+    settings: Settings | None = None
+
+    @classmethod
+    def load(cls, config: Path | None) -> Self:
+        return cls(load_settings(config) if config else None)
+
+    def reader(self, mapping: Path | None, zone: str | None) -> ObservationReader:
+        """A mapping or a zone that is given outranks that of the settings."""
+        if ehr := self.settings and self.settings.ehr:
+            return reader_for(mapping or ehr.mapping_csv, zone or ehr.zone.key)
+        return reader_for(mapping, zone)
+
+    @property
+    def kind_of(self) -> KindOf:
+        return self.settings.kind_of if self.settings else kind_by_name
+
+    @property
+    def history(self) -> HistoryRules:
+        return HistoryRules.load(self.settings.ehr.history_toml if self.settings else None)
+
+    @property
+    def medications(self) -> Path | None:
+        return self.settings.ehr.medications_toml if self.settings else None
+
+    @cached_property
+    def rules(self) -> SiteRules:
+        return SiteRules.load(self.settings) if self.settings else SiteRules(Rules.load())
+
+    def unit(self, name: str | None) -> UnitSettings:
+        return self.settings.unit(name) if self.settings else UnitSettings()
+
+    def model_folder(self, named: Path | None, unit: str | None = None) -> Path | None:
+        """A model that is named outranks every model of the settings."""
+        return named or self.unit(unit).model or (self.settings.model if self.settings else None)
+
+    def assessors(self, named: Path | None) -> Callable[[str | None], Assessor]:
+        """Gives each unit's assessor, with the unit's own model and rules."""
+        models, assessors = cache(Model.load), cache(Assessor)
+        models(self.model_folder(named))
+        return lambda unit: assessors(models(self.model_folder(named, unit)), self.rules.of(unit))
+
+    @property
+    def policy(self) -> ReplayedPolicy:
+        snooze = (self.settings.alerts if self.settings else AlertConfig()).snooze_hours.not_sepsis
+        return ReplayedPolicy(
+            self.rules.of, snooze, lambda u, area: self.unit(u).screen_warns(area)
+        )
+
+    def in_words(self) -> str:
+        """Says which warnings a report has counted."""
+        units = self.settings.units.items() if self.settings else ()
+        warning = [name for name, unit in units if unit.screen_warns(Area.WARD)]
+        source = (
+            "The site's settings" if self.settings else "The defaults, since no settings were given"
+        )
+        where = "in the emergency department" + (
+            f" and on {', '.join(warning)}" if warning else " only"
+        )
+        own = [name for name, unit in units if unit.model]
+        apart = (
+            f" The units {', '.join(own)} are judged by the site's model, not their own."
+            * bool(own)
+        )
+        return (
+            f"{source}. The high tier and red flags warn everywhere, and the screen {where}.{apart}"
+        )

@@ -13,7 +13,7 @@ from fhir_adapter.ehr import Ehr
 from fhir_adapter.pacing import Deadline
 from fhir_adapter.patients import read_encounter
 from fhir_adapter.spreadsheet import Layout, is_rounded, read_table
-from sepsis_cds.files.headings import LAYOUT
+from sepsis_cds.files.headings import column_of
 from sepsis_engine import InputError
 from sepsis_engine.stays import LOOK_BACK
 
@@ -59,7 +59,7 @@ class Cohort:
 
 
 def _column(heading: str) -> str:
-    column = LAYOUT.column(heading.casefold().replace("fhir", "").strip(" _"))
+    column = column_of(heading.casefold().replace("fhir", "").strip(" _")).fact
     return column if column in _IDS else "patient" if column == "id|" else ""
 
 

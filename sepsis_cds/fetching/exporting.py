@@ -1,18 +1,22 @@
-"""A cohort by Bulk Data export, and the patients whom that left incomplete."""
+"""A cohort by Bulk Data export, and what that leaves to be read or searched for."""
 
 import json
 import re
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from fhir_adapter.bulk import BulkExport, ExportFile
-from fhir_adapter.datatypes import objects
+from fhir_adapter.bulk import ESSENTIAL_TYPES, BulkExport, ExportFile
+from fhir_adapter.datatypes import Resource, objects, reference_id, text
+from fhir_adapter.ehr import Ehr
 from fhir_adapter.errors import EhrError
 from fhir_adapter.http import retrying
+from fhir_adapter.notices import read_notices
 from fhir_adapter.pacing import Deadline
+from fhir_adapter.records import REFERRED_TYPES, TREATMENT_TYPES, reference_to, references_in
 from sepsis_cds.fetching.cohort import Cohort
 from sepsis_cds.fetching.folder import Folder
 from sepsis_cds.files.documents import read_resources
@@ -21,10 +25,68 @@ from sepsis_engine.progress import Progress
 _FIRST_WAIT, _LONGEST_WAIT = 1.0, 600.0
 _MOST_FAILED_POLLS = 6
 _RETRYING_SECONDS = 3600
+_READS_PER_FILE = 200
 _PATIENT = re.compile(r"Patient/([A-Za-z0-9._-]*[A-Za-z0-9_-])")
 
 
+@dataclass
+class _Contents:
+    """What the files of an export hold, and what they refer to."""
+
+    types: set[str] = field(default_factory=set)
+    patients: set[str] = field(default_factory=set)
+    references: set[str] = field(default_factory=set)
+    referred_to: dict[str, Resource | None] = field(default_factory=dict)
+
+    def add(self, resource: Resource) -> None:
+        self.types.add(kind := resource["resourceType"])
+        self.references |= references_in([resource])
+        if kind in REFERRED_TYPES:
+            self.referred_to[reference_to(resource)] = resource
+        elif kind in ("Patient", "Encounter"):
+            subject = reference_id(resource.get("subject"), "Patient")
+            if patient := text(resource.get("id")) if kind == "Patient" else subject:
+                self.patients.add(patient)
+
+
 def export(
+    bulk: BulkExport, cohort: Cohort, folder: Folder, progress: Progress, say: Callable[[str], None]
+) -> None:
+    """Export the cohort, and save in the folder's state the searches that complete it."""
+    state = folder.state
+    if not state.exported:
+        _download_all(bulk, cohort, folder, progress, say)
+        state.exported = True
+        folder.save()
+        with suppress(EhrError):
+            bulk.end(state.job or "")
+    contents, files = _Contents(), folder.exported()
+    for number in progress(range(len(files)), "Checking"):
+        for resource in read_resources(files[number], []):
+            contents.add(resource)
+    _read_references(bulk.ehr, contents, folder, progress)
+
+    # A server may drop a type without a word, so only what arrived counts as exported.
+    reports = ["DiagnosticReport"] if bulk.ehr.config.contained_results else []
+    incomplete = _named_in_errors(folder, contents.patients)
+    if not contents.types.issuperset([*ESSENTIAL_TYPES, *reports]):
+        incomplete |= contents.patients
+    if incomplete:
+        say(f"The export is incomplete for {len(incomplete):,} patients; searching.")
+    missing = set(TREATMENT_TYPES) - contents.types
+    # The filter on dates leaves out the earlier results that give a baseline.
+    others = contents.patients - incomplete if missing or cohort.since else set()
+    if others and missing:
+        say(f"The export holds no {', '.join(sorted(missing))}; searching for these.")
+    if "MedicationRequest" in missing:
+        # If the orders are withheld, a patient's doses decide whether medications are known.
+        missing.add("MedicationAdministration")
+    state.missing_types = dict.fromkeys(others, tuple(sorted(missing)))
+    state.patients = sorted(incomplete | others)
+    folder.save()
+
+
+def _download_all(
     bulk: BulkExport, cohort: Cohort, folder: Folder, progress: Progress, say: Callable[[str], None]
 ) -> None:
     """An export that has expired since the last run is begun again."""
@@ -51,10 +113,6 @@ def export(
             folder.save()
             if not resumed:
                 raise
-    state.exported, state.patients = True, _incomplete(folder)
-    folder.save()
-    with suppress(EhrError):
-        bulk.end(state.job or "")
 
 
 def _await(bulk: BulkExport, job: str, say: Callable[[str], None]) -> list[ExportFile]:
@@ -84,16 +142,24 @@ def _download(bulk: BulkExport, file: ExportFile, folder: Folder, path: Path) ->
         raise EhrError("malformed")
 
 
-def _incomplete(folder: Folder) -> list[str]:
-    """Those whom the errors name or, if one names nobody, everyone."""
-    named: list[list[str]] = [
+def _read_references(ehr: Ehr, contents: _Contents, folder: Folder, progress: Progress) -> None:
+    """Read by id the Medications and Locations that the export names and does not hold."""
+    known = contents.referred_to
+    names = sorted(contents.references - known.keys())
+    for start in progress(range(0, len(names), _READS_PER_FILE), "Reading names"):
+        batch = names[start : start + _READS_PER_FILE]
+        found = ehr.records.read_named(set(batch), known, Deadline(_RETRYING_SECONDS))
+        withheld = {*batch, *references_in(found)} - set(map(reference_to, found))
+        folder.write(folder.of_references(batch), found, withheld)
+
+
+def _named_in_errors(folder: Folder, everyone: set[str]) -> set[str]:
+    """Return those whose data the error files say is lost, or everyone if one names nobody."""
+    named = [
         _PATIENT.findall(json.dumps(issue))
         for path in folder.exported(errors=True)
         for outcome in read_resources(path, [])
         for issue in objects(outcome.get("issue"))
-        if issue.get("severity") in ("error", "fatal")
+        if any(notice.loses_data for notice in read_notices(outcome | {"issue": [issue]}))
     ]
-    if not all(named):
-        resources = (each for path in folder.exported() for each in read_resources(path, []))
-        named.append([str(r.get("id")) for r in resources if r["resourceType"] == "Patient"])
-    return sorted({patient for own in named for patient in own})
+    return {patient for own in named for patient in own} | (set() if all(named) else everyone)

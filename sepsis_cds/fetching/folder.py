@@ -3,17 +3,21 @@
 import gzip
 import hashlib
 import os
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, cast
 
 from pydantic import BaseModel, ValidationError
+from pydantic_core import to_json
 
+from fhir_adapter.datatypes import Resource
 from sepsis_cds.files.paths import UNFINISHED
 from sepsis_engine import InputError
 
 _STATE = ".fetch.json"
+_WITHHELD = ".withheld"
 
 
 class State(BaseModel):
@@ -23,6 +27,8 @@ class State(BaseModel):
     exported: bool = False
     patients: list[str] | None = None
     """Those to be searched for one by one."""
+    missing_types: dict[str, tuple[str, ...]] = {}
+    """For each of those whom an export covers, the only types that are left to search."""
 
 
 class Folder:
@@ -60,6 +66,30 @@ class Folder:
 
     def of_export(self, number: int, is_error: bool) -> Path:
         return self.path / f"{'.errors' if is_error else 'export'}-{number:04}.ndjson.gz"
+
+    def of_references(self, names: Iterable[str]) -> Path:
+        """Return the file for these Medications and Locations, which counts as exported."""
+        return self.path / f"export-read-{_digest(' '.join(names))}.ndjson.gz"
+
+    def write(
+        self, path: Path, resources: Iterable[Resource], withheld: Iterable[str] = ()
+    ) -> None:
+        """Write a file, and remember what the EHR withheld from it, each as `Type/id`.
+
+        The id is the patient's if a search was refused.
+        """
+        if lines := "".join(f"{name.partition('/')[0]} {_digest(name)}\n" for name in withheld):
+            (self.path / _WITHHELD).touch(mode=0o600)
+            with (self.path / _WITHHELD).open("ab", buffering=0) as file:
+                file.write(lines.encode())
+        with self.writing(path) as packed:
+            packed.writelines(to_json(resource) + b"\n" for resource in resources)
+
+    def withheld(self) -> Counter[str]:
+        """Count by type what the EHR withheld, in this run and in earlier ones."""
+        path = self.path / _WITHHELD
+        lines = set(path.read_text("ascii").splitlines()) if path.exists() else set()
+        return Counter(line.partition(" ")[0] for line in sorted(lines))
 
     def exported(self, errors: bool = False) -> list[Path]:
         return sorted(self.path.glob(".errors-*.gz" if errors else "export-*.gz"))

@@ -1,5 +1,6 @@
 """Stays from files: FHIR, HL7 v2, warehouse extracts and the PhysioNet challenges' formats."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from sepsis_cds.files.paths import Tally, find_files
 from sepsis_cds.files.visits import Visit
 from sepsis_engine import InputError
 from sepsis_engine.stays import Stay
+from sepsis_engine.units import KindOf, kind_by_name
 
 __all__ = ["DataSet", "Tally", "load_stays"]
 
@@ -42,6 +44,7 @@ class DataSet:
         self.export.require_intact()
         self._join = Join(self.export, tally, treatments, circumstances)
         self.records = self._join.records
+        tally.unrecognised += self.export.unrecognised() if treatments else Counter()
 
     def visits(self) -> Iterator[Visit]:
         names, found = {path.stem: path for path in self._files.challenge}, False
@@ -51,6 +54,8 @@ class DataSet:
             found = True
             yield visit
         if not (found or names):
+            if self._files.extracts and not self.export.extracts.tables.readable:
+                raise self.export.extracts.tables.nothing_read()
             notes = "; ".join(self._tally.notes()) or "no Encounters"
             if "no_zone" in self._tally.refusals:
                 raise InputError(
@@ -71,8 +76,16 @@ def load_stays(
     reader: ObservationReader | None = None,
     tally: Tally | None = None,
     date_order: DateOrder | None = None,
+    history: HistoryRules | None = None,
+    kind_of: KindOf = kind_by_name,
 ) -> Iterator[Stay]:
     """Every stay under the paths, a challenge's last."""
-    data = DataSet(paths, reader or ObservationReader(CodeMap.load()), tally or Tally(), date_order)
-    yield from (visit.stay() for visit in data.visits())
+    data = DataSet(
+        paths,
+        reader or ObservationReader(CodeMap.load()),
+        tally or Tally(),
+        date_order,
+        history=history,
+    )
+    yield from (visit.stay(kind_of) for visit in data.visits())
     yield from data.challenge_stays()

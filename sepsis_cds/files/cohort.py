@@ -42,6 +42,8 @@ class Cohort:
     notes: Sequence[str]
     """What was left out or assumed, without any id, so that a report can show it."""
     labelled_by: str | None = None
+    definition: str | None = None
+    """What counted as sepsis, in words."""
 
     def patient(self, stay: Stay) -> str:
         return self.encounters[stay.id].patient if stay.id in self.encounters else stay.id

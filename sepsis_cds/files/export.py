@@ -2,7 +2,7 @@
 
 import re
 from array import array
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime, tzinfo
 from functools import cached_property
@@ -21,9 +21,9 @@ from fhir_adapter.places import Location, Places, read_location
 from fhir_adapter.related import Related, observations_in
 from fhir_adapter.results import ObservationVersion, Result, is_from_feed, latest
 from fhir_adapter.treatments import Treatments
+from fhir_adapter.vocabulary import Word
 from sepsis_cds.dates import DateOrder
 from sepsis_cds.files.documents import read_resources
-from sepsis_cds.files.extract_rows import RowReader
 from sepsis_cds.files.messages import MessageFiles
 from sepsis_cds.files.paths import Files, Tally
 from sepsis_cds.files.warehouse import Extracts
@@ -65,6 +65,7 @@ class Export:
         self._numbers: dict[str, list[str]] = {}
         self._related = Related(mapping=reader.codes)
         self._locations: dict[str | None, Location] = {}
+        self._organizations: dict[str | None, str | None] = {}
         self._id_hashes = array("q")
         self._second_pass: dict[Path, None] = {}
         self.offsets: dict[str, tzinfo] = {}
@@ -77,7 +78,10 @@ class Export:
             self._keep(resource, file)
         for note in (*self._messages.notes.values(), *self._messages.registry.notes()):
             tally.note(*note)
-        self.extracts = Extracts(files.extracts, reader.zone, date_order)
+        self.extracts = Extracts(files.extracts, reader, date_order)
+        tally.tables += self.extracts.tables.uses()
+        for use in (each for each in tally.tables if not each.holds):
+            tally.note("tables skipped for holding nothing that is read", use.file)
         tally.zoneless |= self.extracts.zoneless
         for name, written in self.extracts.unknown_classes.items():
             what = "stays whose Class is not recognised, and is not taken for Emergency"
@@ -132,6 +136,9 @@ class Export:
                     "give the site's time zone, as in --zone America/Chicago"
                 )
             else:
+                encounter = encounter.ended_as(self._reader.codes.meaning_of_word)
+                if name := self._organizations.get(encounter.hospital):
+                    encounter = encounter.model_copy(update={"hospital": name})
                 by_id[encounter.id].append(_Copy(encounter, self._version(resource), file))
                 self.offsets[encounter.id] = zone or (times[0] and times[0].tzinfo) or UTC
         return {
@@ -142,6 +149,15 @@ class Export:
             )
             for encounter_id, copies in by_id.items()
         }
+
+    def unrecognised(self) -> Counter[Word]:
+        """The words that could change a label and are not understood. Read the results first."""
+        found = Counter(self._treatments.unrecognised if self._treatments else ())
+        said = (Word("disposition", each.disposition) for each in self.encounters.values())
+        found.update(
+            word for word in said if word.text and not self._reader.codes.meaning_of_word(word)
+        )
+        return found
 
     def results(self) -> Iterator[Result]:
         """The latest version of each Observation. Only those that repeat are held back."""
@@ -171,9 +187,7 @@ class Export:
     def rows(self) -> Iterator[Result]:
         """Of the extracts. They have no ids, so copies are not told apart here."""
         patient_of = {name: each.patient_id for name, each in self.encounters.items()}
-        return self.extracts.results(
-            RowReader(self._reader, self._treatments), patient_of, self._treat
-        )
+        return self.extracts.results(self._treatments, patient_of, self._treat)
 
     def _read(self, file: Path, damage: list[str]) -> Iterator[dict[str, Any]]:
         if file in self._message_files:
@@ -216,6 +230,8 @@ class Export:
             self._second_pass[file] = None
         if kind == "Encounter":
             self._encounters.append((to_json(resource, exclude={"text", "contained"}), file))
+        elif kind == "Organization":
+            self._organizations[str(resource.get("id"))] = text(resource.get("name"))
         elif location := read_location(resource):
             self._locations[location.id] = location
         elif patient := read_patient(resource):

@@ -1,26 +1,30 @@
 """A row of a warehouse extract, rewritten as FHIR for the one reader."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from datetime import datetime
 from functools import lru_cache
 from operator import itemgetter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from fhir_adapter.codes import NO_SYSTEM, TEXT, is_loinc_code
 from fhir_adapter.datatypes import HL7, LOINC, Resource, codes, names
 from fhir_adapter.mapping import CodeMap
 from fhir_adapter.observations import ObservationReader
 from fhir_adapter.results import STAGES, RefusedValueError, Result
+from fhir_adapter.specimens import vessel_in
 from fhir_adapter.spreadsheet import from_text
 from fhir_adapter.treatments import Treatments
 from fhir_adapter.values import parse_number, words
+from fhir_adapter.vocabulary import Word, usual_meaning
 from sepsis_cds.files.headings import is_list_of_diagnoses, is_long, is_wide, variable_named
+from sepsis_cds.files.local_tests import LocalTests
+from sepsis_cds.files.tables import filled
 from sepsis_engine import READABLE, InputError
-from sepsis_engine.text import mentions
+from sepsis_engine.treatments import CULTURES
 
-_EMPTY = frozenset({"", "na", "n/a", "#n/a", "nan", "nat", "null", "\\n", "-"})
 _ABNORMAL_FLAG = re.compile(r"(?<=\S)\s*(?:\((?:HH?|LL?|A|!+)\)|[*!]+)$")
 _A_DATE = re.compile(r"[A-Za-z]{3}-\d\d|\d+-[A-Za-z]{3}.*|\d+[/.]\d+[/.]\d+.*|\d{4}-\d\d-\d\d.*")
 _ICD = re.compile(r"\b(?:[A-Za-z]\d[\dAa]|\d{3})\.?[\dA-Za-z]{0,4}\b")
@@ -28,24 +32,11 @@ _PRESSURE_PANEL = "85354-9"
 _ANY_TIME = "2000-01-01T00:00:00Z"
 _STATUSES = {"f": "final", "p": "preliminary", "c": "corrected", "x": "cancelled"}
 _STATUSES |= {"canceled": "cancelled", "deleted": "cancelled", "edited": "amended"}
-_NOT_GIVEN = (
-    "not",
-    "held",
-    "hold",
-    "missed",
-    "refused",
-    "canceled",
-    "cancelled",
-    "due",
-    "error",
-    "notgiven",
-    "omitted",
-    "declined",
-    "skipped",
-    "withheld",
-    "pending",
-    "scheduled",
-)
+_STATUSES |= dict.fromkeys(("auth", "verified", "completed", "complete", "resulted"), "final")
+_STATUSES |= {"modified": "corrected", "unauth": "preliminary", "prelim": "preliminary"}
+_STATUSES |= {"in error": "entered-in-error", "entered in error": "entered-in-error"}
+_STATUSES |= dict.fromkeys(("in progress", "in process", "in lab", "pending"), "registered")
+_STATUSES |= dict.fromkeys(("not done", "rejected", "superseded"), "cancelled")
 
 ReadTime = Callable[[str], datetime | str]
 """Gives the text itself where that names no one moment."""
@@ -70,17 +61,17 @@ class _Measured(NamedTuple):
     status: str = ""
     specimen: str = ""
     category: str = ""
-
-
-def filled(cell: str) -> str:
-    """Nothing, if the cell is one of the ways to write that."""
-    text = cell.strip()
-    return "" if text.casefold() in _EMPTY else text
+    implied_system: str = ""
+    panel: str = ""
+    vessel: str = ""
+    """What another row says of the same sample."""
 
 
 class RowReader:
-    def __init__(self, reader: ObservationReader, treatments: Treatments | None) -> None:
-        self._reader, self._treatments = reader, treatments
+    def __init__(
+        self, reader: ObservationReader, tests: LocalTests, treatments: Treatments | None
+    ) -> None:
+        self._reader, self._tests, self._treatments = reader, tests, treatments
         # The same few values of each test come again and again.
         self._read = lru_cache(maxsize=2**16)(self._read_at_any_time)
 
@@ -88,17 +79,19 @@ class RowReader:
         self, header: list[str], read_time: ReadTime, keep: Callable[[Resource], None]
     ) -> Callable[[list[str], Row], Iterator[Result]]:
         measured_in = _results_in(header)
+        vessels: Mapping[Any, str] = self._tests.vessels
         issued_at = header.index("issued") if "issued" in header else None
-        has_treatments = not {"medication", "procedure"}.isdisjoint(header)
-        diagnosis_at = header.index("diagnosis") if "diagnosis" in header else None
-        is_problem_list, diagnosed = is_list_of_diagnoses(header), set[tuple[str, str]]()
+        facts_of = _other_facts(header, read_time)
 
         def results_of(cells: list[str], row: Row) -> Iterator[Result]:
             issued = None if issued_at is None else read_time(cells[issued_at])
+            vessel = vessels and vessels.get((row.encounter or row.patient, row.time))
             for measured in measured_in(cells):
+                if vessel:
+                    measured = _Measured(*measured)._replace(vessel=vessel)
                 read, is_treatment = self._read(measured)
                 if is_treatment or (read and isinstance(row.time, str)):
-                    observation = _observation(_Measured(*measured)) | _about(row, "effective")
+                    observation = self._observation(_Measured(*measured)) | _about(row, "effective")
                     keep(observation)
                     read = None if is_treatment else self._reader.read(observation)
                 if read:
@@ -108,29 +101,15 @@ class RowReader:
                         issued if isinstance(issued, datetime) else None,
                         *(read.values, read.refusals),
                     )
-            if has_treatments:
-                named = dict(zip(header, map(filled, cells), strict=True))
-                for resource in _treatments(named, row, read_time(named.get("end", ""))):
-                    keep(resource)
-            if diagnosis_at is None or not (listed := filled(cells[diagnosis_at])):
-                return
-            if is_problem_list:
-                named = dict(zip(header, map(filled, cells), strict=True))
-                end = read_time(named.get("end", ""))
-                for resource in _conditions(listed, row, named.get("status", "")):
-                    keep(resource | ({"abatementDateTime": _written(end)} if end else {}))
-            elif (row.encounter, listed) not in diagnosed:
-                # Beside a value, the time and the status are the value's.
-                diagnosed.add((row.encounter, listed))
-                for resource in _conditions(listed, row._replace(time=""), ""):
-                    keep(resource)
+            for resource in facts_of(cells, row) if facts_of else ():
+                keep(resource)
 
         return results_of
 
     def _read_at_any_time(self, cells: tuple[str, ...]) -> tuple[Result | None, bool]:
         """Also whether it is a culture or ventilation."""
         measured = _Measured(*cells)
-        observation: Resource = _observation(measured)
+        observation: Resource = self._observation(measured)
         observation["effectiveDateTime"] = _ANY_TIME
         concept = observation["code"]
         if not (concept["coding"] or concept["text"]):
@@ -140,7 +119,57 @@ class RowReader:
         kind = self._treatments and self._treatments.kind_of(
             codes(concept), " ".join(names(concept))
         )
-        return self._reader.read(observation), bool(kind)
+        read = self._reader.read(observation)
+        if not read.values and (clash := self._clash(measured)):
+            refusals = tuple(each._replace(detail=clash) for each in read.refusals)
+            read = replace(read, refusals=refusals)
+        return read, bool(kind)
+
+    def _clash(self, cells: _Measured) -> str:
+        """Says so if the row's local code stands for two tests, which are then read by name."""
+        code = filled(cells.code)
+        names = self._tests.names_of(code, cells.implied_system) if code else []
+        both = " and ".join(map(repr, names[:3]))
+        return f"the code {code} stands for {both}, so map each by its name" if names[1:] else ""
+
+    def _observation(self, cells: _Measured) -> Resource:
+        code = filled(cells.code)
+        if self._clash(cells):
+            cells = cells._replace(code="")
+        elif code and not (filled(cells.system) or is_loinc_code(code)):
+            cells = cells._replace(system=self._tests.system_of(code, cells.implied_system))
+        observation = _observation(cells)
+        # A culture's results are often named only by the order that they belong to.
+        if (
+            self._treatments
+            and cells.panel
+            and self._treatments.kind_of((), cells.panel) in CULTURES
+        ):
+            observation["code"]["text"] += f" ({cells.panel})"
+        return observation
+
+
+def _other_facts(
+    header: list[str], read_time: ReadTime
+) -> Callable[[list[str], Row], Iterator[Resource]] | None:
+    """Reads a row's treatments and diagnoses, if the table has columns for any."""
+    if {"medication", "procedure", "diagnosis"}.isdisjoint(header):
+        return None
+    is_problem_list, diagnosed = is_list_of_diagnoses(header), set[tuple[str, str]]()
+
+    def facts_of(cells: list[str], row: Row) -> Iterator[Resource]:
+        named = {name: filled(cell) for name, cell in zip(header, cells, strict=True) if name}
+        end, listed = read_time(named.get("end", "")), named.get("diagnosis", "")
+        yield from _treatments(named, row, end)
+        if listed and is_problem_list:
+            abated = {"abatementDateTime": _written(end)} if end else {}
+            yield from (each | abated for each in _conditions(listed, row, named.get("status", "")))
+        elif listed and (row.encounter, listed) not in diagnosed:
+            # Beside a value, the time and the status are the value's.
+            diagnosed.add((row.encounter, listed))
+            yield from _conditions(listed, row._replace(time=""), "")
+
+    return facts_of
 
 
 def _results_in(header: list[str]) -> Callable[[list[str]], Sequence[tuple[str, ...]]]:
@@ -171,11 +200,14 @@ def _wide(header: list[str]) -> Callable[[list[str]], Sequence[tuple[str, ...]]]
 
 
 def _observation(cells: _Measured) -> Resource:
-    loinc, code, system, test, value, unit, status, specimen, category = map(filled, cells)
+    loinc, code, system, test, value, unit, status, specimen, category, _, panel, vessel = map(
+        filled, cells
+    )
     if loinc and not is_loinc_code(loinc) and _A_DATE.fullmatch(loinc):
         raise InputError(
             f"Excel has made a date, {loinc}, of a LOINC code; format the column as Text"
         )
+    loinc = loinc if is_loinc_code(loinc) or not code else ""
     codings = [(LOINC, loinc), (system or (LOINC if is_loinc_code(code) else NO_SYSTEM), code)]
     if not (loinc or code) and (variable := variable_named(test)):
         codings = [(LOINC, CodeMap.loinc_of(variable) if variable in READABLE else _PRESSURE_PANEL)]
@@ -183,7 +215,8 @@ def _observation(cells: _Measured) -> Resource:
     elif not (loinc or code):
         codings = [(TEXT, test)]
     value = _ABNORMAL_FLAG.sub("", from_text(value).lstrip("'"))
-    said = next(iter(words(status)), "final")
+    whole = " ".join(words(status)) or "final"
+    said = whole if whole in _STATUSES else whole.partition(" ")[0]
     resource = {
         "resourceType": "Observation",
         "status": _STATUSES.get(said) or (said if said in STAGES else status),
@@ -195,7 +228,7 @@ def _observation(cells: _Measured) -> Resource:
             }
         ],
         "code": {"coding": [{"system": s, "code": c} for s, c in codings if c], "text": test},
-        "specimen": {"display": specimen},
+        "specimen": {"display": f"{specimen} {vessel} {vessel_in({'text': panel})}".strip()},
     }
     if re.fullmatch(r"[\d.,]+", value):
         return resource | {"valueQuantity": {"value": value, "unit": unit}}
@@ -240,18 +273,26 @@ def _conditions(listed: str, row: Row, status: str) -> Iterator[Resource]:
 
 
 def _treatments(cells: dict[str, str], row: Row, end: datetime | str) -> Iterator[Resource]:
-    status = "not-done" if mentions(cells.get("status", ""), _NOT_GIVEN) else "completed"
+    action = cells.get("action") or cells.get("status", "")
+    status = "not-done" if usual_meaning(Word("action", action)) == "not_given" else "completed"
     if procedure := cells.get("procedure"):
-        what = {"resourceType": "Procedure", "status": status, "code": {"text": procedure}}
+        named = f"{procedure} {cells.get('specimen', '')}".strip()
+        what = {"resourceType": "Procedure", "status": status, "code": {"text": named}}
         yield what | _about(row, "performed", end)
     if medication := cells.get("medication"):
-        rate = None
+        rate, unit = None, cells.get("dose_unit") or cells.get("unit", "")
+        # An infusion's dose is its rate. A column of rates beside a dose is the pump's, in mL/h.
+        if cells.get("dose") and "/" in unit:
+            number = cells["dose"]
+        else:
+            number, unit = cells.get("rate", ""), "" if cells.get("dose") else unit
         # A fluid's rate is often a range or in words. Only a vasopressor's is used.
         with suppress(RefusedValueError):
-            rate = {"value": parse_number(cells.get("rate", "")), "unit": cells.get("unit")}
+            rate = {"value": parse_number(number), "unit": unit}
         yield {
             "resourceType": "MedicationAdministration",
-            "status": status,
+            "status": "unknown" if action else "completed",
+            "statusReason": [{"text": action}],
             "medicationCodeableConcept": {"text": medication},
             "dosage": {"route": {"text": cells.get("route")}, "rateQuantity": rate},
         } | _about(row, "effective", end)

@@ -10,17 +10,22 @@ from typing import NamedTuple
 
 from fhir_adapter.codes import TEXT
 from fhir_adapter.results import UNREADABLE, Refusal
-from sepsis_cds.files.headings import is_extract
+from fhir_adapter.vocabulary import Word
 from sepsis_cds.files.messages import holds_messages
+from sepsis_cds.files.tables import Use, is_extract
 from sepsis_engine import InputError
 
 UNFINISHED = ".unfinished"
 """Marks a folder in which a missing record could pass for one that never was."""
+_MOST_WORDS = 12
 _FHIR = (".json", ".ndjson", ".jsonl")
-_TABLES = (".csv", ".tsv", ".txt")
+_TABLES = (".csv", ".tsv", ".txt", ".parquet")
 _PACKED = (".zip", ".tar", ".tgz", ".xz", ".bz2", ".7z", ".tar.gz", ".psv.gz", ".txt.gz")
 _COMPANIONS = ("readme", "license", "licence", "outcomes", "sha256sums", "index.html")
-_FORMATS = "FHIR .json or .ndjson, HL7 v2 messages, warehouse .csv, or PhysioNet .psv or .txt files"
+_FORMATS = (
+    "FHIR .json or .ndjson, HL7 v2 messages, warehouse .csv or .parquet, "
+    "or PhysioNet .psv or .txt files"
+)
 
 
 @dataclass
@@ -29,6 +34,10 @@ class Tally:
     """Values by the reason for refusing them."""
     zoneless: bool = False
     """Times with no offset were taken as UTC."""
+    tables: list[Use] = field(default_factory=list)
+    """What was made of each table of an extract."""
+    unrecognised: Counter[Word] = field(default_factory=Counter)
+    """The routes, actions, dispositions and likely antimicrobials that are not understood."""
     _counts: Counter[str] = field(default_factory=Counter)
     _examples: dict[str, str] = field(default_factory=dict)
 
@@ -45,10 +54,17 @@ class Tally:
 
     def notes(self) -> list[str]:
         """They name files and ids, so they are for the terminal and never for a log."""
-        return [
-            f"{what}: {count:,} ({'first: ' if count > 1 else ''}{self._examples[what]})"
-            for what, count in self._counts.items()
-        ]
+        unknown = self.unrecognised.most_common()
+        words = [f"{word} is not recognised, and can be mapped: {n:,}" for word, n in unknown]
+        more = f"{len(words) - _MOST_WORDS} more words are not recognised; --starter lists them all"
+        return (
+            words[:_MOST_WORDS]
+            + [more] * (len(words) > _MOST_WORDS)
+            + [
+                f"{what}: {count:,} ({'first: ' if count > 1 else ''}{self._examples[what]})"
+                for what, count in self._counts.items()
+            ]
+        )
 
 
 class Files(NamedTuple):
@@ -73,7 +89,7 @@ def find_files(paths: Sequence[Path], tally: Tally) -> Files:
             if name.removesuffix(".gz").endswith(_FHIR):
                 fhir.append(file)
             elif name.removesuffix(".gz").endswith(".hl7") or (
-                not name.endswith(".psv") and holds_messages(file)
+                not name.endswith((".psv", ".parquet")) and holds_messages(file)
             ):
                 messages.append(file)
             elif name.endswith(".psv") or (name.endswith(".txt") and _is_stay(file, file == path)):

@@ -14,9 +14,9 @@ from fhir_adapter.spreadsheet import Layout, read_table
 from fhir_adapter.values import parse_number, words
 from sepsis_cds.dates import Cells, DateOrder, order_shown_by
 from sepsis_cds.files.cohort import EncounterFacts
-from sepsis_cds.files.extract_rows import filled
-from sepsis_cds.files.headings import LAYOUT
+from sepsis_cds.files.headings import column_of
 from sepsis_cds.files.labels import plain_number
+from sepsis_cds.files.tables import filled
 from sepsis_engine import HOUR, InputError
 from sepsis_engine.evaluation.rivals import PresentScore
 from sepsis_engine.stays import Stay
@@ -25,7 +25,9 @@ _SCORES = {"score", "risk", "value", "news", "news2", "mews", "qsofa", "sirs", "
 
 
 def _column(heading: str) -> str:
-    said, column = words(heading), LAYOUT.column(heading)
+    said, (column, _, in_utc) = words(heading), column_of(heading)
+    if in_utc:
+        return ""
     if column in ("encounter", "csn", "time"):
         return column
     if said and said[-1] in ("time", "dttm", "datetime"):

@@ -98,6 +98,7 @@ class Visit:
             units=self.encounter.unit_contexts(self.admission[0].start, kind_of),
             histories=self._histories(),
             arrivals=self.encounter.arrivals,
+            hospital=self.encounter.hospital or "",
             patient=self.patient.id,
             race=self.patient.race,
             ethnicity=self.patient.ethnicity,
@@ -120,6 +121,7 @@ class Visit:
             self.zone,
             readings,
             self.treatments,
+            sex=self.patient.sex,
         )
 
 

@@ -3,38 +3,43 @@
 import re
 from array import array
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, field
-from datetime import UTC, datetime, timedelta, tzinfo
-from functools import cache, lru_cache
+from datetime import datetime, timedelta
+from functools import cache
 from itertools import groupby
 from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
-from fhir_adapter.datatypes import Resource, instant
+from fhir_adapter.datatypes import Resource
+from fhir_adapter.observations import ObservationReader
 from fhir_adapter.patients import US_CORE
-from fhir_adapter.results import RefusedValueError, Result
-from fhir_adapter.spreadsheet import from_text, is_rounded, open_table
+from fhir_adapter.results import Result
+from fhir_adapter.spreadsheet import from_text, is_rounded
+from fhir_adapter.treatments import Treatments
 from fhir_adapter.values import parse_number
-from sepsis_cds.dates import Cells, DateOrder, order_shown_by
+from sepsis_cds.dates import DateOrder
 from sepsis_cds.files.adt_visits import emergency_class
-from sepsis_cds.files.extract_rows import Row, RowReader, filled
-from sepsis_cds.files.headings import IN_UTC, LAYOUT, is_list_of_diagnoses, is_long
+from sepsis_cds.files.extract_rows import Row, RowReader
+from sepsis_cds.files.extract_times import ExtractTimes
+from sepsis_cds.files.headings import WHOSE, is_list_of_diagnoses, is_long
+from sepsis_cds.files.local_tests import LocalTests
+from sepsis_cds.files.tables import Table, Tables, filled
 from sepsis_engine import InputError, from_seconds
+from sepsis_engine.text import mentions
 from sepsis_engine.units import folded
 
-_IDS = ("encounter", "csn", "patient", "mrn")
-_OF_A_PATIENT = ("born", "sex", "race", "ethnicity")
-_OF_A_VISIT = ("age", "admitted", "discharged", "disposition", "class")
-_DATED = ("date", "time", "issued", "start", "end", "born", "admitted", "discharged")
+_OF_A_PATIENT = ("born", "died", "sex", "race", "ethnicity")
+_EDGES = ("arrived", "admitted", "left_emergency", "discharged")
+_OF_A_VISIT = ("age", *_EDGES, "disposition", "hospital")
 _SEXES = {"f": "female", "female": "female", "m": "male", "male": "male"}
-_WITHOUT_OFFSET = re.compile(r"(?i)(^|[ T])(\d\d?:[\d:.]+( ?[AP]M)?|\d{4})\s*$")
 _EMERGENCY = ("emergency", "emer", "e", "ed", "er", "emergency department", "emergency room")
 _OTHER_CLASSES = (
     *("inpatient", "imp", "i", "ip", "acute", "nonac", "ss", "observation", "obsenc", "obs"),
     *("outpatient", "amb", "ambulatory", "o", "op"),
 )
+_NO_ARRIVAL = ("out", "discharge", "canceled", "cancelled")
+"""The words of an ADT event that brings the patient to no unit."""
 _SECOND = timedelta(seconds=1)
 
 
@@ -55,25 +60,27 @@ class _Visit:
 
 
 class Extracts:
-    """Without a zone, times are taken as UTC: scores depend only on the time between values."""
-
     def __init__(
-        self, files: Sequence[Path], zone: tzinfo | None, order: DateOrder | None = None
+        self, files: Sequence[Path], reader: ObservationReader, order: DateOrder | None = None
     ) -> None:
-        self._files, self._zone = files, zone
-        self._cells = Cells(cache(lambda: order or order_shown_by(self._dates())))
-        self._time = lru_cache(maxsize=2**14)(self._read_time)
-        self._with_offset: set[bool] = set()
+        self.tables, self._reader = Tables(files), reader
+        readable = self.tables.readable
+        self._times, self._tests = (
+            ExtractTimes(readable, reader.zone, order),
+            LocalTests(reader.codes),
+        )
         self._visits: dict[str, _Visit] = {}
-        self._places: dict[str, int] = {}
-        self._no_discharges = True
+        self._places: dict[str, tuple[int, str]] = {}
+        """Each unit's number and first spelling, by its name in any letter case."""
+        self._no_discharges = not any(table.has("discharged") for table in readable)
         self.unknown_classes: dict[str, str] = {}
         """By Encounter: a class that is not recognised, and so is not taken for emergency."""
-        for file in files:
-            with self._rows(file) as (header, rows):
-                self._survey(header, rows)
+        # Beside a result, a department may be the laboratory's, so a table of moves outranks it.
+        has_moves = any("moves" in table.holds for table in readable)
+        for table in readable:
+            self._survey(table, tells_place="moves" in table.holds or not has_moves)
         _require_distinct(self._visits)
-        self.zoneless = zone is None and False in self._with_offset
+        self.zoneless = self._times.zoneless
         self.ages = {v.id: v.facts["age"] for v in self._visits.values() if "age" in v.facts}
         """By Encounter, where it is given in place of a birth date."""
 
@@ -88,89 +95,76 @@ class Extracts:
             if "born" in own and known.get("born", own["born"]) != own["born"]:
                 raise InputError(f"the extract gives patient {visit.patient} two birth dates")
             people[visit.patient] = own | known
+        for visit in self._visits.values():
             if visit.id:
-                yield self._encounter(visit)
+                yield self._encounter(visit, people[visit.patient].get("died", ""))
         yield from (_patient(name, facts) for name, facts in people.items() if name)
 
     def results(
-        self, reader: RowReader, patient_of: Mapping[str, str], keep: Callable[[Resource], None]
+        self,
+        treatments: Treatments | None,
+        patient_of: Mapping[str, str],
+        keep: Callable[[Resource], None],
     ) -> Iterator[Result]:
-        """`keep` is given the treatments. `patient_of` is by Encounter."""
-        for file in self._files:
-            with self._rows(file) as (header, rows):
-                results_of, when = reader.for_columns(header, self._time, keep), self._when(header)
-                ids = itemgetter(*(header.index(name) for name in _IDS if name in header))
+        """`keep` is given the treatments and diagnoses. `patient_of` is by Encounter."""
+        reader = RowReader(self._reader, self._tests, treatments)
+        for table in self.tables.readable:
+            header = table.header
+            results_of, when = (
+                reader.for_columns(header, self._times.read, keep),
+                self._times.of_row(header),
+            )
+            given = tuple(name for name in WHOSE if name in header)
+            ids = itemgetter(*map(header.index, given))
 
-                @cache
-                def whose(cells: Any, names: tuple[str, ...] = tuple(header)) -> tuple[str, str]:
-                    given = [name for name in _IDS if name in names]
-                    own = _ids(dict(zip(given, cells if given[1:] else [cells], strict=True)))
-                    encounter = own.get("encounter") or own.get("csn", "")
-                    return encounter, patient_of.get(encounter) or _Visit("", own).patient
+            @cache
+            def whose(cells: Any, given: tuple[str, ...] = given) -> tuple[str, str]:
+                own = _ids(dict(zip(given, cells if given[1:] else [cells], strict=True)))
+                encounter = own.get("encounter") or own.get("csn", "")
+                return encounter, patient_of.get(encounter) or _Visit("", own).patient
 
+            with table.rows() as rows:
                 for number, cells in rows:
-                    name = f"{file.name}, row {number}"
+                    name = f"{table.file.name}, row {number}"
                     yield from results_of(cells, Row(name, *whose(ids(cells)), when(cells)))
 
-    @contextmanager
-    def _rows(self, file: Path) -> Iterator[tuple[list[str], Iterator[tuple[int, list[str]]]]]:
-        """Without blank rows, rules and footers. An error names its row."""
-        number = 0
-
-        def data(rows: Iterator[tuple[int, list[str]]]) -> Iterator[tuple[int, list[str]]]:
-            nonlocal number
-            for at, cells in rows:
-                if cells[-1].strip(" -") or "".join(cells[1:]).strip(" -"):
-                    number = at
-                    for place in in_utc:
-                        cells[place] += "+00:00" if _WITHOUT_OFFSET.search(cells[place]) else ""
-                    yield number, cells
-                    number = 0
-
-        with open_table(file, LAYOUT) as (header, rows):
-            in_utc = [place for place, name in enumerate(header) if name.endswith(IN_UTC)]
-            header = [name.removesuffix(IN_UTC) for name in header]
-            if not is_long(header) and "place" not in header and "medication" not in header:
-                header = ["place" if name == "unit" else name for name in header]
-            if "time" not in header:
-                header = ["time" if name == "start" else name for name in header]
-            try:
-                yield header, data(rows)
-            except (InputError, RefusedValueError) as error:
-                if not number:
-                    raise
-                raise InputError(
-                    f"{file}, row {number}: {getattr(error, 'detail', error)}"
-                ) from None
-
-    def _survey(self, header: list[str], rows: Iterator[tuple[int, list[str]]]) -> None:
-        names = [name for name in (*_IDS, *_OF_A_PATIENT, *_OF_A_VISIT) if name in header]
-        described, when = itemgetter(*map(header.index, names)), self._when(header)
-        place = header.index("place") if "place" in header else None
-        self._no_discharges &= "discharged" not in header
+    def _survey(self, table: Table, tells_place: bool) -> None:
+        header = table.header
+        names = [name for name in (*WHOSE, *_OF_A_PATIENT, *_OF_A_VISIT) if name in header]
+        described, when = itemgetter(*map(header.index, names)), self._times.of_row(header)
+        place = header.index("place") if tells_place and "place" in header else None
+        kind = header.index("class") if "class" in header else None
+        events = [header.index(name) for name in ("event", "event_status") if name in header]
+        note_test = self._tests.surveyor(header) if is_long(header) else None
         # A diagnosis may be dated years before the stay, and so says nothing of when that began.
         is_problem_list = is_list_of_diagnoses(header)
-        kind = header.index("class") if "class" in header else None
+        # An id that its own table lacks leaves a row without an owner, which is counted later.
+        may_be_nobodys = table.own.isdisjoint(WHOSE)
         seen: dict[object, _Visit] = {}
-        for _, cells in rows:
-            if (visit := seen.get(key := described(cells))) is None:
-                facts = dict(zip(names, key if names[1:] else [key], strict=True))
-                visit = seen[key] = self._describe(facts)
-            at = when(cells)
-            if kind is not None and (written := filled(cells[kind])):
-                self._note_class(visit, written, at if isinstance(at, datetime) else None)
-            unit = filled(cells[place]) if place is not None else ""
-            if not isinstance(at, datetime):
-                if unit and "time" not in header:
-                    visit.facts.setdefault("place", unit)
-                continue
-            if is_problem_list:
-                continue
-            visit.first, visit.last = min(at, visit.first or at), max(at, visit.last or at)
-            if unit:
-                move = [at.timestamp(), self._places.setdefault(unit, len(self._places))]
-                if visit.moves[-2:].tolist() != move:
-                    visit.moves.extend(move)
+        with table.rows() as rows:
+            for _, cells in rows:
+                if (visit := seen.get(key := described(cells))) is None:
+                    facts = dict(zip(names, key if names[1:] else [key], strict=True))
+                    visit = seen[key] = self._describe(facts, may_be_nobodys)
+                if events and any(mentions(cells[each], _NO_ARRIVAL) for each in events):
+                    continue
+                at = when(cells)
+                if note_test:
+                    note_test(cells, visit.id or visit.patient, at)
+                if kind is not None and (written := filled(cells[kind])):
+                    self._note_class(visit, written, at if isinstance(at, datetime) else None)
+                unit = filled(cells[place]) if place is not None else ""
+                if not isinstance(at, datetime):
+                    if unit and "time" not in header:
+                        visit.facts.setdefault("place", self._place(unit)[1])
+                elif not is_problem_list:
+                    visit.first, visit.last = min(at, visit.first or at), max(at, visit.last or at)
+                    move = unit and [at.timestamp(), self._place(unit)[0]]
+                    if move and visit.moves[-2:].tolist() != move:
+                        visit.moves.extend(move)
+
+    def _place(self, unit: str) -> tuple[int, str]:
+        return self._places.setdefault(folded(unit), (len(self._places), unit))
 
     def _note_class(self, visit: _Visit, written: str, at: datetime | None) -> None:
         if (word := folded(written)) not in (*_EMERGENCY, *_OTHER_CLASSES):
@@ -178,18 +172,17 @@ class Extracts:
         times = (visit.classes.get(word in _EMERGENCY), at)
         visit.classes[word in _EMERGENCY] = min(filter(None, times), default=None)
 
-    def _describe(self, cells: dict[str, str]) -> _Visit:
+    def _describe(self, cells: dict[str, str], may_be_nobodys: bool) -> _Visit:
         facts: dict[str, Any] = {
             name: text for name, cell in cells.items() if (text := filled(cell))
         }
         facts |= _ids(cells)
-        if not facts.keys() & _IDS:
+        if not (facts.keys() & WHOSE or may_be_nobodys):
             raise InputError("the encounter is empty")
         for name, read in (
-            ("born", self._cells.birth_date),
+            ("born", self._birth_date),
             ("age", _age),
-            ("admitted", self._edge),
-            ("discharged", self._edge),
+            *((edge, self._times.written) for edge in (*_EDGES, "died")),
         ):
             if name in facts:
                 facts[name] = read(facts[name])
@@ -206,71 +199,42 @@ class Extracts:
         visit.facts = facts | visit.facts
         return visit
 
-    def _when(self, header: list[str]) -> Callable[[list[str]], datetime | str]:
-        parts = [header.index(name) for name in ("date", "time") if name in header]
-        if len(parts) == 1:
-            return lambda cells: self._time(cells[parts[0]])
+    def _birth_date(self, cell: str) -> str:
+        """OMOP may give only the year."""
+        return (
+            cell if re.fullmatch(r"\d{4}", cell) else self._times.cells.birth_date(cell).isoformat()
+        )
 
-        def joined(cells: list[str]) -> datetime | str:
-            given = [filled(cells[part]) for part in parts]
-            # Beside a date, the time may be only the hour and minute, or have the date again.
-            whole = (
-                given[-1]
-                if given and re.search(r"\d[/.-]\w+[/.-]\d", given[-1])
-                else " ".join(given)
-            )
-            return self._time(whole)
-
-        return joined
-
-    def _read_time(self, cell: str) -> datetime | str:
-        """As written, for the reader to refuse, if it is absent or the clocks changed then."""
-        if not (text := filled(cell)):
-            return ""
-        moment = self._cells.read(text)
-        if not isinstance(moment, datetime):
-            return moment.isoformat()
-        self._with_offset.add(bool(moment.tzinfo))
-        if len(self._with_offset) > 1 and not self._zone:
-            raise InputError("some times have an offset and some do not; give --zone for those")
-        if moment.tzinfo or not self._zone:
-            return moment.replace(tzinfo=moment.tzinfo or UTC)
-        return instant(moment.isoformat(), self._zone) or moment.isoformat()
-
-    def _edge(self, cell: str) -> str:
-        return at.isoformat() if isinstance(at := self._time(cell), datetime) else at
-
-    def _dates(self) -> Iterator[str]:
-        for file in self._files:
-            with open_table(file, LAYOUT) as (header, rows):
-                dated = [
-                    place
-                    for place, name in enumerate(header)
-                    if name.removesuffix(IN_UTC) in _DATED
-                ]
-                yield from (cells[place] for _, cells in rows for place in dated)
-
-    def _encounter(self, visit: _Visit) -> Resource:
+    def _encounter(self, visit: _Visit, died: str) -> Resource:
         facts = visit.facts
-        period: dict[str, Any] = {
-            "start": facts.get("admitted") or (visit.first and visit.first.isoformat()),
-            "end": facts.get("discharged"),
-        }
+        # A stay starts at arrival, since most sepsis is found before the patient is admitted.
+        began = [facts[name] for name in ("arrived", "admitted") if facts.get(name)]
+        start = min(began, key=_in_order, default=visit.first and visit.first.isoformat())
+        period: dict[str, Any] = {"start": start, "end": facts.get("discharged")}
         if self._no_discharges and visit.last:
             # A value counts in the hour that it begins.
             period["end"] = (visit.last + _SECOND).isoformat()
+        has_died = died and start and start[:10] <= died[:10] <= (period["end"] or "")[:10]
+        disposition = facts.get("disposition") or ("died" if has_died else None)
         return {
             "resourceType": "Encounter",
             "id": visit.id,
             "identifier": [{"value": facts.get("csn")}],
             "subject": {"reference": f"Patient/{visit.patient}"},
             "period": period,
-            "hospitalization": {"dischargeDisposition": {"text": facts.get("disposition")}},
+            "serviceProvider": {"display": facts.get("hospital")},
+            "hospitalization": {"dischargeDisposition": {"text": disposition}},
             "location": list(self._locations(visit, period["start"])),
-        } | (emergency_class(visit.classes.get(False)) if True in visit.classes else {})
+        } | self._class(visit)
+
+    def _class(self, visit: _Visit) -> Resource:
+        left = self._times.read(visit.facts.get("left_emergency", ""))
+        if isinstance(left, datetime):
+            return emergency_class(left)
+        return emergency_class(visit.classes.get(False)) if True in visit.classes else {}
 
     def _locations(self, visit: _Visit, admitted: str | None) -> Iterator[Resource]:
-        names = list(self._places)
+        names = [name for _, name in self._places.values()]
         moves = sorted(
             zip(visit.moves[::2], (names[int(n)] for n in visit.moves[1::2]), strict=True)
         )
@@ -286,9 +250,14 @@ class Extracts:
             }
 
 
+def _in_order(written: str) -> float:
+    """Of two starts, one that is only a date gives way to one that has a time."""
+    return datetime.fromisoformat(written).timestamp() if "T" in written else float("inf")
+
+
 def _ids(cells: Mapping[str, str]) -> dict[str, str]:
     # pandas writes a column of whole numbers as 900100.0 if one of its cells is empty.
-    found = {n: re.sub(r"^(\d+)\.0$", r"\1", from_text(filled(cells.get(n, "")))) for n in _IDS}
+    found = {n: re.sub(r"^(\d+)\.0$", r"\1", from_text(filled(cells.get(n, "")))) for n in WHOSE}
     for name in found.values():
         if "/" in name or "?" in name:
             raise InputError("an id holds / or ?")
@@ -320,7 +289,7 @@ def _patient(name: str, facts: Mapping[str, Any]) -> Resource:
         "id": name,
         "identifier": [{"value": value} for value in {name, facts.get("mrn", name)}],
         "gender": _SEXES.get(facts.get("sex", "").casefold()),
-        "birthDate": facts["born"].isoformat() if "born" in facts else None,
+        "birthDate": facts.get("born"),
         "extension": [
             {"url": f"{US_CORE}-{kind}", "extension": [{"url": "text", "valueString": facts[kind]}]}
             for kind in ("race", "ethnicity")

@@ -63,12 +63,15 @@ class TreatmentJob:
         found = self.ehr.treatments_in(record, patient_id, self.codes)
         new = [treatment for treatment in found if _bears_on(treatment, start)]
         treatments = _updated(visit.treatments, new, since)
-        return visit._replace(treatments=treatments, lacking=record.lacking, read_at=now)
+        return visit._replace(
+            treatments=treatments, lacking=record.lacking(self.ehr.config), read_at=now
+        )
 
     def _as_ended(self, held: Encounter) -> Encounter:
         resource = self.ehr.client.read("Encounter", held.id, self.ehr.deadline())
         ended = read_encounter(resource, self.ehr.config.zone) or held
-        return held.model_copy(update={"end": ended.end, "ending": ended.ending})
+        how = {"end": ended.end, "ending": ended.ending, "disposition": ended.disposition}
+        return held.model_copy(update=how).ended_as(self.codes.meaning_of_word)
 
 
 def _bears_on(treatment: Treatment, start: datetime) -> bool:

@@ -78,6 +78,7 @@ def history_of(db: Connection, stay: Stay, visit: Watched, zone: tzinfo) -> Hist
         what for part in parts for what in (part.lacking if part.read_at else ["treatments"])
     }
     named: dict[str | None, list[Reading]] = {stay.id: list(dict.fromkeys(values))}
+    profile = patient_of(db, visit).profile
     return histories.history_of(
         encounter,
         period,
@@ -87,6 +88,7 @@ def history_of(db: Connection, stay: Stay, visit: Watched, zone: tzinfo) -> Hist
         named,
         [*treatments.values()],
         sorted(lacking),
+        profile.sex if profile else None,
     )
 
 

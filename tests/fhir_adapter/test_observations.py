@@ -49,7 +49,7 @@ def test_every_shared_case_gives_its_readings_in_either_order(file):
         ("4,2 mmol/L", 4.2),
         ("GT 15 mmol/L", 15),
         ("lte0.5 mmol/L", 0.5),
-        ("1,200 umol/L", "ambiguous_number"),
+        ("1,200 umol/L", 1.2),
         ("4.2", "no_unit"),
         ("2-4 mmol/L", "not_a_number"),
         ("4.2.1 mmol/L", "not_a_number"),

@@ -1,7 +1,8 @@
 import pytest
 
-from fhir_adapter.mapping import CodeMap, write_starter_csv
+from fhir_adapter.mapping import CodeMap
 from fhir_adapter.observations import ObservationReader
+from fhir_adapter.starter import Starter
 from sepsis_engine import InputError
 from tests.fhir_adapter.samples import READER, observation, outcome
 
@@ -113,17 +114,23 @@ def test_a_starter_file_changes_nothing_until_it_is_filled_in(site, tmp_path):
     odd = observation("urn:Lab|=A1", 90, "bpm")
     worded = observation("heart_rate", 80, "bpm") | {"code": {"text": "Pulse"}}
     path = tmp_path / "starter.csv"
-    write_starter_csv(path, [r for o in (worded, odd, odd) for r in READER.read(o).refusals])
+    starter = Starter()
+    for each in (worded, odd, odd):
+        starter.add(*READER.read(each).refusals)
+    starter.write(path, None, {})
     content = path.read_text("utf-8-sig")
-    assert content.splitlines()[1] == "urn:Lab,'=A1,,,,,bpm,unmapped_code,2"
+    assert content.splitlines()[1:] == [
+        "(text),Pulse,,heart_rate,,,Pulse,bpm,,80,80,unmapped_code,1",
+        "urn:Lab,'=A1,,,,,,bpm,,90,90,unmapped_code,2",
+    ]
     assert CodeMap.load(path).version == READER.codes.version
 
     filled = site(
-        content.replace("A1,,", "A1,heart_rate,").replace(",Pulse,,", ",Pulse,Heart rate,")
+        content.replace("A1,,", "A1,heart_rate,").replace(",Pulse,,", ",Pulse,Heart rate,", 1)
     )
     assert [outcome(o, filled) for o in (odd, worded)] == [90, 80]
     with pytest.raises(InputError, match="exists"):
-        write_starter_csv(path, [])
+        starter.write(path, None, {})
 
 
 def test_a_local_code_sent_as_a_number_still_matches(site):

@@ -52,7 +52,7 @@ def alerts_at(hours: Hours, assessed: Flags, score: Doubles, threshold: float) -
         ),
         ppv=_share(len(leads), first.sum()),
         median_lead_hours=float(np.median(leads)) if len(leads) else None,
-        per_100_patient_days=float(100 * 24 * fresh.sum() / max(watched.sum(), 1)),
+        per_100_patient_days=float(100 * 24 * fresh.sum() / max((watched & assessed).sum(), 1)),
     )
 
 

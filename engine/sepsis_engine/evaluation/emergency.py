@@ -122,22 +122,26 @@ class JudgedVisits:
         scored = members & (first.risk >= 0)
         label, risk = self.septic[scored], first.risk[scored]
         auroc, _ = metrics.with_intervals(label, risk, np.flatnonzero(scored))
+        shares = {
+            "unscored": ~scored[members],
+            "caught_within_an_hour": self.within_an_hour[septic],
+            "caught_during_visit": self.during_visit[septic],
+            "caught_before_treatment": self.before_treatment[septic & (self.before_treatment >= 0)],
+            "false_alarms_within_an_hour": self.within_an_hour[others],
+            "false_alarms": self.during_visit[others],
+            "ppv": self.septic[members & self.during_visit],
+            "septic_read_low": (first.low & ~self.within_an_hour)[septic],
+            "other_low_offered_a_lab": first.offered[others & first.low],
+        }
+        intervals = {n: metrics.share_interval(float(s.sum()), len(s)) for n, s in shares.items()}
+        intervals["observed_over_expected"] = metrics.ratio_interval(label.astype(float), risk)
         return {
             "visits": int(members.sum()),
             "septic": int(septic.sum()),
-            "unscored": _share(~scored[members]),
             "auroc": auroc and asdict(auroc),
             "observed_over_expected": metrics.observed_over_expected(label, risk),
-            "caught_within_an_hour": _share(self.within_an_hour[septic]),
-            "caught_during_visit": _share(self.during_visit[septic]),
-            "caught_before_treatment": _share(
-                self.before_treatment[septic & (self.before_treatment >= 0)]
-            ),
-            "false_alarms_within_an_hour": _share(self.within_an_hour[others]),
-            "false_alarms": _share(self.during_visit[others]),
-            "ppv": _share(self.septic[members & self.during_visit]),
-            "septic_read_low": _share((first.low & ~self.within_an_hour)[septic]),
-            "other_low_offered_a_lab": _share(first.offered[others & first.low]),
+            **{name: float(own.mean()) if len(own) else None for name, own in shares.items()},
+            "intervals": intervals,
         }
 
     def _rival(self, score: Doubles) -> dict[str, float | None]:
@@ -151,7 +155,3 @@ class JudgedVisits:
             "auroc": metrics.auroc(self.septic[scored], score[scored]),
             "caught_at_the_same_rate": float(caught),
         }
-
-
-def _share(values: Flags | Doubles) -> float | None:
-    return float(values.mean()) if len(values) else None

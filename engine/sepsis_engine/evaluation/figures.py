@@ -112,6 +112,7 @@ def evaluate(
             "on_arrival": replay.figures(replay.now, hours.to_onset + hours.hour == 0),
             "units": {name: _met(replay, contest, rows) for name, rows in replay.units().items()},
             "groups": {name: _met(replay, contest, rows) for name, rows in groups.items()},
+            "if_wards_screened": _with_ward_screen(replay),
             "curve": budget_curve(replay),
         },
         "present_score": present and beside_present(replay, present, label),
@@ -198,10 +199,19 @@ def _calibration(contest: _Contest) -> Figures:
     }
 
 
+def _with_ward_screen(replay: Replay) -> Figures | None:
+    """The figures if the screen warned on every ward, unless that would change nothing."""
+    wider = replay.with_screen_on_wards()
+    return wider.figures(wider.now) if (wider.now.warned != replay.now.warned).any() else None
+
+
 def _met(replay: Replay, contest: _Contest, rows: Flags) -> Figures:
     judged, risk = rows & contest.judged, contest.scores[MODEL]
     begun = contest.hours.begun_within(HORIZONS[0])
-    return replay.figures(replay.now, rows) | {
+    met, stay = replay.figures(replay.now, rows), contest.hours.stay[judged]
+    by_stay = (np.bincount(stay, own[judged]).astype(np.float64) for own in (begun, risk))
+    met["intervals"]["observed_over_expected"] = metrics.ratio_interval(*by_stay)
+    return met | {
         "auroc": metrics.auroc(contest.label[judged], risk[judged]),
         "observed_over_expected": metrics.observed_over_expected(begun[judged], risk[judged]),
     }

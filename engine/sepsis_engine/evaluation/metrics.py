@@ -7,11 +7,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sepsis_engine.arrays import Doubles, Flags, probability
+from sepsis_engine.uncertainty import Z95
 
 WELL_CALIBRATED = (0.8, 1.25)
 """The limits of observed over expected."""
 
 _RESAMPLES = 200
+_AFTER_NO_EVENT = 3.69
+"""The upper 95% limit of a Poisson count when none was seen."""
 
 
 @dataclass(frozen=True)
@@ -63,6 +66,25 @@ def with_intervals(
     lows, highs = np.nanquantile(resampled, (0.025, 0.975), axis=0).tolist()
     roc, precision = map(Interval, ranking.areas(), lows, highs)
     return roc, precision
+
+
+def share_interval(part: float, whole: float) -> tuple[float, float] | None:
+    """Wilson's 95% interval for a share of stays."""
+    if not whole:
+        return None
+    middle, reach = part + Z95**2 / 2, Z95 * (part * (whole - part) / whole + Z95**2 / 4) ** 0.5
+    return max((middle - reach) / (whole + Z95**2), 0), min((middle + reach) / (whole + Z95**2), 1)
+
+
+def ratio_interval(events: Doubles, exposure: Doubles) -> tuple[float, float] | None:
+    """A 95% interval for events over exposure. Each entry is a stay's, since events cluster."""
+    if not (total := exposure.sum()):
+        return None
+    if not (count := events.sum()):
+        return 0.0, float(_AFTER_NO_EVENT / total)
+    spread = np.sqrt(max(((events - exposure * count / total) ** 2).sum(), count)) / count
+    low, high = (float(count / total * np.exp(side * Z95 * spread)) for side in (-1, 1))
+    return low, high
 
 
 def curves(label: Flags, score: Doubles, points: int = 100) -> dict[str, list[float]]:

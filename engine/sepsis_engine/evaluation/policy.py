@@ -14,6 +14,7 @@ from sepsis_engine.arrays import Flags
 from sepsis_engine.assessment import Tier
 from sepsis_engine.clock import HOUR
 from sepsis_engine.evaluation.alerts import alerts_at, threshold_for
+from sepsis_engine.evaluation.metrics import ratio_interval, share_interval
 from sepsis_engine.evaluation.scored import Scored
 from sepsis_engine.manifest import Tiers
 from sepsis_engine.medical_history import NO_HISTORY, MedicalHistory
@@ -51,6 +52,9 @@ class Policy(Protocol):
     def snooze_hours(self) -> float: ...
     @property
     def screen_warns(self) -> Callable[[str | None, Area], bool]: ...
+    def screening_wards(self) -> "Policy":
+        """The same policy, but with a positive screen warning on every ward."""
+
     def interrupts(self, warned: Iterable[WarnedHour]) -> Iterable[bool]:
         """Whether each of one stay's hours with a warning, in order, interrupts a clinician."""
 
@@ -123,6 +127,12 @@ class Replay:
             warned[row] = bool(found.flags) or screen_warns(found.unit, found.area)
         return warned
 
+    def with_screen_on_wards(self) -> "Replay":
+        wider = Replay(self.scored, self.tiers, self.policy.screening_wards())
+        # The rules find the same whatever is then done about it, and they are the slow part.
+        vars(wider).update(_by_rule=self._by_rule, moments=self.moments, _is_clear=self._is_clear)
+        return wider
+
     def warnings(self, high: float) -> Warnings:
         """The warnings that there would be if the high tier began at that risk."""
         risks, assessed = self.scored.risk, self.scored.assessed
@@ -153,12 +163,28 @@ class Replay:
         warned = warnings.warned[judged].astype(np.float64)
         found = asdict(alerts_at(hours[judged], self.scored.assessed[judged], warned, 1))
         del found["threshold"]
+        septic, assessed = np.isfinite(hours.to_onset), self.scored.assessed
+        in_time = judged & (hours.to_onset >= 0)
+
+        def stays(own: Flags) -> int:
+            return len(np.unique(hours.stay[own]))
+
+        caught = stays(in_time & septic & warnings.warned)
+        others = judged & ~septic & np.isin(hours.stay, hours.stay[judged & assessed])
+        false = stays(others & warnings.warned)
+        alerts = np.bincount(hours.stay, watched & warnings.interrupted).astype(np.float64)
+        # An hour without a score could bring few alerts, and would make the burden look lighter.
+        days = np.bincount(hours.stay, watched & assessed) / 2400
         return found | {
-            "stays": len(np.unique(hours.stay[rows])),
-            "septic": len(np.unique(hours.stay[judged & np.isfinite(hours.to_onset)])),
-            "per_100_patient_days": 2400
-            * warnings.interrupted[watched].sum()
-            / max(watched.sum(), 1),
+            "stays": stays(rows),
+            "septic": stays(judged & septic),
+            "per_100_patient_days": alerts.sum() / days.sum() if days.any() else None,
+            "intervals": {
+                "caught": share_interval(caught, stays(in_time & septic)),
+                "false_alarms": share_interval(false, stays(others)),
+                "ppv": share_interval(caught, caught + false),
+                "per_100_patient_days": ratio_interval(alerts, days),
+            },
         }
 
     def units(self) -> dict[str, Flags]:

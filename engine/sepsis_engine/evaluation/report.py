@@ -1,5 +1,9 @@
 """The evaluation as one self-contained page."""
 
+from functools import partial
+
+from markupsafe import Markup
+
 from sepsis_engine.evaluation.alerts import QUIET_HOURS
 from sepsis_engine.evaluation.calibration import AMPLE_SEPTIC, LEAST_STAYS
 from sepsis_engine.evaluation.figures import Figures
@@ -23,8 +27,16 @@ def as_html(figures: Figures) -> str:
 
 def page(template: str, figures: Figures, **more: object) -> str:
     pages = templates(
-        __package__, ".", number=number, percent=percent, interval=interval, verdict=verdict
+        __package__,
+        ".",
+        number=number,
+        percent=percent,
+        interval=interval,
+        rate=rate,
+        verdict=verdict,
     )
+    # A line that ends in a tag must keep its line break, or two sentences would run together.
+    pages.trim_blocks = False
     return pages.get_template(template).render(
         figures,
         early=EARLY_HOURS,
@@ -41,6 +53,14 @@ def number(value: float | None, decimals: int = 3) -> str:
 
 def percent(share: float | None) -> str:
     return _NOT_AVAILABLE if share is None else f"{share:.1%}"
+
+
+def rate(figures: Figures, name: str, decimals: int | None = None) -> Markup:
+    """A figure with its 95% interval, as a percentage unless it is given decimals."""
+    show = percent if decimals is None else partial(number, decimals=decimals)
+    bounds = figures.get("intervals", {}).get(name)
+    within = Markup(" <small>({} to {})</small>").format(*map(show, bounds)) if bounds else ""
+    return Markup("{}{}").format(show(figures[name]), within)
 
 
 def interval(bounds: dict[str, float] | None, decimals: int = 3) -> str:

@@ -77,11 +77,13 @@ def before_treatment(
     rows = untreated & replay.scored.assessed & hours.early
     in_time = replay.now._replace(warned=replay.now.warned & untreated)
     septic = known & np.isfinite(hours.to_onset)
+    met = replay.figures(in_time, known)
     with_a_chance = len(np.unique(hours.stay[septic & untreated]))
     return {
         "hours": int(rows.sum()),
         "auroc": {name: _auroc(hours, label, own, rows) for name, own in scores.items()},
-        "caught": replay.figures(in_time, known)["caught"],
+        "caught": met["caught"],
+        "intervals": {"caught": met["intervals"]["caught"]},
         "treated_at_once": len(np.unique(hours.stay[septic])) - with_a_chance,
     }
 

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from datetime import date, datetime, time, timedelta
+from functools import partial
 from typing import NamedTuple
 
 from sepsis_engine.labels.definitions import EventRule, InfectionRule
 from sepsis_engine.labels.history import History, Sepsis, Verdict
 from sepsis_engine.labels.infection import antimicrobials, cultures, end_of
 from sepsis_engine.labels.sofa import vasopressors, ventilation
+from sepsis_engine.stays import Sex
 from sepsis_engine.treatments import Treatment, TreatmentKind, of_kind
 
 _DAY = timedelta(days=1)
@@ -25,7 +27,7 @@ class _Run(NamedTuple):
 
 def judge(history: History, infection: InfectionRule, rule: EventRule) -> Verdict:
     drugs, verdicts = antimicrobials(history, infection), []
-    surely, possibly = (list(_runs(history, drugs, flag)) for flag in (False, True))
+    surely, possibly = (list(_runs(history, rule, drugs, flag)) for flag in (False, True))
     start, end = history.period
     for culture in cultures(history, infection):
         day = _day(history, culture.start)
@@ -88,18 +90,21 @@ def _days(first: date, last: date) -> set[date]:
     return {first + n * _DAY for n in range((last - first).days + 1)}
 
 
-def _runs(history: History, drugs: Sequence[Treatment], at_longest: bool) -> Iterator[_Run]:
+def _runs(
+    history: History, rule: EventRule, drugs: Sequence[Treatment], at_longest: bool
+) -> Iterator[_Run]:
     """A drug is new if it was not given in the two days before."""
-    running: dict[str, _Run] = {}
+    running: dict[tuple[str, bool], _Run] = {}
     for each in drugs:
         day, last = (_day(history, at) for at in (each.start, end_of(each, history, at_longest)))
-        run = running.get(each.drug)
+        key = each.drug, each.drug in rule.new_by_injection and each.route == "enteral"
+        run = running.get(key)
         if run is None or day - max(run.days) > 2 * _DAY:
             yield from filter(None, [run])
             run = _Run(each, frozenset([day]), frozenset())
         parenteral = () if each.route == "enteral" else _days(day, last)
         days = run.days | _days(max(run.days), last)
-        running[each.drug] = _Run(run.first, days, run.parenteral_on.union(parenteral))
+        running[key] = _Run(run.first, days, run.parenteral_on.union(parenteral))
     yield from running.values()
 
 
@@ -116,6 +121,13 @@ def _qualifying(runs: Sequence[_Run], window: set[date]) -> tuple[Treatment | No
         if len(days := _days(day, last)) > len(best[1]):
             best = run.first, days
     return best
+
+
+def _kidneys_fail(sex: Sex | None, creatinine: float, baseline: float) -> bool:
+    """Whether creatinine has doubled, or the eGFR by CKD-EPI 2021 has halved. Age cancels out."""
+    knee, slope = (0.7, -0.241) if sex == "female" else (0.9, -0.302)
+    now, before = ((c / knee) ** (slope if c < knee else -1.2) for c in (creatinine, baseline))
+    return creatinine >= 2 * baseline or bool(2 * now <= before)
 
 
 def _organ_dysfunction(
@@ -148,7 +160,7 @@ def _organ_dysfunction(
         ),
     ]
     if not of_kind(history.treatments, TreatmentKind.KIDNEY_FAILURE):
-        tests.append(("creatinine", min, lambda value, base: value >= 2 * base))
+        tests.append(("creatinine", min, partial(_kidneys_fail, history.sex)))
     admitted, left = history.in_hospital
     day_one = datetime.combine(_day(history, admitted), time(), history.zone)
     from_community = infection < day_one + _COMMUNITY_DAYS * _DAY

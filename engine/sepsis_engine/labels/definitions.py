@@ -3,7 +3,14 @@
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
 
 from sepsis_engine import tables
 from sepsis_engine.errors import InputError
@@ -19,6 +26,7 @@ class InfectionRule(Section, frozen=True):
     routes: tuple[Route, ...]
     without: tuple[str, ...] = ()
     unless: tuple[str, ...] = ()
+    antivirals: dict[Route, tuple[str, ...]] = Field(default_factory=dict)
     orders_only: bool = False
 
 
@@ -30,12 +38,14 @@ class Sepsis3Rule(Section, frozen=True):
     rise: bool
     this_stay_only: bool = False
     urine_entries: PositiveInt = 1
+    urine_pause_hours: PositiveFloat | None = None
 
 
 class EventRule(Section, frozen=True):
     window_days: NonNegativeInt
     antimicrobial_days: PositiveInt
     lactate: PositiveFloat
+    new_by_injection: tuple[str, ...] = ()
     bilirubin: PositiveFloat
     platelets: PositiveFloat
 
@@ -59,6 +69,28 @@ class Definition(Section, frozen=True):
         if self.sepsis3 and self.event:
             raise ValueError("give either [sepsis3] or [event], as the definition it is based on")
         return self
+
+    def in_words(self) -> str:
+        """The rule in two sentences, for a report. They follow any change that a site has made."""
+        culture = "a blood culture" if self.infection.cultures == "blood" else "any culture"
+        if event := self.event:
+            return (
+                f"Sepsis is {culture} with {event.antimicrobial_days} days of a new antimicrobial. "
+                f"An organ must fail within {event.window_days} days of the culture."
+            )
+        assert self.sepsis3
+        rule, drug = (
+            self.sepsis3,
+            "an injected" if self.infection.routes == ("parenteral",) else "an",
+        )
+        course = f", which goes on for {rule.course_hours:g} hours" if rule.course_hours else ""
+        return (
+            "Sepsis is {} from {:g} hours before to {:g} after the start of {} antimicrobial{}. "
+            "SOFA must {} {} from {:g} hours before that infection to {:g} after it."
+        ).format(
+            *(culture, *rule.culture_hours, drug, course),
+            *("rise by" if rule.rise else "reach", rule.points, *rule.sofa_hours),
+        )
 
     @classmethod
     def load(cls, name: str | Path | None = None) -> Self:

@@ -7,6 +7,7 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from sepsis_engine.readings import Reading
+from sepsis_engine.stays import Sex
 from sepsis_engine.treatments import Ending, Treatment
 
 LABELLED_FROM = frozenset(
@@ -37,6 +38,9 @@ class History:
     treatments: Sequence[Treatment]
     lacking: Collection[str] = ()
     """The kinds of record that could not be had, in words."""
+    sex: Sex | None = None
+    disposition: str = ""
+    """How the admission ended, in the hospital's own words."""
 
     def all_readings(self, variable: str) -> list[Reading]:
         return [r for own in self.readings.values() for r in own if r.variable == variable]

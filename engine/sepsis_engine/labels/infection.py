@@ -14,10 +14,16 @@ _TO_CARRY_OUT = 24 * HOUR
 
 
 def antimicrobials(history: History, rule: InfectionRule) -> list[Treatment]:
+    """One whose route is in doubt counts here. The labeller also tries the label without it."""
     counted = [
         each
-        for each in of_kind(history.treatments, TreatmentKind.ANTIMICROBIAL)
-        if each.route in (None, *rule.routes)
+        for each in of_kind(
+            history.treatments, TreatmentKind.ANTIMICROBIAL, TreatmentKind.ANTIVIRAL
+        )
+        if (route := each.route or "parenteral") in rule.routes
+        and (
+            each.kind is TreatmentKind.ANTIMICROBIAL or each.drug in rule.antivirals.get(route, ())
+        )
         and each.drug not in rule.without
         and not mentions(each.wording, rule.unless)
     ]

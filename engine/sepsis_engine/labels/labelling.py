@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from datetime import datetime
 
 from sepsis_engine.clock import HOUR
@@ -13,6 +14,7 @@ from sepsis_engine.labels.infection import antimicrobials, cultures
 from sepsis_engine.treatments import CULTURES, MEDICATIONS, TreatmentKind, of_kind
 from sepsis_engine.variables import VARIABLES
 
+_MOST_DOUBTS = 3
 _NEAR = 72 * HOUR
 _BEFORE_ADMISSION = 24 * HOUR
 
@@ -39,18 +41,45 @@ class Labeller:
         )
 
     def label(self, history: History) -> Label:
-        definition = self._definition
-        if definition.event:
-            verdict = adult_sepsis_event.judge(history, definition.infection, definition.event)
-        else:
-            assert definition.sepsis3
-            verdict = sepsis3.judge(history, definition.infection, definition.sepsis3)
+        verdict = self._despite_doubts(history)
+        if (
+            verdict.sepsis is Sepsis.UNKNOWN
+            and history.ending == "unstated"
+            and history.disposition
+        ):
+            unclear = (
+                f" The disposition {history.disposition[:60]!r} does not say how the stay ended."
+            )
+            verdict = verdict._replace(evidence=verdict.evidence + unclear)
         if verdict.sepsis is Sepsis.NO and (gaps := list(self._gaps(history, verdict))):
             verdict = Verdict(Sepsis.UNKNOWN, f"{verdict.evidence} But {' and '.join(gaps)}.")
+        elif verdict.sepsis is Sepsis.NO and verdict.infection_time:
+            absent = "".join(f" The record has no {name}." for name in self._unmeasured(history))
+            verdict = verdict._replace(evidence=verdict.evidence + absent)
         onset, infection = (
             at and at.astimezone(history.zone) for at in (verdict.onset, verdict.infection_time)
         )
         return Label(history.encounter, verdict.sepsis, onset, infection, verdict.evidence)
+
+    def _judge(self, history: History) -> Verdict:
+        definition = self._definition
+        if definition.event:
+            return adult_sepsis_event.judge(history, definition.infection, definition.event)
+        assert definition.sepsis3
+        return sepsis3.judge(history, definition.infection, definition.sepsis3)
+
+    def _despite_doubts(self, history: History) -> Verdict:
+        """A label stands only if it is the same whatever the words that are not recognised mean."""
+        most = self._judge(history)
+        if not (doubts := sorted({each.doubt for each in history.treatments if each.doubt})):
+            return most
+        sure = [each for each in history.treatments if not each.doubt]
+        least = self._judge(replace(history, treatments=sure))
+        if least.sepsis is most.sepsis:
+            return least
+        graver = most if most.sepsis is not Sepsis.NO else least
+        unclear = f"That depends on what is meant by {' and by '.join(doubts[:_MOST_DOUBTS])}."
+        return Verdict(Sepsis.UNKNOWN, f"{graver.evidence} {unclear}")
 
     def _gaps(self, history: History, verdict: Verdict) -> Iterator[str]:
         """Whatever could have turned this `no` into a `yes`."""
@@ -79,7 +108,8 @@ class Labeller:
         )
         absent = self._unmeasured(history) if verdict.infection_time or treated else []
         # Without any blood test, the cultures may be what the record lacks.
-        if absent and (verdict.infection_time or absent[:2] == ["creatinine", "platelets"]):
+        has_no_bloods = absent[:2] == ["creatinine", "platelets"]
+        if has_no_bloods or (verdict.infection_time and "mean pressure" in absent):
             yield f"the record has no {', '.join(absent)}"
 
     def _unmeasured(self, history: History) -> list[str]:

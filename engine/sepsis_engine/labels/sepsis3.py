@@ -10,7 +10,7 @@ from sepsis_engine.clock import HOUR, from_seconds
 from sepsis_engine.labels.definitions import InfectionRule, Sepsis3Rule
 from sepsis_engine.labels.history import History, Sepsis, Verdict
 from sepsis_engine.labels.infection import antimicrobials, cultures, end_of
-from sepsis_engine.labels.sofa import Sofa, hourly_sofa
+from sepsis_engine.labels.sofa import Sofa, hourly_sofa, rises
 from sepsis_engine.treatments import Treatment, TreatmentKind
 
 _DOSE_COVERS = 24 * HOUR
@@ -101,11 +101,10 @@ def _verdict(
     if lasted is Sepsis.NO:
         return Verdict(Sepsis.NO, f"{infection}, {how_long}.")
 
-    lowest = sofa.lowest_before() if rule.rise else np.zeros_like(sofa.total)
+    gained = rises(sofa.total) if rule.rise else sofa.total
     since = (sofa.ends - suspicion.at.timestamp()) / HOUR.total_seconds()
-    hours = np.flatnonzero(
-        (sofa.total - lowest >= rule.points) & (-before <= since) & (since <= after)
-    )
+    is_near = (-before <= since) & (since <= after)
+    hours = np.flatnonzero((gained >= rule.points) & is_near)
     infection += how_long and f", {how_long}"
     if not len(hours):
         if history.ending is None and suspicion.at + after * HOUR > history.in_hospital.end:
@@ -116,8 +115,11 @@ def _verdict(
 
     hour = hours[0]
     failing = from_seconds(sofa.ends[hour])
-    score = f"rose from {lowest[hour]} to" if rule.rise else "was"
+    score = f"rose from {sofa.total[hour] - gained[hour]} to" if rule.rise else "was"
     organs = f"SOFA {score} {sofa.total[hour]} at {history.when(failing)}: {sofa.in_words(hour)}"
+    if rule.rise and not (rises(sofa.if_long_standing)[is_near] >= rule.points).any():
+        unsure = "That test had not been drawn before, so its value may not have changed."
+        return Verdict(Sepsis.UNKNOWN, f"{infection}. {organs}. {unsure}", None, suspicion.at)
     onset = min(suspicion.at, failing) if lasted is Sepsis.YES else None
     return Verdict(lasted, f"{infection}. {organs}.", onset, suspicion.at)
 

@@ -1,4 +1,8 @@
-"""The SOFA score of each hour: for each organ, the worst of that hour and the 23 before."""
+"""The SOFA score of each hour: for each organ, the worst of that hour and the 23 before.
+
+Where a definition looks for a rise, a value also stands until the next one is measured. Its points
+would otherwise lapse between two draws, and seem to rise when they came back.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -42,24 +46,28 @@ class Sofa:
     """Of each hour, in seconds. An hour includes its end."""
     points: Indices
     """[hour, organ]"""
+    if_long_standing: Indices
+    """The total if each blood test that was first drawn after the first day had always been so."""
 
     @property
     def total(self) -> Indices:
         total: Indices = self.points.sum(axis=1)
         return total
 
-    def lowest_before(self) -> Indices:
-        """In the day before each hour. Before the record begins, the score is taken as 0."""
-        padded = np.concatenate([np.zeros(DAY_HOURS, np.intp), self.total])[:-1]
-        lowest: Indices = sliding_window_view(padded, DAY_HOURS).min(axis=1)
-        return lowest
-
     def in_words(self, hour: int) -> str:
         return ", ".join(f"{o} {n}" for o, n in zip(ORGANS, self.points[hour], strict=True) if n)
 
 
+def rises(total: Indices) -> Indices:
+    """In each hour that the total goes up, how far it is above its lowest of the day before."""
+    padded = np.concatenate([np.full(DAY_HOURS, total[0]), total])[:-1]
+    lowest = sliding_window_view(padded, DAY_HOURS).min(axis=1)
+    return np.where(total > padded[DAY_HOURS - 1 :], total - lowest, 0)
+
+
 def hourly_sofa(history: History, rule: Sepsis3Rule) -> Sofa:
-    values = _by_variable(_readings(history, rule))
+    readings = _readings(history, rule)
+    values = _by_variable(readings)
     start, end = _hours_of(history, rule)
     first = ceil(start / _HOUR)
     ends = (
@@ -67,22 +75,37 @@ def hourly_sofa(history: History, rule: Sepsis3Rule) -> Sofa:
         * _HOUR
     )
     ventilated = ventilation(history)
-    urine = _urine_a_day(values["urine_output"], start, rule.urine_entries)
+    urine = _urine_a_day(readings, start, rule)
     inputs = (
         [_respiration(values["pao2"], values["fio2"], ventilated)],
         [_points("platelets", values["platelets"])],
         [_points("bilirubin_total", values["bilirubin_total"])],
-        [_points("mean_bp", _merged(values["mean_bp"], averaged=True)), *_infusions(history)],
+        [_points("mean_bp", _merged(values["mean_bp"], averaged=True))],
         [_points("gcs", _coma_scores(values, ventilated))],
         [_points("creatinine", values["creatinine"]), _points("urine_a_day", urine)],
     )
     worst = np.zeros((len(ends), len(ORGANS)), np.intp)
-    for organ, parts in enumerate(inputs):
-        for times, points in parts:
-            inside = (times > ends[0] - _HOUR) & (times <= ends[-1])
-            hours = ends.searchsorted(times[inside])
-            np.maximum.at(worst[:, organ], hours, points[inside].astype(np.intp))
-    return Sofa(ends[DAY_HOURS - 1 :], sliding_window_view(worst, DAY_HOURS, axis=0).max(axis=2))
+    infusions = [(ORGANS.index("cardiovascular"), each) for each in _infusions(history)]
+    measured = [(organ, each) for organ, parts in enumerate(inputs) for each in parts]
+    for organ, (times, points) in (*measured, *infusions):
+        inside = (times > ends[0] - _HOUR) & (times <= ends[-1])
+        hours = ends.searchsorted(times[inside])
+        np.maximum.at(worst[:, organ], hours, points[inside].astype(np.intp))
+    ends, worst = ends[DAY_HOURS - 1 :], sliding_window_view(worst, DAY_HOURS, axis=0).max(axis=2)
+    all_along = worst.copy()
+    first_day = history.in_hospital.start.timestamp() + DAY_HOURS * _HOUR
+    for organ, (times, points) in measured if rule.rise else ():
+        if len(times):
+            order = times.argsort(kind="stable")
+            last = times[order].searchsorted(ends, "right") - 1
+            standing = points[order][np.maximum(last, 0)].astype(np.intp)
+            worst[:, organ] = np.maximum(worst[:, organ], standing * (last >= 0))
+            # A first gas or coma score is itself a sign that something has changed.
+            is_late = times.min() > first_day and any(times is values[name][0] for name in _LABS)
+            all_along[:, organ] = np.maximum(
+                all_along[:, organ], standing * ((last >= 0) | is_late)
+            )
+    return Sofa(ends, worst, all_along.sum(axis=1))
 
 
 def ventilation(history: History) -> list[tuple[datetime, datetime]]:
@@ -188,9 +211,8 @@ def _latest(series: _Series, at: Doubles, lasts: float) -> Doubles:
 def _respiration(
     pao2: _Series, fio2: _Series, ventilated: Sequence[tuple[datetime, datetime]]
 ) -> _Series:
-    times, points = _points(
-        "pao2_over_fio2", (pao2[0], 100 * pao2[1] / _latest(fio2, pao2[0], _FIO2_LASTS))
-    )
+    ratios = 100 * pao2[1] / _latest(fio2, pao2[0], _FIO2_LASTS)
+    times, points = _points("pao2_over_fio2", (pao2[0][ratios > 0], ratios[ratios > 0]))
     return times, np.where(_during(times, ventilated), points, np.minimum(points, 2))
 
 
@@ -220,11 +242,23 @@ def _coma_scores(
     )
 
 
-def _urine_a_day(amounts: _Series, since: float, least_entries: int) -> _Series:
-    """From the entries of 23 hours, if they were collected over about a day."""
-    times, volumes = _merged(amounts, averaged=False)
+def _urine_a_day(readings: Iterable[Reading], since: float, rule: Sepsis3Rule) -> _Series:
+    """From the entries of 23 hours, if they were collected over about a day.
+
+    An entry holds what was passed since the one before. After a long pause, and so at the first
+    entry, that is not known. mimic-code takes the first to have been collected from `since`.
+    """
+    entries = [each for each in readings if each.variable == "urine_output"]
+    times, volumes = _merged(_by_variable(entries)["urine_output"], averaged=False)
+    before = np.concatenate([[-np.inf if rule.urine_pause_hours else since], times])
+    pauses = np.diff(before) / _HOUR
+    is_long = pauses > (rule.urine_pause_hours or np.inf)
+    # A total for one hour stands for each hour since the entry before.
+    is_hourly = np.isin(times, in_seconds(each.time for each in entries if each.derived))
+    volumes = volumes * np.where(is_hourly & ~is_long, pauses, 1)
     firsts, lasts = times.searchsorted(times - 23 * _HOUR), np.arange(1, len(times) + 1)
-    passed = np.concatenate([[0], volumes.cumsum()])
-    span = times - np.concatenate([[since], times])[firsts]
-    whole = (span >= _URINE_SPAN[0]) & (span <= _URINE_SPAN[1]) & (lasts - firsts >= least_entries)
+    passed, broken = (np.concatenate([[0], each.cumsum()]) for each in (volumes, is_long))
+    span = times - before[firsts]
+    whole = (span >= _URINE_SPAN[0]) & (span <= _URINE_SPAN[1]) & (broken[lasts] == broken[firsts])
+    whole &= lasts - firsts >= rule.urine_entries
     return times[whole], (passed[lasts] - passed[firsts])[whole] * DAY_HOURS * _HOUR / span[whole]

@@ -29,6 +29,8 @@ _PADDING = "." + "Xq7-" * 16
 @dataclass(frozen=True)
 class Dialect:
     epic: bool
+    oracle: bool = False
+    """Whether cultures and exports are as in Oracle Health."""
 
     def observation_id(self, number: int) -> str:
         return self._id(f"obs-{number}")
@@ -129,7 +131,16 @@ class Dialect:
 
     def other_observations(self, record: PatientRecord, now: datetime) -> list[Resource]:
         """The Observations that are not readings of the model's variables."""
-        return self.cultures(record, now) + self._weights(record, now)
+        return ([] if self.oracle else self.cultures(record, now)) + self._weights(record, now)
+
+    def reports(self, record: PatientRecord, now: datetime) -> list[Resource]:
+        """Return the DiagnosticReports, in which Oracle Health keeps microbiology."""
+        category = [_concept(f"{HL7}/v2-0074", "MB")]
+        return [
+            {name: value for name, value in culture.items() if name != "valueString"}
+            | {"resourceType": "DiagnosticReport", "category": category}
+            for culture in (self.cultures(record, now) if self.oracle else [])
+        ]
 
     def _weights(self, record: PatientRecord, now: datetime) -> list[Resource]:
         patient = record.patient

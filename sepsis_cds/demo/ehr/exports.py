@@ -11,7 +11,17 @@ from sepsis_cds.demo.ehr.faults import Fault, Faults, RefusedRequestError, issue
 from sepsis_cds.demo.ehr.queries import Queries
 
 EXPORTS_PATH = "exports"
+STORAGE_HOST = "storage.invalid"
+"""Downloads are redirected here in Oracle mode. Only a client in this process can reach it."""
+
 _MOST_JOBS = 4
+_EVERYWHERE = {
+    *("Patient", "Encounter", "Observation", "DiagnosticReport"),
+    *("Condition", "Procedure", "MedicationRequest"),
+}
+_HAPI = _EVERYWHERE | {"ServiceRequest", "MedicationAdministration"}
+_EPIC = _EVERYWHERE | {"ServiceRequest", "Location", "Medication"}
+_ORACLE = _EVERYWHERE | {"Location"}
 
 
 @dataclass
@@ -23,7 +33,12 @@ class _Job:
 class Exports:
     def __init__(self, queries: Queries, faults: Faults) -> None:
         self._queries, self._faults = queries, faults
+        self._dialect = dialect = queries.hospital.dialect
         self.jobs: dict[str, _Job] = {}
+        self.types = set(_EPIC if dialect.epic else _ORACLE if dialect.oracle else _HAPI)
+        """A request for any other type is refused with 400."""
+        self.takes_filters = True
+        """If not, a request with `_typeFilter` is refused with 400."""
 
     def start(self, group: str, request: Request, base: str) -> Response:
         if "respond-async" not in request.headers.get("Prefer", ""):
@@ -32,6 +47,10 @@ class Exports:
         filters = dict(
             each.partition("?")[::2] for each in request.url.params.get_list("_typeFilter")
         )
+        if refused := sorted(set(types) - self.types):
+            raise RefusedRequestError(400, "invalid", f"These cannot be exported: {refused}.")
+        if filters and not self.takes_filters:
+            raise RefusedRequestError(400, "not-supported", "_typeFilter is not supported.")
         for member in objects(self._queries.read("Group", group).get("member")):
             patient = reference_id(member.get("entity"), "Patient") or ""
             for kind in set(types) - {"Location", "Medication"} - self._faults.withheld:
@@ -52,26 +71,47 @@ class Exports:
     def answer(self, path: str, method: str, base: str) -> Response:
         """`path` is the job's name, and then a file's if one is asked for."""
         name, _, file = path.partition("/")
-        if (job := self.jobs.get(name)) is None or (file and file not in job.files):
-            raise RefusedRequestError(404, "not-found", "There is no such export.")
+        job = self._job(name, file)
         if method == "DELETE":
             del self.jobs[name]
             return Response(202)
+        if file and self._dialect.oracle:
+            signed = f"https://{STORAGE_HOST}/{path}?signature={secrets.token_hex(8)}"
+            return Response(307, headers={"Location": signed})
         if file:
-            lines = "".join(json.dumps(resource) + "\n" for resource in job.files[file])
-            return Response(200, text=lines, headers={"Content-Type": "application/fhir+ndjson"})
+            return _ndjson(job.files[file])
         job.polls += 1
         if job.polls == 1:
             return Response(202, headers={"X-Progress": "Searching"})
+        folder = "" if self._faults.strikes(Fault.RELATIVE_LINK) else f"{base}/{EXPORTS_PATH}/"
         listed = [
-            {"type": kind, "url": f"{base}/{EXPORTS_PATH}/{name}/{kind}"}
+            {"type": kind, "url": f"{folder}{name}/{kind}"}
             for kind in sorted(job.files)
             if job.files[kind]
         ]
         manifest = {
             "transactionTime": self._queries.hospital.clock().isoformat(),
-            "requiresAccessToken": self._queries.hospital.dialect.epic,
+            "requiresAccessToken": self._dialect.epic or self._dialect.oracle,
             "output": [each for each in listed if each["type"] != "OperationOutcome"],
             "error": [each for each in listed if each["type"] == "OperationOutcome"],
         }
         return Response(200, json=manifest)
+
+    def stored(self, request: Request) -> Response | None:
+        """Answer a request if it is for the storage host, which refuses any token."""
+        if request.url.host != STORAGE_HOST:
+            return None
+        if "Authorization" in request.headers:
+            return Response(400, text="Only one way of signing in is allowed.")
+        name, _, file = request.url.path.removeprefix("/").partition("/")
+        return _ndjson(self._job(name, file).files.get(file, []))
+
+    def _job(self, name: str, file: str) -> _Job:
+        if (job := self.jobs.get(name)) is None or (file and file not in job.files):
+            raise RefusedRequestError(404, "not-found", "There is no such export.")
+        return job
+
+
+def _ndjson(resources: list[Resource]) -> Response:
+    lines = "".join(json.dumps(resource) + "\n" for resource in resources)
+    return Response(200, text=lines, headers={"Content-Type": "application/fhir+ndjson"})

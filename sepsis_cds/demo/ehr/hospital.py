@@ -23,9 +23,11 @@ _ENTRIES_PER_PATIENT = 1_000_000
 
 
 class Hospital:
-    def __init__(self, patients: Iterable[SimulatedPatient], clock: Clock, epic: bool) -> None:
+    def __init__(
+        self, patients: Iterable[SimulatedPatient], clock: Clock, dialect: Dialect
+    ) -> None:
         self.clock = clock
-        self.dialect = Dialect(epic)
+        self.dialect = dialect
         self.lock = threading.RLock()
         self.records: dict[str, PatientRecord] = {}
         self.results: dict[str, Results] = {}

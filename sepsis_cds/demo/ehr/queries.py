@@ -133,6 +133,7 @@ class Queries:
             "MedicationRequest": dialect.medications,
             "MedicationAdministration": dialect.doses,
             "Condition": dialect.problems,
+            "DiagnosticReport": dialect.reports,
             "Observation": dialect.other_observations,
         }.get(resource_type)
         verbatim = [r for r in record.verbatim if r["resourceType"] == resource_type]

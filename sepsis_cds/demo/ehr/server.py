@@ -62,7 +62,9 @@ class Server:
         with self._hospital.lock:
             self.requests.append(f"{request.method} {request.url}")
             try:
-                response = self._misbehave() or self._route(request, base)
+                response = (
+                    self._misbehave() or self.exports.stored(request) or self._route(request, base)
+                )
             except RefusedRequestError as refusal:
                 response = _json(refusal.status, refusal.body(self._epic))
             response.headers["Date"] = format_datetime(self._hospital.clock().astimezone(UTC), True)

@@ -16,7 +16,7 @@ from cds_hooks.config import SANDBOX
 from fhir_adapter.config import EhrConfig
 from fhir_adapter.datatypes import Resource
 from fhir_adapter.keys import SigningKey, key_set
-from sepsis_cds.demo.ehr.dialect import ADMITTED_CLASSES, MRN_SYSTEM
+from sepsis_cds.demo.ehr.dialect import ADMITTED_CLASSES, MRN_SYSTEM, Dialect
 from sepsis_cds.demo.ehr.faults import Faults
 from sepsis_cds.demo.ehr.hospital import Hospital
 from sepsis_cds.demo.ehr.queries import WARD_LIST
@@ -31,9 +31,13 @@ class SimulatedEhr(Hospital):
     """Shows only what has been issued by the clock's time."""
 
     def __init__(
-        self, patients: Iterable[SimulatedPatient], clock: Clock, epic: bool = False
+        self,
+        patients: Iterable[SimulatedPatient],
+        clock: Clock,
+        epic: bool = False,
+        oracle: bool = False,
     ) -> None:
-        super().__init__(patients, clock, epic)
+        super().__init__(patients, clock, Dialect(epic, oracle))
         self.faults = Faults()
         self.tokens = Tokens(clock)
         self.sign_in = SignIn(clock)
@@ -53,6 +57,8 @@ class SimulatedEhr(Hospital):
             "auth": {"kind": "none"},
             "write_back": {"kind": "risk-assessment"} if write_back else None,
         }
+        if self.dialect.oracle:
+            table |= {"vendor": "oracle", "write_back": None}
         if self.dialect.epic:
             table |= {
                 "vendor": "epic",

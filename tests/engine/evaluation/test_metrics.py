@@ -109,3 +109,12 @@ def test_sirs_qsofa_mews_and_news_match_their_charts(values, expected):
     patient = stay(charted(values, [0]), hours=3, sepsis=SepsisLabel(None), hours_before=4)
     latest = latest_values(Hours.of([patient]))
     assert [baseline.score(latest)[-1] for baseline in BASELINES.values()] == [7, *expected]
+
+
+def test_the_interval_of_a_share_is_wilsons_and_that_of_a_rate_allows_for_clusters():
+    assert metrics.share_interval(81, 263) == pytest.approx((0.2553, 0.3662), abs=1e-4)
+    days = np.ones(100)
+    spread, clustered = (
+        metrics.ratio_interval(e, days) for e in (days, np.r_[[50.0] * 2, [0] * 98])
+    )
+    assert clustered[0] < spread[0] < 1 < spread[1] < clustered[1]

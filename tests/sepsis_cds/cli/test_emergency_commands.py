@@ -150,3 +150,20 @@ def test_a_warning_that_is_over_within_the_hour_is_still_caught():
     )
     policy = ReplayedPolicy(lambda _: Rules.load(), 8, lambda *_: False)
     assert JudgedVisits.of(Model.load(), policy, [visit]).within_an_hour.tolist() == [True]
+
+
+def test_the_committees_page_can_be_signed(cli, survey, tmp_path):
+    header, *rows = survey[0].read_text().splitlines()
+    rows = [
+        f"{row},{'East <b>' if row.partition(',')[0][-1] in '13579' else 'West'}" for row in rows
+    ]
+    (visits := tmp_path / "visits.csv").write_text("\n".join([f"{header},Hospital", *rows]))
+    cli("evaluate", visits, *survey[1:], "--site", "Mercy", "-o", tmp_path / "r.html")
+    page = " ".join((tmp_path / "r.html").read_text().split()).partition("</fieldset>")[0]
+    said = ("Mercy", "This report was made on", "since no settings were given", "Signature")
+    said += ("East &lt;b&gt;, emergency", "West, emergency", "Stays left out for having no values")
+    assert [each for each in said if each not in page] == []
+    overall = json.loads((tmp_path / "r.json").read_text())["emergency"]["overall"]
+    for name in ("caught_within_an_hour", "false_alarms", "observed_over_expected"):
+        low, high = overall["intervals"][name]
+        assert low < overall[name] < high

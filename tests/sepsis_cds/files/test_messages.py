@@ -216,7 +216,7 @@ def test_a_stay_is_labelled_from_its_doses_or_prescriptions_and_its_culture(
             labs(mrn, at(1), {"creatinine": 0.8, "platelets": 250}, order="L0"),
             labs(mrn, at(12), {"creatinine": 4, "platelets": 40, "lactate": 4}),
             message("ORU^R01", at(60), pid(mrn), culture, "OBX|1|ST|R^Result||No growth||||||F"),
-            *treated(mrn, status if mrn == "1" else "NW"),
+            *treated(mrn, status if mrn == "1" else "CP" if kind == "RAS" else "NW"),
             adt("A03", mrn, at(130), "MICU", mrn),
         ]
     first, second = sepsis_cds.label(saved(tmp_path / "in.hl7", *messages), tally=Tally())

@@ -1,0 +1,76 @@
+-- The tables that validation needs, from Epic's Clarity on SQL Server. Save each result as its own
+-- CSV or Parquet file, all in one folder.
+--
+-- These queries have not been tried on a real warehouse. They use Clarity's usual names, so check
+-- them against your data dictionary. They join only to turn category numbers into names.
+
+DECLARE @first DATE = '2026-01-01', @after DATE = '2026-07-01';
+
+-- The cohort is every emergency visit and admission of the period, and not only the septic ones.
+SELECT PAT_ENC_CSN_ID, PAT_ID, INPATIENT_DATA_ID
+INTO #cohort
+FROM PAT_ENC_HSP
+WHERE COALESCE(ADT_ARRIVAL_TIME, HOSP_ADMSN_TIME) >= @first
+  AND COALESCE(ADT_ARRIVAL_TIME, HOSP_ADMSN_TIME) < @after
+  AND (ED_DEPARTURE_TIME IS NOT NULL OR INP_ADM_DATE IS NOT NULL);
+
+-- encounters.csv
+SELECT e.PAT_ENC_CSN_ID, e.PAT_ID, e.INPATIENT_DATA_ID, e.ADT_ARRIVAL_TIME, e.HOSP_ADMSN_TIME,
+       e.ED_DEPARTURE_TIME, e.HOSP_DISCH_TIME, z.NAME AS DISCH_DISP_NAME, l.LOC_NAME
+FROM PAT_ENC_HSP e
+JOIN #cohort c ON c.PAT_ENC_CSN_ID = e.PAT_ENC_CSN_ID
+LEFT JOIN ZC_DISCH_DISP z ON z.DISCH_DISP_C = e.DISCH_DISP_C
+LEFT JOIN CLARITY_LOC l ON l.LOC_ID = e.HOSPITAL_AREA_ID;
+
+-- patients.csv
+SELECT p.PAT_ID, p.PAT_MRN_ID, p.BIRTH_DATE, p.SEX_C, p.DEATH_DATE
+FROM PATIENT p WHERE p.PAT_ID IN (SELECT PAT_ID FROM #cohort);
+
+-- adt.csv
+SELECT a.PAT_ENC_CSN_ID, a.EFFECTIVE_TIME, a.EVENT_TYPE_C, a.EVENT_SUBTYPE_C, d.DEPARTMENT_NAME
+FROM CLARITY_ADT a
+JOIN #cohort c ON c.PAT_ENC_CSN_ID = a.PAT_ENC_CSN_ID
+JOIN CLARITY_DEP d ON d.DEPARTMENT_ID = a.DEPARTMENT_ID
+WHERE a.EVENT_TYPE_C IN (1, 3);
+
+-- flowsheets.csv. This is by far the largest. After a trial on one week, keep only the rows that you map.
+SELECT r.INPATIENT_DATA_ID, m.FLO_MEAS_ID, g.FLO_MEAS_NAME, m.RECORDED_TIME, m.ENTRY_TIME,
+       m.MEAS_VALUE, g.UNITS
+FROM IP_FLWSHT_MEAS m
+JOIN IP_FLWSHT_REC r ON r.FSD_ID = m.FSD_ID
+JOIN #cohort c ON c.INPATIENT_DATA_ID = r.INPATIENT_DATA_ID
+JOIN IP_FLO_GP_DATA g ON g.FLO_MEAS_ID = m.FLO_MEAS_ID
+WHERE m.MEAS_VALUE IS NOT NULL;
+
+-- orders.csv. A blood culture counts from its order's row, whatever grew.
+SELECT o.ORDER_PROC_ID, o.PAT_ENC_CSN_ID, o.DESCRIPTION, o2.SPECIMN_TAKEN_TIME,
+       s.NAME AS SPECIMEN_TYPE_NAME
+FROM ORDER_PROC o
+JOIN #cohort c ON c.PAT_ENC_CSN_ID = o.PAT_ENC_CSN_ID
+JOIN ORDER_PROC_2 o2 ON o2.ORDER_PROC_ID = o.ORDER_PROC_ID
+LEFT JOIN ZC_SPECIMEN_TYPE s ON s.SPECIMEN_TYPE_C = o.SPECIMEN_TYPE_C
+WHERE o2.SPECIMN_TAKEN_TIME IS NOT NULL;
+
+-- labs.csv
+SELECT r.ORDER_PROC_ID, r.COMPONENT_ID, k.NAME, k.LOINC_CODE, r.ORD_VALUE, r.REFERENCE_UNIT,
+       r.RESULT_TIME, z.NAME AS RESULT_STATUS_NAME
+FROM ORDER_RESULTS r
+JOIN #cohort c ON c.PAT_ENC_CSN_ID = r.PAT_ENC_CSN_ID
+JOIN CLARITY_COMPONENT k ON k.COMPONENT_ID = r.COMPONENT_ID
+LEFT JOIN ZC_RESULT_STATUS z ON z.RESULT_STATUS_C = r.RESULT_STATUS_C;
+
+-- doses.csv. It needs at least the antimicrobials and the vasopressors.
+SELECT o.PAT_ENC_CSN_ID, o.ORDER_MED_ID, o.DESCRIPTION, a.TAKEN_TIME, x.NAME AS MAR_ACTION,
+       t.NAME AS ROUTE, a.SIG, u.NAME AS DOSE_UNIT
+FROM MAR_ADMIN_INFO a
+JOIN ORDER_MED o ON o.ORDER_MED_ID = a.ORDER_MED_ID
+JOIN #cohort c ON c.PAT_ENC_CSN_ID = o.PAT_ENC_CSN_ID
+LEFT JOIN ZC_MAR_RSLT x ON x.RESULT_C = a.MAR_ACTION_C
+LEFT JOIN ZC_ADMIN_ROUTE t ON t.MED_ROUTE_C = COALESCE(a.ROUTE_C, o.MED_ROUTE_C)
+LEFT JOIN ZC_MED_UNIT u ON u.DISP_QTYUNIT_C = a.DOSE_UNIT_C;
+
+-- problems.csv. This one is optional, and lets the screen know of dialysis and pregnancy.
+SELECT p.PAT_ID, d.CURRENT_ICD10_LIST, p.NOTED_DATE, p.RESOLVED_DATE
+FROM PROBLEM_LIST p
+JOIN CLARITY_EDG d ON d.DX_ID = p.DX_ID
+WHERE p.PAT_ID IN (SELECT PAT_ID FROM #cohort) AND p.PROBLEM_STATUS_C <> 3;

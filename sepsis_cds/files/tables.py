@@ -1,0 +1,346 @@
+"""The tables of a warehouse extract as they come, each read as rows of named facts.
+
+A table often holds only an id where another holds the fact, as a flowsheet row holds only the id
+of its chart. Those links are followed here, so that nobody has to join the tables first.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cache, partial
+from pathlib import Path
+from typing import NamedTuple
+
+from fhir_adapter.results import RefusedValueError
+from fhir_adapter.spreadsheet import Layout, NoHeaderError, Rows, open_table
+from sepsis_cds.files.headings import (
+    LAST_RESORT,
+    LINKED,
+    LINKS,
+    WHOSE,
+    Column,
+    column_of,
+    is_known,
+    is_list_of_diagnoses,
+    is_long,
+    is_wide,
+)
+from sepsis_engine import InputError
+
+_EMPTY = frozenset({"", "na", "n/a", "#n/a", "nan", "nat", "null", "\\n", "-", "(no units)"})
+_WITHOUT_OFFSET = re.compile(r"(?i)(^|[ T])(\d\d?:[\d:.]+( ?[AP]M)?|\d{4})\s*$")
+_NEEDED = {
+    "Encounter ID": WHOSE,
+    "Time": ("time", "date"),
+    "LOINC, Code or Test": ("loinc", "code", "test"),
+    "Value": ("value",),
+}
+_NAMED_BY = {
+    "medication": ("prescription", "drug"),
+    "test": ("flowsheet_row", "component"),
+    "panel": ("order",),
+    "place": ("department",),
+}
+"""What a column that is headed only NAME or DESCRIPTION holds, by the links beside it."""
+
+_Lookup = Mapping[str, Sequence[str]]
+_Step = Callable[[list[str]], Sequence[str]]
+
+
+def filled(cell: str) -> str:
+    """The cell's text, or nothing if it is one of the ways to write that."""
+    text = cell.strip()
+    return "" if text.casefold() in _EMPTY else text
+
+
+def _is_header(headings: Collection[str]) -> bool:
+    known = {column.fact for column in map(column_of, headings) if is_known(column.fact)}
+    return len(known) > 1 and not known.isdisjoint((*WHOSE, *LINKS, "value", "medication"))
+
+
+_LAYOUT = Layout(
+    "warehouse extract",
+    "Encounter ID, Time, and either LOINC and Value or one for each variable",
+    str.strip,
+    _is_header,
+    largest_mb=None,
+)
+
+
+def is_extract(path: Path) -> bool:
+    """A folder may also hold a mapping, a list of onsets or scores."""
+    try:
+        with open_table(path, _LAYOUT):
+            return True
+    except InputError as error:
+        # Another .csv that cannot be read may be an extract, and must not pass unnoticed.
+        if isinstance(error, NoHeaderError) or ".txt" in path.suffixes:
+            return False
+        raise
+
+
+class Use(NamedTuple):
+    """What was made of one file, for the analyst who exported it."""
+
+    file: Path
+    holds: str
+    used: list[str]
+    ignored: list[str]
+
+
+class Table:
+    """One file. Its rows gain a cell for each fact that a link or a choice of columns gives."""
+
+    def __init__(self, file: Path) -> None:
+        self.file = file
+        with open_table(file, _LAYOUT) as (headings, _):
+            self.headings = headings
+        self.columns = _in_context([column_of(heading) for heading in headings])
+        self._sources: defaultdict[str, list[tuple[int, int]]] = defaultdict(list)
+        """The rank and the place of each cell that gives a fact."""
+        for place, (fact, rank, _) in enumerate(self.columns):
+            self._sources[fact].append((rank, place))
+        self._sources.pop("", None)
+        self.own = frozenset(self._sources)
+        """The facts that the file itself holds."""
+        self.header: list[str] = []
+        """The fact in each place of a row, or nothing."""
+        self._steps: list[_Step] = []
+        self._width = len(headings)
+
+    def follow(self, name: str, facts: Sequence[str], lookup: Callable[[], _Lookup]) -> None:
+        """Adds the facts that a link gives. `lookup` is called only once rows are read."""
+        link, place = LINKS[name], self._settle(name)
+        none = [""] * len(facts)
+        if facts:
+            first = self._add(lambda cells: lookup().get(_id(cells[place]), none), len(facts))
+            for own, fact in enumerate(facts, first):
+                self._sources[fact].append((LINKED, own))
+        if system := link.system:
+            own = self._add(lambda cells: _coded(cells[place], system), 2)
+            self._sources["code"].append((LINKED, own))
+            self._sources["implied_system"].append((LINKED, own + 1))
+        if link.stands_in:
+            self._sources[link.stands_in].append((2 * LAST_RESORT, place))
+
+    def has(self, *facts: str) -> bool:
+        return any(fact in self._sources for fact in facts)
+
+    def finish(self) -> None:
+        """Gives each fact one place."""
+        sources = self._sources
+        for old, new, applies in (
+            ("start", "time", self.has("medication", "procedure", "panel", "place", "value")),
+            ("unit", "place", not self.has("value", "medication", "test", "code", "risk|")),
+            ("panel", "procedure", not self.has("value")),
+        ):
+            if applies and old in sources and new not in sources:
+                sources[new] = sources.pop(old)
+        places = {self._settle(fact): fact for fact in list(sources)}
+        wide = is_wide(sources)
+        facts = (places.get(place, "") for place in range(self._width))
+        self.header = [fact if wide or is_known(fact) else "" for fact in facts]
+
+    @property
+    def holds(self) -> list[str]:
+        """The kinds of row that it has all the columns for."""
+        has, is_timed = self.has, self.has("time", "date")
+        is_dated_stay = has("encounter", "csn") and is_timed
+        is_results = is_long(self.header) or is_wide(self.header)
+        is_treatments = has("medication", "procedure")
+        kinds = {
+            "stays": has("encounter", "csn") and has("arrived", "admitted"),
+            "patients": has("born", "age", "sex", "died"),
+            "moves": is_dated_stay and has("place") and not (is_results or is_treatments),
+            "results": is_timed and is_results,
+            "doses": is_timed and has("medication"),
+            "procedures": is_timed and has("procedure"),
+            "diagnoses": is_list_of_diagnoses(self.header),
+        }
+        return [kind for kind, is_whole in kinds.items() if is_whole and has(*WHOSE)]
+
+    @property
+    def lacks(self) -> list[str]:
+        """The columns that it would need to be read as results, or as doses if it has those."""
+        needed = dict(_NEEDED)
+        if self.has("action", "medication") or is_wide(self.header):
+            del needed["LOINC, Code or Test"], needed["Value"]
+        needed |= {"Medication": ("medication",)} if self.has("action") else {}
+        return [heading for heading, facts in needed.items() if not self.has(*facts)]
+
+    @contextmanager
+    def rows(self, linked: bool = True) -> Iterator[Rows]:
+        """The rows without blank ones, rules and footers. An error in the block names its row."""
+        number, steps = 0, self._steps if linked else ()
+        in_utc = [place for place, column in enumerate(self.columns) if column.in_utc]
+
+        def data(rows: Rows) -> Rows:
+            nonlocal number
+            for at, cells in rows:
+                if cells[-1].strip(" -") or "".join(cells[1:]).strip(" -"):
+                    number = at
+                    for place in in_utc:
+                        cells[place] += "+00:00" if _WITHOUT_OFFSET.search(cells[place]) else ""
+                    for step in steps:
+                        cells += step(cells)
+                    yield number, cells
+                    number = 0
+
+        with open_table(self.file, _LAYOUT) as (_, rows):
+            try:
+                yield data(rows)
+            except (InputError, RefusedValueError) as error:
+                if not number:
+                    raise
+                why = getattr(error, "detail", error)
+                raise InputError(f"{self.file}, row {number}: {why}") from None
+
+    def require_distinct(self) -> None:
+        first: dict[tuple[str, int], str] = {}
+        for heading, (fact, rank, _) in zip(self.headings, self.columns, strict=True):
+            if is_known(fact) and (twin := first.setdefault((fact, rank), heading)) != heading:
+                raise InputError(
+                    f"{self.file}: two columns, {twin!r} and {heading!r}, say the same; keep one"
+                )
+
+    def own_places(self, fact: str) -> list[int]:
+        """The file's own columns for a fact, the best first."""
+        own = sorted((c.rank, place) for place, c in enumerate(self.columns) if c.fact == fact)
+        return [place for _, place in own]
+
+    def _add(self, step: _Step, cells: int) -> int:
+        self._steps.append(step)
+        self._width += cells
+        return self._width - cells
+
+    def _settle(self, fact: str) -> int:
+        """The place of a cell that holds the first of the fact's cells to be filled."""
+        places = [place for _, place in sorted(self._sources[fact])]
+        if len(places) > 1:
+            self._sources[fact] = [(0, self._add(lambda cells: [_first(cells, places)], 1))]
+        return self._sources[fact][0][1]
+
+
+class Tables:
+    """All the tables of one extract, with the links between them followed."""
+
+    def __init__(self, files: Sequence[Path]) -> None:
+        every = [Table(file) for file in files]
+        self._listing: set[Table] = set()
+        for name, link in LINKS.items():
+            key = link.listed_in or name
+            lists = [t for t in every if _lists(t, key, link.gives.values())]
+            listed = {fact for fact, own in link.gives.items() for t in lists if own in t.own}
+            known = max((row.count("|") + 1 for row in link.known.values()), default=0)
+            facts = [f for n, f in enumerate(link.gives) if f in listed or n < known]
+            lookup = cache(partial(_lookup, name, lists, facts))
+            for table in (each for each in every if each.has(name)):
+                others = [each for each in lists if each is not table]
+                table.follow(name, facts if others or known else [], lookup)
+                self._listing.update(others)
+        for table in every:
+            table.finish()
+        self._every, self.readable = every, [table for table in every if table.holds]
+        for table in every:
+            self._require_whole(table)
+        for table in (*self.readable, *self._listing):
+            table.require_distinct()
+
+    def uses(self) -> Iterator[Use]:
+        for table in self._every:
+            holds = table.holds + ["what other tables' ids stand for"] * (table in self._listing)
+            is_read = is_wide(table.header)
+            used = [
+                heading
+                for heading, (fact, _, _) in zip(table.headings, table.columns, strict=True)
+                if holds and fact and (is_read or is_known(fact))
+            ]
+            ignored = [heading for heading in table.headings if heading and heading not in used]
+            yield Use(table.file, ", ".join(holds), used, ignored)
+
+    def nothing_read(self) -> InputError:
+        """The error for an extract without any results. It names what the nearest table lacks."""
+        nearest = min(self._every, key=lambda table: (table.has("medication"), len(table.lacks)))
+        if "results" in nearest.holds:
+            return InputError(
+                f"{nearest.file} has no rows with a value; check that it is the right file"
+            )
+        return _lacking(nearest, nearest.lacks or ["Value"])
+
+    def _require_whole(self, table: Table) -> None:
+        """A table of results or doses that lacks one column must not be passed over."""
+        has = table.has
+        parts = (has("value"), has("loinc", "code", "test"), has("time", "date"))
+        is_meant = sum(parts) > 1 or has("action")
+        is_meant |= has("medication") and has("route", "time") and not has("prescription")
+        is_read = {"results", "doses", "procedures", "stays"}.intersection(table.holds)
+        if is_meant and table.lacks and not (is_read or table in self._listing):
+            raise _lacking(table, table.lacks)
+
+
+def _lacking(table: Table, lacks: Sequence[str]) -> InputError:
+    unknown = [
+        h for h, c in zip(table.headings, table.columns, strict=True) if not is_known(c.fact)
+    ]
+    said = f" These headings are not recognised: {', '.join(unknown[:12])}." if any(unknown) else ""
+    links = [h for h, c in zip(table.headings, table.columns, strict=True) if c.fact in LINKS]
+    remedy = f"or add the table that has it beside {' or '.join(links)}" if links else "or add it"
+    return InputError(
+        f"{table.file} has no column for {' or for '.join(lacks)}.{said} "
+        f"Give that column this heading, {remedy}"
+    )
+
+
+def _in_context(columns: list[Column]) -> list[Column]:
+    """Gives a meaning to NAME and DESCRIPTION, where the table's links show one."""
+    facts = {column.fact for column in columns}
+    meant = {"name": list(_NAMED_BY), "description": ["medication", "panel", "test"]}
+    for vague, candidates in meant.items():
+        fitting = (fact for fact in candidates if not facts.isdisjoint(_NAMED_BY[fact]))
+        fact = next(fitting, "")
+        rank = LINKED - 2 + (vague == "description") * 2 if fact not in facts else None
+        columns = [
+            c if c.fact != vague else Column("") if rank is None else Column(fact, rank + c.rank)
+            for c in columns
+        ]
+    return columns
+
+
+def _lists(table: Table, key: str, facts: Collection[str]) -> bool:
+    """Whether the table says what a link's ids stand for. Results and doses only use them."""
+    is_list = table.own.isdisjoint(("value", "action", "action_code"))
+    return is_list and key in table.own and not table.own.isdisjoint(facts)
+
+
+def _lookup(name: str, lists: Sequence[Table], facts: Sequence[str]) -> _Lookup:
+    link = LINKS[name]
+    found = {
+        code: (row.split("|") + [""] * len(facts))[: len(facts)] for code, row in link.known.items()
+    }
+    for table in lists:
+        key = table.own_places(link.listed_in or name)
+        places = [table.own_places(link.gives[fact]) for fact in facts]
+        with table.rows(linked=False) as rows:
+            for _, cells in rows:
+                own = found.setdefault(_id(_first(cells, key)), [""] * len(facts))
+                own[:] = (old or _first(cells, at) for old, at in zip(own, places, strict=True))
+    found.pop("", None)
+    return found
+
+
+def _first(cells: list[str], places: Sequence[int]) -> str:
+    for place in places:
+        if text := filled(cells[place]):
+            return text
+    return ""
+
+
+def _id(cell: str) -> str:
+    """pandas writes whole numbers as 9.0 if a cell is empty, and OMOP writes 0 for no concept."""
+    text = filled(cell).removesuffix(".0").casefold()
+    return "" if text == "0" else text
+
+
+def _coded(cell: str, system: str) -> tuple[str, str]:
+    return (filled(cell).removesuffix(".0"), system) if _id(cell) else ("", "")
