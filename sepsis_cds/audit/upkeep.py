@@ -43,8 +43,8 @@ class Upkeep:
                 leases.make_due(db, HEARTBEAT, now)
             # A full disk may take a heartbeat but no result, so no replica may beat meanwhile.
             if refused := self.database.refused_within(longest):
-                leases.make_due(db, HEARTBEAT, min(refused, now) + longest)
-            if not leases.claim(db, HEARTBEAT, now, now + _BEAT, furthest=now + longest):
+                leases.make_due(db, HEARTBEAT, min(refused, now) + longest + _BEAT)
+            if not leases.claim(db, HEARTBEAT, now, now + _BEAT, furthest=now + longest + _BEAT):
                 return
             leases.finish(db, HEARTBEAT, now)
             checkpoint = leases.claim(db, CHECKPOINT, now, now + audit.checkpoint_minutes * _BEAT)

@@ -225,7 +225,8 @@ def _join_warnings(step: Step, theirs: WarningLog, stay: Encounter, by_merge: bo
     awaited = None if patient.encounter else stay
     step.change(WarningLog(joined, pages, spells, confirmed.bundle, awaited))
     if (episode := step.patient.episode) and theirs.episode and patient.encounter:
-        step.record_episode(episode.id, "continued")
+        others = {log.episode.id for log in (theirs, own) if log.episode} - {episode.id}
+        step.record_episode(episode.id, "continued", joins=tuple(sorted(others)))
         if own.episode and own.episode.id != episode.id:
             step.record_episode(own.episode.id, "ended", why="merged")
 

@@ -191,6 +191,8 @@ class EpisodeChanged(Event, frozen=True):
     comment: str | None = None
     why: str | None = None
     """Why it ended, or why an answer went unheeded."""
+    joins: tuple[str, ...] = ()
+    """The episodes that became part of this one, when two records or visits were joined."""
 
 
 class BundleChanged(Event, frozen=True):

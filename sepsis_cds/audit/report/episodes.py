@@ -9,7 +9,6 @@ from sqlalchemy import Connection
 from cds_hooks.config import Answer
 from sepsis_cds.audit.report.alerts import monday
 from sepsis_cds.audit.report.monitoring import NO_UNIT
-from sepsis_cds.store import patients
 from sepsis_cds.store.audit_records import of_kind
 from sepsis_cds.trail import records
 from sepsis_cds.trail.events import BundleChanged, EpisodeChanged, Unheeded
@@ -132,30 +131,21 @@ def episodes(
 
 def _courses(db: Connection) -> list[Course]:
     courses: dict[str, Course] = {}
-    merged: list[Course] = []
     for record in records.read(db, of_kind(EpisodeChanged.KIND, BundleChanged.KIND)):
         match record.event:
             case BundleChanged(episode=name, elements=elements) if name in courses:
-                courses[name].bundle = elements
+                # Resuming can bring back the confirmation of an earlier episode.
+                courses[name].bundle, courses[name].confirmed = elements, True
             case EpisodeChanged(id=str(name)) as changed if record.patient:
                 if name not in courses and changed.event in ("raised", "warned", "confirmed"):
                     courses[name] = Course(record.patient, changed)
                 if not (course := courses.get(name)):
                     continue
-                if changed.why == "merged":
-                    merged.append(course)
-                elif merged:
-                    _take_over(db, course, merged)
+                # An answer in the episode that goes on answers those that were joined to it too.
+                for other in filter(None, map(courses.get, changed.joins)):
+                    course.warnings, other.warnings = other.warnings + course.warnings, []
                 course.note(changed)
     return list(courses.values())
-
-
-def _take_over(db: Connection, course: Course, merged: list[Course]) -> None:
-    """After a merge, an answer in the episode that goes on answers the other's warnings too."""
-    family = patients.family(db, course.patient)
-    for other in [each for each in merged if each.patient in family and each is not course]:
-        course.warnings, other.warnings = other.warnings + course.warnings, []
-        merged.remove(other)
 
 
 def _undoes(changed: EpisodeChanged, given: EpisodeChanged) -> bool:

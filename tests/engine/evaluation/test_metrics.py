@@ -4,6 +4,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 from sklearn.metrics import average_precision_score, roc_auc_score
 
+from sepsis_engine.evaluation import metrics
 from sepsis_engine.evaluation.alerts import alerts_at, threshold_for
 from sepsis_engine.evaluation.baselines import BASELINES, latest_values
 from sepsis_engine.evaluation.metrics import Ranking, deciles, utility, verdict, with_intervals

@@ -11,6 +11,8 @@ from cds_hooks.warning_log import Warned
 from sepsis_cds.audit.coverage import SCORED
 from sepsis_cds.audit.report.figures import figures
 from sepsis_cds.state.overview import current_assessment
+from sepsis_cds.state.scores import wanted
+from sepsis_cds.store.assessments import OVERDUE
 from sepsis_engine import HOUR
 from tests.sepsis_cds.simulation.hospital import MINUTE
 
@@ -22,11 +24,18 @@ class Ledger:
         """Whether each warning has an answer, and each episode's bundle if it is confirmed."""
         self.accepted, self.confirmed_to_sender = set(), set()
         self.monitored, self.stops = timedelta(), 0
-        self._since, self._count, self._was_running = day.now, 0, True
+        self.unsure = timedelta()
+        """The time for which an assessment was due but waited for the day's next step."""
+        self._since, self._current, self._waiting, self._was_running = day.now, [], 0, True
 
     def watch(self, patients):
-        for patient in (each for each in patients if each.encounter):
-            log, episode = patient.warnings, patient.episode
+        for patient in patients:
+            log, episode = patient.warnings, patient.warnings.episode
+            # A warning may be raised in the very step in which its patient leaves.
+            if not patient.encounter:
+                warned = (f for f in log.waiting if f.needs_answer)
+                self.answered = {fact.assessment: False for fact in warned} | self.answered
+                continue
             for fact in log._course.facts if episode else ():
                 if isinstance(fact, Warned) and fact.needs_answer:
                     self.answered[fact.assessment] = fact not in log.waiting
@@ -34,20 +43,24 @@ class Ledger:
                 self.bundles[episode.id] = episode.bundle if episode.confirmed else None
 
     def tick(self, patients, replica):
-        """Whoever is shown as monitored now counts as that until the next step."""
+        """Whoever is shown as monitored now counts as that until the next step, or it lapses."""
         day = self.day
-        self.monitored += self._count * (day.now - self._since)
+        for lapses in self._current:
+            self.monitored += max(min(day.now, lapses) - self._since, timedelta())
         # A full disk costs nothing until the service has something to store.
         has_failed = any(each.service.database.refuses_writes for each in day.replicas)
         is_unharmed = "disk_full" in day.faults and self._was_running and not has_failed
         is_running = day.is_running or is_unharmed
+        self.unsure += self._waiting * (day.now - self._since)
+        self._waiting = 0
         self.stops += self._was_running and not is_running
-        self._since, self._was_running, self._count = day.now, is_running, 0
+        self._since, self._was_running, self._current = day.now, is_running, []
         if is_running:
             setup = replica.service.runner.setup
-            watched = filter(setup.is_monitored, patients)
-            shown = (current_assessment(each, day.now, setup.settings) for each in watched)
-            self._count = sum(each.why is None for each in shown)
+            watched = list(filter(setup.is_monitored, patients))
+            self._waiting = sum(bool(wanted(each, day.now, setup)) for each in watched)
+            shown = (p for p in watched if not current_assessment(p, day.now, setup.settings).why)
+            self._current = [each.scores.latest.inputs.at + OVERDUE for each in shown]
 
     def differences(self, db):
         """Yields each figure of the report that is not what happened."""
@@ -71,8 +84,10 @@ class Ledger:
         given = (e.done for own in bundles for e in own if e.part == "antibiotics" and e.done)
         if invented := set(given) - day.doses:
             yield f"antibiotics at {invented}, when none were given"
-        # A stop is known only from the heartbeats around it, so it may seem longer than it was.
-        unsure = self.stops * 3 * (day.interval + MINUTE) * len(day.hospital.stays)
+        # A stop is known only from the heartbeats around it. It may seem longer than it was, and
+        # one that is shorter than a beat leaves no mark.
+        stopped = self.stops * len(day.hospital.stays)
+        least = self.monitored - self.unsure - stopped * 3 * (day.interval + MINUTE) - MINUTE
         monitored = report.hours.get(SCORED, 0) * HOUR
-        if not self.monitored - unsure - MINUTE <= monitored <= self.monitored + MINUTE:
+        if not least <= monitored <= self.monitored + self.unsure + (1 + stopped) * MINUTE:
             yield f"{monitored} monitored, and not {self.monitored}"

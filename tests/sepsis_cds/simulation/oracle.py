@@ -70,7 +70,8 @@ class Oracle:
         self.day, self.of = day, defaultdict(Expected)
         self.healthy_since = self.running_since = day.now
         self._seq, self._keys, self._reads, self._news = 0, {}, defaultdict(list), []
-        self._escalations, self.ledger = set(), Ledger(day)
+        self._escalations, self._were_here = set()
+        self.ledger = set(), Ledger(day)
         # A read vouches for three intervals, or with a feed for its own interval and two more.
         self.vouches = 2 * day.interval + max(day.interval, 15 * MINUTE * bool(day.engine_style))
 
@@ -214,7 +215,9 @@ class Oracle:
         replica = day.replicas[0]
         with replica.service.database.reading() as db:
             states = {patient.id: patient for patient in patients.tracked(db)}
-            self.ledger.watch(states.values())
+            here = {each.key for each in states.values()}
+            self.ledger.watch([*patients.get_all(db, self._were_here - here), *states.values()])
+            self._were_here = here
             self.ledger.tick(states.values(), replica)
             for stay in day.hospital.stays:
                 own, patient = self.of[stay], states.get(stay.record)
