@@ -39,5 +39,5 @@ def history_of(
     ]
     return History(
         *(encounter.id, period, admission[0].id, in_hospital, last.ending, zone),
-        *(readings, near, lacking, sex, last.disposition),
+        *(readings, near, lacking, sex, last.disposition, last.end),
     )

@@ -1,6 +1,7 @@
 """A site's own codes and default units, in a CSV that an analyst keeps in Excel."""
 
 import difflib
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -22,6 +23,7 @@ BLOOD_PRESSURE = "blood_pressure"
 """Both pressures in one text, such as 120/80."""
 ANY_CODE = "*"
 
+_NUMBERED = ("flowsheet", "component", "omop")
 _REQUIRED = ("system", "code", "variable")
 COLUMNS = (*_REQUIRED, "unit", "factor")
 _HEADINGS = {name: name for name in (*COLUMNS, "name", "suggested")} | {
@@ -114,7 +116,8 @@ def _key(system: str, code: str) -> str:
         raise InputError(
             f"the system is empty; copy it from the EHR's coding, or write {NO_SYSTEM}"
         )
-    key = code_key(system, code)
+    # pandas writes a column of whole numbers as 8.0 if one of its cells is empty.
+    key = code_key(system, re.sub(r"^(\d+)\.0$", r"\1", code) if system in _NUMBERED else code)
     retype = "format the column as Text and type the code again"
     if key.startswith(f"{LOINC}|") and not is_loinc_code(code):
         raise InputError(f"{code!r} is not a LOINC code; if Excel made a date of it, {retype}")

@@ -76,6 +76,9 @@ class Treatments:
         self._medications: dict[str, Resource] = {}
         self._find = lambda name: self._medications.get(name) or find_medication(name)
         self._requests: dict[str, tuple[Resource, str]] = {}
+        self._numbered: dict[str, str] = {}
+        """The id of the Medication that has each identifier, such as a formulary's code."""
+        self._starts: dict[str, object] = {}
         self._specimens: dict[str, str] = {}
         self._found: defaultdict[str, dict[object, tuple[datetime, Treatment | None]]]
         self._found = defaultdict(dict)
@@ -97,6 +100,10 @@ class Treatments:
         kind, name = resource.get("resourceType"), str(resource.get("id"))
         if kind == "Medication":
             self._medications[name] = resource
+            for identifier in objects(resource.get("identifier")):
+                self._numbered.setdefault(str(identifier.get("value")), name)
+        elif kind == "Encounter":
+            self._starts[name] = child(resource, "period", "start")
         elif kind == "MedicationRequest":
             what = {key: resource[key] for key in _OF_A_REQUEST if key in resource}
             self._requests[name] = what, route_of(resource)
@@ -171,6 +178,10 @@ class Treatments:
         ):
             ordered = drug_of(request[0], self._find)
             drug, route = Drug(ordered.names + drug.names, drug.codes), route or request[1]
+        for code in () if request else sorted(bare_codes([dose.get("medicationCodeableConcept")])):
+            if listed := self._numbered.get(code):
+                reference = {"medicationReference": {"reference": f"Medication/{listed}"}}
+                drug = Drug(drug.names + drug_of(reference, self._find).names, drug.codes)
         hint = names_in(dose.get("category")) + " bolus" * is_fast(dose)
         found = self._classed(drug, route, hint)
         if not start:
@@ -285,7 +296,10 @@ class Treatments:
         }
         if doubted or coded.isdisjoint(TREATMENTS["kidney_failure"]["codes"]):
             return None
-        return Treatment(TreatmentKind.KIDNEY_FAILURE, _NO_DATE, None)
+        during = self._starts.get(reference_id(condition.get("encounter"), "Encounter") or "")
+        written = (condition.get("onsetDateTime"), condition.get("recordedDate"), during)
+        times = filter(None, (boundary(each, self._zone, time.min) for each in written))
+        return Treatment(TreatmentKind.KIDNEY_FAILURE, min(times, default=_NO_DATE), None)
 
     def _period(self, resource: Resource, prefix: str) -> tuple[datetime | None, datetime | None]:
         start, end = (boundary(each, self._zone, time.min) for each in _written(resource, prefix))

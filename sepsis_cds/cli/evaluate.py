@@ -129,10 +129,14 @@ def _sepsis_figures(
 
 def _about(data: "StaySet", loader: "Loader", site: str | None, notes: list[str]) -> dict[str, Any]:
     """What a committee must know of a report before it signs."""
+    from sepsis_engine.visits import septic_count
+
     zone, hospitals = loader.zone or UTC, sorted({stay.hospital for stay in data.stays} - {""})
     days = [stay.admitted.astimezone(zone).date().isoformat() for stay in data.stays if stay.dated]
     return {
         "site": site or (hospitals[0] if len(hospitals) == 1 else data.name),
+        "stays": len(data.stays),
+        "septic": septic_count(data),
         "hospitals": hospitals,
         "first": min(days, default=None),
         "last": max(days, default=None),

@@ -80,8 +80,7 @@ class Export:
             tally.note(*note)
         self.extracts = Extracts(files.extracts, reader, date_order)
         tally.tables += self.extracts.tables.uses()
-        for use in (each for each in tally.tables if not each.holds):
-            tally.note("tables skipped for holding nothing that is read", use.file)
+        self._note_tables()
         tally.zoneless |= self.extracts.zoneless
         for name, written in self.extracts.unknown_classes.items():
             what = "stays whose Class is not recognised, and is not taken for Emergency"
@@ -94,6 +93,18 @@ class Export:
             self.resources += 1
             if resource["id"] not in (in_fhir if "subject" in resource else self._patients):
                 self._keep(resource, files.extracts[0])
+
+    def _note_tables(self) -> None:
+        tally = self._tally
+        if not any("stays" in table.holds for table in self.extracts.tables.readable):
+            for table in self.extracts.tables.readable:
+                if table.has("encounter", "csn") and table.holds == ["patients"]:
+                    what = (
+                        "tables of stays with no Admitted, which run from their first row instead"
+                    )
+                    tally.note(what, table.file)
+        for use in (each for each in tally.tables if not each.holds):
+            tally.note("tables skipped for holding nothing that is read", use.file)
 
     def require_intact(self) -> None:
         """A lost line may have been the one that mattered, so nothing is scored without it."""

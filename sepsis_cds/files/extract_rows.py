@@ -16,6 +16,7 @@ from fhir_adapter.observations import ObservationReader
 from fhir_adapter.results import STAGES, RefusedValueError, Result
 from fhir_adapter.specimens import vessel_in
 from fhir_adapter.spreadsheet import from_text
+from fhir_adapter.tables import WORDING
 from fhir_adapter.treatments import Treatments
 from fhir_adapter.values import parse_number, words
 from fhir_adapter.vocabulary import Word, usual_meaning
@@ -23,11 +24,13 @@ from sepsis_cds.files.headings import is_list_of_diagnoses, is_long, is_wide, va
 from sepsis_cds.files.local_tests import LocalTests
 from sepsis_cds.files.tables import filled
 from sepsis_engine import READABLE, InputError
+from sepsis_engine.text import mentions
 from sepsis_engine.treatments import CULTURES
 
 _ABNORMAL_FLAG = re.compile(r"(?<=\S)\s*(?:\((?:HH?|LL?|A|!+)\)|[*!]+)$")
 _A_DATE = re.compile(r"[A-Za-z]{3}-\d\d|\d+-[A-Za-z]{3}.*|\d+[/.]\d+[/.]\d+.*|\d{4}-\d\d-\d\d.*")
 _ICD = re.compile(r"\b(?:[A-Za-z]\d[\dAa]|\d{3})\.?[\dA-Za-z]{0,4}\b")
+_OF_BLOOD, _CANCELLED = ("serum", "plasma"), ("canceled", "cancelled")
 _PRESSURE_PANEL = "85354-9"
 _ANY_TIME = "2000-01-01T00:00:00Z"
 _STATUSES = {"f": "final", "p": "preliminary", "c": "corrected", "x": "cancelled"}
@@ -63,6 +66,8 @@ class _Measured(NamedTuple):
     category: str = ""
     implied_system: str = ""
     panel: str = ""
+    alias: str = ""
+    order_status: str = ""
     vessel: str = ""
     """What another row says of the same sample."""
 
@@ -200,15 +205,34 @@ def _wide(header: list[str]) -> Callable[[list[str]], Sequence[tuple[str, ...]]]
 
 
 def _observation(cells: _Measured) -> Resource:
-    loinc, code, system, test, value, unit, status, specimen, category, _, panel, vessel = map(
-        filled, cells
-    )
+    (
+        loinc,
+        code,
+        system,
+        test,
+        value,
+        unit,
+        status,
+        specimen,
+        category,
+        _,
+        panel,
+        alias,
+        order,
+        vessel,
+    ) = map(filled, cells)
     if loinc and not is_loinc_code(loinc) and _A_DATE.fullmatch(loinc):
         raise InputError(
             f"Excel has made a date, {loinc}, of a LOINC code; format the column as Text"
         )
     loinc = loinc if is_loinc_code(loinc) or not code else ""
     codings = [(LOINC, loinc), (system or (LOINC if is_loinc_code(code) else NO_SYSTEM), code)]
+    if (loinc or code) and alias.casefold() not in test.casefold():
+        test = f"{test} ({alias})" if test else alias
+    # Without a specimen, an order such as "Glucose, CSF" is all that says what was sampled.
+    if not (specimen or mentions(test, _OF_BLOOD)):
+        specimen = mentions(panel, WORDING["specimens"]["not_blood"]) or ""
+    status = "cancelled" if mentions(order, _CANCELLED) else status
     if not (loinc or code) and (variable := variable_named(test)):
         codings = [(LOINC, CodeMap.loinc_of(variable) if variable in READABLE else _PRESSURE_PANEL)]
         test = ""
@@ -274,7 +298,12 @@ def _conditions(listed: str, row: Row, status: str) -> Iterator[Resource]:
 
 def _treatments(cells: dict[str, str], row: Row, end: datetime | str) -> Iterator[Resource]:
     action = cells.get("action") or cells.get("status", "")
-    status = "not-done" if usual_meaning(Word("action", action)) == "not_given" else "completed"
+    is_undone = usual_meaning(Word("action", action)) == "not_given"
+    status = (
+        "not-done"
+        if is_undone or mentions(cells.get("order_status", ""), _CANCELLED)
+        else "completed"
+    )
     if procedure := cells.get("procedure"):
         named = f"{procedure} {cells.get('specimen', '')}".strip()
         what = {"resourceType": "Procedure", "status": status, "code": {"text": named}}

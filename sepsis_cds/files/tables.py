@@ -133,6 +133,7 @@ class Table:
         for old, new, applies in (
             ("start", "time", self.has("medication", "procedure", "panel", "place", "value")),
             ("unit", "place", not self.has("value", "medication", "test", "code", "risk|")),
+            ("alias", "test", True),
             ("panel", "procedure", not self.has("value")),
         ):
             if applies and old in sources and new not in sources:
@@ -294,7 +295,7 @@ def _lacking(table: Table, lacks: Sequence[str]) -> InputError:
 
 def _in_context(columns: list[Column]) -> list[Column]:
     """Gives a meaning to NAME and DESCRIPTION, where the table's links show one."""
-    facts = {column.fact for column in columns}
+    facts = {column.fact for column in columns if column.rank < LAST_RESORT}
     meant = {"name": list(_NAMED_BY), "description": ["medication", "panel", "test"]}
     for vague, candidates in meant.items():
         fitting = (fact for fact in candidates if not facts.isdisjoint(_NAMED_BY[fact]))

@@ -40,6 +40,8 @@ def test_a_usual_name_with_fitting_values_is_suggested(sent, expected):
         ("Creatinine", "1.1", "mg/dL", "Urine"),
         ("Respiratory Rate (Set)", "16"),
         ("Fetal heart rate", "128"),
+        ("R FETUS A HEART RATE", "128"),
+        ("R HR HIGH", "120"),
         ("PULMONARY ARTERY SYSTOLIC", "90"),
         ("Hemoglobin A1c", "7.1", "%"),
         ("Lactate dehydrogenase", "2", "U/L"),

@@ -37,6 +37,8 @@ def judge(history: History, infection: InfectionRule, rule: EventRule) -> Verdic
         last = max((max(run.days) for run in treated), default=day)
         if culture.start < end and last >= _day(history, start):
             verdicts.append(_verdict(history, rule, culture, window, surely, possibly))
+    # Of several cultures without sepsis, one that was treated says the most.
+    verdicts.sort(key=lambda each: each.infection_time is None)
     for wanted in (Sepsis.YES, Sepsis.UNKNOWN, Sepsis.NO):
         if verdict := next((each for each in verdicts if each.sepsis is wanted), None):
             return verdict
@@ -53,7 +55,10 @@ def _verdict(
 ) -> Verdict:
     words = f"Blood culture at {history.when(culture.start)}"
     first, days = _qualifying(surely, window)
-    cut_short = bool(first) and max(days) >= _day(history, history.in_hospital.end) - _DAY
+    cut_short = (
+        bool(first)
+        and max(days) >= _day(history, history.discharged or history.in_hospital.end) - _DAY
+    )
     enough = len(days) >= rule.antimicrobial_days or (
         cut_short and history.ending in ("died", "hospice", "transferred")
     )
@@ -159,7 +164,8 @@ def _organ_dysfunction(
             lambda value, base: 2 * value <= base and value < rule.platelets <= base,
         ),
     ]
-    if not of_kind(history.treatments, TreatmentKind.KIDNEY_FAILURE):
+    diagnosed = of_kind(history.treatments, TreatmentKind.KIDNEY_FAILURE)
+    if not any(each.start <= history.in_hospital.end for each in diagnosed):
         tests.append(("creatinine", min, partial(_kidneys_fail, history.sex)))
     admitted, left = history.in_hospital
     day_one = datetime.combine(_day(history, admitted), time(), history.zone)
@@ -170,4 +176,5 @@ def _organ_dysfunction(
         whole = [value for at, value in values if day_one - _DAY <= at <= left]
         baseline = best([value for _, value in near] + (whole if from_community else []), default=0)
         failed = [(at, value) for at, value in near if fails(value, baseline)]
-        yield from ((at, f"{variable.partition('_')[0]} {value:g}") for at, value in failed[:1])
+        name, beside = variable.partition("_")[0], f" (best {baseline:g})" * (variable != "lactate")
+        yield from ((at, f"{name} {value:g}{beside}") for at, value in failed[:1])

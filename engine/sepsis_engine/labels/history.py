@@ -41,6 +41,8 @@ class History:
     sex: Sex | None = None
     disposition: str = ""
     """How the admission ended, in the hospital's own words."""
+    discharged: datetime | None = None
+    """The record of a part, such as a stay in intensive care, may be closed later than this."""
 
     def all_readings(self, variable: str) -> list[Reading]:
         return [r for own in self.readings.values() for r in own if r.variable == variable]

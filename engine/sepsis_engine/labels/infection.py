@@ -15,24 +15,22 @@ _TO_CARRY_OUT = 24 * HOUR
 
 def antimicrobials(history: History, rule: InfectionRule) -> list[Treatment]:
     """One whose route is in doubt counts here. The labeller also tries the label without it."""
-    counted = [
-        each
-        for each in of_kind(
-            history.treatments, TreatmentKind.ANTIMICROBIAL, TreatmentKind.ANTIVIRAL
+    every = of_kind(history.treatments, TreatmentKind.ANTIMICROBIAL, TreatmentKind.ANTIVIRAL)
+
+    def counts(each: Treatment) -> bool:
+        route = each.route or "parenteral"
+        is_listed = each.kind is TreatmentKind.ANTIMICROBIAL or each.drug in rule.antivirals.get(
+            route, ()
         )
-        if (route := each.route or "parenteral") in rule.routes
-        and (
-            each.kind is TreatmentKind.ANTIMICROBIAL or each.drug in rule.antivirals.get(route, ())
-        )
-        and each.drug not in rule.without
-        and not mentions(each.wording, rule.unless)
-    ]
+        is_barred = each.drug in rule.without or mentions(each.wording, rule.unless)
+        return route in rule.routes and is_listed and not is_barred
+
     orders = [each for each in history.treatments if each.drug and not each.done]
     if not (rule.orders_only and orders):
-        return as_done(counted)
+        return list(filter(counts, as_done(every)))
     # Where orders have schedules, one without was stopped before it began.
     scheduled = any(order.scheduled for order in orders)
-    return [each for each in counted if not each.done and each.scheduled == scheduled]
+    return [each for each in filter(counts, every) if not each.done and each.scheduled == scheduled]
 
 
 def cultures(history: History, rule: InfectionRule) -> list[Treatment]:
@@ -47,7 +45,8 @@ def as_done(treatments: Sequence[Treatment]) -> list[Treatment]:
 
     def carried_out(order: Treatment) -> bool:
         until = max(order.end or order.start, order.start + _TO_CARRY_OUT)
-        return any(d.drug == order.drug and order.start - HOUR <= d.start <= until for d in done)
+        own = (d for d in done if d.drug == order.drug and len({d.route, order.route} - {None}) < 2)
+        return any(order.start - HOUR <= each.start <= until for each in own)
 
     return [each for each in treatments if each.done or not carried_out(each)]
 

@@ -76,7 +76,7 @@ class Labeller:
         sure = [each for each in history.treatments if not each.doubt]
         least = self._judge(replace(history, treatments=sure))
         if least.sepsis is most.sepsis:
-            return least
+            return most if most.sepsis is Sepsis.NO else least
         graver = most if most.sepsis is not Sepsis.NO else least
         unclear = f"That depends on what is meant by {' and by '.join(doubts[:_MOST_DOUBTS])}."
         return Verdict(Sepsis.UNKNOWN, f"{graver.evidence} {unclear}")

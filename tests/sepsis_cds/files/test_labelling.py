@@ -283,3 +283,9 @@ def test_the_usual_ways_to_say_how_a_stay_ended_are_known(label, disposition, se
 def test_antimicrobials_without_any_blood_test_or_withheld_medications_are_unknown(label):
     assert label(*TREATED[1:], measured=False)[0] == "unknown"
     assert label(culture(50), withheld_medications("case"))[0] == "unknown"
+
+
+def test_kidney_failure_that_is_diagnosed_later_excuses_nothing_now(label):
+    later = ESRD | {"recordedDate": at(9000)}
+    assert label(*TREATED, KIDNEYS_FAIL, later, definition="cdc-ase") == ("yes", 50)
+    assert "creatinine 2.4 (best " in label.evidence

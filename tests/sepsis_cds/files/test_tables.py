@@ -152,3 +152,36 @@ def test_every_column_of_the_shipped_queries_is_read(name):
 def test_the_manual_lists_every_heading():
     manual = (ROOT / "docs" / "headings.md").read_text()
     assert [heading for heading in HEADINGS if f"`{heading}`" not in manual] == []
+
+
+@pytest.mark.parametrize(
+    ("order", "status", "reason"),
+    [
+        ("LACTIC ACID", "Sent", None),
+        ("LACTIC ACID, CSF", "", "wrong_specimen"),
+        ("LACTIC ACID", "Canceled", "retracted"),
+    ],
+)
+def test_an_order_can_show_that_its_result_does_not_count(tmp_path, order, status, reason):
+    tables = {
+        "orders": (
+            "ORDER_PROC_ID,CSN,DESCRIPTION,ORDER_STATUS,SPECIMN_TAKEN_TIME",
+            [(5, 1, order, status, at(1))],
+        ),
+        "labs": (
+            "ORDER_PROC_ID,COMPONENT_NAME,ORD_VALUE,REFERENCE_UNIT",
+            [(5, "Lactate", 6, "mmol/L")],
+        ),
+    }
+    (row,) = sepsis_cds.readings(save(tmp_path, tables), tally=Tally())
+    assert row.rejected == reason
+
+
+def test_a_flowsheet_rows_name_on_the_screen_can_show_it_to_be_a_look_alike(cli, tmp_path):
+    header = "CSN,FLO_MEAS_ID,FLO_MEAS_NAME,DISP_NAME,RECORDED_TIME,MEAS_VALUE"
+    rows = [
+        (1, 1, "R RESP RATE", "Resp", at(1), 16),
+        (1, 2, "R RESP RATE", "Rate (Set)", at(1), 16),
+    ]
+    found, _ = starter(cli, save(tmp_path / "in", {"flowsheet": (header, rows)}))
+    assert {row["code"]: row["suggested"] for row in found} == {"1": "resp_rate", "2": ""}
