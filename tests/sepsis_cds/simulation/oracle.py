@@ -70,8 +70,8 @@ class Oracle:
         self.day, self.of = day, defaultdict(Expected)
         self.healthy_since = self.running_since = day.now
         self._seq, self._keys, self._reads, self._news = 0, {}, defaultdict(list), []
-        self._escalations, self._were_here = set()
-        self.ledger = set(), Ledger(day)
+        self._were_here = set()
+        self._escalations, self.ledger = set(), Ledger(day)
         # A read vouches for three intervals, or with a feed for its own interval and two more.
         self.vouches = 2 * day.interval + max(day.interval, 15 * MINUTE * bool(day.engine_style))
 
