@@ -37,6 +37,7 @@ from sepsis_cds.monitor.scoring import ScoringJob
 from sepsis_cds.monitor.staff import StaffJob
 from sepsis_cds.monitor.treatments import TreatmentJob
 from sepsis_cds.paging import Pager
+from sepsis_cds.review.job import CaseJob
 from sepsis_cds.scoring.findings import Scorer
 from sepsis_cds.state.locating import Locator
 from sepsis_cds.state.membership import Membership
@@ -74,6 +75,7 @@ class Service:
     census: CensusJob
     poller: Poller
     scoring: ScoringJob
+    cases: CaseJob
     pages: PageJob | None
     feed: Feed | None
 
@@ -104,6 +106,12 @@ class Service:
                 lambda: not poller.is_behind() and treatments.read_next(),
                 seconds=5,
                 offset=2,
+            ),
+            Job(
+                "cases",
+                lambda: not poller.is_behind() and self.cases.summarise_next(),
+                seconds=30,
+                offset=4,
             ),
             Job("storing", poller.store, offset=0.5),
             Job("scores", self._score_next, seconds=min(2 * soon, 1), offset=0.6),
@@ -188,6 +196,7 @@ def open_service(
             census=CensusJob(runner, ehr),
             poller=Poller(runner, ChartReader(runner, ehr, locator), polled),
             scoring=ScoringJob(runner),
+            cases=CaseJob(database, clock, site.zone),
             pages=PageJob(runner, locator, pager, connect) if pager else None,
             feed=_feed(runner, feed, ehr) if feed else None,
         )

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import date, datetime, timedelta
 from enum import StrEnum
 from itertools import groupby
@@ -85,6 +85,8 @@ class SepsisLabel:
 
     It is 0 for sepsis that was present on arrival, and may lie past the end of an emergency visit.
     """
+    at: datetime | None = field(default=None, compare=False)
+    """The onset to the minute, where that is known."""
 
 
 @dataclass(frozen=True)
@@ -110,6 +112,7 @@ class Stay:
     ethnicity: str | None = None
     hours_to_treatment: float | None = None
     """Until the first antimicrobial or culture, if that is known. Infinite without either."""
+    first_antimicrobial: datetime | None = None
     dated: bool = True
     """False if its times count from a made-up admission."""
 

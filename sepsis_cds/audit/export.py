@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from datetime import UTC, tzinfo
 from functools import lru_cache, partial
 
@@ -16,12 +17,22 @@ from sepsis_cds.audit.recommendation import seen_by
 from sepsis_cds.audit.selection import Selection
 from sepsis_cds.audit.timeline import timeline
 from sepsis_cds.store import artefacts, assessments, cards, patients, staff
-from sepsis_cds.store.columns import storable
-from sepsis_cds.trail.events import DataViewed, EpisodeChanged, FeedbackReceived, HookAnswered
+from sepsis_cds.store.assessments import AssessmentResult
+from sepsis_cds.store.columns import UNREADABLE, storable
+from sepsis_cds.trail.events import (
+    AssessmentMade,
+    DataViewed,
+    EpisodeChanged,
+    FeedbackReceived,
+    HookAnswered,
+    MessageUpdated,
+    VerdictGiven,
+)
 
 COLUMNS = (
     *("Date", "Time zone", "Event", "Patient", "User", "Location", "Intervention"),
     *("Action taken", "Feedback", "Comment", "Description", "Card", "Record", "User name", "Entry"),
+    *("Status", "Risk", "Band low", "Band high"),
 )
 
 # Excel would make a number, a date or a truth value of these, as of 007, 3/4, 1e5 and Mar 5.
@@ -53,7 +64,28 @@ def csv_lines(db: Connection, selection: Selection, zone: tzinfo) -> Iterator[st
             _cell(text or "")
             for text in (*texts, names.get(entry.user_id or ""), f"AuditEvent/{entry.id}")
         ]
-        yield _csv_line((*stamp, *cells[:-2], str(record.seq) if record else "", *cells[-2:]))
+        yield _csv_line(
+            (
+                *stamp,
+                *cells[:-2],
+                str(record.seq) if record else "",
+                *cells[-2:],
+                *_score(db, entry),
+            )
+        )
+
+
+def _score(db: Connection, entry: TimelineEntry) -> list[str]:
+    """The status, the risk and its band, of an assessment or of the one behind a card or a page."""
+    said: AssessmentMade | AssessmentResult | None = None
+    match entry.record and not entry.part and entry.record.event:
+        case AssessmentMade() as made:
+            said = made
+        case HookAnswered(assessment=int(cited)) | MessageUpdated(assessment=cited):
+            with suppress(*UNREADABLE):
+                said = assessments.get(db, cited).result
+    numbers = (said.risk, said.low, said.high) if said else (None,) * 3
+    return [said.status if said else "", *("" if n is None else f"{n:.6f}" for n in numbers)]
 
 
 def _response(db: Connection, entry: TimelineEntry) -> tuple[str | None, str | None, str | None]:
@@ -66,6 +98,8 @@ def _response(db: Connection, entry: TimelineEntry) -> tuple[str | None, str | N
             return answered.summary if answered else None, reason, comment
         case EpisodeChanged(warnings=warnings, answer=answer, comment=comment):
             return "; ".join(warnings), answer and answer.display, comment
+        case VerdictGiven(sepsis=sepsis, note=note):
+            return None, f"Sepsis: {sepsis}", note
     return None, None, None
 
 

@@ -20,6 +20,7 @@ from sepsis_cds.store import (
     assessments,
     audit_records,
     cards,
+    cases,
     patients,
     readings,
     visits,
@@ -58,6 +59,7 @@ def prune(database: Database, chain: Chain, keys: Keys, before: datetime, now: d
         patients.lock_all(db, {record.patient for record in plan.doomed if record.patient})
         if _still_holds(db, plan):
             visits.delete(db, plan.forgotten, before)
+            cases.delete_orphans(db, before)
             _carry_out(db, plan)
             pruned = events.TrailPruned(
                 through=plan.through, kept=plan.kept, before=before, deleted=len(plan.doomed)

@@ -126,6 +126,12 @@ def describe(record: Sealed[Event], zone: tzinfo, user: str) -> str:
             return f"{user} ended the snooze, so cards and pages resumed."
         case events.EpisodeChanged() as changed:
             return _episode(changed, user)
+        case events.VerdictGiven() as given:
+            onset = f", with onset at {when(given.onset, zone)}" if given.onset else ""
+            note = f" Note: “{given.note}”" if given.note else ""
+            return (
+                f"{user} reviewed the stay {given.encounter}. Sepsis: {given.sepsis}{onset}.{note}"
+            )
         case events.MessageUpdated() as message:
             return _delivery(message)
         case events.DataViewed(page=page, command=command, outcome=outcome):

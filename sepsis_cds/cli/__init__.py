@@ -16,6 +16,7 @@ from sepsis_cds.cli.fetch import fetch
 from sepsis_cds.cli.init import init, setup_sheet
 from sepsis_cds.cli.label import label
 from sepsis_cds.cli.readings import readings
+from sepsis_cds.cli.review import review
 from sepsis_cds.cli.score import score
 from sepsis_cds.cli.serve import serve
 from sepsis_cds.cli.terminal import err
@@ -27,7 +28,7 @@ from sepsis_engine import InputError
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 for command in (demo, init, check, try_, setup_sheet, serve):
     app.command(command.__name__.strip("_").replace("_", "-"))(command)
-for on_files in (readings, score, fetch, label, train, evaluate, calibrate):
+for on_files in (readings, score, fetch, label, train, evaluate, calibrate, review):
     app.command()(on_files)
 app.add_typer(audit, name="audit")
 app.add_typer(database, name="database")

@@ -48,7 +48,7 @@ def demo(
     make_ward = partial(replayed_ward, replayed[:_MOST_STAYS]) if stays else synthetic_ward
     notice = "Replay of a recorded stay." if stays else "Synthetic patient."
 
-    with open_demo(port, database, make_ward, hl7_port=hl7_port) as running:
+    with open_demo(port, database, make_ward, hl7_port=hl7_port, with_cases=not stays) as running:
         service = running.service
         service.census.run()
         for _ in progress(running.ward, "Polling the ward"):

@@ -37,12 +37,17 @@ def evaluate(
     compare_threshold: Annotated[
         float | None, options.option("SCORE", "The lowest present score that alerts.")
     ] = None,
+    against: Annotated[
+        Path | None,
+        options.option("FOLDER|FILE", "A proposed model or settings, to compare with the present."),
+    ] = None,
     site: Annotated[
         str | None,
         options.option("NAME", "The site, for the committee's page. Default: from the data."),
     ] = None,
 ) -> None:
     """Judge a model on labelled stays: one HTML report, and the same figures as JSON."""
+    from sepsis_cds.cli.against import evaluate_against
     from sepsis_cds.cli.labelled import Loader, steps
     from sepsis_engine.evaluation import mortality, mortality_report
     from sepsis_engine.evaluation.figures import MODEL
@@ -53,6 +58,11 @@ def evaluate(
     if (compare_threshold is not None and not compare) or (compare and outcome != "sepsis"):
         raise InputError("--compare-threshold needs --compare, which is for sepsis only")
     loader = Loader(sources)
+    if against:
+        if compare or outcome != "sepsis":
+            raise InputError("--against is for sepsis, and does not go with --compare")
+        evaluate_against(loader, model, against, output)
+        return
     if outcome == "mortality":
         own = loader.settings and loader.settings.mortality
         judged = MortalityModel.load(model or (own.model if own else None))
@@ -124,6 +134,7 @@ def _sepsis_figures(
     if visits.stays:
         figures["emergency"] = JudgedVisits.of(model, policy, visits.stays).figures()
     about = _about(data, loader, site, notes) | {"definition": cohort.definition}
+    about["reviewed"] = sum(stay.id in cohort.reviewed for stay in data.stays)
     return figures | {"notes": notes, "labelled_by": cohort.labelled_by, "cohort": about}
 
 
@@ -141,7 +152,7 @@ def _about(data: "StaySet", loader: "Loader", site: str | None, notes: list[str]
         "first": min(days, default=None),
         "last": max(days, default=None),
         "reported": utc_now().astimezone(zone).date().isoformat(),
-        "policy": loader.practice.in_words(),
+        "policy": loader.practice.in_words(by_one_model=True),
         "left_out": [note for note in notes if _LEFT_OUT.match(note)],
     }
 

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from datetime import UTC, datetime
+from datetime import datetime
 from pathlib import Path
 from typing import Annotated
 
@@ -33,7 +33,6 @@ def label(
     """Derive each Encounter's sepsis and onset from antimicrobials, cultures and organ failure."""
     from sepsis_cds import api
     from sepsis_cds.cli.labelled import Loader
-    from sepsis_cds.cli.sources import from_database
     from sepsis_cds.dates import without_zone
     from sepsis_cds.files import Tally
     from sepsis_engine.labels.definitions import Definition
@@ -46,7 +45,7 @@ def label(
     tally, counts = Tally(), Counter[str]()
     found: Iterable[Label]
     if loader.url:
-        source = from_database(loader.url, loader.zone or UTC, Definition.load(definition))
+        source = loader.stored(Definition.load(definition))
         if source.refusal:
             raise source.refusal
         found = source.labels

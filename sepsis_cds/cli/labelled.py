@@ -1,6 +1,7 @@
 """Loading the stays that models are trained and judged on. Commands import this when they run."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from datetime import UTC, tzinfo
 from functools import cached_property
@@ -10,8 +11,9 @@ from cds_hooks.replay import ReplayedPolicy
 from fhir_adapter.medications import DrugClasses
 from fhir_adapter.observations import ObservationReader
 from sepsis_cds.cli.options import StayOptions
-from sepsis_cds.cli.sources import Source, from_database, from_files, name_of
 from sepsis_cds.cli.terminal import err, print_notes, printable, progress
+from sepsis_cds.cohorts.sources import Source, from_database, from_files
+from sepsis_cds.cohorts.verdicts import Verdicts, verdicts
 from sepsis_cds.config.reading import Practice
 from sepsis_cds.config.settings import typed_database_url
 from sepsis_cds.dates import period
@@ -29,8 +31,9 @@ from sepsis_cds.store.read_only import examining
 from sepsis_cds.trail.records import site_zone
 from sepsis_engine import InputError, utc_now
 from sepsis_engine.labels.definitions import Definition
-from sepsis_engine.labels.history import Sepsis
 from sepsis_engine.stays import Stay, StaySet
+
+_NO_SAMPLE = "Reviewed cases are no random sample, so their verdicts may tilt these figures"
 
 
 class Loader:
@@ -65,8 +68,13 @@ class Loader:
     def policy(self) -> ReplayedPolicy:
         return self.practice.policy
 
-    def load(self, groups: Sequence[Sequence[Path]], all_labelled: bool = True) -> Cohort:
-        """The database's stays, if wanted, then a set for each group of paths that has any."""
+    def load(
+        self, groups: Sequence[Sequence[Path]], all_labelled: bool = True, whole: bool = False
+    ) -> Cohort:
+        """The database's stays, if wanted, then a set for each group of paths that has any.
+
+        A septic stay ends soon after its onset, unless it is wanted `whole`.
+        """
         typed, tally = self.typed, Tally()
         if typed.onsets and typed.definition:
             raise InputError("give either --onsets or --definition, since both say who had sepsis")
@@ -78,12 +86,21 @@ class Loader:
         )
         # Read first, so that a slip in the list does not cost the wait for the stays.
         onsets = read_onsets(typed.onsets, self.zone, typed.date_order) if typed.onsets else None
-        sources = [from_database(self.url, self.zone or UTC, definition)] if self.url else []
+        sources = [self.stored(definition)] if self.url else []
+        given = {} if onsets or not any(groups) else self._verdicts(tally)
         for paths in filter(None, groups):
             data = DataSet(
                 paths, self.reader, tally, typed.date_order, drugs, self.practice.history
             )
-            sources.append(from_files(name_of(paths), data, definition, self.practice.kind_of))
+            sources.append(
+                from_files(
+                    Source(_name_of(paths), given),
+                    data,
+                    definition,
+                    self.practice.kind_of,
+                    progress,
+                )
+            )
         if tally.zoneless and any(onset.off_utc for onset in onsets or ()):
             raise InputError(
                 "the onsets have offsets and the extract's times do not; give the extract's zone, "
@@ -99,16 +116,41 @@ class Loader:
             raise InputError("--from, --to and --unit need a hospital's own labelled stays")
 
         notes = tally.notes()
+        reviewed = frozenset(name for each in sources for name in each.reviewed if not onsets)
+        if reviewed:
+            notes.append(
+                f"stays whose label is a reviewer's verdict: {len(reviewed):,}. {_NO_SAMPLE}"
+            )
         if refused := tally.refusals.total():
             notes.append(f"values refused: {refused:,} (see `sepsis-cds readings`)")
         print_notes(notes)
-        sets = [replace(data, stays=list(map(labels.until_onset, data.stays))) for data in sets]
+        if not whole:
+            sets = [replace(data, stays=list(map(labels.until_onset, data.stays))) for data in sets]
         labelled_by = (
             "a list of onsets" if onsets else f"the {definition.name} rule" if found else None
         )
         how = "Someone at the site listed the onsets." if onsets else definition.in_words()
         said = [note.partition(" (")[0] for note in notes]
-        return Cohort(sets, encounters, said, labelled_by, how if labelled_by else None)
+        return Cohort(sets, encounters, said, labelled_by, how if labelled_by else None, reviewed)
+
+    def stored(self, definition: Definition) -> Source:
+        assert self.url
+        zone = self.zone or UTC
+        with examining(self.url) as db:
+            return from_database(db, zone, definition, progress)
+
+    def _verdicts(self, tally: Tally) -> Verdicts:
+        """The verdicts in the site's database. A site that has only files has none yet."""
+        url = self.url or (self.settings and self.settings.database)
+        try:
+            with examining(url) if url else nullcontext() as db:
+                return verdicts(db) if db else {}
+        except InputError:
+            if not (url and url.startswith("sqlite")):
+                tally.note(
+                    "databases that could not be read, so that no verdict is used", "--config"
+                )
+            return {}
 
     def deaths(self, groups: Sequence[Sequence[Path]]) -> Sequence[StaySet]:
         if self.typed.onsets or self.typed.database or not self.paths:
@@ -160,11 +202,13 @@ def _own_labels(sources: Sequence[Source], all_labelled: bool, tally: Tally) -> 
             if all_labelled:
                 raise InputError(f"{source.refusal}, or add --onsets FILE.csv")
             tally.note("data sets that hold too little to be labelled", source.name)
-    return {
-        each.encounter: Onset(0, each.encounter, each.onset, unknown=each.sepsis is Sepsis.UNKNOWN)
-        for source in sources
-        for each in source.labels
-    }
+    return {each.encounter: Onset.of(each) for source in sources for each in source.labels}
+
+
+def _name_of(paths: Sequence[Path]) -> str:
+    """The paths' names without their folders, since this ends up in manifests and reports."""
+    first, more = paths[0].resolve().name, len(paths) - 1
+    return printable(f"{first} and {more} more" if more else first)
 
 
 def _require_distinct(sets: Sequence[StaySet]) -> None:

@@ -20,6 +20,7 @@ class Role(StrEnum):
     WARD = "ward"
     OPERATIONS = "operations"
     AUDIT = "audit"
+    REVIEW = "review"
     VALIDATION = "validation"
     """Opens no page, but shows the scores of silent units on those that its holder may open."""
 

@@ -82,7 +82,7 @@ class Practice:
             self.rules.of, snooze, lambda u, area: self.unit(u).screen_warns(area)
         )
 
-    def in_words(self) -> str:
+    def in_words(self, by_one_model: bool = False) -> str:
         """Says which warnings a report has counted."""
         units = self.settings.units.items() if self.settings else ()
         warning = [name for name, unit in units if unit.screen_warns(Area.WARD)]
@@ -92,7 +92,7 @@ class Practice:
         where = "in the emergency department" + (
             f" and on {', '.join(warning)}" if warning else " only"
         )
-        own = [name for name, unit in units if unit.model]
+        own = [name for name, unit in units if unit.model and by_one_model]
         apart = (
             f" The units {', '.join(own)} are judged by the site's model, not their own."
             * bool(own)

@@ -1,11 +1,12 @@
 """A site's settings: one TOML file, with secrets in files beside it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from datetime import datetime, timedelta
+from datetime import datetime, timedelta, tzinfo
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
+from zoneinfo import ZoneInfo
 
 from pydantic import (
     AfterValidator,
@@ -64,6 +65,8 @@ _EscalationMinutes = Annotated[float, Field(gt=0, le=LONGEST_ESCALATION.seconds 
 
 class UnitSettings(Section, frozen=True):
     mode: Mode | None = None
+    live_from: datetime | None = None
+    """The unit is silent until this time, and live from then. Without an offset it is local."""
     kind: UnitKind | None = None
     screen: Literal["info", "warn"] | None = None
     """What a positive screen does. It warns by default on a ward or in an emergency department."""
@@ -78,12 +81,55 @@ class UnitSettings(Section, frozen=True):
     escalation: Destination | None = None
     escalate_minutes: _EscalationMinutes | None = None
 
+    @model_validator(mode="after")
+    def _has_one_mode(self) -> Self:
+        if self.live_from and self.mode:
+            raise ValueError(
+                "give either mode or live_from, which says both when it is silent and live"
+            )
+        return self
+
     def screen_warns(self, area: Area) -> bool:
         by_default = self.kind == "ward" or area is Area.EMERGENCY
         return self.screen == "warn" if self.screen else by_default or self.kind == "emergency"
 
 
 _ANY_UNIT = UnitSettings()
+
+
+class Rollout:
+    """Which units are off, silent and live, and since when."""
+
+    def __init__(self, mode: Mode, units: Mapping[str, UnitSettings], zone: tzinfo) -> None:
+        self._mode, self._zone, self.units = mode, zone, units
+        self._units = {folded(name): unit for name, unit in units.items()}
+
+    @classmethod
+    def recorded(cls, settings: Mapping[str, Any]) -> Self:
+        """From the settings that the audit trail keeps, whose files may no longer exist."""
+        units = {
+            name: UnitSettings(
+                **{key: own.get(key) for key in ("mode", "live_from", "kind", "screen")}
+            )
+            for name, own in settings["units"].items()
+        }
+        return cls(Mode(settings["mode"]), units, ZoneInfo(settings["ehr"]["zone"]))
+
+    def unit(self, name: str | None) -> UnitSettings:
+        return next(filter(None, map(self._units.get, keys_of(name))), _ANY_UNIT)
+
+    def live_from(self, unit: str | None) -> datetime | None:
+        since = self.unit(unit).live_from
+        return since and (since if since.tzinfo else since.replace(tzinfo=self._zone))
+
+    def mode_of(self, unit: str | None, at: datetime) -> Mode:
+        if since := self.live_from(unit):
+            return Mode.LIVE if at >= since else Mode.SILENT
+        return self.unit(unit).mode or self._mode
+
+    def is_off(self, unit: str | None) -> bool:
+        own = self.unit(unit)
+        return own.live_from is None and (own.mode or self._mode) is Mode.OFF
 
 
 class PollingSettings(Section, frozen=True):
@@ -182,12 +228,12 @@ class Settings(Section, frozen=True):
     def app_url(self) -> str:
         return self.public_url + APP_PATH
 
-    def unit(self, name: str | None) -> UnitSettings:
-        return next(filter(None, map(self._units.get, keys_of(name))), _ANY_UNIT)
-
     @cached_property
-    def _units(self) -> dict[str, UnitSettings]:
-        return {folded(key): unit for key, unit in self.units.items()}
+    def rollout(self) -> Rollout:
+        return Rollout(self.mode, self.units, self.ehr.zone)
+
+    def unit(self, name: str | None) -> UnitSettings:
+        return self.rollout.unit(name)
 
     @property
     def named_units(self) -> list[str]:
@@ -220,8 +266,11 @@ class Settings(Section, frozen=True):
         """How long a read of a patient's chart vouches for them."""
         return self.polling.stale_after + self.poll_slack
 
-    def mode_of(self, unit: str | None) -> Mode:
-        return self.unit(unit).mode or self.mode
+    def mode_of(self, unit: str | None, at: datetime) -> Mode:
+        return self.rollout.mode_of(unit, at)
+
+    def is_off(self, unit: str | None) -> bool:
+        return self.rollout.is_off(unit)
 
     @property
     def episode_lapse(self) -> timedelta:
@@ -255,7 +304,7 @@ class Settings(Section, frozen=True):
         return value_at(contexts, at, ON_A_WARD)
 
     def has_mortality(self, unit: str | None) -> bool:
-        if self.mortality is None or unit is None or self.mode_of(unit) is Mode.OFF:
+        if self.mortality is None or unit is None or self.is_off(unit):
             return False
         return is_among(unit, self.mortality.units)
 

@@ -18,7 +18,7 @@ from sepsis_cds.store.sessions import Session
 from sepsis_cds.trail import Entry
 from sepsis_cds.trail.events import DataViewed
 
-_HOMES = (Role.WARD, Role.OPERATIONS, Role.AUDIT)
+_HOMES = (Role.WARD, Role.OPERATIONS, Role.AUDIT, Role.REVIEW)
 
 # Any caller can claim to be refreshing, so the claim counts only for pages that do.
 _REFRESHING_PAGES = ("ward", "patient", "operations")

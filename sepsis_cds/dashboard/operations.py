@@ -160,7 +160,7 @@ def _health(
     polls = [p.reads.polled for p in members if p.reads.polled]
     return UnitHealth(
         name=name,
-        mode=settings.mode_of(name),
+        mode=settings.mode_of(name, now),
         patients=len(members),
         read=len(read),
         on_time=len(on_time),

@@ -18,6 +18,7 @@ from fastapi.routing import APIRoute
 from sqlalchemy.exc import SQLAlchemyError
 from starlette.types import Message
 
+from cds_hooks.config import Mode
 from cds_hooks.wording import (
     DOSES_UNSEEN,
     beside_limit,
@@ -79,8 +80,7 @@ class Pages:
         self.database, self.chain, self.clock = runner.database, runner.chain, runner.clock
         self.setup, self.settings, self.site = setup, setup.settings, setup.site_on(None)
         self.base = urlsplit(self.settings.app_url).path
-        # A list asks this for each of thousands of patients.
-        self.mode_of = lru_cache(maxsize=1024)(self.settings.mode_of)
+        self._mode_at = lru_cache(maxsize=1024)(self.settings.mode_of)
         framers = (origin(self.settings.ehr.base_url), *self.app.frame_ancestors)
         self._headers = {
             "Content-Security-Policy": _POLICY + " ".join(framers),
@@ -88,6 +88,10 @@ class Pages:
             "Referrer-Policy": "no-referrer",
             "X-Content-Type-Options": "nosniff",
         }
+
+    def mode_of(self, unit: str | None) -> Mode:
+        """A list asks this for each of thousands of patients, so it is cached for a second."""
+        return self._mode_at(unit, self.clock().replace(microsecond=0))
 
     def render(self, template: str, status: int = 200, /, **context: object) -> HTMLResponse:
         now, zone = self.clock(), self.site.zone

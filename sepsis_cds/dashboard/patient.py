@@ -192,7 +192,7 @@ def _past(
 
 
 def _is_scored(viewer: Viewer, patient: PatientState) -> bool:
-    mode = viewer.pages.settings.mode_of(patient.unit)
+    mode = viewer.pages.mode_of(patient.unit)
     return patient.encounter is not None and viewer.sees_scores(mode)
 
 

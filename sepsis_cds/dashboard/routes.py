@@ -11,12 +11,16 @@ from sepsis_cds.dashboard.episodes import answer_warning
 from sepsis_cds.dashboard.operations import operations
 from sepsis_cds.dashboard.pages import PageError, Pages
 from sepsis_cds.dashboard.patient import PatientPages
+from sepsis_cds.dashboard.review import ReviewPages
 from sepsis_cds.dashboard.sign_in import sign_in_routes
 from sepsis_cds.dashboard.smart import Smart
+from sepsis_cds.dashboard.trend import trend_page
 from sepsis_cds.dashboard.ward import ward
 
 
-def add_app(app: FastAPI, pages: Pages, patient: PatientPages, smart: Smart) -> None:
+def add_app(
+    app: FastAPI, pages: Pages, patient: PatientPages, review: ReviewPages, smart: Smart
+) -> None:
     app.state.pages = pages
     routes = pages.router()
     routes.get("/")(_home)
@@ -32,6 +36,10 @@ def add_app(app: FastAPI, pages: Pages, patient: PatientPages, smart: Smart) -> 
     routes.get("/audit/people/{person}")(audit_pages.person_timeline)
     routes.get("/audit/people/{person}/export.{kind}")(audit_pages.export_person)
     routes.get("/audit/cards/{uuid}")(audit_pages.one_recommendation)
+    routes.get("/review")(review.week)
+    routes.get("/review/trend")(trend_page)
+    routes.get("/review/patients/{key}/{stay}")(review.case)
+    routes.post("/review/patients/{key}/{stay}")(review.give_verdict)
     app.include_router(routes)
     app.include_router(sign_in_routes(pages, smart))
     app.mount(f"{APP_PATH}/static", StaticFiles(packages=[(__package__, "static")]))

@@ -4,7 +4,7 @@ import socket
 import tempfile
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -22,11 +22,12 @@ from sepsis_cds.demo.chart.app import CHART_PATH, PAGER_PATH, chart_app
 from sepsis_cds.demo.chart.pagers import Pagers
 from sepsis_cds.demo.ehr import SimulatedEhr
 from sepsis_cds.demo.ehr.dialect import ADMITTED_CLASSES
+from sepsis_cds.demo.past import Hands, live_through_the_past
 from sepsis_cds.demo.restarting import MakeWard, continued_ward, discharge_others
 from sepsis_cds.demo.ward import SimulatedPatient
 from sepsis_cds.paging import Pager
 from sepsis_cds.service import Service, open_service
-from sepsis_cds.store import patients
+from sepsis_cds.store import Database, audit_records, patients
 from sepsis_cds.web.server import listen, web_server
 from sepsis_engine import utc_now
 
@@ -49,6 +50,7 @@ def open_demo(
     make_ward: MakeWard,
     escalate_minutes: float = 5,
     hl7_port: int | None = None,
+    with_cases: bool = False,
 ) -> Iterator[Demo]:
     """Without a database, nothing outlasts the block. The service is not yet answering."""
     with ExitStack() as stack:
@@ -60,7 +62,8 @@ def open_demo(
         database = database or f"sqlite:///{folder / 'demo.db'}"
 
         ward = continued_ward(database, key_file, make_ward, utc_now())
-        ehr = SimulatedEhr(ward, utc_now, epic=True)
+        clock = Hands(utc_now)
+        ehr = SimulatedEhr(ward, clock, epic=True)
         url, ehr_url = _address(listener), _address(ehr_listener)
         base_url = f"{ehr_url}/fhir"
         hooks = httpx.Client(base_url=f"{url}/cds-services/", trust_env=False, timeout=30)
@@ -86,9 +89,16 @@ def open_demo(
         settings = site.demo_settings(
             url, config, app, database, key_file, units, paging, site.FEED if mllp else None
         )
+        if with_cases and _is_new(database):
+            live_through_the_past(settings, ehr, clock)
         service = stack.enter_context(open_service(settings))
         discharge_others(service.runner, ward)
         yield Demo(service, ehr, ward, listener, mllp)
+
+
+def _is_new(url: str) -> bool:
+    with closing(Database.open(url)) as database, database.reading() as db:
+        return audit_records.first_key_id(db) is None
 
 
 def _warnings(service: Service, patient_id: str) -> WarningLog:

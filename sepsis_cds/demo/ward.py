@@ -182,6 +182,32 @@ _LAST_SCRIPTS = (
         chronic=(("creatinine", 6.5), ("heart_rate", 20), ("resp_rate", 7)),
     ),
 )
+_PAST_SCRIPTS = (
+    _Script(
+        "caught",
+        ICU,
+        0,
+        "Cholangitis",
+        ((0, 0.1), (4, 0.95)),
+        79,
+        workups=(4, 7),
+        medications=((_PIP_TAZO, 6),),
+    ),
+    _Script(
+        "missed, since no vital signs were charted",
+        WARD,
+        0,
+        "Hip fracture",
+        ((0, 0.02), (4, 0.05), (8, 1)),
+        86,
+        workups=(8,),
+        medications=((_CEFTRIAXONE, 7),),
+        uncharted=range(1, 99),
+        chronic=(("lactate", -3),),
+    ),
+    _Script("a false alarm", WARD, 0, "Seizure", age=41, workups=(2,), chronic=(("lactate", 4.5),)),
+)
+_FIRST_PAST = 90
 _STABLE_PROBLEMS = ("Heart failure", "Knee replacement", "Stroke", "Syncope", "Chest pain")
 _SCRIPTED_IN_EVERY = 20
 
@@ -190,12 +216,24 @@ def synthetic_ward(
     now: datetime, size: int = 20, seed: int = 0, future_hours: int = 120
 ) -> list[SimulatedPatient]:
     """A larger ward starts with the patients of a smaller one, and repeats their stories."""
-    origin = start_of_hour(now)
+    return _patients(start_of_hour(now), range(size), seed, future_hours)
+
+
+def past_stays(start: datetime, hours: int) -> list[SimulatedPatient]:
+    """A stay that will be caught, one that will be missed, and a false alarm."""
+    return _patients(
+        start, range(_FIRST_PAST, _FIRST_PAST + len(_PAST_SCRIPTS)), 0, hours, _PAST_SCRIPTS
+    )
+
+
+def _patients(
+    origin: datetime, numbers: range, seed: int, future_hours: int, scripts: Sequence[_Script] = ()
+) -> list[SimulatedPatient]:
     beds: Counter[str] = Counter()
     patients = []
-    for number in range(size):
+    for place, number in enumerate(numbers):
         rng = random.Random(f"{seed} {number}")
-        script = _script(number % _SCRIPTED_IN_EVERY, rng)
+        script = scripts[place] if scripts else _script(number % _SCRIPTED_IN_EVERY, rng)
         age = script.age or rng.randint(35, 88)
         sex: Sex = "male" if number % 2 else "female"
         body = Body.draw(origin, script.curve, age < 18, rng)

@@ -9,7 +9,6 @@ from itertools import takewhile
 
 import structlog
 
-from cds_hooks.config import Mode
 from fhir_adapter.hl7v2.message import FaultyMessageError
 from fhir_adapter.hl7v2.movements import EVENTS
 from fhir_adapter.hl7v2.results import ResultReader
@@ -131,7 +130,8 @@ class InboxJob:
         """The feed carries the clinics' results too, and those of units that are off."""
         transaction, observations = this.transaction, self.runner.observations
         patient, now = transaction[key], transaction.now
-        if self.runner.setup.mode(patient) is Mode.OFF or not (patient.is_watched or may_be_in_bed):
+        is_off = patient.encounter and not self.runner.setup.is_monitored(patient)
+        if is_off or not (patient.is_watched or may_be_in_bed):
             return False
         found = self.reader.observations(item.message, item.segments, item.times)
         related = Related(found, self.reader.codes)

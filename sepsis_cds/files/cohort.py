@@ -44,6 +44,8 @@ class Cohort:
     labelled_by: str | None = None
     definition: str | None = None
     """What counted as sepsis, in words."""
+    reviewed: frozenset[str] = frozenset()
+    """The stays whose label is a reviewer's verdict."""
 
     def patient(self, stay: Stay) -> str:
         return self.encounters[stay.id].patient if stay.id in self.encounters else stay.id

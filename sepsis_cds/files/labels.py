@@ -158,18 +158,18 @@ def _label(
     until = max(_end(stay), stay.admitted + VISIT_HOURS * HOUR)
     soon = [at for at in patient_onsets if stay.admitted <= at < until]
     if soon and _is_only_a_visit(stay):
-        return SepsisLabel((min(soon) - stay.admitted) // HOUR)
+        return SepsisLabel((min(soon) - stay.admitted) // HOUR, min(soon))
     if row and row.unknown:
         tally.note("stays left out because it is unknown whether they had sepsis", stay.id)
     elif row and row.at:
         if stay.admitted <= row.at <= _end(stay):
-            return SepsisLabel(min((row.at - stay.admitted) // HOUR, stay.hours - 1))
+            return SepsisLabel(min((row.at - stay.admitted) // HOUR, stay.hours - 1), row.at)
         began_in_another = any(s.admitted <= row.at <= _end(s) for s in patient_stays)
         if stay.admitted - _NEAR <= row.at < stay.admitted and not began_in_another:
             tally.note(
                 "stays counted as septic on arrival, since their onset is before it", stay.id
             )
-            return SepsisLabel(0)
+            return SepsisLabel(0, row.at)
         side = "before they start" if row.at < stay.admitted else "after they end"
         tally.note(
             f"stays left out because the onset is {side}", f"row {row.row}" if row.row else stay.id

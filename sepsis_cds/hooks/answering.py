@@ -45,7 +45,7 @@ class Answerer:
                     self._entry(call, caller, key, rule="no_data", why=str(error))
                 )
             raise
-        mode = settings.mode_of(patient.unit)
+        mode = settings.mode_of(patient.unit, self.runner.clock())
         self.metrics.last_hook.labels(patient.unit or "").set(runner.clock().timestamp())
         if not assessable:
             rule = Rule.UNIT_OFF if mode is Mode.OFF else Rule.NOT_ADMITTED
@@ -136,7 +136,7 @@ class Answerer:
             caller,
             patient.key,
             rule=decision.rule,
-            mode=setup.settings.mode_of(patient.unit),
+            mode=setup.settings.mode_of(patient.unit, self.runner.clock()),
             unit=patient.unit,
             assessment=stored.id,
             model=setup.hashes[stored.inputs.model],

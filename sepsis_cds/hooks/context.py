@@ -26,7 +26,7 @@ def alert_context(
     notice: str | None = None,
 ) -> AlertContext:
     settings = setup.settings
-    mode = settings.mode_of(patient.unit)
+    mode = settings.mode_of(patient.unit, now)
     running = patient.warnings.snoozes(now)
     people = {each.user_id for each in running} | (
         patient.episode.people if patient.episode else set()

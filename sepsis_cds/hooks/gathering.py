@@ -7,7 +7,6 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 from threading import Semaphore
 
-from cds_hooks.config import Mode
 from cds_hooks.prefetch import Prefetch, read_prefetch
 from cds_hooks.requests import Call
 from fhir_adapter.census import has_fresh_vitals
@@ -75,11 +74,14 @@ class Gatherer:
             if placed:
                 return patient, False
             # With no word of where the patient is, prefetched results are still worth assessing.
-            if any(unit.mode not in (None, settings.mode) for unit in settings.units.values()):
+            if any(
+                settings.mode_of(name, self.runner.clock()) != settings.mode
+                for name in settings.units
+            ):
                 raise NoDataError(
                     "the mode depends on the unit, and the Encounter could not be had"
                 )
-        if settings.mode_of(patient.unit) is Mode.OFF:
+        if settings.is_off(patient.unit):
             return patient, False
         return self._update(call, prefetch, patient, time_left), True
 

@@ -6,7 +6,6 @@ from datetime import datetime
 
 import structlog
 
-from cds_hooks.config import Mode
 from fhir_adapter.client import EhrError
 from fhir_adapter.ehr import Ehr
 from fhir_adapter.mapping import CodeMap
@@ -44,7 +43,7 @@ class TreatmentJob:
             patient = patients.survivor_of(db, visit.patient)
         staying = patient.encounter_id == visit.encounter.id
         try:
-            if self.settings.mode_of(visit.encounter.unit) is not Mode.OFF or visit.read_at:
+            if not self.settings.is_off(visit.encounter.unit) or visit.read_at:
                 visit = self._read(visit, patient.id, now)
                 if not staying:
                     visit = visit._replace(encounter=self._as_ended(visit.encounter))

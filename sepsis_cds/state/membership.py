@@ -98,7 +98,7 @@ class Membership:
     def _standing(self) -> int:
         """A monitor whose clock is wrong works only if no other can."""
         settings = self._setup.settings
-        live = [settings.mode_of(unit) is Mode.LIVE for unit in settings.units]
+        live = [settings.mode_of(unit, self._clock()) is Mode.LIVE for unit in settings.units]
         units = _ALL_UNITS - live.count(False) if settings.mode is Mode.LIVE else sum(live)
         return -1 if self._ehr.http.clocks_differ else units
 

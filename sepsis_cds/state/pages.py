@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 from datetime import datetime, timedelta
 
-from cds_hooks.config import Mode
 from cds_hooks.warning_log import Page, Warned
 from fhir_adapter.write_back import UNVALIDATED
 from sepsis_cds.config.settings import ANSWER_PATH
@@ -27,9 +26,7 @@ _LONGEST_RETRY = timedelta(seconds=30)
 def owed(patient: PatientState, now: datetime, setup: Setup) -> list[Page]:
     """The pages that are yet to be delivered. An escalation's time may not have come."""
     log, settings, unit = patient.warnings, setup.settings, patient.unit
-    if not (
-        log.waiting and (to := settings.destination(unit)) and setup.mode(patient) is Mode.LIVE
-    ):
+    if not (log.waiting and (to := settings.destination(unit)) and setup.is_live(patient, now)):
         return []
     if (latest := patient.scores.latest) and latest.inputs.history.find(COMFORT_MEASURES):
         return []

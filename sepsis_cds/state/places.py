@@ -1,6 +1,7 @@
 """Who and where a patient is: admissions, transfers, discharges, merges and their undoing."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Literal
 
 from cds_hooks.config import Mode
@@ -232,7 +233,7 @@ def _join_warnings(step: Step, theirs: WarningLog, stay: Encounter, by_merge: bo
 
 
 def _place(step: Step, patient: PatientState) -> Encounter | None:
-    mode_of = step.setup.settings.mode_of
+    mode_of = partial(step.setup.settings.mode_of, at=step.now)
 
     def silences(present: str | None, unit: str) -> bool:
         return mode_of(unit) not in (Mode.LIVE, mode_of(present))

@@ -72,7 +72,7 @@ def wanted(
         and vars(latest.inputs) | {"at": now} == vars(present)
         and -ON_TIME < now - latest.inputs.at <= OVERDUE
         and not (is_owed and _through(patient, now) < hour)
-        and not any(latest.inputs.at < at <= now for at in scores.known)
+        and not any(latest.inputs.at < at <= now for at in _turns(patient, setup))
     )
     return None if is_current else (AssessmentKind.UPDATE, present)
 
@@ -142,10 +142,15 @@ def work_owed(patient: PatientState, now: datetime, setup: Setup) -> Iterator[tu
         yield SCORE, Work(min(scores.unscored or now, now), priority)
     else:
         stale = reads.polled and reads.polled + setup.settings.stale_after
-        changes = (hour + HOUR, stale, reads.future_until, *scores.known)
+        changes = (hour + HOUR, stale, reads.future_until, *_turns(patient, setup))
         yield SCORE, Work(min(at for at in changes if at and at > now))
     if hours := fillable(patient, setup):
         yield BACKFILL, Work(hours[0])
+
+
+def _turns(patient: PatientState, setup: Setup) -> list[datetime]:
+    """When a value becomes known or the unit goes live. Either calls for a new assessment."""
+    return [*patient.scores.known, *filter(None, [setup.settings.rollout.live_from(patient.unit)])]
 
 
 def _causes(finding: Finding) -> tuple[Cause, ...]:

@@ -57,12 +57,11 @@ class Setup:
         seen, dismissed = patient.snapshot, patient.warnings.dismissed_organs
         return seen and seen.undismissed(dismissed, self.screen_warns(patient))
 
-    def mode(self, patient: PatientState) -> Mode | None:
-        """The mode of the patient's unit, or None if they are not admitted."""
-        return self.settings.mode_of(patient.unit) if patient.encounter else None
+    def is_live(self, patient: PatientState, now: datetime) -> bool:
+        return bool(patient.encounter) and self.settings.mode_of(patient.unit, now) is Mode.LIVE
 
     def is_monitored(self, patient: PatientState) -> bool:
-        return self.mode(patient) in (Mode.SILENT, Mode.LIVE)
+        return bool(patient.encounter) and not self.settings.is_off(patient.unit)
 
 
 @dataclass
@@ -78,7 +77,7 @@ class Step:
 
     @property
     def is_live(self) -> bool:
-        return self.setup.mode(self.patient) is Mode.LIVE
+        return self.setup.is_live(self.patient, self.now)
 
     def change(
         self, *parts: Whereabouts | Listing | Reads | Scores | WarningLog, **more: Any

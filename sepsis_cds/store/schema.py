@@ -14,6 +14,7 @@ from sqlalchemy import (
     Table,
     Text,
     UniqueConstraint,
+    text,
 )
 
 from sepsis_cds.store.columns import Moment, Serial, Words
@@ -27,6 +28,11 @@ metadata = MetaData(
     }
 )
 _Json = JSON(none_as_null=True)
+
+
+def _only_where(name: str, condition: str, *columns: str) -> Index:
+    return Index(name, *columns, sqlite_where=text(condition), postgresql_where=text(condition))
+
 
 # The facts about each patient. Locking this row orders all other writes about them.
 patients = Table(
@@ -78,6 +84,24 @@ visits = Table(
     Column("lacking", _Json),
     Column("read_at", Moment),
     Column("due", Moment, index=True),
+    Column("case_due", Moment, index=True),
+)
+
+# How each watched stay turned out. It follows from the rest, and is stored so that lists are quick.
+cases = Table(
+    "cases",
+    metadata,
+    Column("patient", ForeignKey("patients.key", ondelete="CASCADE"), primary_key=True),
+    Column("encounter_id", Words, primary_key=True),
+    Column("at", Moment, nullable=False, index=True),
+    Column("unit", Words),
+    Column("live", Boolean, nullable=False),
+    Column("labelled", Boolean, nullable=False),
+    Column("reviewed", Boolean, nullable=False),
+    *(Column(name, Text) for name in ("outcome", "reason", "answer")),
+    *(Column(name, Moment) for name in ("onset", "first_warning", "first_antimicrobial")),
+    *(Column(name, Double, nullable=False) for name in ("hours", "alerts", "observed", "expected")),
+    *(Column(name, Double) for name in ("minutes_to_answer", "minutes_to_antibiotics")),
 )
 
 # Append-only. A row without a value says why the Observation gives none, or none any more.
@@ -234,6 +258,8 @@ audit_records = Table(
     Column("key_id", Text, nullable=False),
     Column("mac", LargeBinary, nullable=False),
     Index(None, "patient", "seq"),
+    _only_where("ix_audit_records_of_the_service", "patient IS NULL", "kind", "seq"),
+    _only_where("ix_audit_records_episodes", "kind = 'episode'", "seq"),
 )
 
 # One row. Appending locks it, so replicas take turns.

@@ -1,7 +1,7 @@
 """The stays that the service watched, with each value known from when the service had it."""
 
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from datetime import datetime, tzinfo
 from itertools import accumulate, groupby
 from operator import attrgetter
@@ -32,9 +32,11 @@ class Watched(NamedTuple):
     """The patient's keys: more than one if they were merged during the stay."""
 
 
-def watched(db: Connection) -> list[Watched]:
+def watched(db: Connection, keys: Collection[int] | None = None) -> list[Watched]:
+    """The stays of these patients, or of everyone."""
     row = assessments.c
     pairs = select(row.encounter_id, row.patient).where(_SCHEDULED, row.encounter_id.is_not(None))
+    pairs = pairs if keys is None else pairs.where(row.patient.in_(keys))
     records: dict[str, list[int]] = {}
     for encounter_id, key in sorted(db.execute(pairs.distinct()).all()):
         records.setdefault(encounter_id, []).append(key)

@@ -1,5 +1,6 @@
 """The Encounters that were watched, each with the treatments last read for it."""
 
+from collections import Counter
 from collections.abc import Collection, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
@@ -12,7 +13,7 @@ from sepsis_cds.store.columns import Condition
 from sepsis_cds.store.database import upsert
 from sepsis_cds.store.leases import is_due
 from sepsis_cds.store.schema import visits
-from sepsis_engine.treatments import Treatment
+from sepsis_engine.treatments import Treatment, TreatmentKind
 
 _TREATMENTS = TypeAdapter(list[Treatment])
 _KEY = (visits.c.patient, visits.c.encounter_id)
@@ -55,8 +56,31 @@ def save(db: Connection, visit: StoredVisit, due: datetime | None) -> None:
         "lacking": list(visit.lacking),
         "read_at": visit.read_at,
         "due": due,
+        "case_due": visit.read_at,
     }
     db.execute(visits.update().where(_is(visit.patient, visit.encounter.id)), values)
+
+
+def claim_for_case(db: Connection, now: datetime, until: datetime) -> int | None:
+    """A patient whose cases are to be worked out again. Nobody else takes them until that time."""
+    due = visits.c.case_due
+    patient = db.scalar(select(visits.c.patient).where(due <= now).order_by(due).limit(1))
+    taken = visits.update().where(visits.c.patient == patient, due <= now).values(case_due=until)
+    return patient if patient and db.execute(taken).rowcount else None
+
+
+def finish_case(db: Connection, patient: int, until: datetime) -> None:
+    """Leaves the patient due if their treatments have been read again since they were claimed."""
+    claimed = (visits.c.patient == patient, visits.c.case_due == until)
+    db.execute(visits.update().where(*claimed).values(case_due=None))
+
+
+def kinds_on_record(db: Connection, most: int | None = None) -> Counter[TreatmentKind]:
+    """Counts the patients who have each kind of treatment, among that many of the newest visits."""
+    read = select(visits.c.patient, visits.c.treatments).where(visits.c.read_at.is_not(None))
+    rows = db.execute(read.order_by(visits.c.patient.desc()).limit(most))
+    held = {(patient, each[0]) for patient, treatments in rows for each in treatments}
+    return Counter(TreatmentKind(kind) for _, kind in held)
 
 
 def of_patient(db: Connection, keys: Collection[int]) -> list[StoredVisit]:

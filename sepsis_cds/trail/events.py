@@ -16,6 +16,7 @@ from sepsis_cds.store.assessments import AssessmentKind
 from sepsis_cds.store.audit_records import STUB
 from sepsis_engine.assessment import Question, Tier
 from sepsis_engine.bundle import Element
+from sepsis_engine.labels.history import Sepsis
 from sepsis_engine.medical_history import NO_HISTORY, MedicalHistory
 from sepsis_engine.orders import Ranking
 from sepsis_engine.rule_results import OrganValue
@@ -199,6 +200,18 @@ class BundleChanged(Event, frozen=True):
     KIND = "bundle"
     episode: str
     elements: tuple[Element, ...]
+
+
+class VerdictGiven(Event, frozen=True):
+    """The record's user has reviewed a stay, and says whether and when it was septic."""
+
+    KIND = "verdict"
+    encounter: str
+    numbers: tuple[str, ...]
+    """The Encounter's identifiers, by which an extract knows it."""
+    sepsis: Sepsis
+    onset: datetime | None
+    note: str
 
 
 class StaffNamed(Event, frozen=True):

@@ -11,6 +11,7 @@ from fastapi.middleware.cors import CORSMiddleware
 
 from sepsis_cds.dashboard.pages import Pages
 from sepsis_cds.dashboard.patient import PatientPages
+from sepsis_cds.dashboard.review import ReviewPages
 from sepsis_cds.dashboard.routes import add_app
 from sepsis_cds.dashboard.smart import Smart
 from sepsis_cds.service import Service
@@ -69,7 +70,7 @@ def create_app(
     if hooks and settings.app:
         pages = Pages(settings.app, runner)
         smart = Smart(settings, settings.app, service.http, clock)
-        add_app(app, pages, PatientPages(service.ehr), smart)
+        add_app(app, pages, PatientPages(service.ehr), ReviewPages(service.cases), smart)
 
     @app.get("/.well-known/jwks.json")
     def public_keys() -> dict[str, object]:

@@ -21,9 +21,10 @@ from sepsis_cds.config.settings import Settings, is_among
 from sepsis_cds.ingest.feed_faults import UNUSED
 from sepsis_cds.ingest.feed_health import FeedHealth
 from sepsis_cds.metrics import NAMESPACE, Metrics
+from sepsis_cds.review import trend
 from sepsis_cds.state.overview import current_assessment, unsent
 from sepsis_cds.state.reads import gap_at
-from sepsis_cds.store import Database, PatientState, inbox, leases, patients, replicas, work
+from sepsis_cds.store import Database, PatientState, cases, inbox, leases, patients, replicas, work
 from sepsis_cds.store.leases import CENSUS
 from sepsis_engine import HOUR, Clock, utc_now
 from sepsis_engine.finding import Gap
@@ -37,6 +38,7 @@ class WardMetrics(Collector):
         self._settings, self._database, self._clock, self._ehr = settings, database, clock, ehr
         self._started = clock()
         self._kept: tuple[datetime, list[Metric]] | None = None
+        self._falls: tuple[datetime, dict[str | None, bool]] | None = None
         self._lock = threading.Lock()
 
     def collect(self) -> list[Metric]:
@@ -50,6 +52,7 @@ class WardMetrics(Collector):
         try:
             with self._database.reading() as db:
                 found = [*self._ward(db, now), *self._work(db, now), *self._feed(db, now)]
+                found.append(self._fallen(db, now))
         except SQLAlchemyError:
             found = []
         is_up = bool(found) and not self._database.refuses_writes
@@ -63,7 +66,7 @@ class WardMetrics(Collector):
         statuses: Counter[tuple[str, str, str]] = Counter()
         everyone = patients.tracked(db)
         units = Counter(patient.unit for patient in everyone if patient.encounter)
-        modes = {unit: self._settings.mode_of(unit) for unit in (None, *units)}
+        modes = {unit: self._settings.mode_of(unit, now) for unit in (None, *units)}
         watched = [patient for patient in everyone if modes[patient.unit] is not Mode.OFF]
         is_storing = not self._database.refuses_writes
         for patient in watched:
@@ -125,6 +128,16 @@ class WardMetrics(Collector):
         yield _age("poll_backlog", "Of the poll longest overdue.", now - due)
         disagree = replicas.disagree(db, now)
         yield _gauge("replicas_disagree", "Whether they run with different settings.", disagree)
+
+    def _fallen(self, db: Connection, now: datetime) -> Metric:
+        """This reads two years of cases and changes slowly, so it is worked out once an hour."""
+        if self._falls is None or abs(now - self._falls[0]) > HOUR:
+            starts = trend.months_until(now, self._settings.ehr.zone)
+            self._falls = now, trend.falls(cases.between(db, starts[0], now), starts)
+        fallen = {unit or "all": has for unit, has in self._falls[1].items()}
+        return _gauges(
+            "caught_has_fallen", "Fewer septic stays are caught than before.", "unit", fallen
+        )
 
     def _feed(self, db: Connection, now: datetime) -> Iterator[Metric]:
         if (feed := FeedHealth.read(db, self._settings.feed, now)) is None:

@@ -10,7 +10,7 @@ from sepsis_engine.errors import InputError
 from sepsis_engine.labels import adult_sepsis_event, sepsis3
 from sepsis_engine.labels.definitions import Definition
 from sepsis_engine.labels.history import History, Label, Sepsis, Verdict
-from sepsis_engine.labels.infection import antimicrobials, cultures
+from sepsis_engine.labels.infection import antimicrobials, as_done, cultures
 from sepsis_engine.treatments import CULTURES, MEDICATIONS, TreatmentKind, of_kind
 from sepsis_engine.variables import VARIABLES
 
@@ -135,3 +135,11 @@ def first_treated(history: History) -> datetime | None:
         if recent and each.start <= end and each.route != "local":
             return each.start
     return None
+
+
+def first_antimicrobial(history: History, onset: datetime | None) -> datetime | None:
+    """The first of the stay or, in sepsis, the first since the day before its onset."""
+    since = (onset or history.period.start) - _BEFORE_ADMISSION
+    drugs = as_done(of_kind(history.treatments, TreatmentKind.ANTIMICROBIAL))
+    starts = (each.start for each in drugs if each.route != "local")
+    return next((at for at in starts if since <= at <= history.in_hospital.end), None)

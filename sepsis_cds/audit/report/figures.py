@@ -1,6 +1,5 @@
 """All the figures of one report."""
 
-import math
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -15,14 +14,15 @@ from sepsis_cds.audit.report.drift import Drift, drift
 from sepsis_cds.audit.report.episodes import Episodes, episodes
 from sepsis_cds.audit.report.monitoring import MonitoredStay, Monitoring, monitoring
 from sepsis_cds.audit.upkeep import longest_pause
-from sepsis_cds.store import artefacts, audit_records, leases
+from sepsis_cds.review.trend import Side, before_and_after
+from sepsis_cds.store import artefacts, audit_records, cases, leases
 from sepsis_cds.store.audit_records import after
 from sepsis_cds.store.columns import MICROSECOND
 from sepsis_cds.trail import records
 from sepsis_engine import InputError
+from sepsis_engine.evaluation.metrics import share_interval
 from sepsis_engine.manifest import Manifest
 from sepsis_engine.sufficiency import ADULT_AGE, AGE_BANDS, age_band
-from sepsis_engine.uncertainty import Z95
 
 _SEXES = {"female": "Female", "male": "Male"}
 _NO_SEX = "Sex other or unknown"
@@ -38,12 +38,8 @@ class Group:
 
     @property
     def interval(self) -> tuple[float, float]:
-        """Wilson's 95% interval for the share that reached the high tier."""
-        pad = Z95**2
-        centre = (self.high + pad / 2) / (self.stays + pad)
-        spread = self.high * (self.stays - self.high) / self.stays + pad / 4
-        reach = Z95 * math.sqrt(spread) / (self.stays + pad)
-        return max(centre - reach, 0), min(centre + reach, 1)
+        """The 95% interval for the share that reached the high tier."""
+        return share_interval(self.high, self.stays) or (0, 1)
 
 
 def groups(stays: Collection[MonitoredStay]) -> list[Group]:
@@ -80,6 +76,7 @@ class Figures:
     episodes: Episodes
     groups: list[Group]
     drift: list[Drift]
+    going_live: dict[str, tuple[Side, Side]]
     down_since: datetime | None
     """The monitor's last sign of life, if it has been quiet for too long when this is made."""
 
@@ -148,5 +145,6 @@ def figures(
         episodes=episodes(db, since, until, zone, down_since or last),
         groups=groups(watched.stays.values()),
         drift=drift(db, manifest, adults, since, until),
+        going_live=before_and_after(cases.between(db, since, until)),
         down_since=down_since,
     )

@@ -206,8 +206,10 @@ class Dialect:
         class_code = "EMER" if admission.places[-1][0] == EMERGENCY else "IMP"
         identifier = [{"system": CSN_SYSTEM, "value": admission.number}]
         own = {"id": self._id(f"enc-{admission.number}"), "identifier": identifier}
+        died = {"dischargeDisposition": _concept(f"{HL7}/discharge-disposition", "exp")}
         return self._encounter(record, number, class_code) | {
             **(own if admission.number else {}),
+            **({"hospitalization": died} if admission.died else {}),
             "status": "finished" if admission.end else "in-progress",
             "period": _period(admission.start, admission.end),
             "location": [

@@ -77,10 +77,10 @@ class Hospital:
         with self.lock:
             self.records[patient_id].cultures.append(self.clock())
 
-    def discharge(self, patient_id: str) -> None:
+    def discharge(self, patient_id: str, died: bool = False) -> None:
         with self.lock:
             if admission := self.records[patient_id].admission(self.clock()):
-                admission.end = self.clock()
+                admission.end, admission.died = self.clock(), died
 
     def order_lab(
         self,

@@ -34,6 +34,7 @@ class Admission:
     end: datetime | None = None
     number: str | None = None
     """A visit number that stays with it if it is moved to another record."""
+    died: bool = False
 
 
 @dataclass(frozen=True)

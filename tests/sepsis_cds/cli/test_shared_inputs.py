@@ -6,7 +6,8 @@ from datetime import UTC
 
 import pytest
 
-from sepsis_cds.cli.sources import from_files
+from sepsis_cds.cli.terminal import progress
+from sepsis_cds.cohorts.sources import Source, from_files
 from sepsis_cds.files import DataSet, Tally, labels, load_stays
 from sepsis_cds.files.onsets import read_onsets
 from sepsis_engine.labels.definitions import Definition
@@ -93,6 +94,8 @@ def test_lists_by_record_number_or_under_sep_1_headings_label_the_right_stay(
         json.dumps(bundle(patient(identifier=[{"value": "7016"}]), own, earlier))
     )
     onsets, paths = read_onsets(shared(f"cases/inputs/{name}"), UTC), [tmp_path / "x.json"]
-    source = from_files("", DataSet(paths, READER, Tally()), Definition.load(), kind_by_name)
+    source = from_files(
+        Source(""), DataSet(paths, READER, Tally()), Definition.load(), kind_by_name, progress
+    )
     found = labels.match(onsets, source.stays, source.encounters, Tally())
     assert list(found) == ["e"]

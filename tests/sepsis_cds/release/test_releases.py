@@ -4,7 +4,7 @@ import json
 import os
 import subprocess
 import sys
-from datetime import datetime
+from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
@@ -117,7 +117,7 @@ def test_its_settings_load_with_their_values(request, release, vendor):
     site = request.getfixturevalue(release).site
     assert load_settings(site / vendor / "sepsis-cds.toml").ehr.vendor == vendor
     full = load_settings(site / vendor / "full.toml")
-    assert (full.mode, full.mode_of("medical icu")) == ("silent", "live")
+    assert (full.mode, full.mode_of("medical icu", datetime.now(UTC))) == ("silent", "live")
     assert full.app.roles_of("Practitioner/9", ["Rapid response"]) == {"ward"}
     assert full.model == site / vendor / "model"
 

@@ -18,7 +18,7 @@ from sepsis_cds.web.app import create_app
 from tests.sepsis_cds.harness import URL, Harness
 
 _MOST_STEPS = 200
-_HOUSEKEEPING = ("tidying", "staff", "treatments")
+_HOUSEKEEPING = ("tidying", "staff", "treatments", "cases")
 """No property depends on these jobs, so they run only hourly."""
 _LARGE_WRITES = ("INSERT INTO readings", "INSERT INTO audit_records", "INSERT INTO inbox")
 

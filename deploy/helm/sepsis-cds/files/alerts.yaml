@@ -156,3 +156,8 @@ groups:
         for: 6h
         labels: { severity: warning }
         annotations: { summary: "{{ $labels.variable }} differs from the training data." }
+
+      - alert: SepsisCdsFewerCaught
+        expr: max by (unit) (sepsis_cds_caught_has_fallen) > 0
+        labels: { severity: warning }
+        annotations: { summary: "Fewer septic stays are caught than before ({{ $labels.unit }})." }

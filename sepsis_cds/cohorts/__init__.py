@@ -1,0 +1,1 @@
+"""A hospital's own stays with their labels, from files or from the service's database."""
