@@ -54,7 +54,7 @@ def train(
 ) -> None:
     """Train a model. Each PATH is a data set; those without sepsis labels train the imputer."""
     if absent := [name for name in _TRAINING_NEEDS if find_spec(name) is None]:
-        raise InputError(f"training needs {', '.join(absent)}; run pip install '.[train]'")
+        raise InputError(f"training needs {', '.join(absent)}; run pip install {' '.join(absent)}")
     from sepsis_cds.cli.labelled import Loader
     from sepsis_cds.cli.sepsis_training import Training
     from sepsis_engine.training.recipe import Recipe

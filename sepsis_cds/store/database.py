@@ -164,7 +164,7 @@ def _postgres_engine(url: URL) -> Engine:
             connect_args={"autocommit": True, "connect_timeout": 5, "tcp_user_timeout": 20_000},
         )
     except ImportError:
-        raise InputError("PostgreSQL needs its driver: run pip install '.[postgres]'") from None
+        raise InputError("PostgreSQL needs a driver: run pip install 'psycopg[binary]'") from None
 
     @event.listens_for(engine, "connect", insert=True)
     def prepare_only_if_direct(connection: Any, _record: object) -> None:

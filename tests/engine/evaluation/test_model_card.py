@@ -28,7 +28,7 @@ def test_the_card_names_the_blind_spots_and_calls_its_own_figures_optimistic(mod
         "Prior. Likelihood ratio",
         "optimistic",
         "chose the design",
-        "docs/evaluation.md",
+        "held-out stays are lower",
     ):
         assert words in card
 
