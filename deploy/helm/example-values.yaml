@@ -20,4 +20,4 @@ networkPolicy:
     - to: [ipBlock: { cidr: 192.0.2.20/32 }] # PostgreSQL.
       ports: [port: 5432]
 monitoring:
-  enabled: true
+  enabled: false # Turn this on if the cluster has the Prometheus Operator.

@@ -1,7 +1,8 @@
 image:
   repository: "" # Required: where you pushed the image.
-  tag: "" # The chart's appVersion by default.
-  pullSecrets: []
+  tag: "" # In quotes. It is the chart's appVersion by default.
+  digest: "" # As in sha256:..., to run exactly the image that was reviewed.
+  pullSecrets: [] # As in [name: registry-login].
 
 # Required: the text of sepsis-cds.toml. Pass it with --set-file config=sepsis-cds.toml.
 config: ""

@@ -36,7 +36,7 @@ spec:
             matchLabels: *{{ $role }}
       containers:
         - name: sepsis-cds
-          image: {{ required "set image.repository" $.Values.image.repository }}:{{ $.Values.image.tag | default $.Chart.AppVersion }}
+          image: {{ include "sepsis-cds.image" $ | quote }}
           args: [serve, --host, 0.0.0.0, --port, "8000", --role, {{ $role }}]
           env:
             - name: SEPSIS_CDS_DATABASE
@@ -81,12 +81,12 @@ spec:
             defaultMode: 288 # 0440
             sources:
               - configMap: { name: {{ include "sepsis-cds.name" $ }} }
-              - secret: { name: {{ required "set secretName" $.Values.secretName }} }
+              - secret: { name: {{ required "set secretName" $.Values.secretName | quote }} }
         - name: tmp
           emptyDir: { sizeLimit: 64Mi }
         {{- with $.Values.volumeClaim }}
         - name: data
-          persistentVolumeClaim: { claimName: {{ . }} }
+          persistentVolumeClaim: { claimName: {{ quote . }} }
         {{- end }}
 ---
 apiVersion: policy/v1

@@ -1,4 +1,7 @@
 {{- if .Values.monitoring.enabled }}
+{{- if not (.Capabilities.APIVersions.Has "monitoring.coreos.com/v1") }}
+{{- fail "monitoring.enabled needs the Prometheus Operator: install it, or turn this off. Give `helm template` --api-versions monitoring.coreos.com/v1" }}
+{{- end }}
 {{- $labels := merge (include "sepsis-cds.labels" . | fromYaml) .Values.monitoring.labels }}
 apiVersion: monitoring.coreos.com/v1
 kind: PodMonitor

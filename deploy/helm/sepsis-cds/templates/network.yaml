@@ -38,11 +38,11 @@ metadata:
   annotations: {{ toJson .annotations }}
 spec:
   {{- with .className }}
-  ingressClassName: {{ . }}
+  ingressClassName: {{ quote . }}
   {{- end }}
   tls:
     - hosts: [{{ .host | quote }}]
-      secretName: {{ required "set ingress.tlsSecretName" .tlsSecretName }}
+      secretName: {{ required "set ingress.tlsSecretName" .tlsSecretName | quote }}
   rules:
     - host: {{ .host | quote }}
       http:
