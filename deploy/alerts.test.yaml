@@ -134,3 +134,17 @@ tests:
         exp_alerts:
           - exp_labels: { severity: critical, stream: labs }
             exp_annotations: { summary: The HL7 v2 feed has stopped sending labs. }
+
+  - name: a fall in the cases caught alerts once for its unit, however many replicas see it
+    interval: 1m
+    input_series:
+      - { series: 'sepsis_cds_caught_has_fallen{instance="a",unit="all"}', values: 0x10 }
+      - { series: 'sepsis_cds_caught_has_fallen{instance="a",unit="West"}', values: 0x5 1x5 }
+      - { series: 'sepsis_cds_caught_has_fallen{instance="b",unit="West"}', values: 0x5 1x5 }
+    alert_rule_test:
+      - { eval_time: 4m, alertname: SepsisCdsFewerCaught }
+      - eval_time: 9m
+        alertname: SepsisCdsFewerCaught
+        exp_alerts:
+          - exp_labels: { severity: warning, unit: West }
+            exp_annotations: { summary: "Fewer septic stays are caught than before (West)." }

@@ -78,7 +78,7 @@ class Coverage:
                 # A high risk stands through an outage, but nobody is being monitored in one.
                 state = made.why_unknown or made.gap or SCORED
                 where = (made.unit, made.encounter_id)
-                span = Span(patient, at, at + OVERDUE, state, *where)
+                span = Span(patient, at, made.at + OVERDUE, state, *where)
                 self._open[patient] = self._assessed[patient] = span
             case _:
                 return []

@@ -52,7 +52,7 @@ class Drawn:
     @property
     def ticks(self) -> list[Tick]:
         every = -(-len(self.months) // _MOST_TICKS)
-        return [Tick(self.x(month), f"{month:%b %y}") for month in self.months[::every]]
+        return [Tick(self.x(month), f"{month:%b %Y}") for month in self.months[::every]]
 
 
 def trend_page(viewer: Viewing, unit: str = "") -> HTMLResponse:

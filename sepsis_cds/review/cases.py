@@ -14,6 +14,7 @@ from sepsis_engine.assessment import Declined, Question
 from sepsis_engine.manifest import HORIZONS
 from sepsis_engine.status import Status
 from sepsis_engine.stays import Stay
+from sepsis_engine.sufficiency import SIGNS
 from sepsis_engine.text import Explained
 from sepsis_engine.visits import VISIT_HOURS
 
@@ -44,7 +45,7 @@ class Reason(Explained):
     NOT_MONITORED = "not_monitored", "the service was not assessing the patient at the time"
     RESULTS_NOT_READ = "results_not_read", "the results could not be read from the EHR"
     NO_ADULT_AGE = "no_adult_age", "the patient was not known to be an adult"
-    NO_VITAL_SIGNS = "no_vital_signs", "there were too few recent vital signs to score"
+    NO_VITAL_SIGNS = "no_vital_signs", "too few vital signs were charted before onset"
     LOW_SCORE = "low_score", "the risk stayed under the high tier, and no rule was met"
 
 
@@ -122,7 +123,11 @@ class Case:
         if not recent or self.deadline - recent[-1].at > HOUR:
             return Reason.NOT_MONITORED
         if (why := recent[-1].why_unknown) is None:
-            return Reason.LOW_SCORE
+            # The model scores with older vital signs, but it cannot see a change without new ones.
+            latest = self.stay.chart.latest(self.deadline)
+            taken = (latest[name].time for own in SIGNS.values() for name in own if name in latest)
+            is_charted = any(at >= self.deadline - RUN_UP for at in taken)
+            return Reason.LOW_SCORE if is_charted else Reason.NO_VITAL_SIGNS
         if why in _OF_AGE:
             return Reason.NO_ADULT_AGE
         return Reason.NO_VITAL_SIGNS if why in list(Declined) else Reason.RESULTS_NOT_READ

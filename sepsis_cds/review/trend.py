@@ -19,7 +19,7 @@ NO_UNIT = "Unit not known"
 _SIGMAS = 3
 _LONGEST_FALL = 6
 """The last months, up to this many, are compared with those before them."""
-_CHANCE_OVERALL, _CHANCE_OF_UNITS = 0.001, 0.0005
+_CHANCE_OVERALL, _CHANCE_OF_UNITS = 0.001, 0.001
 """How unlikely a fall must be, overall and on any one of the units. A year holds many looks."""
 
 _Parts = tuple[float, float] | None
@@ -134,18 +134,13 @@ def chart(measure: Measure, months: dict[date, Sequence[StoredCase]]) -> Chart |
 
 
 def falls(cases: Sequence[StoredCase], starts: Sequence[datetime]) -> dict[str | None, bool]:
-    """Whether fewer cases are being caught, on each unit and, under None, overall.
-
-    Only the months that have ended count.
-    """
+    """Whether fewer cases are being caught, on each unit and, under None, overall."""
     septic, of_unit = [each for each in cases if each.onset], defaultdict(list)
     for case in septic:
         of_unit[case.unit or NO_UNIT].append(case)
 
     def has_fallen(own: Sequence[StoredCase], chance: float) -> bool:
-        months = (
-            list(filter(None, map(_caught, each))) for each in by_month(own, starts[:-1]).values()
-        )
+        months = (list(filter(None, map(_caught, each))) for each in by_month(own, starts).values())
         return (
             chance_of_fall([(int(sum(c for c, _ in each)), len(each)) for each in months]) < chance
         )
@@ -162,14 +157,16 @@ def chance_of_fall(months: Sequence[tuple[int, int]]) -> float:
     Each month gives how many it caught, and how many were septic.
     """
     recent = ((_total(months[-n:]), _total(months[:-n])) for n in range(1, _LONGEST_FALL + 1))
-    return min(_chance_of_at_most(*late, *early) for late, early in recent)
+    return min(chance_of_at_most(*late, *early) for late, early in recent)
 
 
 def _total(months: Sequence[tuple[int, int]]) -> tuple[int, int]:
     return sum(caught for caught, _ in months), sum(septic for _, septic in months)
 
 
-def _chance_of_at_most(caught: int, septic: int, caught_before: int, septic_before: int) -> float:
+def chance_of_at_most(caught: int, septic: int, caught_before: int, septic_before: int) -> float:
+    """The chance of catching this few or fewer, if nothing had changed since the earlier stays."""
+
     def ways(of: int, chosen: int) -> float:
         return lgamma(of + 1) - lgamma(chosen + 1) - lgamma(of - chosen + 1)
 

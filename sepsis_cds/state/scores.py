@@ -71,7 +71,8 @@ def wanted(
         latest
         and vars(latest.inputs) | {"at": now} == vars(present)
         and -ON_TIME < now - latest.inputs.at <= OVERDUE
-        and not (is_owed and _through(patient, now) < hour)
+        # Back from a unit that is off, the next hour is owed only once an assessment has been made.
+        and not (is_owed and (scores.through is None or _through(patient, now) < hour))
         and not any(latest.inputs.at < at <= now for at in _turns(patient, setup))
     )
     return None if is_current else (AssessmentKind.UPDATE, present)

@@ -51,6 +51,9 @@ def test_the_csv_has_intervention_action_feedback_user_date_and_location(cli, mo
         "Patient": "MRN MRN-shocked",
     }
     assert expected.items() <= rows[16].items()
+    low, risk, high = (float(rows[0][name]) for name in ("Band low", "Risk", "Band high"))
+    assert (rows[0]["Status"], 0 < low < risk < high < 1) == ("red_flag", True)
+    assert rows[1]["Status"] == rows[1]["Risk"] == ""
 
 
 def test_each_option_narrows_the_export(cli, morning):

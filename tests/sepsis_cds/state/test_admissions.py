@@ -64,6 +64,17 @@ def test_a_unit_that_is_off_is_not_read_or_scored_until_the_patient_moves(hospit
     assert h.run(5).latest("septic").result.tier == "high"
 
 
+def test_back_from_a_short_while_on_an_off_unit_the_next_hour_is_scored(hospital):
+    h = hospital(well(unit="4 West", until=0), units={"Hospice": {"mode": "off"}}).run(5)
+    for unit in ("Hospice", "4 West"):
+        h.ehr.transfer("well", unit)
+        h.run(5)
+    h.run(45)
+    assert h.clock().replace(minute=0) in [
+        each.inputs.at for each in h.assessments("well") if each.kind == "hourly"
+    ]
+
+
 def test_after_a_merge_by_link_alone_the_old_records_admission_and_results_count(
     hospital, database
 ):
