@@ -135,7 +135,8 @@ class Case:
     @property
     def at(self) -> datetime:
         """The moment by which the stay counts for a week, a month and a unit."""
-        return self.onset or self.first_warning or self.stay.admitted
+        watched = self.moments[0].at if self.moments else self.stay.admitted
+        return self.onset or self.first_warning or watched
 
     @cached_property
     def then(self) -> Moment | None:

@@ -19,7 +19,7 @@ class StoredCase(NamedTuple):
     patient: int
     encounter_id: str
     at: datetime
-    """The onset, or else the first warning, or else the start. The stay counts for this moment."""
+    """The onset, or else the first warning, or else the first score. The stay counts then."""
     unit: str | None
     live: bool
     labelled: bool
