@@ -132,10 +132,11 @@ def test_a_unit_goes_live_at_its_time_without_a_restart_and_the_report_compares(
         later,
         staying("well"),
         mode="silent",
+        now=HOUR_0,
         units={"ICU": {"live_from": "2026-03-01T08:30:00"}},
         ehr={"zone": "America/Chicago"},
     )
-    h.run().skip(hours=2, minutes=27).run()
+    h.run().skip(hours=2, minutes=29).run()
     assert (h.pages, h.cards("first")) == ([], [])
     h.skip(minutes=1).run()
     assert sorted(json.loads(page.content)["patient"] for page in h.pages) == [
@@ -145,19 +146,7 @@ def test_a_unit_goes_live_at_its_time_without_a_restart_and_the_report_compares(
     assert h.cards("first")
     to_the_end(h, 2)
     report = h.folder / "report.html"
-    assert (
-        cli(
-            "audit",
-            "report",
-            "--database",
-            h.table["database"],
-            "--output",
-            report,
-            "--from",
-            "2026-03-01",
-        ).code
-        == 0
-    )
+    assert cli("audit", "report", "--database", h.table["database"], "--output", report).code == 0
     assert "Before and after going live" in report.read_text()
     assert "not proof of benefit" in report.read_text()
     assert "ICU went live" in Visitor(h, "review").read("/app/review/trend")
