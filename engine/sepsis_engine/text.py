@@ -37,6 +37,11 @@ def templates(
     return loaded
 
 
+def printable(text: str) -> str:
+    """Replaces control characters, so that text from a file cannot steer the terminal."""
+    return "".join(character if character.isprintable() else "?" for character in text)
+
+
 def mentions(written: str, phrases: Iterable[str]) -> str | None:
     """The first of these phrases that it holds as whole words, in any letter case."""
     words = _spaced(written)

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from sepsis_cds.cli.labelled import Loader, labelled
+from sepsis_cds.cli.labelled import Loader
 from sepsis_cds.cli.model_folder import as_json
 from sepsis_cds.cli.tables import write_table
 from sepsis_cds.cli.terminal import err, out, progress
+from sepsis_cds.cohorts.cohort import labelled
 from sepsis_cds.config.reading import Practice
 from sepsis_cds.files import Tally, load_stays
 from sepsis_cds.review.change import ChangedStay, as_html, changed_stays, differences

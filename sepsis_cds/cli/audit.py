@@ -10,8 +10,9 @@ import typer
 
 from sepsis_cds.cli import options
 from sepsis_cds.cli.options import Filters, TrailOptions, grouped, option
-from sepsis_cds.cli.terminal import err, printable, progress
+from sepsis_cds.cli.terminal import err, progress
 from sepsis_engine import InputError, utc_now
+from sepsis_engine.text import printable
 
 if TYPE_CHECKING:
     from sepsis_cds.audit.selection import Selection

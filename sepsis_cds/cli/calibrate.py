@@ -41,7 +41,8 @@ def calibrate(
     model: options.ModelFolder = None,
 ) -> None:
     """Refit a model's probabilities and tiers to labelled stays, and report on held-out ones."""
-    from sepsis_cds.cli.labelled import Loader, held_out, labelled, note_unused, steps
+    from sepsis_cds.cli.labelled import Loader, held_out, note_unused, steps
+    from sepsis_cds.cohorts.cohort import labelled
     from sepsis_engine.evaluation import comparison
     from sepsis_engine.evaluation.calibration import calibrated
     from sepsis_engine.evaluation.emergency_calibration import (

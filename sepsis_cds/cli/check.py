@@ -13,10 +13,11 @@ from rich.text import Text
 
 from fhir_adapter.results import Result
 from sepsis_cds.cli.options import DEFAULT_CONFIG, Config, option
-from sepsis_cds.cli.terminal import out, printable, progress
+from sepsis_cds.cli.terminal import out, progress
 from sepsis_cds.onboarding import arrivals
 from sepsis_cds.onboarding.steps import Step, StepResult
 from sepsis_engine import HOUR, READABLE, InputError, utc_now
+from sepsis_engine.text import printable
 
 if TYPE_CHECKING:
     from sepsis_cds.onboarding.feed import Carried

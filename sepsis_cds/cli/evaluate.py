@@ -99,8 +99,9 @@ def _sepsis_figures(
     site: str | None,
 ) -> dict[str, Any]:
     """Emergency visits and the stays upstairs are judged apart, as far as there are enough."""
-    from sepsis_cds.cli.labelled import labelled, steps
-    from sepsis_cds.files.present_score import check_present_score, read_present_score
+    from sepsis_cds.cli.labelled import steps
+    from sepsis_cds.cohorts.cohort import labelled
+    from sepsis_cds.cohorts.present_score import check_present_score, read_present_score
     from sepsis_engine.evaluation.calibration import LEAST_STAYS, has_both_outcomes
     from sepsis_engine.evaluation.emergency import JudgedVisits
     from sepsis_engine.evaluation.figures import evaluate as figures_of

@@ -14,8 +14,9 @@ import typer
 from rich.table import Column, Table
 
 from sepsis_cds.cli.options import DateOrderOption, MappingCsv, Paths, Zone, option
-from sepsis_cds.cli.terminal import err, out, print_notes, printable, progress
+from sepsis_cds.cli.terminal import err, out, print_notes, progress
 from sepsis_engine import READABLE, VARIABLES
+from sepsis_engine.text import printable
 
 if TYPE_CHECKING:
     from fhir_adapter.results import Refusal

@@ -16,7 +16,8 @@ def review(
     sources: options.StayOptions, output: options.CsvOutput, model: options.ModelFolder = None
 ) -> None:
     """List the cases that were caught, late, missed or false alarms, with the reason for a miss."""
-    from sepsis_cds.cli.labelled import Loader, labelled
+    from sepsis_cds.cli.labelled import Loader
+    from sepsis_cds.cohorts.cohort import labelled
     from sepsis_cds.review.cases import CaseRow
     from sepsis_cds.review.recorded import Records
     from sepsis_cds.review.replayed import replayed

@@ -9,10 +9,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from sepsis_cds.cli.labelled import Loader, held_out, labelled, note_unused, steps
+from sepsis_cds.cli.labelled import Loader, held_out, note_unused, steps
 from sepsis_cds.cli.model_folder import as_json, new_folder, print_emergency_change
 from sepsis_cds.cli.terminal import err, out
-from sepsis_cds.files.cohort import Cohort
+from sepsis_cds.cohorts.cohort import Cohort, labelled
 from sepsis_engine import InputError
 from sepsis_engine.evaluation import comparison
 from sepsis_engine.evaluation.calibration import changed, has_both_outcomes, require_unpicked

@@ -7,6 +7,8 @@ from typing import TypeVar
 from rich.console import Console
 from rich.progress import track
 
+from sepsis_engine.text import printable
+
 T = TypeVar("T")
 
 # Markup is off because names, codes and units from an EHR contain square brackets.
@@ -18,11 +20,6 @@ def progress(items: Iterable[T], description: str, total: int | None = None) -> 
     return track(
         items, description, total=total, console=err, transient=True, disable=not err.is_terminal
     )
-
-
-def printable(text: str) -> str:
-    """Text from a file, unable to steer the terminal."""
-    return "".join(character if character.isprintable() else "?" for character in text)
 
 
 def print_notes(notes: Iterable[str]) -> None:

@@ -9,9 +9,9 @@ from typing import Any
 
 from sqlalchemy import Connection
 
+from sepsis_cds.cohorts.cohort import EncounterFacts
 from sepsis_cds.cohorts.verdicts import Verdicts, as_label, verdicts
 from sepsis_cds.files import DataSet
-from sepsis_cds.files.cohort import EncounterFacts
 from sepsis_cds.store import stays as stored
 from sepsis_cds.store import visits
 from sepsis_cds.store.stays import Watched

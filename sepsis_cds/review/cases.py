@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from cds_hooks.config import Answer
-from sepsis_cds.files.labels import HOURS_AFTER_ONSET
+from sepsis_cds.cohorts.labels import HOURS_AFTER_ONSET
 from sepsis_engine import HOUR
 from sepsis_engine.assessment import Declined, Question
 from sepsis_engine.manifest import HORIZONS

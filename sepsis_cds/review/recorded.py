@@ -9,10 +9,11 @@ from sqlalchemy import Connection
 
 from cds_hooks.config import Answer, Mode
 from cds_hooks.interrupting import interruption
+from sepsis_cds.cohorts import labels
 from sepsis_cds.cohorts.sources import Source
 from sepsis_cds.cohorts.verdicts import verdicts
 from sepsis_cds.config.settings import Rollout
-from sepsis_cds.files import Tally, labels
+from sepsis_cds.files import Tally
 from sepsis_cds.files.onsets import Onset
 from sepsis_cds.review.cases import Case, Moment
 from sepsis_cds.store import artefacts, assessments, cases, patients

@@ -7,8 +7,9 @@ from datetime import UTC
 import pytest
 
 from sepsis_cds.cli.terminal import progress
+from sepsis_cds.cohorts import labels
 from sepsis_cds.cohorts.sources import Source, from_files
-from sepsis_cds.files import DataSet, Tally, labels, load_stays
+from sepsis_cds.files import DataSet, Tally, load_stays
 from sepsis_cds.files.onsets import read_onsets
 from sepsis_engine.labels.definitions import Definition
 from sepsis_engine.units import kind_by_name

@@ -2,8 +2,9 @@ from dataclasses import replace
 
 import pytest
 
-from sepsis_cds.files import Tally, labels
-from sepsis_cds.files.cohort import Cohort, EncounterFacts, in_scope, inpatient
+from sepsis_cds.cohorts import labels
+from sepsis_cds.cohorts.cohort import Cohort, EncounterFacts, in_scope, inpatient
+from sepsis_cds.files import Tally
 from sepsis_cds.files.onsets import Onset
 from sepsis_engine import HOUR, InputError
 from sepsis_engine.stays import SepsisLabel, StaySet
@@ -103,4 +104,5 @@ def test_a_split_keeps_each_patient_on_one_side_and_shares_out_the_septic():
     kept, aside = cohort.split(cohort.sets[0], 3)
     assert not set(map(cohort.patient, kept.stays)) & set(map(cohort.patient, aside.stays))
     assert (len(aside.stays), sum(s.sepsis != SepsisLabel(None) for s in aside.stays)) == (20, 3)
-    assert cohort.apart(cohort.sets[0], [kept]) == (aside, 40)
+    held, (note,) = replace(cohort, sets=[kept, *cohort.sets]).held_out()
+    assert (held, note[-4:]) == (aside, ": 40")

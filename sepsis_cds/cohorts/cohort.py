@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
-from itertools import chain
 from typing import NamedTuple, Self
 
 from fhir_adapter.patients import Encounter
@@ -14,6 +13,7 @@ from sepsis_cds.files.paths import Tally
 from sepsis_engine import InputError
 from sepsis_engine.stays import Stay, StaySet
 from sepsis_engine.sufficiency import ADULT_AGE
+from sepsis_engine.text import printable
 
 # HL7's classes of encounter in which nobody has a bed.
 _OUTPATIENT = frozenset({"amb", "fld", "hh", "prenc", "vr"})
@@ -65,13 +65,40 @@ class Cohort:
             raise InputError(f"{data.name} has too few patients to hold any out; give more stays")
         return replace(data, stays=kept), replace(data, stays=aside)
 
-    def apart(self, held_out: StaySet, others: Sequence[StaySet]) -> tuple[StaySet, int]:
-        """Without the patients that the others have too, and how many stays that cost."""
-        seen = {self.patient(stay) for stay in chain(*(data.stays for data in others))}
-        kept = [stay for stay in held_out.stays if self.patient(stay) not in seen]
+    def held_out(self) -> tuple[StaySet, list[str]]:
+        """Returns the last set without the patients of the others, and a note if any were cut."""
+        last = labelled(self.sets[-1:])
+        seen = {self.patient(stay) for data in self.sets[:-1] for stay in data.stays}
+        kept = [stay for stay in last.stays if self.patient(stay) not in seen]
         if not kept:
-            raise InputError(f"every patient of {held_out.name} is among the others too")
-        return replace(held_out, stays=kept), len(held_out.stays) - len(kept)
+            raise InputError(f"every patient of {last.name} is among the others too")
+        shared = len(last.stays) - len(kept)
+        note = f"held-out stays left out because their patient is among the others: {shared:,}"
+        return replace(last, stays=kept), [note] if shared else []
+
+
+def labelled(sets: Sequence[StaySet]) -> StaySet:
+    """Joins the sets into one, and refuses them unless every stay has a label."""
+    name = " and ".join(data.name for data in sets)
+    stays = [stay for data in sets for stay in data.stays]
+    if unlabelled := [stay.id for stay in stays if stay.sepsis is None]:
+        raise InputError(
+            f"{len(unlabelled):,} stays of {name} have no sepsis label, such as "
+            f"{printable(unlabelled[0])}. Give --onsets with their septic encounters, "
+            "or .psv files with a SepsisLabel column."
+        )
+    if not stays:
+        raise InputError(f"every stay of {name} was left out; see the notes above")
+    return StaySet(name, stays)
+
+
+def unused_notes(stays: StaySet | None, visits: StaySet | None) -> list[str]:
+    """Returns a note for the stays, and one for the visits, that no risk was fitted to."""
+    reasons = (
+        (stays, "stays on wards and in ICUs not used, since too few were septic"),
+        (visits, "emergency visits not used, for want of septic ones or of an emergency risk"),
+    )
+    return [f"{why}: {len(data.stays):,}" for data, why in reasons if data and data.stays]
 
 
 def inpatient(

@@ -6,7 +6,7 @@ from dataclasses import replace
 from datetime import datetime
 from typing import Literal
 
-from sepsis_cds.files.cohort import EncounterFacts
+from sepsis_cds.cohorts.cohort import EncounterFacts
 from sepsis_cds.files.onsets import Onset
 from sepsis_cds.files.paths import Tally
 from sepsis_engine import HOUR, InputError
