@@ -7,7 +7,9 @@ Doubles = NDArray[np.float64]
 Flags = NDArray[np.bool_]
 Indices = NDArray[np.intp]
 
+_LARGEST_EXPONENT = 700.0
+
 
 def probability(logits: Doubles) -> Doubles:
-    chance: Doubles = np.exp(-np.logaddexp(0, -logits))
+    chance: Doubles = 1 / (1 + np.exp(np.minimum(-logits, _LARGEST_EXPONENT)))
     return chance

@@ -23,6 +23,7 @@ from sepsis_engine.stays import Area, Case
 from sepsis_engine.uncertainty import DECIMALS
 
 _BATCH = 192
+_PLACES = {status: place for place, status in enumerate(Status)}
 _ATTENTION = np.array([status.needs_attention for status in OUTCOMES])
 
 
@@ -33,15 +34,20 @@ class Assessed:
     prediction: Prediction
     checked: Checked
     holding: Holding
-    foreseen: Foreseen
+    foresight: Foresight
     tiers: list[Tier]
     statuses: list[Status]
     testable: Flags
     """[case]: whether tests may be ranked for the patient at all."""
 
     @cached_property
+    def foreseen(self) -> Foreseen:
+        """Says what each order could change. It is worked out only if a caller ranks orders."""
+        return self.foresight(self.prediction, self.checked)
+
+    @cached_property
     def _places(self) -> Indices:
-        places = [OUTCOMES.index(s) if s in OUTCOMES else len(OUTCOMES) for s in self.statuses]
+        places = [_PLACES[status] for status in self.statuses]
         return np.array(places)[:, None, None]
 
     @cached_property
@@ -51,12 +57,12 @@ class Assessed:
         chances: Doubles = self.foreseen.statuses * other * self.testable[:, None, None]
         return chances
 
-    @property
+    @cached_property
     def change(self) -> Doubles:
         change: Doubles = self.others.sum(axis=2).round(DECIMALS)
         return change
 
-    @property
+    @cached_property
     def rise(self) -> Doubles:
         graver = _ATTENTION & (np.arange(len(OUTCOMES)) < self._places)
         rise: Doubles = (self.others * graver).sum(axis=2).round(DECIMALS)
@@ -85,19 +91,20 @@ class Assessor:
         tiers = prediction.tiers()
         flagged, positive = holding.flags.sum(axis=1).tolist(), holding.screen.tolist()
         statuses = list(map(status_of, tiers, flagged, positive))
-        foreseen = self.foresight(prediction, checked)
         testable = list(map(self._is_testable, cases, statuses, checked.signs.tolist()))
-        return Assessed(
-            prediction, checked, holding, foreseen, tiers, statuses, prediction.scored & testable
-        )
+        may_test = prediction.scored & testable
+        return Assessed(prediction, checked, holding, self.foresight, tiers, statuses, may_test)
 
     def _is_testable(self, case: Case, status: Status, signs: float) -> bool:
         """Outside intensive care, a patient with no warning and too few signs of infection is well.
 
         The imputer learned from ICU patients, and would expect their abnormal results of anyone.
         """
-        is_suspect = status.needs_attention or signs >= self.rules.screen.signs_needed
-        is_worth_it = is_suspect or case.unit.area is Area.ICU
+        is_worth_it = (
+            case.unit.area is Area.ICU
+            or status.needs_attention
+            or signs >= self.rules.screen.signs_needed
+        )
         return is_worth_it and not case.history.find(COMFORT_MEASURES)
 
     def suggest(

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from itertools import takewhile
+from itertools import islice, takewhile
 from math import inf, nextafter
 from typing import Annotated, Self
 
@@ -87,29 +87,30 @@ class Condition(Section, frozen=True):
     def evidence(self, chart: Chart, at: float, until: float | None = None) -> Point | None:
         """The latest value, if the condition holds. With `until`, as things stood at that time."""
         if self.even_if_over and until is None:
-            earlier = (self.evidence(chart, at, point.time) for point in self._recent(chart, at))
-            return next(filter(None, earlier), None)
-        points = chart.newest_first(self.variable, at, until)
-        latest = next(points, None)
+            found = (self.evidence(chart, at, point.time) for point in self._recent(chart, at))
+            return next(filter(None, found), None)
+        latest = chart.last(self.variable, at, until)
         if latest is None or (until or at) - latest.time > self.within_hours * _HOUR:
             return None
-        if self.per_hour_over_hours:
-            rate = _hourly_rate(latest, points, self.per_hour_over_hours * _HOUR)
-            return (
-                latest._replace(value=rate, derived=True)
-                if rate is not None and self.meets(rate)
-                else None
-            )
-        return latest if self.meets(latest.value) and self._has_lasted(latest, points) else None
+        if not self.per_hour_over_hours and not self.meets(latest.value):
+            return None
+        if not (self.per_hour_over_hours or self.sustained_minutes):
+            return latest
+        earlier = islice(chart.newest_first(self.variable, at, until), 1, None)
+        if not self.per_hour_over_hours:
+            return latest if self._has_lasted(latest, earlier) else None
+        rate = _hourly_rate(latest, earlier, self.per_hour_over_hours * _HOUR)
+        is_met = rate is not None and self.meets(rate)
+        return Point(latest.time, latest.known, rate or 0.0, derived=True) if is_met else None
 
     def latest(self, chart: Chart, at: float) -> Point | None:
         """The value that it would read, whether or not that meets it."""
-        point = next(chart.newest_first(self.variable, at), None)
+        point = chart.last(self.variable, at)
         return point if point and at - point.time <= self.within_hours * _HOUR else None
 
     def has_cleared(self, chart: Chart, at: float) -> bool:
         """Whether it has been measured again, and no value that is recent enough meets it."""
-        latest = next(chart.newest_first(self.variable, at), None)
+        latest = chart.last(self.variable, at)
         values = [] if latest is None else [latest, *self._recent(chart, at)]
         is_met = any(self.meets(each.value) for each in values) or self.evidence(chart, at)
         return bool(values) and not is_met
@@ -119,7 +120,8 @@ class Condition(Section, frozen=True):
         return takewhile(lambda point: point.time >= since, chart.newest_first(self.variable, at))
 
     def meets(self, value: float) -> bool:
-        return self.limits[0] <= value <= self.limits[1]
+        least, most = self.limits
+        return least <= value <= most
 
     def _has_lasted(self, latest: Point, earlier: Iterator[Point]) -> bool:
         since, alone = latest.time, (self.or_alone_for_hours or inf) * _HOUR
@@ -138,17 +140,25 @@ class Sieve:
         self._variables = np.array([CHARTED_NAMES.index(c.variable) for c in conditions], np.int8)
         self._within = np.array([c.within_hours * _HOUR for c in conditions])
         limits = [(-inf, inf) if c.per_hour_over_hours else c.limits for c in conditions]
+        self._outlasts = np.array([c.even_if_over for c in conditions], np.bool_)
         self._least, self._most = np.array(limits).reshape(-1, 2).T
 
     def worth_trying(self, chart: Chart, moments: Doubles) -> list[list[int]]:
-        """Pairs of a moment and a condition, where some value that is recent enough meets it."""
+        """Returns the pairs of a moment and a condition whose latest value could meet it."""
         earliest = moments.min() - self._within.max(initial=0)
         recent = slice(*chart.time.searchsorted((earliest, nextafter(moments.max(), inf))))
-        rows, conditions = (chart.variable[recent, None] == self._variables).nonzero()
-        values = chart.value[recent][rows]
+        conditions, rows = (self._variables[:, None] == chart.variable[recent]).nonzero()
+        rows += recent.start
+        values, times = chart.value[rows], chart.time[rows]
+        # A value is the latest only until the next value of its variable is known.
+        replaced = np.full(len(rows), inf)
+        has_next = (conditions[:-1] == conditions[1:]) & ~self._outlasts[conditions[1:]]
+        np.maximum(times[1:], chart.known[rows[1:]], out=replaced[:-1], where=has_next)
         meets = (self._least[conditions] <= values) & (values <= self._most[conditions])
-        ages, conditions = moments[:, None] - chart.time[recent][rows[meets]], conditions[meets]
-        moment, which = ((ages >= 0) & (ages <= self._within[conditions])).nonzero()
+        kept = (meets & (replaced > moments.min())).nonzero()[0]
+        ages, conditions = moments[:, None] - times[kept], conditions[kept]
+        is_recent = (ages >= 0) & (ages <= self._within[conditions])
+        moment, which = (is_recent & (moments[:, None] < replaced[kept])).nonzero()
         worth = np.zeros((len(moments), len(self._within)), np.bool_)
         worth[moment, conditions[which]] = True
         pairs: list[list[int]] = np.argwhere(worth).tolist()

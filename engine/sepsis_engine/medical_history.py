@@ -36,7 +36,10 @@ class MedicalHistory(BaseModel, frozen=True, extra="forbid"):
     baselines: tuple[EarlierResult, ...] = ()
 
     def find(self, *keys: str) -> Circumstance | None:
-        return next((each for each in self.circumstances if each.key in keys), None)
+        for each in self.circumstances:
+            if each.key in keys:
+                return each
+        return None
 
     def baseline(self, variable: str) -> EarlierResult | None:
         return next((each for each in self.baselines if each.variable == variable), None)

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Mapping
 from enum import StrEnum
+from functools import lru_cache
+from operator import itemgetter
 from typing import TypeVar
 
 from pydantic import PositiveFloat
@@ -41,14 +43,24 @@ class Ranking(StrEnum):
 
 def rank_by_chance(orders: Iterable[_Order], chances: Iterable[float]) -> list[_Order]:
     """By the chance of a changed status, per cost. Ties go to the earlier order."""
-    likely = [(o, c / o.cost) for o, c in zip(orders, chances, strict=True) if c >= LEAST_CHANCE]
+    pairs = zip(orders, chances, strict=True)
+    likely = [(round(c / o.cost, DECIMALS - 1), o) for o, c in pairs if c >= LEAST_CHANCE]
     ranked: list[_Order] = []
-    for order, _ in sorted(likely, key=lambda each: -round(each[1], DECIMALS - 1)):
-        # A count with a differential holds a count, so one of the two is enough.
-        own = set(order.yields)
-        if not any(own <= set(other.yields) or own >= set(other.yields) for other in ranked):
+    for _, order in sorted(likely, key=itemgetter(0), reverse=True):
+        for other in ranked:
+            if _is_either_within(order.yields, other.yields):
+                break
+        else:
             ranked.append(order)
-    return ranked[:MOST_SUGGESTED]
+            if len(ranked) == MOST_SUGGESTED:
+                break
+    return ranked
+
+
+@lru_cache(maxsize=4096)
+def _is_either_within(one: tuple[str, ...], other: tuple[str, ...]) -> bool:
+    """Says whether one order yields all that the other does, so that either is enough."""
+    return set(one) <= set(other) or set(one) >= set(other)
 
 
 def rank_by_variance(uncertainty: Uncertainty, orders: Iterable[Order]) -> list[Order]:

@@ -72,22 +72,26 @@ def greedy_singly(
     allowed = np.atleast_2d(allowed)
     each, columns = np.arange(cases), np.flatnonzero(allowed.any(axis=0))
     allowed = allowed.T[columns]
-    # With the cases last, each step works on long rows.
+    # With the cases on the last axis, each step works on long, contiguous rows.
     pull = (gradients @ covariance / np.sqrt(members)).transpose(1, 2, 0)[:, columns].copy()
     variance = covariance.diagonal(axis1=1, axis2=2).T[columns] + _JITTER
-    factors = np.zeros((limit, len(columns), cases))
+    rounds = min(limit, len(columns))
+    factors, scratch = np.empty((rounds, len(columns), cases)), np.empty_like(pull)
     picks = np.full((cases, limit), -1, np.intp)
-    for rank in range(min(limit, len(columns))):
+    for rank in range(rounds):
         worth = (np.einsum("mvc,mvc->vc", pull, pull) / variance).round(DECIMALS) * allowed
         best = worth.argmax(axis=0)
-        useful = worth[best, each] > 0
+        cells, chosen = best * cases + each, columns[best]
+        useful = worth.take(cells) > 0
         if not useful.any():
             break
-        picks[:, rank] = np.where(useful, columns[best], -1)
-        weight = useful / np.sqrt(variance[best, each])
-        explained = np.einsum("rc,rvc->vc", factors[:rank, best, each], factors[:rank])
-        factors[rank] = factor = (covariance[each, columns[best]].T[columns] - explained) * weight
-        pull -= (pull[:, best, each] * weight)[:, None] * factor
+        picks[:, rank] = np.where(useful, chosen, -1)
+        weight = useful / np.sqrt(variance.take(cells))
+        earlier = factors.reshape(rounds, -1)[:rank].take(cells, axis=1)
+        explained = np.einsum("rc,rvc->vc", earlier, factors[:rank])
+        factors[rank] = factor = (covariance[each, chosen].T[columns] - explained) * weight
+        pulled = pull.reshape(members, -1).take(cells, axis=1) * weight
+        pull -= np.einsum("mc,vc->mvc", pulled, factor, out=scratch)
         variance -= factor**2
     return picks
 

@@ -3,10 +3,20 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime
+from functools import partial
+from operator import attrgetter
 from typing import NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
+from sepsis_engine.arrays import Doubles, Flags
 from sepsis_engine.clock import HOUR
-from sepsis_engine.variables import CHARTED
+from sepsis_engine.variables import CHARTED, READABLE
+
+NAMED = tuple({**CHARTED, **READABLE})
+CODES = {name: code for code, name in enumerate(NAMED)}
+"""The number that stands for each variable in an array. The charted variables come first."""
 
 
 def _mean_pressure(systolic: float, diastolic: float) -> float | None:
@@ -20,6 +30,8 @@ _FORMULAS: tuple[tuple[str, tuple[str, ...], Callable[..., float | None]], ...] 
 _INGREDIENTS = frozenset(name for whole, parts, _ in _FORMULAS for name in (whole, *parts))
 DERIVED_FROM = _INGREDIENTS | {"urine_hourly", "urine_output"}
 """No other variable bears on a derived value."""
+_KNOWN = attrgetter("known")
+_by_variable: Callable[[], defaultdict[str, list["Reading"]]] = partial(defaultdict, list)
 
 
 class Reading(NamedTuple):
@@ -43,31 +55,54 @@ def with_derived(readings: Iterable[Reading]) -> list[Reading]:
     A derived value is known when its last part is, and is left out only if the measured one was
     known by then. So a later result never changes what was known earlier.
     """
-    whole: list[Reading] = []
-    hourly_urine: list[Reading] = []
-    by_time: defaultdict[datetime, dict[str, list[Reading]]] = defaultdict(dict)
-    for reading in readings:
-        name = reading.variable
-        if name in CHARTED:
-            whole.append(reading)
-        elif name == "urine_hourly":
-            hourly_urine.append(reading)
-        if name in _INGREDIENTS:
-            by_time[reading.time].setdefault(name, []).append(reading)
-
+    given = list(readings)
+    whole = [reading for reading in given if reading.variable in CHARTED]
+    hourly_urine = [reading for reading in given if reading.variable == "urine_hourly"]
     derived = list(_urine_not_yet_counted(hourly_urine, whole))
+    by_time: defaultdict[datetime, defaultdict[str, list[Reading]]] = defaultdict(_by_variable)
+    for reading in given:
+        if reading.variable in _INGREDIENTS:
+            by_time[reading.time][reading.variable].append(reading)
+
     for together in by_time.values():
         for variable, names, combine in _FORMULAS:
             if names[0] not in together:
                 continue
-            for parts in _sets([together.get(name, []) for name in names]):
-                known = max([part.known for part in parts])
-                if any(measured.known <= known for measured in together.get(variable, ())):
+            measured = together.get(variable)
+            if measured and measured[0].known <= min(map(_KNOWN, together[names[0]])):
+                continue
+            for parts in _sets([together[name] for name in names]):
+                known = max(map(_KNOWN, parts))
+                if measured and min(map(_KNOWN, measured)) <= known:
                     continue
                 if (value := combine(*[part.value for part in parts])) is not None:
                     time, source = parts[0].time, parts[0].source
                     derived.append(Reading(variable, value, time, known, source, derived=True))
     return whole + derived
+
+
+def may_give_derived(variable: NDArray[np.integer], time: Doubles, known: Doubles) -> Flags:
+    """Marks the readings that `with_derived` must see in order to find every derived value.
+
+    Most readings need no look, since a value that was measured and known at once is not derived.
+    """
+    needed = np.zeros(len(variable), np.bool_)
+    for whole, parts, _ in _FORMULAS:
+        first = variable == CODES[parts[0]]
+        settled = set(time[(variable == CODES[whole]) & (known <= time)].tolist())
+        unsettled = set(time[first].tolist()) - settled
+        if unsettled := unsettled.union(time[first & (known < time)].tolist()):
+            rows = _is_among(variable, (whole, *parts)).nonzero()[0]
+            needed[rows] = list(map(unsettled.__contains__, time[rows].tolist()))
+    if (variable == CODES["urine_hourly"]).any():
+        needed |= _is_among(variable, ("urine_hourly", "urine_output"))
+    return needed
+
+
+def _is_among(variable: NDArray[np.integer], names: Iterable[str]) -> Flags:
+    wanted = np.zeros(len(CODES), np.bool_)
+    wanted[[CODES[name] for name in names]] = True
+    return wanted.take(variable)
 
 
 def _sets(parts: list[list[Reading]]) -> list[list[Reading]]:

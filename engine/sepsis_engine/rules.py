@@ -5,8 +5,10 @@ what holds now and how likely a new result is to change that.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
-from functools import lru_cache, reduce
-from itertools import chain, compress
+from functools import lru_cache
+from itertools import chain, compress, groupby
+from math import prod
+from operator import attrgetter
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -37,6 +39,8 @@ class _Applied(NamedTuple):
     conditions: list[Condition | None]
     excuses: list[Excuse | None]
     counts: Flags
+    signs: list[list[Condition]]
+    """The conditions of each sign of infection."""
 
 
 class Checked(NamedTuple):
@@ -138,7 +142,9 @@ class Rules:
     def check(self, cases: Sequence[Case]) -> Checked:
         """Nothing is met in a child: a mean pressure of 48 is normal in a newborn."""
         adult = [case.age is None or case.age >= ADULT_AGE for case in cases]
-        applied = [self._applied(case.history) for case in cases]
+        applied: list[_Applied] = []
+        for history, run in groupby(cases, attrgetter("history")):
+            applied += [self._applied(history)] * len(list(run))
         evidence: list[list[Point | None]] = [[None] * len(self.conditions) for _ in cases]
         met = np.zeros((len(cases), len(self.conditions)))
         excused: dict[int, dict[int, tuple[Point, Excuse]]] = {}
@@ -155,7 +161,9 @@ class Rules:
         signs = self._criteria_met(met)[:, : len(self._signs)].sum(axis=1)
         # One new result can add one sign.
         near = signs + 1 >= min(self._twice[self._twice > 0], default=np.inf)
-        before = [self._signs_before(case) if n else 0 for case, n in zip(cases, near, strict=True)]
+        before = np.zeros(len(cases))
+        for row in near.nonzero()[0].tolist():
+            before[row] = self._signs_before(cases[row], applied[row])
         counts = np.array([each.counts for each in applied]) & np.array(adult)[:, None]
         moved = {
             (row, column): condition
@@ -164,26 +172,31 @@ class Rules:
             for column, condition in enumerate(applied[row].conditions)
             if condition and condition is not self.conditions[column]
         }
-        return Checked(evidence, met, np.array(before, np.float64), counts, signs, moved, excused)
+        return Checked(evidence, met, before, counts, signs, moved, excused)
 
     def holding(self, met: Doubles, signs_before: Doubles) -> Holding:
-        """`met` is [..., condition], and its chances are taken to be independent."""
-        criteria = self._criteria_met(met)
-        signs, organs = criteria[..., : len(self._signs)], criteria[..., len(self._signs) :]
-        most = max([0, *self._levels, *self._twice])
-        at_least = _at_least(signs, most)
-        organ = 1 - (1 - organs).prod(axis=-1)
+        """Works out the rules from `met`, [..., condition], whose chances are independent."""
+        # With the conditions on the first axis, each step works on long, contiguous rows.
+        shape = met.shape[:-1]
+        unmet = 1 - met.reshape(prod(shape), met.shape[-1]).T
+        before = np.broadcast_to(signs_before, shape).ravel()
+        criteria = 1 - _all_of(unmet, self._criteria)
+        signs, organs = criteria[: len(self._signs)], criteria[len(self._signs) :]
+        at_least = _at_least(signs, max([0, *self._levels, *self._twice]))
+        organ = 1 - (1 - organs).prod(axis=0)
         named = 1 - _all_of(1 - organs, self._flag_organs)
         flags = (
-            _all_of(1 - _all_of(1 - met, self._groups), self._flag_groups)
-            * at_least[..., self._twice]
-            * (signs_before[..., None] >= self._twice)
-            * np.where(self._asks_organ, named, 1)
+            _all_of(1 - _all_of(unmet, self._groups), self._flag_groups)
+            * at_least[self._twice]
+            * (before >= self._twice[:, None])
+            * np.where(self._asks_organ[:, None], named, 1)
         )
         # Each further sign lets more organs count, and adds the chance that only those are met.
-        counting = 1 - (1 - organs[..., None, :] * self._enough).prod(axis=-1)
-        screen = (at_least[..., self._levels] * np.diff(counting, prepend=0)).sum(axis=-1)
-        return Holding(flags, screen, organ)
+        counting = 1 - (1 - organs * self._enough[:, :, None]).prod(axis=1)
+        counting[1:] -= counting[:-1].copy()
+        screen = (at_least[self._levels] * counting).sum(axis=0)
+        flags = flags.T.reshape(*shape, len(flags))
+        return Holding(flags, screen.reshape(shape), organ.reshape(shape))
 
     def raised(
         self, case: Case, flags: Iterable[float], evidence: Sequence[Point | None]
@@ -238,7 +251,7 @@ class Rules:
         )
 
     def criteria_met(self, met: Doubles) -> list[list[str]]:
-        """The keys alone, for each row of `Checked.met`."""
+        """Returns the keys of the criteria that are met, for each row of `Checked.met`."""
         keys = [*self._signs, *self._organs]
         return [list(compress(keys, row)) for row in self._criteria_met(met).tolist()]
 
@@ -257,10 +270,15 @@ class Rules:
     def _apply(self, history: MedicalHistory) -> _Applied:
         given = [condition.given(history) for condition in self.conditions]
         counts = np.array([condition is not None for condition, _ in given], np.bool_)
-        return _Applied([each[0] for each in given], [each[1] for each in given], counts)
+        conditions = [condition for condition, _ in given]
+        signs = [
+            [own for c in sign.any if (own := conditions[self._places[id(c)]])]
+            for sign in self._signs.values()
+        ]
+        return _Applied(conditions, [excuse for _, excuse in given], counts, signs)
 
     def _criteria_met(self, met: Doubles) -> Doubles:
-        return 1 - _all_of(1 - met, self._criteria)
+        return 1 - _all_of(1 - met.T, self._criteria).T
 
     def _found(
         self, conditions: Iterable[Condition], case: Case, evidence: Sequence[Point | None]
@@ -272,19 +290,23 @@ class Rules:
             if (point := evidence[column]) and (own := applied[column])
         ]
 
-    def _signs_before(self, case: Case) -> int:
+    def _signs_before(self, case: Case, applied: _Applied) -> int:
         at = case.at.timestamp()
         latest = self._last_charting(case.chart, at, at)
         before = latest and self._last_charting(case.chart, at, latest - _BETWEEN_CHARTINGS)
         if before is None:
             return 0
-        applied = self._applied(case.history).conditions
-        signs = ((applied[self._places[id(c)]] for c in sign.any) for sign in self._signs.values())
-        return sum(any(c and c.evidence(case.chart, at, before) for c in sign) for sign in signs)
+        signs = 0
+        for conditions in applied.signs:
+            for condition in conditions:
+                if condition.evidence(case.chart, at, before):
+                    signs += 1
+                    break
+        return signs
 
     def _last_charting(self, chart: Chart, at: float, until: float) -> float | None:
-        points = (next(chart.newest_first(name, at, until), None) for name in self._charted)
-        return max((point.time for point in points if point), default=None)
+        times = [point.time for name in self._charted if (point := chart.last(name, at, until))]
+        return max(times) if times else None
 
 
 def _meets_any(conditions: Iterable[Condition], variable: str, value: float) -> bool:
@@ -292,16 +314,20 @@ def _meets_any(conditions: Iterable[Condition], variable: str, value: float) -> 
 
 
 def _all_of(chances: Doubles, groups: Indices) -> Doubles:
-    """[..., group]: that all of its independent events happen. The padding, -1, always does."""
-    padded = np.concatenate([chances, np.ones((*chances.shape[:-1], 1))], axis=-1)
-    product: Doubles = reduce(np.multiply, (padded[..., members] for members in groups.T))
+    """Returns [group, case]: the chance that all of a group's independent events happen.
+
+    `chances` is [event, case]. The padding of a group, -1, stands for an event that is certain.
+    """
+    padded = np.empty((len(chances) + 1, chances.shape[1]))
+    padded[:-1], padded[-1] = chances, 1
+    product: Doubles = padded[groups.T].prod(axis=0)
     return product
 
 
 def _at_least(chances: Doubles, most: int) -> Doubles:
-    """[..., count]: that at least so many of these independent events happen, up to `most`."""
-    at_least = np.zeros((*chances.shape[:-1], most + 1))
-    at_least[..., 0] = 1
-    for event in range(chances.shape[-1]):
-        at_least[..., 1:] += chances[..., event, None] * (at_least[..., :-1] - at_least[..., 1:])
+    """Returns [count, case]: the chance that at least so many independent events happen."""
+    at_least = np.zeros((most + 1, chances.shape[1]))
+    at_least[0] = 1
+    for chance in chances:
+        at_least[1:] += chance * (at_least[:-1] - at_least[1:])
     return at_least

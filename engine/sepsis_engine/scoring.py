@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
 from itertools import compress, groupby
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -55,21 +55,19 @@ def hourly_rows(
     cases = [stay.case(hour) for stay, hour in hours]
     units = [stay.unit_at(case.at) for (stay, _), case in zip(hours, cases, strict=True)]
     of_unit = {u: assessor if isinstance(assessor, Assessor) else assessor(u) for u in set(units)}
-    said = (
-        row
-        for own, run in groupby(zip(units, cases, strict=True), lambda each: of_unit[each[0]])
-        for batch in in_batches([case for _, case in run])
-        for row in _said(own, batch)
-    )
-    for (stay, hour), case, unit, (*own, question, excused) in zip(
-        hours, cases, units, said, strict=True
-    ):
-        where = (case.at if stay.dated else None, stay.patient, unit)
-        yield Score._make((stay.id, hour, *own, *where, question, excused))
+    start = 0
+    for own, run in groupby(units, of_unit.__getitem__):
+        for batch in in_batches(cases[start : start + len(list(run))]):
+            rows = slice(start, start := start + len(batch))
+            yield from _rows(own, batch, hours[rows], units[rows])
 
 
-def _said(assessor: Assessor, cases: Sequence[Case]) -> Iterator[tuple[Any, ...]]:
-    """The columns from `risk` to `screen`, and then the last two."""
+def _rows(
+    assessor: Assessor,
+    cases: Sequence[Case],
+    hours: Sequence[tuple[Stay, int]],
+    units: Sequence[str | None],
+) -> Iterator[Score]:
     assessed = assessor.assess(cases)
     made, rules, holding = assessed.prediction, assessor.rules, assessed.holding
     labs = np.array([not VARIABLES[name].bedside for name in made.names])
@@ -80,23 +78,35 @@ def _said(assessor: Assessor, cases: Sequence[Case]) -> Iterator[tuple[Any, ...]
     risks = probability(np.column_stack([logit, logit - reach, logit + reach, made.logits[:, 1:]]))
     numbers = np.column_stack([risks, propagated, made.epistemic, made.aleatoric]).tolist()
     changes, flags = assessed.change.tolist(), holding.flags.tolist()
-    positive, criteria = holding.screen.tolist(), rules.criteria_met(assessed.checked.met)
+    positive = holding.screen.nonzero()[0]
+    criteria = rules.criteria_met(assessed.checked.met[positive])
+    screens = dict(zip(positive.tolist(), criteria, strict=True))
 
-    for case, (status, declined) in enumerate(zip(assessed.statuses, made.declined, strict=True)):
-        measured = made.measured_names(case) if status.needs_attention else ()
-        orders = assessor.suggest(cases[case], status, changes[case], measured)
-        own, question = _NO_NUMBERS if declined else numbers[case], made.questions[case]
-        yield (
+    for row, (case, (stay, hour)) in enumerate(zip(cases, hours, strict=True)):
+        status, declined, question = assessed.statuses[row], made.declined[row], made.questions[row]
+        measured = made.measured_names(row) if status.needs_attention else ()
+        orders = assessor.suggest(case, status, changes[row], measured)
+        own, excused = (
+            _NO_NUMBERS if declined else numbers[row],
+            rules.excused(assessed.checked, row),
+        )
+        cells = (
+            stay.id,
+            hour,
             *own[:3],
-            assessed.tiers[case],
-            () if declined else tuple(ranked[case][: useful[case]]),
+            assessed.tiers[row],
+            () if declined else tuple(ranked[row][: useful[row]]),
             tuple([order.key for order in orders]),
             *(own[3:6] if question is Question.WITHIN_4_HOURS else _NO_NUMBERS[3:6]),
             *own[6:],
             declined,
-            tuple(compress(rules.flags, flags[case])),
+            tuple(compress(rules.flags, flags[row])),
             status,
-            tuple(criteria[case]) if positive[case] else (),
+            tuple(screens.get(row, ())),
+            case.at if stay.dated else None,
+            stay.patient,
+            units[row],
             question,
-            tuple(dict.fromkeys(each.key for each in rules.excused(assessed.checked, case))),
+            excused and tuple(dict.fromkeys(each.key for each in excused)),
         )
+        yield Score._make(cells)

@@ -17,7 +17,7 @@ class Status(StrEnum):
 
     @property
     def needs_attention(self) -> bool:
-        return self in (Status.RED_FLAG, Status.HIGH, Status.SCREEN_POSITIVE)
+        return self in _NEEDING_ATTENTION
 
     def is_graver_than(self, other: "Status") -> bool:
         return _ORDER[self] < _ORDER[other]
@@ -27,6 +27,8 @@ class Status(StrEnum):
         return screen_warns if self is Status.SCREEN_POSITIVE else self.needs_attention
 
 
+_NEEDING_ATTENTION = frozenset({Status.RED_FLAG, Status.HIGH, Status.SCREEN_POSITIVE})
+_OF_TIER: dict[str, Status] = {tier: Status(tier) for tier in Tier}
 _ORDER = {status: place for place, status in enumerate(Status)}
 
 
@@ -34,7 +36,7 @@ def status_of(tier: str, flags: object, screen: object) -> Status:
     """`flags` and `screen` count if they are true, as a list with anything in it is."""
     if flags:
         return Status.RED_FLAG
-    return Status.SCREEN_POSITIVE if screen and tier != Tier.HIGH else Status(tier)
+    return Status.SCREEN_POSITIVE if screen and tier != Tier.HIGH else _OF_TIER[tier]
 
 
 def tier_despite_gap(tier: str) -> Tier:

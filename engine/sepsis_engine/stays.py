@@ -54,7 +54,10 @@ Changes = Sequence[tuple[datetime | None, _Value]]
 
 
 def value_at(changes: Changes[_Value], at: datetime, default: _Value) -> _Value:
-    return next((value for since, value in reversed(changes) if not since or since <= at), default)
+    for since, value in reversed(changes):
+        if not since or since <= at:
+            return value
+    return default
 
 
 @dataclass(frozen=True)

@@ -21,11 +21,16 @@ FRESH_HOURS = 12
 """A ward that charts every eight hours may run half a round late."""
 
 _SHOWS = np.array([np.isin(NAMES, variables) for variables in SIGNS.values()]).T
+_LEADING = 1 + max(NAMES.index(name) for names in SIGNS.values() for name in names)
+"""All the vital signs are among this many of the grid's first columns."""
 
 
 def signs_charted(windows: Windows, hours: int = FRESH_HOURS) -> NDArray[np.bool_]:
     """[case, sign], within this many hours."""
-    charted: NDArray[np.bool_] = ~np.isnan(windows.values[:, -hours:]).all(axis=1) @ _SHOWS
+    recent = windows.values[:, -hours:]
+    # A matrix product counts the gaps several times as fast as `all` finds them.
+    gaps = np.ones(recent.shape[1], np.float32) @ np.isnan(recent[:, :, :_LEADING])
+    charted: NDArray[np.bool_] = (gaps < recent.shape[1]) @ _SHOWS[:_LEADING]
     return charted
 
 

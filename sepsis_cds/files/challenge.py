@@ -3,17 +3,23 @@
 import csv
 import math
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from datetime import UTC, datetime, timedelta
-from functools import cache, partial
-from itertools import pairwise
+from datetime import UTC, datetime
+from functools import cache, lru_cache, partial
+from itertools import chain, pairwise
 from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
 
 from fhir_adapter.results import Refusal
 from sepsis_cds.files.paths import Tally
-from sepsis_engine import HOUR, VARIABLES, InputError, Reading
+from sepsis_engine import HOUR, READABLE, InputError
+from sepsis_engine.arrays import Doubles, Indices
 from sepsis_engine.chart import Chart
+from sepsis_engine.readings import CODES, NAMED
 from sepsis_engine.stays import Area, IcuKind, SepsisLabel, Sex, Stay, UnitContext
 
 ADMITTED = datetime(2020, 1, 1, tzinfo=UTC)
@@ -76,171 +82,195 @@ _OTHERS_2012 = frozenset(
     {"", "recordid", "age", "gender", "height", "weight", "icutype", "albumin", "alp", "alt", "ast"}
     | {"cholesterol", "mechvent", "pao2", "sao2", "tropi", "tropt", "troponini", "troponint"}
 )
+_CODES_2019 = np.array([CODES[name] for name in _COLUMNS_2019.values()])
+_CODES_2012 = {parameter: CODES[name] for parameter, name in _PARAMETERS_2012.items()}
+_LEAST, _MOST = np.array([READABLE[name].plausible for name in NAMED]).T
+_CLOCK = re.compile(r"(\d{1,4}):([0-5]\d)(?::00)?")
 _CUFF = frozenset({"nisysabp", "nidiasabp", "nimap"})
 _SEXES: Mapping[float | None, Sex] = {0: "female", 1: "male"}
 _HOSPITALS = {"p0": "A", "p1": "B"}
 
-_Row = tuple[int, dict[str, str]]
-"""A line's number, and its cells by column name, in lower case and without spaces."""
 _Refuse = Callable[[Refusal], None]
 
 
+class _Table(NamedTuple):
+    lines: Sequence[int]
+    """The number of the line that each row is on."""
+    columns: dict[str, Sequence[str]]
+    """The cells under each heading, which is in lower case and without spaces."""
+
+    def numbers(self, *names: str) -> Doubles:
+        """Returns [column, row], with NaN for an empty cell or a column that the file lacks."""
+        absent = [""] * len(self.lines)
+        cells = list(chain.from_iterable(self.columns.get(name, absent) for name in names))
+        try:
+            found = np.fromiter(map(_number, cells), np.float64, len(cells))
+        except _NotANumberError as error:
+            column, row = divmod(cells.index(text := error.args[0]), len(self.lines))
+            where = f"line {self.lines[row]} has {text[:20]!r} for {names[column]}"
+            raise ValueError(f"{where}, not a number") from None
+        return found.reshape(len(names), -1)
+
+
+class _NotANumberError(Exception):
+    pass
+
+
+@lru_cache(maxsize=2**14)
+def _number(cell: str) -> float:
+    try:
+        value = float(cell.strip() or "nan")
+    except ValueError:
+        raise _NotANumberError(cell) from None
+    return value if math.isfinite(value) else math.nan
+
+
 def read_challenge(path: Path, refuse: _Refuse = lambda _: None) -> Stay:
-    """One stay. `refuse` hears of each value left out; anything malformed is an `InputError`."""
+    """Reads one stay, and calls `refuse` for each value that it leaves out.
+
+    A malformed file is an `InputError`.
+    """
     try:
         if path.stat().st_size > MAX_BYTES:
             raise ValueError(f"it is larger than {MAX_BYTES // 10**6} MB, too large for one stay")
         lines = path.read_text("utf-8-sig").splitlines()
         if path.suffix.lower() == ".psv":
-            return _read_2019(path.stem, _rows(lines, "|", ("HR", "Age")), refuse)
-        return _read_2012(path.stem, _rows(lines, ",", ("Time", "Parameter", "Value")), refuse)
+            return _read_2019(path.stem, _table(lines, "|", ("HR", "Age")), refuse)
+        return _read_2012(path.stem, _table(lines, ",", ("Time", "Parameter", "Value")), refuse)
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     except (ValueError, csv.Error) as error:
         raise InputError(f"{path}: {error}. Use the PhysioNet challenge's own format.") from None
 
 
-def _rows(lines: list[str], separator: str, needed: tuple[str, ...]) -> list[_Row]:
-    table = [
-        (number, cells)
+def _table(lines: list[str], separator: str, needed: tuple[str, ...]) -> _Table:
+    table = {
+        number: cells
         for number, cells in enumerate(csv.reader(lines, delimiter=separator), start=1)
         if any(map(str.strip, cells))
-    ]
-    header = [re.sub(r"[\W_]", "", cell).lower() for cell in table[0][1]] if table else []
+    }
+    header = list(map(_plain, table.pop(min(table)))) if table else []
     if not all(name.lower() in header for name in needed):
         raise ValueError(
             f"the first line must name the columns, with {', '.join(needed)} among them "
             f"and '{separator}' between them"
         )
-    if twice := [name for name in header if name and header.count(name) > 1]:
+    if twice := [name for name, count in Counter(header).items() if name and count > 1]:
         raise ValueError(f"the column {twice[0]!r} appears twice")
-    if len(table) == 1:
+    if not table:
         raise ValueError("there are no rows under the header")
-    for number, cells in table:
+    for number, cells in table.items():
         if len(cells) != len(header):
             raise ValueError(f"line {number} has {len(cells)} cells, not {len(header)}")
-    return [(number, dict(zip(header, cells, strict=True))) for number, cells in table[1:]]
+    return _Table(list(table), dict(zip(header, zip(*table.values(), strict=True), strict=True)))
 
 
-def _number(row: _Row, column: str) -> float | None:
-    line, cells = row
-    text = cells.get(column, "")
-    if text == "NaN" or not text.strip():
-        return None
-    try:
-        value = float(text)
-    except ValueError:
-        raise ValueError(f"line {line} has {text[:20]!r} for {column}, not a number") from None
-    return value if math.isfinite(value) else None
+@lru_cache(maxsize=256)
+def _plain(heading: str) -> str:
+    return re.sub(r"[\W_]", "", heading).lower()
 
 
-def _reading(
-    variable: str, value: float | None, time: datetime, refuse: _Refuse, source: str = ""
-) -> Iterator[Reading]:
-    if value is None:
-        return
-    if variable == "fio2" and value <= 1:
-        value = round(value * 100, 6)
-    if VARIABLES[variable].is_plausible(value):
-        yield Reading(variable, value, time, time, source)
-    else:
-        (low, high), unit = VARIABLES[variable].plausible, VARIABLES[variable].unit
-        refuse(Refusal("implausible", f"{value:g} is outside {low:g} to {high:g} {unit}", variable))
+def _chart(
+    variable: Indices, value: Doubles, seconds: Doubles, source: Indices, refuse: _Refuse
+) -> Chart:
+    """Makes a chart of the plausible values. `seconds` counts from the admission."""
+    fractions = (variable == CODES["fio2"]) & (value <= 1)
+    value[fractions] = [round(each * 100, 6) for each in value[fractions].tolist()]
+    kept = (_LEAST[variable] <= value) & (value <= _MOST[variable])
+    for code, refused in zip(variable[~kept].tolist(), value[~kept].tolist(), strict=True):
+        own = READABLE[NAMED[code]]
+        detail = f"{refused:g} is outside {own.plausible[0]:g} to {own.plausible[1]:g} {own.unit}"
+        refuse(Refusal("implausible", detail, own.name))
+    time = ADMITTED.timestamp() + seconds[kept]
+    return Chart.of_columns(variable[kept], value[kept], time, time, source[kept])
 
 
-def _unknown(column: str) -> Refusal:
-    return Refusal("unmapped_code", "the challenge has no such column", code=column[:40])
-
-
-def _read_2019(name: str, rows: list[_Row], refuse: _Refuse) -> Stay:
-    readings: list[Reading] = []
-    for column in sorted(rows[0][1].keys() - _KNOWN_2019):
-        refuse(_unknown(column))
-    for hour, row in enumerate(rows):
-        time = ADMITTED + (hour + 0.5) * HOUR
-        for column, variable in _COLUMNS_2019.items():
-            if row[1].get(column) != "NaN":
-                readings += _reading(variable, _number(row, column), time, refuse)
+def _read_2019(name: str, table: _Table, refuse: _Refuse) -> Stay:
+    for column in sorted(table.columns.keys() - _KNOWN_2019):
+        refuse(Refusal("unmapped_code", "the challenge has no such column", code=column[:40]))
+    values = table.numbers(*_COLUMNS_2019).T
+    hours, columns = (~np.isnan(values)).nonzero()
+    seconds, source = (hours + 0.5) * HOUR.total_seconds(), np.zeros_like(hours)
+    facts = table.numbers("age", "gender", "unit1", "unit2", "hospadmtime")[:, 0].tolist()
+    age, gender, *unit = (None if math.isnan(each) else each for each in facts)
     return Stay(
         id=name,
         admitted=ADMITTED,
-        hours=len(rows),
-        age=_number(rows[0], "age"),
-        sex=_SEXES.get(_number(rows[0], "gender")),
-        chart=Chart.of(readings),
+        hours=len(table.lines),
+        age=age,
+        sex=_SEXES.get(gender),
+        chart=_chart(_CODES_2019[columns], values[hours, columns], seconds, source, refuse),
         hospital=_HOSPITALS.get(name[:2], "") if re.fullmatch(r"p\d{6}", name) else "",
-        sepsis=_label(rows),
-        hours_before=_hours_before(rows),
-        units=((ADMITTED, _icu(rows[0])),),
+        sepsis=_label(table),
+        hours_before=_hours_before(table),
+        units=((ADMITTED, _icu(*unit)),),
         dated=False,
     )
 
 
-def _icu(row: _Row) -> UnitContext:
-    """Unit1 is the medical ICU and Unit2 the surgical. HospAdmTime counts back from the ICU."""
+def _icu(medical: float | None, surgical: float | None, admitted: float | None) -> UnitContext:
+    """Reads Unit1, Unit2 and HospAdmTime, which counts back from the arrival in the ICU."""
     kinds: dict[object, IcuKind] = {(1, 0): "medical", (0, 1): "surgical"}
-    admitted = _number(row, "hospadmtime")
-    kind = kinds.get((_number(row, "unit1"), _number(row, "unit2")))
-    return UnitContext(kind, None if admitted is None else max(-admitted, 0), Area.ICU)
+    hours_before = None if admitted is None else max(-admitted, 0)
+    return UnitContext(kinds.get((medical, surgical)), hours_before, Area.ICU)
 
 
-def _label(rows: list[_Row]) -> SepsisLabel | None:
-    labels = [_number(row, "sepsislabel") for row in rows]
-    if all(label is None for label in labels):
+def _label(table: _Table) -> SepsisLabel | None:
+    labels = table.numbers("sepsislabel")[0].tolist()
+    if all(map(math.isnan, labels)):
         return None
-    for (line, _), label in zip(rows, labels, strict=True):
+    for line, label in zip(table.lines, labels, strict=True):
         if label not in (0, 1):
             raise ValueError(f"line {line} has a SepsisLabel that is neither 0 nor 1")
     return SepsisLabel(labels.index(1) + _LABEL_LEAD_HOURS if 1 in labels else None)
 
 
-def _hours_before(rows: list[_Row]) -> int:
-    """Also makes sure that no row was dropped or moved, since a row's place is its time."""
-    hours = [(row[0], _number(row, "iculos")) for row in rows]
-    for (_, earlier), (line, later) in pairwise(hours):
-        if earlier is not None and later is not None and later != earlier + 1:
+def _hours_before(table: _Table) -> int:
+    """Returns the hours in the ICU before the first row, and checks that no row is out of place.
+
+    A row's place is its time, so a dropped or moved row would shift every later value.
+    """
+    hours = table.numbers("iculos")[0].tolist()
+    for (earlier, later), line in zip(pairwise(hours), table.lines[1:], strict=True):
+        if later != earlier + 1 and not math.isnan(later - earlier):
             raise ValueError(
                 f"ICULOS goes from {earlier:g} to {later:g} on line {line}, "
                 "but each row must be one hour after the last"
             )
-    return max(int(hours[0][1] or 1) - 1, 0)
+    return 0 if math.isnan(hours[0]) else max(int(hours[0]) - 1, 0)
 
 
-def _read_2012(name: str, rows: list[_Row], refuse: _Refuse) -> Stay:
-    readings: list[Reading] = []
+def _read_2012(name: str, table: _Table, refuse: _Refuse) -> Stay:
+    parameters = [each.strip().lower() for each in table.columns["parameter"]]
+    seconds = np.array(list(map(_elapsed, table.lines, table.columns["time"])), np.float64)
+    values = table.numbers("value")[0]
     general: dict[str, float | None] = {}
-    end = timedelta()
-    for row in rows:
-        parameter = row[1]["parameter"].strip().lower()
-        elapsed = _elapsed(row)
-        end = max(end, elapsed)
-        value = _number(row, "value")
-        if value == -1:
+    for line, parameter, value in zip(table.lines, parameters, values.tolist(), strict=True):
+        if value == -1 or parameter in _PARAMETERS_2012:
             continue
-        if variable := _PARAMETERS_2012.get(parameter):
-            source = "cuff" if parameter in _CUFF else ""
-            readings += _reading(variable, value, ADMITTED + elapsed, refuse, source)
-        elif parameter in _OTHERS_2012:
-            general.setdefault(parameter, value)
-        else:
-            raise ValueError(f"line {row[0]} has the unknown parameter {parameter[:20]!r}")
+        if parameter not in _OTHERS_2012:
+            raise ValueError(f"line {line} has the unknown parameter {parameter[:20]!r}")
+        general.setdefault(parameter, None if math.isnan(value) else value)
+    codes = np.array([_CODES_2012.get(each, -1) for each in parameters])
+    by_cuff = np.array([each in _CUFF for each in parameters], np.intp)
+    rows = (codes >= 0) & (values != -1) & ~np.isnan(values)
     return Stay(
         id=name,
         admitted=ADMITTED,
-        hours=max(math.ceil(end / HOUR), 1),
+        hours=max(math.ceil(seconds.max() / HOUR.total_seconds()), 1),
         age=general.get("age"),
         sex=_SEXES.get(general.get("gender")),
-        chart=Chart.of(readings),
+        chart=_chart(codes[rows], values[rows], seconds[rows], by_cuff[rows], refuse),
         dated=False,
     )
 
 
-def _elapsed(row: _Row) -> timedelta:
-    line, cells = row
-    found = re.fullmatch(r"(\d{1,4}):([0-5]\d)(?::00)?", cells["time"].strip())
+def _elapsed(line: int, cell: str) -> int:
+    """Returns the seconds since admission."""
+    found = _CLOCK.fullmatch(cell.strip())
     if not found or int(found[1]) > _MAX_HOURS:
-        raise ValueError(f"line {line} has the time {cells['time'][:20]!r}, not hours:minutes")
-    return timedelta(hours=int(found[1]), minutes=int(found[2]))
+        raise ValueError(f"line {line} has the time {cell[:20]!r}, not hours:minutes")
+    return int(found[1]) * 3600 + int(found[2]) * 60
 
 
 def challenge_stays(files: Iterable[Path], tally: Tally) -> Iterator[Stay]:

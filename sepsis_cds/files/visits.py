@@ -1,11 +1,11 @@
 """One Encounter with its patient's values: a stay to score, or a history to label."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, tzinfo
-from functools import lru_cache
 from struct import Struct
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,22 +14,22 @@ from fhir_adapter.circumstances import DatedCircumstance, history_at
 from fhir_adapter.histories import history_of, time_in_hospital
 from fhir_adapter.history_rules import BaselineRule
 from fhir_adapter.patients import Encounter, Patient
-from sepsis_engine import HOUR, READABLE, Reading, from_seconds
-from sepsis_engine.chart import Chart
+from sepsis_engine import HOUR, Reading
+from sepsis_engine.chart import Chart, readings_of
 from sepsis_engine.labels.history import LABELLED_FROM, History, Period
 from sepsis_engine.medical_history import MedicalHistory
+from sepsis_engine.readings import NAMED
 from sepsis_engine.stays import LOOK_BACK, Changes, Stay
 from sepsis_engine.treatments import Treatment
 from sepsis_engine.units import KindOf, kind_by_name
 
-NAMES = tuple(READABLE)
+NAMES = NAMED
 # A reading waits for its stay as 33 bytes: as objects, a million would fill the memory.
 _FIELDS = ("time", "variable", "value", "known", "source", "encounter")
 ROW = np.dtype({"names": _FIELDS, "formats": ("<f8", "i1", "<f8", "<f8", "<i4", "<i4")})
 PACKED = Struct("<dbddii")
 
 _FOR_LABELS = np.isin(NAMES, list(LABELLED_FROM))
-_moment = lru_cache(maxsize=1024)(from_seconds)
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,7 +77,7 @@ class Visit:
         dated, earlier = self.circumstances, self.table[self.baseline_rows()]
         if not (dated or len(earlier)):
             return ()
-        results = list(_readings(earlier))
+        results = _readings(earlier)
         edges = {at for each in dated for at in (each.start, each.end) if at}
         edges |= {max(each.time, each.known or each.time) for each in results}
 
@@ -102,7 +102,7 @@ class Visit:
             patient=self.patient.id,
             race=self.patient.race,
             ethnicity=self.patient.ethnicity,
-            chart=Chart.of(_readings(self.table[self.rows(self.start, self.end)])),
+            chart=Chart.of_columns(*_columns(self.table[self.rows(self.start, self.end)])),
         )
 
     def history(self) -> History:
@@ -125,6 +125,9 @@ class Visit:
         )
 
 
-def _readings(table: NDArray[np.void]) -> Iterator[Reading]:
-    for at, variable, value, known, source, _ in table.tolist():
-        yield Reading(NAMES[variable], value, _moment(at), _moment(known), str(source))
+def _columns(table: NDArray[np.void]) -> list[NDArray[Any]]:
+    return [table[name] for name in ("variable", "value", "time", "known", "source")]
+
+
+def _readings(table: NDArray[np.void]) -> list[Reading]:
+    return readings_of(*_columns(table))
