@@ -174,6 +174,8 @@ def _label(
         tally.note(
             f"stays left out because the onset is {side}", f"row {row.row}" if row.row else stay.id
         )
+    elif row and row.reviewed:
+        return SepsisLabel(None)
     elif any(stay.admitted - _NEAR <= at <= _end(stay) + _NEAR for at in patient_onsets):
         tally.note("stays left out for being near an onset in another encounter", stay.id)
     elif row is None and unlisted == "left-out":

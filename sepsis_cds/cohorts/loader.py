@@ -151,7 +151,8 @@ class CohortLoader:
             raise InputError("--from, --to and --unit need a hospital's own labelled stays")
 
         notes = tally.notes()
-        reviewed = frozenset(name for each in sources for name in each.reviewed if not onsets)
+        kept = {stay.id for data in sets for stay in data.stays if found}
+        reviewed = frozenset(name for each in sources for name in each.reviewed & kept)
         if reviewed:
             notes.append(
                 f"stays whose label is a reviewer's verdict: {len(reviewed):,}. {_NO_SAMPLE}"
@@ -181,10 +182,7 @@ class CohortLoader:
             with examining(url) if url else nullcontext() as db:
                 return verdicts(db) if db else {}
         except InputError:
-            if not (url and url.startswith("sqlite")):
-                tally.note(
-                    "databases that could not be read, so that no verdict is used", "--config"
-                )
+            tally.note("databases that could not be read, so that no verdict is used", "--config")
             return {}
 
     def deaths(self, groups: Sequence[Sequence[Path]]) -> Sequence[StaySet]:
@@ -237,7 +235,7 @@ def _own_labels(sources: Sequence[Source], all_labelled: bool, tally: Tally) -> 
             if all_labelled:
                 raise InputError(f"{source.refusal}, or add --onsets FILE.csv")
             tally.note("data sets that hold too little to be labelled", source.name)
-    return {each.encounter: Onset.of(each) for source in sources for each in source.labels}
+    return {name: onset for source in sources for name, onset in source.onsets().items()}
 
 
 def _name_of(paths: Sequence[Path]) -> str:

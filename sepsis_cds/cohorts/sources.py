@@ -12,6 +12,7 @@ from sqlalchemy import Connection
 from sepsis_cds.cohorts.cohort import EncounterFacts
 from sepsis_cds.cohorts.verdicts import Verdicts, as_label, verdicts
 from sepsis_cds.files import DataSet
+from sepsis_cds.files.onsets import Onset
 from sepsis_cds.store import stays as stored
 from sepsis_cds.store import visits
 from sepsis_cds.store.stays import Watched
@@ -82,6 +83,23 @@ class Source:
         )
         stay = replace(stay, hospital=(kept and kept.encounter.hospital) or "")
         self.add(stay, labeller, stored.history_of(db, stay, visit, zone) if labeller else None)
+        # Sepsis that began after the last score, as in an outage, is still this stay's.
+        if labeller and (onset := self.labels[-1].onset):
+            hours = max(stay.hours, (onset - stay.admitted) // HOUR + 1)
+            self.stays[-1] = replace(self.stays[-1], hours=hours)
+
+    def onsets(self) -> dict[str, Onset]:
+        """The labels, as a coordinator's list would give them."""
+        return {
+            label.encounter: Onset(
+                row=0,
+                encounter=label.encounter,
+                at=label.onset,
+                unknown=label.sepsis is Sepsis.UNKNOWN,
+                reviewed=label.encounter in self.reviewed,
+            )
+            for label in self.labels
+        }
 
 
 def from_files(

@@ -2,9 +2,10 @@
 
 import hashlib
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 from fastapi import Query
 from fastapi.responses import HTMLResponse
@@ -21,9 +22,10 @@ from sepsis_cds.review.cases import Outcome, Reason
 from sepsis_cds.review.job import CaseJob
 from sepsis_cds.review.recorded import cases_of_patient
 from sepsis_cds.review.trend import NO_UNIT
-from sepsis_cds.store import cases, patients, staff, visits
+from sepsis_cds.store import PatientState, cases, patients, staff, visits
 from sepsis_cds.store.audit_records import about
 from sepsis_cds.store.cases import StoredCase
+from sepsis_cds.store.columns import storable
 from sepsis_cds.trail import Entry, records
 from sepsis_cds.trail.events import VerdictGiven
 from sepsis_engine import HOUR, InputError
@@ -50,6 +52,10 @@ class _Sent(BaseModel, frozen=True):
     note: str = Field("", max_length=2000)
 
 
+class _Searched(BaseModel, frozen=True):
+    mrn: str = Field(max_length=200)
+
+
 def stay_token(case: StoredCase) -> str:
     """Stands for the Encounter in an address, where its id may not appear."""
     return hashlib.sha256(f"{case.patient} {case.encounter_id}".encode()).hexdigest()[:12]
@@ -57,6 +63,32 @@ def stay_token(case: StoredCase) -> str:
 
 def _outcome(case: StoredCase) -> str | None:
     return case.outcome or (OPEN if case.first_warning or case.reviewed else None)
+
+
+class _Row(NamedTuple):
+    case: StoredCase
+    patient: PatientState
+    token: str
+    outcome: str
+    reason: str | None
+
+
+def _rows(db: Connection, listed: Sequence[StoredCase]) -> list[_Row]:
+    people = {each.key: each for each in patients.get_all(db, {c.patient for c in listed})}
+    return [
+        _Row(
+            case,
+            people[case.patient],
+            stay_token(case),
+            _in_words(case.outcome, case.labelled),
+            case.reason and Reason(case.reason).explanation,
+        )
+        for case in listed
+    ]
+
+
+def _in_words(outcome: str | None, is_labelled: bool) -> str:
+    return OUTCOMES[outcome] if outcome else "Not septic" if is_labelled else "Not labelled"
 
 
 @dataclass(frozen=True)
@@ -80,14 +112,16 @@ class ReviewPages:
             listed = [
                 c for c in found if unit in ("", c.unit or NO_UNIT) and outcome in ("", _outcome(c))
             ]
-            people = {each.key: each for each in patients.get_all(db, {c.patient for c in listed})}
+            order = list(OUTCOMES)
+            listed.sort(key=lambda c: (order.index(_outcome(c) or OPEN), c.unit or "", c.at))
+            rows = _rows(db, listed)
             can_label = self.job.labeller(db) is not None
         counts = defaultdict[str, Counter[str | None]](Counter)
         for each in found:
             counts[each.unit or NO_UNIT][_outcome(each)] += 1
-        order = list(OUTCOMES)
-        listed.sort(key=lambda c: (order.index(_outcome(c) or OPEN), c.unit or "", c.at))
-        viewer.record("review", patients=tuple(people), since=since, until=end)
+        viewer.record(
+            "review", patients=tuple({each.patient for each in listed}), since=since, until=end
+        )
         return viewer.render(
             "review.html",
             first=last - _WEEK,
@@ -97,11 +131,20 @@ class ReviewPages:
             unit=unit,
             outcome=outcome,
             outcomes=OUTCOMES,
-            reasons={each.value: each.explanation for each in Reason},
             counts=dict(sorted(counts.items())),
-            rows=[(c, _outcome(c), people[c.patient], stay_token(c)) for c in listed],
+            rows=rows,
             can_label=can_label,
         )
+
+    def stays_of(self, viewer: Viewing, sent: _Searched) -> HTMLResponse:
+        """Lists all of a patient's stays, so that one that is no case can be given a verdict."""
+        viewer.require(Role.REVIEW, "review")
+        with viewer.pages.database.reading() as db:
+            named = patients.with_mrn(db, storable(sent.mrn.strip()))
+            listed = cases.of_patient(db, {k for key in named for k in patients.family(db, key)})
+            rows = _rows(db, sorted(listed, key=lambda each: each.at, reverse=True))
+        viewer.record("review", patients=tuple({each.patient for each in listed}))
+        return viewer.render("review_stays.html", rows=rows, mrn=sent.mrn)
 
     def case(self, viewer: Viewing, key: Key, stay: str) -> HTMLResponse:
         return self._case_page(viewer, key, stay)
@@ -160,9 +203,7 @@ class ReviewPages:
             own=f"{pages.base}/review/patients/{key}/{stay}",
             patient=patient,
             case=case,
-            outcome=OUTCOMES.get(
-                case.outcome or "", "Not labelled" if case.stay.sepsis is None else "Not septic"
-            ),
+            outcome=_in_words(case.outcome, case.stay.sepsis is not None),
             label=next(each for each in source.labels if each.encounter == case.stay.id),
             picture=picture,
             verdicts=verdicts[::-1],

@@ -37,6 +37,7 @@ def add_app(
     routes.get("/audit/people/{person}/export.{kind}")(audit_pages.export_person)
     routes.get("/audit/cards/{uuid}")(audit_pages.one_recommendation)
     routes.get("/review")(review.week)
+    routes.post("/review/stays")(review.stays_of)
     routes.get("/review/trend")(trend_page)
     routes.get("/review/patients/{key}/{stay}")(review.case)
     routes.post("/review/patients/{key}/{stay}")(review.give_verdict)

@@ -10,7 +10,6 @@ from fhir_adapter.spreadsheet import Layout, is_rounded, read_table, refuse_rows
 from fhir_adapter.values import words
 from sepsis_cds.dates import DateOrder, onset_time, order_shown_by
 from sepsis_engine import InputError
-from sepsis_engine.labels.history import Label, Sepsis
 
 _ENCOUNTER = {"encounter", "enc", "visit", "stay"}
 _NUMBER = {"csn", "fin"}
@@ -37,11 +36,8 @@ class Onset(NamedTuple):
     """Its time was written with an offset other than zero."""
     on_arrival: bool = False
     """The row says only that an emergency visit was for sepsis, so onset is taken as arrival."""
-
-    @classmethod
-    def of(cls, label: Label) -> "Onset":
-        """A label of our own, as a list would give it."""
-        return cls(0, label.encounter, label.onset, unknown=label.sepsis is Sepsis.UNKNOWN)
+    reviewed: bool = False
+    """A reviewer has looked at this very stay."""
 
 
 def _column(heading: str) -> str:

@@ -11,7 +11,7 @@ from fhir_adapter.ehr import Ehr
 from fhir_adapter.mapping import CodeMap
 from fhir_adapter.patients import Encounter, read_encounter
 from sepsis_cds.config.settings import Settings
-from sepsis_cds.store import Database, patients, visits
+from sepsis_cds.store import Database, patients, stays, visits
 from sepsis_cds.store.leases import lease
 from sepsis_cds.store.visits import StoredVisit
 from sepsis_engine import HOUR, Clock
@@ -41,9 +41,12 @@ class TreatmentJob:
             return False
         with self.database.reading() as db:
             patient = patients.survivor_of(db, visit.patient)
+            scored = {
+                each.encounter_id for each in stays.watched(db, patients.family(db, patient.key))
+            }
         staying = patient.encounter_id == visit.encounter.id
         try:
-            if not self.settings.is_off(visit.encounter.unit) or visit.read_at:
+            if visit.encounter.id in scored or not self.settings.is_off(visit.encounter.unit):
                 visit = self._read(visit, patient.id, now)
                 if not staying:
                     visit = visit._replace(encounter=self._as_ended(visit.encounter))

@@ -19,7 +19,7 @@ from sepsis_engine.text import Explained
 from sepsis_engine.visits import VISIT_HOURS
 
 RUN_UP = 6 * HOUR
-"""A miss is explained by this long before onset, and a warning dismissed earlier does not count."""
+"""The time before onset that explains a miss. A warning that was over by then is no catch."""
 
 _OF_AGE = (Declined.UNDER_18, Declined.AGE_UNKNOWN)
 _MINUTE = HOUR / 60
@@ -77,6 +77,7 @@ class Case:
     alerts: int
     """How many warnings were raised."""
     answers: Sequence[tuple[datetime, Answer]] = ()
+    episodes_ended: Sequence[datetime] = ()
 
     @cached_property
     def deadline(self) -> datetime | None:
@@ -91,13 +92,12 @@ class Case:
 
     @cached_property
     def first_warning(self) -> datetime | None:
-        """In sepsis, this leaves out the warnings that were dismissed well before it began."""
-        early = self.deadline and self.deadline - RUN_UP
-        dismissals = (
-            at for at, answer in self.answers if answer.dismisses and early and at < early
+        """In sepsis, this leaves out the warnings that were over well before it began."""
+        over = [*self.episodes_ended, *(at for at, answer in self.answers if answer.dismisses)]
+        last = max(
+            (at for at in over if self.deadline and at < self.deadline - RUN_UP), default=None
         )
-        dismissed = max(dismissals, default=None)
-        return next((at for at in self.told if dismissed is None or at > dismissed), None)
+        return next((at for at in self.told if last is None or at > last), None)
 
     @property
     def outcome(self) -> Outcome | None:
@@ -111,9 +111,10 @@ class Case:
     def reason(self) -> Reason | None:
         if not self.deadline or self.outcome is Outcome.CAUGHT:
             return None
-        before = [each for each in self.moments if each.at <= self.deadline]
-        recent = [each for each in before if each.at >= self.deadline - RUN_UP]
-        if any(each.warns and not each.is_live for each in before):
+        recent = [m for m in self.moments if self.deadline - RUN_UP <= m.at <= self.deadline]
+        if self.onset and self.onset < self.stay.admitted:
+            return Reason.NOT_MONITORED
+        if any(each.warns and not each.is_live for each in recent):
             return Reason.SILENT_UNIT
         if warning := [each for each in recent if each.warns]:
             is_answered = any(at < warning[-1].at and a.snoozes for at, a in self.answers)

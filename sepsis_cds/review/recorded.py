@@ -14,7 +14,6 @@ from sepsis_cds.cohorts.sources import Source
 from sepsis_cds.cohorts.verdicts import verdicts
 from sepsis_cds.config.settings import Rollout
 from sepsis_cds.files import Tally
-from sepsis_cds.files.onsets import Onset
 from sepsis_cds.review.cases import Case, Moment
 from sepsis_cds.store import artefacts, assessments, cases, patients
 from sepsis_cds.store import stays as stored
@@ -57,7 +56,8 @@ class Records:
         # An answer in the app shows that a warning was seen, even if it was sent to nobody.
         seen = [at for at, _ in answers if raised and at >= raised[0]]
         told = sorted([*_sent(own, timely), *seen])
-        return Case(stay, list(map(self._moment, timely)), told, len(raised), answers)
+        ended = [each.at for each in changes if each.event == "ended"]
+        return Case(stay, list(map(self._moment, timely)), told, len(raised), answers, ended)
 
     def _moment(self, made: StoredAssessment) -> Moment:
         given, said = made.inputs, made.result
@@ -102,8 +102,7 @@ def cases_of_patient(
     source = Source("", verdicts(db, keys))
     for visit in stored.watched(db, keys):
         source.add_watched(db, visit, labeller, zone)
-    onsets = {each.encounter: Onset.of(each) for each in source.labels}
-    known = labels.label(source.stays, source.encounters, onsets, "no-sepsis", Tally())
+    known = labels.label(source.stays, source.encounters, source.onsets(), "no-sepsis", Tally())
     label_of, found = {stay.id: stay.sepsis for stay in known}, Records(db)
     return source, [found.case(replace(s, sepsis=label_of.get(s.id))) for s in source.stays]
 

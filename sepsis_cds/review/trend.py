@@ -19,7 +19,7 @@ NO_UNIT = "Unit not known"
 _SIGMAS = 3
 _LONGEST_FALL = 6
 """The last months, up to this many, are compared with those before them."""
-_CHANCE_OVERALL, _CHANCE_OF_UNITS = 0.001, 0.001
+_CHANCE_OVERALL, _CHANCE_OF_UNITS = 0.0006, 0.0002
 """How unlikely a fall must be, overall and on any one of the units. A year holds many looks."""
 
 _Parts = tuple[float, float] | None

@@ -1,19 +1,20 @@
 """The stays that the service watched, with each value known from when the service had it."""
 
 from bisect import bisect_left
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from datetime import datetime, tzinfo
 from itertools import accumulate, groupby
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, func, select
 
 from fhir_adapter import histories
 from fhir_adapter.histories import time_in_hospital
 from fhir_adapter.patients import admission_of
 from sepsis_cds.store import patients, visits
 from sepsis_cds.store import readings as stored_readings
+from sepsis_cds.store.assessments import OVERDUE
 from sepsis_cds.store.facts import PatientState
 from sepsis_cds.store.schema import assessments, readings
 from sepsis_cds.store.visits import StoredVisit
@@ -22,8 +23,11 @@ from sepsis_engine.chart import Chart
 from sepsis_engine.labels.history import LABELLED_FROM, History, Period
 from sepsis_engine.medical_history import MedicalHistory
 from sepsis_engine.stays import LOOK_BACK, Area, Stay, UnitContext
+from sepsis_engine.treatments import CULTURES, Treatment, of_kind
 
 _SCHEDULED = assessments.c.scheduled_hour.is_not(None)
+_FAILS_WITHIN = 48 * HOUR
+"""An organ that fails up to this long after a culture can make a stay septic."""
 
 
 class Watched(NamedTuple):
@@ -79,6 +83,8 @@ def history_of(db: Connection, stay: Stay, visit: Watched, zone: tzinfo) -> Hist
     lacking = {
         what for part in parts for what in (part.lacking if part.read_at else ["treatments"])
     }
+    if _ends_unread(db, visit, in_hospital, treatments.values()):
+        lacking.add("last results of the stay")
     named: dict[str | None, list[Reading]] = {stay.id: list(dict.fromkeys(values))}
     profile = patient_of(db, visit).profile
     return histories.history_of(
@@ -91,6 +97,19 @@ def history_of(db: Connection, stay: Stay, visit: Watched, zone: tzinfo) -> Hist
         [*treatments.values()],
         sorted(lacking),
         profile.sex if profile else None,
+    )
+
+
+def _ends_unread(
+    db: Connection, visit: Watched, in_hospital: Period, treatments: Iterable[Treatment]
+) -> bool:
+    """Whether the service stopped reading results, as in an outage, near or before a culture."""
+    row = assessments.c
+    complete = (row.patient.in_(visit.records), row.gap.is_(None), row.at <= in_hospital.end + HOUR)
+    last = db.scalar(select(func.max(row.at)).where(*complete)) or in_hospital.start
+    taken = (each.start for each in of_kind(treatments, *CULTURES))
+    return in_hospital.end - last > OVERDUE and any(
+        last - _FAILS_WITHIN <= at <= in_hospital.end for at in taken
     )
 
 

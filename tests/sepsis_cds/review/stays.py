@@ -18,14 +18,14 @@ def staying(name, unit="ICU", *, lactate_at=None, until=6, **rest):
     return replace(made, readings=[*made.readings, *(Reading("lactate", 7, t, t) for t in times)])
 
 
-def infected(name, *where, **rest):
-    """Cultures and antibiotics come at ONSET, and the kidneys fail with them."""
+def infected(name, *where, onset=ONSET, **rest):
+    """Cultures and antibiotics come at the onset, and the kidneys fail with them."""
     made = staying(name, *where, **rest)
     return replace(
         made,
-        readings=[*made.readings, Reading("creatinine", 3.6, ONSET, ONSET)],
-        cultures=(ONSET,),
-        medications=(("cefTRIAXone 2 g IV", ONSET),),
+        readings=[*made.readings, Reading("creatinine", 3.6, onset, onset)],
+        cultures=(onset,),
+        medications=(("cefTRIAXone 2 g IV", onset),),
     )
 
 

@@ -82,6 +82,43 @@ def test_a_warning_dismissed_long_before_onset_is_no_catch_and_its_snooze_is_the
     assert (case.outcome, case.reason) == ("missed", "snoozed")
 
 
+def test_a_warning_that_was_over_long_before_onset_is_no_catch_on_any_unit(site):
+    onset = HOUR_0 + 15.5 * HOUR
+    ward = [infected(n, n, onset=onset, lactate_at=0, until=18) for n in ("ICU", "Pilot")]
+    h = site(*ward, units={"Pilot": {"live_from": HOUR_0 + 4 * HOUR}}).run()
+    for each in ward:
+        h.ehr.add(each.id, "lactate", 1, h.skip(minutes=1).clock())
+    found = stored(to_the_end(h, 17)).values()
+    assert [(case.outcome, case.reason) for case in found] == [("missed", "low_score")] * 2
+
+
+def test_sepsis_after_the_last_score_is_listed_or_can_be_given_a_verdict(site):
+    last_minutes = infected("dies", onset=HOUR_0 + 1.2 * HOUR)
+    h = site(last_minutes, infected("outage"), infected("off"), units={"OR": {"mode": "off"}})
+    h.run().skip(hours=1).ehr.transfer("off", "OR")
+    h.run(30).ehr.discharge("dies", died=True)
+    found = stored(to_the_end(h.run(10).skip(hours=4), 0))
+    assert {name: (case.outcome, case.labelled) for name, case in found.items()} == {
+        "dies": ("missed", True),
+        "outage": ("missed", True),
+        "off": (None, False),
+    }
+    reviewer = Visitor(h, "review")
+    assert page_of(h, "off") not in reviewer.get("/app/review").text
+    assert page_of(h, "off") in reviewer.post("/app/review/stays", mrn=" mrn-OFF").text
+    reviewer.post(page_of(h, "off"), sepsis="yes", onset="2026-03-01 14:30").raise_for_status()
+    assert (stored(h)["off"].outcome, stored(h)["off"].reason) == ("missed", "not_monitored")
+
+
+def test_a_verdict_of_no_stands_beside_a_septic_readmission(site):
+    h = to_the_end(site(infected("other"), staying("back", lactate_at=1, until=3)), 3)
+    again = infected("back", onset=HOUR_0 + 8.5 * HOUR, hours=-6, until=11)
+    h.ehr.admit(again)
+    first = page_of(h, "back")
+    assert "Not labelled" in Visitor(to_the_end(h, 4), "review").read(first)
+    assert "False alarm" in text_of(Visitor(h, "review").post(first, sepsis="no").text)
+
+
 def test_a_verdict_outranks_the_rule_and_survives_a_copy_but_not_retention(cli, site, postgres):
     h = to_the_end(site(infected("missed"), staying("false", lactate_at=1)))
     reviewer, note = Visitor(h, "review"), "<b>Seen</b> in the notes"

@@ -71,6 +71,14 @@ def test_a_stopped_service_leaves_nobody_low(hospital, database):
     assert [(row["status"], row["risk"]) for row in rows(h, "sepsis_status")] == [("unknown", None)]
 
 
+def test_a_patient_on_a_unit_that_is_off_is_not_low(hospital, database):
+    ward, units = today(well("moved"), well("stays")), {"OR": {"mode": "off"}}
+    h = hospital(*ward, database=database, now=utc_now() - HOUR / 12, units=units).run()
+    h.ehr.transfer("moved", "OR")
+    found = {row["patient_id"]: row["status"] for row in rows(h.run(5), "sepsis_status")}
+    assert found == {"moved": "unknown", "stays": "low"}
+
+
 def test_the_documented_grant_opens_the_views_and_nothing_else(hospital, postgres):
     url = postgres.new_database()
     h = hospital(well(), database=url).run()

@@ -66,11 +66,13 @@ def _views(is_sqlite: bool) -> dict[str, str]:
 
     seconds = "strftime('%s', 'now')" if is_sqlite else "extract(epoch FROM now())"
     now = f"CAST({seconds} AS BIGINT) * 1000000"
-    is_current = (
-        f"a.at > {now} - {70 * _MINUTE} AND EXISTS (SELECT 1 FROM replicas "
-        f"WHERE standing IS NOT NULL AND seen > {now} - {5 * _MINUTE})"
-    )
     encounter = "json_extract(p.encounter, '$.{}')" if is_sqlite else "(p.encounter ->> '{}')"
+    # A patient who is still watched is assessed again after any transfer or change of settings.
+    is_current = f"""a.at > {now} - {70 * _MINUTE}
+        AND COALESCE(a.unit, '') = COALESCE({encounter.format("unit")}, '')
+        AND a.config = (SELECT config FROM assessments ORDER BY id DESC LIMIT 1)
+        AND EXISTS (SELECT 1 FROM replicas
+            WHERE standing IS NOT NULL AND seen > {now} - {5 * _MINUTE})"""
     numbers = ", ".join(
         f"CASE WHEN {is_current} THEN a.{name} END AS {alias}"
         for name, alias in (("risk", "risk"), ("low", "band_low"), ("high", "band_high"))
