@@ -16,11 +16,11 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmarks.variances import with_variances
 from sepsis_cds.files import load_stays
 from sepsis_engine.assessor import Assessor, in_batches
 from sepsis_engine.chart import CHARTED_NAMES
 from sepsis_engine.evaluation.baselines import BASELINES, latest_values
-from sepsis_engine.evaluation.scored import score
 from sepsis_engine.hours import Hours
 from sepsis_engine.model import Model
 from sepsis_engine.rules import Rules
@@ -72,9 +72,12 @@ def main():
     hours, before = hours[quiet], before[quiet]
     pairs = zip(hours.stay.tolist(), hours.hour.tolist(), strict=True)
     after = statuses(assessor, [thinned(whole[stay], hour).case(hour) for stay, hour in pairs])
-    scored, cases = score(model, hours), [stay.case(hour) for stay, hour in hours.moments()]
+    scored, cases = (
+        with_variances(model, hours),
+        [stay.case(hour) for stay, hour in hours.moments()],
+    )
     chosen = (scored.risk >= CLOSE * high) | one_set_from_a_flag(assessor.rules, cases)
-    distance = scored.logits[:, 0] - np.log(high / (1 - high))
+    distance = scored.logit - np.log(high / (1 - high))
 
     forward, septic = ~np.isin(after, (*_QUIET, Status.UNKNOWN)), np.isfinite(hours.to_onset)
     screened = (after == Status.SCREEN_POSITIVE) & (before != Status.SCREEN_POSITIVE)

@@ -44,21 +44,21 @@ def main():
     visits, outcomes = judged(options.visits, options.outcomes, Model.load(options.model))
     figures = visits.figures()
     severe = np.array([row["severe"] == "1" for row in outcomes])
-    groups = {"All": figures["overall"], **figures["groups"]}
+    groups = {"All": figures.overall, **figures.groups}
     groups["Severe sepsis or shock (R65.2)"] = visits.among(severe | ~visits.septic)
     groups["Other sepsis"] = visits.among(~severe)
     print(
         "| Group | Visits | Septic | AUROC | Observed over expected | Caught | Read low | Others |"
     )
     for name, own in groups.items():
-        shares = (own[key] for key in ("caught_within_an_hour", "septic_read_low", "false_alarms"))
-        cells = [name, f"{own['visits']:,}", str(own["septic"]), interval(own["auroc"])]
-        cells += [number(own["observed_over_expected"], 2), *map(percent, shares)]
+        shares = (own.caught_within_an_hour, own.septic_read_low, own.false_alarms)
+        cells = [name, f"{own.visits:,}", str(own.septic), interval(own.auroc)]
+        cells += [number(own.observed_over_expected, 2), *map(percent, shares)]
         print(f"| {' | '.join(cells)} |")
-    for name, own in figures["rivals"].items():
-        print(f"| {name} | {number(own['auroc'])} | {percent(own['caught_at_the_same_rate'])} |")
+    for name, own in figures.rivals.items():
+        print(f"| {name} | {number(own.auroc)} | {percent(own.caught_at_the_same_rate)} |")
     for key in ("unscored", "ppv", "other_low_offered_a_lab"):
-        print(key, percent(figures["overall"][key]))
+        print(key, percent(getattr(figures.overall, key)))
 
 
 if __name__ == "__main__":

@@ -108,7 +108,6 @@ def rivals(train: list[Stay], test: list[Stay]) -> None:
     scores["Plain LSTM"] = plain_lstm(network, early(train), hours)
     for name, values in scores.items():
         area, _ = with_intervals(hours.begun_within(6), values, hours.stay)
-        assert area
         print(f"{name:28} AUROC {area.value:.3f} ({area.low:.3f} to {area.high:.3f})")
 
 
@@ -142,7 +141,7 @@ def judge(model: Model, test: list[Stay]) -> None:
         f"  real draws: covered {draws.coverage(draws.before.propagated):.1%}, "
         f"first lab recovers {recovered(draws, ranked(draws, 1)):.2f}, "
         f"mean move {draws.moves.mean():+.3f}; "
-        f"ordinary lactate {shortcut_odds(model, hours)['ordinary_lactate']:.2f}"
+        f"ordinary lactate {shortcut_odds(model, hours).ordinary_lactate:.2f}"
     )
 
 

@@ -5,7 +5,6 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 from sepsis_cds.cli.labelled import Loader, labelled
-from sepsis_cds.cli.model_folder import as_json
 from sepsis_cds.cli.tables import write_table
 from sepsis_cds.cli.terminal import err, out, progress
 from sepsis_cds.config.reading import Practice
@@ -14,6 +13,7 @@ from sepsis_cds.review.change import ChangedStay, as_html, changed_stays, differ
 from sepsis_cds.review.replayed import replayed
 from sepsis_engine import InputError
 from sepsis_engine.chart import Chart
+from sepsis_engine.evaluation.naming import as_json
 from sepsis_engine.stays import Stay
 
 

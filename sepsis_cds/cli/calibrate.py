@@ -1,18 +1,19 @@
-"""`sepsis-cds calibrate`: a model's probabilities and tiers, refitted to one hospital."""
+"""`sepsis-cds calibrate` refits a model's probabilities and tiers to one hospital."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from sepsis_cds.cli import options
-from sepsis_cds.cli.model_folder import as_json, new_folder, print_emergency_change
+from sepsis_cds.cli.model_folder import new_folder, print_emergency_change
 from sepsis_cds.cli.options import grouped, option
 from sepsis_cds.cli.terminal import err, out
 from sepsis_engine import InputError
 from sepsis_engine.hours import EARLY_HOURS
 
 if TYPE_CHECKING:
+    from sepsis_engine.evaluation.comparison import StayChange
     from sepsis_engine.manifest import Tiers
 
 _REPORT = "calibration.html"
@@ -49,6 +50,8 @@ def calibrate(
         has_enough_visits,
     )
     from sepsis_engine.evaluation.model_card import CARD_FILE, sepsis_card
+    from sepsis_engine.evaluation.naming import as_json
+    from sepsis_engine.evaluation.provenance import Provenance
     from sepsis_engine.model import Model
     from sepsis_engine.visits import emergency_visits, inpatient_stays
 
@@ -65,10 +68,11 @@ def calibrate(
             notes = list(cohort.notes)
         visits, stays = emergency_visits(fit), inpatient_stays(fit)
         emergency = before.manifest.emergency
-        # When neither kind has enough, the kind that was given explains the failure.
+        # If there are too few visits and too few stays, try the kind that was given, so that
+        # the error is about that kind.
         fits_visits = not stays.stays or bool(emergency and has_enough_visits(visits))
         fits_stays = not fits_visits or comparison.has_enough(stays)
-        figures: dict[str, Any] = {}
+        stay_change, visit_change = None, None
         if fits_stays:
             comparison.require_enough(stays, inpatient_stays(tested))
             budgets = _budgets(budget, medium_budget, before.manifest.tiers)
@@ -78,22 +82,25 @@ def calibrate(
             budgets = _budgets(*typed_budgets, (emergency or before.manifest).tiers)
             after = calibrated_on_visits(after, visits, budgets, steps, any_rate=whole_cohort)
             held_visits = emergency_visits(tested)
-            figures |= comparison.emergency_change(before, after, loader.policy(), held_visits)
+            visit_change = comparison.emergency_change(before, after, loader.policy(), held_visits)
         if fits_stays:
             held_stays = inpatient_stays(tested)
-            figures |= comparison.before_and_after(before, after, stays, held_stays, steps)
-        if not figures:
+            stay_change = comparison.before_and_after(before, after, stays, held_stays, steps)
+        if not (stay_change or visit_change):
             raise InputError(f"{tested.name} has no emergency visit to report on")
         notes += note_unused(None if fits_stays else stays, None if fits_visits else visits)
+        provenance = Provenance.of(before.manifest)
+        report = comparison.Comparison(tested.name, provenance, stay_change, visit_change, notes)
         files |= after.files
-        files[CARD_FILE] = sepsis_card(after.manifest, figures if fits_stays else None).encode()
-        files[_REPORT] = comparison.as_html(figures := figures | {"notes": notes}).encode()
-        files["calibration.json"] = as_json(figures)
+        files[CARD_FILE] = sepsis_card(after.manifest, stay_change).encode()
+        files[_REPORT] = report.as_html().encode()
+        files["calibration.json"] = as_json(report)
 
     err.print(f"Wrote {output}; its report is {output / _REPORT}.")
-    if fits_stays:
-        _summarise(figures)
-    print_emergency_change(figures)
+    if stay_change:
+        _summarise(stay_change)
+    if visit_change:
+        print_emergency_change(visit_change)
 
 
 def _budgets(high: str | None, medium: str | None, tiers: "Tiers") -> tuple[float, float]:
@@ -120,24 +127,23 @@ def _share(typed: str) -> float:
     return share
 
 
-def _summarise(figures: dict[str, Any]) -> None:
+def _summarise(change: "StayChange") -> None:
     from sepsis_engine.evaluation.metrics import WELL_CALIBRATED, is_well_calibrated
     from sepsis_engine.evaluation.report import interval
 
-    tested = figures["tested_on"]
+    tested, sides = change.tested_on, {"before": change.before, "after": change.after}
     out.print(
-        f"Model {figures['after']['hash'][:12]}, on {tested['stays']:,} held-out stays "
-        f"in their first {EARLY_HOURS} hours ({tested['early_septic']:,} septic by then):"
+        f"Model {change.after.hash[:12]}, on {tested.stays:,} held-out stays "
+        f"in their first {EARLY_HOURS} hours ({tested.early_septic:,} septic by then):"
     )
-    for side in ("before", "after"):
-        high = figures[side]["high"]
+    for name, side in sides.items():
+        high = side.high
         out.print(
-            f"  High tier {side}: from {high['threshold']:.1%}, catches {high['caught'] or 0:.0%}, "
-            f"warns of {high['false_alarms']:.1%} of the others"
+            f"  High tier {name}: from {high.threshold:.1%}, catches {high.caught or 0:.0%}, "
+            f"warns of {high.false_alarms or 0:.1%} of the others"
         )
-    for side in ("before", "after"):
-        ratio = interval(figures[side]["calibration"]["4"], 2)
-        out.print(f"  Observed over expected {side}: {ratio}")
-    if not is_well_calibrated(figures["after"]["calibration"]["4"]["value"]):
+    for name, side in sides.items():
+        out.print(f"  Observed over expected {name}: {interval(side.calibration[4], 2)}")
+    if not is_well_calibrated(change.after.calibration[4].value):
         low, top = WELL_CALIBRATED
         err.print(f"warning: that is outside {low} to {top}; read the report before using it.")

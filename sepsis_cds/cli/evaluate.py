@@ -1,21 +1,22 @@
-"""`sepsis-cds evaluate`: how well a model does on labelled stays."""
+"""`sepsis-cds evaluate` reports how well a model does on labelled stays."""
 
 import re
 from datetime import UTC
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from sepsis_cds.cli import options
-from sepsis_cds.cli.model_folder import as_json, emergency_summary
+from sepsis_cds.cli.model_folder import emergency_summary
 from sepsis_cds.cli.options import OutcomeOption, grouped
 from sepsis_cds.cli.terminal import err, out
 from sepsis_engine import InputError, utc_now
 
 if TYPE_CHECKING:
     from sepsis_cds.cli.labelled import Loader
-    from sepsis_engine.stays import StaySet
+    from sepsis_engine.evaluation.metrics import Interval
+    from sepsis_engine.evaluation.validation import Validation
 
 _LEFT_OUT = re.compile(
     r"(\S+ )?(stays|encounters) [^:]*(left out|skipped|not judged)", re.IGNORECASE
@@ -48,10 +49,11 @@ def evaluate(
 ) -> None:
     """Judge a model on labelled stays: one HTML report, and the same figures as JSON."""
     from sepsis_cds.cli.against import evaluate_against
-    from sepsis_cds.cli.labelled import Loader, steps
+    from sepsis_cds.cli.labelled import Loader
     from sepsis_engine.evaluation import mortality, mortality_report
-    from sepsis_engine.evaluation.figures import MODEL
-    from sepsis_engine.evaluation.report import as_html, interval
+    from sepsis_engine.evaluation.model_alone import MODEL
+    from sepsis_engine.evaluation.naming import as_json
+    from sepsis_engine.evaluation.report import interval
     from sepsis_engine.mortality.model import MortalityModel
 
     _check_output(output)
@@ -66,45 +68,46 @@ def evaluate(
     if outcome == "mortality":
         own = loader.settings and loader.settings.mortality
         judged = MortalityModel.load(model or (own.model if own else None))
-        figures = mortality.evaluate(judged, loader.deaths([loader.paths])[0], steps)
-        if figures["seen_in_training"]:
+        figures = mortality.evaluate(judged, loader.deaths([loader.paths])[0])
+        if figures.seen_in_training:
             err.print(
                 "note: the model appears to have been trained on these stays, which flatters it"
             )
-        page = mortality_report.as_html(figures)
-        ratio = figures["observed_over_expected"]
-        said = _summary(figures["auroc"], ratio, f"{ratio:.2f}")
+        page, data = mortality_report.as_html(figures), as_json(figures)
+        ratio = figures.observed_over_expected
+        lines = _summary(figures.auroc, ratio, f"{ratio:.2f}")
     else:
-        figures = _sepsis_figures(loader, model, compare, compare_threshold, site)
-        page, said = as_html(figures), []
-        if overall := figures.get("calibration", {}).get("overall"):
-            auroc = figures["discrimination"][MODEL]["auroc"]
-            said = _summary(auroc, overall["value"], interval(overall, 2))
-        if "emergency" in figures:
-            said += emergency_summary("Emergency visits", figures["emergency"]["overall"])
+        report = _validation(loader, model, compare, compare_threshold, site)
+        page, data, lines = report.as_html(), as_json(report), []
+        if stays := report.stays:
+            overall = stays.calibration.overall
+            lines = _summary(stays.discrimination[MODEL].auroc, overall.value, interval(overall, 2))
+        if report.emergency:
+            lines += emergency_summary("Emergency visits", report.emergency.overall)
     twin = output.with_suffix(".json")
     output.write_text(page, "utf-8")
-    twin.write_bytes(as_json(figures))
+    twin.write_bytes(data)
 
     err.print(f"Wrote {output} and {twin}.")
-    for line in said:
+    for line in lines:
         out.print(line)
 
 
-def _sepsis_figures(
+def _validation(
     loader: "Loader",
     folder: Path | None,
     compare: Path | None,
     threshold: float | None,
     site: str | None,
-) -> dict[str, Any]:
-    """Emergency visits and the stays upstairs are judged apart, as far as there are enough."""
+) -> "Validation":
+    """Judge emergency visits and inpatient stays separately, each if there are enough of them."""
     from sepsis_cds.cli.labelled import labelled, steps
     from sepsis_cds.files.present_score import check_present_score, read_present_score
     from sepsis_engine.evaluation.calibration import LEAST_STAYS, has_both_outcomes
     from sepsis_engine.evaluation.emergency import JudgedVisits
     from sepsis_engine.evaluation.figures import evaluate as figures_of
-    from sepsis_engine.evaluation.figures import provenance
+    from sepsis_engine.evaluation.provenance import Provenance
+    from sepsis_engine.evaluation.validation import CohortFacts, Validation
     from sepsis_engine.model import Model
     from sepsis_engine.visits import emergency_visits, inpatient_stays, septic_count
 
@@ -114,7 +117,7 @@ def _sepsis_figures(
     policy, cohort = loader.policy(), loader.load([loader.paths])
     data = labelled(cohort.sets)
     visits, stays, notes = emergency_visits(data), inpatient_stays(data), list(cohort.notes)
-    figures: dict[str, Any] = {"name": data.name, "model": provenance(model.manifest)}
+    figures = None
     if has_both_outcomes(stays) or not septic_count(visits):
         if not stays.stays:
             raise InputError(f"none of the emergency visits of {data.name} was for sepsis")
@@ -122,7 +125,7 @@ def _sepsis_figures(
         present = compare and read_present_score(
             compare, threshold, stays.stays, cohort.encounters, loader.zone, order
         )
-        figures |= figures_of(model, stays, policy, present or None, steps)
+        figures = figures_of(model, stays, policy, present or None, steps)
     elif compare:
         raise InputError("--compare judges stays on wards and in ICUs, and there are too few")
     elif stays.stays:
@@ -131,33 +134,28 @@ def _sepsis_figures(
             f"and {LEAST_STAYS} without: {len(stays.stays):,}"
         )
         err.print(f"note: {notes[-1]}")
-    if visits.stays:
-        figures["emergency"] = JudgedVisits.of(model, policy, visits.stays).figures()
-    about = _about(data, loader, site, notes) | {"definition": cohort.definition}
-    about["reviewed"] = sum(stay.id in cohort.reviewed for stay in data.stays)
-    return figures | {"notes": notes, "labelled_by": cohort.labelled_by, "cohort": about}
-
-
-def _about(data: "StaySet", loader: "Loader", site: str | None, notes: list[str]) -> dict[str, Any]:
-    """What a committee must know of a report before it signs."""
-    from sepsis_engine.visits import septic_count
+    emergency = JudgedVisits.of(model, policy, visits.stays).figures() if visits.stays else None
 
     zone, hospitals = loader.zone or UTC, sorted({stay.hospital for stay in data.stays} - {""})
     days = [stay.admitted.astimezone(zone).date().isoformat() for stay in data.stays if stay.dated]
-    return {
-        "site": site or (hospitals[0] if len(hospitals) == 1 else data.name),
-        "stays": len(data.stays),
-        "septic": septic_count(data),
-        "hospitals": hospitals,
-        "first": min(days, default=None),
-        "last": max(days, default=None),
-        "reported": utc_now().astimezone(zone).date().isoformat(),
-        "policy": loader.practice.in_words(by_one_model=True),
-        "left_out": [note for note in notes if _LEFT_OUT.match(note)],
-    }
+    facts = CohortFacts(
+        site=site or (hospitals[0] if len(hospitals) == 1 else data.name),
+        stays=len(data.stays),
+        septic=septic_count(data),
+        hospitals=hospitals,
+        first=min(days, default=None),
+        last=max(days, default=None),
+        reported=utc_now().astimezone(zone).date().isoformat(),
+        policy=loader.practice.in_words(by_one_model=True),
+        left_out=[note for note in notes if _LEFT_OUT.match(note)],
+        definition=cohort.definition,
+        reviewed=sum(stay.id in cohort.reviewed for stay in data.stays),
+    )
+    provenance = Provenance.of(model.manifest)
+    return Validation(data.name, provenance, figures, emergency, notes, cohort.labelled_by, facts)
 
 
-def _summary(auroc: dict[str, float], ratio: float, calibration: str) -> list[str]:
+def _summary(auroc: "Interval", ratio: float, calibration: str) -> list[str]:
     from sepsis_engine.evaluation.metrics import verdict
     from sepsis_engine.evaluation.report import interval
 

@@ -1,18 +1,24 @@
-"""Writing a model's folder. One that holds anything is never touched."""
+"""`calibrate` and `train` write a model's folder, and summarise it, with these functions."""
 
-import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from sepsis_cds.cli.terminal import out
 from sepsis_engine import InputError
 
+if TYPE_CHECKING:
+    from sepsis_engine.evaluation.comparison import EmergencyChange
+    from sepsis_engine.evaluation.emergency import VisitFigures
+
 
 @contextmanager
 def new_folder(folder: Path) -> Iterator[dict[str, bytes]]:
-    """Gives a place for the files. A folder that cannot be written fails before the work."""
+    """Yield a dictionary to fill with files, and write them into the folder afterwards.
+
+    A folder that is not empty, or cannot be made, is refused before the work begins.
+    """
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise InputError(f"--output {folder} is not empty; name a new folder")
     ours = not folder.exists()
@@ -29,24 +35,20 @@ def new_folder(folder: Path) -> Iterator[dict[str, bytes]]:
             folder.rmdir()
 
 
-def as_json(figures: Mapping[str, object]) -> bytes:
-    return (json.dumps(figures, indent=1, allow_nan=False) + "\n").encode()
-
-
-def emergency_summary(title: str, figures: Mapping[str, Any]) -> list[str]:
-    """The lines that a command prints of one model's figures on emergency visits."""
+def emergency_summary(title: str, figures: "VisitFigures") -> list[str]:
+    """Return the lines that a command prints about one model's figures on emergency visits."""
     from sepsis_engine.evaluation.report import interval, number, percent
 
-    ratio = number(figures["observed_over_expected"], 2)
-    caught, others = (percent(figures[key]) for key in ("caught_within_an_hour", "false_alarms"))
+    ratio = number(figures.observed_over_expected, 2)
+    caught, others = percent(figures.caught_within_an_hour), percent(figures.false_alarms)
     return [
-        f"{title}: {figures['visits']:,}, of which {figures['septic']:,} were for sepsis",
-        f"  AUROC {interval(figures['auroc'])}, observed over expected {ratio}",
+        f"{title}: {figures.visits:,}, of which {figures.septic:,} were for sepsis",
+        f"  AUROC {interval(figures.auroc)}, observed over expected {ratio}",
         f"  Warned of {caught} of those within an hour, and of {others} of the others",
     ]
 
 
-def print_emergency_change(figures: Mapping[str, Any]) -> None:
-    for side, own in figures.get("emergency_change", {}).items():
-        for line in emergency_summary(f"Held-out emergency visits, {side}", own):
+def print_emergency_change(change: "EmergencyChange") -> None:
+    for side, figures in (("before", change.before), ("after", change.after)):
+        for line in emergency_summary(f"Held-out emergency visits, {side}", figures):
             out.print(line)

@@ -10,18 +10,20 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from sepsis_cds.cli.labelled import Loader, held_out, labelled, note_unused, steps
-from sepsis_cds.cli.model_folder import as_json, new_folder, print_emergency_change
+from sepsis_cds.cli.model_folder import new_folder, print_emergency_change
 from sepsis_cds.cli.terminal import err, out
 from sepsis_cds.files.cohort import Cohort
 from sepsis_engine import InputError
 from sepsis_engine.evaluation import comparison
 from sepsis_engine.evaluation.calibration import changed, has_both_outcomes, require_unpicked
+from sepsis_engine.evaluation.comparison import Comparison, StayChange
 from sepsis_engine.evaluation.emergency_calibration import (
     has_enough_visits,
     require_unpicked_visits,
 )
-from sepsis_engine.evaluation.figures import Figures
 from sepsis_engine.evaluation.model_card import CARD_FILE, sepsis_card
+from sepsis_engine.evaluation.naming import as_json
+from sepsis_engine.evaluation.provenance import Provenance
 from sepsis_engine.hours import EARLY_HOURS
 from sepsis_engine.manifest import Manifest, Tiers
 from sepsis_engine.model import Model
@@ -51,21 +53,22 @@ class Training:
     def write(self, output: Path) -> None:
         started = time.monotonic()
         with new_folder(output) as files:
-            model, figures, aside = self._fitted()
-            if figures.keys() - {"notes"}:
-                files["tuning.html"] = comparison.as_html(figures).encode()
-                files["tuning.json"] = as_json(figures)
+            model, report, aside = self._fitted()
+            if report:
+                files["tuning.html"] = report.as_html().encode()
+                files["tuning.json"] = as_json(report)
             files |= model.files
-            local = figures if "after" in figures else None
-            files[CARD_FILE] = sepsis_card(model.manifest, local).encode()
+            change = report.stays if report else None
+            files[CARD_FILE] = sepsis_card(model.manifest, change).encode()
         err.print(f"Wrote {output} in {(time.monotonic() - started) / 60:.1f} minutes.")
         if aside:
-            _print_four_hour_risk(model.manifest, figures, aside.name)
+            _print_four_hour_risk(model.manifest, change, aside.name)
         _print_emergency_risk(model.manifest, self.base)
-        print_emergency_change(figures)
+        if report and report.emergency_change:
+            print_emergency_change(report.emergency_change)
 
-    def _fitted(self) -> tuple[Model, Figures, StaySet | None]:
-        """Returns the model, its report, and the stays that set the 4-hour tiers if any did."""
+    def _fitted(self) -> tuple[Model, Comparison | None, StaySet | None]:
+        """Return the model, its report if it was tuned, and any stays that set the 4-hour tiers."""
         base = self.base
         paths = [[path] for path in (*self.loader.paths, self.valid) if path]
         whole = self.loader.load(paths, all_labelled=bool(base))
@@ -78,41 +81,48 @@ class Training:
         fits_visits = has_enough_visits(visits) or bool(base and not sets)
         if fits_visits and not self.whole_cohort:
             require_unpicked_visits(visits, steps)
-        figures: Figures = {}
-        aside = None
+        aside, change, visit_change = None, None, None
         if base and fits_visits and not has_both_outcomes(stays):
             model = changed(base, {"credit": f"{base.manifest.credit} {self.credit}".strip()})
         else:
             data, aside = (sets, held_out(upstairs)[0]) if self.valid else _split(upstairs)
-            model, figures = self._four_hour_risk(data, aside)
+            model, change = self._four_hour_risk(data, aside)
 
         if fits_visits:
             start = base.manifest.emergency if base else None
             model = with_emergency_risk(model, visits, start, steps)
         if base and fits_visits:
-            figures |= comparison.emergency_change(base, model, self.loader.policy(), held_visits)
+            visit_change = comparison.emergency_change(
+                base, model, self.loader.policy(), held_visits
+            )
         elif base and aside:
             model = carried_over(base, model, aside)
-        if "after" in figures:
-            figures["after"]["hash"] = model.manifest.content_hash
+        if change:
+            change = replace(change, after=replace(change.after, hash=model.manifest.content_hash))
         unused = note_unused(None if aside else stays, None if fits_visits else visits)
-        return model, figures | {"notes": [*whole.notes, *unused]}, aside
+        if not (base and (change or visit_change)):
+            return model, None, aside
+        name, notes = (aside or held_visits).name, [*whole.notes, *unused]
+        report = Comparison(name, Provenance.of(base.manifest), change, visit_change, notes)
+        return model, report, aside
 
-    def _four_hour_risk(self, data: list[StaySet], aside: StaySet) -> tuple[Model, Figures]:
+    def _four_hour_risk(
+        self, data: list[StaySet], aside: StaySet
+    ) -> tuple[Model, StayChange | None]:
         if not self.whole_cohort:
             require_unpicked(aside, steps)
         if not self.base:
-            return train(data, aside, self.recipe, self.credit, steps), {}
+            return train(data, aside, self.recipe, self.credit, steps), None
         model = tune(self.base, data, aside, self.recipe, self.credit, steps)
-        figures = comparison.before_and_after(self.base, model, labelled(data), aside, steps)
-        before, after = (figures[key]["value"] for key in ("auroc_before", "auroc"))
+        change = comparison.before_and_after(self.base, model, labelled(data), aside, steps)
+        before, after = change.auroc_before.value, change.auroc.value
         if after <= before:
             raise InputError(
                 f"tuning did not help: AUROC on {aside.name} went from {before:.3f} to "
                 f"{after:.3f}, so no model was written. Keep the one you have and `calibrate` it, "
                 "or give more stays"
             )
-        return model, figures
+        return model, change
 
     def _for_fitting(self, sets: Sequence[StaySet]) -> list[StaySet]:
         """Leaves out the set of `--valid`, which comes last, and any set that is empty."""
@@ -145,10 +155,9 @@ def _split(cohort: Cohort) -> tuple[list[StaySet], StaySet]:
     return [data for data in rest if data.stays], StaySet(f"{share} of {aside.name}", aside.stays)
 
 
-def _print_four_hour_risk(manifest: Manifest, figures: Figures, name: str) -> None:
+def _print_four_hour_risk(manifest: Manifest, change: StayChange | None, name: str) -> None:
     out.print(f"Model {manifest.content_hash[:12]}, on {name}:")
-    was = figures.get("auroc_before")
-    before = f", and {was['value']:.3f} before tuning" if was else ""
+    before = f", and {change.auroc_before.value:.3f} before tuning" if change else ""
     out.print(f"  AUROC at 4 hours {manifest.metrics['auroc']:.3f}{before}")
     _print_high_tier(manifest.tiers)
 

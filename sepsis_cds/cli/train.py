@@ -1,4 +1,4 @@
-"""`sepsis-cds train`: from stays to a model folder."""
+"""`sepsis-cds train` makes a model folder from stays."""
 
 from dataclasses import dataclass, replace
 from importlib.util import find_spec

@@ -1,7 +1,7 @@
 """What the shipped model must and must not respond to."""
 
 import math
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 import numpy as np
 import pytest
@@ -81,8 +81,8 @@ def test_a_normal_patient_has_nothing_to_explain(model):
 
 def test_a_worse_value_does_not_lower_real_patients_risk(model, real_stays):
     figures = worse_values(model, Hours.of(real_stays), most=150)
-    assert np.mean([each["lowered"] for each in figures.values()]) <= 0.01
-    assert min(figures[name]["odds"] for name in ("White cells down", "Temperature down")) >= 2
+    assert np.mean([each.lowered for each in figures.values()]) <= 0.01
+    assert min(figures[name].odds for name in ("White cells down", "Temperature down")) >= 2
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -164,7 +164,7 @@ def test_sending_normal_values_that_the_labelled_data_lacks_barely_moves_the_ris
 
 
 def test_real_patients_show_neither_the_clock_nor_the_draw(model, real_stays):
-    ratios = shortcut_odds(model, Hours.of(real_stays), most=800)
+    ratios = asdict(shortcut_odds(model, Hours.of(real_stays), most=800))
     assert 0.8 <= ratios.pop("hour_120_over_hour_24") <= 1.25
     assert max(ratios.values()) <= 1.1
 

@@ -121,4 +121,4 @@ def test_a_warning_is_in_time_only_if_it_could_come_before_the_first_treatment(a
     judged = JudgedVisits.of(assessor.model, policy, visits)
     assert judged.within_an_hour.tolist() == [True, True, False, False, False]
     np.testing.assert_array_equal(judged.before_treatment, [1, 0, 0, 1, np.nan])
-    assert judged.figures()["overall"]["caught_during_visit"] == 1
+    assert judged.figures().overall.caught_during_visit == 1

@@ -1,1 +1,1 @@
-"""Judging a model: metrics, baselines, calibration and the report."""
+"""This package judges and calibrates models, and writes their reports and cards."""

@@ -1,10 +1,11 @@
-"""What a threshold would mean at the bedside, stay by stay, over each stay's early hours."""
+"""This module counts whom a threshold on a score would warn of, in each stay's early hours."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
 from sepsis_engine.arrays import Doubles, Flags
+from sepsis_engine.evaluation.counting import in_stays_with, stay_count
 from sepsis_engine.hours import Hours
 from sepsis_engine.uncertainty import DECIMALS
 
@@ -14,29 +15,33 @@ QUIET_HOURS = 8
 
 @dataclass(frozen=True)
 class AlertFigures:
-    """Stays whose sepsis began after the early hours are left out. None means no such stays."""
+    """These figures say how one threshold did. A figure is None if it has no stays to count.
+
+    Stays whose sepsis began after the early hours are left out.
+    """
 
     threshold: float
     caught: float | None
-    """The share of septic stays that reached the threshold by the end of the hour of onset."""
+    """This share of septic stays reached the threshold by the end of the hour of onset."""
     false_alarms: float | None
-    """The share of stays without sepsis that reached it, among those that were ever scored."""
+    """This is the share of the scored stays without sepsis that reached the threshold."""
     ppv: float | None
     median_lead_hours: float | None
     per_100_patient_days: float
+    """This counts alerts, and only scored hours count as patient-days."""
 
 
 def threshold_for(hours: Hours, assessed: Flags, score: Doubles, budget: float) -> float:
-    """The lowest threshold that at most this share of the scored stays without sepsis reach."""
+    """Return the lowest threshold that at most `budget` of scored stays without sepsis reach."""
     rows = _without_sepsis(hours, assessed)
     peaks = np.full(len(hours.stays), -np.inf)
     np.maximum.at(peaks, hours.stay[rows], score[rows].round(DECIMALS))
-    ranked = np.sort(peaks[np.unique(hours.stay[rows])])[::-1]
+    ranked = np.sort(peaks[np.flatnonzero(np.bincount(hours.stay[rows]))])[::-1]
     return round(float(ranked[int(budget * len(ranked))]) + 0.1**DECIMALS, DECIMALS)
 
 
 def alerts_at(hours: Hours, assessed: Flags, score: Doubles, threshold: float) -> AlertFigures:
-    """A septic stay that was never scored counts as missed."""
+    """Count the alerts at this threshold. A septic stay that was never scored counts as missed."""
     septic = hours.septic_early
     watched = _without_sepsis(hours, assessed) | (hours.early & septic & (hours.to_onset >= 0))
     over = watched & (score.round(DECIMALS) >= threshold)
@@ -46,10 +51,8 @@ def alerts_at(hours: Hours, assessed: Flags, score: Doubles, threshold: float) -
     leads = hours.to_onset[over][first & septic[over]]
     return AlertFigures(
         threshold=threshold,
-        caught=_share(len(leads), len(np.unique(hours.stay[watched & septic]))),
-        false_alarms=_share(
-            first.sum() - len(leads), len(np.unique(hours.stay[watched & ~septic]))
-        ),
+        caught=_share(len(leads), stay_count(hours, watched & septic)),
+        false_alarms=_share(first.sum() - len(leads), stay_count(hours, watched & ~septic)),
         ppv=_share(len(leads), first.sum()),
         median_lead_hours=float(np.median(leads)) if len(leads) else None,
         per_100_patient_days=float(100 * 24 * fresh.sum() / max((watched & assessed).sum(), 1)),
@@ -57,9 +60,12 @@ def alerts_at(hours: Hours, assessed: Flags, score: Doubles, threshold: float) -
 
 
 def _without_sepsis(hours: Hours, assessed: Flags) -> Flags:
-    """Their early hours. A stay that was never scored could not alarm, so it earns no budget."""
+    """Mark the early hours of the stays without sepsis.
+
+    A stay that was never scored is left out: it could not alert, so it must not widen the budget.
+    """
     rows = hours.early & np.isinf(hours.to_onset)
-    return rows & np.isin(hours.stay, hours.stay[rows & assessed])
+    return rows & in_stays_with(hours, rows & assessed)
 
 
 def _share(part: int | np.integer, whole: int | np.integer) -> float | None:

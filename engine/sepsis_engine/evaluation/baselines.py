@@ -1,6 +1,7 @@
-"""The bedside scores that a model has to beat, from each variable's latest value in the window.
+"""This module computes the bedside scores that a model is compared with.
 
-A part that was never charted scores nothing, as it does at the bedside.
+Each score reads each variable's latest value in the window. A variable that was never charted
+earns no points, as at the bedside.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -19,11 +20,11 @@ Latest = Mapping[str, Doubles]
 class Baseline(NamedTuple):
     score: Callable[[Latest], Doubles]
     threshold: float
-    """The customary point at which it warns."""
+    """The score customarily warns from this value."""
 
 
 def _points(values: Doubles, up_to: Sequence[float], points: Sequence[int]) -> Doubles:
-    """`points[i]` for values up to and including `up_to[i]`, and the last for any above."""
+    """Give `points[i]` to values up to and including `up_to[i]`, and the last to any above."""
     return np.where(np.isnan(values), 0, np.take(points, np.searchsorted(up_to, values)))
 
 
@@ -77,8 +78,9 @@ BASELINES: Mapping[str, Baseline] = {
 
 
 def latest_values(hours: Hours) -> dict[str, Doubles]:
+    """Return each variable's latest value in each hour, and under `clock` the hours in the unit."""
     values = np.concatenate([windows.latest() for windows in batches(hours.moments())])
-    # Single precision would put 38.4 just over 38.4.
+    # In single precision a charted 38.4 lies just over a limit of 38.4, so round it back.
     exact = values.astype(np.float64).round(4)
     return {name: exact[:, column] for name, column in COLUMN.items()} | {
         "clock": hours.clock.astype(np.float64)

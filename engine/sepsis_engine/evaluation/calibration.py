@@ -1,13 +1,14 @@
-"""Refits a model's probabilities and tiers to labelled stays. The graph is left as it is."""
+"""This module refits a model's probabilities and tiers to labelled stays, but not its graph."""
 
 from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
 
-from sepsis_engine.arrays import Doubles, probability
+from sepsis_engine.arrays import Doubles, Flags, probability
 from sepsis_engine.errors import InputError
 from sepsis_engine.evaluation.alerts import alerts_at, threshold_for
+from sepsis_engine.evaluation.counting import stay_count
 from sepsis_engine.evaluation.metrics import Ranking, fitted_line
 from sepsis_engine.evaluation.results import fitted_results
 from sepsis_engine.evaluation.scored import Scored, score
@@ -22,8 +23,9 @@ from sepsis_engine.sufficiency import SIGNS, signs_charted
 HIGH_BUDGET = 0.165
 MEDIUM_BUDGET = 0.35
 LEAST_STAYS = 10
-"""The fewest stays with sepsis, and without. A usable calibration takes a hundred or more."""
+"""A data set needs this many stays with sepsis, and as many without, to be used at all."""
 AMPLE_SEPTIC = 100
+"""With fewer septic stays than this, reports warn that chance plays a large part."""
 MOST_SHIFT = 4
 """Sepsis this many times commoner or rarer than expected suggests that the stays were picked."""
 _MOST_WINDOWS = 1500
@@ -38,8 +40,9 @@ def calibrated(
     *,
     any_rate: bool = True,
 ) -> Model:
-    """A budget is the share of stays without sepsis that may reach the tier in the early hours.
+    """Return the model with its probabilities and tiers refitted to these stays.
 
+    A budget is the share of stays without sepsis that may reach the tier in the early hours.
     Without `any_rate`, stays whose rate of sepsis is far from what the model expects are refused.
     """
     if not 0 < high_budget < medium_budget < 1:
@@ -74,7 +77,10 @@ def calibrated(
 
 
 def with_tails_from(model: Model, data: StaySet) -> Model:
-    """For the tests that the calibration stays lacked, such as INR. It needs no labels."""
+    """Fit the chance of an abnormal result for tests that calibration lacked, such as INR.
+
+    These stays need no sepsis labels.
+    """
     results = model.manifest.results
     hours = Hours.of([replace(stay, sepsis=SepsisLabel(None)) for stay in data.stays])
     tails = fitted_results(model, hours[hours.early]).tails | results.tails
@@ -90,8 +96,8 @@ def has_both_outcomes(data: StaySet) -> bool:
 
 
 def _outcomes(hours: Hours) -> tuple[int, int]:
-    septic = len(np.unique(hours.stay[hours.early & hours.begun_within(HORIZONS[0])]))
-    return septic, len(np.unique(hours.stay[np.isinf(hours.to_onset)]))
+    septic = stay_count(hours, hours.early & hours.begun_within(HORIZONS[0]))
+    return septic, stay_count(hours, np.isinf(hours.to_onset))
 
 
 def require_both_outcomes(hours: Hours, name: str) -> None:
@@ -103,15 +109,29 @@ def require_both_outcomes(hours: Hours, name: str) -> None:
         )
 
 
+def require_both_scored(label: Flags, name: str) -> None:
+    if label.all() or not label.any():
+        raise InputError(
+            f"The model declined all septic hours of {name}, or all others. "
+            "Check that the stays have ages and vital signs; `sepsis-cds score` gives the reasons."
+        )
+
+
 def require_unpicked(data: StaySet, progress: Progress = silently) -> None:
-    """Judged by the shipped model, so that it can be known before training."""
+    """Refuse stays whose rate of sepsis suggests that they were picked by their outcome.
+
+    The shipped model gives the expected rate, so that the refusal can come before training.
+    """
     hours = Hours.of(data.stays)
     require_both_outcomes(hours, data.name)
     _require_plausible_rate(score(Model.load(), hours[hours.early], progress), data.name)
 
 
 def _require_plausible_rate(scored: Scored, name: str) -> None:
-    """Held-out stays cannot show this fault, since they were picked in the same way."""
+    """Refuse stays with far more or far less sepsis than the model expects.
+
+    Held-out stays cannot reveal such a bias, because they were picked in the same way.
+    """
     observed = scored.hours.begun_within(HORIZONS[0])[scored.assessed].sum()
     require_plausible_ratio(observed / scored.risk.sum(), name)
 
@@ -132,7 +152,7 @@ def require_plausible_ratio(ratio: float, name: str) -> None:
 
 
 def _fitted(scored: Scored) -> Calibration:
-    """The slope is fitted to the 4-hour label. The rest makes expected events equal observed."""
+    """Fit the slope to the 4-hour label, then make each horizon expect the events observed."""
     logits, hours = scored.logits[scored.assessed], scored.hours[scored.assessed]
     labels = np.column_stack([hours.begun_within(horizon) for horizon in HORIZONS])
     slope = 0.0
@@ -153,7 +173,7 @@ def _fitted(scored: Scored) -> Calibration:
 
 
 def _factor(logits: Doubles, step: Doubles, events: int, least: float) -> float:
-    """The multiple of the positive `step` that, added to the logits, expects this many events."""
+    """Find the multiple of the positive `step` to add to the logits to expect this many events."""
     low, high = least, 100.0
     for _ in range(40):
         middle = (low + high) / 2
@@ -163,7 +183,7 @@ def _factor(logits: Doubles, step: Doubles, events: int, least: float) -> float:
 
 
 def missing_signs(model: Model, hours: Hours, slope: float) -> dict[str, float]:
-    """The mean squared move of the logit when a sign that was charted is taken away."""
+    """Return, for each vital sign, the mean squared move of the logit when it is taken away."""
     moments = hours[:: len(hours) // _MOST_WINDOWS + 1].moments()
     windows = Windows.of([stay.case(hour) for stay, hour in moments], model.manifest.window_hours)
     whole, variances = model.predict(windows).logits[:, 0], {}

@@ -1,4 +1,4 @@
-"""Real blood draws, hidden and then revealed: is the band true, and does the ranking find the news?
+"""This check hides real blood draws and reveals them, to see whether the band held the new risk.
 
 Only results that were really recorded are ever revealed.
 """
@@ -19,22 +19,26 @@ from sepsis_engine.uncertainty import Z95
 
 LEAST_LABS = 6
 _BATCH = 256
+_MOST_DRAWS = 4000
 
 
 @dataclass(frozen=True, eq=False)
 class Draws:
     model: Model
     windows: Windows
-    """Each ends with the hour of its draw."""
+    """Each window ends with the hour of its draw."""
     drawn: NDArray[np.bool_]
     """[draw, model variable]"""
     before: Prediction
     after: Doubles
-    """The logit with the whole draw."""
+    """This is the logit once the whole draw is revealed."""
 
     @classmethod
     def find(cls, model: Model, hours: Hours, most: int, first_labs: bool = False) -> Self | None:
-        """Up to `most`, evenly spaced. With `first_labs`, all earlier results are hidden too."""
+        """Find up to `most` draws of `LEAST_LABS` labs or more, evenly spaced among the hours.
+
+        With `first_labs`, all earlier lab results are hidden too.
+        """
         labs = ~BEDSIDE[model.scales.columns]
         cases = [stay.case(hour) for stay, hour in hours.moments()]
         last_hour = Windows.of(cases, 1).values[:, 0, model.scales.columns]
@@ -56,10 +60,29 @@ class Draws:
         return self.after - self.before.logits[:, 0]
 
     def coverage(self, variance: Doubles) -> float:
-        """The share of the logit's moves that lie within the 95% band of this variance."""
+        """Return the share of the logit's moves that lie within the 95% band of this variance."""
         return float(np.mean(np.abs(self.moves) <= Z95 * np.sqrt(variance)))
 
 
+@dataclass(frozen=True)
+class BandCoverage:
+    """These are the shares of `count` draws after which the risk lay inside the earlier band."""
+
+    count: int
+    propagated_coverage: float
+    band_coverage: float
+    """The band that clinicians see includes the epistemic variance as well."""
+
+
+def band_coverage(model: Model, hours: Hours) -> BandCoverage | None:
+    if (draws := Draws.find(model, hours, _MOST_DRAWS)) is None:
+        return None
+    propagated = draws.before.propagated
+    shown = propagated + draws.before.epistemic
+    return BandCoverage(len(draws.moves), draws.coverage(propagated), draws.coverage(shown))
+
+
 def predicted(model: Model, windows: Windows) -> Prediction:
+    """Run the model on any number of windows, in batches that fit the processor's cache."""
     starts = range(0, len(windows), _BATCH)
     return Prediction.joined([model.predict(windows[i : i + _BATCH]) for i in starts])

@@ -1,10 +1,10 @@
-"""What the whole policy would have done in the emergency department, visit by visit."""
+"""These figures say what the whole policy would have done in each emergency visit."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import cache
 from itertools import compress
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -25,8 +25,46 @@ from sepsis_engine.stays import Case, Stay
 _RIVALS = ("NEWS", "SIRS", "qSOFA")
 
 
+@dataclass(frozen=True)
+class VisitFigures:
+    """These are the figures of some visits. A share is None if it has no visits to count."""
+
+    visits: int
+    septic: int
+    auroc: metrics.Interval | None
+    observed_over_expected: float | None
+    unscored: float | None
+    """This share of visits never got a risk. They count as missed unless a rule warned."""
+    caught_within_an_hour: float | None
+    caught_during_visit: float | None
+    caught_before_treatment: float | None
+    false_alarms_within_an_hour: float | None
+    false_alarms: float | None
+    ppv: float | None
+    septic_read_low: float | None
+    other_low_offered_a_lab: float | None
+    intervals: metrics.Intervals
+
+
+@dataclass(frozen=True)
+class BedsideScore:
+    auroc: float | None
+    caught_at_the_same_rate: float | None
+    """The score catches this share when it warns of as many other visits as the service does.
+
+    A bedside score has few steps, so the share is interpolated between two of them.
+    """
+
+
+@dataclass(frozen=True)
+class EmergencyFigures:
+    overall: VisitFigures
+    rivals: dict[str, BedsideScore]
+    groups: dict[str, VisitFigures]
+
+
 class _Outcomes(NamedTuple):
-    """What the service says at each of some moments. The risk is NaN where it gives none."""
+    """This is what the service says at some moments. The risk is NaN where it gives none."""
 
     risk: Doubles
     warned: Flags
@@ -54,12 +92,12 @@ class _Outcomes(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class JudgedVisits:
-    """Every array has one entry for each visit."""
+    """This holds what happened in emergency visits. Every array has one entry for each visit."""
 
     visits: Sequence[Stay]
     septic: Flags
     first: _Outcomes
-    """What the service said with the visit's first risk, or in its first hour if it had none."""
+    """This is what the service said with the first risk, or in the first hour if there was none."""
     within_an_hour: Flags
     during_visit: Flags
     before_treatment: Doubles
@@ -99,29 +137,27 @@ class JudgedVisits:
             rivals={name: BASELINES[name].score(latest) for name in _RIVALS},
         )
 
-    def figures(self) -> dict[str, Any]:
+    def figures(self) -> EmergencyFigures:
         ages = np.array([stay.age or 0 for stay in self.visits])
         groups = {
             f"Under {YOUNG_AGE}": ages < YOUNG_AGE,
             f"{YOUNG_AGE} and over": ages >= YOUNG_AGE,
         }
-        overall = self.among(np.ones(len(ages), np.bool_))
-        return {
-            "overall": overall,
-            "rivals": {name: self._rival(own) for name, own in self.rivals.items()},
-            "groups": {
+        return EmergencyFigures(
+            overall=self.among(np.ones(len(ages), np.bool_)),
+            rivals={name: self._rival(own) for name, own in self.rivals.items()},
+            groups={
                 name: self.among(members)
                 for name, members in (groups | groups_of(self.visits)).items()
                 if members.any()
             },
-        }
+        )
 
-    def among(self, members: Flags) -> dict[str, Any]:
-        """The figures for these visits. One that was never scored counts as not warned of."""
+    def among(self, members: Flags) -> VisitFigures:
+        """Return the figures for these visits."""
         septic, others, first = members & self.septic, members & ~self.septic, self.first
         scored = members & (first.risk >= 0)
         label, risk = self.septic[scored], first.risk[scored]
-        auroc, _ = metrics.with_intervals(label, risk, np.flatnonzero(scored))
         shares = {
             "unscored": ~scored[members],
             "caught_within_an_hour": self.within_an_hour[septic],
@@ -135,23 +171,19 @@ class JudgedVisits:
         }
         intervals = {n: metrics.share_interval(float(s.sum()), len(s)) for n, s in shares.items()}
         intervals["observed_over_expected"] = metrics.ratio_interval(label.astype(float), risk)
-        return {
-            "visits": int(members.sum()),
-            "septic": int(septic.sum()),
-            "auroc": auroc and asdict(auroc),
-            "observed_over_expected": metrics.observed_over_expected(label, risk),
+        return VisitFigures(
+            visits=int(members.sum()),
+            septic=int(septic.sum()),
+            auroc=metrics.auroc_interval(label, risk, np.flatnonzero(scored)),
+            observed_over_expected=metrics.observed_over_expected(label, risk),
             **{name: float(own.mean()) if len(own) else None for name, own in shares.items()},
-            "intervals": intervals,
-        }
+            intervals=intervals,
+        )
 
-    def _rival(self, score: Doubles) -> dict[str, float | None]:
-        """A bedside score has few steps, so the point between two of them is interpolated."""
+    def _rival(self, score: Doubles) -> BedsideScore:
         if self.septic.all() or not self.septic.any():
-            return {"auroc": None, "caught_at_the_same_rate": None}
+            return BedsideScore(None, None)
         hits, misses = (np.r_[0, c.cumsum()] for c in metrics.Ranking(self.septic, score).counts())
         caught = np.interp(self.within_an_hour[~self.septic].sum(), misses, hits) / hits[-1]
         scored = self.first.risk >= 0
-        return {
-            "auroc": metrics.auroc(self.septic[scored], score[scored]),
-            "caught_at_the_same_rate": float(caught),
-        }
+        return BedsideScore(metrics.auroc(self.septic[scored], score[scored]), float(caught))

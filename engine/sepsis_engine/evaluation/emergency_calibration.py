@@ -1,4 +1,4 @@
-"""Refits the emergency risk's probabilities and tiers to labelled visits."""
+"""This module refits the emergency risk's probabilities and tiers to labelled visits."""
 
 from dataclasses import replace
 
@@ -19,12 +19,12 @@ from sepsis_engine.uncertainty import DECIMALS
 from sepsis_engine.visits import septic_count
 
 HIGH_BUDGET, MEDIUM_BUDGET = 0.045, 0.25
-"""The shares of the scored visits without sepsis that may reach each tier."""
+"""These are the shares of the scored visits without sepsis that may reach each tier."""
 LEAST_SEPTIC_VISITS = 30
 
 
 def first_scored(hours: Hours, assessed: Flags) -> Indices:
-    """The row of each visit's first risk, which is what probabilities are fitted and judged on."""
+    """Return the row of each visit's first risk, on which probabilities are fitted and judged."""
     rows = np.flatnonzero(assessed)
     return rows[np.unique(hours.stay[rows], return_index=True)[1]]
 
@@ -44,7 +44,10 @@ def require_enough_visits(visits: StaySet) -> None:
 
 
 def require_unpicked_visits(visits: StaySet, progress: Progress = silently) -> None:
-    """The shipped model judges the rate of sepsis, so that it can be known before training."""
+    """Refuse visits whose rate of sepsis suggests that they were picked by their outcome.
+
+    The shipped model gives the expected rate, so that the refusal can come before training.
+    """
     require_enough_visits(visits)
     scored = score(Model.load(), Hours.of(visits.stays), progress)
     _require_plausible_rate(scored, visits.name)
@@ -64,7 +67,10 @@ def calibrated_on_visits(
     *,
     any_rate: bool = True,
 ) -> Model:
-    """The 4-hour risk is left as it is. `budgets` are those of the high tier and the medium."""
+    """Return the model with its emergency risk refitted, and its 4-hour risk unchanged.
+
+    `budgets` holds the high tier's budget and then the medium tier's.
+    """
     if (was := model.manifest.emergency) is None:
         raise InputError("this model has no emergency risk; fit one with `sepsis-cds train --from`")
     require_enough_visits(visits)

@@ -1,4 +1,4 @@
-"""The groups of patients by which reports are divided."""
+"""Reports divide patients into groups by age, sex, hospital, race and ethnicity."""
 
 from collections.abc import Sequence
 
@@ -10,7 +10,7 @@ from sepsis_engine.sufficiency import AGE_BANDS, age_band
 
 
 def groups_of(stays: Sequence[Stay]) -> dict[str, Flags]:
-    """Which stays belong to each group that has any."""
+    """Mark the stays of each group, by the group's title. Empty groups are left out."""
     band = np.array([age_band(stay.age) or "" for stay in stays])
     groups = {f"Age {name}": band == name for name in AGE_BANDS}
     sex = np.array([stay.sex or "sex unknown" for stay in stays])

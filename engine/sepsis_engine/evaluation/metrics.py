@@ -1,51 +1,93 @@
-"""Discrimination, calibration and the 2019 challenge's utility, over rows of hours."""
+"""These functions measure discrimination and calibration over rows of hours or of stays."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from sepsis_engine.arrays import Doubles, Flags, probability
+from sepsis_engine.arrays import Doubles, Flags, Indices, probability
 from sepsis_engine.uncertainty import Z95
 
 WELL_CALIBRATED = (0.8, 1.25)
-"""The limits of observed over expected."""
+"""A model counts as well calibrated if observed over expected lies within these limits."""
 
 _RESAMPLES = 200
 _AFTER_NO_EVENT = 3.69
-"""The upper 95% limit of a Poisson count when none was seen."""
+"""This is the upper 95% limit of a Poisson count when no event was seen."""
+
+
+Bounds = tuple[float, float]
+Intervals = Mapping[str, Bounds | None]
+"""This maps the name of a figure beside it to the ends of that figure's 95% interval."""
 
 
 @dataclass(frozen=True)
 class Interval:
+    """This is a figure with its 95% interval.
+
+    The interval comes from resampling whole stays, because a stay's hours are not independent.
+    """
+
     value: float
     low: float
     high: float
-    """The 95% interval from resampling whole stays, since a stay's hours are not independent."""
+
+
+@dataclass(frozen=True)
+class Curves:
+    """These are the points of a ROC curve and of a precision-recall curve."""
+
+    sensitivity: list[float]
+    false_positive_rate: list[float]
+    precision: list[float]
+
+
+@dataclass(frozen=True)
+class Decile:
+    expected: float
+    observed: float
 
 
 class Ranking:
-    """Rows sorted once, so that each resample costs two weighted counts."""
+    """This sorts labelled rows by score once, so that areas and curves only need to count."""
 
     def __init__(self, label: Flags, score: Doubles) -> None:
         levels, self._level = np.unique(-score, return_inverse=True)
         self._levels, self._label = len(levels), label
 
-    def counts(self, weight: Doubles | None = None) -> tuple[Doubles, Doubles]:
-        """Positives and negatives at each distinct score, highest first."""
-        both = np.bincount(2 * self._level + self._label, weight, 2 * self._levels)
+    def counts(self) -> tuple[Doubles, Doubles]:
+        """Count the positive and the negative rows at each distinct score, highest first."""
+        both = np.bincount(2 * self._level + self._label, minlength=2 * self._levels)
         return both[1::2].astype(np.float64), both[::2].astype(np.float64)
 
-    def areas(self, weight: Doubles | None = None) -> tuple[float, float]:
-        """AUROC and average precision; NaN without both kinds of row."""
-        positives, negatives = self.counts(weight)
-        if not (positives.any() and negatives.any()):
-            return np.nan, np.nan
-        hits, misses = positives.cumsum(), negatives.cumsum()
-        auroc = negatives @ (hits - positives / 2) / (hits[-1] * misses[-1])
-        precision = hits / np.maximum(hits + misses, 1e-12)
-        return float(auroc), float(positives @ precision / hits[-1])
+    def areas(self) -> tuple[float, float]:
+        """Return AUROC and average precision. Both are NaN unless there are rows of both kinds."""
+        return _areas(*self.counts())
+
+    def resampled_areas(self, owner: Indices, copies: Doubles) -> list[tuple[float, float]]:
+        """Return the areas of each resample.
+
+        `owner` gives each row's stay, and `copies` is [resample, stay]: how often it was drawn.
+        """
+        # Neither area depends on the order of the negative rows between two positive ones. So
+        # each such run becomes one step, and a stay's rows within a step are counted together.
+        has_positive = self.counts()[0] > 0
+        step = (2 * has_positive.cumsum() - has_positive)[self._level]
+        stays, size = copies.shape[1], 2 * (int(step.max()) + 1)
+        keys, rows = np.unique((2 * step + self._label) * stays + owner, return_counts=True)
+        cell, stay = np.divmod(keys, stays)
+        counted = (np.bincount(cell, rows * times[stay], size).astype(float) for times in copies)
+        return [_areas(both[1::2], both[::2]) for both in counted]
+
+
+def _areas(positives: Doubles, negatives: Doubles) -> tuple[float, float]:
+    if not (positives.any() and negatives.any()):
+        return np.nan, np.nan
+    hits, misses = positives.cumsum(), negatives.cumsum()
+    auroc = (negatives * (hits - positives / 2)).sum() / (hits[-1] * misses[-1])
+    precision = hits / np.maximum(hits + misses, 1e-12)
+    return float(auroc), float((positives * precision).sum() / hits[-1])
 
 
 def auroc(label: Flags, score: Doubles) -> float | None:
@@ -53,31 +95,35 @@ def auroc(label: Flags, score: Doubles) -> float | None:
     return None if np.isnan(area) else area
 
 
-def with_intervals(
-    label: Flags, score: Doubles, stay: NDArray[np.intp]
-) -> tuple[Interval, Interval] | tuple[None, None]:
-    """AUROC and AUPRC."""
-    if label.all() or not label.any():
-        return None, None
+def with_intervals(label: Flags, score: Doubles, stay: Indices) -> tuple[Interval, Interval]:
+    """Return AUROC and AUPRC with their intervals. The labels must be of both kinds."""
     ranking, random = Ranking(label, score), np.random.default_rng(0)
     stays, owner = np.unique(stay, return_inverse=True)
     copies = random.multinomial(len(stays), np.full(len(stays), 1 / len(stays)), _RESAMPLES)
-    resampled = [ranking.areas(times[owner]) for times in copies.astype(np.float64)]
+    resampled = ranking.resampled_areas(owner, copies.astype(np.float64))
     lows, highs = np.nanquantile(resampled, (0.025, 0.975), axis=0).tolist()
     roc, precision = map(Interval, ranking.areas(), lows, highs)
     return roc, precision
 
 
-def share_interval(part: float, whole: float) -> tuple[float, float] | None:
-    """Wilson's 95% interval for a share of stays."""
+def auroc_interval(label: Flags, score: Doubles, stay: Indices) -> Interval | None:
+    """Return AUROC with its interval, or None unless the labels are of both kinds."""
+    return with_intervals(label, score, stay)[0] if label.any() and not label.all() else None
+
+
+def share_interval(part: float, whole: float) -> Bounds | None:
+    """Return Wilson's 95% interval for a share of stays."""
     if not whole:
         return None
     middle, reach = part + Z95**2 / 2, Z95 * (part * (whole - part) / whole + Z95**2 / 4) ** 0.5
     return max((middle - reach) / (whole + Z95**2), 0), min((middle + reach) / (whole + Z95**2), 1)
 
 
-def ratio_interval(events: Doubles, exposure: Doubles) -> tuple[float, float] | None:
-    """A 95% interval for events over exposure. Each entry is a stay's, since events cluster."""
+def ratio_interval(events: Doubles, exposure: Doubles) -> Bounds | None:
+    """Return a 95% interval for total events over total exposure.
+
+    Each entry must be one stay's total, because events cluster within stays.
+    """
     if not (total := exposure.sum()):
         return None
     if not (count := events.sum()):
@@ -87,30 +133,30 @@ def ratio_interval(events: Doubles, exposure: Doubles) -> tuple[float, float] | 
     return low, high
 
 
-def curves(label: Flags, score: Doubles, points: int = 100) -> dict[str, list[float]]:
-    """Points of the ROC and precision-recall curves, about evenly spaced in sensitivity."""
+def curves(label: Flags, score: Doubles, points: int = 100) -> Curves:
+    """Return about this many points of each curve, evenly spaced in sensitivity."""
     hits, misses = (counts.cumsum() for counts in Ranking(label, score).counts())
     kept = np.unique([*hits.searchsorted(np.linspace(0, hits[-1], points)[1:]), len(hits) - 1])
-    return {
-        "sensitivity": (hits / hits[-1])[kept].tolist(),
-        "false_positive_rate": (misses / misses[-1])[kept].tolist(),
-        "precision": (hits / (hits + misses))[kept].tolist(),
-    }
+    return Curves(
+        sensitivity=(hits / hits[-1])[kept].tolist(),
+        false_positive_rate=(misses / misses[-1])[kept].tolist(),
+        precision=(hits / (hits + misses))[kept].tolist(),
+    )
 
 
 def observed_over_expected(label: Flags, risk: Doubles) -> float | None:
     return float(label.sum() / risk.sum()) if len(risk) else None
 
 
-def by_quantile(values: Doubles, groups: int) -> list[NDArray[np.intp]]:
-    """Row indices in groups of equal size, lowest values first."""
+def by_quantile(values: Doubles, groups: int) -> list[Indices]:
+    """Split the row indices into groups of equal size, lowest values first."""
     return [rows for rows in np.array_split(values.argsort(kind="stable"), groups) if len(rows)]
 
 
-def deciles(label: Flags, risk: Doubles) -> list[dict[str, float]]:
-    """The mean risk and the observed rate in each tenth of the rows, lowest risk first."""
+def deciles(label: Flags, risk: Doubles) -> list[Decile]:
+    """Return the mean risk and the observed rate in each tenth of the rows, lowest risk first."""
     return [
-        {"expected": risk[rows].mean(), "observed": label[rows].mean()}
+        Decile(float(risk[rows].mean()), float(label[rows].mean()))
         for rows in by_quantile(risk, 10)
     ]
 
@@ -120,25 +166,15 @@ def is_well_calibrated(ratio: float) -> bool:
 
 
 def verdict(ratio: float) -> str:
-    """What observed over expected says of the risks."""
+    """Say in words what this ratio of observed over expected means for the risks."""
     low, high = WELL_CALIBRATED
     if is_well_calibrated(ratio):
         return f"within {low} to {high}"
     return f"outside {low} to {high}, so the risks are too {'high' if ratio < low else 'low'}"
 
 
-def utility(to_onset: Doubles, warned: Flags) -> float | None:
-    """The score of Reyna et al.: 1 for warning from 12 hours before onset, 0 for never warning."""
-    since = -to_onset
-    if_warned = np.interp(since, (-12.3, -6, 3), (-0.05, 1, 0))
-    if_silent = np.interp(since, (-6, 3), (0, -2))
-    gain = np.where(since <= 3, if_warned - if_silent, 0)
-    best = gain.clip(0).sum()
-    return float(gain[warned].sum() / best) if best else None
-
-
 _RIDGE = np.diag([0.01, 0.0])
-"""Keeps the slope finite where the logits separate the labels."""
+"""This penalty keeps the slope finite where the logits separate the labels."""
 _MOST_STEPS = 200
 _SETTLED = 1e-9
 
@@ -149,7 +185,7 @@ class FittedLine(NamedTuple):
 
 
 def fitted_line(logits: Doubles, label: Flags) -> FittedLine:
-    """Logistic regression by Newton's method. The labels must be of both kinds."""
+    """Fit a logistic regression by Newton's method. The labels must be of both kinds."""
     x = np.column_stack([logits, np.ones(len(logits))])
 
     def loss(line: Doubles) -> float:

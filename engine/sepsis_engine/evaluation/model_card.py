@@ -1,10 +1,10 @@
-"""A model's card: the source attributes that US rules list for predictive decision support."""
+"""This module writes a model card, with the source attributes of 45 CFR 170.315(b)(11)."""
 
 from collections.abc import Iterable
 
 from pydantic import BaseModel
 
-from sepsis_engine.evaluation.figures import Figures
+from sepsis_engine.evaluation.comparison import StayChange
 from sepsis_engine.evaluation.report import number, percent
 from sepsis_engine.hours import EARLY_HOURS
 from sepsis_engine.manifest import YOUNG_AGE, DataRole, DataSet, Manifest, VariableRole
@@ -19,15 +19,18 @@ _MEASURED = "c9b60d6e8d1b7df7"
 
 
 def render(template: str, manifest: BaseModel, **more: object) -> str:
-    """The template, named from `sepsis_engine/`, extends `evaluation/cards/attributes.md.jinja`."""
+    """Render a card from its template, whose path is relative to `sepsis_engine/`.
+
+    The template must extend `evaluation/cards/attributes.md.jinja`.
+    """
     cards = templates(
         "sepsis_engine", ".", number=number, percent=percent, plain=_plain, line=_line
     )
     return cards.get_template(template).render(manifest=manifest, **more)
 
 
-def sepsis_card(manifest: Manifest, local: Figures | None = None) -> str:
-    """`local` is a comparison on held-out stays, as `before_and_after` makes it."""
+def sepsis_card(manifest: Manifest, local: StayChange | None = None) -> str:
+    """Return a sepsis model's card. `local` fills in the rows on local validity and fairness."""
     ours = Model.load().manifest
     facts, shipped = manifest.variables, ours.data
     visits = [
@@ -56,7 +59,10 @@ def sepsis_card(manifest: Manifest, local: Figures | None = None) -> str:
 
 
 def same_stays(data: Iterable[DataSet], others: Iterable[DataSet], role: DataRole) -> bool:
-    """By their counts. A folder's name says nothing of what is in it."""
+    """Say whether two lists of data sets hold the same stays in this role.
+
+    It compares their counts, because a folder's name says nothing of what is in it.
+    """
 
     def counts(sets: Iterable[DataSet]) -> list[int]:
         own = [(each.stays, each.hours, each.septic or 0) for each in sets if each.role == role]
@@ -70,7 +76,7 @@ def _line(text: str) -> str:
 
 
 def _plain(text: str) -> str:
-    """A name or a credit that Markdown shows as it was typed."""
+    """Escape a name or a credit, so that Markdown shows it as it was typed."""
     return "".join(f"\\{c}" if c in "\\`*_[]<>|&!~" else c for c in _line(text))
 
 

@@ -1,15 +1,15 @@
-"""The evaluation as one self-contained page."""
+"""This module renders a report's template, and formats the numbers in it."""
 
+from collections.abc import Mapping
 from functools import partial
+from typing import Any
 
 from markupsafe import Markup
 
 from sepsis_engine.evaluation.alerts import QUIET_HOURS
-from sepsis_engine.evaluation.calibration import AMPLE_SEPTIC, LEAST_STAYS
-from sepsis_engine.evaluation.figures import Figures
-from sepsis_engine.evaluation.metrics import verdict
-from sepsis_engine.evaluation.plots import plots
-from sepsis_engine.evaluation.rivals import STANDS_HOURS
+from sepsis_engine.evaluation.calibration import AMPLE_SEPTIC
+from sepsis_engine.evaluation.metrics import Interval, verdict
+from sepsis_engine.evaluation.naming import named
 from sepsis_engine.hours import EARLY_HOURS
 from sepsis_engine.text import templates
 from sepsis_engine.visits import VISIT_HOURS
@@ -17,22 +17,15 @@ from sepsis_engine.visits import VISIT_HOURS
 _NOT_AVAILABLE = "–"
 
 
-def as_html(figures: Figures) -> str:
-    if "policy" not in figures:
-        return page("emergency_only.html", figures)
-    return page(
-        "report.html", figures, plots=plots(figures), stands=STANDS_HOURS, least_septic=LEAST_STAYS
-    )
-
-
-def page(template: str, figures: Figures, **more: object) -> str:
+def page(template: str, figures: Mapping[str, object], **more: object) -> str:
+    """Render one self-contained HTML page. The template can use each key as a variable."""
     pages = templates(
         __package__,
         ".",
         number=number,
         percent=percent,
         interval=interval,
-        rate=rate,
+        rate=_rate,
         verdict=verdict,
     )
     # A line that ends in a tag must keep its line break, or two sentences would run together.
@@ -55,15 +48,16 @@ def percent(share: float | None) -> str:
     return _NOT_AVAILABLE if share is None else f"{share:.1%}"
 
 
-def rate(figures: Figures, name: str, decimals: int | None = None) -> Markup:
-    """A figure with its 95% interval, as a percentage unless it is given decimals."""
+def _rate(figures: object, name: str, decimals: int | None = None) -> Markup:
+    """Show the named figure with its 95% interval, as a percentage unless `decimals` is given."""
+    own: dict[str, Any] = named(figures)
     show = percent if decimals is None else partial(number, decimals=decimals)
-    bounds = figures.get("intervals", {}).get(name)
+    bounds = own["intervals"][name]
     within = Markup(" <small>({} to {})</small>").format(*map(show, bounds)) if bounds else ""
-    return Markup("{}{}").format(show(figures[name]), within)
+    return Markup("{}{}").format(show(own[name]), within)
 
 
-def interval(bounds: dict[str, float] | None, decimals: int = 3) -> str:
-    if bounds is None:
+def interval(figure: Interval | None, decimals: int = 3) -> str:
+    if figure is None:
         return _NOT_AVAILABLE
-    return "{value:.{0}f} ({low:.{0}f} to {high:.{0}f})".format(decimals, **bounds)
+    return f"{figure.value:.{decimals}f} ({figure.low:.{decimals}f} to {figure.high:.{decimals}f})"

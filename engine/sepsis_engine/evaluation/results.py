@@ -1,4 +1,4 @@
-"""Fits what is foreseen of a lab result to what real results did."""
+"""This module fits the chances and narrowings that cards state to what real lab results did."""
 
 from collections import defaultdict
 
@@ -19,11 +19,14 @@ from sepsis_engine.variables import VARIABLES
 _MOST_DRAWS = 5000
 _LEAST_EVENTS = 30
 _PRIOR_NARROWING = 10
-"""An order needs this much foreseen narrowing, summed over its draws, to count as much as all."""
+"""Each order's realised share is shrunk towards that of all orders.
+
+It is shrunk halfway when its foreseen narrowing, summed over its draws, is this much.
+"""
 
 
 def fitted_results(model: Model, hours: Hours) -> Results:
-    """Whatever these stays have too few draws of is left as it was."""
+    """Refit the manifest's `results`. An entry with too few draws here keeps its old value."""
     was = model.manifest.results
     draws = Revealed.find(Assessor(model, Rules.load()), hours, _MOST_DRAWS)
     if draws is None:
@@ -80,6 +83,6 @@ def _narrowing(draws: Revealed) -> dict[str, float]:
         return {}
     usual = came.sum() / foreseen.sum()
     shares = ((came + _PRIOR_NARROWING * usual) / (foreseen + _PRIOR_NARROWING)).clip(0, 1.5)
-    # A variable of several orders goes with the first.
+    # A variable that several orders yield takes the share of the first of them.
     pairs = reversed(list(zip(draws.assessor.orders, shares.round(3).tolist(), strict=True)))
     return {name: share for order, share in pairs for name in order.yields}

@@ -1,4 +1,7 @@
-"""Real lab orders, hidden and then revealed one at a time. Only recorded results are revealed."""
+"""This module hides an hour's lab results, and then reveals them one order at a time.
+
+Only results that were really recorded are ever revealed.
+"""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -26,25 +29,26 @@ _LABS = np.array([not variable.bedside for variable in CHARTED.values()])
 
 @dataclass(frozen=True, eq=False)
 class Revealed:
-    """Arrays are [draw, order] unless they say otherwise, and mean nothing where not `drawn`."""
+    """This holds what the engine said before each draw, and after each of its orders.
+
+    Arrays are [draw, order] unless they say otherwise, and mean nothing where not `drawn`.
+    """
 
     assessor: Assessor
-    stay: Indices
-    """[draw]"""
     values: Doubles
     """[draw, variable]: the results, in the grid's columns."""
     drawn: Flags
     before: list[Assessed]
-    """In batches, with all of the hour's results hidden."""
+    """These are the assessments, in batches, with all of the hour's results hidden."""
     status: Indices
-    """The place in `Status` after that order's results alone."""
+    """This is the index into `Status` once that order's results alone are revealed."""
     logit: Doubles
     width: Doubles
-    """Of the band then, as a probability."""
+    """This is the width of the band after that order, as a probability."""
 
     @classmethod
     def find(cls, assessor: Assessor, hours: Hours, most: int) -> Self | None:
-        """Up to `most` hours with lab results, evenly spaced."""
+        """Find up to `most` hours with lab results, evenly spaced."""
         cases = [stay.case(hour) for stay, hour in hours.moments()]
         values = Windows.of(cases, 1).values[:, 0].astype(np.float64)
         drawn = _drawn(~np.isnan(values), assessor.orders)
@@ -63,7 +67,7 @@ class Revealed:
                 shown = [_with_only(cases[row], order.yields) for row in own]
                 after = outcomes(list(map(assessor.assess, in_batches(shown))))
                 status[own, column], logit[own, column], width[own, column] = after
-        return cls(assessor, hours.stay[rows], values[rows], drawn, before, status, logit, width)
+        return cls(assessor, values[rows], drawn, before, status, logit, width)
 
     def joined(self, part: Callable[[Assessed], Doubles]) -> Doubles:
         return np.concatenate([part(batch) for batch in self.before])
@@ -75,12 +79,12 @@ class Revealed:
 
     @cached_property
     def narrowed(self) -> Doubles:
-        """The share of the band's width that went."""
+        """Return the share of the band's width that each order's results removed."""
         narrowed: Doubles = 1 - self.width / outcomes(self.before)[2][:, None]
         return narrowed
 
     def promised(self, realised: Mapping[str, float]) -> Doubles:
-        """The narrowing that would be promised for just the results that were drawn."""
+        """Return the narrowing that a card would promise for just the results that were drawn."""
         promised = np.zeros(self.drawn.shape)
         before = (b.prediction.uncertainty(i) for b in self.before for i in range(len(b.tiers)))
         for row, uncertainty in enumerate(before):
@@ -92,7 +96,7 @@ class Revealed:
 
 
 def outcomes(batches: Sequence[Assessed]) -> tuple[Indices, Doubles, Doubles]:
-    """[case]: the place in `Status`, the logit, and the width of the band."""
+    """Return each case's index into `Status`, its logit, and the width of its band."""
     made = Prediction.joined([batch.prediction for batch in batches])
     logit, reach = made.logits[:, 0], Z95 * np.sqrt(made.propagated + made.epistemic)
     places = [list(Status).index(status) for batch in batches for status in batch.statuses]
@@ -100,7 +104,11 @@ def outcomes(batches: Sequence[Assessed]) -> tuple[Indices, Doubles, Doubles]:
 
 
 def _drawn(measured: Flags, orders: Sequence[Order]) -> Flags:
-    """An order counts if most of what the data ever record of it came. Its twins do not."""
+    """Mark the orders that were drawn in each hour.
+
+    An order counts as drawn if the hour has over half of those of its results that the data ever
+    record. Of two orders that yield the same recorded results, only the first counts.
+    """
     recorded, seen = measured.sum(axis=0), set()
     drawn = np.zeros((len(measured), len(orders)), np.bool_)
     for column, order in enumerate(orders):
@@ -112,7 +120,7 @@ def _drawn(measured: Flags, orders: Sequence[Order]) -> Flags:
 
 
 def _with_only(case: Case, shown: Collection[str]) -> Case:
-    """Of the last hour's lab results, only these are left."""
+    """Hide all of the last hour's lab results except those in `shown`."""
     chart, hidden = case.chart, _LABS & ~np.isin(CHARTED_NAMES, list(shown))
     recent = chart.time > case.at.timestamp() - _HOUR
     return replace(case, chart=chart.without(recent & hidden[chart.variable]))

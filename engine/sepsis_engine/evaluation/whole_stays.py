@@ -1,42 +1,49 @@
-"""What the early hours leave out. The service goes on scoring for as long as a patient stays."""
+"""These figures cover the hours after the early ones, in which the service goes on scoring."""
 
-from dataclasses import asdict
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 
 from sepsis_engine.arrays import Flags, probability
-from sepsis_engine.evaluation import metrics
-from sepsis_engine.evaluation.alerts import alerts_at
+from sepsis_engine.evaluation.alerts import AlertFigures, alerts_at
+from sepsis_engine.evaluation.counting import stay_count
+from sepsis_engine.evaluation.metrics import Interval, auroc_interval
 from sepsis_engine.evaluation.scored import Scored
 from sepsis_engine.manifest import HORIZONS, Tiers
 
 _RESAMPLES = 1000
 
 
-def whole_stays(scored: Scored, tiers: Tiers) -> dict[str, Any]:
+@dataclass(frozen=True)
+class WholeStays:
+    """The `late_` figures cover only the scored hours after the early ones."""
+
+    late_hours: int
+    late_stays: int
+    late_septic: int
+    late_auroc: Interval | None
+    late_calibration: Interval | None
+    high: AlertFigures
+    medium: AlertFigures
+    """`high` and `medium` count each tier's alerts over whole stays."""
+
+
+def whole_stays(scored: Scored, tiers: Tiers) -> WholeStays:
     hours, risk = scored.hours, scored.risk
-    late = scored.assessed & ~hours.early
-    label = hours.begun_within(HORIZONS[0])
-    auroc, _ = metrics.with_intervals(label[late], risk[late], hours.stay[late])
-    endless = hours.whole()
-    return {
-        "late_hours": int(late.sum()),
-        "late_stays": len(np.unique(hours.stay[late])),
-        "late_septic": len(np.unique(hours.stay[late & label])),
-        "late_auroc": auroc and asdict(auroc),
-        "late_calibration": calibration_of(scored, late),
-        "high": asdict(alerts_at(endless, scored.assessed, risk, tiers.high)),
-        "medium": asdict(alerts_at(endless, scored.assessed, risk, tiers.medium)),
-    }
+    late, label = scored.assessed & ~hours.early, hours.begun_within(HORIZONS[0])
+    return WholeStays(
+        late_hours=int(late.sum()),
+        late_stays=stay_count(hours, late),
+        late_septic=stay_count(hours, late & label),
+        late_auroc=auroc_interval(label[late], risk[late], hours.stay[late]),
+        late_calibration=calibration_of(scored, late) if late.any() else None,
+        high=alerts_at(hours.whole(), scored.assessed, risk, tiers.high),
+        medium=alerts_at(hours.whole(), scored.assessed, risk, tiers.medium),
+    )
 
 
-def calibration_of(
-    scored: Scored, rows: Flags, horizon: int = HORIZONS[0]
-) -> dict[str, float] | None:
-    """Observed over expected, with a 95% interval from resampling stays."""
-    if not rows.any():
-        return None
+def calibration_of(scored: Scored, rows: Flags, horizon: int = HORIZONS[0]) -> Interval:
+    """Return observed over expected sepsis in these rows, of which there must be at least one."""
     risk = probability(scored.logits[rows, HORIZONS.index(horizon)])
     _, stay = np.unique(scored.hours.stay[rows], return_inverse=True)
     observed = np.bincount(stay, scored.hours.begun_within(horizon)[rows])
@@ -45,4 +52,4 @@ def calibration_of(
     picks = (random.integers(len(expected), size=len(expected)) for _ in range(_RESAMPLES))
     ratios = [observed[picked].sum() / expected[picked].sum() for picked in picks]
     low, high = np.quantile(ratios, (0.025, 0.975)).tolist()
-    return asdict(metrics.Interval(float(observed.sum() / expected.sum()), low, high))
+    return Interval(float(observed.sum() / expected.sum()), low, high)

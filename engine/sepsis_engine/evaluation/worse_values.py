@@ -1,8 +1,7 @@
-"""What a worse value, charted for the last three hours, does to the risk of real patients."""
+"""This check charts a worse value for real patients' last three hours, and watches their risk."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import combinations
-from typing import Any
 
 import numpy as np
 
@@ -31,22 +30,33 @@ _STEPS: dict[str, dict[str, tuple[float, ...]]] = {
     "Creatinine up": {"creatinine": (0.9, 1.5, 2.5, 4, 7)},
     "Bilirubin up": {"bilirubin_total": (0.6, 1.5, 3, 8, 20)},
 }
-"""From normal to grave. Every two steps make a pair."""
+"""Each variable's five steps run from normal to grave. Any two steps make a pair to compare."""
 
 
-def worse_values(model: Model, hours: Hours, most: int = 400) -> dict[str, Any]:
+@dataclass(frozen=True)
+class WorseValue:
+    from_: float
+    to: float
+    odds: float
+    """The odds are multiplied by this when the value goes from `from_` to `to`."""
+    lowered: float
+    """This is the share of pairs in which the worse value lowers the odds by over 1%."""
+
+
+def worse_values(model: Model, hours: Hours, most: int = 400) -> dict[str, WorseValue]:
     cases = [stay.case(hour) for stay, hour in hours[:: len(hours) // most + 1].moments()]
     windows = Windows.of(cases, model.manifest.window_hours)
     figures = {}
     for name, steps in _STEPS.items():
         logits = np.array([_logits(model, windows, steps, step) for step in range(5)])
         moves = np.array([later - earlier for earlier, later in combinations(logits, 2)])
-        figures[name] = {
-            "from": next(iter(steps.values()))[1],
-            "to": next(iter(steps.values()))[-1],
-            "odds": float(np.exp((logits[-1] - logits[1]).mean())),
-            "lowered": float((moves < _CUT).mean()),
-        }
+        course = next(iter(steps.values()))
+        figures[name] = WorseValue(
+            from_=course[1],
+            to=course[-1],
+            odds=float(np.exp((logits[-1] - logits[1]).mean())),
+            lowered=float((moves < _CUT).mean()),
+        )
     return figures
 
 

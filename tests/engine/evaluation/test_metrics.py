@@ -7,7 +7,7 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 from sepsis_engine.evaluation import metrics
 from sepsis_engine.evaluation.alerts import alerts_at, threshold_for
 from sepsis_engine.evaluation.baselines import BASELINES, latest_values
-from sepsis_engine.evaluation.metrics import Ranking, deciles, utility, verdict, with_intervals
+from sepsis_engine.evaluation.metrics import Ranking, deciles, verdict, with_intervals
 from sepsis_engine.hours import Hours
 from sepsis_engine.stays import SepsisLabel
 from tests.engine.patients import NORMAL_VITALS, SEPTIC_VITALS, charted, stay
@@ -17,13 +17,15 @@ def hours_of(*onsets, length=40):
     return Hours.of([stay([], length, sepsis=SepsisLabel(onset)) for onset in onsets])
 
 
-@given(st.lists(st.tuples(st.booleans(), st.integers(0, 5), st.integers(1, 3)), min_size=2))
-def test_weighted_areas_with_ties_agree_with_scikit_learn(rows):
-    label, score, weight = map(np.array, zip(*rows, strict=True))
+@given(st.lists(st.tuples(st.booleans(), st.integers(0, 9), st.integers(0, 2)), min_size=2))
+def test_areas_with_ties_agree_with_scikit_learn_also_when_stays_are_resampled(rows):
+    label, score, owner = map(np.array, zip(*rows, strict=True))
     assume(label.any() and not label.all())
-    areas = (roc_auc_score, average_precision_score)
-    expected = [area(label, score, sample_weight=weight) for area in areas]
-    assert Ranking(label, score).areas(weight) == pytest.approx(expected)
+    ranking, copies = Ranking(label, score), np.array([[1.0, 3, 2]])
+    found = (ranking.areas(), *ranking.resampled_areas(owner, copies))
+    for areas, weight in zip(found, (None, copies[0, owner]), strict=True):
+        oracles = (roc_auc_score, average_precision_score)
+        assert areas == pytest.approx([f(label, score, sample_weight=weight) for f in oracles])
 
 
 def test_repeating_each_stays_hours_does_not_narrow_the_interval():
@@ -34,15 +36,6 @@ def test_repeating_each_stays_hours_does_not_narrow_the_interval():
     repeated, _ = with_intervals(*(np.repeat(column, 20) for column in columns))
     assert once.low < once.value < once.high
     assert (repeated.low, repeated.high) == pytest.approx((once.low, once.high))
-
-
-def test_utility_follows_the_challenges_definition():
-    to_onset = np.array([20, 12, 9, 6, 0, -3, -4, np.inf])
-    # What a warning earns in each hour, less what silence would.
-    gains = np.array([-0.05, 0, 0.5, 1, 1 / 3 + 4 / 3, 2, 0, -0.05])
-    earned = [utility(to_onset, warned) for warned in np.eye(8, dtype=bool)]
-    assert earned == pytest.approx(gains / gains.clip(0).sum())
-    assert utility(to_onset, gains > 0) == pytest.approx(1)
 
 
 def test_alerts_count_stays_and_only_warnings_up_to_onset():
@@ -88,8 +81,8 @@ def test_by_onset_includes_the_hour_in_which_onset_fell_and_none_later():
 def test_deciles_run_from_the_lowest_risk_to_the_highest():
     risk = np.arange(20)[::-1] / 20
     first, *_, last = deciles(risk > 0.92, risk)
-    assert first == pytest.approx({"expected": 0.025, "observed": 0})
-    assert last == pytest.approx({"expected": 0.925, "observed": 0.5})
+    assert (first.expected, first.observed) == pytest.approx((0.025, 0))
+    assert (last.expected, last.observed) == pytest.approx((0.925, 0.5))
 
 
 @pytest.mark.parametrize(("ratio", "said"), [(0.5, "too high"), (1, "within"), (2, "too low")])

@@ -6,7 +6,8 @@ import pytest
 from cds_hooks.replay import ReplayedPolicy
 from sepsis_engine import HOUR
 from sepsis_engine.evaluation.groups import groups_of
-from sepsis_engine.evaluation.policy import Replay, budget_curve
+from sepsis_engine.evaluation.policy import Replay
+from sepsis_engine.evaluation.policy_figures import BUDGETS, budget_point, warning_figures
 from sepsis_engine.evaluation.rivals import PresentScore, before_treatment, beside_present
 from sepsis_engine.evaluation.scored import Scored
 from sepsis_engine.hours import Hours
@@ -30,21 +31,20 @@ def day(name, onset=None, values=(), **facts):
 
 def replay(stays, risks, screen_warns=lambda *_: False):
     logits = np.array([[logit(risk)] * 4 for own in risks for risk in own])
-    nothing = np.zeros(len(logits))
-    scored = Scored(Hours.of(stays), nothing == 0, logits, nothing, nothing, nothing)
+    scored = Scored(Hours.of(stays), np.ones(len(logits), bool), logits)
     return Replay(scored, TIERS, ReplayedPolicy(lambda _: RULES, 8, screen_warns))
 
 
 def test_a_lasting_warning_alerts_again_when_its_snooze_ends_or_the_odds_double():
     found = replay([day("a"), day("b")], [HIGH * 24, HIGH * 3 + [0.2] + LOW * 20])
     assert np.flatnonzero(found.now.interrupted).tolist() == [0, 8, 16, 24, 27]
-    assert found.figures(found.now)["per_100_patient_days"] == 250
+    assert warning_figures(found.scored, found.now).per_100_patient_days == 250
 
 
 def test_a_red_flag_catches_a_case_that_the_model_calls_low():
     found = replay([day("a", 20, [reading("lactate", 6, 14.5)]), day("b")], [LOW * 24] * 2)
-    met = found.figures(found.now)
-    assert (met["caught"], met["median_lead_hours"], met["false_alarms"]) == (1, 6, 0)
+    met = warning_figures(found.scored, found.now)
+    assert (met.caught, met.median_lead_hours, met.false_alarms) == (1, 6, 0)
 
 
 def test_a_positive_screen_warns_only_where_the_unit_says_so():
@@ -52,7 +52,8 @@ def test_a_positive_screen_warns_only_where_the_unit_says_so():
     stays = [day(unit, 9, ill, arrivals=[(unit, None)]) for unit in ("ICU", "Ward")]
     found = replay(stays, [LOW * 24] * 2, lambda unit, _: unit == "Ward")
     caught = {
-        name: found.figures(found.now, rows)["caught"] for name, rows in found.units().items()
+        name: warning_figures(found.scored, found.now, rows).caught
+        for name, rows in found.units().items()
     }
     assert caught == {"ICU": 0, "Ward": 1}
 
@@ -60,8 +61,10 @@ def test_a_positive_screen_warns_only_where_the_unit_says_so():
 def test_a_case_counts_for_the_unit_on_which_it_began():
     moved = day("a", 20, arrivals=[("Ward", ADMITTED), ("ICU", ADMITTED + 12.5 * HOUR)])
     found = replay([moved], [LOW * 18 + HIGH * 6])
-    met = {name: found.figures(found.now, rows) for name, rows in found.units().items()}
-    assert [(met[u]["septic"], met[u]["caught"]) for u in ("Ward", "ICU")] == [(0, None), (1, 1)]
+    met = {
+        name: warning_figures(found.scored, found.now, rows) for name, rows in found.units().items()
+    }
+    assert [(met[u].septic, met[u].caught) for u in ("Ward", "ICU")] == [(0, None), (1, 1)]
 
 
 def test_a_warning_after_the_first_antibiotic_is_no_catch_before_treatment():
@@ -72,7 +75,7 @@ def test_a_warning_after_the_first_antibiotic_is_no_catch_before_treatment():
     found = replay(stays, [LOW * 15 + HIGH * 9] * 3)
     label = found.scored.hours.begun_within(6)
     before = before_treatment(found, {"Model": found.scored.risk}, label)
-    assert (before["caught"], before["hours"], before["treated_at_once"]) == (
+    assert (before.caught, before.hours, before.treated_at_once) == (
         pytest.approx(1 / 3),
         31,
         1,
@@ -82,9 +85,21 @@ def test_a_warning_after_the_first_antibiotic_is_no_catch_before_treatment():
 def test_a_larger_budget_never_catches_fewer():
     random = np.random.default_rng(0)
     stays = [day(str(n), 20 if n % 3 else None) for n in range(90)]
-    curve = budget_curve(replay(stays, random.uniform(0.001, 0.1, (90, 24))))
-    assert all(point["false_alarms"] <= point["budget"] for point in curve)
-    assert sorted(caught := [point["caught"] for point in curve]) == caught != caught[::-1]
+    found = replay(stays, random.uniform(0.001, 0.1, (90, 24)))
+    curve = [budget_point(found, budget) for budget in BUDGETS]
+    assert all(point.warnings.false_alarms <= point.budget for point in curve)
+    assert sorted(caught := [point.warnings.caught for point in curve]) == caught != caught[::-1]
+
+
+def test_a_replay_at_one_threshold_does_not_change_the_next():
+    """The red flag warns in the same hours at both thresholds, but only one makes hour 3 high."""
+    stays, risks = [day("a", values=[reading("lactate", 6, 0.5)])], [[0.04] * 3 + HIGH + LOW * 20]
+    used, fresh = replay(stays, risks), replay(stays, risks)
+    strict, usual = used.warnings(0.5), used.warnings(0.05)
+    assert (strict.warned == usual.warned).all()
+    assert (
+        strict.interrupted.tolist() != usual.interrupted.tolist() == fresh.now.interrupted.tolist()
+    )
 
 
 def test_a_present_score_counts_from_when_it_was_given_and_then_lapses():
@@ -96,12 +111,9 @@ def test_a_present_score_counts_from_when_it_was_given_and_then_lapses():
         present.at(hours)[:24], [1] * 8 + [np.nan] * 6 + [7] * 8 + [np.nan] * 2
     )
     figures = beside_present(found, present, hours.begun_within(6))
-    assert (figures["auroc"]["value"], figures["model_auroc"]["value"]) == (1, 0.5)
-    assert [figures["at_its_threshold"][key] for key in ("stays", "caught", "false_alarms")] == [
-        2,
-        1,
-        0,
-    ]
+    assert (figures.auroc.value, figures.model_auroc.value) == (1, 0.5)
+    theirs = figures.at_its_threshold.warnings
+    assert (theirs.stays, theirs.caught, theirs.false_alarms) == (2, 1, 0)
 
 
 def test_race_divides_the_stays_only_where_it_is_given():

@@ -15,11 +15,11 @@ def test_onsets_and_false_alarms_after_the_second_day_are_counted(model):
     hours = Hours.of([replace(well, hours=84, sepsis=SepsisLabel(80)), well, well])
     # The first two stays are at even odds from hour 70.
     logits = np.where((hours.hour >= 70) & (hours.stay < 2), 0.0, -30)[:, None].repeat(4, axis=1)
-    scored = Scored(hours, np.ones(len(hours), bool), logits, *np.zeros((3, len(hours))))
+    scored = Scored(hours, np.ones(len(hours), bool), logits)
 
     found = whole_stays(scored, model.manifest.tiers)
-    assert (found["late_stays"], found["late_septic"]) == (3, 1)
-    high = found["high"]
-    assert (high["caught"], high["false_alarms"], high["median_lead_hours"]) == (1, 0.5, 10)
-    assert high["per_100_patient_days"] == pytest.approx(100 * 2 / (281 / 24))
-    assert found["late_calibration"]["value"] == pytest.approx(8 / (0.5 * (14 + 30)))
+    assert (found.late_stays, found.late_septic) == (3, 1)
+    high = found.high
+    assert (high.caught, high.false_alarms, high.median_lead_hours) == (1, 0.5, 10)
+    assert high.per_100_patient_days == pytest.approx(100 * 2 / (281 / 24))
+    assert found.late_calibration.value == pytest.approx(8 / (0.5 * (14 + 30)))

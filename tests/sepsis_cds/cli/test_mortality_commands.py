@@ -72,7 +72,7 @@ def test_a_child_has_a_row_without_numbers(score):
     assert (row["tier"], row["risk"], row["declined"]) == ("unknown", "", "under_18")
 
 
-def test_a_trained_model_is_judged_by_the_papers_experiments(cli, tmp_path):
+def test_a_trained_model_is_judged_and_flattery_is_noted(cli, tmp_path):
     seen, unseen = write(tmp_path / "a", range(60)), write(tmp_path / "<b>", range(100, 145))
     folder, report = tmp_path / "model", tmp_path / "report.html"
     ran = cli("train", seen, *MORTALITY, "--credit", "Us", "-o", folder)
@@ -85,10 +85,6 @@ def test_a_trained_model_is_judged_by_the_papers_experiments(cli, tmp_path):
     assert (ran.code, "flatters" in ran.err) == (0, False), ran.err
     figures = json.loads(report.with_suffix(".json").read_text())
     assert figures["auroc"]["value"] > 0.9
-    assert list(figures["networks"]) == ["Plain", "Bayesian"]
-    assert [half["stays"] for half in figures["halves"]["aleatoric"].values()] == [23, 22]
-    assert [s["share"] for s in figures["less_data"]["shares"]] == [1, 0.9, 0.7, 0.5, 0.3, 0.1]
-    assert [len(row) for row in figures["less_data"]["gains"]["aleatoric"]] == [4] * 4
     assert "evaluation: &lt;b&gt;" in report.read_text()
     assert "a (60 stays)." in report.read_text()
 

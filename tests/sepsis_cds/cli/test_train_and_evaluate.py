@@ -92,7 +92,7 @@ def test_evaluate_writes_one_self_contained_page_and_the_same_figures_as_json(cl
     headline = page.partition('<p class="summary">')[2].partition("</p>")[0]
     assert all(words in headline for words in (ratio, verdict, "hour of onset", "alerts per 100"))
     assert "physionet2019-valid (3,255 stays)" in page
-    assert [address[:5] for address in re.findall(r'(?:src|href)="(.*?)"', page)] == ["data:"] * 6
+    assert [address[:5] for address in re.findall(r'(?:src|href)="(.*?)"', page)] == ["data:"] * 4
     assert "<b>valid" not in page
     theirs = figures["present_score"]["auroc"]["value"]
     assert f"against {theirs:.3f}" in page.partition("The committee's decision")[0]
