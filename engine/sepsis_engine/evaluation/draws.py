@@ -14,10 +14,14 @@ from sepsis_engine.grid import BEDSIDE, Windows
 from sepsis_engine.hours import Hours
 from sepsis_engine.model import Model
 from sepsis_engine.prediction import Prediction
+from sepsis_engine.stays import Case
 from sepsis_engine.sufficiency import reasons_to_decline
 from sepsis_engine.uncertainty import Z95
+from sepsis_engine.variables import CHARTED
 
 LEAST_LABS = 6
+IS_LAB = np.array([not variable.bedside for variable in CHARTED.values()])
+"""This is indexed by a chart's `variable`."""
 _BATCH = 256
 _MOST_DRAWS = 4000
 
@@ -39,8 +43,7 @@ class Draws:
 
         With `first_labs`, all earlier lab results are hidden too.
         """
-        labs = ~BEDSIDE[model.scales.columns]
-        cases = [stay.case(hour) for stay, hour in hours.moments()]
+        labs, cases = ~BEDSIDE[model.scales.columns], cases_near_labs(hours)
         last_hour = Windows.of(cases, 1).values[:, 0, model.scales.columns]
         large = np.flatnonzero((~np.isnan(last_hour) & labs).sum(axis=1) >= LEAST_LABS)
         large = large[:: len(large) // most + 1]
@@ -80,6 +83,22 @@ def band_coverage(model: Model, hours: Hours) -> BandCoverage | None:
     propagated = draws.before.propagated
     shown = propagated + draws.before.epistemic
     return BandCoverage(len(draws.moves), draws.coverage(propagated), draws.coverage(shown))
+
+
+def cases_near_labs(hours: Hours) -> list[Case]:
+    """Return the case of every hour that may hold a lab result, in order.
+
+    Most hours hold none, and this skips them far faster than building their windows would.
+    """
+    cases: list[Case] = []
+    edges = hours.stay.searchsorted(np.arange(len(hours.stays) + 1))
+    for stay, first, end in zip(hours.stays, edges, edges[1:], strict=False):
+        taken = stay.chart.time[IS_LAB[stay.chart.variable]] - stay.admitted.timestamp()
+        # A result exactly on the hour belongs to the hour that it ends, so both sides are kept.
+        near = np.add.outer(taken, (-1, 1)) // 3600
+        own = hours.hour[first:end]
+        cases += map(stay.case, own[np.isin(own, near)].tolist())
+    return cases
 
 
 def predicted(model: Model, windows: Windows) -> Prediction:

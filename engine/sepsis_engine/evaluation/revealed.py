@@ -13,6 +13,7 @@ import numpy as np
 from sepsis_engine.arrays import Doubles, Flags, Indices, probability
 from sepsis_engine.assessor import Assessed, Assessor, in_batches
 from sepsis_engine.chart import CHARTED_NAMES
+from sepsis_engine.evaluation.draws import IS_LAB, cases_near_labs
 from sepsis_engine.grid import COLUMN, Windows
 from sepsis_engine.hours import Hours
 from sepsis_engine.orders import Order
@@ -21,10 +22,8 @@ from sepsis_engine.status import Status
 from sepsis_engine.stays import Case
 from sepsis_engine.sufficiency import reasons_to_decline
 from sepsis_engine.uncertainty import Z95
-from sepsis_engine.variables import CHARTED
 
 _HOUR = 3600
-_LABS = np.array([not variable.bedside for variable in CHARTED.values()])
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +48,7 @@ class Revealed:
     @classmethod
     def find(cls, assessor: Assessor, hours: Hours, most: int) -> Self | None:
         """Find up to `most` hours with lab results, evenly spaced."""
-        cases = [stay.case(hour) for stay, hour in hours.moments()]
+        cases = cases_near_labs(hours)
         values = Windows.of(cases, 1).values[:, 0].astype(np.float64)
         drawn = _drawn(~np.isnan(values), assessor.orders)
         rows = np.flatnonzero(drawn.any(axis=1))
@@ -121,6 +120,8 @@ def _drawn(measured: Flags, orders: Sequence[Order]) -> Flags:
 
 def _with_only(case: Case, shown: Collection[str]) -> Case:
     """Hide all of the last hour's lab results except those in `shown`."""
-    chart, hidden = case.chart, _LABS & ~np.isin(CHARTED_NAMES, list(shown))
-    recent = chart.time > case.at.timestamp() - _HOUR
-    return replace(case, chart=chart.without(recent & hidden[chart.variable]))
+    chart, at = case.chart, case.at.timestamp()
+    hidden = IS_LAB & [name not in shown for name in CHARTED_NAMES]
+    # Later readings cannot affect the assessment, and the rules check a shorter chart faster.
+    gone = (chart.time > at) | ((chart.time > at - _HOUR) & hidden[chart.variable])
+    return replace(case, chart=chart.without(gone))
