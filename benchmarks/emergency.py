@@ -1,4 +1,4 @@
-"""The emergency risk and the whole default policy on NHAMCS visits, as tables for the docs.
+"""This judges the emergency risk and the default policy on NHAMCS visits, as tables for the docs.
 
     python -m benchmarks.emergency VISITS.csv.gz OUTCOMES.csv.gz [--model FOLDER]
 
@@ -24,7 +24,7 @@ from sepsis_engine.stays import SepsisLabel
 
 
 def judged(visits_file, outcomes_file, model):
-    """The visits as judged, and each one's row of outcomes."""
+    """Return the visits as judged, and each one's row of outcomes."""
     with gzip.open(outcomes_file, "rt") as file:
         by_id = {row["encounter"]: row for row in csv.DictReader(file)}
     visits = [

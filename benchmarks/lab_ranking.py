@@ -1,4 +1,4 @@
-"""SepsisLab's sensing experiments with the shipped model, on results that were really recorded.
+"""This runs SepsisLab's sensing experiments on the shipped model, with recorded results only.
 
 python -m benchmarks.lab_ranking VALID TEST   (folders of PhysioNet 2019 files)
 """
@@ -31,7 +31,7 @@ SAMPLES_PER_LAB = 16
 QUIET_STAYS = 800
 
 Policy = Callable[[Windows, Prediction, np.ndarray], np.ndarray]
-"""From windows, their prediction and the [case, variable] results on offer, to each one's merit."""
+"""A policy rates each [case, variable] result on offer, given the windows and their prediction."""
 
 
 def best_first(merit: np.ndarray, offered: np.ndarray) -> np.ndarray:
@@ -53,7 +53,7 @@ def equation_22(windows: Windows, said: Prediction, offered: np.ndarray) -> np.n
 def monte_carlo(
     network: Network, windows: Windows, said: Prediction, offered: np.ndarray
 ) -> np.ndarray:
-    """The variance of the logit when one lab at a time is sampled from its Gaussian."""
+    """Return the variance of the logit when one lab at a time is sampled from its Gaussian."""
     evidence, completed, _ = network.see(*network.inputs(windows))
     sigma = torch.tensor(said.covariance.diagonal(axis1=1, axis2=2).clip(0) ** 0.5).float()
     merit = torch.zeros(offered.shape)
@@ -68,7 +68,7 @@ def monte_carlo(
 
 
 def best_fixed_list(draws: Draws) -> np.ndarray:
-    """Labs in order of what each recovers alone, with the first three places then refitted."""
+    """Rate the labs by what each recovers alone, and then refit the first three places."""
     labs = np.flatnonzero(draws.drawn.any(axis=0))
     merit = np.zeros(draws.drawn.shape[1])
     for lab in labs:
@@ -98,7 +98,7 @@ def hidden_and_revealed(draws: Draws, policies: dict[str, Policy]) -> None:
 
 
 class ColdStart:
-    """Every lab is hidden. Hour by hour, a policy reveals its quota of those recorded."""
+    """This hides every lab, and lets a policy reveal its quota of those recorded, hour by hour."""
 
     def __init__(self, model: Model, stays: list[Stay]) -> None:
         every = Hours.of(stays)

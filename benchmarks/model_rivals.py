@@ -1,4 +1,4 @@
-"""The shipped model against its rivals, and smaller ones trained on hospital A alone.
+"""This compares the shipped model with its rivals, and with small ones trained on hospital A.
 
 python -m benchmarks.model_rivals TRAIN VALID TEST   (folders of PhysioNet 2019 files)
 """
@@ -53,7 +53,7 @@ def early(stays: list[Stay]) -> Hours:
 
 
 def what_was_measured(hours: Hours) -> np.ndarray:
-    """Hours since each variable was last measured, and how often it was in the last day."""
+    """Return the hours since each variable was measured, and how often it was in the last day."""
     parts = []
     for windows in batches(hours.moments()):
         seen = ~np.isnan(windows.values[:, ::-1])
@@ -74,7 +74,7 @@ def boosted(network: Network, train: list[Stay], test: Hours) -> Iterator[tuple[
 
 
 def plain_lstm(network: Network, train: Hours, test: Hours) -> np.ndarray:
-    """The paper's predictor, on our imputer's values. It runs from admission and so has a clock."""
+    """Fit the paper's predictor to our imputer's values. It runs from admission, so has a clock."""
 
     @torch.no_grad()
     def sequences(hours: Hours) -> tuple[Tensor, tuple[np.ndarray, np.ndarray]]:

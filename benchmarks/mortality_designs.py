@@ -1,4 +1,4 @@
-"""Designs of the mortality model, each judged by cross-validation inside one data set.
+"""This compares designs of the mortality model, by cross-validation inside one data set.
 
 python -m benchmarks.mortality_designs SET-A   (a folder of PhysioNet 2012 files)
 """
@@ -26,7 +26,7 @@ DESIGNS = {
 
 
 def charted_breathing(model: MortalityModel, windows: Windows) -> float:
-    """What an hourly rate of 18 does to the mean risk of the stays that have none."""
+    """Return the factor by which a respiratory rate of 18 moves the risk of stays without one."""
     lacking = windows[np.isnan(windows.latest()[:, COLUMN["resp_rate"]])]
     values = lacking.values.copy()
     values[:, :, COLUMN["resp_rate"]] = 18

@@ -1,4 +1,4 @@
-"""The steps of `sepsis-cds train` for the sepsis outcome. The command imports this when it runs.
+"""These are the steps of `sepsis-cds train` for sepsis. The command imports them when it runs.
 
 A model has two risks. Stays on wards and in ICUs train the networks and so the 4-hour risk.
 Emergency visits then fit the emergency risk on top of them.
@@ -40,11 +40,11 @@ _AMPLE_FOR_A_FIFTH = 50
 
 @dataclass(frozen=True)
 class Training:
-    """What the user asked `train` to do."""
+    """This holds what the user asked `train` to do."""
 
     loader: Loader
     base: Model | None
-    """The model to tune, or None to start afresh."""
+    """This is the model to tune, or None to start afresh."""
     valid: Path | None
     recipe: Recipe
     credit: str
@@ -125,11 +125,11 @@ class Training:
         return model, change
 
     def _for_fitting(self, sets: Sequence[StaySet]) -> list[StaySet]:
-        """Leaves out the set of `--valid`, which comes last, and any set that is empty."""
+        """Leave out the set of `--valid`, which comes last, and any set that is empty."""
         return [data for data in (sets[:-1] if self.valid else sets) if data.stays]
 
     def _visits(self, cohort: Cohort) -> tuple[StaySet, StaySet]:
-        """Returns the emergency visits to fit on, and those to report on."""
+        """Return the emergency visits to fit on, and those to report on."""
         sets = [emergency_visits(data) for data in cohort.sets]
         own = self._for_fitting(sets)
         name = " and ".join(data.name for data in own)
@@ -142,7 +142,7 @@ class Training:
 
 
 def _split(cohort: Cohort) -> tuple[list[StaySet], StaySet]:
-    """Sets aside stays for the tiers, from the hospital's own if it has any that are labelled."""
+    """Set aside stays for the tiers, from the hospital's own if it has any that are labelled."""
     with_labels = [data for data in cohort.sets if any(stay.sepsis for stay in data.stays)]
     own = [data for data in with_labels if any(stay.id in cohort.encounters for stay in data.stays)]
     stays = labelled(own or with_labels or cohort.sets)
@@ -163,7 +163,7 @@ def _print_four_hour_risk(manifest: Manifest, change: StayChange | None, name: s
 
 
 def _print_emergency_risk(manifest: Manifest, base: Model | None) -> None:
-    """Prints nothing for a risk that was only carried over, since its figures are the old ones."""
+    """Print the emergency risk's figures, unless it was only carried over from the base model."""
     risk, was = manifest.emergency, base and base.manifest.emergency
     if risk and not (was and was.data == risk.data):
         out.print(f"Emergency risk of model {manifest.content_hash[:12]}, on {risk.data[-1].name}:")

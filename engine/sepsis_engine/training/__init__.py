@@ -1,1 +1,1 @@
-"""Fitting and exporting models. The only package that imports torch."""
+"""This package fits and exports models. It is the only one that imports torch."""

@@ -1,4 +1,4 @@
-"""Intensive care records, redrawn as other hospitals and wards would have charted them."""
+"""This module redraws ICU records as other hospitals and wards would have charted them."""
 
 from dataclasses import replace
 
@@ -12,7 +12,7 @@ _SEVERITIES = (0.0, 0.1, 0.3)
 
 
 def as_charted_elsewhere(windows: Windows, random: np.random.Generator) -> Windows:
-    """With whole variables or the ICU's context missing, and vital signs every few hours."""
+    """Drop whole variables or the ICU's context, and keep vital signs only every few hours."""
     count = len(windows)
     every = random.choice(_ROUNDS, count, p=_ROUND_SHARES)
     columns = np.where(random.random((count, 1, 1)) < 0.5, BEDSIDE, VITALS)
@@ -29,7 +29,7 @@ def as_charted_elsewhere(windows: Windows, random: np.random.Generator) -> Windo
 
 
 def _on_rounds(windows: Windows, every: np.ndarray, random: np.random.Generator) -> Windows:
-    """Half of the thinned windows have complete rounds, with a temperature in each."""
+    """Fill short gaps in half of the windows to be thinned, so that their rounds are complete."""
     values = windows.values.copy()
     rows = np.flatnonzero((every > 1) & (random.random(len(windows)) < 0.5))
     carried = values[rows]

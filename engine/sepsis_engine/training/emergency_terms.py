@@ -1,4 +1,4 @@
-"""The part of the graph that turns the 4-hour logit into the emergency risk's."""
+"""This part of the graph turns the 4-hour logit into the emergency risk's."""
 
 import torch
 from torch import Tensor, nn
@@ -11,9 +11,9 @@ AGE = "age"
 
 class EmergencyTerms(nn.Module):
     vitals: Tensor
-    """[variable, vital sign]: picks the variables that the terms read."""
+    """This [variable, vital sign] matrix picks the variables that the terms read."""
     ages: Tensor
-    """[3, term]: the middle, the slope and the weight of each step in age."""
+    """This [3, term] matrix holds the middle, the slope and the weight of each step in age."""
 
     def __init__(self, risk: EmergencyRisk, variables: dict[str, VariableFacts]) -> None:
         super().__init__()
@@ -35,9 +35,10 @@ class EmergencyTerms(nn.Module):
             self.register_buffer(name, torch.tensor(values, dtype=torch.float32), persistent=False)
 
     def latest(self, z: Tensor, mask: Tensor, completed: Tensor) -> Tensor:
-        """[case, vital sign]: the last value, since a fever does not pass by not being retaken.
+        """Return the last charted value of each vital sign, as [case, vital sign].
 
-        The imputer's guess stands in only for a sign that has never been charted.
+        The imputer's guess is used only for a sign that has never been charted. Otherwise a fever
+        would seem to pass merely because nobody took the temperature again.
         """
         z, mask = z @ self.vitals, mask @ self.vitals
         counts = mask.cumsum(dim=1)
@@ -45,13 +46,13 @@ class EmergencyTerms(nn.Module):
         return (z * last).sum(dim=1) + (1 - last.sum(dim=1)) * (completed @ self.vitals)
 
     def steps(self, latest: Tensor, age: Tensor) -> Tensor:
-        """[case, term], from 0 to 1, in the order of `order`."""
+        """Return each step's height from 0 to 1, as [case, term], with the terms as in `order`."""
         return torch.cat([self._age_steps(age), self.terms.steps(latest)], dim=1)
 
     def forward(
         self, logits: Tensor, gradients: Tensor, latest: Tensor, age: Tensor, male: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """From the members' 4-hour logits and gradients to the fields of `EmergencyOutputs`."""
+        """Turn the members' 4-hour logits and gradients into the fields of `EmergencyOutputs`."""
         added, slope = self.terms(latest)
         added = added + (self._age_steps(age) * self.ages[2]).sum(dim=1) + self._risk.male * male
         weight = self._risk.forecast_weight

@@ -1,4 +1,4 @@
-"""Labelled hours, passed through the fitted imputer once so that the risk network trains fast."""
+"""This module runs the imputer over labelled hours once, so that the risk network trains fast."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -20,27 +20,27 @@ _NEAR_ONSET_HOURS = 12
 _CLOCK_EDGES = (4, 6, 9, 12, 18, 24, 30, 36, 42, 48, 52, 56, 60, 72, 96, 144)
 _PRIOR_HOURS = 100
 _LATE_WEIGHT = 0.3
-"""Those who stay past the early hours are few, and unlike the patients that a ward has."""
+"""Late hours weigh less, because the few who stay that long are unlike a ward's patients."""
 BATCH = 512
 
 
 class Targets(NamedTuple):
-    """Each is [example, horizon]."""
+    """These are what the risk is fitted to. Each but `base` is [example, horizon]."""
 
     labels: NDArray[np.float32]
     weights: NDArray[np.float32]
     clock: NDArray[np.float32]
-    """The log odds that the hour of the stay alone gives, less those of the early hours.
+    """These are the log odds that the hour of the stay alone gives, less those of the early hours.
 
     It is added to the logit in training and never in service. With the clock already explained,
     the network gains nothing by working it out from the data.
     """
     base: NDArray[np.float32]
-    """[horizon]: the log odds of the early hours."""
+    """These are the log odds of sepsis in the early hours, for each horizon."""
 
 
 class View(NamedTuple):
-    """The examples under one way of charting."""
+    """This is what the risk network reads of the examples, under one way of charting them."""
 
     sums: Tensor
     shares: Tensor
@@ -48,10 +48,10 @@ class View(NamedTuple):
     context: Tensor
     now: Tensor
     sigma: Tensor
-    """Zero for what was measured."""
+    """This is the imputer's standard deviation, or zero for a value that was measured."""
     scored: Tensor
     steps: Tensor
-    """Of the terms beside the networks."""
+    """These are the heights of the steps in `Terms`, which are added to the networks' logit."""
 
     def rows(self, index: Tensor | slice) -> "View":
         return View(*(column[index] for column in self))
@@ -62,7 +62,7 @@ class View(NamedTuple):
 
 
 def sample(hours: Hours, quiet: float, random: np.random.Generator) -> tuple[Hours, Targets]:
-    """Every hour near an onset, and this share of the others."""
+    """Keep every hour near an onset, and the share `quiet` of the other hours."""
     chance = np.where(hours.begun_within(_NEAR_ONSET_HOURS), 1, quiet)
     kept = random.random(len(hours)) < chance
     hours, chance = hours[kept], chance[kept, None]
@@ -88,7 +88,10 @@ def view_of(
     progress: Progress,
     recharted: Callable[[Windows, slice], Windows] | None = None,
 ) -> View:
-    """`recharted` changes a batch of windows, and is told which rows of `hours` they are."""
+    """Run the imputer over these hours.
+
+    `recharted` may first change each batch of windows, and is told which rows of `hours` they are.
+    """
     moments, parts = hours.moments(), []
     for start in progress(range(0, len(moments), BATCH), "Examples"):
         rows = slice(start, start + BATCH)

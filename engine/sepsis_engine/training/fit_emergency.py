@@ -1,4 +1,4 @@
-"""Gives a model its emergency risk. The networks, and so the 4-hour risk, stay as they are."""
+"""This module gives a model its emergency risk, and leaves its 4-hour risk as it is."""
 
 from dataclasses import replace
 
@@ -30,14 +30,14 @@ from sepsis_engine.training.train import NO_TIERS, graph_of
 
 _TERMS = [Term(**row, weight=0) for row in shipped(__package__, "emergency.toml")["terms"]]
 _FRESH_PRECISION, _LOCAL_PRECISION = 1, 25
-"""How firmly a weight is held to zero when it is first fitted, and to its old value after that."""
+"""These set how firmly a weight is held to zero in a first fit, and to its old value in a refit."""
 _FIRST_HOURS = 3
 
 
 def with_emergency_risk(
     model: Model, visits: StaySet, start: EmergencyRisk | None, progress: Progress = silently
 ) -> Model:
-    """Fits the terms to each visit's first vital signs, from those of `start` if it is given."""
+    """Fit the terms to each visit's first vital signs, starting from those of `start` if given."""
     require_enough_visits(visits)
     torch.set_num_threads(1)
     readable = (term for term in _TERMS if term.variable in (AGE, *model.scales.names))
@@ -80,7 +80,7 @@ def with_emergency_risk(
 
 
 def carried_over(base: Model, tuned: Model, stays: StaySet) -> Model:
-    """Gives networks that were tuned without emergency visits the emergency risk of their base.
+    """Give networks that were tuned without emergency visits the emergency risk of their base.
 
     Tuning has moved the logit that the terms are added to. So the risk is set to have the same
     mean and spread as before, over the first hours of these stays.

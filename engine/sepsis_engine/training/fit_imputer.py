@@ -1,4 +1,4 @@
-"""Fits the imputer on every stay, labelled or not, and the correlations of its errors."""
+"""This module fits the imputer on every stay, labelled or not, and the correlations of its errors."""
 
 from collections.abc import Collection, Sequence
 
@@ -32,9 +32,9 @@ def fit_imputer(
     random: np.random.Generator,
     progress: Progress,
 ) -> NDArray[np.float64]:
-    """Returns the correlations, from stays that the fit did not see.
+    """Fit the imputer in place, and return the correlations of its errors on held-out stays.
 
-    Nothing is learned of the `rare` variables: each keeps to its own last values.
+    Nothing is learned of the `rare` variables, so each is guessed from its own last values alone.
     """
     unlearned = [scales.names.index(name) for name in rare]
     imputer.isolate(unlearned)
@@ -67,19 +67,19 @@ def tensors(scales: Scales, windows: Windows) -> tuple[Tensor, Tensor]:
 
 
 def _covering(stays: Sequence[Stay]) -> list[tuple[Stay, int]]:
-    """Windows that hold each hour once."""
+    """Choose the ends of windows that together hold each hour of each stay once."""
     return [(stay, hour) for stay in stays for hour in range(stay.hours - 1, -1, -WINDOW_HOURS)]
 
 
 def _partly_hidden(windows: Windows, random: np.random.Generator) -> Windows:
-    """Single values are hidden so that the others of their hour learn to stand in for them."""
+    """Hide some values, so that the imputer learns to guess them from the rest of their hour."""
     hidden = random.random(windows.values.shape, np.float32) < np.where(BEDSIDE, 0.08, 0.15)
     elsewhere = np.isnan(as_charted_elsewhere(windows, random).values)
     return windows.without(hidden | (elsewhere & (random.random((len(windows), 1, 1)) < 0.4)))
 
 
 def _losses(imputer: Imputer, scales: Scales, whole: Windows, shown: Windows) -> Tensor:
-    """[case, variable]: the Gaussian negative log likelihood of all that was really measured."""
+    """Return the negative log likelihood of the values really measured, as [case, variable]."""
     truth, recorded = tensors(scales, whole)
     z, mask = tensors(scales, shown)
     track = imputer(z, mask)
@@ -92,7 +92,7 @@ def _losses(imputer: Imputer, scales: Scales, whole: Windows, shown: Windows) ->
 
 @torch.no_grad()
 def residuals(imputer: Imputer, scales: Scales, stays: Sequence[Stay]) -> NDArray[np.float32]:
-    """[hour, variable]: errors in units of σ, NaN where nothing was measured."""
+    """Return the errors in units of σ, as [hour, variable], with NaN where nothing was measured."""
     found = []
     for windows in batches(_covering(stays)):
         z, mask = tensors(scales, windows)
@@ -103,7 +103,11 @@ def residuals(imputer: Imputer, scales: Scales, stays: Sequence[Stay]) -> NDArra
 
 
 def correlation_of(errors: NDArray[np.float32]) -> NDArray[np.float64]:
-    """From the hours in which both were measured, shrunk, then made positive definite."""
+    """Estimate the correlation matrix of these errors.
+
+    Each pair uses the hours in which both variables were measured. The estimates are then shrunk
+    towards zero, and the matrix is made positive definite.
+    """
     seen = (~np.isnan(errors)).astype(np.float64)
     filled = np.nan_to_num(errors).clip(-4, 4).astype(np.float64)
     pairs, squares = seen.T @ seen, (filled**2).T @ seen
@@ -114,7 +118,7 @@ def correlation_of(errors: NDArray[np.float32]) -> NDArray[np.float64]:
 
 
 def positive_definite(matrix: NDArray[np.float64]) -> NDArray[np.float64]:
-    """A correlation matrix that is near to this one."""
+    """Return a positive definite correlation matrix that is near to this one."""
     values, vectors = np.linalg.eigh(matrix)
     matrix = (vectors * values.clip(_LEAST_EIGENVALUE)) @ vectors.T
     spread = np.sqrt(matrix.diagonal())

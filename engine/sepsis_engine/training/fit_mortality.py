@@ -1,4 +1,4 @@
-"""From stays to a calibrated mortality model. Cross-validation stands in for a second data set."""
+"""This module trains a mortality model, and calibrates it by cross-validation."""
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
@@ -42,28 +42,31 @@ _VARIABLES_DROPPED = 0.08
 
 
 _READ = 4
-"""Of a graph's inputs. This model is not told of the ICU."""
+"""The mortality graph takes only this many of `GraphInputs`, which leaves out the ICU's context."""
 
 
 @dataclass(frozen=True)
 class MortalityRecipe:
-    """The defaults made the shipped model."""
+    """These are the settings of a training run. The defaults made the shipped model."""
 
     seed: int = 0
     repeats: int = 2
-    """Each gives one member for each fold that is left out."""
+    """Each repeat of the cross-validation trains one member for each fold."""
     twins: int = 3
-    """How many members are trained again without the noise, for the report to compare."""
+    """This many members are trained again without the noise, for a benchmark to compare."""
     epochs: float = 18
     noise_weight: float = 0.2
-    """Of the Monte-Carlo loss, beside plain cross-entropy."""
+    """This weighs the Monte-Carlo loss, which is added to plain cross-entropy."""
     thinning: float = 0.5
-    """The share of batches from which values are removed."""
+    """Values are removed from this share of the batches."""
     convolutions: bool = True
     summaries: bool = True
     resp_rate: bool = False
-    """PhysioNet 2012 has it only for patients off the ventilator, so a model that reads it
-    takes any respiratory rate as good news. Hospitals chart it for everyone."""
+    """This lets the model read the respiratory rate.
+
+    PhysioNet 2012 has it only for patients off the ventilator, so a model that reads it takes any
+    rate as good news. Hospitals chart it for everyone.
+    """
     rate: float = 3e-3
     decay: float = 1.0
 
@@ -131,7 +134,7 @@ def train_mortality(
 
 
 def _variables(stays: Sequence[Stay], recipe: MortalityRecipe) -> dict[str, VariableFacts]:
-    """There is no imputer here, so a variable reaches the risk directly or not at all."""
+    """Describe the variables. With no imputer, each reaches the risk directly or not at all."""
     variables = {
         name: facts.model_copy(update={"reach": VariableRole.DIRECT})
         if facts.scale and (recipe.resp_rate or name != "resp_rate")
@@ -151,14 +154,14 @@ def _features(windows: Windows, scales: Scales) -> Features:
 
 
 def _thinned(windows: Windows, random: np.random.Generator) -> Windows:
-    """As at a site that charts less, or never sends some variables."""
+    """Remove values as a site would that charts less, or never sends some variables."""
     cases, _, variables = shape = windows.values.shape
     skipped = random.random(shape, np.float32) > random.uniform(_LEAST_KEPT, 1, (cases, 1, 1))
     return windows.without(skipped | (random.random((cases, 1, variables)) < _VARIABLES_DROPPED))
 
 
 def _folds(died: Flags, recipe: MortalityRecipe, random: np.random.Generator) -> NDArray[np.bool_]:
-    """[member, stay]: left out. Each fold has its share of the deaths."""
+    """Mark the stays that each member leaves out, as [member, stay]. Deaths are spread evenly."""
     places = (np.argsort(died + random.random(len(died))).argsort() for _ in range(recipe.repeats))
     return np.array([place % FOLDS == fold for place in places for fold in range(FOLDS)])
 
@@ -166,7 +169,7 @@ def _folds(died: Flags, recipe: MortalityRecipe, random: np.random.Generator) ->
 def _cross_validated(
     course: _Course, left_out: NDArray[np.bool_], recipe: MortalityRecipe, progress: Progress
 ) -> tuple[Ensemble, Doubles]:
-    """Also gives each stay's mean logit from the members that never saw it."""
+    """Return the ensemble, and each stay's mean logit from the members that never saw it."""
     plain = replace(recipe, noise_weight=0)
     plans = [(i, recipe) for i in range(len(left_out))] + [(i, plain) for i in range(recipe.twins)]
     networks = []
@@ -181,7 +184,7 @@ def _cross_validated(
 
 
 def _fitted(course: _Course, stays: Tensor, recipe: MortalityRecipe) -> Member:
-    """A twin starts from its member's weights and sees its batches. Only the loss differs."""
+    """Train one network. A twin has its member's seed, so the two differ only in their loss."""
     member = Member(course.charted, recipe.convolutions, recipe.summaries)
 
     def loss() -> Tensor:

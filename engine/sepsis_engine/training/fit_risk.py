@@ -1,4 +1,4 @@
-"""Fits the risk network to the labels and to its teachers."""
+"""This module fits the risk network to the labels and to its teachers."""
 
 from typing import NamedTuple
 
@@ -45,17 +45,17 @@ class WorsePairs(NamedTuple):
 
 
 class TrainingSet(NamedTuple):
-    """All that the risk network learns from."""
+    """This holds everything that the risk network learns from."""
 
     views: View
-    """Every example as it was charted, then every example as it might be elsewhere."""
+    """This has every example as it was charted, then again as another site might chart it."""
     targets: Targets
     bags: Tensor
-    """[member, example]"""
+    """This [member, example] matrix marks the examples whose labels each member sees."""
     teacher_logits: Tensor
-    """[member, example], from the example as it was charted."""
+    """These [member, example] logits are the teachers', for each example as it was charted."""
     drawn: View
-    """Every `_DRAW_EVERY`th example with a synthetic blood draw."""
+    """This has every `_DRAW_EVERY`th example again, with a synthetic blood draw added."""
     kinds: Tensor
     pairs: WorsePairs
 
@@ -69,7 +69,7 @@ def prepare(
     progress: Progress,
     tuning: bool = False,
 ) -> TrainingSet:
-    """With `tuning`, the teachers learn only what the network gets wrong of these stays."""
+    """Build the training set. With `tuning`, the teachers learn only the network's errors."""
     hours, targets = sample(hours, recipe.quiet_hours, random)
     charted = view_of(network, hours, progress)
     elsewhere = view_of(network, hours, progress, lambda w, _: as_charted_elsewhere(w, random))
@@ -105,7 +105,7 @@ def taught_logits(
     recipe: Recipe,
     progress: Progress,
 ) -> NDArray[np.float32]:
-    """The tails are fitted first. Teachers then learn what the terms leave, for or against."""
+    """Fit the tail terms, then fit teachers to what the terms leave, and return the summed logits."""
     labels, weights, clock = (torch.from_numpy(column[:, TAUGHT_HORIZON]) for column in targets[:3])
     network.terms.fit_tails(charted.steps, clock, labels, weights * charted.scored)
     known: NDArray[np.float32] = (charted.steps @ network.terms.weights).numpy()
@@ -170,7 +170,10 @@ def fit_risk(
     progress: Progress,
     new_inputs: list[int] | None = None,
 ) -> None:
-    """If `new_inputs` is given, the network is already trained on all the others."""
+    """Train the risk network in place.
+
+    `new_inputs` is given when tuning. It lists the variables that the network has not read before.
+    """
     risk, terms = network.risk, network.terms
     labels, weights, clock, base = map(torch.from_numpy, training_set.targets)
     weights = weights * torch.tensor(_HORIZON_WEIGHTS)
@@ -201,7 +204,7 @@ def fit_risk(
             training_set.teacher_logits[:, example, None] + base + clock[example]
         )
         target = torch.lerp(labels[example], taught, recipe.teaching)
-        # A member meets the stays outside its bag through its teacher alone.
+        # For a stay outside its bag, a member sees only its teacher's logit and never the label.
         target = target.where(training_set.bags[:, example, None], taught)
         total = functional.binary_cross_entropy_with_logits(logits, target, weights[example])
 

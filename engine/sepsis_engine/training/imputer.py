@@ -1,4 +1,4 @@
-"""The imputer: a causal, time-aware recurrent network that gives every variable a Gaussian.
+"""The imputer is a causal, time-aware recurrent network that gives every variable a Gaussian.
 
 Its means are driven by surprises alone: the gaps between results and what it had expected. A
 result that comes back as expected changes nothing, so the fact that a clinician ordered it cannot
@@ -18,18 +18,18 @@ _MEMORY_HOURS = (2.0, 8.0, 32.0)
 
 
 class Track(NamedTuple):
-    """Each is [case, hour, variable], or [case, hour, unit] for the state."""
+    """These are the imputer's outputs, as [case, hour, variable] or [case, hour, unit]."""
 
     expected: Tensor
-    """From earlier hours alone."""
+    """This is the mean that the imputer expects from earlier hours alone."""
     completed: Tensor
-    """What was measured, and elsewhere the expectation given this hour's measurements too."""
+    """This is the measured value, or else the mean given this hour's other measurements too."""
     state: Tensor
-    """As each hour began."""
+    """This is the recurrent state at the start of each hour."""
 
 
 def fading(hours: int, memory: float) -> Tensor:
-    """[hour, earlier hour] weights. The scale is a constant, never the length of the stay."""
+    """Return [hour, earlier hour] weights that fade at a fixed rate, whatever the stay's length."""
     ago = torch.arange(hours)[:, None] - torch.arange(hours)
     return torch.exp(-(ago - 1).clamp(min=0) / memory) * (ago > 0)
 
@@ -60,7 +60,7 @@ class Imputer(nn.Module):
 
     @torch.no_grad()
     def isolate(self, variables: list[int]) -> None:
-        """Cuts these variables' means off from all the others, in both directions."""
+        """Cut these variables' means off from all the others, in both directions."""
         self.read[variables] = self.across[variables] = 0
         self.write[:, variables] = self.across[:, variables] = 0
 
@@ -71,7 +71,7 @@ class Imputer(nn.Module):
         gains = torch.sigmoid(self.gain[2] + mask * (own - self.gain[2]))
         persistence, pace = torch.sigmoid(self.persistence), torch.sigmoid(self.pace)
         retention = torch.sigmoid(self.retention)
-        # Scaled down so that one learning rate suits these and the gates.
+        # These weights are scaled down so that one learning rate suits these and the gates.
         across, write = 0.2 * self.across, 0.1 * self.write
 
         level = expected = torch.zeros_like(z[:, 0])
@@ -94,7 +94,7 @@ class Imputer(nn.Module):
         return Track(*(torch.stack(series, 1) for series in zip(*steps, strict=True)))
 
     def sigma(self, track: Track, mask: Tensor, hours: slice = slice(None)) -> Tensor:
-        """The standard deviation about `track.expected`, for these hours."""
+        """Return the standard deviation about `track.expected`, for these hours."""
         fades = self.fades[:, hours]
         counts = [fade @ mask for fade in fades]
         misses = fades[1] @ ((track.completed - track.expected).abs() * mask)

@@ -1,4 +1,4 @@
-"""A network that starts with a trained model's weights, and may read more variables than it did."""
+"""This module copies a trained model's weights into a network that may read more variables."""
 
 from collections.abc import Mapping, Sequence
 
@@ -12,7 +12,8 @@ from sepsis_engine.manifest import GRAPH_FILE, VariableFacts, VariableRole
 from sepsis_engine.model import Model
 from sepsis_engine.training.network import Network
 
-# The axes that run over variables: for each, how many blocks of them come before any other units.
+# For each weight, this lists the axes that run over variables. The number with each axis says how
+# many blocks of all the variables come first on it, before any units that are not variables.
 _IMPUTED = {
     "imputer.across": {0: 1, 1: 1},
     "imputer.gain": {1: 1},
@@ -67,6 +68,6 @@ def _weights_of(model: Model) -> dict[str, Tensor]:
 
 
 def _places(old: Sequence[str], new: Sequence[str], blocks: int, size: int) -> Sequence[int]:
-    """Where each of the old axis's entries goes."""
+    """Return the index on the new axis of each entry of the old one."""
     moved = [block * len(new) + new.index(name) for block in range(blocks) for name in old]
     return [*moved, *range(blocks * len(new), size)]

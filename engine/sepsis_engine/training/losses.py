@@ -1,4 +1,4 @@
-"""The losses of the risk network beyond cross-entropy."""
+"""These are the losses that the risk network has besides cross-entropy."""
 
 import math
 
@@ -15,11 +15,11 @@ _PAIRS, _RETRIED_PAIRS, _REMEMBERED_PAIRS = 128, 48, 20_000
 _BOUND = 2.0
 _ASCENT_STEPS = 2
 _ASCENT_STRIDE = 0.75
-"""In standard deviations, like the bound."""
+"""The adversary's stride and `_BOUND` are both in standard deviations."""
 
 
 def noisy_cross_entropy(logit: Tensor, noise: Tensor, label: Tensor) -> Tensor:
-    """The negative log of the mean probability of the true class, over sampled logits."""
+    """Return the negative log of the mean probability of the true class, over sampled logits."""
     half = torch.randn(_NOISE_SAMPLES // 2, *logit.shape)
     sampled = logit + noise * torch.cat([half, -half])
     log_true = functional.logsigmoid(sampled * (2 * label - 1))
@@ -27,7 +27,7 @@ def noisy_cross_entropy(logit: Tensor, noise: Tensor, label: Tensor) -> Tensor:
 
 
 def nonlinearity(risk: RiskNetwork, view: View) -> Tensor:
-    """[member, case]: the largest |f(x + δ) - f(x) - δᵀg| that an adversary finds within ±2σ."""
+    """Return the largest |f(x + δ) - f(x) - δᵀg| found within ±2σ, as [member, case]."""
     here, gradient = risk.with_gradient(view.evidence, view.now)
 
     def gap(step: Tensor, there: Tensor) -> Tensor:
@@ -43,13 +43,13 @@ def nonlinearity(risk: RiskNetwork, view: View) -> Tensor:
 
 
 def logit_of(network: Network, view: View) -> Tensor:
-    """[member, case], at four hours."""
+    """Return the 4-hour logit with the terms added, as [member, case]."""
     logits: Tensor = network.risk(view.evidence, view.now).logits[:, :, 0]
     return logits + view.steps @ network.terms.weights
 
 
 class WrongWay:
-    """The penalty on pairs in which the worse chart does not get the higher risk.
+    """This penalises pairs in which the worse chart does not get the higher risk.
 
     Such pairs soon become rare, so those that have failed are drawn again until they pass.
     """
@@ -66,7 +66,7 @@ class WrongWay:
         rows = torch.cat([again, torch.randint(len(self._margins), (_PAIRS - len(again),))])
         both = logit_of(self._network, joined(self._better.rows(rows), self._worse.rows(rows)))
         before, after = both.chunk(2, dim=1)
-        # Members may differ. It is their mean that is shown.
+        # Only the members' mean is penalised, because clinicians see only the mean.
         short = (self._margins[rows] - (after - before).mean(dim=0)).relu()
         self._failed = torch.cat([self._failed, rows[short.detach() > 0]])[-_REMEMBERED_PAIRS:]
         return (short * self._weights[rows]).mean()

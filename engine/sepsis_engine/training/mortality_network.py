@@ -1,4 +1,4 @@
-"""The mortality network: Qiu et al.'s convolutions, with summaries of the window beside them."""
+"""The mortality network has Qiu et al.'s convolutions, and summaries of the window beside them."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -9,7 +9,7 @@ from torch.nn import functional
 
 _FILTERS = 50
 _SERIES_WEIGHT = 0.15
-"""Beside the summaries. At full weight, the convolutions learn the training stays by heart."""
+"""The convolutions get this weight beside the summaries. At full weight they overfit."""
 _HIDDEN = 24
 _KNOTS = (-1.5, -0.5, 0.5, 1.5)
 _SHARPNESS = 1.5
@@ -22,14 +22,14 @@ _EARLY_MEMORY_HOURS = (2.0, 12.0)
 
 
 class Features(NamedTuple):
-    """What the members read. Nothing in it is learned, so training computes it once."""
+    """This is what the members read. Nothing in it is learned, so training computes it once."""
 
     series: Tensor
-    """[case, channel, hour]: each variable carried forward, then each variable's mask."""
+    """This is [case, channel, hour]. The channels are the values carried forward, then the masks."""
     summaries: Tensor
     """[case, summary]"""
     context: Tensor
-    """[case, fact]: age and sex."""
+    """This [case, fact] matrix encodes age and sex."""
 
 
 class Describer(nn.Module):
@@ -65,7 +65,7 @@ class Describer(nn.Module):
 
 
 class Member(nn.Module):
-    """Gives the logit of death, and the standard deviation of the noise on that logit."""
+    """A member gives the logit of death, and the standard deviation of the noise on that logit."""
 
     centre: Tensor
 
@@ -93,7 +93,7 @@ class Member(nn.Module):
 
 
 def _convolutions(channels: int) -> nn.Sequential:
-    """The strides and the pooling leave one step for each of the window's two days."""
+    """Build the convolutions, whose strides and pooling leave one step for each of the two days."""
     return nn.Sequential(
         nn.Conv1d(channels, _FILTERS, 3, stride=3),
         nn.ReLU(),
@@ -107,7 +107,7 @@ def _convolutions(channels: int) -> nn.Sequential:
 
 
 class Ensemble(nn.Module):
-    """The graph of `sepsis_engine.mortality.model`."""
+    """This is exported as the graph that `sepsis_engine.mortality.model` runs."""
 
     def __init__(self, hours: int, members: Sequence[Member], plain: Sequence[Member]) -> None:
         super().__init__()

@@ -1,4 +1,4 @@
-"""The imputer and the risk network joined, as they are exported."""
+"""This module joins the imputer and the risk network into the graph that is exported."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -23,17 +23,17 @@ _AGE_CENTRE, _AGE_SPREAD, _OLDEST = 62.0, 16.0, 90.0
 
 
 class Seen(NamedTuple):
-    """What the imputer makes of a window."""
+    """This is what the imputer passes to the risk network for a window."""
 
     evidence: Evidence
     completed: Tensor
-    """[case, variable], this hour."""
+    """These are this hour's values, measured or imputed, as [case, variable]."""
     sigma: Tensor
 
 
 class Network(nn.Module):
     direct: Tensor
-    """[variable, direct variable]: picks those that the risk network reads."""
+    """This [variable, direct variable] matrix picks the variables that the risk network reads."""
     bedside: Tensor
     fio2: Tensor
     recencies: Tensor
@@ -80,7 +80,7 @@ class Network(nn.Module):
 
         track = self.imputer(z, mask)
         sigma = self.imputer.sigma(track, mask, slice(-1, None))[:, 0]
-        # Only bedside values start the averages: a first blood draw must not.
+        # The averages start at the first bedside value, so that a blood draw cannot start them.
         begun = (mask @ self.bedside[:, None])[:, :-1, 0].cumsum(dim=1).clamp(max=1)
         past = self.risk.summaries.past(track.completed[:, :-1] @ self.direct, begun)
 
@@ -97,7 +97,7 @@ class Network(nn.Module):
     def forward(
         self, z: Tensor, mask: Tensor, age: Tensor, male: Tensor, icu: Tensor
     ) -> tuple[Tensor, ...]:
-        """The fields of `GraphOutputs` and, with an emergency risk, those of `EmergencyOutputs`."""
+        """Return the fields of `GraphOutputs`, then any of `EmergencyOutputs`."""
         evidence, completed, sigma = self.see(z, mask, age, male, icu)
         risk, gradient = self.risk.with_gradient(evidence, completed @ self.direct)
         added, slope = self.terms(completed)

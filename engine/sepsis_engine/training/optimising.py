@@ -1,4 +1,4 @@
-"""The one training loop."""
+"""Every network is trained by the loop in this module."""
 
 from collections.abc import Callable, Iterable
 
@@ -14,7 +14,10 @@ def minimise(
     rate: float,
     decay: float,
 ) -> None:
-    """AdamW over one cycle. `loss` draws its own batch. Only matrices decay."""
+    """Run AdamW for one cycle of learning rates, with weight decay on the matrices only.
+
+    `loss` must draw its own batch each time it is called.
+    """
     groups = [
         {"params": [p for p in network.parameters() if p.ndim > 1], "weight_decay": decay},
         {"params": [p for p in network.parameters() if p.ndim <= 1], "weight_decay": 0.0},

@@ -1,4 +1,4 @@
-"""The settings of a training run. The defaults made the shipped model."""
+"""A recipe holds the settings of a training run. The defaults made the shipped model."""
 
 from dataclasses import dataclass, replace
 from typing import Self
@@ -13,29 +13,29 @@ class Recipe:
     imputer_steps: int = 1600
     risk_steps: int = 3000
     trees: int = 450
-    """Of each member's teacher."""
+    """Each member's teacher has this many trees."""
     quiet_hours: float = 0.15
-    """The share of hours far from any onset that is sampled. Neighbouring hours are much alike."""
+    """Only this share of the hours far from any onset is used, as neighbouring hours are alike."""
     bagging: float = 0.8
-    """The share of stays that each member, and its teacher, learns from."""
+    """Each member, and its teacher, learns from this share of the stays."""
     teaching: float = 0.9
-    """The teacher's share of the target; the rest is the label."""
+    """This share of the target is the teacher's probability, and the rest is the label."""
     elsewhere: float = 0.3
-    """The share of examples charted as at another hospital or on a ward."""
+    """This share of the examples is charted as at another hospital or on a ward."""
     linearity: float = 0.006
-    """The weight of the adversarial loss."""
+    """This weighs the adversarial loss."""
     neutrality: float = 0.5
-    """The weight of the mean effect of a synthetic blood draw."""
+    """This weighs the penalty on the mean effect of a synthetic blood draw."""
     pairs: int = 100_000
-    """Charts that are drawn to be made worse."""
+    """This many charts are each paired with a copy in which one variable is worse."""
     monotony: float = 0.1
-    """The weight of a worse value lowering the risk."""
+    """This weighs the penalty on a worse value that lowers the risk."""
     imputer_rate: float = 0.02
     rate: float = 3e-3
     decay: float = 0.1
 
     def tuning(self, members: int, septic_stays: int) -> Self:
-        """Gentler, and the more so the fewer stays there are to learn from."""
+        """Return a recipe for tuning, with lower rates and, for fewer stays, fewer steps."""
         share = min(septic_stays / _AMPLE_SEPTIC, 1) ** 0.5
         return replace(
             self,
@@ -49,7 +49,7 @@ class Recipe:
         )
 
     def scaled(self, effort: float) -> Self:
-        """With that many times the steps and the trees."""
+        """Return this recipe with `effort` times the steps, the pairs and the trees."""
         return replace(
             self,
             imputer_steps=max(round(self.imputer_steps * effort), 10),

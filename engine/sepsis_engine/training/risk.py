@@ -1,4 +1,4 @@
-"""The risk network: an ensemble of small smooth networks over soft bins of the summaries."""
+"""The risk network is an ensemble of small smooth networks over soft bins of the summaries."""
 
 from typing import NamedTuple
 
@@ -12,18 +12,18 @@ from sepsis_engine.training.summaries import SUMMARIES, Past, Summaries
 _KNOTS = (-1.5, -0.5, 0.5, 1.5)
 _SHARPNESS = 2.5
 _LEAST_SPREAD = 0.7
-"""Keeps the bins of a summary that rarely moves wide enough to be nearly linear within ±2σ."""
+"""This floor keeps a steady summary's bins wide enough to be nearly linear within ±2σ."""
 _WIDTHS = (32, 16)
 _DROPOUT = 0.05
 
 
 class Evidence(NamedTuple):
-    """All that the risk depends on, apart from this hour's values."""
+    """This is all that the risk depends on, apart from this hour's values."""
 
     sums: Tensor
     shares: Tensor
     heeded: Tensor
-    """[case, variable]: 0 where the variable does not apply, as FiO2 does not on room air."""
+    """This [case, variable] mask is 0 where a variable does not apply, such as FiO2 on room air."""
     context: Tensor
     """[case, fact]"""
 
@@ -62,7 +62,7 @@ class RiskNetwork(nn.Module):
         self.from_context = nn.Parameter(torch.randn(facts, members * first) * small)
         self.first_bias = nn.Parameter(torch.zeros(members * first))
         self.middle = nn.Parameter(torch.randn(members, first, second) / first**0.5)
-        # The 4-hour logit, the step up to each later horizon, and the noise.
+        # The heads give the 4-hour logit, the step up to each later horizon, and the noise.
         heads = len(HORIZONS) + 1
         self.heads = nn.Parameter(torch.randn(members, second, heads) / first**0.5)
         self.head_bias = nn.Parameter(torch.zeros(heads))
@@ -81,7 +81,7 @@ class RiskNetwork(nn.Module):
         return self._risk(second)
 
     def with_gradient(self, evidence: Evidence, now: Tensor) -> tuple[Risk, Tensor]:
-        """Also the [member, case, variable] Jacobian of the 4-hour logit over `now`.
+        """Return the risk, and the [member, case, variable] Jacobian of its logit over `now`.
 
         The chain rule is written out as ordinary operations, so that it can be exported.
         """
@@ -99,7 +99,7 @@ class RiskNetwork(nn.Module):
         return self._risk(second), gradient.permute(2, 1, 0)
 
     def _standardised(self, evidence: Evidence, now: Tensor) -> tuple[Tensor, Tensor]:
-        """[variable, case, summary]"""
+        """Return the standardised summaries and their slopes, as [variable, case, summary]."""
         values, slopes = (x.permute(2, 0, 1) for x in self.summaries(evidence.past, now))
         weight = evidence.heeded.T[:, :, None] / self.spread
         return (values - self.centre) * weight, slopes * weight
@@ -109,13 +109,13 @@ class RiskNetwork(nn.Module):
         return torch.cat([values, torch.tanh(_SHARPNESS * (repeated - self.knots))], 2)
 
     def _first(self, bins: Tensor, evidence: Evidence) -> Tensor:
-        """[member, case, unit], before the activation."""
+        """Return the first layer before its activation, as [member, case, unit]."""
         summed = bins.transpose(0, 1).flatten(1) @ self.from_bins.flatten(0, 1)
         first = summed + evidence.context @ self.from_context + self.first_bias
         return first.reshape(-1, self.members, _WIDTHS[0]).transpose(0, 1)
 
     def _by_member(self, units: Tensor) -> Tensor:
-        """[variable, case, member, unit]"""
+        """Split the last axis by member, which gives [variable, case, member, unit]."""
         return units.reshape(len(self.centre), -1, self.members, _WIDTHS[0])
 
     def _risk(self, second: Tensor) -> Risk:
@@ -130,5 +130,5 @@ def _silu_slope(x: Tensor) -> Tensor:
 
 
 def _dropped(x: Tensor) -> Tensor:
-    # Three times as fast on a CPU as functional.dropout.
+    # This is three times as fast on a CPU as functional.dropout.
     return x * ((torch.rand_like(x) > _DROPOUT) / (1 - _DROPOUT))

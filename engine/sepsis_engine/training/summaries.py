@@ -1,4 +1,4 @@
-"""Rolling summaries of each variable's completed course, with their slopes in this hour's value.
+"""This module summarises each variable's course, and gives the slopes in this hour's value.
 
 Every summary is a weighted average over the hours since the first reading. So a patient who never
 changes has the same summaries on any day, and none of them counts hours or measurements.
@@ -27,7 +27,7 @@ LEVELS = [_PARTS.index(name) for name in ("now", "mean_8", "mean_24")]
 
 
 class Past(NamedTuple):
-    """What the earlier hours add to each average, and the share that is left for this hour."""
+    """This holds what earlier hours add to each average, and the share left for this hour."""
 
     sums: Tensor
     """[case, summary, variable]"""
@@ -51,7 +51,11 @@ class Summaries(nn.Module):
             self.register_buffer(name, buffer, persistent=False)
 
     def past(self, earlier: Tensor, begun: Tensor) -> Past:
-        """`earlier` is [case, hour, variable] without this hour; `begun` is [case, hour]."""
+        """Sum the earlier hours' part of each average.
+
+        `earlier` is [case, hour, variable] without this hour. `begun` is [case, hour], and is 1
+        from the first reading on.
+        """
         weights = self.fades * begun[:, None, :]
         shares = 1 / (weights.sum(dim=2, keepdim=True) + 1)
         sizes = (len(_MEAN_HOURS), len(_EXTREME_HOURS), len(_EXTREME_HOURS))
@@ -61,7 +65,7 @@ class Summaries(nn.Module):
         return Past(torch.cat(sums, 1), shares)
 
     def forward(self, past: Past, now: Tensor) -> tuple[Tensor, Tensor]:
-        """The summaries and their slopes, both [case, summary, variable]."""
+        """Return the summaries and their slopes, both [case, summary, variable]."""
         split, now = len(_MEAN_HOURS), now[:, None, :]
         means = past.sums[:, :split] + past.shares[:, :split] * now
         own = past.shares[:, split:] * torch.exp(self.tilts * now)

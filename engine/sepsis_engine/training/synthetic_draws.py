@@ -1,4 +1,4 @@
-"""Blood draws that nobody asked for, to keep the risk from learning that a draw is bad news.
+"""This module makes up blood draws, to keep the risk from learning that a draw is bad news.
 
 Clinicians draw blood when they are worried. The imputer hides the draw itself, but a network can
 still tell a real result from a guess, since results scatter and guesses do not. So patients are
@@ -21,7 +21,7 @@ from sepsis_engine.training.network import Network
 from sepsis_engine.training.risk import RiskNetwork
 
 _LAG_EDGES = np.array([0, 1, 6, 24])
-"""Hours ago. Each order is held to no effect within each of these spans."""
+"""These edges, in hours ago, make spans. In each, an order's mean effect is held to zero."""
 _SPANS = len(_LAG_EDGES) - 1
 _PANELS = (*(order.yields for order in ORDERS.values() if order.yields), ("lactate",))
 _NORMAL_LACTATE = len(_PANELS) - 1
@@ -38,7 +38,7 @@ def with_synthetic_draws(
     correlation: NDArray[np.float64],
     random: np.random.Generator,
 ) -> Windows:
-    """One more order for each window. Its kind, below `KINDS`, says which and how long ago."""
+    """Add one made-up order to each window. Its kind says which order, and how long ago."""
     panel, span = np.divmod(kinds, _SPANS)
     cells = np.arange(len(windows)), -1 - random.integers(_LAG_EDGES[span], _LAG_EDGES[span + 1])
     z, mask, *_ = network.inputs(windows)
@@ -62,7 +62,7 @@ def with_synthetic_draws(
 
 
 class DrawEffect:
-    """Has the gradient of the squared mean move of each kind of draw.
+    """This loss has the gradient of the squared mean move of the logit, for each kind of draw.
 
     A batch is too small to estimate those means, and squaring its own would punish every response
     to a result. So they are running means over the batches.

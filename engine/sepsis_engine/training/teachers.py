@@ -1,4 +1,4 @@
-"""Boosted trees that teach the risk network.
+"""This module fits the boosted trees that teach the risk network.
 
 A teacher reads only what its student reads, with the same offset for the clock. It cannot pass on
 a shortcut that the student is denied.
@@ -30,7 +30,7 @@ TREES = {
     "verbose": -1,
 }
 TAUGHT_HORIZON = 1
-"""Six hours: a quarter more positive hours than at four, and nearly the same question."""
+"""Teachers learn the 6-hour label, which has a quarter more positive hours than the 4-hour one."""
 
 # A network forms these sums by itself, and trees cannot. On a log scale a difference is a ratio.
 _INDICES = (
@@ -43,7 +43,7 @@ _INDICES = (
     {"hemoglobin": 1, "hematocrit": -1},
 )
 _CONTEXT_COPIES = 4
-"""Each tree sees few columns, and oxygen matters too much to be left out of most."""
+"""The context is repeated because each tree sees few columns, and most should see oxygen."""
 _BATCH = 4096
 
 
@@ -78,7 +78,10 @@ def teach(
     seed: int,
     progress: Progress,
 ) -> NDArray[np.float32]:
-    """[member, example]: log odds against the usual, from a teacher fitted to each member's bag."""
+    """Fit a teacher to each member's bag.
+
+    Return the teachers' log odds, less the usual log odds, as [member, example].
+    """
     teacher_logits = [
         fit_trees(features, targets, bags[member], trees, seed + member).predict(
             features, raw_score=True, num_threads=torch.get_num_threads()

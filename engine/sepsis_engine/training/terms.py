@@ -1,4 +1,7 @@
-"""Terms beside the networks: published priors, and dangerous tails too rare for them to learn."""
+"""Terms are smooth steps that are added to the networks' logit.
+
+A term is either a published prior, or a dangerous tail that is too rare for the networks to learn.
+"""
 
 from collections.abc import Mapping, Sequence
 
@@ -15,7 +18,7 @@ PRIOR_SCALES = {row["variable"]: Scale(**row.pop("scale")) for row in _TABLE["pr
 _PRIORS = [Term(**row) for row in _TABLE["priors"]]
 _TAILS = [Term(**row, weight=0) for row in _TABLE["tails"]]
 _TAIL_SHARE = 0.5
-"""A tail gets this share of its crude weight. Its patients are ill in other ways too."""
+"""A tail gets only this share of its crude weight, as its patients are ill in other ways too."""
 _PRIOR_PRECISION = 200
 """This holds back a weight that is refitted. It is large, since a stay's hours are much alike."""
 _REFITTED = ", refitted to local labels"
@@ -24,7 +27,7 @@ STEEPNESS = 4
 
 
 def terms_for(variables: Mapping[str, VariableFacts]) -> list[Term]:
-    """The tails have no weight until they are fitted."""
+    """Return the terms that apply to these variables. Tails have no weight until they are fitted."""
     wanted = ((_PRIORS, VariableRole.PRIOR), (_TAILS, VariableRole.DIRECT))
     return [
         term for terms, role in wanted for term in terms if variables[term.variable].reach is role
@@ -32,7 +35,7 @@ def terms_for(variables: Mapping[str, VariableFacts]) -> list[Term]:
 
 
 class Terms(nn.Module):
-    """They read this hour's completed values, so a result just as expected changes nothing."""
+    """The terms read this hour's completed values, so a result just as expected changes nothing."""
 
     slopes: Tensor
     middles: Tensor
@@ -52,26 +55,26 @@ class Terms(nn.Module):
             self.register_buffer(name, buffer, persistent=False)
 
     def steps(self, completed: Tensor) -> Tensor:
-        """[case, term], from 0 to 1."""
+        """Return each step's height from 0 to 1, as [case, term]."""
         return torch.sigmoid(completed @ self.slopes - self.middles)
 
     def forward(self, completed: Tensor) -> tuple[Tensor, Tensor]:
-        """What they add to the logit, and its [case, variable] gradient."""
+        """Return what the terms add to the logit, and its [case, variable] gradient."""
         steps = self.steps(completed)
         added = (steps * self.weights).sum(dim=1)
         return added, (steps * (1 - steps) * self.weights) @ self.slopes.T
 
     def fit_tails(self, steps: Tensor, offset: Tensor, labels: Tensor, weights: Tensor) -> None:
-        """By maximum likelihood, given an offset. No tail may lower the risk."""
+        """Fit the tails' weights by maximum likelihood. No tail may lower the risk."""
         tails = torch.tensor([term.source == "fitted" for term in self._terms], dtype=torch.bool)
-        # A weak penalty, so that a tail that nobody is in gets no weight.
+        # The penalty is weak. It only ensures that a tail without patients gets no weight.
         crude, _ = fitted_weights(
             steps[:, tails], offset, labels, weights, torch.zeros(int(tails.sum())), 1
         )
         self.weights[tails] = (_TAIL_SHARE * crude).round(decimals=3)
 
     def refit(self, steps: Tensor, offset: Tensor, labels: Tensor, weights: Tensor) -> float:
-        """Each weight moves as far as these labels outweigh it. Returns the intercept."""
+        """Refit every weight with its old value as the prior, and return the intercept."""
         refitted, intercept = fitted_weights(
             steps, offset, labels, weights, self.weights, _PRIOR_PRECISION
         )
@@ -92,7 +95,7 @@ class Terms(nn.Module):
 def fitted_weights(
     steps: Tensor, offset: Tensor, labels: Tensor, weights: Tensor, prior: Tensor, precision: float
 ) -> tuple[Tensor, float]:
-    """Positive weights and an intercept, by maximum likelihood with a Gaussian prior."""
+    """Fit positive weights and an intercept, by maximum likelihood with a Gaussian prior."""
     raw = torch.zeros(steps.shape[1], dtype=torch.float64, requires_grad=True)
     intercept = torch.zeros(1, dtype=torch.float64, requires_grad=True)
     steps, offset, labels, weights = (x.double() for x in (steps, offset, labels, weights))

@@ -1,4 +1,4 @@
-"""From stays to a calibrated model."""
+"""This module trains a sepsis model from stays, exports it and calibrates it."""
 
 import io
 import warnings
@@ -47,7 +47,10 @@ def train(
     credit: str = "",
     progress: Progress = silently,
 ) -> Model:
-    """Stays without a sepsis label train the imputer only. `valid` sets probabilities and tiers."""
+    """Train a new model on `data`, and set its probabilities and tiers on `valid`.
+
+    Stays without a sepsis label train the imputer only.
+    """
     stays = [stay for source in data for stay in source.stays]
     hours = labelled_hours(stays, valid)
     variables = describe_variables(stays)
@@ -105,7 +108,7 @@ _OPSET = 18
 def to_onnx(
     network: nn.Module, example: tuple[Tensor, ...], inputs: Sequence[str], outputs: Sequence[str]
 ) -> bytes:
-    """The first axis of every input and output counts cases."""
+    """Export a network. The first axis of every input and output must count cases."""
     graph = io.BytesIO()
     with warnings.catch_warnings():
         # The tracing exporter takes seconds over the unrolled imputer, and keeps weights' names.
@@ -126,7 +129,7 @@ def to_onnx(
 
 
 def graph_of(network: Network) -> tuple[bytes, list[float]]:
-    """The ONNX graph, and the network's own answers, against which loading checks the graph's."""
+    """Return the ONNX graph, and the network's own answers for the self-test at loading."""
     example = tuple(map(torch.from_numpy, probe(WINDOW_HOURS, len(network.scales.names))))
     with torch.no_grad():
         answer = [output.numpy() for output in network(*example)]
@@ -144,7 +147,7 @@ def exported(
     credit: str = "",
     results: Results | None = None,
 ) -> Model:
-    """The network as a model that is not yet calibrated."""
+    """Return the network as a model that is not yet calibrated."""
     graph, self_test = graph_of(network)
     manifest = Manifest(
         window_hours=WINDOW_HOURS,

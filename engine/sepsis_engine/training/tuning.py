@@ -1,4 +1,4 @@
-"""Tunes a trained model on a hospital's own stays."""
+"""This module tunes a trained model on a hospital's own stays."""
 
 from collections.abc import Mapping, Sequence
 
@@ -27,7 +27,7 @@ def tune(
     credit: str = "",
     progress: Progress = silently,
 ) -> Model:
-    """`valid` sets probabilities and tiers, with the budgets that the model had."""
+    """Tune `base` on `data`. Then set probabilities and tiers on `valid`, with the old budgets."""
     stays, was = [stay for source in data for stay in source.stays], base.manifest
     hours, local = labelled_hours(stays, valid), describe_variables(stays)
     variables = {name: _merged(was.variables[name], local[name]) for name in local}
@@ -61,7 +61,11 @@ def tune(
 
 
 def _merged(was: VariableFacts, local: VariableFacts) -> VariableFacts:
-    """The scale stays, since the weights were learned on it. Drift is judged by local values."""
+    """Merge a variable's old facts with the local ones.
+
+    The old scale is kept, because the weights were learned on it. The local statistics replace the
+    old ones, so that drift is judged against this hospital's values.
+    """
     if local.mean is None:
         return was
     reach = VariableRole.DIRECT if was.reach is VariableRole.DIRECT else local.reach

@@ -1,4 +1,4 @@
-"""What the training data says about each variable: its scale, and whether there is enough of it."""
+"""This module finds each variable's scale, and whether the training data has enough of it."""
 
 from collections.abc import Sequence
 

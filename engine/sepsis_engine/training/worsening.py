@@ -1,4 +1,4 @@
-"""Pairs of charts that differ only in that one variable is worse in the second.
+"""This module makes pairs of charts that differ only in that one variable is worse in the second.
 
 The labels alone would let a worse value lower the risk, through a trend or through what the
 imputer then expects of other variables. Training penalises every pair in which it does.
@@ -18,21 +18,21 @@ _AT_THE_BEDSIDE = (
     *("heart_rate", "resp_rate", "temperature", "spo2", *_PRESSURES),
     *("lactate", "wbc", "platelets", "creatinine", "bilirubin_total"),
 )
-"""What a clinician judges sepsis by. These are drawn more often, and held to more."""
+"""Clinicians judge sepsis by these key variables, so they get more pairs and stricter margins."""
 _MIDDLES = {"temperature": 36.8, "wbc": 7.0}
 _HOURS = np.array([1, 2, 3, 3, 3, 3, 6, 12, 48])
 _RECENT_HOURS = 6
 _MARGIN = 0.09
 _LESSER_WEIGHT = 0.15
-"""Of older changes and other variables. At full weight they cost more AUROC than the key ones."""
+"""Older changes and other variables get this weight. At full weight they cost too much AUROC."""
 
 
 def worse_pairs(
     windows: Windows, scales: Scales, random: np.random.Generator
 ) -> tuple[Windows, Windows, NDArray[np.float32]]:
-    """The better charts, the worse ones, and for each pair a row of two numbers.
+    """Return the better charts, the worse ones, and a row of two numbers for each pair.
 
-    They are the least by which the logit should rise, and the weight of falling short.
+    The numbers are the least by which the logit should rise, and the weight of falling short.
     """
     ways = [
         (name, side)
@@ -57,7 +57,7 @@ def worse_pairs(
 
 
 class _Worsening:
-    """One random way to worsen a variable: when, for how long, from what and by how much."""
+    """This is one random way to worsen a variable: when, for how long, from what and by how much."""
 
     def __init__(self, random: np.random.Generator, scales: Scales, side: int) -> None:
         self._scales, self._side = scales, side
@@ -72,7 +72,10 @@ class _Worsening:
         self._step = np.exp(random.uniform(np.log(0.15), np.log(6)))
 
     def is_strict(self, name: str) -> bool:
-        """Within the normal range, only a recent change of a key variable has a direction."""
+        """Say whether the risk must not fall even for a change within the normal range.
+
+        That holds only for a recent change of a key variable.
+        """
         return bool(self._recent) and name in _AT_THE_BEDSIDE
 
     def apply(
@@ -82,7 +85,7 @@ class _Worsening:
         worse: NDArray[np.float32],
         carried: NDArray[np.float32],
     ) -> float:
-        """Changes one variable's hours in place, and returns the margin."""
+        """Change one variable's hours in place, and return the least rise of the logit."""
         variable, side, span = VARIABLES[name], self._side, self._span
         edge = variable.harmless[side > 0]
         if self._kind == "clipped":
@@ -108,6 +111,6 @@ class _Worsening:
     def _moved(
         self, name: str, values: NDArray[np.floating], spreads: float
     ) -> NDArray[np.float32]:
-        """That many standard deviations worse, within what is plausible."""
+        """Return the values made `spreads` standard deviations worse, but still plausible."""
         moved = self._scales.shifted(name, values, self._side * spreads)
         return moved.clip(*VARIABLES[name].plausible).astype(np.float32)
