@@ -1,4 +1,4 @@
-"""The shipped model against its rivals, and smaller ones trained on hospital A alone.
+"""This compares the shipped model with its rivals, and with small ones trained on hospital A.
 
 python -m benchmarks.model_rivals TRAIN VALID TEST   (folders of PhysioNet 2019 files)
 """
@@ -53,7 +53,7 @@ def early(stays: list[Stay]) -> Hours:
 
 
 def what_was_measured(hours: Hours) -> np.ndarray:
-    """Hours since each variable was last measured, and how often it was in the last day."""
+    """Return the hours since each variable was measured, and how often it was in the last day."""
     parts = []
     for windows in batches(hours.moments()):
         seen = ~np.isnan(windows.values[:, ::-1])
@@ -74,7 +74,7 @@ def boosted(network: Network, train: list[Stay], test: Hours) -> Iterator[tuple[
 
 
 def plain_lstm(network: Network, train: Hours, test: Hours) -> np.ndarray:
-    """The paper's predictor, on our imputer's values. It runs from admission and so has a clock."""
+    """Fit the paper's predictor to our imputer's values. It runs from admission, so has a clock."""
 
     @torch.no_grad()
     def sequences(hours: Hours) -> tuple[Tensor, tuple[np.ndarray, np.ndarray]]:
@@ -108,7 +108,6 @@ def rivals(train: list[Stay], test: list[Stay]) -> None:
     scores["Plain LSTM"] = plain_lstm(network, early(train), hours)
     for name, values in scores.items():
         area, _ = with_intervals(hours.begun_within(6), values, hours.stay)
-        assert area
         print(f"{name:28} AUROC {area.value:.3f} ({area.low:.3f} to {area.high:.3f})")
 
 
@@ -142,7 +141,7 @@ def judge(model: Model, test: list[Stay]) -> None:
         f"  real draws: covered {draws.coverage(draws.before.propagated):.1%}, "
         f"first lab recovers {recovered(draws, ranked(draws, 1)):.2f}, "
         f"mean move {draws.moves.mean():+.3f}; "
-        f"ordinary lactate {shortcut_odds(model, hours)['ordinary_lactate']:.2f}"
+        f"ordinary lactate {shortcut_odds(model, hours).ordinary_lactate:.2f}"
     )
 
 

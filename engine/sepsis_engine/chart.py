@@ -86,7 +86,8 @@ class Chart:
         found = readings_of(variable[parts], value[parts], time[parts], known[parts], source[parts])
         derived = _columns([each for each in with_derived(found) if each.derived])
         charted = variable < len(CHARTED)
-        measured = (variable.astype(np.int8), value, time, known, np.zeros(len(time), np.bool_))
+        no = np.zeros(len(time), np.bool_)
+        measured: list[NDArray[Any]] = [variable.astype(np.int8), value, time, known, no]
         pairs = zip(measured, derived, strict=True)
         return cls._sorted(*(np.concatenate([own[charted], more]) for own, more in pairs))
 
