@@ -1,4 +1,4 @@
-"""Cards as the protocol carries them, within what Epic accepts."""
+"""Builds cards in the CDS Hooks format, using only the parts of it that Epic accepts."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -33,7 +33,7 @@ class Card:
     uuid: str
     topic: Topic
     orders: dict[str, str]
-    """The key of the order behind each suggestion's uuid."""
+    """Maps the uuid of each suggestion on the card to the key of the order that it suggests."""
     json: dict[str, Any]
 
     @property
@@ -120,7 +120,10 @@ def _draft(order: SiteOrder, context: AlertContext) -> dict[str, Any]:
 
 @cache
 def _template(order: SiteOrder) -> dict[str, Any]:
-    """Validated once for each order: only the references differ from call to call."""
+    """Returns the draft ServiceRequest for an order, to be filled in with patient and encounter.
+
+    The result is cached because validation is slow, and only the references differ between calls.
+    """
     system, code = (
         (EPIC_PREFERENCE_LIST, order.epic_key) if order.epic_key else (LOINC, order.loinc)
     )

@@ -83,7 +83,10 @@ class Catalogue(Section, frozen=True):
         return [order for order in self.orders.values() if order.enabled]
 
     def members(self, codes: Collection[str]) -> tuple[set[str], set[str]]:
-        """The keys of the orders that these codes stand for, and the variables they yield."""
+        """Returns the keys of the orders that these codes name, and the variables they measure.
+
+        The code of a panel names every order that the panel includes.
+        """
         panels = [panel for panel in self.panels.values() if panel.is_named_by(codes)]
         keys = {key for key, order in self.orders.items() if order.is_named_by(codes)}
         keys.update(key for panel in panels for key in panel.includes)

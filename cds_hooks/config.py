@@ -46,7 +46,10 @@ class TrustConfig(Section, frozen=True):
 
 
 class Answer(StrEnum):
-    """What a clinician can say of a warning. On a card these are the override reasons."""
+    """An answer that a clinician can give to a warning.
+
+    Cards offer these answers as their override reasons.
+    """
 
     ALREADY_TREATING = "already_treating"
     NOT_SEPSIS = "not_sepsis"
@@ -55,9 +58,9 @@ class Answer(StrEnum):
     ACKNOWLEDGED = "acknowledged"
     SUSPECTED_SEPSIS = "suspected_sepsis"
     RESUME = "resume"
-    """Undoes a snooze and the dismissal that began it."""
+    """This answer undoes a snooze and the dismissal that began it."""
     WITHDRAW_CONFIRMATION = "withdraw_confirmation"
-    """Undoes a confirmation that was made by mistake."""
+    """This answer undoes a confirmation of sepsis that was made by mistake."""
 
     @property
     def display(self) -> str:
@@ -77,7 +80,7 @@ class Answer(StrEnum):
 REST_OF_STAY = datetime(9999, 1, 1, tzinfo=UTC)
 """A snooze with this end lasts until the patient leaves."""
 LONGEST_SNOOZE = timedelta(days=1)
-"""This limits every snooze that is given in hours."""
+"""No snooze that is configured in hours may last longer than this."""
 _AtMostADay = Annotated[float, Field(gt=0, le=24)]
 
 
@@ -85,7 +88,7 @@ class SnoozeHours(Section, frozen=True):
     already_treating: _AtMostADay = 12
     not_sepsis: _AtMostADay = 8
     comfort_care: _AtMostADay | None = None
-    """Without this, the answer lasts for the stay."""
+    """If this is not set, the "comfort care" answer snoozes warnings for the rest of the stay."""
     will_reassess: _AtMostADay = 2
 
     def until(self, answer: Answer, at: datetime) -> datetime:
@@ -95,18 +98,25 @@ class SnoozeHours(Section, frozen=True):
 
 class AlertConfig(Section, frozen=True):
     info_chance: Annotated[float, Field(gt=0, le=1)] = 0.15
-    """Speak if a result has this chance of making the patient need attention. 1 is never."""
+    """An information card is shown if a lab result has at least this chance of making the patient
+    need attention.
+
+    A value of 1 turns such cards off.
+    """
     repeat_minutes: NonNegativeFloat = 60
-    """How long a clinician who is entering orders is spared a card that they have seen."""
+    """A clinician who is entering orders is not shown the same card again for this many minutes."""
     fresh_hours: PositiveFloat = 4
-    """A test resulted this recently is not suggested."""
+    """A test is not suggested if it has a result from within this many hours."""
     due_hours: PositiveFloat = 2
-    """An active order is waited for from this long before it is due until this long after."""
+    """A test is not suggested if an active order for it is due within this many hours.
+
+    An order that still has no result this long after it was due is shown as overdue.
+    """
     min_narrowing: Annotated[float, Field(ge=0, lt=1)] = 0.01
-    """The share of the band that an order must remove to be suggested for the model's sake."""
+    """A test that only informs the model must narrow the band by this share to be suggested."""
     snooze_hours: SnoozeHours = SnoozeHours()
     override_codes: dict[str, Answer] = Field(default_factory=dict)
-    """The EHR's own override codes, such as Epic's reason categories."""
+    """Maps the EHR's own override codes, such as Epic's reason categories, to our answers."""
     red_flags_file: ConfigPath | None = None
     screen_file: ConfigPath | None = None
     orders_file: ConfigPath | None = None

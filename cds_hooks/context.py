@@ -1,4 +1,4 @@
-"""What the alert policy is given. Nothing else may sway it."""
+"""The inputs of the alert policy, which decides from these values and nothing else."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
@@ -20,7 +20,10 @@ from sepsis_engine.rules import Rules
 
 
 class Topic(StrEnum):
-    """Epic remembers overrides by these codes, so they never change."""
+    """The kind of a card, which is sent to the EHR as the card's topic code.
+
+    Epic remembers overrides by these codes, so they must never change.
+    """
 
     RED_FLAG = "sepsisRedFlag"
     HIGH_RISK = "sepsisHighRisk"
@@ -56,11 +59,11 @@ class AlertContext:
     screen_warns: bool = False
     """Whether a positive screen interrupts on this unit."""
     earlier: tuple[datetime, float] | None = None
-    """The risk a few hours ago, for the trend."""
+    """The time and risk of an assessment a few hours old, from which the card shows a trend."""
     last_warning: RaisedWarning | None = None
     care: Care = field(default_factory=Care)
     unreadable: Mapping[str, datetime] = field(default_factory=dict)
-    """When each variable was measured, if its newest result could not be read."""
+    """Maps each variable whose newest result could not be read to the time of that result."""
     shown: tuple[ShownCard, ...] = ()
     snoozes: tuple[Snooze, ...] = ()
     episode: Episode | None = None
@@ -68,13 +71,16 @@ class AlertContext:
     is_confirmed: bool = False
     """Whether a clinician has confirmed sepsis, in this episode or an earlier one of the stay."""
     signed: Mapping[str, float] = field(default_factory=dict)
-    """When each order's code was seen being signed, in seconds, until the EHR confirms it."""
+    """Maps the code of each order seen at order-sign to when it was signed, in Unix seconds.
+
+    An entry is dropped once the EHR itself shows the order.
+    """
     names: Mapping[str, str] = field(default_factory=dict)
-    """Of those who answered, by user id."""
+    """Maps the user id of each clinician who answered a warning to their display name."""
     link: Mapping[str, str] | None = None
     """A CDS Hooks link to the patient's page."""
     notice: str | None = None
-    """What everyone must know before reading the card, such as that it is historical."""
+    """A notice to print near the top of the card, for example that the data is historical."""
 
     @property
     def warns(self) -> bool:
@@ -86,7 +92,7 @@ class AlertContext:
 
     @cached_property
     def snapshot(self) -> RiskSnapshot:
-        """What the clinician is shown, which is kept with the card."""
+        """Returns the patient's state as the clinician is shown it, to be stored with the card."""
         return RiskSnapshot.of(self.finding, self.unit, self.encounter_id)
 
     @cached_property

@@ -1,4 +1,4 @@
-"""A warning's episode: who answered it, and the snooze that an answer can bring."""
+"""The episode of a warning, the snooze that an answer can start, and the snapshots they compare."""
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
@@ -43,14 +43,18 @@ class RiskSnapshot(BaseModel, frozen=True, extra="forbid"):
         )
 
     def undismissed(self, dismissed: Collection[OrganValue], screen_warns: bool) -> Self:
-        """This snapshot with only the organs that call for a warning, to compare with others."""
+        """Returns this snapshot with only the organ values that still call for a warning.
+
+        Values that a clinician has dismissed are left out. On a unit where the screen does not
+        warn, `organs` becomes None so that organ values are not compared at all.
+        """
         fresh = self.organs and tuple(o for o in self.organs if not o.is_covered_by(dismissed))
         return self.model_copy(update={"organs": fresh if screen_warns else None})
 
     def without_cleared(self, has_cleared: Callable[[str], bool]) -> Self:
-        """What a clinician saw, without the organs that have since recovered or been corrected.
+        """Returns this snapshot without the organ values that have recovered or been corrected.
 
-        A relapse is then news again, and a dismissed artefact cannot hide a real collapse.
+        A relapse then warns again, and a dismissed artefact cannot hide a real collapse.
         """
         seen = self.organs or ()
         lasting = {each.key for each in seen if each.is_met and not has_cleared(each.variable)}
@@ -60,7 +64,7 @@ class RiskSnapshot(BaseModel, frozen=True, extra="forbid"):
         )
 
     def as_json(self) -> dict[str, Any]:
-        """A field that a stored snapshot lacks stays absent."""
+        """Returns the snapshot as JSON, without adding fields that an older snapshot lacked."""
         return self.model_dump(mode="json", exclude_unset=True)
 
     def change_since(self, before: "RiskSnapshot") -> str | None:
@@ -94,7 +98,10 @@ def _odds(risk: float) -> float:
 
 @dataclass(frozen=True)
 class Snooze:
-    """A snooze holds for the patient, whoever opens the chart."""
+    """A period after an answer during which a patient's cards and pages are held back.
+
+    The snooze applies to everyone who opens the chart, not only to the clinician who answered.
+    """
 
     user_id: str
     reason: Answer
@@ -111,7 +118,7 @@ class Snooze:
 def active_snooze(
     snoozes: tuple[Snooze, ...], snapshot: RiskSnapshot, now: datetime
 ) -> Snooze | None:
-    """The newest snooze that has neither run out nor been broken."""
+    """Returns the newest snooze that has not expired or been broken by a change in the patient."""
     held = (s for s in snoozes if now < s.until and not s.broken_by(snapshot))
     return max(held, key=lambda snooze: snooze.start, default=None)
 
@@ -122,24 +129,27 @@ class Signature(BaseModel, frozen=True):
 
 
 class Episode(BaseModel, frozen=True):
-    """How far a warning has got. It is derived from a `WarningLog`, and is never stored."""
+    """The current state of a warning: its answers, its escalation and its bundle.
+
+    An episode is derived from a `WarningLog`, and is never stored.
+    """
 
     id: str
     warned: datetime
-    """When the warning came that has waited longest for an answer or an escalation."""
+    """The time of the oldest warning still unanswered and unescalated, or of the latest one."""
     assessment: int
     warnings: tuple[str, ...]
     snapshot: RiskSnapshot
-    """How the patient was at the latest warning or, if it was dismissed, at the dismissal."""
+    """The patient's state at the latest warning or, if it was dismissed, at the dismissal."""
     acknowledged: Signature | None = None
     """Who answered the latest warning."""
     escalated: datetime | None = None
-    """When the latest warning reached the second destination."""
+    """When the latest warning was delivered to the escalation destination."""
     confirmed: Signature | None = None
     dismissed: Signature | None = None
     reason: Answer | None = None
     bundle: tuple[Element, ...] = ()
-    """This is empty until the chart has been read after confirmation."""
+    """The elements of the sepsis bundle, empty until the chart is read after confirmation."""
 
     @property
     def people(self) -> set[str]:

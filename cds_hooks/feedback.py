@@ -1,4 +1,4 @@
-"""What a clinician did with a card, in the protocol's shape or either of Epic's."""
+"""Reads feedback on what a clinician did with a card, in the standard format or Epic's two."""
 
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -12,7 +12,7 @@ from sepsis_engine.tables import describe
 
 MAX_ITEMS = 1000
 _MOST_CHARACTERS = 50_000
-"""In one item, all of which is sealed for good."""
+"""The limit on the text in one feedback item, since the audit trail keeps all of it for good."""
 _EPIC = "com.epic.cdshooks.feedback.overrideReason."
 
 
@@ -22,7 +22,11 @@ class _Coding(RequestModel, frozen=True):
 
 
 class _Override(_Coding, frozen=True):
-    """Some clients send the reason's coding in place of this object."""
+    """The reason for which a clinician overrode a card, and any comment.
+
+    It inherits from `_Coding` because some clients send the reason's coding in place of this
+    object.
+    """
 
     reason: _Coding | None = None
     user_comment: str | None = None
@@ -47,7 +51,7 @@ class _Item(RequestModel, frozen=True):
 
 class FeedbackRequest(RequestModel, frozen=True):
     feedback: list[SkipValidation[_Item]] = Field(max_length=MAX_ITEMS)
-    """Validated one by one, so that a faulty item loses no other."""
+    """The items are validated later, one by one, so that a faulty item does not fail the others."""
 
 
 @dataclass(frozen=True)
@@ -61,7 +65,10 @@ class Feedback:
     comment: str | None = None
 
     def override(self, alerts: AlertConfig) -> Answer | None:
-        """A reason that is neither ours nor mapped to ours is recorded, but snoozes nothing."""
+        """Returns the answer that this feedback's override reason stands for, if any.
+
+        A reason that is neither ours nor in `override_codes` gives None, so it snoozes nothing.
+        """
         if self.outcome != "overridden" or self.reason_code is None:
             return None
         ours = {reason.value: reason for reason in Answer}
@@ -69,7 +76,7 @@ class Feedback:
 
 
 def read_feedback(body: bytes) -> tuple[list[Feedback], list[str]]:
-    """The items, oldest first as if sent one by one, and what is wrong with any others."""
+    """Returns the valid items of a request, oldest first, and an error for each other one."""
     items, faults = [], []
     for index, sent in enumerate(parse(body, FeedbackRequest).feedback):
         try:

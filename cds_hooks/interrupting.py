@@ -1,4 +1,4 @@
-"""Which of a patient's findings interrupt a clinician. Pages, cards and reports all go by this."""
+"""Decides which findings interrupt a clinician. Pages, cards and reports all use this rule."""
 
 from typing import NamedTuple
 
@@ -13,11 +13,14 @@ from sepsis_engine.medical_history import (
 from sepsis_engine.text import Explained
 
 HIGH, SCREEN, FLAG = "high", "screen", "flag:"
-"""These name the kinds of warning. A red flag's key follows its prefix."""
+"""These are the names of the kinds of warning. `FLAG` is a prefix to a red flag's key."""
 
 
 class Hold(Explained):
-    """Why a finding that would warn does not. The patient's status shows it all the same."""
+    """The reason why a finding that would normally warn is held back.
+
+    The patient's status still shows the finding.
+    """
 
     COMFORT = "comfort", "there is an order for comfort measures only"
     TREATED = "treated", "sepsis is already known, and antimicrobials are running"
@@ -27,11 +30,15 @@ class Hold(Explained):
 class Interruption(NamedTuple):
     kinds: tuple[str, ...] = ()
     held: Hold | None = None
-    """This is given only if nothing warns."""
+    """The reason why a warning is held back, which is set only when `kinds` is empty."""
 
 
 def interruption(state: RiskSnapshot, history: MedicalHistory, is_confirmed: bool) -> Interruption:
-    """`state` is as `undismissed` gives it. `is_confirmed` is about sepsis in this stay."""
+    """Returns the kinds of warning that a patient's state raises, or why they are held back.
+
+    `state` must come from `RiskSnapshot.undismissed`. `is_confirmed` says whether a clinician has
+    confirmed sepsis during this stay.
+    """
     is_high = state.tier is Tier.HIGH
     is_treated = (is_confirmed or history.find(SEPSIS_DIAGNOSED)) and history.find(
         ON_ANTIMICROBIALS

@@ -1,4 +1,4 @@
-"""An issuer's public keys, from the one place that the site named."""
+"""Fetches and caches a token issuer's public keys from the URL or file that the site configured."""
 
 import json
 import threading
@@ -42,7 +42,7 @@ class KeySet:
         return self._keys.get(key_id)
 
     def count(self) -> int:
-        """How many keys the issuer publishes."""
+        """Refreshes the keys, unless that was just tried, and counts the signing keys."""
         with self._refreshing:
             self._refresh()
         return len(self._keys)

@@ -1,4 +1,4 @@
-"""Which orders to offer, given what is drafted, on its way or just back."""
+"""Chooses which orders a card offers, leaving out tests that are drafted, awaited or recent."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
@@ -21,7 +21,10 @@ _FORGOTTEN = timedelta(hours=24)
 _BY_RULE = {Status.RED_FLAG, Status.SCREEN_POSITIVE}
 _SIGNING_LAPSES = timedelta(minutes=15)
 _BUNDLE_RULES = timedelta(hours=21)
-"""Past the bundle's first deadline: a day from confirmation."""
+"""The bundle decides which orders are offered until this long after its first deadline.
+
+That is one day after sepsis was confirmed.
+"""
 _DRAWN_EARLY = timedelta(minutes=45)
 
 
@@ -35,7 +38,11 @@ class OrderPlan:
 
 
 def plan_orders(context: AlertContext, site: Site) -> OrderPlan:
-    """The protocol comes with a warning. Once sepsis is suspected, only the bundle's rest does."""
+    """Chooses the orders to offer on a card, and finds the awaited tests that are overdue.
+
+    The sepsis protocol's orders are offered only with a warning. Once sepsis is confirmed, only the
+    orders that the bundle still needs are offered.
+    """
     now, latest, episode = context.now, context.finding.latest, context.episode
     awaited = awaited_orders(context.care, context.signed, latest, now, site)
     ordered = covered([*context.call.drafted, *(c for o in awaited for c in o.codes)], site)
@@ -64,8 +71,12 @@ def awaited_orders(
     now: datetime,
     site: Site,
 ) -> list[LabOrder]:
-    """The EHR's, and those just signed that it does not show yet."""
-    # The clinician may have backed out. Where the EHR will never say, that is the smaller risk.
+    """Returns the lab orders whose results are still awaited.
+
+    These include orders that were just signed and that the EHR does not show yet.
+    """
+    # A signed order that the EHR does not show soon lapses, since the clinician may have backed
+    # out. If the EHR's orders cannot be read, a duplicate is the greater risk, so it lasts longer.
     lasts = site.alerts.due_hours * HOUR if care.lab_orders is None else _SIGNING_LAPSES
     just_signed = (
         LabOrder(id="", codes=(code,), display="", due=from_seconds(at))
@@ -77,7 +88,7 @@ def awaited_orders(
 
 
 def covered(codes: Collection[str], site: Site) -> frozenset[str]:
-    """The keys of the orders that these stand for, themselves or in a panel."""
+    """Returns the keys of the orderable tests that these codes cover, directly or in a panel."""
     keys, variables = _members(codes, site)
     return frozenset(
         o.key for o in site.catalogue.orderable if o.key in keys or o.markers & variables
@@ -87,13 +98,19 @@ def covered(codes: Collection[str], site: Site) -> frozenset[str]:
 def with_signed(
     signed: Mapping[str, float], call: Call, now: datetime, site: Site
 ) -> dict[str, float]:
-    """Only orders that could be suggested are worth remembering."""
+    """Returns `signed` with this call's draft orders added, and entries a day old removed.
+
+    Only orders that a card could suggest are remembered.
+    """
     recent = {code: at for code, at in signed.items() if now - from_seconds(at) < _FORGOTTEN}
     return recent | {code: now.timestamp() for code in call.drafted if covered([code], site)}
 
 
 def unconfirmed(signed: Mapping[str, float], care: Care) -> dict[str, float]:
-    """From when the EHR shows an order, its word counts, even if the order is then cancelled."""
+    """Returns the entries of `signed` that the EHR does not yet show as lab orders.
+
+    Once the EHR shows an order we rely on the EHR alone, so that a cancellation takes effect.
+    """
     return {
         code: at
         for code, at in signed.items()
@@ -105,7 +122,11 @@ def unconfirmed(signed: Mapping[str, float], care: Care) -> dict[str, float]:
 
 
 def _could_tell(order: SiteOrder, finding: Finding, site: Site) -> bool:
-    """At the very edge of a tier, any test could tip a risk over it without teaching anything."""
+    """Returns whether a test could be informative enough to suggest.
+
+    The test must bear on a red flag or the screen, or narrow the risk's band enough. Without this
+    check, any test would be suggested for a patient whose risk lies at the very edge of a tier.
+    """
     estimate = finding.assessment.estimate
     if estimate is None:
         return False

@@ -66,7 +66,10 @@ class Decision:
 
 
 def decide(context: AlertContext, site: Site) -> Decision:
-    """At most one card: a second would only teach clinicians to dismiss both."""
+    """Decides which card, if any, answers a hook call, and names the rule that decided.
+
+    A call gets at most one card, because a second would teach clinicians to dismiss both.
+    """
     if context.mode is Mode.OFF:
         return Decision(Rule.UNIT_OFF)
     silent = context.mode is Mode.SILENT
@@ -93,12 +96,17 @@ def is_quiet(
     site: Site,
     unreadable: Collection[str] = (),
 ) -> bool:
-    """True only if the rule will be BELOW_HIGH, whatever is ordered, unless `bundle_due`."""
+    """Returns whether a patient needs no card, whichever tests are already ordered.
+
+    `rise` is the greatest chance that a lab result makes the patient need attention. True means
+    that the rule will be BELOW_HIGH. The caller must check `bundle_due` separately.
+    """
     if site.rules.flag_variables.intersection(unreadable):
         return False
     least = site.alerts.info_chance
     if status is Status.LOW and not screen_warns:
-        # Most ICU patients have two signs of infection, and some organ that was not tested today.
+        # The bar is higher here because most ICU patients have two signs of infection and some
+        # organ that was not tested today, and would all get a card.
         least = max(least, _MORE_LIKELY_THAN_NOT)
     return status in (Status.LOW, Status.MEDIUM) and (rise or 0) < least
 
@@ -108,7 +116,7 @@ def bundle_due(episode: Episode | None, now: datetime) -> bool:
 
 
 def _card_called_for(context: AlertContext, site: Site) -> tuple[Rule, Card | None]:
-    """The card that the patient's state calls for, before anyone's past responses count."""
+    """Returns the rule and card that the findings calls for, ignoring snoozes and repeats."""
     finding = context.finding
     if finding.history.find(COMFORT_MEASURES):
         is_told = finding.status.needs_attention and context.call.hook is Hook.PATIENT_VIEW
@@ -149,7 +157,10 @@ def _just_seen(topic: Topic, context: AlertContext, site: Site) -> bool:
 
 
 def _snooze_notice(snooze: Snooze, hidden: Card, context: AlertContext, site: Site) -> Card | None:
-    """Each colleague is told once who silenced a warning, and can undo it."""
+    """Returns a card that says who snoozed a warning and offers to undo the snooze.
+
+    Each other clinician gets this card once, on opening the chart. Otherwise the result is None.
+    """
     user = context.call.user_id
     told = user == snooze.user_id or any(
         (card.user_id, card.topic) == (user, Topic.SNOOZED) and card.at >= snooze.start

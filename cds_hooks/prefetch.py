@@ -1,4 +1,4 @@
-"""Prefetch: what each service asks the EHR to send along, and what came with a call."""
+"""Declares the data that the EHR should send with a hook call, and reads the data that it sent."""
 
 from collections import defaultdict
 from dataclasses import dataclass
@@ -33,7 +33,7 @@ _WHEN = {
 
 
 def discovery() -> dict[str, object]:
-    """Each service's id is its hook's name."""
+    """Returns the CDS Hooks discovery document, which lists one service named after each hook."""
     return {
         "services": [
             {
@@ -56,15 +56,18 @@ class Prefetch:
     encounters: list[dict[str, Any]]
     locations: list[dict[str, Any]]
     observations: list[dict[str, Any]]
-    """With any reports and Specimens."""
+    """The prefetched Observations, together with any DiagnosticReports and Specimens."""
     complete: bool
     """Whether these are all the vital signs and lab results that the EHR has."""
     blank: bool
-    """Whether it claims that there are none at all of one kind."""
+    """Whether the prefetch holds no vital signs at all, or no lab results at all."""
 
 
 def read_prefetch(call: Call, ehr: EhrConfig) -> Prefetch:
-    """Resources count under any key, since analysts type the keys in by hand."""
+    """Sorts the resources that came with a hook call by type, and judges whether they are complete.
+
+    A resource is accepted under any prefetch key, since analysts type the keys in by hand.
+    """
     answers = {key: list(resources(answer)) for key, answer in call.prefetch.items()}
     sent = [resource for found in answers.values() for resource in found]
     related = Related(sent)
@@ -93,7 +96,7 @@ def read_prefetch(call: Call, ehr: EhrConfig) -> Prefetch:
 
 def _is_whole(answer: object, entries: list[dict[str, Any]]) -> bool:
     if answer is None:
-        return True  # The protocol's way to say that the search found nothing.
+        return True  # In CDS Hooks, null means that the search found nothing.
     if child(answer, "resourceType") != "Bundle":
         return False
     total = child(answer, "total")

@@ -1,4 +1,4 @@
-"""The alert policy over a recorded stay, for a validation report."""
+"""Replays the alert policy over a recorded stay, to count interruptions for a validation report."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -14,7 +14,11 @@ from sepsis_engine.stays import Area
 
 @dataclass(frozen=True)
 class ReplayedPolicy:
-    """The chart is opened every hour, and each warning is answered with "not sepsis"."""
+    """The alert policy as it would have acted on a past stay.
+
+    The replay assumes that the chart is opened every hour and that every warning is answered with
+    "not sepsis".
+    """
 
     rules_of: Callable[[str | None], Rules]
     snooze_hours: float

@@ -1,4 +1,4 @@
-"""A hook call, read leniently where EHRs differ and strictly where it names the patient."""
+"""Parses a hook call, leniently where EHRs differ and strictly where it identifies the patient."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -28,11 +28,11 @@ class Hook(StrEnum):
 
 
 class BadRequestError(Exception):
-    """The message is for the caller, and quotes none of the body."""
+    """A request body is invalid. The message goes to the caller, and quotes none of the body."""
 
 
 class RequestModel(BaseModel, frozen=True, alias_generator=to_camel):
-    """Unknown fields are ignored, as the protocol asks."""
+    """The base of all request models, which ignore unknown fields as the protocol requires."""
 
 
 Body = TypeVar("Body", bound=RequestModel)
@@ -48,7 +48,8 @@ def _bare_id(kind: str) -> BeforeValidator:
     return BeforeValidator(strip)
 
 
-# FHIR's alphabet, so that an id cannot alter a URL, at the length that Epic needs.
+# An id is limited to characters that cannot alter a URL. It may be longer than FHIR allows, because
+# Epic's ids are.
 _Id = Annotated[str, Field(max_length=255, pattern=r"^\.*[A-Za-z0-9_-][A-Za-z0-9._-]*$")]
 
 
@@ -77,14 +78,17 @@ class Call:
     drafted: tuple[str, ...] = ()
     """The codes of the draft lab orders, each as `system|code`."""
     signing: tuple[str, ...] = ()
-    """On order-sign, each order and medication by its name, or else its code."""
+    """The name, or else the code, of each test and drug being signed in an order-sign call."""
     instance: str = ""
     fhir_server: str | None = None
     prefetch: Mapping[str, Any] = field(default_factory=dict)
     epic: Mapping[str, str] = field(default_factory=dict)
-    """Which advisory and trigger fired."""
+    """Epic's request extensions, which say which advisory and which trigger made the call."""
     id: UUID = field(default_factory=uuid4)
-    """Ours. Card uuids follow from it, so a repeated hookInstance cannot collide."""
+    """Our own id for the call.
+
+    Card uuids derive from it, so they differ if a hookInstance repeats.
+    """
 
 
 def parse(body: bytes, model: type[Body]) -> Body:

@@ -1,4 +1,4 @@
-"""Whether a call really comes from the hospital's EHR."""
+"""Verifies the signed token that proves that a call comes from the hospital's EHR."""
 
 from collections.abc import Callable, Collection
 from datetime import datetime
@@ -18,11 +18,14 @@ _LONGEST_TOKEN = 8192
 _SIGNATURES = jwt.PyJWS()
 
 FirstUse = Callable[[str, str, datetime], bool]
-"""Records an issuer's token id until a time, and says whether it was new."""
+"""A function that remembers an issuer's token id until a given time, and says if it was new."""
 
 
 class RefusedCallerError(Exception):
-    """`reason` is one of a fixed set of words, so it can be logged and counted."""
+    """A caller's token was refused.
+
+    `reason` is one of a fixed set of words, so it is safe to log and to count.
+    """
 
     def __init__(self, reason: str) -> None:
         super().__init__(reason)
@@ -38,7 +41,11 @@ class Verifier:
         self._clock = clock
 
     def verify(self, authorization: str | None, audiences: Collection[str]) -> str:
-        """The caller's issuer. The token's `jku` is never read: the site chooses the keys."""
+        """Verifies the bearer token and returns its issuer, or raises `RefusedCallerError`.
+
+        The token's `jku` header is never read, because only the site may choose where keys come
+        from.
+        """
         token = _bearer(authorization)
         try:
             header = jwt.get_unverified_header(token)
@@ -77,7 +84,7 @@ def _check_signature(token: str, header: dict[str, Any], keys: KeySet) -> None:
     if key is None:
         raise RefusedCallerError("unknown_key")
     try:
-        # The bare key, since Epic's key sets name no algorithm and PyJWT would assume RS256.
+        # Pass the bare key, since Epic's key sets name no algorithm and PyJWT would assume RS256.
         _SIGNATURES.decode(token, key.key, algorithms=[header["alg"]])
     except (jwt.PyJWTError, TypeError, ValueError):
         raise RefusedCallerError("bad_signature") from None
@@ -93,7 +100,7 @@ def _check_addressee(claims: dict[str, Any], issuer: Issuer, audiences: Collecti
 
 
 def check_lifetime(claims: dict[str, Any], now: float, longest: float) -> datetime:
-    """Returns the moment until which the token's id must be remembered."""
+    """Checks a token's times, and returns the moment until which its id must be remembered."""
     exp, iat = claims.get("exp"), claims.get("iat")
     nbf = claims.get("nbf", iat)
     if not (

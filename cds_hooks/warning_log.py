@@ -28,7 +28,7 @@ class Warned:
     labels: tuple[str, ...]
     snapshot: RiskSnapshot
     needs_answer: bool = True
-    """A lesser warning beside a red flag is paged, but it asks for no answer of its own."""
+    """This is False for a lesser warning during a red flag, which is paged but needs no answer."""
 
 
 @dataclass(frozen=True)
@@ -40,11 +40,14 @@ class Answered:
     user_id: str
     seen: RiskSnapshot
     acknowledges: bool
-    """An answer to an older card does not acknowledge a graver warning that has come since."""
+    """Whether the answer acknowledges the waiting warnings.
+
+    An answer to an older card does not acknowledge a graver warning that has come since.
+    """
     dismisses: bool = False
     snoozes_until: datetime | None = None
     is_void: bool = False
-    """The answer was about another stay, or came before a confirmation, so it does nothing."""
+    """Whether the answer is ignored, as it was about another stay or predates a confirmation."""
 
     @property
     def signature(self) -> Signature:
@@ -60,7 +63,7 @@ class Page:
     """The assessment of the latest warning that the page covers. An escalation covers all."""
     escalation: bool
     to: str | None
-    """The destination's address. A page whose address is not on record counts for any."""
+    """The destination's address. If it is None, the page counts as sent to every destination."""
     due: datetime
     failures: int = 0
     tried: datetime | None = None
@@ -74,7 +77,7 @@ class Spell:
     began: datetime
     seen: datetime
     raised: bool = False
-    """Whether clinicians have been warned of it."""
+    """Whether clinicians have been warned during this spell."""
     rehearsed: bool = False
     """Whether silent mode has recorded the page that it would have sent."""
 
@@ -82,19 +85,19 @@ class Spell:
 @dataclass(frozen=True)
 class Bundle:
     confirmed: datetime
-    """The confirmation that its deadlines count from."""
+    """The time of the confirmation of sepsis from which the bundle's deadlines are counted."""
     elements: tuple[Element, ...]
     read: datetime | None
-    """When the chart was last read for it, or None if something may have changed since."""
+    """When the chart was last read for the bundle, or None if it needs to be read again."""
 
 
 @dataclass
 class _Course:
-    """The state of an episode, part of the way through its facts."""
+    """The running state of an episode while its warnings and answers are applied in order."""
 
     latest: Warned
     set_aside: Answered | None = None
-    """The confirmation of a dismissed episode before this one, which resuming brings back."""
+    """The confirmation from an earlier, dismissed episode, which a "resume" answer restores."""
     facts: list[Warned | Answered] = field(default_factory=list)
     waiting: list[Warned] = field(default_factory=list)
     acknowledgement: Answered | None = None
@@ -110,7 +113,7 @@ class _Course:
     def answer(self, given: Answered) -> None:
         self.facts.append(given)
         if given.dismisses:
-            # A dismissal hides the rest and changes none of it, so that it can be undone.
+            # A dismissal leaves the other fields as they are, so that it can be undone.
             self.dismissal = given
             return
         if given.answer in (Answer.RESUME, Answer.SUSPECTED_SEPSIS):
@@ -130,7 +133,7 @@ class WarningLog:
     """The spell of each kind of warning, such as `high` or `flag:shock`."""
     bundle: Bundle | None = None
     ended_stay: Encounter | None = None
-    """The stay that the log is about, while the patient is not in it. They may yet come back."""
+    """The stay that the log belongs to, set while the patient has left it and may yet return."""
     confirmed_before: datetime | None = None
     """When sepsis was confirmed in an episode of this stay that has since ended."""
 
@@ -158,16 +161,16 @@ class WarningLog:
 
     @property
     def waiting(self) -> list[Warned]:
-        """The warnings that nobody has answered, oldest first."""
+        """Returns the warnings that nobody has answered, oldest first."""
         return self._course.waiting if self._course and not self._course.dismissal else []
 
     @property
     def unescalated(self) -> Warned | None:
-        """The oldest warning that has had neither its answer nor its escalation."""
+        """Returns the oldest warning that needs an answer and is not yet answered or escalated."""
         return next((w for w in self.waiting if w.needs_answer and not self._escalated(w)), None)
 
     def snoozes(self, now: datetime) -> tuple[Snooze, ...]:
-        """The snoozes that have neither run out nor been ended by a later answer."""
+        """Returns the snoozes that have neither expired nor been ended by a later answer."""
         return tuple(
             Snooze(each.user_id, each.answer, each.at, each.snoozes_until, self._lasting(each))
             for each in self.snoozing(now)
@@ -175,7 +178,7 @@ class WarningLog:
         )
 
     def snoozing(self, now: datetime) -> list[Answered]:
-        """The answers behind those snoozes."""
+        """Returns the answers whose snoozes are in force at `now`."""
         return [
             each
             for each in self._standing
@@ -184,19 +187,26 @@ class WarningLog:
 
     @property
     def dismissed_organs(self) -> list[OrganValue]:
-        """The organ dysfunction that clinicians have dismissed in this stay."""
+        """Returns the organ values that clinicians have dismissed during this stay."""
         dismissals = (each for each in self._standing if each.answer.dismisses)
         return [organ for each in dismissals for organ in each.seen.organs or ()]
 
     def lasting(self, now: datetime) -> list[Answered]:
-        """The answers that still hold something back, and so outlast their episode."""
+        """Returns the answers that must be kept after their episode ends.
+
+        These are the answers whose snooze is still in force, and those that dismissed organ values.
+        """
         snoozing = self.snoozing(now)
         return [
             a for a in self._standing if a in snoozing or (a.answer.dismisses and a.seen.organs)
         ]
 
     def confirmed_at(self, now: datetime) -> datetime | None:
-        """When a clinician last confirmed sepsis, unless that is long ago or has been denied."""
+        """Returns when a clinician last confirmed sepsis.
+
+        The result is None if that was 14 days ago or more, or the episode was dismissed as "not
+        sepsis".
+        """
         episode = self.episode
         if episode and episode.reason is Answer.NOT_SEPSIS:
             return None
@@ -204,14 +214,18 @@ class WarningLog:
         return at if at and now - at < _CONFIRMATION_LASTS else None
 
     def unsnoozed(self) -> "WarningLog":
-        """The log without anything that holds a warning back, for what may be another stay."""
+        """Returns the log without its snoozes or any earlier confirmation.
+
+        This is for a patient who may have begun another stay, where old answers must not hide a
+        warning.
+        """
         facts = (
             replace(f, snoozes_until=None) if isinstance(f, Answered) else f for f in self.facts
         )
         return replace(self, facts=tuple(facts), confirmed_before=None)
 
     def without_cleared(self, has_cleared: Callable[[str], bool]) -> "WarningLog":
-        """The log in which no answer covers an organ that has since recovered."""
+        """Returns the log with recovered organs removed from answers, so that a relapse warns."""
         facts = (
             replace(f, seen=f.seen.without_cleared(has_cleared)) if isinstance(f, Answered) else f
             for f in self.facts
@@ -219,29 +233,36 @@ class WarningLog:
         return replace(self, facts=tuple(facts))
 
     def has_warned_in(self, encounter_id: str | None) -> bool:
-        """Whether the episode began under that Encounter, as one that follows its patient may."""
+        """Returns whether the current episode has a warning that was raised under this Encounter.
+
+        An episode can span Encounters, since it follows its patient from one to the next.
+        """
         own = self._course.facts if self._course else ()
         return any(isinstance(f, Warned) and f.snapshot.encounter_id == encounter_id for f in own)
 
     def first_flagged(self, flags: Set[str]) -> datetime | None:
-        """When a warning or an answer of this episode first showed one of these red flags."""
+        """Returns when a warning or answer of the episode first showed any of these red flags."""
         own = self._course.facts if self._course else ()
         seen = ((f.at, f.snapshot if isinstance(f, Warned) else f.seen) for f in own)
         return min((at for at, state in seen if not flags.isdisjoint(state.flags)), default=None)
 
     def can_restore_confirmation(self, now: datetime) -> bool:
-        """Whether a dismissal hides a confirmation, and may yet be undone by resuming."""
+        """Returns whether a "resume" answer could still restore a confirmation now dismissed."""
         course = self._course
         return bool(course and course.dismissal and course.confirmation and self.snoozing(now))
 
     def portable(self, now: datetime) -> tuple[Warned | Answered, ...]:
-        """The present episode and the snoozes, in a form that cannot answer another's warnings."""
+        """Returns the facts to carry into another log: the current episode and the lasting answers.
+
+        Answers from earlier episodes are changed so that they cannot acknowledge or dismiss the
+        other log's warnings.
+        """
         own = self._course.facts if self._course else []
         older = (each for each in self.lasting(now) if each not in own)
         return (*(replace(each, acknowledges=False, dismisses=False) for each in older), *own)
 
     def continues(self, episode: str) -> bool:
-        """Whether that episode is the present one, or was joined to it by a merge."""
+        """Returns whether `episode` is the current episode, or was joined to it by a merge."""
         return self._course is not None and any(f.episode == episode for f in self._course.facts)
 
     def adding(self, fact: Warned | Answered) -> "WarningLog":
@@ -249,9 +270,9 @@ class WarningLog:
 
     @cached_property
     def _standing(self) -> list[Answered]:
-        """The answers that began a snooze and have not been undone.
+        """Returns the answers that began a snooze and have not been undone.
 
-        Feedback can arrive late, so the answers go by their own times.
+        Feedback can arrive late, so the answers are ordered by when they were given.
         """
         standing: list[Answered] = []
         answers = (fact for fact in self.facts if isinstance(fact, Answered) and not fact.is_void)
@@ -293,7 +314,10 @@ class WarningLog:
         return next((page.delivered for page in telling if page.delivered), None)
 
     def _lasting(self, given: Answered) -> RiskSnapshot:
-        """What the clinician saw, without any red flag that has since cleared and come back."""
+        """Returns the snapshot behind an answer, without red flags that have since recurred.
+
+        A red flag that cleared and came back is thus no longer covered by the answer.
+        """
         spells = ((flag, self.spells.get(FLAG + flag)) for flag in given.seen.flags)
         flags = tuple(flag for flag, spell in spells if not spell or spell.began <= given.at)
         return given.seen.model_copy(update={"flags": flags})

@@ -1,4 +1,4 @@
-"""What cards say. The first lines must be enough to act on."""
+"""Writes the text of cards, whose first lines must be enough for a clinician to act on."""
 
 import re
 from collections.abc import Mapping
@@ -79,7 +79,7 @@ _LONGEST_NAME = 80
 
 
 def escape(text: str, longest: int = _LONGEST_NAME) -> str:
-    """The EHR's text on one line, unable to become markup or a link."""
+    """Returns the EHR's text as one short line, escaped so it cannot become Markdown or a link."""
     line = " ".join(text.split())
     short = line if len(line) <= longest else f"{line[: longest - 1]}…"
     return re.sub(r"([\\`*_{}\[\]()<>#+!|~&@$]|:(?=/)|(?i:(?<=www))\.)", r"\\\1", short)
@@ -92,7 +92,10 @@ def percent(probability: float) -> str:
 
 
 def risk_percent(risk: float, tiers: Tiers) -> str:
-    """A risk just short of a tier must not be rounded up to where that tier starts."""
+    """Formats a risk as a percentage.
+
+    A risk that would round up to the threshold of the next tier is written as "under" that figure.
+    """
     rounded_up = any(
         risk < start and percent(risk) == percent(start) for start in (tiers.medium, tiers.high)
     )
@@ -114,7 +117,10 @@ def tiers_of(finding: Finding, site: Site) -> Tiers:
 
 
 def why_excused(excused: Excused, zone: tzinfo) -> str:
-    """As in "warfarin (COUMADIN 5 mg)", where the brackets hold the EHR's own words."""
+    """Says which part of a patient's history excuses a criterion of the screen.
+
+    An example is "warfarin (COUMADIN 5 mg)", where the brackets hold the EHR's own words.
+    """
     excuse = excused.excuse
     if isinstance(excuse, Circumstance):
         return f"{excuse.label} ({excuse.source})"
@@ -205,9 +211,9 @@ def snooze_detail(snooze: Snooze, context: AlertContext, site: Site) -> str:
 
 
 def prospect(finding: Finding, order: str) -> str:
-    """As in "about 1 in 3 that this shows organ dysfunction".
+    """Says what a test could change, as in "about 1 in 3 that this shows organ dysfunction".
 
-    The chances were fitted to draws in intensive care, so none is stated anywhere else.
+    The chances were fitted to blood draws in intensive care, so no number is given on other units.
     """
     change, rise, likeliest, chance, by_organ = finding.prospects[order]
     if finding.area is not Area.ICU:
@@ -241,7 +247,10 @@ def value(reading: Reading) -> str:
 
 
 def vitals_to_retake(finding: Finding, site: Site) -> str:
-    """Empty unless old or missing vital signs are much of the uncertainty."""
+    """Names the vital signs that are worth measuring again, separated by commas.
+
+    The result is empty unless old or missing vital signs cause much of the uncertainty.
+    """
     estimate, at = finding.assessment.estimate, finding.assessment.at
     signs = (
         signs_to_retake(estimate.uncertainty, finding.latest, at, site.manifest) if estimate else ()
@@ -266,14 +275,17 @@ def beside_limit(reading: Reading, condition: Condition, now: datetime, zone: tz
 
 
 def since_then(driver: Reading, latest: Mapping[str, Reading]) -> str | None:
-    """A driver can be hours old, so this gives any newer value, as in "now 98%"."""
+    """Returns the newest value of a driver's variable, as in "now 98%", if there is a newer one.
+
+    A driver is a reading that moved the risk, and it can be hours old.
+    """
     present = latest.get(driver.variable)
     is_newer = present and present.time > driver.time
     return f"now {CHARTED[driver.variable].show(present.value)}" if present and is_newer else None
 
 
 def last_warned(last: RaisedWarning, now: datetime, zone: tzinfo) -> str:
-    """Names a warning that has lapsed only because its values are old or missing."""
+    """Describes a warning that has lapsed only because its values are old or missing."""
     labels = f" ({'; '.join(last.labels)})" if last.labels else ""
     found = f"{sentence(_STATUSES[last.status])} at {when(last.at, now, zone)}{labels}"
     return f"{found}, and no newer value has cleared it"
@@ -298,7 +310,7 @@ def progress(element: Element, now: datetime, zone: tzinfo) -> str:
 
 
 def caveat(element: Element) -> str | None:
-    """Says what the service cannot see of an element, so that nobody repeats a dose on its word."""
+    """Says what the service cannot see of a bundle element, lest a dose be repeated."""
     if element.unseen and element.state is State.PARTLY:
         return "More may have been given, so check the medication record"
     if element.state is State.STOPPED:
@@ -406,7 +418,7 @@ def _drivers(context: AlertContext, site: Site) -> str:
 
 
 def _screen(context: AlertContext, site: Site) -> str | None:
-    """What a red flag has just listed is not listed again."""
+    """Returns the paragraph on a positive screen, without values that a red flag already lists."""
     screen, said = context.finding.screen, {r for f in context.finding.flags for r in f.evidence}
     parts = []
     for title, criteria in (
@@ -502,7 +514,7 @@ def _data(context: AlertContext, site: Site) -> str:
 
 
 def _unreadable(context: AlertContext, site: Site) -> list[str]:
-    """Those that feed a red flag first."""
+    """Names each unreadable result with its time, first those that a red flag depends on."""
     names = sorted(context.unreadable, key=lambda name: name not in site.rules.flag_variables)
     return [f"{CHARTED[n].label} ({_when(context.unreadable[n], context, site)})" for n in names]
 
