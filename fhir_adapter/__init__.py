@@ -1,1 +1,1 @@
-"""The EHR: authentication, searches, census, reading Observations and write-back."""
+"""Talks to the EHR: authentication, searches, census, reading Observations and write-back."""

@@ -1,4 +1,4 @@
-"""A Group's records by FHIR Bulk Data export: start the job, wait for it, download its files."""
+"""Fetches a Group's records by FHIR Bulk Data export: starts the job, polls it, downloads files."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -33,7 +33,7 @@ class ExportFile(NamedTuple):
     url: str
     needs_token: bool
     is_error: bool
-    """It holds OperationOutcomes about what the others lack."""
+    """Whether the file holds OperationOutcomes that say what the other files lack."""
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,10 @@ class BulkExport:
         raise EhrError("export_refused", reply.status, reply.codes())
 
     def files(self, job: str) -> list[ExportFile] | float:
-        """Or, while it runs, the seconds that the EHR asks us to wait: 0 if it does not say."""
+        """Returns an export's files or, while it is still running, how many seconds to wait.
+
+        The wait is 0 if the EHR does not say.
+        """
         found: list[ExportFile] = []
         page = job
         for _ in range(_MOST_PAGES):
@@ -82,7 +85,10 @@ class BulkExport:
         raise EhrError("too_large")
 
     def download(self, file: ExportFile, into: IO[bytes]) -> None:
-        """Write one file. The token goes only to the EHR's own host, and follows no redirect."""
+        """Downloads one file of an export.
+
+        The token is sent only to the EHR's own host, and never after a redirect.
+        """
         url, deadline, token = self._allowed(file.url), self.ehr.deadline(), None
         sends_token = file.needs_token and self._is_own(url)
         for attempt in range(_MOST_REDIRECTS + 1):
@@ -98,7 +104,7 @@ class BulkExport:
             raise self._error(reply, url)
 
     def end(self, job: str) -> None:
-        """Lets the EHR delete the files."""
+        """Tells the EHR that an export is no longer needed, so that it can delete the files."""
         retrying(lambda: self._send("DELETE", self._allowed(job)), self.ehr.deadline())
 
     def _send(self, method: str, url: httpx.URL) -> Reply:

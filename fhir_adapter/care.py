@@ -1,4 +1,4 @@
-"""What is already being done for a patient: context for cards, never an input to the model."""
+"""Reads a patient's active orders and problems, which give context but never enter the model."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -29,10 +29,10 @@ from sepsis_engine.medical_history import ON_ANTIMICROBIALS, Circumstance
 class LabOrder(BaseModel, frozen=True):
     id: str
     codes: tuple[str, ...]
-    """Each as `system|code`."""
+    """The order's codes, each as `system|code`."""
     display: str
     due: datetime | None
-    """When the specimen is to be taken, else when it was ordered."""
+    """When the specimen is to be taken or, if that is not given, when the test was ordered."""
 
 
 class Medication(BaseModel, frozen=True):
@@ -42,7 +42,10 @@ class Medication(BaseModel, frozen=True):
 
 
 class Care(BaseModel, frozen=True):
-    """None means that the EHR would not say, which is not the same as nothing."""
+    """A patient's active lab orders and medications.
+
+    A field is None if the EHR would not say, and empty if the EHR says that there are none.
+    """
 
     lab_orders: tuple[LabOrder, ...] | None = None
     antimicrobials: tuple[Medication, ...] | None = None
@@ -51,7 +54,7 @@ class Care(BaseModel, frozen=True):
     """What the orders show of the patient's history, such as an anticoagulant."""
 
     def shown(self) -> Iterator[DatedCircumstance]:
-        """Those circumstances, and being on antimicrobials."""
+        """Yields the circumstances that the orders show, including one for each antimicrobial."""
         yield from self.circumstances
         for each in self.antimicrobials or ():
             source = as_source(each.display)
@@ -59,7 +62,8 @@ class Care(BaseModel, frozen=True):
             yield DatedCircumstance(circumstance=given, start=each.started, end=each.ends)
 
 
-# SNOMED's imaging, counselling, education and surgery. Sites name the laboratory in many ways.
+# These SNOMED categories are imaging, counselling, education and surgery. They are excluded, rather
+# than the laboratory included, because sites name the laboratory in many ways.
 _NOT_LABORATORY = {"363679005", "409063005", "409073007", "387713003"}
 
 
@@ -83,7 +87,7 @@ class CareReader:
             category = [("category", "problem-list-item")] if vendor == "epic" else []
             query = [("clinical-status", "active"), *category]
         elif (vendor, resource_type) == ("oracle", "ServiceRequest"):
-            query = []  # It has no status parameter.
+            query = []  # Oracle Health's ServiceRequest search has no status parameter.
         else:
             query = [("status", "active")]
         return self.client.search_chart(resource_type, patient_id, query, deadline)
@@ -145,7 +149,7 @@ class CareReader:
             return None
 
     def _prescription(self, request: Resource, find: FindMedication) -> _Prescription | None:
-        """None if there is no telling what the medication is."""
+        """Reads a MedicationRequest, or returns None if its medication cannot be identified."""
         drug = drug_of(request, find)
         known = self.drugs.antimicrobials.codes + self.drugs.vasopressors.codes
         if not (named := drug.names or [code for code in drug.codes if code in known]):
@@ -157,7 +161,10 @@ class CareReader:
 
 
 def _of_class(given: list[_Prescription | None], drugs: DrugClass) -> tuple[Medication, ...] | None:
-    """Beside an order that could not be named, finding none proves nothing."""
+    """Returns the prescribed medications of one class.
+
+    If there are none but some order could not be identified, the result is None for "unknown".
+    """
     found = tuple(p.medication for p in given if p and drugs.includes(p.names, p.codes, p.route))
     return found if found or all(given) else None
 

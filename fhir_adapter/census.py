@@ -1,4 +1,4 @@
-"""Who is in the hospital: from an Encounter search, patient Lists or Groups."""
+"""Finds who is in the hospital, from an Encounter search or from patient Lists or Groups."""
 
 import hashlib
 from collections import defaultdict
@@ -21,13 +21,13 @@ from fhir_adapter.write_back import is_own_output
 from sepsis_engine import HOUR, Clock
 
 _PRESENT = "in-progress,arrived,triaged,onleave"
-# Oracle knows only in-progress of these, and Epic is not known to filter by status.
+# Oracle Health knows only `in-progress` of these statuses. Epic is not known to filter by status.
 _STATUSES = {"generic": f"{_PRESENT},{UNKNOWN}", "oracle": "in-progress", "epic": ""}
 _CHARTED_WITHIN = 24 * HOUR
 _CHARTING_KEPT = HOUR / 2
 _LONGEST_UNKNOWN_STAY = timedelta(days=60)
 _PLACING_SECONDS = 60
-"""For reading Locations in one census. Each patient's own poll places those who are left."""
+"""How long one census may spend reading Locations. The rest are read by each patient's own poll."""
 _LONGEST_ID = 512
 
 
@@ -69,7 +69,10 @@ class CensusReader:
     def admissions(
         self, resources: Iterable[Resource], deadline: Deadline, places: Places | None = None
     ) -> dict[str, Encounter]:
-        """By patient. Only these Encounters have their Locations read."""
+        """Returns each patient's current admission among these Encounters, by patient id.
+
+        Locations are read only for the Encounters that are chosen.
+        """
         zone, now, places = self._config.zone, self._clock(), places or self.places(deadline)
         by_patient: defaultdict[str, dict[Encounter, Resource]] = defaultdict(dict)
         for resource in resources:
@@ -83,11 +86,12 @@ class CensusReader:
         return found
 
     def _open_encounters(self, deadline: Deadline) -> list[Resource]:
-        # Classes match in any letter case here, but a server's search is exact.
+        # We match classes in any letter case but a server does not, so ask for upper case too.
         classes = sorted({form for c in self._config.encounter_classes for form in (c, c.upper())})
         query = [("class", ",".join(classes))]
         found = self._client.search("Encounter", [("status", _PRESENT), *query], deadline).whole()
-        # By date, or a server that never sets a status would send every stay that it ever had.
+        # This search is limited by date, or a server that sets no status would send every past
+        # stay.
         since = search_time(self._clock() - _LONGEST_UNKNOWN_STAY)
         query += ("status", UNKNOWN), ("date", f"ge{since}")
         try:
@@ -105,7 +109,7 @@ class CensusReader:
         try:
             found = self._client.search_chart("Observation", patient_id, query, deadline).resources
         except EhrError:
-            return True  # Their poll will fail where it can be seen.
+            return True  # Keep the patient, so that their own poll fails visibly.
         self._charted[patient_id] = now, has_fresh_vitals(found, self._config, now)
         return self._charted[patient_id][1]
 
@@ -120,7 +124,10 @@ def has_fresh_vitals(observations: Iterable[Resource], config: EhrConfig, now: d
 
 
 def _bounded(patient_id: str) -> str:
-    """An id too long to index is cut. That patient's polls then fail, for all to see."""
+    """Shortens a patient id that is too long for the database to index.
+
+    That patient's polls then fail visibly, and the rest of the census is unharmed.
+    """
     if len(patient_id) <= _LONGEST_ID:
         return patient_id
     return f"{patient_id[:40]}…{hashlib.sha256(patient_id.encode()).hexdigest()[:16]}"
@@ -142,7 +149,7 @@ def _listed(
 
 
 def members_of(client: FhirClient, group: str, deadline: Deadline) -> list[str]:
-    """The ids of all who are in a Group, or ever were."""
+    """Returns the ids of all the patients who are in a Group, or ever were."""
     members = objects(_roster(client, "Group", group, deadline).get("member"))
     if not (found := _ids([member.get("entity") for member in members], "Patient")):
         raise EhrError("no_census")

@@ -1,4 +1,7 @@
-"""What Conditions, orders and doses show of a patient, such as dialysis, and when each holds."""
+"""Finds a patient's circumstances, such as dialysis, and their dates.
+
+They are read from Conditions, orders and doses.
+"""
 
 import re
 from collections import defaultdict
@@ -53,7 +56,7 @@ class DatedCircumstance(BaseModel, frozen=True):
     start: datetime | None = None
     end: datetime | None = None
     this_stay: bool = False
-    """It counts only if it is known to have begun with this admission."""
+    """Whether the circumstance counts only if it is known to have begun with this admission."""
 
     def holds(self, at: datetime, admitted: datetime | None) -> bool:
         if self.this_stay and (self.start or LONG_AGO) < (admitted or at) - _BEFORE_ADMISSION:
@@ -67,14 +70,17 @@ def history_at(
     at: datetime,
     admitted: datetime | None,
 ) -> MedicalHistory:
-    """Of several records of one circumstance the same one is always named, whatever their order."""
+    """Returns the patient's history at a moment: their baselines and circumstances then.
+
+    If several records show one circumstance, the one that is named does not depend on their order.
+    """
     holding = (each.circumstance for each in dated if each.holds(at, admitted))
     by_key = {each.key: each for each in sorted(holding, key=lambda c: (c.key, c.source))}
     return MedicalHistory(circumstances=tuple(by_key.values()), baselines=tuple(baselines))
 
 
 def as_source(name: str) -> str:
-    """The EHR's words on one short line, since each assessment's record repeats them."""
+    """Returns the EHR's name for something as one short line, since audit records repeat it."""
     return "".join(filter(str.isprintable, " ".join(name.split())))[:_LONGEST_SOURCE]
 
 
@@ -90,7 +96,10 @@ class CircumstanceReader:
         find: FindMedication = lambda _: None,
         encounter_starts: Mapping[str, datetime | None] = _NO_ENCOUNTERS,
     ) -> tuple[DatedCircumstance, ...]:
-        """Reads one patient's resources. What is undated takes the date of its Encounter."""
+        """Returns the circumstances that one patient's resources show.
+
+        A resource without a date takes the start of its Encounter.
+        """
         conditions = [
             (each, self._date_of(each, encounter_starts))
             for each in resources
@@ -103,7 +112,7 @@ class CircumstanceReader:
         return tuple(dict.fromkeys(found))
 
     def matters(self, resource: Resource, find: FindMedication) -> bool:
-        """Whether the resource could show or end a circumstance, whatever its status."""
+        """Returns whether the resource could show or end a circumstance, whatever its status."""
         if resource.get("resourceType") == "Condition":
             return any(self._keys_of_diagnosis(*_said(resource.get("code"))))
         return bool(self._keys_of_order(resource, find)[0])
@@ -178,7 +187,7 @@ class CircumstanceReader:
     def _keys_of_order(
         self, resource: Resource, find: FindMedication
     ) -> tuple[Sequence[str], Sequence[str]]:
-        """The circumstances that an order or a dose names, and its own names."""
+        """Returns the circumstances that an order or a dose shows, and its names and codes."""
         if resource.get("resourceType") in _DRUGS:
             drug = drug_of(resource, find)
             return self._keys_of_drug(drug, _dosage(resource)), [*drug.names, *drug.codes]
@@ -198,7 +207,7 @@ class CircumstanceReader:
     def _match_diagnosis(
         self, coded: tuple[str, ...], named: tuple[str, ...]
     ) -> tuple[list[str], list[str]]:
-        """The circumstances that a diagnosis shows, and those that it ends."""
+        """Returns the circumstances that a diagnosis shows, and those that it ends."""
         rules, has_weeks = self.rules.circumstances.items(), _weeks(coded, named) is not None
         return (
             [k for k, r in rules if r.diagnoses.match(coded, named) or (r.gestation and has_weeks)],
@@ -232,7 +241,11 @@ class Circumstances:
         return kind in (*_DRUGS, "Condition", "ServiceRequest")
 
     def add(self, resource: Resource) -> None:
-        """Of several copies the last updated counts, or else the last read."""
+        """Keeps a resource if it bears on a patient's history.
+
+        Of several copies of one resource, the last updated is kept or, without such dates, the last
+        added.
+        """
         key = (resource["resourceType"], str(resource["id"])) if resource.get("id") else None
         updated = instant(child(resource, "meta", "lastUpdated"), self._zone) or LONG_AGO
         if key in self._kept and updated < self._kept[key][0]:
@@ -259,7 +272,7 @@ def _said(concept: object) -> tuple[tuple[str, ...], tuple[str, ...]]:
 
 
 def _is_in_doubt(condition: Resource) -> bool:
-    """A status that is provisional, refuted or not recognised leaves the diagnosis unproven."""
+    """Returns whether a diagnosis has a verification status other than confirmed."""
     status = condition.get("verificationStatus")
     said = {word.casefold() for word in bare_codes([status]) or names(status)}
     return bool(status) and "confirmed" not in said
@@ -277,7 +290,10 @@ def _encounter_start(resource: Resource, starts: Mapping[str, datetime | None]) 
 def _span(
     rule: CircumstanceRule, condition: Resource, at: datetime | None, onset: datetime | None
 ) -> _Span | None:
-    """A diagnosis counts from when it was recorded, but it runs out counting from its onset."""
+    """Returns the period during which a diagnosis counts, or None if it never does.
+
+    The period starts when the diagnosis was recorded, but its end is counted from the onset.
+    """
     if rule.gestation:
         span = _gestation(rule.gestation, condition, at, may_be_conception=at == onset)
         latest = onset and onset + rule.gestation.until_weeks * _WEEK
@@ -300,7 +316,7 @@ def _gestation(
 
 
 def _dosage(resource: Resource) -> str:
-    """The route and the dosage in words. A dose that has a rate is an infusion."""
+    """Returns a medication's route and dosage as text, adding "infusion" if it has a rate."""
     dosages = objects(resource.get("dosageInstruction") or [resource.get("dosage")])
     amounts = [*dosages, *(each for d in dosages for each in objects(d.get("doseAndRate")))]
     has_rate = any(child(a, "rateQuantity", "value") or a.get("rateRatio") for a in amounts)

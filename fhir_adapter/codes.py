@@ -8,9 +8,9 @@ from fhir_adapter.datatypes import LOINC
 from fhir_adapter.tables import CODES
 
 NO_SYSTEM = "(none)"
-"""Stands for the system of a coding that has none."""
+"""The system that is used for a coding which names none."""
 TEXT = "(text)"
-"""Stands for the system of a code that is only text."""
+"""The system that is used for a concept which has only text and no code."""
 
 _SNOMED, _IEEE = "http://snomed.info/sct", "urn:iso:std:iso:11073:10101"
 _SYSTEMS = {
@@ -18,8 +18,8 @@ _SYSTEMS = {
     "https://loinc.org": LOINC,
     "http://www.loinc.org": LOINC,
     "urn:oid:2.16.840.1.113883.6.1": LOINC,
-    "urn:oid:1.2.246.537.6.96": LOINC,  # Epic repeats LOINC numbers under this one.
-    # Canada's pCLOCD repeats LOINC's numbers, and its own codes cannot be taken for them.
+    "urn:oid:1.2.246.537.6.96": LOINC,  # Epic repeats LOINC codes under this OID.
+    # Canada's pCLOCD repeats LOINC's codes, and its own codes cannot be mistaken for them.
     "https://fhir.infoway-inforoute.ca/codesystem/pclocd": LOINC,
     "urn:oid:2.16.840.1.113883.2.20.5.1": LOINC,
     "pclocd": LOINC,
@@ -34,13 +34,16 @@ _SYSTEMS = {
 class KnownCode(NamedTuple):
     test: str
     use: str
-    """One of the headings that `codes.toml` explains."""
+    """How the code may be used, as one of the headings that `codes.toml` explains."""
     name: str
 
 
 @lru_cache(maxsize=8192)
 def code_key(system: str | None, code: str) -> str:
-    """`system|code`, with one spelling for each system. Codes keep their letter case."""
+    """Returns `system|code` with the system in one standard spelling.
+
+    The code keeps its letter case.
+    """
     system = (system or "").strip().lower().rstrip("/") or NO_SYSTEM
     if re.fullmatch(r"\d+(\.\d+)+", system):
         system = f"urn:oid:{system}"
@@ -62,7 +65,7 @@ PANELS = frozenset(map(_key, CODES["panels"]))
 
 
 def is_loinc_code(code: str) -> bool:
-    """Whether it has LOINC's shape and the right check digit."""
+    """Returns whether a code has LOINC's format and a correct check digit."""
     if not re.fullmatch(r"[0-9]{1,7}-[0-9]", code):
         return False
     digits = [int(digit) for digit in reversed(code.replace("-", ""))]

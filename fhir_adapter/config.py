@@ -58,7 +58,7 @@ def _code(written: str) -> str:
 
 
 ConfigPath = Annotated[Path, AfterValidator(_beside_settings)]
-"""A relative path is taken from the folder of the settings file."""
+"""A path in the settings. A relative one is resolved from the folder of the settings file."""
 
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 Code = Annotated[Text, AfterValidator(_code)]
@@ -67,21 +67,24 @@ SecureUrl = Annotated[Address, AfterValidator(_secure)]
 
 
 class _Table(BaseModel, frozen=True, extra="forbid", coerce_numbers_to_str=True):
-    """Numbers are taken as text, because Epic's codes are numbers and get typed as such."""
+    """The base of the `[ehr]` tables, which accept numbers as text as Epic's codes are numbers."""
 
 
 class SmartAuth(_Table, frozen=True):
-    """SMART Backend Services."""
+    """The settings for signing in to the EHR by SMART Backend Services."""
 
     kind: Literal["smart"] = "smart"
     client_id: Text
     token_url: Address
     key_file: ConfigPath
-    """The PEM private key that signs: RSA for RS384, or P-384 for ES384."""
+    """The PEM file of the private key that signs assertions: RSA for RS384, or P-384 for ES384."""
     other_key_files: tuple[ConfigPath, ...] = ()
-    """Published beside it during a rotation, and never used to sign."""
+    """Keys whose public halves are also published during a rotation.
+
+    They are never used to sign.
+    """
     scopes: tuple[Text, ...] | None = None
-    """None asks for what the rest of the settings need."""
+    """The scopes to ask for. By default they are those that the other settings need."""
 
 
 class BearerAuth(_Table, frozen=True):
@@ -100,7 +103,7 @@ class EncounterCensus(_Table, frozen=True):
 class ListCensus(_Table, frozen=True):
     kind: Literal["list"] = "list"
     lists: Annotated[tuple[Text, ...], Field(min_length=1)]
-    """Each is a List's identifier as `system|value`, or its id."""
+    """The patient Lists, each given by its identifier as `system|value` or by its id."""
 
 
 class GroupCensus(_Table, frozen=True):
@@ -109,7 +112,7 @@ class GroupCensus(_Table, frozen=True):
 
 
 class HookCensus(_Table, frozen=True):
-    """For an EHR that cannot list its patients. Each is watched from the first hook call on."""
+    """The census for an EHR with no patient list: each patient is watched from a hook call."""
 
     kind: Literal["hooks"] = "hooks"
 
@@ -124,7 +127,7 @@ class FlowsheetWriteBack(_Table, frozen=True):
     row: Text
     system: Text = EPIC_FLOWSHEET
     performer: Annotated[str, Field(pattern=r"^Practitioner/[A-Za-z0-9.-]+$")] | None = None
-    """In whose name it is filed. Oracle Health needs one."""
+    """The Practitioner in whose name the score is filed, which Oracle Health requires."""
     resource_type: ClassVar[str] = "Observation"
 
 
@@ -158,16 +161,16 @@ class EhrConfig(_Table, frozen=True):
     medications_toml: ConfigPath | None = None
     history_toml: ConfigPath | None = None
     extra_categories: tuple[Text, ...] = ("survey",)
-    """Where Epic is asked for Observations, besides vital-signs and laboratory."""
+    """The Observation categories to search on Epic, besides vital-signs and laboratory."""
     extra_codes: tuple[Code, ...] = ()
-    """Codes that Epic files under none of those categories."""
+    """The codes to search for on Epic as it files them under none of the searched categories."""
     contained_results: bool = False
-    """Also search DiagnosticReports, for an EHR whose results exist only inside them."""
+    """Whether to search DiagnosticReports too, for an EHR whose results exist only inside them."""
 
     requests_per_second: Annotated[float, Field(ge=0.1)] = 20
     timeout_seconds: Annotated[float, Field(gt=0, le=600)] = 30
     export_urls: tuple[SecureUrl, ...] = ()
-    """Other places than `base_url`'s host where the EHR keeps the files of a bulk export."""
+    """The hosts, besides that of `base_url`, where the EHR may keep the files of a bulk export."""
     ca_file: ConfigPath | None = None
     proxy: Address | None = None
     allow_http: bool = False

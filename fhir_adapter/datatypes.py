@@ -1,4 +1,4 @@
-"""FHIR's basic datatypes, read from decoded JSON of any shape. Nothing here raises."""
+"""Reads FHIR's basic datatypes from decoded JSON of any shape, without raising an error."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -9,7 +9,7 @@ from typing import Any
 Resource = dict[str, Any]
 
 LONG_AGO = datetime.min.replace(tzinfo=UTC)
-"""Sorts before every time that an EHR gives."""
+"""A time that sorts before every time that an EHR gives."""
 LOINC = "http://loinc.org"
 HL7 = "http://terminology.hl7.org/CodeSystem"
 
@@ -21,7 +21,7 @@ _TIMED = re.compile(
 
 
 def reference_id(reference: object, resource_type: str) -> str | None:
-    """The id that a Reference, or its text, names. None if it names another type."""
+    """Returns the id in a Reference or its text, or None if it refers to another type."""
     if isinstance(reference, dict):
         reference = reference.get("reference")
     if not isinstance(reference, str) or "?" in reference:
@@ -33,7 +33,7 @@ def reference_id(reference: object, resource_type: str) -> str | None:
 
 
 def written_time(text: object) -> datetime | None:
-    """A time of day on a date, as written: naive if it has no zone."""
+    """Parses a date with a time of day. The result is naive if the text has no offset."""
     if not isinstance(text, str) or not _TIMED.fullmatch(text):
         return None
     try:
@@ -44,7 +44,7 @@ def written_time(text: object) -> datetime | None:
 
 
 def instant(text: object, zone: tzinfo | None) -> datetime | None:
-    """A dateTime in UTC, or None unless it names exactly one moment.
+    """Returns a dateTime in UTC, or None unless it names exactly one moment.
 
     A date alone names none. A time without an offset is read in `zone`; it names none if there
     is no zone, or if the clocks skipped or repeated that time.
@@ -54,7 +54,7 @@ def instant(text: object, zone: tzinfo | None) -> datetime | None:
 
 @lru_cache(maxsize=4096)
 def _instant(text: str, zone: tzinfo | None) -> datetime | None:
-    """The results of one charting share their times."""
+    """Does the work of `instant`, cached because results charted together share their times."""
     moment = written_time(text)
     if moment is not None and moment.tzinfo is None:
         moment = moment.replace(tzinfo=zone)
@@ -72,7 +72,10 @@ def day_of(written: str) -> date | None:
 
 
 def boundary(written: object, zone: tzinfo | None, of_day: time) -> datetime | None:
-    """A period takes in the whole of a date. Unlike a reading, it survives an hour's doubt."""
+    """Returns the start or end of a period in UTC, giving a bare date the time `of_day`.
+
+    Unlike `instant`, this accepts a local time that the clocks skipped or repeated.
+    """
     moment = written_time(written)
     if moment is None and (day := day_of(text(written) or "")):
         moment = datetime.combine(day, of_day, zone or UTC)
@@ -82,7 +85,7 @@ def boundary(written: object, zone: tzinfo | None, of_day: time) -> datetime | N
 
 
 def codes(concept: object) -> tuple[str, ...]:
-    """Each coding of a CodeableConcept, as `system|code`."""
+    """Returns each coding of a CodeableConcept, as `system|code`."""
     return tuple(
         f"{text(coding.get('system')) or ''}|{code}"
         for coding in objects(child(concept, "coding"))
@@ -95,13 +98,13 @@ def bare_codes(concepts: Iterable[object]) -> set[str]:
 
 
 def names(concept: object) -> list[str]:
-    """A CodeableConcept's text, then the displays of its codings."""
+    """Returns a CodeableConcept's text, then the displays of its codings."""
     displays = [coding.get("display") for coding in objects(child(concept, "coding"))]
     return list(filter(None, map(text, [child(concept, "text"), *displays])))
 
 
 def resources(bundle_or_resource: object) -> Iterator[dict[str, Any]]:
-    """The resources of a Bundle and of the Bundles inside it, or else the resource itself."""
+    """Yields the resources of a Bundle and of the Bundles inside it, or else the resource itself."""
     pending = [bundle_or_resource]
     while pending:
         resource = pending.pop()
@@ -114,17 +117,17 @@ def resources(bundle_or_resource: object) -> Iterator[dict[str, Any]]:
 
 
 def child(element: object, *path: str) -> object:
-    """What lies at the end of a path of keys, if anything does."""
+    """Returns the value at a path of keys in nested JSON objects, or None if there is none."""
     for key in path:
         element = element.get(key) if isinstance(element, dict) else None
     return element
 
 
 def objects(element: object) -> list[dict[str, Any]]:
-    """The JSON objects of a repeating element."""
+    """Returns the JSON objects in a repeating element, ignoring anything else."""
     return [item for item in element if isinstance(item, dict)] if isinstance(element, list) else []
 
 
 def text(element: object) -> str | None:
-    """A string that is not blank."""
+    """Returns a string without its surrounding space, or None if it is blank or not a string."""
     return (element.strip() or None) if isinstance(element, str) else None

@@ -1,4 +1,4 @@
-"""Which kind of treatment a medication is, and how it was given."""
+"""Classifies a medication by its kind of treatment and its route."""
 
 import re
 from typing import NamedTuple, cast
@@ -21,11 +21,14 @@ class Classed(NamedTuple):
     drug: str = ""
     route: Route | None = None
     unrecognised: tuple[Word, ...] = ()
-    """The words that would have to be understood before this is sure."""
+    """The hospital's words that were not understood, and make this classification uncertain."""
 
 
 def classify(drug: Drug, route: str, hint: str, drugs: DrugClasses, codes: CodeMap) -> Classed:
-    """`hint` is any other text that may say how it was given, such as the dose's category."""
+    """Returns a drug's kind of treatment, its listed name and its route.
+
+    `hint` is any other text that may say how the drug was given, such as the dose's category.
+    """
     named = " ".join(drug.names)
     how = cast(Route | None, codes.meaning_of_word(Word("route", route)))
     if not route:
@@ -36,7 +39,8 @@ def classify(drug: Drug, route: str, hint: str, drugs: DrugClasses, codes: CodeM
         how = "enteral" if mentions(hint, ["non iv"]) else how
     found = _class_of(drug, f"{named} {route}", drugs, codes)
     if not found:
-        # A terminology's own name for a plain fluid lists its salts as if they were additives.
+        # The first name is also tried alone, since a terminology's name for a plain fluid lists its
+        # salts as if they were additives.
         fluids = (fluid_kind(name, f"{route} {hint}") for name in (*drug.names[:1], named))
         if fluid := next(filter(None, fluids), None):
             return Classed(fluid, "fluid bolus", how)
@@ -52,7 +56,7 @@ def classify(drug: Drug, route: str, hint: str, drugs: DrugClasses, codes: CodeM
 
 
 def is_infusion(drug: str, wording: str) -> bool:
-    """Whether a vasopressor without a rate or a period ran as an infusion."""
+    """Returns whether the wording of a vasopressor without a rate or period shows an infusion."""
     said = f"{drug} {wording}"
     return not mentions(said, _INFUSIONS["single"]) and bool(mentions(said, _INFUSIONS["infused"]))
 

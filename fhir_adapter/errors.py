@@ -93,7 +93,11 @@ _TRANSIENT = frozenset({"unreachable", "timeout", "rate_limited", "server_error"
 
 
 class EhrError(Exception):
-    """Made of fixed words, numeric codes and at most a host's name, so it is safe to log."""
+    """A request to the EHR failed.
+
+    The message holds only fixed words, numeric codes and at most a host's name, so it is safe to
+    log.
+    """
 
     def __init__(
         self, kind: str, status: int | None = None, codes: Iterable[str] = (), host: str = ""
@@ -107,5 +111,5 @@ class EhrError(Exception):
 
     @property
     def transient(self) -> bool:
-        """Whether the same request may well succeed later."""
+        """Returns whether the same request may well succeed later."""
         return self.kind in _TRANSIENT

@@ -1,4 +1,4 @@
-"""Which fluids are resuscitation, how much of them was given, and what the patient weighs."""
+"""Recognises resuscitation fluids, and reads their volumes and the patient's weight."""
 
 import re
 from collections.abc import Iterable
@@ -27,7 +27,7 @@ _VOLUME = re.compile(
 _BEFORE_IN = re.compile(r".*(?=\bin\b)")
 _MILLILITRES = {"ml": 1, "cc": 1} | dict.fromkeys(("l", "liter", "liters", "litre", "litres"), 1000)
 _LEAST_FAST_RATE = 500
-"""In mL an hour. An infusion that runs this fast is a bolus, whatever it is called."""
+"""An infusion of at least this many mL an hour counts as a bolus, whatever it is called."""
 
 WEIGHT_CODES = (f"{LOINC}|29463-7", f"{LOINC}|3141-9")
 _KILOGRAMS = {"kg": 1, "g": 0.001, "[lb_av]": 0.45359237, "lb": 0.45359237, "lbs": 0.45359237}
@@ -41,7 +41,7 @@ def is_fast(dose: Resource) -> bool:
 
 
 def fluid_kind(named: str, route: str) -> TreatmentKind | None:
-    """Says whether a medication of this name is resuscitation, or may be."""
+    """Returns whether a medication is a fluid bolus or possibly one, or None if it is neither."""
     if not (crystalloid := mentions(named, _WORDS["crystalloids"])):
         return None
     strengths = {float(each.replace(",", ".")) for each in _STRENGTH.findall(named)}
@@ -60,7 +60,10 @@ def fluid_kind(named: str, route: str) -> TreatmentKind | None:
 
 
 def with_volume(bolus: Treatment, dose: Resource, named: str) -> Treatment:
-    """The volume is the dose's own, or else the one volume that the fluid's name gives."""
+    """Returns the bolus with its volume, from the dose or else from the fluid's name.
+
+    The name is used only if the dose was completed and the name gives exactly one volume.
+    """
     number, unit = _quantity(child(dose, "dosage", "dose"))
     written = {(float(n.replace(",", "")), u) for n, u in _VOLUME.findall(named.casefold())}
     written = {each for each in written if each[1] != "ml/kg"} or written
@@ -75,7 +78,7 @@ def with_volume(bolus: Treatment, dose: Resource, named: str) -> Treatment:
 
 
 def latest_weight(observations: Iterable[Resource], zone: tzinfo | None) -> float | None:
-    """Returns kilograms. A weight in an unknown unit, or that no adult has, is passed over."""
+    """Returns the latest weight in kg, ignoring any in an unknown unit or that no adult has."""
     weights = [
         (time, kilograms)
         for each in observations

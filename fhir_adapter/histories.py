@@ -1,4 +1,4 @@
-"""An Encounter with its patient's values and treatments, as a history to be labelled."""
+"""Combines an Encounter with its patient's values and treatments into a history to be labelled."""
 
 from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime, tzinfo
@@ -28,9 +28,13 @@ def history_of(
     lacking: Collection[str] = (),
     sex: Sex | None = None,
 ) -> History:
-    """`admission` is as `admission_of` gives it."""
+    """Builds the history from which one Encounter is labelled.
+
+    `admission` holds all the Encounters of the same admission, as `admission_of` returns them.
+    """
     last = [part for part in admission if not part.part_of or part is admission[0]][-1]
-    # Another admission may have been charted otherwise, and must not decide what counts in this.
+    # Only treatments near this admission are kept, since another one may have been charted in a
+    # different way and must not decide what counts here.
     first, final = in_hospital.start - _NEAR, in_hospital.end + _NEAR
     near = [
         t

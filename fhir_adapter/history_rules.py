@@ -21,7 +21,7 @@ _ICD_SYSTEM = re.compile(rf"icd|2\.16\.840\.1\.113883\.6\.(3|90|103)$|^{re.escap
 
 
 def icd_codes(codes: Iterable[str]) -> list[str]:
-    """The ICD codes among these `system|code`s, without their dots."""
+    """Returns the ICD codes among these `system|code` values, without their dots."""
     keys = (code_key(*code.split("|", 1)).partition("|") for code in codes)
     return [code.replace(".", "").upper() for system, _, code in keys if _ICD_SYSTEM.search(system)]
 
@@ -39,7 +39,11 @@ class Recognition(Section, frozen=True):
     unless: tuple[Text, ...] = ()
 
     def match(self, codes: Collection[str], names: Collection[str], details: str = "") -> bool:
-        """`details` is a medication's route and dosage, which only `with` and `unless` read."""
+        """Returns whether something with these codes and names is recognised.
+
+        `details` is a medication's route and dosage, which only `with` and `unless` are matched
+        against.
+        """
         listed = [*(code_key("sct", c) for c in self.snomed), *self.codes]
         starts = tuple(code.replace(".", "").upper() for code in self.icd)
         is_named = (
@@ -87,9 +91,10 @@ class BaselineRule(Section, frozen=True):
         return admitted - timedelta(self.from_days), admitted - timedelta(self.until_days)
 
     def of(self, readings: Iterable[Reading], admitted: datetime) -> tuple[EarlierResult, ...]:
-        """Each variable's best result counts, so that an earlier illness cannot excuse this one.
+        """Returns the baseline of each variable whose best earlier result is abnormal.
 
-        A result since that period can only better a baseline, and never makes one by itself.
+        The best result is used so that an earlier illness cannot excuse this one. A result from
+        after the baseline period can improve a baseline, but cannot make one by itself.
         """
         since, until = self.period(admitted)
         earlier = [r for r in readings if r.variable in self.variables and since <= r.time]

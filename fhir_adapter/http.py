@@ -1,4 +1,4 @@
-"""One HTTP exchange with the EHR: paced, bounded in time and size, and with faults named."""
+"""Sends HTTP requests to the EHR, paced and limited in time and size, and names each failure."""
 
 import logging
 import ssl
@@ -33,10 +33,10 @@ class Reply:
     status: int
     headers: httpx.Headers
     body: dict[str, Any] | None
-    """None unless it was a JSON object."""
+    """The decoded body, or None if the body was not a JSON object."""
 
     def error(self) -> EhrError:
-        """What this means, given that it is not the answer that was wanted."""
+        """Returns the error that this reply amounts to, for a reply that was not expected."""
         notices = read_notices(self.body)
         kind = next((n.failure for n in notices if n.failure), None) or self._kind()
         return EhrError(kind, self.status, self.codes())
@@ -58,24 +58,27 @@ class Reply:
 
 
 def http_client(config: EhrConfig, transport: httpx.BaseTransport | None = None) -> httpx.Client:
-    """With the site's CA and proxy, and nothing from the environment. It follows no redirect."""
+    """Returns an HTTP client that uses the site's CA and proxy.
+
+    The client ignores environment variables and follows no redirect.
+    """
     return httpx.Client(**_options(config, transport, httpx.HTTPTransport))
 
 
 def async_http_client(
     config: EhrConfig, transport: httpx.BaseTransport | None = None
 ) -> httpx.AsyncClient:
-    """The same, for a call that must be cut off after a time, whatever its server does."""
+    """Returns the async form of `http_client`, for a call that needs an overall deadline."""
     return httpx.AsyncClient(**_options(config, transport, httpx.AsyncHTTPTransport))
 
 
 def _options(
     config: EhrConfig, transport: object, connect: Callable[..., object]
 ) -> dict[str, Any]:
-    # Both log whole URLs, and ours name patients.
+    # Both libraries log whole URLs, and ours name patients.
     for library in ("httpx", "httpcore"):
         logging.getLogger(library).setLevel(logging.WARNING)
-    # Plain HTTP is for this host or an encrypted network: a proxy could read it.
+    # Only HTTPS goes through the proxy, since the proxy could read plain HTTP.
     is_proxied, verify = config.proxy and transport is None, _trust(config.ca_file)
     return {
         "transport": transport or connect(verify=verify),
@@ -103,11 +106,11 @@ class EhrHttp:
 
     @property
     def clocks_differ(self) -> bool:
-        """Whether the skew is so large that new results would seem old, or yet to come."""
+        """Returns whether the EHR's clock is so far from ours that results would be misdated."""
         return self.skew is not None and abs(self.skew) > CLOCKS_DIFFER
 
     def corrected(self, now: datetime) -> datetime:
-        """Our time or, if the two clocks differ that much, the EHR's."""
+        """Returns `now`, or the same moment by the EHR's clock if the clocks differ too much."""
         return now + self.skew if self.skew and self.clocks_differ else now
 
     def close(self) -> None:
@@ -129,7 +132,7 @@ class EhrHttp:
             ) as response:
                 reply = Reply(response.status_code, response.headers, _body(response, deadline))
         except (httpx.HTTPError, httpx.InvalidURL) as error:
-            # Not chained: httpx's messages can quote the URL.
+            # The error is not chained, since httpx's messages can quote the URL.
             raise EhrError(_kind_of(error)) from None
         now = self._clock()
         their_now = http_date(reply.headers.get("Date"))
@@ -139,7 +142,10 @@ class EhrHttp:
         return reply
 
     def download(self, url: httpx.URL, headers: Mapping[str, str], into: IO[bytes]) -> Reply:
-        """A file of any size. The reply has a body only if it is a failure's."""
+        """Streams a file of any size into `into`.
+
+        The reply has a body only if the download failed.
+        """
         self._pace.wait(Deadline(_LONGEST_WAIT))
         try:
             with self._http.stream("GET", url, headers=headers) as response:
@@ -157,7 +163,10 @@ def retrying(
     deadline: Deadline,
     when: Callable[[EhrError], bool] = lambda error: error.transient,
 ) -> T:
-    """Only for actions that are safe to repeat."""
+    """Runs an action, and retries it after a transient failure.
+
+    The action must be safe to repeat.
+    """
     seconds = deadline.left()
     try:
         return action()
@@ -165,7 +174,7 @@ def retrying(
         if not when(error):
             raise
         first = error
-    # Setting up retries costs a tenth of a request, so it waits for the first failure.
+    # Setting up retries costs a tenth of a request, so it is done only after the first failure.
     for attempt in stamina.retry_context(
         on=lambda error: isinstance(error, EhrError) and when(error),
         attempts=_ATTEMPTS,
@@ -181,7 +190,10 @@ def retrying(
 
 @cache
 def _trust(ca_file: Path | None) -> ssl.SSLContext:
-    """The public authorities and the site's own. Loading them would double the cost of a page."""
+    """Returns a TLS context that trusts the public authorities and the site's own.
+
+    It is cached because loading the certificates would double the cost of sending a page.
+    """
     context = httpx.create_ssl_context(trust_env=False)
     if ca_file:
         try:

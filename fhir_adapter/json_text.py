@@ -1,4 +1,4 @@
-"""JSON as it comes from outside."""
+"""Decodes JSON that comes from outside the service, and so may be damaged or hostile."""
 
 import re
 from typing import Any
@@ -6,22 +6,28 @@ from typing import Any
 from pydantic_core import from_json
 
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
-# Whole pairs and escaped backslashes are matched only to be passed over.
+# Whole surrogate pairs and escaped backslashes are matched only so that they are left alone.
 _ESCAPE = re.compile(r"(\\\\|\\ud[89ab]..\\ud[c-f]..)|\\ud[89a-f][0-9a-f]{2}", re.IGNORECASE)
 
 _FEW_OBJECTS = 100_000
 _LEAST_EACH = 12
-"""Characters for each object or list. FHIR has at least twice as many."""
+"""A large document must have this many characters for each object or list.
+
+FHIR has twice as many.
+"""
 
 
 class TooDenseError(ValueError):
-    """Empty objects take sixty times their length in memory."""
+    """A document has too many objects for its length.
+
+    Empty ones take sixty times their size in memory.
+    """
 
 
 def decode(content: str | bytes | bytearray, *, allow_inf_nan: bool = True) -> Any:
-    """Half a character, as left where a field was cut in an emoji, becomes U+FFFD.
+    """Decodes JSON, or raises ValueError if it is invalid, too dense or over 200 levels deep.
 
-    Raises ValueError, also past 200 levels of nesting.
+    A lone surrogate, as is left where a field was cut in the middle of an emoji, becomes U+FFFD.
     """
     text = content if isinstance(content, str) else content.decode("utf-8-sig", "replace")
     most = max(len(text) // _LEAST_EACH, _FEW_OBJECTS)

@@ -49,7 +49,10 @@ class SigningKey:
 
     @cached_property
     def public_jwk(self) -> dict[str, str]:
-        """Its id is its RFC 7638 thumbprint, so every replica derives the same one."""
+        """Returns the public key as a JWK.
+
+        Its id is the RFC 7638 thumbprint, so all replicas agree on it.
+        """
         signer = jwt.get_algorithm_by_name(self.algorithm)
         whole = signer.to_jwk(self.private.public_key(), as_dict=True)
         members = {

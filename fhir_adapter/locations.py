@@ -1,4 +1,4 @@
-"""The EHR's Locations, kept for a while, since beds seldom move."""
+"""Caches the EHR's Locations for some hours, since beds seldom move."""
 
 import random
 from datetime import datetime
@@ -20,14 +20,17 @@ class _Kept(NamedTuple):
 
 
 class Locations:
-    """Safe to share between threads."""
+    """A cache of the EHR's Locations, which is safe to share between threads."""
 
     def __init__(self, client: FhirClient, clock: Clock) -> None:
         self._client, self._clock = client, clock
         self._kept: dict[str, _Kept] = {}
 
     def read(self, location_id: str, deadline: Deadline) -> Location | None:
-        """None if the EHR has no such Location, or does not let this client see it."""
+        """Returns a Location, or None if the EHR has no such Location or will not show it.
+
+        Raises `LocationPendingError` after a transient failure, unless an older copy is cached.
+        """
         now, kept = self._clock(), self._kept.get(location_id)
         if kept and now < kept.until:
             return kept.location
@@ -39,7 +42,8 @@ class Locations:
             found = kept.location if kept else None
             until = now + _KEPT_IF_ABSENT
         else:
-            # Those that were read together must not all lapse together.
+            # The lifetime is random so that Locations which were read together do not expire
+            # together.
             until = now + _KEPT * (1 + random.random())
         if len(self._kept) >= _MOST:
             self._kept.clear()

@@ -1,4 +1,4 @@
-"""Whether a bedside value's names say that it is something other than its code."""
+"""Refuses a bedside value whose names show that it is not what its code says."""
 
 import re
 from functools import lru_cache
@@ -10,7 +10,7 @@ from fhir_adapter.values import words
 _WORDS = {kind: frozenset(listed) for kind, listed in WORDING["look_alikes"].items()}
 _HARMLESS_BESIDE = WORDING["harmless_beside"]
 _STATED_AIM = re.compile(r"\((?:target|goal)\b[^()]*\d[^()]*\)", re.IGNORECASE)
-"""As in "SpO2 (target 88-92%)", where the value is not the aim itself."""
+"""Matches a target in a name such as "SpO2 (target 88-92%)", whose value is still a measurement."""
 _PHASES = {
     "sys_bp": {"systolic", "sbp"},
     "dias_bp": {"diastolic", "dbp"},
@@ -20,7 +20,10 @@ _PHASES = {
 
 @lru_cache(maxsize=4096)
 def check_names(variable: str, names: tuple[str, ...], setting: str) -> None:
-    """`setting` is the name of its panel and its body site."""
+    """Raises `RefusedValueError` if a value's names show that it is not this variable.
+
+    `setting` holds the name of the value's panel and its body site.
+    """
     barred = _WORDS["any"].union(_WORDS.get("pressure" if variable in _PHASES else variable, ()))
     said = set(words(_STATED_AIM.sub("", " ".join((*names, setting)))))
     if wrong := [word for word in barred & said if said.isdisjoint(_HARMLESS_BESIDE.get(word, ()))]:

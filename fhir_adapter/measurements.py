@@ -1,4 +1,4 @@
-"""The measurements in an Observation, its own and its components', and the test of each."""
+"""Finds the measurements in an Observation and its components, and matches their codes."""
 
 import re
 from functools import lru_cache
@@ -22,11 +22,14 @@ class Matched(NamedTuple):
     measurement: Measurement
     match: Match
     heading: Measurement | None = None
-    """The Observation, if this is one of its components."""
+    """The enclosing Observation, if this measurement is one of its components."""
 
 
 def measurements(observation: dict[str, Any], codes: CodeMap) -> list[Matched | Refusal]:
-    """At least one. Each is validated alone, so a broken component spares the others."""
+    """Returns a match or a refusal for each measurement in an Observation, and always at least one.
+
+    Each component is validated alone, so a broken one does not fail the others.
+    """
     whole = _validated(observation, codes)
     if isinstance(whole, Refusal):
         return [whole]
@@ -91,7 +94,10 @@ def _matched(
 
 @lru_cache(maxsize=1024)
 def _look_alikes(heading: Codings, variable: str) -> Codings:
-    """Under the heading `Systolic blood pressure--standing`, a systolic is a standing one."""
+    """Returns the codes of an Observation that mark its component as a look-alike of the variable.
+
+    For example, a systolic pressure under `Systolic blood pressure--standing` is a standing one.
+    """
     return tuple(
         coding
         for coding in heading
@@ -111,9 +117,9 @@ def _codings(concept: Concept) -> Codings:
 
 
 def _parts_of_panel(panel: Measurement, codes: CodeMap, retracted: bool) -> list[Measurement]:
-    """For a panel with a value of its own: a coma total, or a pressure as `120/80 mmHg`."""
+    """Returns the measurements in a panel's own value: a coma total, or a `120/80 mmHg`."""
     keys = {code_key(*coding) for coding in _codings(panel["code"])}
-    # Beside another code, the coma scale's may only say where a part belongs.
+    # Beside another code, the coma scale's code may only name the panel that a part belongs to.
     if keys == {_COMA_SCALE} and has_value(panel):
         return [{**panel, "code": {"coding": [{"system": LOINC, "code": "9269-2"}]}}]
     written = _PRESSURE_TEXT.fullmatch((panel.get("valueString") or "").strip())

@@ -1,4 +1,4 @@
-"""What a medication order or dose says, and whether it is an antimicrobial or a vasopressor."""
+"""Reads medication orders and doses, and recognises antimicrobials and vasopressors."""
 
 import re
 from collections.abc import Callable, Collection
@@ -50,7 +50,10 @@ class DrugClass(tables.Section, frozen=True):
         return bool(self.drug_in(name, codes)) and not mentions(f"{name} {route}", self.unless)
 
     def drug_in(self, name: str, codes: Collection[str] = ()) -> str | None:
-        """The listed name or code, whatever the route. A brand gives its generic name."""
+        """Returns the name or code by which this class lists a drug, whatever its route, or None.
+
+        A brand name is returned as its generic name.
+        """
         found = mentions(name, self.names) or mentions(name, self._brands)
         return (
             _GENERIC.get(found, found)
@@ -70,7 +73,7 @@ class DrugClasses(tables.Section, frozen=True):
 
     @classmethod
     def load(cls, site_toml: Path | None = None) -> Self:
-        """A site's file adds to the shipped lists."""
+        """Loads the shipped lists of drugs, and adds those in the site's file."""
         ours = cls.model_validate(_SHIPPED)
         theirs = tables.load(cls, {}, site_toml)
         return cls(
@@ -86,14 +89,17 @@ class Drug(NamedTuple):
 
 
 def drug_of(resource: Resource, find: FindMedication) -> Drug:
-    """Of a MedicationRequest or MedicationAdministration, wherever it keeps the name."""
+    """Returns the drug's names and codes in a MedicationRequest or MedicationAdministration."""
     if concept := resource.get("medicationCodeableConcept"):
         return _described(concept)
     return _referred_to(resource.get("medicationReference"), resource, find, _DEEPEST_MIX)
 
 
 def _described(concept: object) -> Drug:
-    """Some sources put the name in the place of a code."""
+    """Returns a concept's drug.
+
+    A code made of words counts as a name, as some sources put it there.
+    """
     spelt = (code for code in sorted(bare_codes([concept])) if _WORDS_ALONE.fullmatch(code))
     return Drug((*names(concept), *spelt), codes(concept))
 
@@ -125,7 +131,7 @@ def route_of(resource: Resource) -> str:
 
 
 def schedule_of(request: Resource, zone: tzinfo | None) -> tuple[datetime | None, datetime | None]:
-    """When an order's doses start and end, as far as it says."""
+    """Returns when an order's doses start and end. Either is None if the order does not say."""
     timings = [dosage.get("timing") for dosage in objects(request.get("dosageInstruction"))]
     periods = [child(timing, "repeat", "boundsPeriod") for timing in timings]
     for timing in timings:
@@ -139,7 +145,10 @@ def schedule_of(request: Resource, zone: tzinfo | None) -> tuple[datetime | None
 
 
 def is_an_order(request: Resource) -> bool:
-    """To be carried out in the hospital, and not merely proposed or allowed."""
+    """Returns whether a request is a firm order to be carried out in the hospital.
+
+    Proposals, home medications and as-needed orders are not.
+    """
     dosages = objects(request.get("dosageInstruction"))
     return not (
         request.get("intent") in _NOT_YET_ORDERS
@@ -154,7 +163,7 @@ def _as_needed(element: Resource) -> bool:
 
 
 def due_of(request: Resource) -> object:
-    """When a ServiceRequest is to be carried out, else when it was made."""
+    """Returns when a ServiceRequest is to be carried out or else when it was written."""
     return (
         request.get("occurrenceDateTime")
         or child(request, "occurrencePeriod", "start")

@@ -1,4 +1,4 @@
-"""What an EHR says in OperationOutcomes, which Epic also puts inside successful Bundles."""
+"""Interprets an EHR's OperationOutcomes, which Epic also puts inside successful Bundles."""
 
 import re
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from fhir_adapter.datatypes import child, objects, text
 _NO_RESULTS = "4101"
 _WITHHELD = "59204"
 RESTRICTED = "4134"
-"""Break-the-glass, which comes as a warning in an empty Bundle."""
+"""Epic's code for a chart that needs break-the-glass, sent as a warning in an empty Bundle."""
 _MEANINGS = {
     "4119": "The EHR may hold more than this client's user can see.",
     "4122": "The EHR ignored a search parameter that it does not know.",
@@ -25,7 +25,8 @@ _FAILURES = {
     RESTRICTED: "forbidden",
 }
 
-# Epic splits a resource into APIs, and warns of each one that the client lacks. These matter.
+# Epic splits a resource into APIs, and warns of each one that the client lacks. These patterns
+# match the APIs whose absence loses data that we need.
 _NEEDED = {
     "Observation": r"\b(vitals?|labs?|laboratory|results?)\b",
     "ServiceRequest": r"^(?!.*(template|prior auth)).*\borders?\b",
@@ -41,11 +42,14 @@ _CUT_SHORT = ("incomplete", "too-costly", "timeout")
 @dataclass(frozen=True)
 class Notice:
     text: str
-    """Never the EHR's free text, which can name a patient."""
+    """Our own description of the issue.
+
+    The EHR's free text is not used, as it can name a patient.
+    """
     code: str | None = None
     loses_data: bool = False
     failure: str | None = None
-    """The kind of EhrError that it amounts to."""
+    """The kind of `EhrError` that this notice amounts to, if any."""
 
 
 def read_notices(outcome: object) -> list[Notice]:

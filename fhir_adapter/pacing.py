@@ -1,4 +1,4 @@
-"""When a request may be sent, and how long it may take."""
+"""Limits the rate of requests to the EHR, and how long each may take."""
 
 import threading
 import time
@@ -9,9 +9,12 @@ from email.utils import parsedate_to_datetime
 from fhir_adapter.errors import EhrError
 
 Throttle = Callable[[float], float]
-"""Gives the seconds until the next slot, and reserves it if the caller can wait that long."""
+"""A function that returns the seconds until the next free slot for a request.
 
-# One mistaken Retry-After must not blind the ward for a day.
+It takes how many seconds the caller can wait, and reserves the slot only if that is enough.
+"""
+
+# A pause is capped, so that one mistaken Retry-After cannot stop monitoring for a day.
 _LONGEST_PAUSE = 300.0
 
 
@@ -19,10 +22,10 @@ class Deadline:
     def __init__(self, seconds: float, urgent: bool = False) -> None:
         self._end = time.monotonic() + seconds
         self.urgent = urgent
-        """Someone is waiting for the answer."""
+        """Whether a person is waiting for the answer, in which case the request skips the queue."""
 
     def left(self) -> float:
-        """Seconds. Raises once there are none."""
+        """Returns the seconds that are left, or raises a timeout `EhrError` if there are none."""
         seconds = self._end - time.monotonic()
         if seconds <= 0:
             raise EhrError("timeout")
@@ -48,7 +51,7 @@ class RateCap:
 
 
 class Pace:
-    """Holds every thread to the throttle, and to any pause that the EHR has asked for."""
+    """Makes every thread wait for the throttle, and for any pause that the EHR has asked for."""
 
     def __init__(self, throttle: Throttle) -> None:
         self._throttle = throttle
@@ -88,7 +91,7 @@ def http_date(header: str | None) -> datetime | None:
 
 
 def retry_after(header: str, now: datetime) -> float:
-    """The seconds that a Retry-After header asks for. It holds either seconds or a date."""
+    """Returns the seconds to wait by a Retry-After header, which holds either seconds or a date."""
     if header.isdecimal():
         return float(header)
     return ((http_date(header) or now) - now).total_seconds()

@@ -1,4 +1,4 @@
-"""A Parquet file as rows of text, so that it is read by the same rules as a CSV file."""
+"""Reads a Parquet file as rows of text, so that the rules for CSV files apply to it too."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -15,7 +15,7 @@ _BATCH = 8192
 
 @contextmanager
 def open_parquet(path: Path) -> Iterator[tuple[list[str], Iterator[tuple[int, list[str]]]]]:
-    """Gives the headings, and each row with its number."""
+    """Opens a Parquet file, and yields its headings and an iterator of numbered rows."""
     try:
         with parquet.ParquetFile(path) as file:
             batches = file.iter_batches(_BATCH)

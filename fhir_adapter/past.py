@@ -1,4 +1,4 @@
-"""Reading a patient's diagnoses and earlier results from the EHR."""
+"""Reads a patient's diagnoses and earlier results from the EHR."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -31,7 +31,11 @@ class PastReader:
     def read(
         self, patient_id: str, admitted: datetime, reader: ObservationReader, deadline: Deadline
     ) -> Past:
-        """What the EHR withholds is left out. A passing failure raises, so that it is retried."""
+        """Reads a patient's diagnoses and baselines.
+
+        Whatever the EHR withholds is left out. A transient failure raises `EhrError`, so that the
+        read is retried.
+        """
         # A pregnancy still counts for some days after it is resolved.
         is_epic = self.config.vendor == "epic"
         query = (
@@ -59,7 +63,11 @@ class PastReader:
     def _whole(
         self, resource_type: str, patient_id: str, query: Query, deadline: Deadline
     ) -> list[Resource]:
-        """Part of an answer may lack the best result, or the diagnosis that ends another."""
+        """Returns a search's resources, or none at all if the answer was refused or incomplete.
+
+        A partial answer could lack the best result, or the diagnosis that ends another, and so
+        excuse too much.
+        """
         try:
             found = self.client.search_chart(resource_type, patient_id, query, deadline)
         except EhrError as error:

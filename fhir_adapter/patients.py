@@ -1,4 +1,4 @@
-"""Who a patient is, and whether they are admitted."""
+"""Reads Patients and Encounters, and decides which Encounter is a patient's current admission."""
 
 from collections.abc import Callable, Collection, Iterable
 from datetime import UTC, date, datetime, time, timedelta, tzinfo
@@ -26,7 +26,7 @@ from sepsis_engine.units import KindOf, kind_by_name, unit_contexts
 _SEXES: dict[str | None, Sex] = {"female": "female", "male": "male"}
 _PRESENT = frozenset({"arrived", "triaged", "in-progress", "onleave"})
 UNKNOWN = "unknown"
-"""The status of an Encounter that counts only while vital signs are being charted."""
+"""An Encounter with this status counts as an admission only while vital signs are being charted."""
 _LONGEST_MRN = 255
 _AS_NAMED = Places()
 _EMERGENCY_CLASSES = ("emer", "e", "emergency")
@@ -63,20 +63,20 @@ class Encounter(BaseModel, frozen=True):
     arrivals: tuple[tuple[str, datetime | None], ...] = ()
     """Each unit so far, and when the patient came to it, oldest first."""
     where: tuple[str, ...] = ()
-    """The Locations that the unit and bed were worked out from."""
+    """The ids or names of the Locations that the unit and bed were worked out from."""
     settled: bool = True
-    """False while one of those is unread."""
+    """Whether all of the Locations in `where` could be read."""
     numbers: tuple[str, ...] = ()
-    """Its identifiers, such as Epic's CSN."""
+    """The Encounter's identifiers, such as Epic's CSN."""
     ending: Ending | None = None
-    """How it ended, if it has."""
+    """How the Encounter ended, or None if it has not."""
     disposition: str = ""
-    """How it ended, in the hospital's own words."""
+    """The discharge disposition, in the hospital's own words."""
     hospital: str | None = None
     emergency: bool = False
-    """Whether its class is emergency now."""
+    """Whether the Encounter's class is emergency now."""
     emergency_ended: datetime | None = None
-    """When its class stopped being emergency, if it once was."""
+    """When the Encounter's class stopped being emergency, if it once was."""
 
     def unit_contexts(
         self, admitted: datetime | None, kind_of: KindOf = kind_by_name
@@ -85,12 +85,15 @@ class Encounter(BaseModel, frozen=True):
         return unit_contexts(self.arrivals, admitted, until, kind_of)
 
     def ended_as(self, meaning_of: Callable[[Word], str | None]) -> "Encounter":
-        """The Encounter with the ending that a site's mapping gives its disposition."""
+        """Returns the Encounter with the ending that the site's mapping gives its disposition."""
         meant = self.ending and meaning_of(Word("disposition", self.disposition))
         return self.model_copy(update={"ending": meant}) if meant and meant != self.ending else self
 
     def placed_as(self, before: "Encounter | None") -> "Encounter":
-        """A Location that cannot be read just now is taken to be where it was."""
+        """Returns the Encounter with the unit and bed of `before`, if its Locations are unread.
+
+        This applies only while both Encounters refer to the same Locations.
+        """
         if self.settled or before is None or before.where != self.where:
             return self
         return self.model_copy(update={name: getattr(before, name) for name in Placement._fields})
@@ -153,7 +156,11 @@ def read_encounter(
 def admitted(
     encounters: Iterable[Encounter], classes: Collection[str], now: datetime
 ) -> Encounter | None:
-    """Of several, the one begun last, and a ward's before the ED's. Its status may be UNKNOWN."""
+    """Returns the patient's current admission among these Encounters, if there is one.
+
+    Of several, it prefers one with a known status, then the one begun last, then one that is not an
+    emergency visit. The result's status may be UNKNOWN.
+    """
     wanted = {code.casefold() for code in classes}
     current = [
         encounter
@@ -171,7 +178,11 @@ def admitted(
 
 
 def admission_of(encounter: Encounter, others: Collection[Encounter]) -> list[Encounter]:
-    """The whole that it is part of, then any that follow on from that, then all their parts."""
+    """Returns all the Encounters that make up the same admission as this one.
+
+    The list starts with the Encounter's parent, or itself if it has none. Then come those that
+    follow on within six hours of each other, and then the parts of all of these.
+    """
     wholes = [next((other for other in others if other.id == encounter.part_of), encounter)]
     for other in sorted(others, key=lambda each: each.start or LONG_AGO):
         last = wholes[-1]
@@ -182,7 +193,7 @@ def admission_of(encounter: Encounter, others: Collection[Encounter]) -> list[En
 
 
 def _is_emergency(class_coding: object) -> bool:
-    """Each Epic site has its own codes for classes, so the name counts too."""
+    """Returns whether a class is emergency by code or by name, as Epic's codes vary by site."""
     said = (text(child(class_coding, part)) or "" for part in ("code", "display"))
     return any(each.casefold() in _EMERGENCY_CLASSES for each in said)
 
@@ -206,7 +217,7 @@ def _disposition(encounter: dict[str, Any]) -> str:
 
 
 def _category(patient: dict[str, Any], name: str) -> str | None:
-    """From US Core's extension."""
+    """Returns a patient's race or ethnicity from the US Core extension of that name."""
     for extension in objects(patient.get("extension")):
         if extension.get("url") == f"{US_CORE}-{name}":
             parts = objects(extension.get("extension"))
@@ -228,7 +239,7 @@ def name_of(names: list[dict[str, Any]]) -> str:
 
 
 def numbers_in(patient: dict[str, Any], system: str | None) -> list[str]:
-    """Their present identifiers in that system or, without one, their record numbers."""
+    """Returns a patient's current identifiers in `system` or, if that is None, those of type MR."""
     return [
         value[:_LONGEST_MRN]
         for each in objects(patient.get("identifier"))
@@ -239,7 +250,10 @@ def numbers_in(patient: dict[str, Any], system: str | None) -> list[str]:
 
 
 def _birth_date(written: str) -> date | None:
-    """A year or a month alone, as in de-identified records, stands for its middle."""
+    """Parses a birth date.
+
+    A bare year or month, as in de-identified records, stands for its middle.
+    """
     return day_of(written[:10] + {4: "-07-01", 7: "-15"}.get(len(written), ""))
 
 

@@ -1,4 +1,4 @@
-"""Which unit and bed an Encounter's locations mean."""
+"""Works out a patient's unit and bed from an Encounter's locations."""
 
 import re
 from collections.abc import Callable, Collection, Sequence
@@ -21,9 +21,9 @@ class Location(NamedTuple):
     name: str | None
     kind: str | None
     identifiers: tuple[str, ...] = ()
-    """Each as `system|value`."""
+    """The Location's identifiers, each as `system|value`."""
     part_of: "Location | None" = None
-    """As far as the reference to it says."""
+    """The parent Location, with only the details that the reference to it gives."""
 
 
 class Placement(NamedTuple):
@@ -32,11 +32,11 @@ class Placement(NamedTuple):
     arrivals: tuple[tuple[str, datetime | None], ...] = ()
     """Each unit so far, and when the patient came to it, oldest first."""
     settled: bool = True
-    """False if a Location that could have changed it is unread for now."""
+    """This is False if a Location that could change the placement cannot be read for now."""
 
 
 class LocationPendingError(Exception):
-    """The Location may exist, but cannot be had just now."""
+    """A Location may exist, but cannot be read just now."""
 
 
 def read_location(resource: object) -> Location | None:
@@ -52,7 +52,10 @@ def read_location(resource: object) -> Location | None:
 
 
 def where_marks(entries: Sequence[dict[str, Any]]) -> tuple[str, ...]:
-    """What the present entries point to. While that stays the same, so does the unit."""
+    """Returns the ids or names of an Encounter's present locations.
+
+    While these stay the same, the patient's unit does too.
+    """
     places = (_referred_to(entry.get("location"), None) for entry in entries if _is_present(entry))
     return tuple(place.id or place.name or "" for place in places if place)
 
@@ -68,7 +71,7 @@ class Places:
     read: Callable[[str], Location | None] = _nothing
 
     def knowing(self, resources: Collection[dict[str, Any]]) -> "Places":
-        """These are consulted first."""
+        """Returns a copy that looks for Locations among these resources before it reads any."""
         at_hand = {found.id: found for found in map(read_location, resources) if found}
         return replace(self, read=lambda name: at_hand.get(name) or self.read(name))
 
@@ -80,7 +83,8 @@ class Places:
                 settled &= whole or not _is_present(entry)
                 since = boundary(child(entry, "period", "start"), zone, time.min)
                 dated.append(_Entry(chain, self._unit_in(chain), since, _is_present(entry)))
-        # Epic lists the department, then the organisation above it, and dates neither.
+        # Epic lists both the department and the organisation above it, without dates, so any entry
+        # that is the parent of another is passed over.
         present = [entry for entry in dated if entry.present]
         above = {place.id for entry in present for place in entry.chain[1:]} - {None}
         with_units = [e for e in present if e.unit and e.chain[0].id not in above]
@@ -90,7 +94,7 @@ class Places:
         return Placement(unit, _bed(there), _arrivals(dated, unit), settled)
 
     def _chain(self, entry: dict[str, Any]) -> tuple[list[Location], bool]:
-        """The place and those that it is part of, and whether all could be read."""
+        """Returns an entry's Location and its ancestors, and whether all could be read."""
         chain: list[Location] = []
         place = _referred_to(entry.get("location"), _kind(entry))
         while place and len(chain) < _DEEPEST:
@@ -117,7 +121,10 @@ class Places:
         return bool(place.name and self._key_of(place)) and not any("|" in n for n in self.named)
 
     def _key_of(self, place: Location) -> str | None:
-        """The site's own name for it. Ids and identifiers are exact, and come first."""
+        """Returns the name by which the site's settings know a Location, or None if they do not.
+
+        A match on an id or identifier is exact, and takes precedence over a match on the name.
+        """
         own = folded(place.name or "")
         for mark in (f"Location/{place.id}", place.id, *place.identifiers):
             if mark and mark in self.named and folded(mark) != own:
@@ -135,7 +142,7 @@ class Places:
 class _Unit(NamedTuple):
     name: str
     certainty: int
-    """2 if the site named it, 1 if the EHR calls it a ward."""
+    """This is 2 if the site's settings name the unit, 1 if the EHR calls it a ward, and else 0."""
 
 
 class _Entry(NamedTuple):
@@ -146,7 +153,10 @@ class _Entry(NamedTuple):
 
 
 def _rank(entry: _Entry) -> tuple[bool, datetime, int]:
-    """Of two that are surely units the later wins, in case the earlier was never closed."""
+    """Returns the key by which the greatest of several present locations is taken as the unit.
+
+    Of two that are certainly units the later one wins, in case the earlier was never closed.
+    """
     certainty = entry.unit.certainty if entry.unit else 0
     return certainty > 0, entry.since or LONG_AGO, certainty
 
@@ -174,7 +184,7 @@ def _arrivals(entries: list[_Entry], unit: str | None) -> tuple[tuple[str, datet
 def _is_present(entry: dict[str, Any]) -> bool:
     if status := entry.get("status"):
         return bool(status == "active")
-    # Some EHRs give the end that is expected.
+    # Some EHRs give an expected end, so an end in the future still counts as present.
     end = child(entry, "period", "end")
     return not end or (boundary(end, None, time.min) or LONG_AGO) > datetime.now(UTC)
 

@@ -1,4 +1,4 @@
-"""A patient's whole record, beyond what a poll reads: for labels, the bundle and `fetch`."""
+"""Reads the parts of a record that a poll does not, for labels, the bundle and `fetch`."""
 
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -18,7 +18,7 @@ TREATMENT_TYPES = (
     "Condition",
 )
 REFERRED_TYPES = ("Medication", "Location")
-"""These belong to no patient, so they are read by the ids that other resources give."""
+"""These types belong to no patient, so they are read by the ids that other resources give."""
 
 _REFUSALS = ("forbidden", "rejected", "not_found")
 _DEEPEST = 10
@@ -31,15 +31,15 @@ class Record:
     """The types of resource that the EHR would not search."""
 
     def lacking(self, config: EhrConfig) -> list[str]:
-        """Names what the record says nothing of, because the EHR withheld it."""
+        """Returns the kinds of data that are unknown because the EHR withheld them."""
         is_blind = "MedicationRequest" in self.withheld and not self.lists_every_dose(config)
         return ["medications"] if is_blind else []
 
     def lists_every_dose(self, config: EhrConfig) -> bool:
-        """Whether a dose that is not here was not given.
+        """Returns whether a dose that is missing from this record can be taken as not given.
 
-        Epic's API covers only lines, drains and airways. Another server that shows no dose of
-        anything may not publish doses at all.
+        That is never so on Epic, whose API covers only lines, drains and airways. Nor is it so if
+        the record has no dose at all, since the server may not publish doses.
         """
         is_whole = config.vendor != "epic" and "MedicationAdministration" not in self.withheld
         return is_whole and self._has_doses
@@ -49,7 +49,7 @@ class Record:
         return any(each["resourceType"] == "MedicationAdministration" for each in self.resources)
 
     def retracted(self, zone: tzinfo | None) -> set[datetime]:
-        """The times of the doses and results that the EHR now says were never given or taken."""
+        """Returns the times of the doses and results that the EHR has since retracted."""
         gone = (each for each in self.resources if each.get("status") in (*RETRACTED, "not-done"))
         written = (r.get("effectiveDateTime") or child(r, "effectivePeriod", "start") for r in gone)
         return {time for each in written if (time := instant(each, zone))}
@@ -67,7 +67,11 @@ class RecordReader:
         deadline: Deadline,
         types: Collection[str] = TREATMENT_TYPES,
     ) -> Record:
-        """Orders, doses, procedures and problems. A failure raises, and a refusal does not."""
+        """Reads a patient's orders, doses, procedures and problems.
+
+        A type of resource that the EHR refuses to search is noted in `withheld`. Any other failure
+        raises `EhrError`.
+        """
 
         def dated(parameter: str) -> Query:
             return [(parameter, f"ge{search_time(since)}")] if since else []
@@ -97,13 +101,19 @@ class RecordReader:
     def referred_to(
         self, resources: list[Resource], known: dict[str, Resource | None], deadline: Deadline
     ) -> list[Resource]:
-        """The Medications and Locations that these name. `known` spares reading one twice."""
+        """Returns the Medications and Locations that these resources refer to.
+
+        `known` caches the reads.
+        """
         return self.read_named(references_in(resources), known, deadline)
 
     def read_named(
         self, names: set[str], known: dict[str, Resource | None], deadline: Deadline
     ) -> list[Resource]:
-        """Read each `Type/id`, and whatever those name in turn. A refused one is left out."""
+        """Reads each `Type/id`, and whatever those refer to in turn.
+
+        One that is refused is left out.
+        """
         found: dict[str, Resource | None] = {}
         for _level in range(_DEEPEST):
             wanted = names - found.keys()
@@ -131,7 +141,10 @@ def reference_to(resource: Resource) -> str:
 
 
 def _is_refusal(error: EhrError) -> bool:
-    """A server without that type of resource may answer with a plain 404 page."""
+    """Returns whether an error means that the EHR will not search this type of resource.
+
+    Any 404 counts, since a server without the type may answer with a plain error page.
+    """
     return error.kind in _REFUSALS or error.status == 404
 
 

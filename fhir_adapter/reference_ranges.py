@@ -1,4 +1,4 @@
-"""Whether a result's own reference range shows that its unit is wrong."""
+"""Checks whether a result's own reference range shows that its unit is wrong."""
 
 import re
 from typing import Any
@@ -11,13 +11,17 @@ from sepsis_engine import READABLE
 _NUMBER = r"(\d+(?:\.\d+|,\d\d?)?)"
 _BETWEEN = re.compile(rf"(?:{_NUMBER} ?(?:[-–]|to)|<=?) ?{_NUMBER}(?: ?([^\d\s.,]\S*))?")
 _FOLD = 4
-"""No laboratory's upper limit is this many times the usual one, or that much smaller."""
+"""No laboratory's upper limit is this many times larger, or smaller, than the usual one."""
 _FOLD_BELOW = {"crp": 10}
-"""The cardiac range of CRP ends at 1 mg/L."""
+"""CRP's upper limit may be further below the usual one, since its cardiac range ends at 1 mg/L."""
 
 
 def fitting_unit(ranges: object, test: str, factor: float) -> str | None:
-    """Another unit in which the ranges make sense, if they make none with the factor sent."""
+    """Returns the unit that a result's reference ranges fit, if they do not fit the unit sent.
+
+    `factor` converts from the unit that was sent. None means that there is no evidence of a wrong
+    unit.
+    """
     limits = [found for each in objects(ranges) if (found := _limits(each, test))]
     if not limits or any(_is_sensible(test, *each, factor) for each in limits):
         return None
@@ -28,7 +32,7 @@ def fitting_unit(ranges: object, test: str, factor: float) -> str | None:
 
 
 def _limits(sent: dict[str, Any], test: str) -> tuple[float, float] | None:
-    """None for a therapeutic or critical range, and for one in an unknown unit."""
+    """Returns the limits of a normal range, or None for another kind or an unknown unit."""
     if sent.get("type") and not any(code.endswith("|normal") for code in codes(sent["type"])):
         return None
     low, high = child(sent, "low", "value") or 0, child(sent, "high", "value")

@@ -1,4 +1,4 @@
-"""What other resources say of an Observation: its report, panel, Specimen and Patient."""
+"""Collects what other resources say of an Observation: its report, panel, Specimen and Patient."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -38,7 +38,7 @@ class Related:
                 self._vessels[reference_id(member, "Observation") or name + local] = vessel
 
     def _specimen_type_in(self, result: Resource) -> str | None:
-        """Blood gases often have the vessel as a result of its own."""
+        """Returns the specimen type that a result states, as blood gases often do."""
         said = text(result.get("valueString")) or names_in(result.get("valueCodeableConcept"))
         if said and self._mapping and _specimen_id(result["specimen"]):
             return (
@@ -49,7 +49,7 @@ class Related:
         return None
 
     def specimen_of(self, observation: Resource) -> str:
-        """All that is said of where its sample came from."""
+        """Returns, as one text, all that is known about an Observation's sample."""
         reference = observation.get("specimen")
         said: list[object] = [self._vessels.get(str(observation.get("id")))]
         if reference is not None:
@@ -62,14 +62,17 @@ class Related:
         return " ".join(filter(None, map(text, said)))
 
     def adds_to(self, observation: Resource) -> bool:
-        """Whether they say something that the Observation does not."""
+        """Returns whether the other resources say anything about this Observation's specimen."""
         return bool(self._vessels or self._specimens) and (
             str(observation.get("id")) in self._vessels
             or _specimen_id(observation.get("specimen")) in self._specimens
         )
 
     def with_subject(self, resource: Resource) -> Resource:
-        """A subject that is named by an identifier becomes a reference, if one Patient has it."""
+        """Replaces a subject that is given by identifier with a reference.
+
+        The resource is returned unchanged unless exactly one Patient has that identifier.
+        """
         if not (wanted := identifier_of(resource.get("subject"))):
             return resource
         system, value = wanted
@@ -83,7 +86,7 @@ class Related:
 
 
 def identifier_of(subject: object) -> tuple[str | None, str] | None:
-    """The system and value of a logical or a conditional reference to a Patient."""
+    """Returns the system and value of a logical or conditional reference to a Patient, if any."""
     reference = child(subject, "reference")
     if not isinstance(reference, str):
         value = text(child(subject, "identifier", "value"))
@@ -100,7 +103,11 @@ def identifier_of(subject: object) -> tuple[str | None, str] | None:
 
 
 def observations_in(resource: Resource) -> Iterator[Resource]:
-    """Itself if it is an Observation, and the results that it contains, made to stand alone."""
+    """Yields the resource itself if it is an Observation, and then any results contained in it.
+
+    A contained result inherits its container's subject, time and so on, so that it can be read
+    alone.
+    """
     kind = resource.get("resourceType")
     if kind == "Observation":
         yield resource
@@ -128,7 +135,7 @@ def _standing_alone(part: Resource, whole: Resource, local: str) -> Resource:
         alone["status"] = whole["status"]
     elif alone.get("status") == "partial":
         alone["status"] = "preliminary"
-    # Without the report's id, the local one would be that of every report's first result.
+    # The container's id is prefixed, since local ids repeat from one report to the next.
     return alone | {"id": whole.get("id") and f"{whole['id']}{local}"}
 
 

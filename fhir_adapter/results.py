@@ -1,4 +1,4 @@
-"""What an Observation says once it is read, and which of several copies of it counts."""
+"""Defines the result of reading an Observation, and chooses among several copies of one."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
@@ -42,11 +42,11 @@ UNREADABLE = frozenset(REASONS) - {
     *("retracted", "pending", "not_the_patient", "unmapped_code", "different_test"),
     *("ignored_by_site", "wrong_specimen", "long_period", "doubted_by_device"),
 }
-"""The reasons that leave a real result of the patient's unknown, so that a clinician is told."""
+"""The reasons for refusal that leave a real result unknown, so that a clinician must be told."""
 
 
 class RefusedValueError(Exception):
-    """Ends the reading of one value. It never leaves the reader, which returns a Refusal."""
+    """Stops the reading of one value. The reader catches this error and returns a `Refusal`."""
 
     def __init__(self, reason: Reason, detail: str) -> None:
         super().__init__(reason)
@@ -60,23 +60,23 @@ class Value(NamedTuple):
     variable: str
     value: float
     code: str
-    """`system|code`."""
+    """The code that the value was recognised by, as `system|code`."""
     sent_value: str
     sent_unit: str
 
 
 class Refusal(NamedTuple):
     reason: str
-    """One of a fixed set of words, safe to count in logs and metrics."""
+    """One of a fixed set of words, which is safe to count in logs and metrics."""
     detail: str
-    """For the analyst. It may quote the value, so it is never logged."""
+    """An explanation for the analyst. It may quote the value, so it is never logged."""
     variable: str | None = None
     code: str = ""
     display: str = ""
     unit: str = ""
     sent: str = ""
     specimen: str = ""
-    """These last two are given only where a mapping could mend it, to help suggest one."""
+    """`sent` and `specimen` are set only if a mapping could mend the refusal, to suggest one."""
 
 
 MENDABLE = ("unmapped_code", "no_unit", "unknown_unit")
@@ -84,7 +84,7 @@ RETRACTED = ("cancelled", "entered-in-error")
 
 
 class Stage(IntEnum):
-    """How late a status comes in a result's life."""
+    """The statuses of a result, ordered by how late in its life each one comes."""
 
     PENDING = 0
     PRELIMINARY = 1
@@ -103,7 +103,7 @@ STAGES = {
     "entered-in-error": Stage.IN_ERROR,
 }
 FEED_PREFIX = "hl7:"
-"""Begins each id that was made from an HL7 v2 message. No FHIR id has a colon."""
+"""The prefix of every id that is made from an HL7 v2 message. No FHIR id can hold a colon."""
 
 
 def is_from_feed(resource_id: str) -> bool:
@@ -112,7 +112,10 @@ def is_from_feed(resource_id: str) -> bool:
 
 @dataclass(frozen=True, slots=True)
 class Result:
-    """A retracted or unreadable Observation is a Result without values."""
+    """The values and refusals read from one Observation.
+
+    A retracted or unreadable one has no values.
+    """
 
     id: str
     patient_id: str | None
@@ -120,15 +123,15 @@ class Result:
     time: datetime | None
     issued: datetime | None
     values: tuple[Value, ...]
-    """At most one for each variable."""
+    """The accepted values, of which there is at most one for each variable."""
     refusals: tuple[Refusal, ...]
     updated: datetime | None = None
-    """`meta.lastUpdated`, where the EHR sends it."""
+    """The Observation's `meta.lastUpdated`, if the EHR sends it."""
     day: datetime | None = None
-    """The end of the date that it gives, if its time could not be read."""
+    """The end of the Observation's day, set if it has a date but no readable time."""
     stage: Stage = Stage.FINAL
     withdrawn: tuple[Value, ...] = ()
-    """What a retracted Observation still shows."""
+    """The values that a retracted Observation still shows."""
 
     def readings(self) -> list[Reading]:
         if self.time is None:
@@ -140,14 +143,14 @@ class Result:
 class ObservationVersion(NamedTuple):
     result: Result
     number: int | None
-    """`meta.versionId`, where that is a number."""
+    """The Observation's `meta.versionId`, if that is a number."""
 
 
 def latest(versions: Iterable[ObservationVersion]) -> list[Result]:
-    """One Result for each Observation, in order of first appearance.
+    """Returns the latest version of each Observation, in order of first appearance.
 
-    An id that two patients share, with no `meta` to say that the result was moved, is two
-    Observations: files made one for each patient often number theirs from 1.
+    If two patients have the same id and no `meta` shows that the result was moved, both are kept.
+    Files that are made one for each patient often number their Observations from 1.
     """
     by_id: defaultdict[str, list[ObservationVersion]] = defaultdict(list)
     for version in versions:
@@ -181,6 +184,6 @@ def _settle(copies: list[ObservationVersion]) -> Result:
 def _last(
     copies: list[ObservationVersion], mark: Callable[[ObservationVersion], Any]
 ) -> list[ObservationVersion]:
-    """Drops those with a lower mark than another's. A copy without the mark may be the latest."""
+    """Returns the copies with the highest `mark`, and any without one, as they may be later."""
     highest = max((mark(v) for v in copies if mark(v) is not None), default=None)
     return [v for v in copies if mark(v) in (highest, None)]

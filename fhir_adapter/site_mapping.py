@@ -1,4 +1,4 @@
-"""A site's own codes and default units, in a CSV that an analyst keeps in Excel."""
+"""Reads a site's own codes and default units from the CSV that an analyst keeps in Excel."""
 
 import difflib
 import re
@@ -18,9 +18,9 @@ from sepsis_engine import READABLE, InputError
 
 IGNORE = "ignore"
 MEANINGS = tuple(TREATMENTS["codes"])
-"""What a code may stand for besides a variable."""
+"""The things other than a variable that a code can be mapped to, such as a blood culture."""
 BLOOD_PRESSURE = "blood_pressure"
-"""Both pressures in one text, such as 120/80."""
+"""The mapping for a code whose value holds both pressures in one text, such as 120/80."""
 ANY_CODE = "*"
 
 _NUMBERED = ("flowsheet", "component", "omop")
@@ -58,7 +58,10 @@ _LAYOUT = Layout(
 
 
 def read_site_csv(path: Path) -> dict[str, SiteCode]:
-    """Rows by `system|code`. One bad row refuses the file, and the error names them all."""
+    """Returns a site mapping's rows by `system|code`.
+
+    If any row is bad, the whole file is refused with an error that names the first few such rows.
+    """
     site: dict[str, SiteCode] = {}
     first_row: dict[str, int] = {}
     problems = []
@@ -75,9 +78,9 @@ def read_site_csv(path: Path) -> dict[str, SiteCode]:
 
 
 def mapped_rows(path: Path) -> Iterator[tuple[int, dict[str, str]]]:
-    """The rows that say something, with the numbers that a spreadsheet gives them.
+    """Yields the rows that map something, with the numbers that a spreadsheet gives them.
 
-    A suggestion that nobody has accepted says nothing, even though it may have a unit.
+    A row with only a suggestion that nobody has accepted is skipped, even if it has a unit.
     """
     for number, row in read_table(path, _LAYOUT):
         has_unit = any(map(row.get, ("unit", "factor"))) and not row.get("suggested")

@@ -1,4 +1,4 @@
-"""Whether a laboratory value was measured in the blood that its variable means."""
+"""Checks that a laboratory value was measured in the kind of blood that its variable means."""
 
 import re
 from functools import lru_cache
@@ -11,12 +11,12 @@ from fhir_adapter.values import words
 
 _WORDS = {kind: frozenset(listed) for kind, listed in WORDING["specimens"].items()}
 NAMES_OF_SPECIMEN = ("specimen type", "specimen source", "sample type", "sample source", "source")
-"""A result of one of these names says what the sample beside it was."""
+"""A result with one of these names states the specimen type of the results beside it."""
 _INFUSION = re.compile(r"fluid (?:bolus|challenge|resuscitation)", re.IGNORECASE)
 
 
 def names_in(concept: object) -> str:
-    """A concept's text, displays and codes, as one text."""
+    """Returns a concept's text, displays and codes, joined into one text."""
     said = [child(concept, "text")]
     for coding in objects(child(concept, "coding")):
         said += (coding.get("display"), coding.get("code"))
@@ -28,7 +28,10 @@ def specimen_type(specimen: object) -> str:
 
 
 def vessel_in(panel_code: object) -> str:
-    """All that a panel's name is trusted for: a spinal fluid panel may hold a serum glucose."""
+    """Returns "arterial" or "venous" if a panel's name says which, and otherwise an empty string.
+
+    The name is trusted for nothing else, since a spinal fluid panel may hold a serum glucose.
+    """
     said = set(words(names_in(panel_code)))
     arterial, other = (bool(said & _WORDS[kind]) for kind in ("arterial", "not_arterial"))
     return "" if arterial == other else "arterial" if arterial else "venous"
@@ -36,7 +39,10 @@ def vessel_in(panel_code: object) -> str:
 
 @lru_cache(maxsize=4096)
 def check_specimen(match: Match, specimen: str, test_name: str) -> None:
-    """The test's name counts too: a serum code on `Glucose, CSF` is a common mapping slip."""
+    """Raises `RefusedValueError` if a value comes from the wrong kind of specimen.
+
+    The test's name is checked too, since a serum code on `Glucose, CSF` is a common mapping slip.
+    """
     said = set(words(f"{specimen} {_INFUSION.sub('', test_name)}"))
     wrong = said & _WORDS["not_blood"]
     if match.variable in _WORDS["arterial_only"] and not match.any_vessel:

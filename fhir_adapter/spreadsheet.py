@@ -1,4 +1,4 @@
-"""Tables as people save them from a spreadsheet, and cells that one shows and never runs."""
+"""Reads tables as saved from a spreadsheet, and escapes cells that look like formulas."""
 
 import csv
 import gzip
@@ -21,7 +21,7 @@ Rows = Iterator[tuple[int, list[str]]]
 
 
 class NoHeaderError(InputError):
-    """It is some other table."""
+    """A file has no header row with the required columns, so it is probably another table."""
 
 
 class Layout(NamedTuple):
@@ -29,7 +29,7 @@ class Layout(NamedTuple):
     needs: str
     """The required columns, in words."""
     column: Callable[[str], str]
-    """The column that a heading stands for, or nothing."""
+    """A function that returns the column which a heading stands for, or an empty string."""
     is_header: Callable[[Collection[str]], bool]
     largest_mb: int | None = 10
 
@@ -39,17 +39,17 @@ def as_text(cell: str) -> str:
 
 
 def from_text(cell: str) -> str:
-    """Undoes `as_text`."""
+    """Removes the apostrophe that `as_text` puts before a cell that looks like a formula."""
     return cell[1:] if as_text(cell[1:]) == cell else cell
 
 
 def is_rounded(cell: str) -> bool:
-    """Whether Excel has made a long id into a number such as 1.23E+11."""
+    """Returns whether Excel has turned a long id into a number such as 1.23E+11."""
     return bool(re.fullmatch(r"\d([.,]\d+)?E\+\d+", cell, re.IGNORECASE))
 
 
 def read_table(path: Path, layout: Layout) -> Iterator[tuple[int, dict[str, str]]]:
-    """Each row's cells by column, with the number that a spreadsheet gives the row."""
+    """Yields each row's number, as a spreadsheet shows it, and its cells by column name."""
     with open_table(path, layout) as (header, rows):
         for number, cells in rows:
             named = zip(header, cells, strict=True)
@@ -58,7 +58,10 @@ def read_table(path: Path, layout: Layout) -> Iterator[tuple[int, dict[str, str]
 
 @contextmanager
 def open_table(path: Path, layout: Layout) -> Iterator[tuple[list[str], Rows]]:
-    """The columns, and the rows as they are read: each as long as the header, and untrimmed."""
+    """Opens a CSV or Parquet table, and yields its column names and an iterator of numbered rows.
+
+    Each row is as long as the header, and its cells are not trimmed.
+    """
     opener = gzip.open if path.suffix.lower() == ".gz" else open
     try:
         if layout.largest_mb and path.stat().st_size > layout.largest_mb * 2**20:
@@ -95,7 +98,10 @@ def refuse_rows(path: Path, problems: Sequence[str]) -> None:
 
 
 def _table(lines: Iterator[str], path: Path, layout: Layout) -> tuple[list[str], Rows]:
-    """The delimiter is the one that makes a header."""
+    """Finds a CSV file's header row and its delimiter, and returns the columns and the later rows.
+
+    The delimiter is whichever one splits a line into a valid header.
+    """
     for number, line in enumerate(islice(lines, 100), 1):
         for delimiter in ",;\t|":
             cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
@@ -115,7 +121,7 @@ def _table(lines: Iterator[str], path: Path, layout: Layout) -> tuple[list[str],
 
 
 def _even(rows: Rows, headings: list[str], path: Path) -> Rows:
-    """Files that were joined end to end repeat their header."""
+    """Yields the rows padded to the header's width, skipping headers that joined files repeat."""
     width = len(headings)
     for number, cells in rows:
         if len(cells) != width:

@@ -1,4 +1,4 @@
-"""A site mapping to fill in: what was not understood, suggestions, and what is mapped already."""
+"""Writes a site mapping to fill in, with unmapped codes, suggestions and the existing rows."""
 
 import csv
 from collections import Counter, defaultdict
@@ -34,7 +34,7 @@ class Starter:
             self._seen[refusal.code].add(refusal, count)
 
     def write(self, path: Path, mapping: Path | None, words: Mapping[Word, int]) -> str:
-        """Writes the file, with the present mapping's rows. Returns what to tell the user."""
+        """Writes the starter file, with the present mapping's rows, and returns a message to show."""
         kept = (
             {code_key(r["system"], r["code"]): r for _, r in mapped_rows(mapping)}
             if mapping
@@ -62,7 +62,11 @@ class Starter:
         )
 
     def _codes(self, kept: Mapping[str, _Row]) -> Iterator[_Row]:
-        """The rows for new codes, the most frequent first. A kept row gains what was seen of it."""
+        """Yields a row for each unmapped code, the most frequent first.
+
+        A code that already has a row in `kept` is not yielded. That row is updated with what was
+        seen instead.
+        """
         treatments = Treatments(CodeMap.load(), DrugClasses(), None)
         for key, seen in sorted(self._seen.items(), key=lambda each: -each[1].count):
             system, _, code = key.partition("|")
@@ -70,7 +74,7 @@ class Starter:
             if own := kept.get(code_key(system, code)):
                 hint = f"; perhaps {guess.unit}" if guess and guess.unit else ""
                 own |= row | {"problem": row["problem"] + hint} | {c: own[c] for c in COLUMNS}
-            # A culture or ventilation that its name shows needs no row.
+            # A culture or ventilation that is recognised by its name needs no row.
             elif guess or not treatments.kind_of((key,), seen.name):
                 suggested, unit = guess or ("", "")
                 yield row | {"system": system, "code": code, "suggested": suggested, "unit": unit}
@@ -81,7 +85,7 @@ def _described(seen: Seen) -> _Row:
         return " | ".join(text for text, _ in counts.most_common(_SAMPLES) if text)
 
     middle = seen.median()
-    # A text that was written only once may be a note that names someone.
+    # A text that was seen only once is left out, since it may be a note that names someone.
     shown = Counter({text: n for text, n in seen.values.items() if n > 1 or not text[:1].isalpha()})
     return {
         "name": seen.name,

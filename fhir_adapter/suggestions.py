@@ -1,4 +1,4 @@
-"""A guess at the variable behind a code that is not mapped, for a person to accept or not."""
+"""Guesses the variable behind an unmapped code, for a person to accept or reject."""
 
 import re
 from collections import Counter
@@ -29,7 +29,7 @@ _MOST_VALUES = 2000
 
 @dataclass
 class Seen:
-    """What has come under one code."""
+    """Counts of the names, units, specimens and values that were refused under one code."""
 
     count: int = 0
     names: Counter[str] = field(default_factory=Counter)
@@ -38,7 +38,7 @@ class Seen:
     values: Counter[str] = field(default_factory=Counter)
     reasons: Counter[str] = field(default_factory=Counter)
     variable: str | None = None
-    """This is known if only the unit was refused."""
+    """The variable, which is known if the code is mapped and only the unit was refused."""
 
     def add(self, refusal: Refusal, count: int = 1) -> None:
         self.count += count
@@ -56,7 +56,7 @@ class Seen:
         return commonest(self.names)
 
     def median(self, test: str = "") -> tuple[float, str] | None:
-        """The middle number and the unit written after it, if most of the values are numbers."""
+        """Returns the median value and the unit written after it, if most values are numbers."""
         read: Counter[tuple[float, str]] = Counter()
         for text, count in self.values.items():
             if found := _number(text, test):
@@ -89,7 +89,7 @@ def suggest(seen: Seen) -> Suggestion | None:
 
 
 def _named(seen: Seen) -> Iterator[tuple[tuple[int, int], str]]:
-    """The tests that the name could be, each after a rank that is lower for a better fit."""
+    """Yields each test that the name could mean, after a rank that is lower for a better fit."""
     name = seen.name
     for test, rule in _TABLE["tests"].items() if not mentions(name, _TABLE["unless"]) else ():
         if mentions(name, rule["names"]) and not mentions(name, rule.get("unless", ())):
@@ -105,9 +105,9 @@ def _is_look_alike(test: str, seen: Seen) -> bool:
     if not READABLE[variable].bedside:
         is_gas = variable in _SPECIMENS["arterial_only"]
         barred = (*_SPECIMENS["not_blood"], *(_SPECIMENS["not_arterial"] if is_gas else ()))
-        # Where a gas's samples differ, the reader tells them apart one by one.
+        # If only some samples are of the wrong kind, the reader will refuse those one by one.
         return bool(mentions(seen.name, barred)) or all(mentions(s, barred) for s in seen.specimens)
-    # A laboratory notes the oxygen that a gas was drawn on, but measures no other vital sign.
+    # A value with a specimen is no vital sign, except the FiO2 that is noted with a blood gas.
     if specimen and test != "fio2":
         return True
     try:
@@ -118,7 +118,10 @@ def _is_look_alike(test: str, seen: Seen) -> bool:
 
 
 def _fitting(test: str, seen: Seen) -> Suggestion | None:
-    """The suggestion, if the values are typical of that test in their unit, or in just one unit."""
+    """Returns a suggestion of this test if the median value is typical of it, and otherwise None.
+
+    If no unit was sent, the suggestion names the first unit in which the value is typical.
+    """
     if not (middle := seen.median(test)):
         return None
     low, high = _TABLE["tests"].get(test, {}).get("typical", (-inf, inf))

@@ -9,5 +9,5 @@ WORDING = shipped("fhir_adapter", "wording.toml")
 
 
 def variable_of(test: str) -> str:
-    """A test is named after its variable, except where it needs units of its own."""
+    """Returns the variable that a test measures: `bun` for urea, and otherwise the test's name."""
     return "bun" if test == "urea" else test

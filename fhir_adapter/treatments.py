@@ -1,4 +1,4 @@
-"""Medications, cultures and ventilation, from whichever resources record them."""
+"""Reads medications, cultures and ventilation from whichever resources record them."""
 
 import re
 from collections import Counter, defaultdict
@@ -61,7 +61,10 @@ _OF_A_REQUEST = ("medicationCodeableConcept", "medicationReference", "contained"
 
 
 class Treatments:
-    """Collects them by patient. Whatever they refer to must first have been shown to `know`."""
+    """Collects the treatments in resources, by patient.
+
+    Pass every resource to `know` before passing any to `read`, so that references can be resolved.
+    """
 
     def __init__(
         self,
@@ -77,7 +80,7 @@ class Treatments:
         self._find = lambda name: self._medications.get(name) or find_medication(name)
         self._requests: dict[str, tuple[Resource, str]] = {}
         self._numbered: dict[str, str] = {}
-        """The id of the Medication that has each identifier, such as a formulary's code."""
+        """Maps each Medication's identifiers, such as a formulary's code, to its id."""
         self._starts: dict[str, object] = {}
         self._specimens: dict[str, str] = {}
         self._found: defaultdict[str, dict[object, tuple[datetime, Treatment | None]]]
@@ -114,7 +117,11 @@ class Treatments:
         return resource_type in self._readers
 
     def read(self, resource: Resource, patient: str | None = None) -> None:
-        """Of several copies the last updated counts, or else the last read."""
+        """Records the treatment that a resource describes, if any.
+
+        Of several copies of one resource, the last updated counts or, without such dates, the last
+        read.
+        """
         kind = resource.get("resourceType")
         if not (self.reads(kind) and (found := self._readers[str(kind)](resource))):
             return
@@ -188,7 +195,7 @@ class Treatments:
             is_antimicrobial = found.kind is TreatmentKind.ANTIMICROBIAL
             return _missing("a dose of an antimicrobial has no time") if is_antimicrobial else None
         if found.kind is TreatmentKind.UNNAMED_MEDICATION and self._requests:
-            return None  # Its order will have a name.
+            return None  # The dose's order will name the drug.
         wording, rate = " ".join([*drug.names, route]), child(dose, "dosage", "rateQuantity")
         if found.kind is TreatmentKind.VASOPRESSOR:
             has_run = _is_a_rate(rate) or (end and end - start >= _LEAST_INFUSION)
@@ -224,7 +231,7 @@ class Treatments:
         )
 
     def _test(self, resource: Resource) -> Treatment | None:
-        """A culture or ventilation."""
+        """Returns the culture or ventilation that a resource records, if it records either."""
         resource_type = resource["resourceType"]
         concept = resource.get("type" if resource_type == "Specimen" else "code")
         if not (kind := self.kind_of(codes(concept), " ".join(names(concept)))):
@@ -267,7 +274,7 @@ class Treatments:
         setting = (
             f"{resource.get('valueString') or ''} {names_in(resource.get('valueCodeableConcept'))}"
         )
-        # A billing code has only a date.
+        # A date without a time suggests a billing code, which does not say when ventilation ran.
         billed = not end and _is_a_date(_written(resource, prefix)[0])
         number = child(resource, "valueQuantity", "value")
         is_on = (
@@ -307,7 +314,7 @@ class Treatments:
 
 
 def withheld_medications(patient_id: str) -> Resource:
-    """Stands in a file for the medications that the EHR would not give."""
+    """Returns a List resource that shows in a file that the EHR withheld the medications."""
     return {
         "resourceType": "List",
         "status": "current",
@@ -323,13 +330,16 @@ def _unit(quantity: object) -> str:
 
 
 def _is_a_rate(quantity: object) -> bool:
-    """Some sources put the amount of a single dose where the rate belongs."""
+    """Returns whether a quantity is a rate, since some sources put a single dose's amount there."""
     is_number = isinstance(child(quantity, "value"), int | float)
     return is_number and bool(_PER_TIME.search(_unit(quantity)))
 
 
 def _without_repeats(found: list[Treatment]) -> list[Treatment]:
-    """Several resources tell of one culture. Two bags that are hung together are two doses."""
+    """Removes duplicate treatments, as when several resources record one culture.
+
+    Identical fluid boluses are all kept, since two bags that are hung together are two doses.
+    """
     keys = (
         (each, n if each.kind is TreatmentKind.FLUID_BOLUS else 0) for n, each in enumerate(found)
     )
@@ -356,7 +366,10 @@ def _written(element: object, prefix: str) -> tuple[object, object]:
 
 
 def _is_a_date(written: object) -> bool:
-    """Sources that must give a time put midnight where they have none."""
+    """Returns whether a time is only a date.
+
+    Midnight counts, as sources put it for an unknown time.
+    """
     moment = written_time(written)
     return moment is None or moment.time() == time.min
 

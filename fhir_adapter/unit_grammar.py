@@ -1,4 +1,4 @@
-"""What a spelling of a unit means. Concentrations are parsed, since their spellings multiply."""
+"""Interprets the spelling of a unit. Concentrations are parsed, as they have too many spellings."""
 
 import re
 import unicodedata
@@ -7,7 +7,7 @@ from typing import NamedTuple
 from fhir_adapter.tables import UNITS
 
 _SUPERSCRIPTS = re.compile("⁻?[⁰¹²³⁴⁵⁶⁷⁸⁹]+")
-# 109/L has lost its superscript.
+# This also matches 109/L, which is 10⁹/L without its superscript.
 _POWER_OF_TEN = re.compile(r"^[x×*]?(?:10(?:\*\*?|e\+?|\(|\+|(?=(?:3|6|9|12)/))|1?e\+?)(\d+)\)?")
 _PER_TIME = re.compile(r"(min|hr?|s|d)\*?-1$")
 # Â and U+FFFD are what a wrong character set makes of the signs for degree and micro.
@@ -31,13 +31,13 @@ _CONCENTRATION = re.compile(
 
 class Concentration(NamedTuple):
     of: str
-    """g, mol, eq or U, or nothing for a count."""
+    """What is measured: g, mol, eq or U, or an empty string for a count."""
     power: int
-    """Of ten, for each litre."""
+    """The power of ten of that amount in each litre, such as -3 for mmol/L."""
 
 
 def fold(spelling: str) -> str:
-    """One form for all the ways to type the same unit."""
+    """Normalises a unit's spelling, so that all ways to type the same unit become one text."""
     folded = unicodedata.normalize("NFKC", _SUPERSCRIPTS.sub(r"^\g<0>", spelling))
     folded = folded.casefold().translate(_SIGNS)
     if not folded.startswith("percent"):
@@ -47,7 +47,7 @@ def fold(spelling: str) -> str:
 
 
 def meaning(spelling: str) -> Concentration | str:
-    """Equal for two spellings of one unit, such as mg/100mL and mg.dL-1."""
+    """Returns a value that is equal for all spellings of one unit, such as mg/100mL and mg.dL-1."""
     folded = fold(spelling)
     if not (found := _CONCENTRATION.fullmatch(folded)):
         return folded
@@ -55,7 +55,7 @@ def meaning(spelling: str) -> Concentration | str:
         int(found["power"] or 0) + _PREFIXES[found["prefix"] or ""] + _COUNTS.get(found["count"], 0)
     )
     if not found["amount"] and found["volume"] == "m":
-        # No blood count is given by the millilitre: its m is a misprinted µ.
+        # No blood count is given per millilitre, so the m is a misprinted µ.
         return Concentration("mislabelled", amount)
     volume = _PREFIXES[found["volume"]] + 2 * bool(found["hundred"])
     return Concentration(_AMOUNTS.get(found["amount"], ""), amount - volume)

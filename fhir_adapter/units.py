@@ -1,4 +1,4 @@
-"""From the unit that was sent to the variable's own, by the tables in `units.toml`."""
+"""Converts a value from the unit sent to its variable's unit, by the tables in `units.toml`."""
 
 import math
 import re
@@ -22,7 +22,7 @@ class Conversion(NamedTuple):
     at_most: float = math.inf
 
     def apply(self, number: float) -> float:
-        """NaN for a number that is not believed in this unit."""
+        """Converts a number, or returns NaN if it is outside the range believed for this unit."""
         factor, offset, at_least, at_most = self
         if not at_least <= number <= at_most:
             return math.nan
@@ -56,7 +56,7 @@ _UNIT_OF: dict[Concentration | str, str] = {
 
 @lru_cache(maxsize=4096)
 def recognise(test: str, spelling: str) -> str | None:
-    """The UCUM code that a spelling stands for, whether or not the test accepts it."""
+    """Returns the unit that a spelling stands for, whether or not the test accepts it, or None."""
     if (exact := UNITS["exact_spellings"].get(spelling)) in CONVERSIONS[test]:
         return str(exact)
     if _is_rate(test, "".join(_ANNOTATION.findall(spelling))):
@@ -75,7 +75,7 @@ def _is_known(test: str, spelling: str) -> bool:
 
 
 def _is_rate(test: str, wording: str) -> bool:
-    """`mL{24h}` and `mL/kg/hr` are not one amount of urine, whatever the code beside them."""
+    """Returns whether a urine unit is a rate or a total, such as `mL/kg/hr` or `mL{24h}`."""
     return test.startswith("urine") and bool(_PER.search(wording))
 
 
@@ -85,12 +85,16 @@ def is_ucum(system: str | None) -> bool:
 
 
 def factor_of(test: str, code: str, display: str, site: SiteUnit | None) -> float:
-    """Of a unit that `convert` has accepted."""
+    """Returns the conversion factor of a unit that `convert` has already accepted."""
     return _conversions(test, code, display, site)[0].factor
 
 
 def convert(test: str, number: float, code: str, display: str, site: SiteUnit | None) -> float:
-    """A plausible value of the test's variable. `code` and `display` are the unit's, or empty."""
+    """Converts a number to its variable's unit, or raises `RefusedValueError` if it is implausible.
+
+    `code` and `display` are those of the unit that was sent, and may be empty. An unknown unit is
+    refused too.
+    """
     conversions, variable = _conversions(test, code, display, site), _VARIABLES[test]
     low, high = variable.plausible
     plausible = []

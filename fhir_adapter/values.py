@@ -1,4 +1,4 @@
-"""An Observation's number, whichever value[x] carries it, and its time."""
+"""Reads an Observation's number, from whichever value[x] carries it, and its time."""
 
 import re
 import sys
@@ -23,7 +23,8 @@ _AMOUNT = re.compile(
     rf"({_SCIENTIFIC.pattern})(?![\d.,])(?!\s*[-–:+])\s*(.*)",
     re.IGNORECASE | re.ASCII,
 )
-# An abnormal flag or "on room air" after the unit. A bare L would be litres, so it needs brackets.
+# This matches an abnormal flag or "on room air" after the unit. The flag L counts only in brackets,
+# since a bare L means litres.
 _REMARK = re.compile(
     r" ?[(\[](?:HH?|LL?|A|high|low|critical|abnormal)[)\]]$| (?:HH|LL|high|low|critical)$"
     r"|(?<=%) (?:on )?(?:RA|room air)$",
@@ -37,13 +38,13 @@ _Parse = Callable[[str], float]
 class Sent(NamedTuple):
     number: float
     text: str
-    """As it was written, with any comparator. The number is then the bound."""
+    """The value as it was written, with any comparator. For "<5", `number` is 5."""
     unit_code: str = ""
     unit_display: str = ""
 
 
 def words(text: str) -> list[str]:
-    """Lower-case words and numbers, without punctuation."""
+    """Splits a text into lower-case words and numbers, without punctuation."""
     return re.findall(r"[^\W_]+", unicodedata.normalize("NFKC", text).casefold())
 
 
@@ -76,7 +77,7 @@ def read_value(measurement: Measurement, variable: str, parse: _Parse) -> Sent:
 
 
 def parse_number(text: str) -> float:
-    """A number written with a decimal point, or with a comma that can only be one."""
+    """Parses a number with a decimal point or comma, refusing an ambiguous one like 1,200."""
     if _THOUSANDS_OR_DECIMALS.fullmatch(text):
         raise RefusedValueError(
             "ambiguous_number", f"the comma in {text} may mark thousands or decimals"
@@ -113,7 +114,7 @@ def _from_text(text: str, parse: _Parse) -> Sent:
 
 
 def _from_answer(answer: Concept, part: str) -> Sent:
-    """Points from answer codes, wordings and digits, all of which must agree."""
+    """Reads a coma score's points from an answer's codes, wordings and digits, which must agree."""
     scale = _POINTS[part]
     coded = (coding.get("code") or "" for coding in answer.get("coding") or ())
     said = [*wordings(answer), *(code for code in coded if code.startswith("LA"))]
@@ -136,7 +137,7 @@ def _from_answer(answer: Concept, part: str) -> Sent:
 
 
 def _points_in(tokens: list[str], scale: dict[str, int], part: str) -> set[int]:
-    """Reads `Confused`, `4`, `V4`, `4 - Confused` and `Confused (4)`."""
+    """Returns the points in, say, `Confused`, `4`, `V4`, `4 - Confused` or `Confused (4)`."""
     if whole := scale.get(" ".join(tokens)):
         return {whole}
     initial = part.removeprefix("gcs_")[0]
@@ -152,12 +153,15 @@ _INSTANT = timedelta(0)
 
 
 def clinical_time(observation: dict[str, Any], zone: tzinfo | None) -> tuple[datetime, timedelta]:
-    """The time and the length of the period that ends then. `issued` is never a stand-in."""
+    """Returns an Observation's clinical time, and the length of the period that ends at that time.
+
+    An Observation without an effective time is refused, and `issued` is never used in its place.
+    """
     if point := observation.get("effectiveDateTime") or observation.get("effectiveInstant"):
         return _moment(point, zone), _INSTANT
     start, end = (child(observation, "effectivePeriod", edge) for edge in ("start", "end"))
     time = _moment(end or start, zone)
-    # A start that cannot be read may hide a whole day's total.
+    # An unreadable start is refused too, since the value could be a whole day's total.
     length = time - _moment(start or end, zone)
     if length < _INSTANT:
         raise RefusedValueError("ambiguous_time", "the period ends before it starts")

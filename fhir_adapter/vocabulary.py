@@ -1,6 +1,6 @@
-"""What a hospital's words for a route, an action, a disposition or a medication mean.
+"""Interprets a hospital's words for a route, an action, a disposition or a medication.
 
-A word that neither the shipped lists nor the site's mapping has is never given a meaning.
+A word that is in neither the shipped lists nor the site's mapping is never given a meaning.
 """
 
 import re
@@ -23,14 +23,14 @@ _BETWEEN = " | "
 
 
 class Word(NamedTuple):
-    """One text of the hospital's, and what it is a text for."""
+    """A text that the hospital wrote for a route, action, disposition or medication."""
 
     subject: Subject
     text: str
 
     @property
     def system(self) -> str:
-        """What a site's mapping gives as its system."""
+        """Returns the `system` under which a site's mapping lists such words, such as `(route)`."""
         return f"({self.subject})"
 
     @property
@@ -42,13 +42,16 @@ class Word(NamedTuple):
 
 
 def words_of(*concepts: object) -> str:
-    """The names and codes of some concepts as one text, in which each can still be told apart."""
+    """Returns the names and codes of some concepts as one text, separated by bars."""
     said = [*(name for each in concepts for name in names(each)), *sorted(bare_codes(concepts))]
     return _BETWEEN.join(dict.fromkeys(said))
 
 
 def usual_meaning(word: Word) -> str | None:
-    """What the shipped lists take it to mean. A phrase after `=` must be a whole name or code."""
+    """Returns a word's meaning by the shipped lists, or None if they do not have it.
+
+    A listed phrase that starts with `=` must match a whole name or code.
+    """
     parts = {re.sub(r"^0+|\.0$", "", part.strip().casefold()) for part in word.text.split(_BETWEEN)}
     for meaning, listed in TREATMENTS.get(word.subject, {}).items():
         whole = {each.lstrip("=") for each in listed if each[0] == "=" or each.isdecimal()}

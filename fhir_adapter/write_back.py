@@ -1,4 +1,4 @@
-"""Writing a score to the chart, once, as a RiskAssessment or a flowsheet Observation."""
+"""Writes a score to the chart exactly once, as a RiskAssessment or a flowsheet Observation."""
 
 import json
 from dataclasses import dataclass
@@ -23,7 +23,10 @@ UNVALIDATED = {
 }
 LEVELS = {status: level for level, status in enumerate(reversed(list(Status)[:-1]), 1)}
 LEVELS[Status.UNKNOWN] = 99
-"""For a row that takes only numbers. Zero would read as no risk at all."""
+"""The number for each status, for a flowsheet row that takes only numbers.
+
+An unknown status is 99, because 0 would read as no risk at all.
+"""
 
 _HORIZON = 4 * HOUR
 _WORDS = {Status.RED_FLAG: RED_FLAG, Status.SCREEN_POSITIVE: SCREEN_POSITIVE}
@@ -51,7 +54,7 @@ class WriteBack:
     screen: tuple[str, ...] = ()
     """The labels of the organ dysfunctions, if the screen is positive."""
     unvalidated: bool = False
-    """The model has not been validated on the patient's unit."""
+    """Whether the model has not been validated on the patient's unit."""
     question: Question = Question.WITHIN_4_HOURS
 
     @property
@@ -60,7 +63,11 @@ class WriteBack:
 
     @property
     def percent(self) -> float | None:
-        """None also where a number would reassure beside a red flag or a positive screen."""
+        """Returns the risk to write as a percentage, or None if there is no risk to write.
+
+        A risk below the high tier is also withheld beside a red flag or a positive screen, where it
+        would falsely reassure.
+        """
         reassures = self.status.needs_attention and self.tier is not Tier.HIGH
         if self.risk is None or self.tier is Tier.UNKNOWN or reassures:
             return None
@@ -68,7 +75,7 @@ class WriteBack:
 
     @property
     def words(self) -> str:
-        """What is written in place of a number."""
+        """Returns the text that is written when `percent` is None."""
         return _WORDS.get(self.status, NOT_ASSESSED)
 
     @property
@@ -85,7 +92,11 @@ class WriteBack:
 
 
 def write_once(client: FhirClient, config: EhrConfig, score: WriteBack, deadline: Deadline) -> None:
-    """Every attempt looks before it writes, since the last may have arrived unacknowledged."""
+    """Writes a score to the chart unless it is already there.
+
+    Every attempt searches first, since an earlier attempt may have succeeded without its reply
+    arriving.
+    """
     target = config.write_back
     if target is None:
         return
@@ -105,7 +116,7 @@ def write_once(client: FhirClient, config: EhrConfig, score: WriteBack, deadline
 def is_own_output(resource: object, target: WriteBackTarget | None) -> bool:
     if any(code.startswith(f"{_MODEL_SYSTEM}|") for code in codes(child(resource, "method"))):
         return True
-    # Epic keeps the value and the row, and nothing else that would mark it as ours.
+    # Epic keeps only the value and the row, so our own output is recognised by its row.
     if target is None or target.kind != "flowsheet":
         return False
     return f"{target.system}|{target.row}" in codes(child(resource, "code"))
@@ -129,7 +140,10 @@ def risk_assessment(score: WriteBack) -> Resource:
 
 
 def flowsheet_observation(score: WriteBack, target: FlowsheetWriteBack, vendor: Vendor) -> Resource:
-    """Oracle Health takes only quantities, so there the row holds the status as a level."""
+    """Builds the flowsheet Observation for a score.
+
+    Oracle Health takes only quantities, so there the row holds the status's number from `LEVELS`.
+    """
     fields: Resource = {
         "category": [_concept(f"{HL7}/observation-category", "vital-signs", "Vital Signs")],
         "code": _concept(target.system, target.row, "Sepsis risk"),
@@ -167,7 +181,7 @@ def _concept(system: str, code: str, text: str) -> Resource:
 
 
 def _validated(resource_type: str, fields: Resource) -> Resource:
-    # Imported here, since it is slow to load and most sites never write back.
+    # The import is here because it is slow, and most sites never write back.
     from fhir.resources.R4B import get_fhir_model_class
 
     model = get_fhir_model_class(resource_type).model_validate(fields)
@@ -196,7 +210,10 @@ def _in_flowsheet(
     new: Resource,
     deadline: Deadline,
 ) -> bool:
-    """A row holds one value for each moment, and may keep only that moment's minute."""
+    """Returns whether the flowsheet row already holds this score.
+
+    An EHR may drop the seconds, so an equal value at the start of the same minute also counts.
+    """
     second = score.at.replace(microsecond=0)
     minute = second.replace(second=0)
     query = [
@@ -213,7 +230,7 @@ def _in_flowsheet(
 
 
 def _value_in(observation: Resource) -> float | str:
-    """The number, however the EHR writes it, or else the words."""
+    """Returns a filed value as a number, however the EHR writes it, or else as lower-case text."""
     written = child(observation, "valueQuantity", "value")
     try:
         return float(str(observation.get("valueString", written)).rstrip("% "))

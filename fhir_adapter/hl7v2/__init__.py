@@ -1,1 +1,1 @@
-"""HL7 v2 messages, rewritten as what FHIR would have said."""
+"""Converts HL7 v2 messages into the FHIR resources that would have said the same."""

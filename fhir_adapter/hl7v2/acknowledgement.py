@@ -1,4 +1,4 @@
-"""The reply that lets a sender go on to its next message."""
+"""Builds the ACK that lets a sender go on to its next message."""
 
 from datetime import datetime
 from secrets import token_hex
@@ -14,7 +14,11 @@ _WANTED = ("AL", "SU")
 def acknowledgement(
     message: Message, style: Acknowledge, now: datetime, fault: str | None = None
 ) -> bytes | None:
-    """None if the sender wants none. A faulty one is accepted too: a refusal can stall the line."""
+    """Returns the ACK for a message, or None if the sender asked for none.
+
+    A faulty message is accepted too, with the fault in MSA-3, because a rejection can stall the
+    sender's queue.
+    """
     header, marks = message.header, message.delimiters
     on_commit, on_use = header.get(15).upper(), header.get(16).upper()
     if style == "AA" or not (on_commit or on_use):
@@ -35,6 +39,6 @@ def acknowledgement(
 
 
 def refusal(now: datetime) -> bytes:
-    """For a frame without a header to answer."""
+    """Returns the error ACK for a frame that has no readable MSH segment."""
     header = f"MSH|^~\\&|||||{now:%Y%m%d%H%M%S%z}||ACK|{token_hex(10)}|P|2.5.1"
     return f"{header}\rMSA|AE||Set aside as {FAULTS['not_hl7']}\r".encode()

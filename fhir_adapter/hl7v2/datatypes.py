@@ -1,4 +1,4 @@
-"""HL7's times, codes and identifiers. Nothing here raises."""
+"""Reads HL7 v2 times, codes and identifiers, without raising an error for bad input."""
 
 import re
 from collections.abc import Sequence
@@ -23,7 +23,10 @@ _SOON_SENT = (timedelta(minutes=-5), timedelta(minutes=55))
 
 @lru_cache(maxsize=1024)
 def in_fhir(written: str) -> str:
-    """The same date or time as FHIR writes it. What is neither is left for the reader to refuse."""
+    """Rewrites an HL7 date or time in FHIR's format.
+
+    Any other text is returned unchanged, for the reader of Observations to refuse.
+    """
     if not (found := _TIME.fullmatch(written)):
         return written
     year, month, day, hour, minute, second, offset, minutes = found.groups()
@@ -42,15 +45,20 @@ class Times:
     zone: tzinfo | None
     sent: datetime | None
     may_be_late: bool = False
-    """A live message may have waited in a queue, so nothing shows how old its times are."""
+    """Whether the message is live and may have waited in a queue, so its times may be old."""
 
     @classmethod
     def of(cls, message: Message, zone: tzinfo | None, near: datetime | None = None) -> Self:
-        """`near` is when it arrived, or when the message before it was sent."""
+        """Returns a reader of the times, with the zone and sending time that MSH-7 implies.
+
+        `near` is when the message arrived, or when the one before it was sent. It settles an MSH-7
+        that falls in the hour which the clocks repeat.
+        """
         sent = written_time(in_fhir(message.header.get(7)))
         if sent and sent.tzinfo:
-            # HL7 gives MSH-7's offset to each bare time. The site's zone is better where the two
-            # agree, because it is also right for a sample from before the clocks changed.
+            # In HL7, a time without an offset takes MSH-7's. Where that agrees with the site's
+            # zone, the zone is used, because it is also right for a sample from before the clocks
+            # changed.
             agrees = zone and sent.astimezone(zone).utcoffset() == sent.utcoffset()
             return cls(zone if agrees else sent.tzinfo, sent.astimezone(UTC))
         if not (sent and zone):
@@ -59,7 +67,11 @@ class Times:
         return cls(zone, min(both, key=lambda at: abs(at - (near or both[0]))))
 
     def moment(self, written: str) -> datetime | None:
-        """A time in the hour that the clocks repeat is read only if it can mean just one moment."""
+        """Parses an HL7 time, or returns None if it is invalid or ambiguous.
+
+        A time in the hour that the clocks repeat is accepted only if the sending time leaves one
+        meaning.
+        """
         text = in_fhir(written)
         if found := instant(text, self.zone):
             return found
@@ -71,14 +83,20 @@ class Times:
         return likely[0] if len(likely) == 1 else None
 
     def earliest(self, written: str) -> datetime | None:
-        """The moment or, if it could be either of two, the one that outranks the fewest others."""
+        """Parses an HL7 time, choosing the earlier meaning of an ambiguous one.
+
+        The earlier meaning is the safer, because it overrides fewer other events.
+        """
         local = written_time(in_fhir(written))
         return self.moment(written) or (
             _meanings(local, self.zone)[0] if local and self.zone else None
         )
 
     def first(self, *written: str) -> str | None:
-        """The first that is a moment or, failing that, the first that says anything."""
+        """Returns the first of these times that parses, in FHIR's format.
+
+        If none parses, the first that is not empty is returned, so that it can be refused.
+        """
         found = next(filter(None, map(self.moment, written)), None)
         return found.isoformat() if found else next(map(in_fhir, filter(None, written)), None)
 
@@ -88,7 +106,10 @@ def _meanings(local: datetime, zone: tzinfo) -> list[datetime]:
 
 
 def concept(segment: Segment, field: int, local: str | None = None) -> Resource:
-    """`local` is the system of a code that names none."""
+    """Converts a coded field to a CodeableConcept.
+
+    `local` is the system for a code that names none.
+    """
     code, name, system, other_code, other_name, other_system = segment.components(field, 6)
     codings = [
         {"system": _system(of, own, local), "code": own[:_LONGEST], "display": display}
@@ -101,14 +122,14 @@ def concept(segment: Segment, field: int, local: str | None = None) -> Resource:
 def _system(named: str, code: str, local: str | None) -> str | None:
     if named:
         return _SYSTEMS.get(named.upper(), named[:_LONGEST])
-    # Short local codes can have LOINC's shape and check digit by chance.
+    # A short local code can pass LOINC's check digit by chance, so it is not taken for LOINC.
     return LOINC if len(code) > 4 and is_loinc_code(code) else local
 
 
 class Identifier(NamedTuple):
     value: str
     authorities: tuple[str, ...]
-    """Its assigning authority's name and universal id or, lacking both, its type."""
+    """The assigning authority's name and universal id or, without either, the identifier's type."""
     kind: str
 
 

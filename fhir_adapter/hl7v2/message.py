@@ -1,7 +1,7 @@
-"""The fields of one message.
+"""Parses an HL7 v2 message into segments and fields.
 
-A field is split only when it is asked for. `hl7.parse` splits them all, which costs more than
-storing the message does, and its unescaping logs the patient's text.
+A field is split only when it is asked for. The `hl7` library is not used here, because it splits
+every field, which costs more than storing the message, and its unescaping logs the patient's text.
 """
 
 import re
@@ -11,9 +11,15 @@ from functools import cached_property
 from typing import Final, NamedTuple
 
 ERASED = '""'
-"""A field that takes back its earlier value. An empty one says nothing."""
+"""The field value that deletes an earlier value.
+
+An empty field leaves the earlier value as it is.
+"""
 USUAL_ENCODING: Final = "cp1252"
-"""The units' grammar also knows what it makes of UTF-8's signs for degree and micro."""
+"""The default character set.
+
+The unit parser also copes with a UTF-8 ° or µ that is misread in it.
+"""
 
 _HEADER = re.compile(rb"MSH([!-/:-@\[-`{-~])((?:(?!\1)[!-/:-@\[-`{-~]){2,5})\1[^\r\n]*")
 _LINE_ENDS = re.compile("[\r\n]+")
@@ -26,7 +32,10 @@ _HEX = re.compile("X(?:[0-9A-Fa-f]{2})+")
 
 
 class FaultyMessageError(Exception):
-    """Made of fixed words, so it is safe to log and to send back."""
+    """A message cannot be used.
+
+    The error's text is fixed, so it is safe to log and to send back.
+    """
 
     def __init__(self, reason: str) -> None:
         super().__init__(FAULTS[reason])
@@ -61,7 +70,7 @@ class Delimiters(NamedTuple):
 
     def unescaped(self, written: str) -> str:
         pieces = written.split(self.escape)
-        # A mark without its partner was meant as itself.
+        # An unpaired escape character was meant literally.
         if len(pieces) % 2 == 0:
             return written.strip()
         pieces[1::2] = map(self._meaning, pieces[1::2])
@@ -75,7 +84,10 @@ class Delimiters(NamedTuple):
 
 
 class Segment:
-    """Fields and their parts are numbered from 1, as in the standard."""
+    """One segment of a message.
+
+    Its fields and their parts are numbered from 1, as in the standard.
+    """
 
     __slots__ = ("_fields", "delimiters", "line", "name")
 
@@ -89,14 +101,17 @@ class Segment:
         return self._fields[field] if field < len(self._fields) else ""
 
     def whole(self, field: int) -> str:
-        """With any delimiters that it holds."""
+        """Returns a field's whole text, unescaped and with any delimiters left in."""
         return self.delimiters.unescaped(self.written(field))
 
     def get(self, field: int, component: int = 1) -> str:
         return self.components(field, component)[-1]
 
     def components(self, field: int, count: int) -> list[str]:
-        """That many of its first repetition's, each without its later subcomponents."""
+        """Returns the first `count` components of a field, with empty strings for missing ones.
+
+        Only the field's first repetition and each component's first subcomponent are read.
+        """
         marks = self.delimiters
         if not (written := self.written(field)) or written == ERASED:
             return [""] * count
@@ -106,7 +121,11 @@ class Segment:
         return texts + [""] * (count - len(texts))
 
     def repetitions(self, field: int) -> Iterator["Segment"]:
-        """Each as a segment whose fields are its components, and components its subcomponents."""
+        """Yields each repetition of a field as a segment of its own.
+
+        That segment's fields are the repetition's components, and its components are the
+        subcomponents.
+        """
         marks = self.delimiters
         inner = marks._replace(field=marks.component, component=marks.subcomponent)
         for written in self.written(field).split(marks.repetition):
@@ -115,7 +134,7 @@ class Segment:
 
 class Message:
     def __init__(self, content: bytes, encoding: str) -> None:
-        """`encoding` is the site's, for a message whose MSH-18 names none but ASCII."""
+        """Parses a message in the character set that MSH-18 names, or else in `encoding`."""
         content = content.removeprefix(BOM_UTF8).lstrip()
         if not (header := _HEADER.match(content)):
             raise FaultyMessageError("not_hl7")
@@ -130,7 +149,7 @@ class Message:
             if line[3:4] == field and _SEGMENT_NAME.match(line):
                 self.lines.append(line)
             elif field in line:
-                # The rest of a segment that was wrapped, or whose text holds a line end.
+                # This line continues a segment that was wrapped, or whose text holds a line end.
                 self.lines[-1] += line
         self.header = Segment(self.lines[0], self.delimiters)
         self.kind, self.event = (each.upper() for each in self.header.components(9, 2))
@@ -144,12 +163,12 @@ class Message:
         return "/".join(filter(None, (self.header.get(3), self.header.get(4))))
 
     def first(self, name: str, among: Sequence[Segment] | None = None) -> Segment:
-        """An empty one, if there is none."""
+        """Returns the first segment of this name, or an empty segment if there is none."""
         found = (each for each in (self.segments if among is None else among) if each.name == name)
         return next(found, None) or Segment(name, self.delimiters)
 
     def patients(self) -> list[list[Segment]]:
-        """Each PID with the segments after it. One message can be about several patients."""
+        """Returns the segments about each patient: a PID and the segments after it."""
         if any(each.name == "MSH" for each in self.segments[1:]):
             raise FaultyMessageError("several_messages")
         if not (found := groups(self.segments, "PID")):
@@ -159,7 +178,7 @@ class Message:
         return found
 
     def about(self, patient: Sequence[Segment]) -> bytes:
-        """A message of its own for one of them."""
+        """Returns a message that holds only the header, the EVN and one patient's segments."""
         lines = (each.line for each in (self.header, self.first("EVN"), *patient))
         return "\r".join(lines).encode(self.delimiters.encoding, "replace")
 

@@ -1,4 +1,4 @@
-"""What an ADT message says of a visit."""
+"""Reads the event and the visit from an ADT message."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -11,7 +11,7 @@ from fhir_adapter.hl7v2.message import Message, Segment
 MERGES = frozenset({"A18", "A30", "A34", "A36", "A39", "A40"})
 UNMERGE, NEW_IDENTIFIER = "A37", "A47"
 VISIT_CHANGES = frozenset({"A41", "A42", "A44", "A45", "A50"})
-"""These give a visit another number, or move it from the patient in MRG-1 to the one in PID-3."""
+"""These events renumber a visit, or move it from the patient in MRG-1 to the one in PID-3."""
 WITH_A_BED = ("I", "E", "B", "V", "OBS")
 """Patient classes: inpatient, emergency, obstetrics, and two that sites use for observation."""
 WITHOUT_A_BED = ("O", "P", "R", "C", "N")
@@ -47,7 +47,7 @@ EVENTS = {
 
 
 class Visit(NamedTuple):
-    """As a PV1 gives it. What it leaves out is empty."""
+    """The details of a visit, mostly from PV1. Whatever the message leaves out is empty or None."""
 
     number: str
     patient_class: str
@@ -63,7 +63,7 @@ class Visit(NamedTuple):
 
     @property
     def unit_code(self) -> str:
-        """The unit with its facility, as `[feed.units]` names it."""
+        """Returns the unit's code with its facility, as `[feed.units]` names it."""
         return f"{self.unit}^{self.facility}" if self.unit and self.facility else self.unit
 
 
@@ -85,10 +85,10 @@ def read_visit(message: Message, segments: Sequence[Segment], times: Times) -> V
 
 
 def event_time(message: Message, times: Times) -> datetime | None:
-    """When the event happened, which may be well before it was entered."""
+    """Returns when the event happened, which may be well before it was entered."""
     return times.earliest(message.first("EVN").get(6)) or entry_time(message, times)
 
 
 def entry_time(message: Message, times: Times) -> datetime | None:
-    """When the event was entered. An interface engine may stamp MSH-7 anew, but not EVN-2."""
+    """Returns when the event was entered: EVN-2 or else MSH-7, which an engine may restamp."""
     return times.earliest(message.first("EVN").get(2)) or times.sent

@@ -1,4 +1,4 @@
-"""An ORU message's results as Observations, for the one reader."""
+"""Converts an ORU message's results to Observations, so that they are read as polled ones are."""
 
 import re
 from collections import Counter
@@ -16,7 +16,10 @@ from fhir_adapter.specimens import vessel_in
 from sepsis_engine import READABLE
 
 FLOWSHEET = "flowsheet"
-"""The system of a code that names none, outside any order. Rows and lab tests share numbers."""
+"""The system given to a code that names none and is outside any order.
+
+It keeps flowsheet rows apart from lab tests, which may use the same numbers.
+"""
 
 LabTime = Literal["collection", "OBX-14"]
 
@@ -27,7 +30,7 @@ _VITAL_SIGNS = re.compile(r"vital|\b(8716-3|85353-1|MDC)", re.IGNORECASE)
 _NUMBER = re.compile(r"[+-]?[\d.,]+")
 _POWER_OF_TEN = re.compile(r"[x×* ]*10\^\d+ ?/[^^]*", re.IGNORECASE)
 _UNIT_CODE = re.compile(r"\d+|\d{3,}[-\w]*|[A-Z]*\d{3,}")
-"""A maker's number for a unit, beside which the text is what can be read."""
+"""Matches a manufacturer's number for a unit, in which case the unit's text is read instead."""
 _UCUM = "http://unitsofmeasure.org"
 _LONGEST_ID_PART = 60
 
@@ -41,7 +44,10 @@ class ResultReader:
     def observations(
         self, message: Message, segments: Sequence[Segment], times: Times
     ) -> list[Resource]:
-        """Of one patient, and without a subject. A later version of a result has the same id."""
+        """Returns one patient's results as Observations without a subject.
+
+        A later version of a result gets the same id.
+        """
         # Flowsheet rows can come before any OBR.
         orders = groups([message.first("OBR", ()), *segments], "OBR")
         found = [each for order in orders for each in self._of_order(message, order, times)]
@@ -49,7 +55,8 @@ class ResultReader:
         repeats: Counter[tuple[str, str]] = Counter()
         for observation in found:
             key = name, time = observation["id"], observation["effectiveDateTime"]
-            # Two values are two results, but a deletion and a value are versions of one.
+            # Two values with one id and time are separate results, but a deletion and a value are
+            # versions of the same result.
             if key in kept and not {kept[key]["status"], observation["status"]} & {*RETRACTED}:
                 repeats[key] += 1
                 observation["id"] = f"{name}:{repeats[key] + 1}"
@@ -85,7 +92,8 @@ class ResultReader:
             by_sample = is_lab and self.lab_time == "collection" and not is_series
             time = times.first(*collected, observed) if by_sample else times.first(observed)
             time = time or times.first(*collected)
-            # A lab's time can be corrected too. A monitor may give all its values one number.
+            # A lab result is identified by its order, since its time can be corrected. A vital sign
+            # is identified by its time, since a monitor may give all its values one order number.
             place = (number, obr.get(4)) if is_lab and number else (time or "",)
             test = obx.get(3) or obx.get(3, 4) or code["text"]
             name = _name(message.sender, *place, test, obx.get(4))
@@ -93,7 +101,7 @@ class ResultReader:
             yield shared | _value(obx) | said
 
     def _status(self, obx: Segment, obr: Segment) -> str | None:
-        """None if the segment says nothing of a value."""
+        """Returns the FHIR status of an OBX, or None if the segment holds no result."""
         of_order, value = obr.get(25).upper(), obx.written(5).strip()
         letter = "X" if of_order == "X" else obx.get(11).upper()
         letter = letter or (of_order if of_order in _STATUSES else "")
@@ -111,7 +119,10 @@ class ResultReader:
         return not self.codes.is_bedside_panel(codes(code))
 
     def _results(self, order: Sequence[Segment]) -> list[Segment]:
-        """After the results, a specimen's own OBX may give such things as its temperature."""
+        """Returns an order's OBX segments.
+
+        Those that describe a specimen, such as its temperature, are left out.
+        """
         found: list[Segment] = []
         of_specimen = False
         for segment in order:
@@ -135,7 +146,7 @@ def _about_order(order: list[Segment], panel: Resource, ordered: bool, times: Ti
     about: Resource = {"resourceType": "Observation", "category": [{"coding": [category]}]}
     if ordered:
         kinds = {" ".join(each.components(4, 9)) for each in order if each.name == "SPM"}
-        # Of urine and serum together, neither is known to be a given result's.
+        # With several kinds of specimen, such as urine and serum, no SPM can be tied to a result.
         kind = kinds.pop() if len(kinds) == 1 else " ".join(_source(obr))
         about["specimen"] = {
             "reference": f"Specimen/{obr.get(3).replace('/', '-')}",

@@ -1,4 +1,4 @@
-"""Doses, prescriptions and cultures in messages, so that files of them can be labelled."""
+"""Converts the doses, prescriptions and cultures in messages, so that stays can be labelled."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -15,7 +15,10 @@ _COMPLETION = dict.fromkeys(("", "CP", "PA"), "completed") | dict.fromkeys(("RE"
 
 
 def treatments(message: Message, segments: Sequence[Segment], times: Times) -> Iterator[Resource]:
-    """Of one patient, and without a subject. Each id is only unique for that patient."""
+    """Yields one patient's doses, prescriptions and reports as FHIR resources without a subject.
+
+    Each id is unique only within that patient.
+    """
     for order in groups(segments, "OBR") if message.kind == "ORU" else ():
         yield _report(order[0], message.first("SPM", order), times)
     for order in groups([message.first("ORC", ()), *segments], "ORC"):
@@ -38,7 +41,10 @@ def _report(obr: Segment, spm: Segment, times: Times) -> Resource:
 
 
 def _medication(given: Segment, field: int, order: Sequence[Segment]) -> Resource:
-    """An infusion is often named after its bag, and the drug in it is a component."""
+    """Returns a medication's CodeableConcept, including the names and codes of its RXC components.
+
+    An infusion is often named after its bag, and only a component names the drug.
+    """
     own, parts = concept(given, field), (concept(s, 2) for s in order if s.name == "RXC")
     every = [own, *parts]
     names = dict.fromkeys(filter(None, (each["text"] for each in every)))

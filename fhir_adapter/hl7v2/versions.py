@@ -1,4 +1,4 @@
-"""Which result a later message revises, and whether it is the newer version."""
+"""Works out which earlier result a message revises, and whether it is the newer version."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -8,16 +8,20 @@ from fhir_adapter.datatypes import LONG_AGO
 from fhir_adapter.results import ObservationVersion, Result, Stage
 
 WHOLE_ORDER = "(every result)"
-"""This stands in an id for the test, when an order is cancelled without naming its results."""
+"""This text takes the test's place in an id when an order is cancelled as a whole."""
 
 
 def names_of(result: Result) -> tuple[str, str]:
-    """Its id, and the one it takes if that belongs to another sample of a standing order."""
+    """Returns the two ids that a result may be stored under.
+
+    The second includes the result's time, and is used if another sample of a standing order has the
+    first.
+    """
     return result.id, f"{result.id}@{result.time:%Y%m%d%H%M%S}" if result.time else result.id
 
 
 def revise(held: dict[str, Result], result: Result) -> list[Result]:
-    """Puts a result among those held, and returns what changed, under the names it has there."""
+    """Applies a result to the results in `held`, and returns those that changed."""
     order, is_whole_order, whose = result.id.partition(WHOLE_ORDER)
     if not is_whole_order:
         return list(filter(None, [_revise_one(held, result)]))
@@ -48,7 +52,10 @@ def _revise_one(held: dict[str, Result], result: Result) -> Result | None:
 
 
 def settled(versions: Iterable[ObservationVersion]) -> list[Result]:
-    """What is left of them all. A value that is only repeated stays known from its first report."""
+    """Applies all versions in order, and returns the final state of each result.
+
+    A value that a later message merely repeats keeps the time at which it was first reported.
+    """
     held: dict[str, Result] = {}
     first_reported: dict[object, datetime | None] = {}
     unverified = []
@@ -68,7 +75,11 @@ def _order(version: ObservationVersion) -> tuple[datetime, bool, int]:
 
 
 def _is_another_sample(new: Result, old: Result | None) -> bool:
-    """Only a correction changes a final result's time, though its panel is then sent again."""
+    """Returns whether a result with the same id but another time is a new sample, not a revision.
+
+    It is a revision if it is a correction, finalises a preliminary result, or repeats the same
+    values, as when a corrected panel is sent again.
+    """
     if not (old and old.time and new.time) or old.time == new.time:
         return False
     follows = old.stage is Stage.PRELIMINARY and new.stage is Stage.FINAL

@@ -1,8 +1,9 @@
-"""Where a patient is, by the latest that FHIR or the ADT feed says has happened.
+"""Works out where a patient is, from the latest event that FHIR or the ADT feed has reported.
 
 Each fact is dated by when it happened, so the order of arrival does not matter. A read of the
-Encounter is a dated fact too. FHIR may lag by an hour, so the read shows where the patient was an
-hour before it, and that is how a lost or mistaken message comes to be overruled.
+Encounter is a dated fact too. FHIR may lag by an hour, so a read counts as showing where the
+patient was an hour earlier. A lost or mistaken message is therefore overruled by a read made an
+hour later.
 """
 
 from collections import defaultdict
@@ -38,11 +39,14 @@ class Move:
     number: str = ""
     earlier_number: str = ""
     code: str = ""
-    """The unit as PV1-3 names it."""
+    """The unit's code as PV1-3 gives it."""
     unit: str | None = None
-    """What that code means, if the site has said."""
+    """The unit that the code stands for, if the site's settings name one."""
     exact: bool = False
-    """This is false if the code is unknown, or was matched without its facility."""
+    """Whether `unit` is certain.
+
+    It is not if the code is unknown or was matched without its facility.
+    """
     bed: str = ""
     start: datetime | None = None
     emergency: bool | None = None
@@ -67,14 +71,14 @@ class Whereabouts:
     """The admission that FHIR gave when it was last read."""
     read: datetime | None = None
     arrived: datetime | None = None
-    """When FHIR says that they came to that unit or, if it gives no time, first showed it."""
+    """When the patient came to the unit in `found` or, lacking that, when FHIR first showed it."""
     ended: tuple[str, ...] = ()
     """The numbers of the last Encounter that FHIR stopped showing."""
     ended_at: datetime | None = None
     moves: tuple[Move, ...] = ()
 
     def reading(self, found: Encounter | None, at: datetime) -> "Whereabouts":
-        """Adds FHIR's answer to a request that was made at that time."""
+        """Returns a copy updated with the admission, or none, that FHIR gave at time `at`."""
         before = self.found
         if found is None:
             ending = replace(self, ended=before.numbers, ended_at=at) if before else self
@@ -92,7 +96,10 @@ class Whereabouts:
         return replace(self, moves=tuple(entered[-_MOST_MOVES:]))
 
     def is_unconfirmed(self, now: datetime) -> bool:
-        """Whether FHIR has yet to be read an hour after the last message."""
+        """Returns whether the last ADT message still awaits a read of FHIR made an hour after it.
+
+        The wait is given up after a day.
+        """
         last = self.moves[-1].entered if self.moves else LONG_AGO
         return now - last < _UNCONFIRMED_STAY and (self.read or LONG_AGO) <= last + FHIR_LAG
 
@@ -101,14 +108,17 @@ class Whereabouts:
         return bool(number) and number in (*own, *(move.number for move in self.moves))
 
     def open_since(self, number: str) -> datetime | None:
-        """When that visit began, if the feed has told of it and not of its end."""
+        """Returns when this visit began, if the feed has reported it but not its end."""
         own = (v.places for v in self._visits() if v.number == number and v.end is None)
         return min((move.start or move.at for places in own for move in places), default=None)
 
     def encounter(
         self, patient_id: str, heard: datetime | None, now: datetime, silences: Silences
     ) -> Encounter | None:
-        """The present admission. `heard` is when the feed last brought a result."""
+        """Returns the patient's present admission by FHIR and the feed, or None if they left.
+
+        `heard` is when the feed last brought a result for the patient.
+        """
         if not self.moves:
             return self.found
         visits, placed = list(self._visits()), self.found
@@ -123,7 +133,8 @@ class Whereabouts:
                 # A code that is not exact may be another name for the unit that FHIR has.
                 if placed.unit is None or move.at >= sure + _SAME_MOVE * (not move.exact):
                     placed = _moved(placed, move, visit.number in own, silences)
-            # FHIR may have no class that says emergency, so the feed's holds until the next move.
+            # FHIR may have no emergency class, so the feed's class holds until the patient next
+            # moves.
             since = (self.arrived or LONG_AGO + _SAME_MOVE) - _SAME_MOVE
             return _classed(placed, [move for move, _ in moves if move.at >= since])
         last = max(visits, key=lambda visit: visit.latest)
@@ -148,19 +159,19 @@ class Whereabouts:
         return number
 
     def _has_ended(self, visit: _Visit) -> bool:
-        """Whether FHIR has shown the end of this visit, or of a stay that came after it."""
+        """Returns whether FHIR has shown the end of this visit, or of a stay that came after it."""
         opened = [move for move in visit.places if move.event is not Event.UPDATED]
         if not (opened and self.ended_at):
             return not opened
         is_same = visit.number in map(self._renumbered, self.ended)
-        # A cancelled discharge, or the next visit, can be told of before FHIR shows the end.
+        # The feed can report a cancelled discharge, or the next visit, before FHIR shows the end.
         may_lag = not is_same or opened[-1].event is Event.DISCHARGE_CANCELLED
         still_gone = max(self.ended_at, (self.read or self.ended_at) - FHIR_LAG)
         return max(map(_happened, opened)) <= (self.ended_at - FHIR_LAG if may_lag else still_gone)
 
 
 def _follow(number: str, entered: Sequence[Move]) -> _Visit:
-    """One visit, from its messages in the order that they were entered."""
+    """Works out one visit's places and its end, from its messages in order of entry."""
     standing: list[Move] = []
     for move in entered:
         transfers = [each for each in standing if each.event is Event.TRANSFERRED]
@@ -185,12 +196,18 @@ def _reopens(move: Move, end: Move) -> bool:
 
 
 def _happened(move: Move) -> datetime:
-    """An admission that is sent again may be stamped anew, but it keeps its start."""
+    """Returns when a move happened.
+
+    An admission is dated by its start, since a resend may be restamped.
+    """
     return move.start if move.start and move.event is Event.ADMITTED else move.at
 
 
 def _follows_on(visit: _Visit) -> bool:
-    """Another visit places the patient only if it could be the admission from FHIR's."""
+    """Returns whether another visit could be the inpatient stay that follows the one in FHIR.
+
+    Only such a visit is allowed to move the patient.
+    """
     return any(
         move.event is Event.TRANSFERRED or (move.event is Event.ADMITTED and not move.emergency)
         for move in visit.places
@@ -198,7 +215,7 @@ def _follows_on(visit: _Visit) -> bool:
 
 
 def _opening(patient_id: str, visit: _Visit) -> Encounter:
-    """An Encounter that stands in until FHIR has the visit."""
+    """Returns an Encounter that stands in for a visit until FHIR shows that visit."""
     first = visit.places[0]
     return Encounter(
         id=FEED_PREFIX + (visit.number or patient_id),
@@ -218,7 +235,7 @@ def _classed(encounter: Encounter, moves: Sequence[Move]) -> Encounter:
 
 def _moved(encounter: Encounter, move: Move, is_own: bool, silences: Silences) -> Encounter:
     unit, is_update = move.unit or move.code, move.event is Event.UPDATED
-    # A unit that the site names by id is called as in `ICU (Location/7)`.
+    # A unit that the site names by id is displayed as `ICU (Location/7)`.
     present, meant = folded(encounter.unit or ""), folded(unit)
     if not unit or present == meant or present.endswith(f"({meant})"):
         return encounter.model_copy(update={"bed": move.bed or encounter.bed})
