@@ -1,4 +1,4 @@
-"""When each value reached the service, and which values were behind a card."""
+"""Builds timeline entries for when values arrived and which ones a card was based on."""
 
 from collections.abc import Iterator, Sequence
 from datetime import datetime, tzinfo
@@ -18,7 +18,11 @@ from sepsis_cds.trail import Event, Sealed, events, records
 def arrivals(
     db: Connection, key: int, own: Sequence[Sealed[Event]], zone: tzinfo
 ) -> Iterator[TimelineEntry]:
-    """One line for the values that were taken together and reached us together."""
+    """Yields timeline entries for the arrival of a patient's readings.
+
+    Values that were measured together and arrived together share an entry. Each refused or
+    retracted value has an entry of its own.
+    """
     sealed = {
         r.event.revision: r for r in records.only(events.ReadingsStored, own) if r.patient == key
     }
@@ -31,7 +35,7 @@ def arrivals(
             held[version.observation, version.variable] = version
             had = before if before and before.value is not None else None
             if version.refusal == COPY and not had:
-                continue  # It had reached us already, by the other route.
+                continue  # The value had already arrived by the other route, poll or feed.
             if version.value is None:
                 what = f"{wording.value(had or version)}, taken {wording.when(version.time, zone)},"
                 text = f"{what} {wording.why_refused(version, bool(had))}."
@@ -46,7 +50,10 @@ def arrivals(
 
 
 def inputs(found: Recommendation, zone: tzinfo) -> Iterator[TimelineEntry]:
-    """They are dated as their card, so that a period never parts them from it."""
+    """Yields a timeline entry for each reading that a recommendation's assessment saw.
+
+    The entries carry the time of the card, so that filtering by period keeps them with it.
+    """
     record = found.record
     for part, version in enumerate(found.readings, 1):
         taken, learned = (wording.when(at, zone) for at in (version.time, version.learned))

@@ -1,6 +1,7 @@
-"""Checkpoints: a record's number and seal, kept where whoever runs the database cannot reach.
+"""Takes and reads checkpoints, which are copies of the trail's latest record number and seal.
 
-One is a single word without patient data, so it can be found again in a log or an e-mail.
+A checkpoint is kept where whoever runs the database cannot change it. It is written as one word
+without patient data, so it can be found again in a log or an e-mail.
 """
 
 import os
@@ -51,7 +52,10 @@ def read(path: Path) -> list[Checkpoint]:
 
 
 def _in_file(path: Path) -> Iterator[Checkpoint]:
-    """A checkpoint is ASCII, so the rest of the log or e-mail around it is never decoded."""
+    """Yields every checkpoint in a file, which may be a log or an e-mail.
+
+    The file is searched as bytes, so the encoding of the surrounding text does not matter.
+    """
     with path.open("rb") as lines:
         for number, line in enumerate(lines, 1):
             for at, seq, seal in _WORD.findall(line):

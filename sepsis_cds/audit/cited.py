@@ -1,4 +1,7 @@
-"""Whether the rows that records cite are still as they were sealed, and are the only ones."""
+"""Checks the database rows that audit records cite.
+
+Each such row must be unchanged since it was sealed, and no row may exist without a record.
+"""
 
 import json
 from collections import Counter
@@ -31,7 +34,7 @@ class Problem(NamedTuple):
 
 
 class _Identity(NamedTuple):
-    """What the trail last said of a patient's key, and in which record."""
+    """The identity that the trail last recorded for a patient's key, and in which record."""
 
     seq: int
     id: str
@@ -50,7 +53,11 @@ _CITED = {
 
 
 class Citations:
-    """Checks each sound record, in order. It holds a few numbers for each patient."""
+    """Compares each audit record with the rows that it cites.
+
+    Call `check` with every sound record in order, then `leftovers`. Only a few numbers are kept in
+    memory for each patient.
+    """
 
     def __init__(self, db: Connection) -> None:
         self._db = db
@@ -71,7 +78,10 @@ class Citations:
         return Problem(record.seq, f"is intact, but {what} that it cites was edited or removed")
 
     def leftovers(self) -> Iterator[Problem]:
-        """To be asked once every record has been checked and found sound."""
+        """Yields a problem for each row, identity, staff name or snooze that has no record.
+
+        Call this only after every record has been checked and found sound.
+        """
         edited = "is intact, but the name, number or merge of its patient was edited"
         for key, *stored in patients.identities(self._db):
             if sealed := self._identities.pop(key, None):
@@ -89,7 +99,10 @@ class Citations:
                 yield Problem(None, f"{text}: {extra}, for the patient with key {patient}")
 
     def _unsealed_snoozes(self) -> Iterator[Problem]:
-        """A snooze or a dismissal keeps warnings back, so each must be one that somebody gave."""
+        """Yields a problem for each snooze or dismissal in force that has no audit record.
+
+        Such an answer holds warnings back, so it must be one that somebody really gave.
+        """
         end = audit_records.end(self._db)
         for patient in patients.tracked(self._db):
             for s in patient.warnings.lasting(end):

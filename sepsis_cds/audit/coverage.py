@@ -1,6 +1,7 @@
-"""For how much of each stay there was a current score, worked out from the records alone.
+"""Works out from the audit records for how much of each stay the patient had a current score.
 
-Downtime is recorded once it is over. Any other gap is the absence of a score that was due.
+Downtime has its own record, written once it is over. Any other gap is inferred from the absence of
+a score that was due.
 """
 
 from bisect import bisect_right
@@ -30,13 +31,17 @@ class Span:
     start: datetime
     end: datetime
     state: str
-    """SCORED, NO_SCORE, DOWN, or why the current assessment gave no risk or lacked results."""
+    """This is SCORED, NO_SCORE, DOWN, or why the assessment gave no risk or lacked results."""
     unit: str | None
     encounter: str | None
 
 
 def downtime(db: Connection) -> Downtime:
-    """In order. A clock that leapt ahead and came back only looked like downtime."""
+    """Returns the records of the service's downtime, in order.
+
+    A downtime is left out if later records are dated within it. That happens when the clock leapt
+    ahead and came back, which only looks like downtime.
+    """
     return [
         down
         for down in records.read_kind(DowntimeEnded, db, ABOUT_NO_PATIENT)
@@ -47,10 +52,14 @@ def downtime(db: Connection) -> Downtime:
 
 
 class Coverage:
-    """It is fed records in order, and holds one span for each patient who is admitted."""
+    """Divides each stay into spans during which the patient was, or was not, being scored.
+
+    Call `feed` with each record in order, then `finish`. One open span is kept per admitted
+    patient.
+    """
 
     def __init__(self, down: Downtime, down_since: datetime | None = None) -> None:
-        """`down_since` begins a downtime that has not ended, and so has no record."""
+        """Pass `down_since` if the service is still down, since that downtime has no record yet."""
         self._down = sorted((each.at, each.event.since) for each in down)
         self._down += [(OPEN, down_since)] if down_since else []
         self._open: dict[int, Span] = {}
@@ -58,7 +67,7 @@ class Coverage:
         self._left: set[int] = set()
 
     def feed(self, record: Sealed[Event]) -> list[Span]:
-        """The spans that this record ends."""
+        """Takes the next audit record, and returns the spans that it brings to an end."""
         patient, at = record.patient or 0, record.at
         ended = self._open.get(patient)
         match record.event:
@@ -75,7 +84,8 @@ class Coverage:
                 lasts = last.end if last and last.unit == unit else at
                 self._open[patient] = replace(ended, start=at, end=lasts, unit=unit)
             case AssessmentMade() as made if made.is_live and patient not in self._left:
-                # A high risk stands through an outage, but nobody is being monitored in one.
+                # A high risk is still shown when results are missing, but that time does not count
+                # as monitored.
                 state = made.why_unknown or made.gap or SCORED
                 where = (made.unit, made.encounter_id)
                 span = Span(patient, at, at + OVERDUE, state, *where)
@@ -93,7 +103,10 @@ class Coverage:
         yield from self._around_downtime(replace(span, start=lapsed, end=end, state=NO_SCORE))
 
     def _around_downtime(self, span: Span) -> Iterator[Span]:
-        """A score that is still recent counts for nothing while no new value could change it."""
+        """Splits a span at each downtime, and marks the parts inside a downtime as DOWN.
+
+        Even a recent score does not count as monitoring while no new value could change it.
+        """
         at = span.start
         for until, since in self._down[bisect_right(self._down, at, key=lambda each: each[0]) :]:
             if since >= span.end or at >= span.end:

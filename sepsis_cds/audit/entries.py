@@ -1,4 +1,4 @@
-"""One line of the audit's story. The timeline, the CSV and the FHIR export all show these."""
+"""The entries of an audit timeline, which its page, its CSV and its FHIR export all show."""
 
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -8,7 +8,7 @@ from sepsis_cds.trail import Event, Sealed
 
 GAP, VALUES, REFUSED, INPUT = "gap", "values", "refused", "input"
 OPEN = datetime.max.replace(tzinfo=UTC)
-"""The end of what had not ended by the last record."""
+"""The end time of something that was still going on at the trail's last record."""
 _AFTER_RECORDS = 2**63
 
 
@@ -16,22 +16,29 @@ _AFTER_RECORDS = 2**63
 class TimelineEntry:
     at: datetime
     kind: str
-    """A kind of record, or GAP, VALUES, REFUSED or INPUT."""
+    """This is the kind of the audit record, or else GAP, VALUES, REFUSED or INPUT."""
     text: str
     patient: int | None
     record: Sealed[Event] | None = None
-    """A gap may rest on the absence of any."""
+    """The audit record behind the entry.
+
+    A gap may have none, since it is inferred from their absence.
+    """
     part: int = 0
-    """Tells apart the entries of one record, or the gaps that begin together."""
+    """A number that tells apart entries from the same record, or gaps that begin together."""
     until: datetime | None = None
-    """If it lasted."""
+    """The end time, for an entry that covers a period, such as a gap or a snooze."""
     action: str = ""
     """What became of a card, or what a clinician did."""
     value: ReadingVersion | None = None
 
     @property
     def id(self) -> str:
-        """The seal tells apart records of the same number from different databases."""
+        """Returns a stable id for the entry.
+
+        It includes part of the seal, so that records of the same number in two databases get two
+        ids.
+        """
         own = (
             f"{self.record.seq}-{self.record.mac.hex()[:16]}"
             if self.record
@@ -41,7 +48,7 @@ class TimelineEntry:
 
     @property
     def place(self) -> tuple[int, int, int, int]:
-        """Sorts the entries oldest first. It stays the same however many are added."""
+        """Returns the key that sorts entries oldest first, and stays valid as entries are added."""
         seq = self.record.seq if self.record else _AFTER_RECORDS
         return round(self.at.timestamp() * 1e6), seq, self.part, self.patient or 0
 
@@ -54,7 +61,7 @@ class TimelineEntry:
         return self.record.card if self.record else None
 
     def falls_in(self, since: datetime | None, until: datetime | None) -> bool:
-        """What began earlier counts if it lasted into the period."""
+        """Returns whether the entry lies in the period, or began earlier and lasted into it."""
         lasted = (
             since is None or since <= self.at or (self.until is not None and since < self.until)
         )

@@ -1,4 +1,4 @@
-"""The timeline as CSV for a spreadsheet, and as FHIR NDJSON for other systems."""
+"""Exports the timeline as CSV for a spreadsheet, and as FHIR NDJSON for other systems."""
 
 import csv
 import io
@@ -35,7 +35,7 @@ COLUMNS = (
     *("Status", "Risk", "Band low", "Band high"),
 )
 
-# Excel would make a number, a date or a truth value of these, as of 007, 3/4, 1e5 and Mar 5.
+# Excel would turn cells such as 007, 3/4, 1e5 and Mar 5 into numbers, dates or truth values.
 _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}"
 _CONVERTED = re.compile(rf"(?=.*\d)([\W\de]|[ap]m|{_MONTH})+|\s*(true|false)\s*", re.IGNORECASE)
 _LONGEST_CONVERTED = 40
@@ -43,7 +43,11 @@ _LONGEST_CELL = 32_000
 
 
 def csv_lines(db: Connection, selection: Selection, zone: tzinfo) -> Iterator[str]:
-    """Encode it as UTF-8: the first line starts with the mark by which Excel knows that."""
+    """Yields the lines of the selected timeline as CSV.
+
+    The caller must encode them as UTF-8, because the first line starts with a byte order mark for
+    Excel.
+    """
     state, names = lru_cache(maxsize=4096)(partial(patients.get, db)), staff.all_names(db)
     yield "\ufeff" + _csv_line(COLUMNS)
     for entry in timeline(db, selection, zone):
@@ -76,7 +80,7 @@ def csv_lines(db: Connection, selection: Selection, zone: tzinfo) -> Iterator[st
 
 
 def _score(db: Connection, entry: TimelineEntry) -> list[str]:
-    """The status, the risk and its band, of an assessment or of the one behind a card or a page."""
+    """Returns the status, risk and band cells of the assessment that an entry is or cites."""
     said: AssessmentMade | AssessmentResult | None = None
     match entry.record and not entry.part and entry.record.event:
         case AssessmentMade() as made:
@@ -89,7 +93,7 @@ def _score(db: Connection, entry: TimelineEntry) -> list[str]:
 
 
 def _response(db: Connection, entry: TimelineEntry) -> tuple[str | None, str | None, str | None]:
-    """The intervention, the feedback and the comment."""
+    """Returns an entry's cells for the columns Intervention, Feedback and Comment."""
     match entry.record and entry.record.event:
         case HookAnswered(card=card, suppressed=suppressed):
             return card["summary"] if card else suppressed, None, None
@@ -119,12 +123,16 @@ def _csv_line(cells: Iterable[str]) -> str:
 
 
 def ndjson_lines(db: Connection, selection: Selection, zone: tzinfo = UTC) -> Iterator[str]:
-    """An AuditEvent for each entry, and after each card's a Provenance with its Observations."""
+    """Yields the lines of the selected timeline as FHIR NDJSON.
+
+    Each entry becomes an AuditEvent. The entry of a card is followed by a Provenance that lists the
+    Observations behind the card.
+    """
     manifest, names = lru_cache(partial(artefacts.load_manifest, db)), staff.all_names(db)
     for entry in timeline(db, selection, zone):
         event, key = entry.record and entry.record.event, entry.patient or selection.patient
         keys = (key,) if key else event.patients if isinstance(event, DataViewed) else ()
-        # A ward view can outlast a patient whom retention has forgotten.
+        # The record of a ward list view can name a patient whom retention has since deleted.
         ids = patients.ids_of(db, keys)
         yield fhir.audit_event(entry, ids, names.get(entry.user_id or "")).model_dump_json() + "\n"
         if isinstance(event, HookAnswered) and event.card and event.assessment and not entry.part:

@@ -1,4 +1,4 @@
-"""Records as FHIR R4 AuditEvents, and cards as Provenance."""
+"""Converts audit records to FHIR R4 AuditEvents, and cards to Provenance resources."""
 
 import re
 from collections.abc import Sequence
@@ -44,7 +44,11 @@ _ACTIONS: dict[str, str] = {
 
 
 def audit_event(entry: TimelineEntry, patient_ids: Sequence[str], name: str | None) -> AuditEvent:
-    """If the entry has a record, the last entity holds its sealed content whole."""
+    """Converts a timeline entry to an AuditEvent.
+
+    If the entry has an audit record, the last entity holds that record's whole content and its
+    seal.
+    """
     record, kind = entry.record, entry.record.kind if entry.record else entry.kind
     code, display = _TYPES.get(kind) or (_PATIENT_RECORD if patient_ids else _APPLICATION)
     named = {"name": _text(name)} if name else {}
@@ -99,7 +103,10 @@ def provenance(
     used: Sequence[ReadingVersion],
     zone: tzinfo,
 ) -> Provenance:
-    """A card is no FHIR resource, so it is named by its uuid."""
+    """Builds the Provenance of a card, which lists the values, model and settings behind it.
+
+    A card is not a FHIR resource, so the target identifies it by its uuid.
+    """
     assert call.card
     values: dict[str, list[str]] = {}
     for version in used:
@@ -146,7 +153,11 @@ def _user(user_id: str) -> _Json:
 
 
 def _observation(name: str) -> dict[str, Any]:
-    """What came by the feed has no address on the FHIR server."""
+    """Returns a FHIR Reference to the source of a value.
+
+    A result from the HL7 v2 feed has no address on the FHIR server, so it gets an identifier
+    instead.
+    """
     return (
         _identified("hl7v2-result", name)
         if is_from_feed(name)
@@ -167,6 +178,6 @@ def _coding(system: str, code: str, display: str) -> _Json:
 
 
 def _text(text: str) -> str:
-    """FHIR's strings may not be blank, nor hold control characters."""
+    """Returns the text as a valid FHIR string: never blank, and without control characters."""
     visible = "".join(c if c.isprintable() else " " for c in storable(text[:_LONGEST_TEXT]))
     return visible.strip() or "(blank)"

@@ -1,4 +1,4 @@
-"""What a patient's records show by their absence: time without a score, and warnings unseen."""
+"""Finds the gaps in a patient's records: time without a score, and warnings that nobody saw."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -15,7 +15,7 @@ from sepsis_cds.trail.events import AssessmentMade
 from sepsis_engine import HOUR
 from sepsis_engine.units import folded
 
-# A new patient waits a moment for the first poll.
+# Shorter gaps are not reported, since every new patient waits a moment for the first poll.
 _SHORTEST_WAIT = timedelta(minutes=5)
 _STILL_TOLD = 6 * HOUR
 _ONGOING = "at the trail's end"
@@ -24,7 +24,11 @@ _ONGOING = "at the trail's end"
 def unscored(
     db: Connection, own: Sequence[Sealed[Event]], down: Downtime, end: datetime, zone: tzinfo
 ) -> Iterator[TimelineEntry]:
-    """`end` is the trail's. Downtime has its own record."""
+    """Yields a timeline entry for each period in which a patient had no usable score.
+
+    `own` holds the patient's records, and `end` is the time of the trail's last record. Downtime is
+    left out, because it has a record of its own.
+    """
     coverage, through = Coverage(down), records.pruned_through(db)
     spans = [span for record in own if record.seq > through for span in coverage.feed(record)]
     for span in _joined([*spans, *coverage.finish(end + MICROSECOND)]):
@@ -45,7 +49,11 @@ def unscored(
 
 
 def unseen_warnings(own: Sequence[Sealed[Event]], zone: tzinfo) -> Iterator[TimelineEntry]:
-    """Being on the ward list is not taken for being seen."""
+    """Yields a timeline entry for each period in which a warning had been shown to nobody.
+
+    A card, a delivered page or a view of the patient's page counts as showing it. A view of the
+    ward list does not.
+    """
     began: Sealed[Event] | None = None
     told: datetime | None = None
     for record in own:
@@ -72,7 +80,7 @@ def _unseen(began: Sealed[Event], lasted: str, until: datetime) -> TimelineEntry
 
 
 def _warns(event: Event) -> bool | None:
-    """None if the record does not say."""
+    """Returns whether a record shows that the patient has a warning, or None if it does not say."""
     match event:
         case AssessmentMade() if event.is_live:
             return event.status.warns() or (None if event.status.needs_attention else False)

@@ -1,4 +1,7 @@
-"""Answers given in the app or by pager. One that soon follows a card is the response to it."""
+"""Links cards to answers that were given in the app or by pager.
+
+Such an answer counts as the response to a card if it came within an hour after the card.
+"""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import datetime, tzinfo
@@ -17,7 +20,7 @@ OtherAnswer = Sealed[EpisodeChanged]
 def read(
     db: Connection, keys: Collection[int], since: datetime, until: datetime
 ) -> list[OtherAnswer]:
-    """Returns all that could follow a card of that period."""
+    """Returns these patients' app and pager answers that could follow a card from this period."""
     period = between(since, until + WITHIN)
     return among(records.read_kind(EpisodeChanged, db, about(keys), *period))
 
@@ -35,7 +38,7 @@ def following(answers: Sequence[OtherAnswer], shown: datetime) -> OtherAnswer | 
 def described(
     answers: Sequence[OtherAnswer], shown: datetime, names: Mapping[str, str], zone: tzinfo
 ) -> list[str]:
-    """Returns that answer as a sentence, if there is one."""
+    """Returns a list with one sentence on the answer that followed a card, or an empty list."""
     if (answer := following(answers, shown)) is None:
         return []
     said = wording.describe(answer, zone, wording.who(answer.user_id, names))

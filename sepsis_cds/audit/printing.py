@@ -1,4 +1,4 @@
-"""What the audit commands print, line by line."""
+"""Formats the output of the `audit` commands as lines of text."""
 
 import shutil
 import textwrap

@@ -1,4 +1,4 @@
-"""Everything behind one card."""
+"""Gathers everything that the audit trail knows about one card."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -21,23 +21,23 @@ from sepsis_engine.manifest import Manifest
 class Recommendation:
     record: Sealed[HookAnswered]
     card: dict[str, Any]
-    """Exactly as it was sent."""
+    """The card's JSON, exactly as it was sent."""
     why: str
-    """The rule in plain words, to follow "because"."""
+    """The rule that decided on the card, in plain words that can follow "because"."""
     patient: PatientState
     assessment: StoredAssessment
     readings: list[ReadingVersion]
-    """The versions that the assessment could see, oldest first."""
+    """The versions of the readings that the assessment could see, oldest first."""
     mapping: str
     user: str
-    """By name, if that is known."""
+    """The clinician whom the card was for: their name if it is known, and their id."""
     feedback: list[FeedbackReceived]
     signed: list[str]
-    """The orders that they went to sign with it, or soon after."""
+    """The names of the orders that the clinician went to sign within an hour of the card."""
     followed: list[Sealed[Event]]
-    """What their answer did to the episode and its snoozes."""
+    """The records of what the answer to the card did to the episode and its snoozes."""
     elsewhere: list[str]
-    """How the warning was answered soon after, in the app or by pager."""
+    """A sentence on any answer given in the app or by pager within an hour after the card."""
 
 
 def recommendation(db: Connection, card_uuid: str) -> Recommendation | None:
@@ -67,7 +67,7 @@ def recommendation(db: Connection, card_uuid: str) -> Recommendation | None:
 
 
 def records_of(db: Connection, card_uuid: str) -> list[Sealed[Event]]:
-    """The call that made the card, and what followed from it."""
+    """Returns the record of the hook call that made a card, and those that followed from it."""
     card = cards.find(db, storable(card_uuid).strip().lower().removeprefix("urn:uuid:"))
     return (
         list(records.read(db, about(patients.family(db, card.patient)), of_card(card.uuid)))

@@ -1,4 +1,4 @@
-"""Making a past assessment again, from nothing but what the database kept."""
+"""Recomputes past assessments from the database alone, and compares them with the audit trail."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -32,7 +32,7 @@ from sepsis_engine.mortality.model import MortalityModel, Prognosis
 from sepsis_engine.orders import Order, Ranking, rank_by_variance
 
 TOLERANCE = 1e-5
-"""ONNX Runtime's last digits vary with its version and the processor."""
+"""Risks this close count as equal, since ONNX Runtime's last digits vary between hosts."""
 
 
 Replayable = Sealed[AssessmentMade] | Sealed[MortalityAssessed]
@@ -41,14 +41,18 @@ Replayable = Sealed[AssessmentMade] | Sealed[MortalityAssessed]
 @dataclass(frozen=True)
 class Replayed:
     record: Replayable
-    """The assessment as it was sealed."""
+    """The audit record of the original assessment."""
     again: AssessmentResult | Prognosis | None
     values: int
     differences: tuple[str, ...]
 
 
 def chosen(db: Connection, selection: Selection) -> Iterator[Replayable]:
-    """The assessments selected, and those behind the calls selected."""
+    """Yields the records of the assessments to replay.
+
+    If the selection names a user or a card, or asks for cards only, these are the assessments
+    behind the matching hook calls.
+    """
     conditions = between(selection.since, selection.until)
     if selection.patient:
         conditions.append(about(patients.family(db, selection.patient)))
@@ -82,7 +86,10 @@ class Replayer:
         self._config = lru_cache(maxsize=8)(self._load_config)
 
     def replay(self, record: Replayable) -> Replayed:
-        """It is compared with the sealed record, not with the row that could have been edited."""
+        """Recomputes one assessment, and lists how the result differs from the original.
+
+        The comparison is with the sealed audit record, since the table row could have been edited.
+        """
         if isinstance(made := record.event, MortalityAssessed):
             return self._replay_mortality(record, made)
         inputs = assessments.get(self._db, made.id).inputs
@@ -141,7 +148,10 @@ class Replayer:
         return Assessor(self._model(model), rules.of(unit), orderable)
 
     def _load_config(self, digest: str) -> tuple[SiteRules, list[Order]] | None:
-        """Values are stored as the mapping read them, so it need only be there and intact."""
+        """Loads the rules and tests of stored settings, or None if their mapping is damaged.
+
+        The mapping is only checked and not loaded, because readings are stored already mapped.
+        """
         config = artefacts.load_json(self._db, digest)
         if config["mapping"] not in self._intact.values():
             return None

@@ -1,7 +1,8 @@
-"""Pruning the oldest records, so that what is left still verifies and replays.
+"""Deletes the oldest audit records, in such a way that the rest still verify and replay.
 
-An old record stays for as long as a newer one cites it. A record that goes leaves a stub with
-its seal if the next one stays. A pruning record then says how far this went and how many stayed.
+An old record is kept for as long as a newer one cites it. A deleted record leaves a stub with its
+seal if the next record is kept. A pruning record then says how far the pruning went and how many
+old records were kept.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -30,27 +31,30 @@ from sepsis_cds.trail import Chain, Entry, Event, Sealed, events, records
 from sepsis_engine import HOUR
 from sepsis_engine.manifest import Manifest
 
-# Small, because hooks wait while a step is written.
+# Few records are pruned in each step, because hook calls wait while a step is written.
 _STEP = 500
 
 
 class UnsoundError(Exception):
-    """Pruning would destroy the evidence of tampering, or lacks the key to rule that out."""
+    """Pruning is refused because a record fails its seal, or the key to check it is missing.
+
+    Deleting such a record could destroy the evidence of tampering.
+    """
 
 
 @dataclass(frozen=True)
 class _PruningPlan:
     after: Sealed[events.TrailPruned] | None
-    """The pruning record that this one follows."""
+    """The record of the previous pruning, from which this plan continues."""
     through: int
     kept: int
     doomed: list[Sealed[Event]]
     forgotten: list[int]
-    """Patients of whom nothing is left."""
+    """The keys of the patients who will have no record left, and are therefore deleted too."""
 
 
 def prune(database: Database, chain: Chain, keys: Keys, before: datetime, now: datetime) -> bool:
-    """One step. False when no record is old enough."""
+    """Prunes one batch of records from before `before`, and returns False if none is that old."""
     with database.reading() as db:
         plan = _plan(db, keys, before, now)
     if plan is None:
@@ -74,7 +78,7 @@ def _plan(db: Connection, keys: Keys, before: datetime, now: datetime) -> _Pruni
         _require_sound(db, keys, [last])
     through, kept = (last.event.through, last.event.kept) if last else (0, 0)
     step = records.read(db, after(through), ~after(through + _STEP))
-    # What a clock that was ahead dated in the future is as old as the records after it.
+    # A record dated in the future by a faulty clock counts as old once a later record is old.
     newest_old = audit_records.last(db, *audit_records.between(None, before))
     reach = newest_old.seq if newest_old else 0
     old = list(takewhile(lambda r: r.at < before or (r.at > now and r.seq < reach), step))
@@ -85,7 +89,8 @@ def _plan(db: Connection, keys: Keys, before: datetime, now: datetime) -> _Pruni
         raise UnsoundError(through + 1)
 
     through = old[-1].seq
-    # These hold no patient data, and say who is who and who approved the models still in use.
+    # These records are kept, since they hold no patient data, and they name the staff and the
+    # approvers of models that are still in use.
     lasting = (events.SettingsChanged.KIND, events.StaffNamed.KIND)
     doomed = [r for r in old if r.patient is None and r.kind not in lasting]
     forgotten: list[int] = []
@@ -120,7 +125,10 @@ def _uncited(
     through: int,
     manifest: Callable[[str], Manifest],
 ) -> Iterator[Sealed[Event]]:
-    """Newest first, since a record cites only what came before it."""
+    """Yields one patient's old records that nothing still cites, and that can therefore be deleted.
+
+    The records are visited newest first, since a record cites only what came before it.
+    """
     states = [patients.get(db, key) for key in keys]
     cited = {each for state in states for each in _still_needed(state)}
     cited_cards: set[str | None] = set()
@@ -148,7 +156,7 @@ def _uncited(
 
 
 def _still_needed(patient: PatientState) -> Iterator[int | None]:
-    """The assessments that a card, a page or a write-back may yet cite."""
+    """Yields the ids of the assessments that a future card, page or write-back may still cite."""
     yield from (filing.assessment for filing in patient.filings)
     if patient.is_watched:
         yield patient.scores.latest.id if patient.scores.latest else None
@@ -156,7 +164,11 @@ def _still_needed(patient: PatientState) -> Iterator[int | None]:
 
 
 def _still_holds(db: Connection, plan: _PruningPlan) -> bool:
-    """Another replica may have pruned, or a forgotten patient come back, since the plan."""
+    """Locks the trail, and returns whether the plan is still valid.
+
+    Since the plan was made, another replica may have pruned, or a patient to be deleted may have
+    returned.
+    """
     audit_records.head(db, lock=True)
     returned = audit_records.last(db, about(plan.forgotten), after(plan.through))
     return records.last_pruning(db) == plan.after and returned is None

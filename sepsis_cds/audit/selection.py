@@ -1,4 +1,4 @@
-"""Which patient, and which records, an auditor asks for."""
+"""Describes which records an auditor asks for, and finds the patients and users that they name."""
 
 import json
 import re
@@ -28,23 +28,23 @@ SHOWN: dict[Show, set[str] | None] = {
 
 @dataclass(frozen=True)
 class Selection:
-    """Records that meet all that is given."""
+    """A filter on the audit trail. A record must meet every condition that is set."""
 
     patient: int | None = None
-    """A key. Records merged with theirs are included."""
+    """The patient's key in the store. Patient records that were merged with it are included."""
     user_id: str | None = None
     card: str | None = None
     since: datetime | None = None
     until: datetime | None = None
     cards_only: bool = False
-    """Only cards, and what followed from them."""
+    """Whether to select only cards and the records that followed from them."""
     show: Show = "all"
     values: bool = True
     """Whether the arrival of each value that was used is listed."""
 
 
 def users_named(db: Connection, typed: str) -> set[str]:
-    """By id, with or without its type, or by the whole name."""
+    """Returns the ids that typed text could mean: an id, with or without its type, or a name."""
     user = " ".join(storable(typed).split())
     named = (
         each for each, name in staff.all_names(db).items() if name.casefold() == user.casefold()
@@ -53,7 +53,10 @@ def users_named(db: Connection, typed: str) -> set[str]:
 
 
 def patients_by_mrn(db: Connection, mrn: str) -> list[PatientState]:
-    """Whoever has this number, or else once had it. Merged records give their survivor."""
+    """Finds the patients who have this medical record number or, if none has, who once had it.
+
+    A record that was merged into another is replaced by the surviving record.
+    """
     pasted = "".join(c for c in storable(mrn) if c.isprintable() and not c.isspace())
     spellings = dict.fromkeys((storable(mrn).strip(), pasted, re.sub(r"(?i)^MRN[:#]?", "", pasted)))
     keys = next(filter(None, (_with_mrn(db, each) for each in spellings)), [])

@@ -1,4 +1,7 @@
-"""Orders that a clinician went to sign. They answer a card as surely as its buttons do."""
+"""Links cards to the orders that a clinician then went to sign.
+
+Signing orders within an hour after a card counts as a response to it, just as its buttons do.
+"""
 
 from collections.abc import Collection, Iterable, Sequence
 from datetime import datetime
@@ -21,7 +24,7 @@ _shipped = cache(Catalogue.load)
 
 
 def read(db: Connection, keys: Collection[int], since: datetime, until: datetime) -> list[Signing]:
-    """All that could follow a card of that period."""
+    """Returns these patients' order-sign calls that could follow a card shown in this period."""
     signing = containing(f'"hook":"{Hook.ORDER_SIGN}"')
     return among(
         records.read_kind(HookAnswered, db, about(keys), signing, *between(since, until + WITHIN))
@@ -43,7 +46,11 @@ def names_following(signings: Sequence[Signing], user_id: str | None, shown: dat
 
 
 def names(call: HookAnswered) -> list[str]:
-    """An order that came with only a code is named from the catalogue, if it is in it."""
+    """Returns the names of the orders in an order-sign call.
+
+    An order that came with only a code gets its name from the shipped catalogue, if it is listed
+    there.
+    """
     named: list[str] = []
     for name in (call.signing or call.drafted) if call.hook == Hook.ORDER_SIGN else ():
         keys = sorted(order_keys([name], _shipped()))

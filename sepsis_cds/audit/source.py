@@ -1,4 +1,4 @@
-"""What an audit command works on: a database, the keys at hand, and what was asked for."""
+"""Opens the database and keys that an audit command works on, and interprets its filters."""
 
 import getpass
 import os
@@ -36,11 +36,14 @@ class AuditSource:
     checkpoint_file: Path | None = None
     zone: ZoneInfo | None = None
     is_copy: bool = False
-    """Views of a copy are not recorded, and it is never written to."""
+    """Whether the database is a read-only copy, in which case views of it are not recorded."""
 
     @property
     def name(self) -> str:
-        """Without a password. The environment can name another database than the settings do."""
+        """Returns the database's URL, without its password, for use in messages.
+
+        Messages name the database because the environment can override the one in the settings.
+        """
         return str(parse_url(self.url))
 
     @contextmanager
@@ -69,7 +72,7 @@ class AuditSource:
         until: str | None = None,
         cards_only: bool = False,
     ) -> Selection:
-        """From what was typed."""
+        """Turns the filters that a user typed into a `Selection`, or raises `InputError`."""
         if any(typed is not None and not typed.strip() for typed in (mrn, user, card)):
             raise InputError("a patient, user or card is blank; give one, or leave the option out")
         dates = period(since, until, self.zone_of(db), utc_now())
@@ -81,7 +84,10 @@ class AuditSource:
         return Selection(patient, user, card, *dates, cards_only)
 
     def record_view(self, view: DataViewed, patient: int | None, now: datetime) -> str | None:
-        """Returns why it could not be recorded, if so."""
+        """Records in the trail that data was viewed.
+
+        Returns None, or the reason why that failed.
+        """
         with examining(self.url) as db:
             last = audit_records.last(db)
         if last is None or last.key_id not in self.keys:
@@ -101,7 +107,7 @@ class AuditSource:
         return None
 
     def read_checkpoints(self, files: Sequence[Path]) -> list[Checkpoint]:
-        """Those of the files named, or else of the configured one."""
+        """Reads the checkpoints in the given files or, if none is given, in the configured file."""
         if not files and self.checkpoint_file:
             if not self.checkpoint_file.exists():
                 raise InputError(
@@ -115,7 +121,10 @@ class AuditSource:
 def source(
     settings: Settings | None, database: str | None, key_files: Sequence[Path]
 ) -> AuditSource:
-    """A configured key that this user may not read is left out: only `verify` needs it."""
+    """Builds an audit command's source from the settings and from the options that were given.
+
+    A configured key that this user cannot read is left out, since not every command needs it.
+    """
     keys = read_keys(key_files)
     if settings is None:
         assert database
@@ -145,7 +154,10 @@ def _is_readable(path: Path) -> bool:
 
 
 def _demo_key(url: str) -> dict[str, bytes]:
-    """Only for a trail that it began, so that it can never vouch for a site's records."""
+    """Returns the demo's key if it sealed this trail's first record, and otherwise no key.
+
+    This condition stops the demo's key from ever vouching for a real site's records.
+    """
     keys = read_keys(filter(_is_readable, [demo_key_file()]))
     with examining(url) as db:
         first = audit_records.first_key_id(db)
@@ -153,7 +165,7 @@ def _demo_key(url: str) -> dict[str, bytes]:
 
 
 def _patient_named(db: Connection, typed: str, database: str) -> PatientState:
-    """By medical record number or, for a patient without one, by FHIR id."""
+    """Finds one patient by medical record number or else by FHIR id, or raises `InputError`."""
     typed = storable(typed).strip()
     found = patients_by_mrn(db, typed)
     if len(found) > 1:

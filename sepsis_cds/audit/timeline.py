@@ -1,4 +1,4 @@
-"""The one list of events: what was known and when, what was said, and who answered."""
+"""Builds the audit timeline: what was known and when, what was shown, and who answered."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -34,7 +34,11 @@ _Own = Sequence[Sealed[Event]]
 
 
 def timeline(db: Connection, selection: Selection, zone: tzinfo) -> Iterator[TimelineEntry]:
-    """Oldest first. Without a patient, the service's own entries and then each patient's."""
+    """Yields the timeline entries that a selection asks for.
+
+    One patient's entries come oldest first. If no patient is selected, the service's own entries
+    come first, followed by each patient's in turn.
+    """
     story = _Story(db, selection, zone)
     if selection.patient:
         return iter(story.of_patient(patients.family(db, selection.patient)))
@@ -43,7 +47,7 @@ def timeline(db: Connection, selection: Selection, zone: tzinfo) -> Iterator[Tim
 
 
 def patients_in(db: Connection, selection: Selection) -> list[int]:
-    """Returns the patients whom a timeline of no one patient would tell of."""
+    """Returns the patient keys in a timeline, or nothing if the selection names one patient."""
     if selection.patient:
         return []
     if selection.user_id or selection.cards_only or selection.show != "all":
@@ -58,7 +62,8 @@ class _Story:
         self._names = staff.all_names(db)
         self._users = users_named(db, selection.user_id) if selection.user_id else None
         self._found = recommendation(db, selection.card) if selection.card else None
-        # Scores, values and gaps are most of the work, and are nobody's doing.
+        # Scores, values and gaps are slow to build, and a selection of what people did can skip
+        # them.
         self._of_people = bool(
             selection.user_id or selection.card or selection.cards_only or selection.show == "views"
         )
@@ -83,7 +88,7 @@ class _Story:
         return filter(self._is_wanted, map(self._entry, chain(down, records.read(self._db, *own))))
 
     def families(self) -> Iterator[list[int]]:
-        """Of those who may have an entry in the period."""
+        """Yields the keys, merged ones included, of each patient who may appear in the period."""
         chosen, db = self._selection, self._db
         since = chosen.since and chosen.since - LONGEST_SNOOZE
         until = chosen.until and chosen.until + LONGEST_BACKFILL
@@ -134,7 +139,11 @@ class _Story:
         )
 
     def _recorded(self, own: _Own, ids: dict[int, str]) -> Iterator[TimelineEntry]:
-        """Newest first, so that whatever ended a snooze early or followed a card is known."""
+        """Yields the entries for one patient's records, newest first.
+
+        In that order, whatever ended a snooze early or followed a card is known before it is
+        needed.
+        """
         signed, resumed = signings.among(own), list[datetime]()
         answers = other_answers.among(own)
         responses: dict[str | None, list[Sealed[Event]]] = {}
@@ -206,7 +215,11 @@ class _Story:
         return entry
 
     def _of_the_service_meanwhile(self, keys: list[int], own: _Own) -> Iterable[TimelineEntry]:
-        """Downtime, changes and lists that were viewed while we knew them, and any pruning."""
+        """Yields the entries about the service that concern this patient.
+
+        These are downtime and changes of settings while the patient was known, views of lists that
+        showed the patient, and any pruning of their records.
+        """
         db, chosen, first = self._db, self._selection, own[0].at
         staying = any(patients.get(db, key).encounter for key in keys)
         last = (

@@ -1,4 +1,4 @@
-"""The trail's periodic work: noticing downtime, checkpoints and retention."""
+"""Does the trail's periodic work: recording downtime, taking checkpoints and pruning."""
 
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -34,14 +34,19 @@ class Upkeep:
     started: datetime
 
     def run(self) -> None:
-        """Any number of replicas may call this, as often as they like."""
+        """Writes the heartbeat, records any downtime, and checkpoints and prunes when due.
+
+        Any number of replicas may call this as often as they like, because leases pick one to do
+        the work.
+        """
         now, audit = self.clock(), self.settings.audit
         longest = longest_pause(self.settings.polling.interval)
         with self.database.writing() as db:
             last = leases.last_success(db, HEARTBEAT)
             if is_first := last is not None and last < self.started <= now:
                 leases.make_due(db, HEARTBEAT, now)
-            # A full disk may take a heartbeat but no result, so no replica may beat meanwhile.
+            # A full disk may accept a heartbeat and yet refuse results. After a refused write, all
+            # replicas stop beating for long enough that the time is recorded as downtime.
             if refused := self.database.refused_within(longest):
                 leases.make_due(db, HEARTBEAT, min(refused, now) + longest + _BEAT)
             if not leases.claim(db, HEARTBEAT, now, now + _BEAT, furthest=now + longest + _BEAT):
@@ -91,12 +96,12 @@ class Upkeep:
 
 
 def longest_pause(polling_interval: timedelta) -> timedelta:
-    """A running process that pauses for less than this costs no patient a poll."""
+    """Returns the longest time between heartbeats that is not downtime, since no poll is missed."""
     return polling_interval + _BEAT
 
 
 def _last_seen(db: Connection, last_beat: datetime) -> datetime:
-    """When the monitors that were running at the last heartbeat were last known to be running."""
+    """Returns the last time that a monitor from before the last heartbeat was seen running."""
     monitors = (r for r in replicas.everyone(db) if r.standing is not None)
     seen = (each.seen for each in monitors if each.started <= last_beat)
     return max([last_beat, leases.last_success(db, STOPPED) or last_beat, *seen])
@@ -105,9 +110,11 @@ def _last_seen(db: Connection, last_beat: datetime) -> datetime:
 def _lived_to(
     db: Connection, now: datetime, last_beat: datetime | None, retention_days: int
 ) -> datetime:
-    """A time that has surely come. Deleting cannot be undone, so one tick does not vouch for it.
+    """Returns a cautious estimate of the present time, from which retention counts back.
 
-    It follows the clock an hour behind, and moves at most a hundredth of the retention an hour.
+    Deletion cannot be undone, so a clock that leaps ahead must not be believed at once. The
+    estimate follows the clock an hour behind. Each hour it moves by at most an hour plus a
+    hundredth of the retention period.
     """
     lived = leases.last_success(db, LIVED) or last_beat or now
     if leases.claim(db, LIVED, now, now + _PRUNE_EVERY):

@@ -1,4 +1,4 @@
-"""Checking the whole trail, a page at a time."""
+"""Verifies the whole audit trail, reading its records in batches."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -20,7 +20,7 @@ from sepsis_cds.trail.events import KeyHandedOver
 from sepsis_engine.progress import Progress, silently
 
 Keys = Mapping[str, bytes]
-"""By key id."""
+"""The secret keys that seal the trail, by key id."""
 
 _MOST_PROBLEMS = 20
 
@@ -32,12 +32,12 @@ class Verification:
     last: datetime | None = None
     pruned_before: datetime | None = None
     keys: dict[str, tuple[int, int]] = field(default_factory=dict)
-    """The first and last record that each key sealed."""
+    """Maps each key id to the numbers of the first and last record that the key sealed."""
     checkpoints: int = 0
     checkpointed: int = 0
-    """The last record that a checkpoint confirmed."""
+    """The number of the last record that a checkpoint confirmed."""
     problems: list[Problem] = field(default_factory=list)
-    """The first few, earliest first."""
+    """The first few problems that were found, earliest first. `problem_count` counts them all."""
     problem_count: int = 0
 
     def add(self, problem: Problem) -> None:
@@ -57,7 +57,10 @@ def verify(
     checkpoints: Iterable[Checkpoint] = (),
     progress: Progress = silently,
 ) -> Verification:
-    """`db` must be one snapshot, begun after the checkpoints were read."""
+    """Checks every record's seal, the rows that it cites, and the given checkpoints.
+
+    `db` must be a single snapshot of the database, begun after the checkpoints were read.
+    """
     walk = _Walk(db, keys, checkpoints)
     rows = audit_records.rows(db, raw_times=True)
     for _ in progress(range(0, audit_records.count(db), PAGE), "Checking the trail"):
@@ -67,7 +70,10 @@ def verify(
 
 
 def is_sound(keys: Keys, previous: bytes, record: Sealed[Event]) -> bool:
-    """False, too, if its key is not among these."""
+    """Returns whether a record's seal is correct.
+
+    The result is False if its key is not in `keys`.
+    """
     try:
         return seal(keys[record.key_id], previous, record) == record.mac
     except UNREADABLE:
@@ -89,7 +95,11 @@ class _Walk:
         self._pruning = self._last_pruning()
 
     def _last_pruning(self) -> int | None:
-        """Only a sound record may excuse missing ones. If its key is lacking, that is reported."""
+        """Notes how far the last pruning went, and returns its record's number, if there is one.
+
+        A pruning record with a wrong seal is ignored, so it cannot excuse missing records. One
+        whose key was not given is accepted here, since the missing key is reported anyway.
+        """
         try:
             pruning = records.last_pruning(self._db)
             if pruning is None:
@@ -158,7 +168,11 @@ class _Walk:
             self._outcome.add(Problem(record.seq, text))
 
     def _edited(self, record: Sealed[Event]) -> None:
-        """A record that would be sound in the place of an earlier unsound one was moved."""
+        """Reports a record whose seal is wrong as edited or as reordered.
+
+        It was reordered if its seal would be right in the place of an earlier record that also
+        failed.
+        """
         problems, text = self._outcome.problems, "was edited"
         for seq, (previous, mac) in self._unsound.items():
             put_back = (replace(record, seq=seq, mac=each) for each in (mac, record.mac))
@@ -178,7 +192,7 @@ class _Walk:
             self._outcome.add(Problem(seq, text))
 
     def _tag(self) -> bytes | None:
-        """What the head held after the last record, if that can be known."""
+        """Returns the tag that the trail's head should hold after the latest record, if known."""
         key = self._keys.get(self._key_id)
         return head_tag(key, self._mac) if key and self._seq not in self._unsound else None
 

@@ -1,4 +1,4 @@
-"""Each record in plain words, for the timeline and the exports."""
+"""Describes each audit record in plain words, for the timeline and the exports."""
 
 import json
 from collections.abc import Iterable, Mapping
@@ -100,7 +100,7 @@ def _until(end: datetime, zone: tzinfo) -> str:
 
 
 def who(user_id: str | None, names: Mapping[str, str]) -> str:
-    """Two people may share a name, so the id stays beside it."""
+    """Names a user, with their id beside the name because two people may share a name."""
     return f"{names[user_id]} ({user_id})" if user_id in names and user_id else user_id or "Someone"
 
 
@@ -143,7 +143,7 @@ def describe(record: Sealed[Event], zone: tzinfo, user: str) -> str:
 
 
 def action(event: Event, zone: tzinfo) -> str:
-    """In a word or two, what became of a card or what a clinician did."""
+    """Says in a word or two what became of a card, or what a clinician did."""
     match event:
         case events.HookAnswered(card=dict(), shown=shown):
             return "shown" if shown else "not shown: silent mode"
@@ -159,7 +159,10 @@ def action(event: Event, zone: tzinfo) -> str:
 
 
 def outcome(sent: str, reason: str | None) -> str:
-    """The protocol has only an override to carry an acknowledgement or a confirmation."""
+    """Returns a feedback's outcome, calling an acknowledgement or a confirmation "answered".
+
+    CDS Hooks can carry those answers only as overrides, although they do not reject the card.
+    """
     return "answered" if sent == "overridden" and reason in _TAKEN_ON else sent
 
 
@@ -205,7 +208,11 @@ def score(
 
 
 def value(version: ReadingVersion) -> str:
-    """In full, since a rounded value might seem to be on the other side of a threshold."""
+    """Formats a value with its label and unit.
+
+    The value is not rounded to its usual decimals, which might put it on the wrong side of a
+    threshold.
+    """
     variable = READABLE.get(version.variable)
     label = variable.label if variable else spaced(version.variable)
     if version.value is None:
@@ -224,7 +231,7 @@ def source(version: ReadingVersion) -> str:
 
 
 def why_refused(version: ReadingVersion, held: bool) -> str:
-    """`held` says whether it had a value until now."""
+    """Says why a reading was refused or withdrawn. `held` is whether it had a value until then."""
     reason = version.refusal or ""
     if held and reason in _WITHDRAWALS:
         return _WITHDRAWALS[reason]

@@ -1,4 +1,4 @@
-"""A period's cards and pages, the responses to the cards, and what became of suggested tests."""
+"""Counts a period's cards and pages, the responses to the cards, and the suggested tests."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
@@ -21,7 +21,7 @@ KINDS = {
     Topic.SCREEN: "Positive screen",
     Topic.UNCERTAIN: "Uncertain risk",
 }
-"""The cards that count as alerts. The others are notices."""
+"""These topics of card count as alerts. A card with any other topic counts as a notice."""
 
 _RESULT_WITHIN = timedelta(hours=RESULT_HOURS)
 
@@ -29,16 +29,25 @@ _RESULT_WITHIN = timedelta(hours=RESULT_HOURS)
 @dataclass
 class AlertCounts:
     by_week: defaultdict[date, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
-    """By the week's Monday, then by unit."""
+    """The number of alerts, keyed by the week's Monday and then by unit."""
     by_unit: defaultdict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
-    """Then by a name from KINDS or a kind of page, or `cards`, `alerts`, `silent` or `notices`."""
+    """Counts keyed by unit and then by what is counted.
+
+    The inner key is a name from KINDS, a kind of page, `cards`, `alerts`, `silent` or `notices`.
+    """
     responses: defaultdict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
-    """By a name from KINDS, then `accepted`, `overridden` or `none`. Only cards shown."""
+    """Counts of the responses to cards that were shown.
+
+    The outer key is a name from KINDS, and the inner one is `accepted`, `overridden` or `none`.
+    """
     reasons: Counter[str] = field(default_factory=Counter)
     tests: defaultdict[tuple[str, bool], Counter[str]] = field(
         default_factory=lambda: defaultdict(Counter)
     )
-    """By label and whether it was silent, then `suggested`, `accepted`, `traced` or `resulted`."""
+    """Counts of suggested tests, keyed by the test's label and whether the unit was silent.
+
+    The inner key is `suggested`, `accepted`, `traced` (a result could be looked for) or `resulted`.
+    """
 
 
 def monday(moment: datetime, zone: tzinfo) -> date:
@@ -90,7 +99,7 @@ def _count_response(
     signed: set[str],
     elsewhere: other_answers.OtherAnswer | None,
 ) -> set[str]:
-    """The last response to a card counts. Returns its orders that were accepted or signed."""
+    """Counts the last response to a card, and returns its orders that were accepted or signed."""
     answers = cards.responses(db, card.uuid)
     outcome = wording.outcome(answers[-1].outcome, answers[-1].reason) if answers else "none"
     reason = answers[-1].reason if answers else None
@@ -110,7 +119,10 @@ def _count_tests(
     offers: list[tuple[StoredCard, set[str]]],
     orders: Mapping[str, SiteOrder],
 ) -> None:
-    """A test offered again while its result is awaited is still one suggestion."""
+    """Counts the tests on one patient's cards as suggested, accepted and resulted.
+
+    A test that is offered again within `RESULT_HOURS` still counts as one suggestion.
+    """
     began: dict[tuple[str, bool], datetime] = {}
     taken: set[tuple[str, datetime]] = set()
     for card, accepted in offers:
@@ -131,7 +143,7 @@ def _count_tests(
 
 def _was_resulted(db: Connection, card: StoredCard, variables: frozenset[str]) -> bool:
     patient = patients.survivor_of(db, card.patient)
-    # EHRs time a specimen to the minute.
+    # EHRs time a specimen only to the minute, so look from the start of the card's minute.
     since = card.at.replace(second=0, microsecond=0) - timedelta(microseconds=1)
     later = readings.values(db, patient.key, patient.revision, since, card.at + _RESULT_WITHIN)
     return any(reading.variable in variables for reading in later)

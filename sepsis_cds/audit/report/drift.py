@@ -1,4 +1,4 @@
-"""How the values read here compare with those that the model was trained on."""
+"""Compares the values read at this site with those that the model was trained on."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
@@ -23,10 +23,16 @@ class Drift:
     variable: Variable
     count: int
     trained: tuple[float, ...]
-    """The 10th, 50th and 90th centiles, as `here` is."""
+    """The 10th, 50th and 90th centiles in the training data.
+
+    `here` holds the same for this site.
+    """
     here: tuple[float, ...] | None
     shift: float | None
-    """Of the mean, in the training data's standard deviations. None with too few values."""
+    """How far the mean here lies from the training mean, in training standard deviations.
+
+    It is None if there are too few values.
+    """
     recent_shift: float | None
 
     @property
@@ -37,7 +43,11 @@ class Drift:
 def drift(
     db: Connection, manifest: Manifest, keys: Iterable[int], since: datetime, until: datetime
 ) -> list[Drift]:
-    """Values are tallied, since a year of them would not fit in memory but few are distinct."""
+    """Returns the drift of each variable over these patients' readings in the period.
+
+    Each distinct value is counted rather than listed, because a year of readings would not fit in
+    memory.
+    """
     whole: defaultdict[str, Counter[float]] = defaultdict(Counter)
     recent: defaultdict[str, Counter[float]] = defaultdict(Counter)
     for key in keys:

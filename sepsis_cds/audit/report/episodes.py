@@ -1,4 +1,4 @@
-"""The warnings of a period and how soon each was answered, and how each episode's bundle went."""
+"""Counts a period's warnings, how soon each was answered, and the result of each bundle."""
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
@@ -25,12 +25,12 @@ class Awaited:
     at: datetime
     unit: str
     answers: list[EpisodeChanged] = field(default_factory=list)
-    """The answers that came after it and have not been undone."""
+    """The answers that were given after the warning and have not been undone."""
 
 
 @dataclass
 class Course:
-    """One episode, as its records tell it."""
+    """The history of one episode, rebuilt from its audit records."""
 
     patient: int
     began: EpisodeChanged
@@ -46,7 +46,10 @@ class Course:
         return "dismissed" if self.dismissed else "confirmed" if self.confirmed else None
 
     def bundle_result(self, end: datetime) -> str:
-        """`complete`, `missed`, `unknown`, or `open` if the stay or the trail ended too soon."""
+        """Returns how the episode's bundle went: `complete`, `missed`, `unknown` or `open`.
+
+        `open` means that the stay or the trail ended before the result was settled.
+        """
         unmet, end = [each for each in self.bundle if not each.is_met], self.ended or end
         fell_short = any(
             each.state is State.PARTLY and not each.unseen and end > each.due for each in unmet
@@ -79,10 +82,10 @@ class Course:
 @dataclass
 class EpisodeCounts:
     counts: Counter[str] = field(default_factory=Counter)
-    """`warnings`, `answered`, `raised`, `escalated`, an outcome, or a result of the bundle."""
+    """Counts of `warnings`, `answered`, `raised`, `escalated`, an outcome or a bundle result."""
     to_answer: list[float] = field(default_factory=list)
     to_antibiotics: list[float] = field(default_factory=list)
-    """Each of these two is in minutes from the warning."""
+    """`to_answer` and `to_antibiotics` hold delays in minutes, counted from the warning."""
 
     def add_warning(self, warning: Awaited) -> None:
         self.counts["warnings"] += 1
@@ -112,7 +115,10 @@ class Episodes:
 def episodes(
     db: Connection, since: datetime, until: datetime, zone: tzinfo, end: datetime
 ) -> Episodes:
-    """Each warning and episode counts where and when it began, and is followed until `end`."""
+    """Counts the warnings and episodes that began in the period, overall and by unit and week.
+
+    Each is counted on the unit and in the week where it began, and is followed until `end`.
+    """
     found = Episodes()
 
     def rows(at: datetime, unit: str | None) -> list[EpisodeCounts]:
@@ -141,7 +147,8 @@ def _courses(db: Connection) -> list[Course]:
                     courses[name] = Course(record.patient, changed)
                 if not (course := courses.get(name)):
                     continue
-                # An answer in the episode that goes on answers those that were joined to it too.
+                # A merge joins episodes, and an answer in the surviving one also answers the
+                # others' warnings.
                 for other in filter(None, map(courses.get, changed.joins)):
                     course.warnings, other.warnings = other.warnings + course.warnings, []
                 course.note(changed)
@@ -149,7 +156,7 @@ def _courses(db: Connection) -> list[Course]:
 
 
 def _undoes(changed: EpisodeChanged, given: EpisodeChanged) -> bool:
-    """Whether this record shows that the earlier answer no longer answers anything."""
+    """Returns whether the record `changed` cancels the earlier answer `given`."""
     if changed.answer is Answer.RESUME:
         return given.event == "dismissed"
     if changed.event == "withdrawn":

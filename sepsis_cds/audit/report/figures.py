@@ -1,4 +1,4 @@
-"""All the figures of one report."""
+"""Gathers all the figures of one audit report."""
 
 from collections import Counter
 from collections.abc import Collection
@@ -38,7 +38,7 @@ class Group:
 
     @property
     def interval(self) -> tuple[float, float]:
-        """The 95% interval for the share that reached the high tier."""
+        """Returns the 95% interval for the share of stays that reached the high tier."""
         return share_interval(self.high, self.stays) or (0, 1)
 
 
@@ -70,7 +70,7 @@ class Figures:
     zone: tzinfo
     weeks: list[date]
     manifest: Manifest
-    """Of the model that was in use at the end."""
+    """The manifest of the model that was in use at the end of the period."""
     monitoring: Monitoring
     alerts: AlertCounts
     episodes: Episodes
@@ -78,17 +78,17 @@ class Figures:
     drift: list[Drift]
     going_live: dict[str, tuple[Side, Side]]
     down_since: datetime | None
-    """The monitor's last sign of life, if it has been quiet for too long when this is made."""
+    """The monitor's last heartbeat, set only if the monitor is down when the report is made."""
 
     @property
     def units(self) -> list[str]:
-        """Those with the most alerts first."""
+        """Returns the names of the units, starting with the one that had the most alerts."""
         named = self.monitoring.hours.keys() | self.alerts.by_unit.keys()
         return sorted(named, key=lambda unit: (-self.alerts.by_unit[unit]["alerts"], unit))
 
     @property
     def hours(self) -> dict[str, float]:
-        """By state, the largest first."""
+        """Returns the patient-hours in each coverage state over all units, largest first."""
         by_unit = self.monitoring.hours.values()
         states = {state for hours in by_unit for state in hours}
         totals = {state: sum(hours.get(state, 0) for hours in by_unit) for state in states}
@@ -110,9 +110,11 @@ def figures(
     zone: tzinfo,
     now: datetime | None = None,
 ) -> Figures:
-    """Without `until`, the period ends at the service's last sign of life.
+    """Computes the report's figures for a period.
 
-    With it, any later time until `now` is downtime. A copy of a database has no `now`.
+    Without `until`, the period ends at the service's last sign of life. With it, any time after
+    that sign and before `now` counts as downtime. Pass no `now` for a copy of a database, since the
+    service may have run on after the copy was made.
     """
     first = audit_records.start(db, after(records.pruned_through(db)))
     if first is None:

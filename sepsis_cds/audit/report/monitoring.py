@@ -1,4 +1,4 @@
-"""What the trail says of a period: time monitored, stays, and what happened to the service."""
+"""Summarises a period of the trail: hours monitored, stays, and what happened to the service."""
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
@@ -43,7 +43,7 @@ class Monitoring:
     stays: defaultdict[tuple[int, str | None], MonitoredStay] = field(
         default_factory=lambda: defaultdict(MonitoredStay)
     )
-    """By patient and encounter."""
+    """The monitored stays, keyed by patient key and Encounter id."""
     rules: Counter[str] = field(default_factory=Counter)
     pages: Counter[str] = field(default_factory=Counter)
     paged: list[Paged] = field(default_factory=list)
@@ -57,7 +57,10 @@ class Monitoring:
 def monitoring(
     db: Connection, since: datetime, until: datetime, down_since: datetime | None
 ) -> Monitoring:
-    """`down_since` is given if the service had stopped before `until`, and has not come back."""
+    """Reads a period's audit records, and counts the hours monitored, the stays and the activity.
+
+    Pass `down_since` if the service stopped before `until` and has not started again.
+    """
     down = downtime(db)
     found, coverage = Monitoring(), Coverage(down, down_since)
     latest: dict[int, events.AssessmentMade] = {}
@@ -71,7 +74,7 @@ def monitoring(
                     stay.age, stay.sex = made.age, made.sex
 
     whole = (after(records.pruned_through(db)), ~of_kind(events.ReadingsStored.KIND))
-    # Who was admitted when the period began, and with what score, is told by earlier records.
+    # Records from before the period say who was already admitted, and with what score.
     matters = of_kind(events.PatientMoved.KIND) | between(since - OVERDUE, None)[0]
     queued: dict[str, dict[str, Any]] = {}
     for record in records.read(db, *whole, matters, *between(None, until)):
@@ -102,7 +105,10 @@ def _paged(at: datetime, outcome: str, sent: dict[str, Any]) -> Paged:
 
 
 def _note(found: Monitoring, record: Sealed[Event], latest: events.AssessmentMade | None) -> None:
-    """`latest` is the patient's latest assessment that could alert."""
+    """Adds one record to the counts.
+
+    `latest` is its patient's latest assessment that could alert.
+    """
     if latest and _is_warning(record.event):
         found.stays[latest.patient, latest.encounter_id].warned = True
     match record.event:

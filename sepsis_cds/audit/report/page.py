@@ -1,4 +1,4 @@
-"""The report as one self-contained page, with its plots."""
+"""Renders the audit report as one self-contained HTML page, with its plots."""
 
 import textwrap
 from collections.abc import Callable, Mapping, Sequence
@@ -29,7 +29,7 @@ _WIDTH = 9
 
 
 def plots(figures: Figures) -> dict[str, str]:
-    """`data:` addresses, by name. A plot with nothing to show is left out."""
+    """Returns the report's plots as `data:` URLs by name, leaving out any with nothing to show."""
     shifted = [each for each in figures.drift if each.shift is not None]
     rows: dict[str, tuple[Callable[[Figures, Axes], None], int]] = {
         "weeks": (_weeks, 8 if figures.alerts.by_week else 0),
@@ -39,7 +39,7 @@ def plots(figures: Figures) -> dict[str, str]:
         "drift": (_drift, len(shifted)),
         "groups": (_groups, len(figures.groups)),
     }
-    # A unit's name may hold dollar signs.
+    # A unit's name may hold dollar signs, which Matplotlib would read as mathematics.
     with rc_context({"text.parse_math": False}):
         return {
             name: picture(partial(draw, figures), (_WIDTH, 1.2 + 0.28 * count))
@@ -159,7 +159,10 @@ _STATES = {
 
 
 def as_html(figures: Figures, integrity: Verification | None, now: datetime) -> str:
-    """`integrity` is None if there was no key to check the trail with."""
+    """Renders the report.
+
+    `integrity` is the result of `verify`, or None if no key was available.
+    """
     pages = templates(__package__, ".")
     pages.filters |= {
         "n": lambda value, decimals=0: number(value, decimals),
