@@ -1,4 +1,4 @@
-"""Who is looking, what they may see, and the record that they saw it."""
+"""Decides what a signed-in user may see in the app, and records each view in the audit trail."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -30,11 +30,15 @@ class Viewer:
     secret: str
     session: Session
     refreshing: bool
-    """The page is asking again by itself."""
+    """Whether the request is a page refreshing itself, and not a person opening it."""
 
     @cached_property
     def roles(self) -> frozenset[Role]:
-        """Read from the settings each time, so that a session never outlives a role."""
+        """Returns the viewer's roles.
+
+        They are read from the settings for each request, so that a removed role ends at once. A
+        session that was launched from one patient's chart keeps only the validation role.
+        """
         roles = self.pages.app.roles_of(self.session.user_id, self.session.groups)
         return roles if self.session.patient is None else roles & {Role.VALIDATION}
 
@@ -43,7 +47,7 @@ class Viewer:
         return self.pages.app.units_of(self.session.user_id, self.session.groups)
 
     def covers(self, unit: str | None) -> bool:
-        """Whether their ward role, if they have it, extends to this unit."""
+        """Returns whether the viewer's ward role, if they have it, extends to this unit."""
         return self._units is None or is_among(unit, self._units)
 
     @property
@@ -60,7 +64,11 @@ class Viewer:
             self._refuse(page, role, patient)
 
     def patient(self, key: int) -> PatientState:
-        """The launched patient, or for the ward role anyone on the ward list."""
+        """Returns the patient with this key if the viewer may see them, or else raises `PageError`.
+
+        A viewer may see the patient whose chart launched the app or, with the ward role, anyone on
+        their ward list.
+        """
         launched = self.session.patient
         with self.pages.database.reading() as db:
             try:
@@ -89,7 +97,11 @@ class Viewer:
         card: str | None = None,
         **details: Any,
     ) -> None:
-        """Audits the view before it is served. A refresh counts only if it brings a new mark."""
+        """Records a view in the audit trail. Call this before serving the page.
+
+        `marks` identify what the page shows. An automatic refresh is recorded only if it shows a
+        mark that this session has not been shown before.
+        """
         new = {f"{page} {mark}" for mark in (f"of {patient}", *marks)} - self.session.audited
         if self.refreshing and page in _REFRESHING_PAGES and outcome == "shown" and not new:
             return

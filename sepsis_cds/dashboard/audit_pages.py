@@ -45,7 +45,10 @@ class _Search(BaseModel, frozen=True):
 
 
 class _Filters:
-    """Both ends count, on the hospital's clock."""
+    """The filters of a timeline page, read from the query string.
+
+    Dates and times are in the hospital's zone, and the period includes both of its ends.
+    """
 
     def __init__(
         self,
@@ -98,7 +101,10 @@ def audit_home(viewer: Viewing) -> Response:
 
 
 def search(viewer: Viewing, sent: _Search) -> Response:
-    """Posted, so that a record number is never part of an address."""
+    """Finds a card, a patient or a clinician from the text in the search box.
+
+    The text is posted, so that a medical record number never appears in a URL.
+    """
     viewer.require(Role.AUDIT, "audit")
     with viewer.pages.database.reading() as db:
         card = next((record.card for record in records_of(db, sent.text)), None)
@@ -185,7 +191,10 @@ def export_person(viewer: Viewing, person: str, kind: _Format, filters: _Filtere
 
 
 def _download(viewer: Viewer, selection: Selection, kind: _Format, of: str) -> Response:
-    """A file's name holds no MRN, since browsers keep it."""
+    """Records an export in the audit trail, and streams it as a download.
+
+    The file's name holds no medical record number, since browsers keep the names of downloads.
+    """
     pages, (write, media_type) = viewer.pages, _FORMATS[kind]
     with pages.database.reading() as db:
         what: dict[str, Any] = {
@@ -219,14 +228,17 @@ def _audited(viewer: Viewer, key: int, page: str) -> PatientState:
 def _of_patient(
     db: Connection, patient: PatientState, filters: _Filters
 ) -> tuple[Selection, list[str]]:
-    """Also everyone who has a record about them."""
+    """Returns the selection for a patient's timeline, and the ids of all users who appear in it."""
     users = audit_records.users(db, about(patients.family(db, patient.key)))
     user = _user_of(filters.who, users) if filters.who else None
     return replace(filters.selection, patient=patient.key, user_id=user), users
 
 
 def _of_person(viewer: Viewer, db: Connection, person: str, filters: _Filters) -> Selection:
-    """Without a first day it covers a week, since a clinician sees many patients."""
+    """Returns the selection for a clinician's timeline.
+
+    Without a start date it covers one week, since a clinician sees many patients.
+    """
     selection = replace(filters.selection, user_id=_user_of(person, staff.everyone(db)))
     return replace(
         selection, since=selection.since or (selection.until or viewer.pages.clock()) - _LATELY
@@ -234,7 +246,7 @@ def _of_person(viewer: Viewer, db: Connection, person: str, filters: _Filters) -
 
 
 def _token(user_id: str) -> str:
-    """Stands for a user in an address."""
+    """Returns a short hash of a user id, which stands for that user in URLs."""
     return hashlib.sha256(user_id.encode()).hexdigest()[:12]
 
 
@@ -245,7 +257,10 @@ def _user_of(token: str, users: list[str]) -> str:
 
 
 def _people_like(db: Connection, typed: str) -> dict[str, str]:
-    """By id, or by words of their name in any order."""
+    """Finds clinicians by id, or by words of their name in any order.
+
+    The result maps each one's token to their name.
+    """
     names, exact, words = (
         staff.all_names(db),
         users_named(db, typed),
@@ -261,7 +276,7 @@ def _people_like(db: Connection, typed: str) -> dict[str, str]:
 
 
 def _merges(db: Connection, patient: PatientState) -> list[tuple[PatientState, datetime]]:
-    """Each former record, and when the service learned of its merge."""
+    """Returns each record merged into this patient, and when the service learned of the merge."""
     former = {p.id: p for p in patients.get_all(db, patients.family(db, patient.key)[1:])}
     merged = records.read_kind(RecordsMerged, db, about([p.key for p in former.values()]))
     return list(

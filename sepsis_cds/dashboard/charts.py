@@ -1,4 +1,7 @@
-"""The geometry of the charts, in percent of the plot, so that they stretch and text does not."""
+"""Computes the geometry of the risk charts.
+
+Coordinates are percentages of the plot, so that a chart can stretch without stretching its text.
+"""
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
@@ -48,7 +51,7 @@ class TimeAxis:
 
 @dataclass(frozen=True)
 class RiskAxis:
-    """Logarithmic, since the tiers lie within the first few percent."""
+    """An axis for risk, which is logarithmic because the tiers lie within the first few percent."""
 
     least: float
     most: float
@@ -70,19 +73,25 @@ class RiskAxis:
 
 
 class Curve(NamedTuple):
-    """SVG path data."""
+    """The SVG path data of a risk's line and of the band around it."""
 
     line: str
     band: str
 
 
 def path(points: Iterable[tuple[float, float]]) -> str:
-    """With round caps, a lone point is drawn as a dot."""
+    """Returns SVG path data through the points.
+
+    It ends in `h0`, so that a lone point shows as a dot.
+    """
     return "M" + "L".join(f"{x:g} {y:g}" for x, y in points) + "h0"
 
 
 def _runs(points: Iterable[RiskPoint]) -> list[list[_Scored]]:
-    """A curve breaks wherever no risk was given, an hour was missed, or the model changed."""
+    """Splits risks into runs that are each drawn as one unbroken curve.
+
+    A run ends wherever no risk was given, an hour was missed, or the model changed.
+    """
     runs: list[list[_Scored]] = []
     last = None
     for point in points:
@@ -115,7 +124,7 @@ def _banded(run: Sequence[tuple[float, float, float, float]]) -> Curve:
 
 @dataclass(frozen=True)
 class RiskChart:
-    """The risk so far and, if it has a forecast, the chance of sepsis by each later horizon."""
+    """A chart of the risk so far and, if there is a forecast, of the risk at each later horizon."""
 
     x: TimeAxis
     y: RiskAxis
@@ -136,7 +145,7 @@ class RiskChart:
         edges += (edge for f in forecast for edge in f.band)
         y = RiskAxis.around([*edges, tiers.medium / 2, tiers.high * 2])
         x = TimeAxis(start, end, 68 if forecast else 96)
-        # Evenly spaced, since the first horizons are too close together to label.
+        # The horizons are evenly spaced, since the first ones are too close together to label.
         horizons = [(76 + 21 * n / (len(forecast) - 1), f) for n, f in enumerate(forecast)]
         ahead = [(at, y(f.risk), y(f.band.low), y(f.band.high)) for at, f in horizons]
         return cls(x, y, curve(points, x, y), _banded(ahead) if ahead else None, horizons)

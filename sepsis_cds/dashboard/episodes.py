@@ -1,4 +1,4 @@
-"""Answering a warning in the app, and the story of the answers so far."""
+"""Takes answers to a warning in the app, and lists the answers given so far."""
 
 from datetime import datetime, tzinfo
 
@@ -24,7 +24,7 @@ class _Sent(BaseModel, frozen=True):
     answer: Answer
     assessment: int = Field(ge=1, lt=2**63)
     shown: AwareDatetime
-    """The assessment on screen, and when that screen was drawn."""
+    """`assessment` is the id of the assessment on screen, and `shown` is when it was drawn."""
     comment: str | None = Field(None, max_length=2000)
 
 
@@ -62,7 +62,7 @@ def answer_warning(viewer: Viewing, key: Key, sent: _Sent) -> Response:
 def history(
     db: Connection, keys: list[int], since: datetime, zone: tzinfo
 ) -> list[tuple[datetime, str]]:
-    """Newest first."""
+    """Returns the time and text of a patient's latest episode and snooze events, newest first."""
     kinds = of_kind(EpisodeChanged.KIND, SnoozeChanged.KIND)
     told = list(records.read(db, about(keys), kinds, *between(since, None)))[-_MOST_TOLD:]
     names = staff.names(db, {record.user_id for record in told if record.user_id})

@@ -1,4 +1,4 @@
-"""How pages write times, spans, card text and long lists."""
+"""Formats times, durations, card text and long lists for the app's pages."""
 
 import math
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ from markupsafe import Markup
 
 from fhir_adapter.patients import Patient
 
-# Cards need no more than this, so no HTML, link or image can come out of one.
+# Only the Markdown that cards use is enabled, so a card cannot produce HTML, a link or an image.
 _MARKDOWN = MarkdownIt("zero").enable(["emphasis", "escape", "list"])
 
 
@@ -36,7 +36,7 @@ def ago(moment: datetime, now: datetime) -> str:
 
 
 def age_and_sex(profile: Patient | None, today: date) -> str:
-    """The age today. The model uses the age at admission."""
+    """Formats a patient's sex and their age today, although the model uses the age at admission."""
     born, age = profile.birth_date if profile else None, "Age unknown"
     if born:
         years = today.year - born.year - ((today.month, today.day) < (born.month, born.day))
@@ -59,7 +59,7 @@ class Page(Generic[T]):
 
     @classmethod
     def of(cls, everything: Sequence[T], number: int) -> Self:
-        """A list that has shrunk since it was opened gives its last page."""
+        """Returns one page of a list, or the last if the list has shrunk since it was opened."""
         last = max(math.ceil(len(everything) / PAGE_SIZE), 1)
         number = min(number, last)
         items = everything[(number - 1) * PAGE_SIZE : number * PAGE_SIZE]

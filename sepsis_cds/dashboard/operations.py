@@ -25,7 +25,7 @@ from sepsis_engine.assessment import Tier
 
 _COVERAGE_SPAN = 24 * HOUR
 _SAMPLE = 200
-"""Coverage reads a day of values for each patient, so a large site's is sampled."""
+"""Coverage is measured on at most this many patients, since each costs a day of values."""
 _REFUSAL_SPAN = timedelta(days=7)
 _MOST_REFUSALS = 30
 _FEED_SPAN = timedelta(days=2)
@@ -38,11 +38,11 @@ class UnitHealth:
     mode: Mode
     patients: int
     read: int
-    """Those whose last poll was recent and complete."""
+    """The number of patients whose last poll was recent and complete."""
     on_time: int
     scored: int
     oldest_poll: datetime | None
-    """None if someone has never been read."""
+    """The least recent of the patients' last polls, or None if one has never been polled."""
 
 
 def operations(viewer: Viewing) -> Response:
@@ -170,7 +170,7 @@ def _health(
 
 
 def _fault(kind: str) -> tuple[str, str]:
-    """Its cause and remedy."""
+    """Returns the cause and the remedy for a kind of failure to read the EHR."""
     if kind == "internal":
         return "the service itself failed", "Look for poll_failed in the service's log."
     error = EhrError(kind)

@@ -1,7 +1,7 @@
-"""What every page has in common: its headers, its templates and its ways of failing.
+"""Provides what all pages of the app share: security headers, templates and error pages.
 
-A browser's own request gets an empty shell. The shell's script asks again with the session's
-secret in a header, so the secret is in no cookie, address or referrer.
+A request that the browser makes itself gets an empty shell. The shell's script then asks again with
+the session's secret in a header, so the secret is never in a cookie, URL or referrer.
 """
 
 from collections.abc import Callable, Coroutine
@@ -90,7 +90,7 @@ class Pages:
         }
 
     def mode_of(self, unit: str | None) -> Mode:
-        """A list asks this for each of thousands of patients, so it is cached for a second."""
+        """Returns a unit's present mode, cached for a second as a list asks for each patient."""
         return self._mode_at(unit, self.clock().replace(microsecond=0))
 
     def render(self, template: str, status: int = 200, /, **context: object) -> HTMLResponse:
@@ -137,7 +137,8 @@ class Pages:
             response = self.render(template, error.status, problem=error, viewer=viewer)
         response.headers.update(self._headers)
         if request.url.path.endswith(_LEAVING):
-            # Browsers hold a form's redirects to this rule too, and the EHR's could lead anywhere.
+            # Browsers also apply `form-action` to redirects, and the EHR's sign-in may redirect
+            # anywhere.
             policy = self._headers["Content-Security-Policy"]
             response.headers["Content-Security-Policy"] = policy.replace("form-action 'none'; ", "")
         return response

@@ -1,4 +1,4 @@
-"""One patient's page, and its what-if."""
+"""Serves one patient's page, and the part of it that shows what chosen orders would change."""
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -48,14 +48,14 @@ _Orders = Annotated[tuple[str, ...], Query(max_length=100)]
 
 @dataclass(frozen=True)
 class Outlook:
-    """All of the page that ticking an order redraws."""
+    """The data for the part of the patient's page that is redrawn when an order is ticked."""
 
     assessment: StoredAssessment
     finding: Finding
     start: datetime
     chart: RiskChart
     earlier: RiskPoint | None
-    """The assessment before this one."""
+    """The previous assessment's risk, if it came from the same model."""
     what_if: WhatIf | None
     gauge: RiskAxis
     tiers: Tiers
@@ -67,7 +67,7 @@ class PastCard(NamedTuple):
     responses: list[CardResponse]
     signed: list[str]
     elsewhere: list[str]
-    """How the warning was answered soon after, in the app or by pager."""
+    """A sentence on any answer given in the app or by pager within an hour after the card."""
 
 
 @dataclass(frozen=True)
@@ -109,7 +109,7 @@ class PatientPages:
         plan = plan_orders(context, site)
         ranked = offers(context, plan, site)
         suggested = [offer.order.key for offer in ranked if offer.rank]
-        # Left as it is on a refresh, which would otherwise ask the EHR every few seconds.
+        # A refresh does not reload the problem list, or it would query the EHR every few seconds.
         problems = None if viewer.refreshing else self.ehr.problems(patient.id, deadline)
 
         cited = {"mortality": prognosis.seq} if prognosis else {}
@@ -153,7 +153,10 @@ class PatientPages:
         hours: _Hours = 48,
         order: _Orders = (),
     ) -> Response:
-        """For the assessment on screen, even if a newer one has been made since."""
+        """Renders the what-if for the chosen orders.
+
+        It uses the assessment that is on screen, even if a newer one has been made since.
+        """
         pages, patient = viewer.pages, viewer.patient(key)
         gone = PageError(409, "This assessment is no longer shown", "Open the patient again.")
         with pages.database.reading() as db:
@@ -211,7 +214,7 @@ def _outlook(
     admitted = patient.encounter.start if patient.encounter else None
     start = min(max(filter(None, (admitted, at - hours * HOUR))), at - _SHORTEST_SPAN)
     history = overview.risks(db, [patient.key], start, at, hourly=hours > min(_SPANS))[patient.key]
-    # The tiers that are drawn are this question's, so another's risks would be misread.
+    # Only risks for the same question are plotted, since the chart shows that question's tiers.
     points = [point for point in history if point.at < at and point.question == finding.question]
     earlier = next((p for p in points[-1:] if p.risk and p.model == stored.inputs.model), None)
     result = stored.result
@@ -230,7 +233,7 @@ def _outlook(
 
 
 def _spans(patient: PatientState, now: datetime) -> dict[int, str]:
-    """No longer than it takes to show the whole stay."""
+    """Returns the time spans to offer for the chart, up to the first that covers the whole stay."""
     start = patient.encounter.start if patient.encounter else None
     shorter = [0, *_SPANS]
     return {

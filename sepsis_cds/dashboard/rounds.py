@@ -1,4 +1,4 @@
-"""How old a patient's vital signs are."""
+"""Works out how old each patient's vital signs are."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ class Rounds:
     """When any vital sign was last taken."""
     is_old: bool
     behind: dict[str, datetime | None]
-    """The signs that the last set lacked and that are old or missing, by name."""
+    """The time of each vital sign that is missing, or is old and was not in the latest set."""
 
 
 def rounds(db: Connection, keys: Collection[int], now: datetime) -> dict[int, Rounds]:

@@ -1,4 +1,4 @@
-"""Joins the app to the web application."""
+"""Adds the app's routes to the web application."""
 
 from fastapi import FastAPI
 from fastapi.responses import RedirectResponse

@@ -1,4 +1,4 @@
-"""Each variable over time, with this hour's imputed value set apart from the measured ones."""
+"""Plots each variable over time, with this hour's imputed value apart from the measured ones."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -18,7 +18,7 @@ _TICK_ROOM = 20
 class Series:
     variable: Variable
     readings: list[Reading]
-    """Oldest first."""
+    """The variable's readings, oldest first."""
     imputed: Imputed | None
     x: TimeAxis
     least: float
@@ -39,7 +39,7 @@ class Series:
 
     @property
     def ticks(self) -> list[Tick]:
-        """The highest and the lowest value measured, if there is room for both."""
+        """Returns ticks for the highest and lowest value, or only the highest if they overlap."""
         values = [r.value for r in self.readings]
         top, bottom = (
             Tick(self.y(v), f"{v:.{self.variable.decimals}f}") for v in (max(values), min(values))
@@ -48,7 +48,7 @@ class Series:
 
     @property
     def abnormal(self) -> str | None:
-        """Of the latest value, as it is shown."""
+        """Returns "Low" or "High" if the latest value, rounded as shown, is not normal."""
         if self.variable.normal is None:
             return None
         low, high = self.variable.normal
@@ -59,7 +59,10 @@ class Series:
 def all_series(
     readings: Iterable[Reading], imputed: Iterable[Imputed], x: TimeAxis, *, adult: bool
 ) -> list[Series]:
-    """One for each variable, measured or not. The reference ranges hold for adults only."""
+    """Returns a series for every variable, measured or not.
+
+    Normal ranges are shown only if `adult` is true, since they do not hold for children.
+    """
     by_variable = defaultdict(list)
     for reading in sorted(readings, key=lambda r: (r.time, not r.derived, r.value)):
         by_variable[reading.variable].append(reading)
@@ -69,7 +72,10 @@ def all_series(
 
 
 def _says_something(guess: Imputed) -> bool:
-    """A range that takes in every normal value and more tells a clinician nothing."""
+    """Returns whether an imputed range is narrow enough to show.
+
+    A range that covers every normal value and more tells a clinician nothing.
+    """
     variable = CHARTED[guess.variable]
     low, high = variable.normal or variable.plausible
     is_wide = guess.high - guess.low > (variable.plausible[1] - variable.plausible[0]) / 2

@@ -1,7 +1,8 @@
-"""SMART App Launch: who the user is, and which chart they came from.
+"""Signs users in by SMART App Launch, which says who they are and which chart they came from.
 
-The browser alone holds the PKCE verifier, and the state and nonce follow from it. So a sign-in can
-be finished only where it began, on any replica, and a stranger who starts one stores nothing here.
+Only the browser holds the PKCE verifier, and the state and nonce are derived from it. A sign-in can
+therefore be finished only in the browser where it began, but on any replica. Starting a sign-in
+stores nothing on the server.
 """
 
 import hashlib
@@ -27,9 +28,12 @@ from sepsis_engine import Clock
 
 _TIMEOUT_SECONDS = 10
 _ASK_AGAIN = timedelta(seconds=10)
-"""So that a browser is told that the sign-in is down, and not sent to it."""
+"""How long the EHR's SMART configuration is cached.
+
+The time is short so that, when the EHR's sign-in is down, a user is told so and not sent there.
+"""
 _LONGEST_LIFE_SECONDS = 366 * 24 * 3600
-# PyJWT would judge these by the real clock.
+# The token's times are checked by our injected clock, since PyJWT would use the real one.
 _OWN_CLOCK: Any = {"verify_exp": False, "verify_nbf": False, "verify_iat": False}
 
 _EXPLANATIONS = {
@@ -55,7 +59,7 @@ _EXPLANATIONS = {
 
 
 class SignInError(Exception):
-    """Made of fixed words, so it is safe to show and to log."""
+    """A sign-in failed. The message is a fixed text, so it is safe to show and to log."""
 
     def __init__(self, reason: str) -> None:
         super().__init__(_EXPLANATIONS[reason])
@@ -67,7 +71,7 @@ class Start(NamedTuple):
     state: str
     verifier: str
     post_to: str | None
-    """Where to send the query as a form, since a launch token can be too long for an address."""
+    """If set, the browser posts the query to this URL, since a launch token can be very long."""
 
 
 @dataclass(frozen=True)
@@ -88,7 +92,10 @@ class _Configuration(BaseModel, frozen=True):
 
 
 class _Grant(BaseModel, frozen=True):
-    """The access token is never kept: patient data comes by the service's own connection."""
+    """The fields that are used from the EHR's token response.
+
+    The access token is ignored, because the service reads patient data over its own connection.
+    """
 
     id_token: str
     patient: str | None = Field(None, max_length=255, pattern=r"^[A-Za-z0-9._-]+$")
@@ -111,7 +118,11 @@ class Smart:
         self._known: _Server | None = None
 
     def start(self, iss: str | None = None, launch: str | None = None) -> Start:
-        """`iss` is only ever compared. Discovery goes to the configured FHIR base."""
+        """Begins a sign-in, and returns where to send the browser.
+
+        `iss` is only compared with the configured addresses, and is never called. Discovery always
+        goes to the configured FHIR base.
+        """
         named = (iss or self._base_url).rstrip("/").casefold()
         allowed = (url.rstrip("/") for url in (self._base_url, *self._app.launch_issuers))
         audience = next((url for url in allowed if url.casefold() == named), None)

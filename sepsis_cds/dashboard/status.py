@@ -1,4 +1,7 @@
-"""The one word that a patient is shown under. Unknown is never low."""
+"""Chooses the one word under which the app shows a patient.
+
+An unknown risk is never shown as low.
+"""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -20,7 +23,7 @@ _UNSHOWN = {
 
 
 class Level(StrEnum):
-    """In the order of the ward list."""
+    """The words that a patient can be shown under, in the order of the ward list."""
 
     FLAG = "flag"
     HIGH = "high"
@@ -50,7 +53,7 @@ _LEVELS = {
 class Shown:
     level: Level
     score: StoredAssessment | None = None
-    """Only if its risk may be shown as the present one."""
+    """The latest assessment, set only if its risk may be shown as current."""
     why: str | None = None
     """Why there is no risk, or why it may be out of date."""
     lapsed: RaisedWarning | None = None

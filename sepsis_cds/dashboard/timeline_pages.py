@@ -1,6 +1,7 @@
-"""Paging through a timeline that grows while it is read, if only by the reader's own views.
+"""Splits a timeline into pages, although it grows while it is read, if only by the reader's views.
 
-A page is named by the entry beside it and not by its number, so no entry is skipped or repeated.
+A page is identified by the entry next to it and not by a number, so no entry is skipped or
+repeated.
 """
 
 from bisect import bisect_left, bisect_right
@@ -21,10 +22,10 @@ _PLACE = attrgetter("place")
 @dataclass(frozen=True)
 class TimelinePage:
     items: list[TimelineEntry]
-    """The entries are newest first."""
+    """The entries on this page, newest first."""
     total: int
     skipped: int
-    """How many entries are newer than these."""
+    """How many entries are newer than those on this page."""
 
     @classmethod
     def of(cls, entries: Iterable[TimelineEntry], before: str | None, after: str | None) -> Self:

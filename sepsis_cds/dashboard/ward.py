@@ -39,12 +39,12 @@ class WardRow:
     patient: PatientState
     status: Shown
     trend: str
-    """SVG path data."""
+    """The SVG path data of the patient's risk over the last day."""
     high_line: float
     rounds: Rounds
     flags: list[str]
     organs: list[str]
-    """These two hold the labels of the red flags and of a positive screen's organ criteria."""
+    """`flags` holds the labels of the red flags, and `organs` those of the screen's criteria."""
     tiers: Tiers
     snooze: Snooze | None
     held: Hold | None
@@ -89,7 +89,11 @@ def ward(
 
 
 def _urgency(listed: _Listed) -> tuple[int, float, str]:
-    """Where scores are not shown, the order must not give them away."""
+    """Returns the sort key of the ward list: status, then risk, then name.
+
+    A patient whose score is hidden is sorted by name alone, so the order does not give the score
+    away.
+    """
     patient, status = listed
     risk = status.score and status.score.result.risk
     return _PLACE[status.urgency], -(risk or 0), patient.profile.name if patient.profile else ""
@@ -133,7 +137,11 @@ def _rows(db: Connection, listed: Sequence[_Listed], y: RiskAxis, pages: Pages) 
 
 
 def _labels(patient: PatientState, status: Shown, rules: Rules) -> tuple[list[str], list[str]]:
-    """A red flag says enough by itself, but a high risk must not hide a positive screen."""
+    """Returns the labels of a patient's red flags, and those of a positive screen's organ criteria.
+
+    Organ labels are left out beside a red flag, but are kept beside a high risk so that the screen
+    is not hidden.
+    """
     latest, last = patient.scores.latest, patient.scores.last_warning
     assert latest
     if status.level is Level.FLAG:

@@ -1,4 +1,4 @@
-"""The orders that could settle the uncertainty, and the band that a choice of them would leave."""
+"""Lists the orders that could reduce the uncertainty, and the band that chosen ones would leave."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -19,18 +19,21 @@ from sepsis_engine.uncertainty import Band
 class Offer:
     order: SiteOrder
     narrows: float
-    """The share of today's band that it is expected to remove by itself."""
+    """The share of the present band that this order is expected to remove by itself."""
     prospect: str | None
-    """What it could change, in a card's words. None if that is too unlikely to suggest it for."""
+    """What the order could change, in a card's words, or None if any change is too unlikely."""
     rank: int | None
-    """Its place among those suggested, which allows for what is pending, fresh or ranked above."""
+    """The order's place among the suggested ones, or None if it is not suggested.
+
+    The ranking allows for tests that are pending, recent or ranked higher.
+    """
     modelled: bool
-    """Whether the model reads any of its results."""
+    """Whether the model reads any of the order's results."""
     ordered: bool
     last_result: datetime | None
-    """None unless all that marks it as done was measured."""
+    """When the test last had a result, or None unless all of its marker variables were measured."""
     to_order: bool
-    """Whether the sepsis protocol or the bundle calls for it, whatever the model says."""
+    """Whether the sepsis protocol or the bundle calls for the order, whatever the model says."""
 
 
 @dataclass(frozen=True)
@@ -39,7 +42,7 @@ class WhatIf:
     band: Band
     narrows: float
     reach: Band
-    """Where the results could move the risk."""
+    """The range within which the chosen orders' results could move the risk."""
 
 
 def what_if(site: Site, estimate: Estimate, keys: Collection[str]) -> WhatIf:
@@ -52,7 +55,11 @@ def what_if(site: Site, estimate: Estimate, keys: Collection[str]) -> WhatIf:
 
 
 def offers(context: AlertContext, plan: OrderPlan, site: Site) -> list[Offer]:
-    """Those that the alert policy suggests come first, then the rest by what each would settle."""
+    """Returns every orderable test with what it could change.
+
+    The protocol's tests come first, then the suggested ones by rank, then the rest by how much each
+    would narrow the band.
+    """
     finding, estimate = context.finding, context.finding.assessment.estimate
     if estimate is None:
         return []
@@ -82,7 +89,7 @@ def still_to_order(context: AlertContext, plan: OrderPlan) -> list[str]:
 
 
 def heading(context: AlertContext, plan: OrderPlan) -> str:
-    """Says what is suggested. It must agree with the protocol and the bundle on the same page."""
+    """Returns the heading of the list of tests, worded to agree with the bundle above it."""
     names = ", ".join(still_to_order(context, plan))
     said = [f"Still to order: {names}."] * bool(names)
     said += ["Suggested tests are numbered."] * bool(plan.ranked)
