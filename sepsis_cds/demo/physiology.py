@@ -1,4 +1,4 @@
-"""Invented patients' bodies: every variable follows from one severity that changes with time."""
+"""Simulates invented patients' bodies, where every variable follows from one changing severity."""
 
 import math
 import random
@@ -11,7 +11,7 @@ from typing import NamedTuple
 from sepsis_engine import HOUR, VARIABLES
 
 Curve = tuple[tuple[float, float], ...]
-"""Hours from an origin, and the severity then: 0 is well, 0.5 is sepsis and 1 is shock."""
+"""Pairs of an hour and the severity at that hour: 0 is well, 0.5 is sepsis and 1 is shock."""
 
 
 class _Trait(NamedTuple):
@@ -19,9 +19,9 @@ class _Trait(NamedTuple):
     septic: float
     shocked: float
     spread: float
-    """Between patients."""
+    """The standard deviation of the variable between patients."""
     noise: float
-    """Between one measurement and the next."""
+    """The standard deviation between one measurement and the next."""
 
 
 _TRAITS = {
@@ -62,7 +62,7 @@ class Body:
     origin: datetime
     curve: Curve
     offsets: Mapping[str, float]
-    """How this patient differs from the typical one."""
+    """How far each of this patient's variables lies from the typical value."""
     seed: int
 
     @classmethod
@@ -80,7 +80,11 @@ class Body:
         return self.curve[0][1] if hour < self.curve[0][0] else self.curve[-1][1]
 
     def measure(self, variables: tuple[str, ...], time: datetime) -> dict[str, float]:
-        """The same for the same moment, and consistent within one sample."""
+        """Returns the values of these variables at a time.
+
+        The same call always gives the same values, and related values agree, such as a mean
+        pressure with its parts.
+        """
         severity = self.severity(time)
         rng = random.Random(self.seed + int(time.timestamp()))
         drawn: dict[str, float] = {}
@@ -101,7 +105,7 @@ class Body:
                     return 3 * value("hemoglobin")
                 case "pt":
                     return 11.8 * value("inr")
-                case _:  # The pH, by Henderson and Hasselbalch.
+                case _:  # What remains is the pH, by the Henderson-Hasselbalch equation.
                     return 6.1 + math.log10(value("bicarbonate") / (0.03 * value("paco2")))
 
         return {name: value(name) for name in variables}

@@ -1,4 +1,4 @@
-"""Recorded stays, moved to today as patients of the simulated EHR."""
+"""Turns recorded stays into patients of the simulated EHR, moved in time to today."""
 
 from collections.abc import Iterable
 from datetime import datetime, timedelta
@@ -9,7 +9,11 @@ from sepsis_engine.stays import Stay
 
 
 def replayed_ward(stays: Iterable[Stay], now: datetime) -> list[SimulatedPatient]:
-    """Now falls an hour before onset in a septic stay, and halfway through any other."""
+    """Returns a simulated patient for each stay.
+
+    Each stay is shifted so that `now` is an hour before its sepsis onset or, if it has none,
+    halfway through it.
+    """
     patients = []
     for number, stay in enumerate(stays, start=1):
         onset = stay.sepsis.onset_hour if stay.sepsis else None
@@ -38,7 +42,11 @@ def replayed_ward(stays: Iterable[Stay], now: datetime) -> list[SimulatedPatient
 
 
 def _as_charted(readings: list[Reading]) -> list[Reading]:
-    """Derived values are left for the service to derive again, wherever their parts survive."""
+    """Returns a stay's readings as an EHR would have charted them.
+
+    A derived value is dropped if the service can derive it again, and is otherwise charted as
+    measured.
+    """
     charted = [
         r._replace(variable="urine_hourly", derived=False) if r.derived else r
         for r in readings

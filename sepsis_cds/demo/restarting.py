@@ -1,4 +1,4 @@
-"""A demo that is started again on its database: the past is as stored, and the script goes on."""
+"""Restarts a demo on its old database, keeping the stored past and continuing each story."""
 
 from collections.abc import Callable, Collection
 from contextlib import closing
@@ -50,7 +50,7 @@ def continued_ward(
 
 
 def discharge_others(runner: Runner, ward: Collection[SimulatedPatient]) -> None:
-    """The simulated EHR knows nothing of an earlier run's other patients."""
+    """Discharges any patients of an earlier run who are not on this ward, and so not in the EHR."""
     with runner.database.reading() as db:
         others = [p for p in patients.tracked(db) if p.id not in {each.id for each in ward}]
     for each in others:
@@ -58,7 +58,11 @@ def discharge_others(runner: Runner, ward: Collection[SimulatedPatient]) -> None
 
 
 def _is_same(state: PatientState, patient: SimulatedPatient) -> bool:
-    """Two data sets may each have a stay of one name."""
+    """Returns whether a stored patient is this simulated one.
+
+    Sex and age are compared as well as the record number, since two data sets may each have a stay
+    of that name.
+    """
     known, admitted = state.profile, state.encounter.start if state.encounter else None
     if not (known and admitted and known.mrn == patient.mrn and known.sex == patient.sex):
         return False
@@ -80,7 +84,7 @@ def _with_its_past(
 
 
 def _with_its_care(patient: SimulatedPatient, state: PatientState) -> SimulatedPatient:
-    """Gives back to the chart what a visitor ordered, drew and gave for the bundle."""
+    """Restores to the chart the bundle's orders, cultures and doses from an earlier run."""
     elements = state.episode.bundle if state.episode else ()
     ordered = {name for name, _ in patient.medications}
     medications, doses, cultures = list(patient.medications), [], list(patient.cultures)

@@ -1,4 +1,4 @@
-"""The real service and the simulated EHR, talking over loopback."""
+"""Runs the real service and the simulated EHR, which talk to each other over loopback."""
 
 import socket
 import tempfile
@@ -52,7 +52,11 @@ def open_demo(
     hl7_port: int | None = None,
     with_cases: bool = False,
 ) -> Iterator[Demo]:
-    """Without a database, nothing outlasts the block. The service is not yet answering."""
+    """Starts the simulated EHR, opens the service, and yields both.
+
+    The caller must still serve the service on `Demo.listener`. If `database` is None, a temporary
+    one is used and deleted when the `with` block ends.
+    """
     with ExitStack() as stack:
         listener = stack.enter_context(listen(_LOOPBACK, port))
         mllp = None if hl7_port is None else stack.enter_context(listen(_LOOPBACK, hl7_port))
@@ -76,7 +80,7 @@ def open_demo(
         }
         pagers = Pagers(Pager(secret, ()), stack.enter_context(hooks), utc_now)
         chart = chart_app(ehr, base_url, url, hooks, pagers, lambda id: _warnings(service, id))
-        # As for the FHIR server, no other site may reach the chart by renaming loopback.
+        # As on the FHIR server, the Host header is checked against DNS rebinding.
         guarded = TrustedHostMiddleware(chart, [_LOOPBACK])
         hospital = Router([Mount(CHART_PATH, guarded), Mount("", ehr.app(base_url))])
         stack.enter_context(serving(hospital, ehr_listener))

@@ -1,4 +1,4 @@
-"""What the demo prints: the ward, and how to get a card."""
+"""Builds the demo's terminal output: the ward, and how to get a card."""
 
 import json
 import shlex
@@ -24,7 +24,7 @@ _COLOURS = dict(zip(Status, ("bold red", "red", "magenta", "yellow", None, "dim"
 
 
 def ward_rows(demo: Demo) -> list[Row]:
-    """The most worrying first."""
+    """Returns each scored patient with their result, gravest status and highest risk first."""
     simulated = {patient.id: patient for patient in demo.ward}
     with demo.service.database.reading() as db:
         rows = [

@@ -14,7 +14,7 @@ from sepsis_engine.stays import Sex
 
 ICU, WARD, EMERGENCY = "Medical ICU", "4 West", "Emergency"
 MEDICATIONS = {"antibiotics": "Cefepime 2 g IV", "fluids": "Lactated Ringer's bolus 30 mL/kg IV"}
-"""What the mock chart can prescribe, by its element of the bundle."""
+"""The medications that the mock chart can prescribe, keyed by their element of the bundle."""
 
 _MINUTE = timedelta(minutes=1)
 _LAB_TURNAROUND = 45 * _MINUTE
@@ -34,7 +34,7 @@ class Dose(NamedTuple):
     name: str
     given: datetime
     by_line: bool
-    """Whether it was charted against a line. Epic's API shows no other dose."""
+    """Whether the dose was charted against a line. Epic's API shows no other dose."""
 
 
 @dataclass(frozen=True)
@@ -48,24 +48,27 @@ class SimulatedPatient:
     bed: str
     admitted: datetime
     readings: Sequence[Reading] = ()
-    """Past and future. The EHR shows each from the time that it is known."""
+    """The patient's past and future readings. The EHR shows each from the time that it is known."""
     medications: tuple[tuple[str, datetime], ...] = ()
-    """Each name, and when it is started."""
+    """The name and start time of each medication."""
     cultures: tuple[datetime, ...] = ()
     """When blood was taken for culture."""
     doses: tuple[Dose, ...] = ()
     weight: float | None = None
-    """In kg, as charted on admission."""
+    """The weight in kg, as charted on admission."""
     problems: tuple[str, ...] = ()
     story: str = ""
-    """What a visitor should expect to see."""
+    """A few words on what a visitor should expect to see for this patient."""
     body: Body | None = None
     charted: Sequence[Reading] = ()
-    """From an earlier run. Each source is the id that its Observation had."""
+    """The readings stored by an earlier run, each with its old Observation id as its source."""
     used_ids: frozenset[str] = frozenset()
 
     def results(self, variables: tuple[str, ...], time: datetime) -> dict[str, float]:
-        """What a sample taken then would show. A recorded stay gives its nearest values."""
+        """Returns what a sample taken at `time` would show.
+
+        A recorded stay gives its nearest values.
+        """
         if self.body:
             return self.body.measure(variables, time)
         nearest_last = sorted(
@@ -76,7 +79,7 @@ class SimulatedPatient:
 
 @dataclass(frozen=True)
 class _Script:
-    """Hours count from the start of the current one."""
+    """The story of one invented patient. Times are in hours from the start of the current hour."""
 
     story: str
     unit: str
@@ -85,9 +88,9 @@ class _Script:
     curve: Curve = ((0, 0),)
     age: int | None = None
     emergency_hours: int = 0
-    """Spent in the emergency department before admission."""
+    """The hours that the patient spent in the emergency department before admission."""
     first_labs: int = 0
-    """Hours after arrival."""
+    """The hours from arrival to the first daily lab tests."""
     workups: tuple[int, ...] = ()
     medications: tuple[tuple[str, int], ...] = ()
     uncharted: range = range(0)
@@ -215,12 +218,15 @@ _SCRIPTED_IN_EVERY = 20
 def synthetic_ward(
     now: datetime, size: int = 20, seed: int = 0, future_hours: int = 120
 ) -> list[SimulatedPatient]:
-    """A larger ward starts with the patients of a smaller one, and repeats their stories."""
+    """Returns a ward of invented patients.
+
+    A larger ward starts with the same patients as a smaller one, and then repeats their stories.
+    """
     return _patients(start_of_hour(now), range(size), seed, future_hours)
 
 
 def past_stays(start: datetime, hours: int) -> list[SimulatedPatient]:
-    """A stay that will be caught, one that will be missed, and a false alarm."""
+    """Returns three stays for the review pages: one caught, one missed, and a false alarm."""
     return _patients(
         start, range(_FIRST_PAST, _FIRST_PAST + len(_PAST_SCRIPTS)), 0, hours, _PAST_SCRIPTS
     )

@@ -67,7 +67,11 @@ def chart_app(
     pagers: Pagers,
     warnings_of: Callable[[str], WarningLog],
 ) -> FastAPI:
-    """`hooks` has the service's `/cds-services/` as its base. `warnings_of` takes a FHIR id."""
+    """Builds the web application of the mock chart.
+
+    `hooks` is a client whose base URL is the service's `/cds-services/`. `warnings_of` returns the
+    warning log for a patient's FHIR id.
+    """
     app = FastAPI(openapi_url=None, telemetry=NO_TELEMETRY)
     charts = {
         (patient_id, who): OpenChart(
@@ -129,7 +133,7 @@ def chart_app(
 
     @app.get("/{patient_id}/launch")
     def launch(patient_id: str, user: _Who = "doctor") -> Response:
-        """By the link on the card, where there is one."""
+        """Launches the SMART app from this chart, through the link on a card if there is one."""
         links = (link for card in opened(patient_id, user).cards for link in card.get("links", ()))
         link = next(links, {"url": f"{service_url}{APP_PATH}/launch"})
         token = ehr.sign_in.launch(patient_id, link.get("appContext"), _USERS[user])

@@ -35,24 +35,24 @@ class OpenChart:
     record: PatientRecord
     user: str
     warnings: Callable[[], WarningLog]
-    """This tells the demo when to ask for cards again, as a real user would by reopening."""
+    """A function that returns the warning log, in which a new answer prompts a new hook call."""
     drafts: dict[str, str] = field(default_factory=dict)
     """Each unsigned order's name, by its LOINC code or its key in MEDICATIONS."""
     cards: list[Card] = field(default_factory=list)
     hook: Hook = Hook.PATIENT_VIEW
-    """The one that the cards came from."""
+    """The hook whose call returned `cards`."""
     awaiting: bool = False
     note: str | None = None
-    """What came of the last answer, if it did not do all that it would have."""
+    """The service's remark on the last answer, set if that answer did not have its full effect."""
     _shown: deque[Card] = field(default_factory=lambda: deque(maxlen=200))
-    """Another tab may still have an older one on screen."""
+    """The cards shown recently, which stay answerable because another tab may still display one."""
     _answers_shown: int = 0
 
     def view(self) -> None:
         self._call(Hook.PATIENT_VIEW)
 
     def pick(self, loinc: str, name: str) -> None:
-        """Picking a drafted order again removes it."""
+        """Drafts an order and calls order-select or, if it is already drafted, removes it."""
         if not self.drafts.pop(loinc, None):
             self.drafts[loinc] = name
             self._call(Hook.ORDER_SELECT, selections=[f"{_type_of(loinc)}/draft-{loinc}"])
@@ -94,13 +94,13 @@ class OpenChart:
             self.view()
 
     def medications(self) -> list[tuple[str, bool]]:
-        """The medications that have been ordered, newest first, and whether each was given."""
+        """Returns the ordered medications, newest first, each with whether it has been given."""
         given, now = {dose.name for dose in self.record.doses}, self.ehr.clock()
         ordered = (name for name, start in reversed(self.record.medications) if start <= now)
         return [(name, name in given) for name in dict.fromkeys(ordered)]
 
     def signed(self) -> list[tuple[PlacedOrder, list[Reading]]]:
-        """Newest first, each with the results that have come back."""
+        """Returns the signed lab orders, newest first, each with the results that are back."""
         known = self.ehr.truth(self.record.patient.id)
         return [
             (order, [r for r in known if (r.time, r.known) == (order.ordered, order.resulted)])
@@ -108,7 +108,7 @@ class OpenChart:
         ]
 
     def tasks(self) -> list[str]:
-        """The orders that a nurse has yet to carry out."""
+        """Returns the names of the orders that a nurse has yet to carry out."""
         record, now = self.record, self.ehr.clock()
         drawn = max((at for at in record.cultures if at <= now), default=None)
         cultures = (

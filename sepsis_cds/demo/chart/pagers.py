@@ -28,11 +28,11 @@ class Pagers:
         return genuine
 
     def of(self, patient_id: str) -> list[Page]:
-        """Their latest two, newest first."""
+        """Returns the latest two pages about a patient, newest first."""
         return [page for page in list(self.pages) if page["patient"] == patient_id][:-3:-1]
 
     def acknowledge(self, page_id: str, user: str) -> str | None:
-        """What the service had to say of it."""
+        """Acknowledges a page as this user, and returns the service's note on that, if any."""
         if not (page := next((each for each in list(self.pages) if each["id"] == page_id), None)):
             return "That page is no longer held."
         answer = {"answer": "acknowledged", "user": user, "name": STAFF_NAMES[user]}

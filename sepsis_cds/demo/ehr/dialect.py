@@ -1,4 +1,4 @@
-"""The simulated charts as FHIR, written plainly or in Epic's manner."""
+"""Writes the simulated charts as FHIR resources, either plainly or as Epic does."""
 
 import re
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ EPIC_OID = "urn:oid:1.2.840.114350.1.13.0.1.7"
 MRN_SYSTEM = "urn:sepsis-cds:simulated:mrn"
 CSN_SYSTEM = "urn:sepsis-cds:simulated:csn"
 EPIC_CLASSES = {"IMP": "9001", "EMER": "9002", "AMB": "13"}
-"""Each Epic site has its own."""
+"""Example codes for Encounter classes. Each real Epic site has codes of its own."""
 ADMITTED_CLASSES = (EPIC_CLASSES["IMP"], EPIC_CLASSES["EMER"])
 
 _TEST_DATA = {"security": [{"system": f"{HL7}/v3-ActReason", "code": "HTEST"}]}
@@ -40,7 +40,7 @@ class Dialect:
         return int(found[1]) if found and self._id(found[0]) == observation_id else None
 
     def kind(self, entry: ChartedResult) -> Resource:
-        """An Observation's category and code. Shared between Observations, so never changed."""
+        """Returns an Observation's category and code. The result is cached, so do not change it."""
         first, *more = entry.readings
         return _kind(_PRESSURE if more else first.variable, self.epic)
 
@@ -81,7 +81,7 @@ class Dialect:
         return {name: value for name, value in resource.items() if value}
 
     def encounters(self, record: PatientRecord, now: datetime) -> list[Resource]:
-        """Besides the admissions there is a clinic visit that nobody closed, as vendors have."""
+        """Returns a patient's admissions and, as real EHRs do, an old visit that nobody closed."""
         visit = self._encounter(record, "visit", "AMB") | {"period": {"start": "2019-04-29"}}
         return [visit] + [
             self._admission(record, number, admission)
@@ -116,7 +116,11 @@ class Dialect:
         ]
 
     def doses(self, record: PatientRecord, _now: datetime) -> list[Resource]:
-        """Epic lists its API for doses under lines, drains and airways, so it shows only those."""
+        """Returns the patient's doses as MedicationAdministrations.
+
+        In Epic mode only doses charted against a line appear, since Epic's API covers lines, drains
+        and airways.
+        """
         return [
             self._about(record, "MedicationAdministration", f"dose-{record.number}-{number}")
             | {
@@ -130,7 +134,7 @@ class Dialect:
         ]
 
     def other_observations(self, record: PatientRecord, now: datetime) -> list[Resource]:
-        """The Observations that are not readings of the model's variables."""
+        """Returns the Observations that are not readings of a variable: cultures and weight."""
         return ([] if self.oracle else self.cultures(record, now)) + self._weights(record, now)
 
     def reports(self, record: PatientRecord, now: datetime) -> list[Resource]:
@@ -225,7 +229,7 @@ class Dialect:
 
 
 def _course(record: PatientRecord, started: datetime) -> Resource:
-    """A medication runs until discharge."""
+    """Returns the status and timing of a medication order, which here runs until discharge."""
     end = next((a.end for a in record.admissions if not a.end or a.end >= started), started)
     timing = {"repeat": {"boundsPeriod": _period(started, end)}}
     return {"status": "completed" if end else "active", "dosageInstruction": [{"timing": timing}]}
@@ -241,7 +245,7 @@ def _kind(variable: str, epic: bool) -> Resource:
     loinc = "85354-9" if is_pressure else CodeMap.loinc_of(variable)
     label = "Blood pressure" if is_pressure else READABLE[variable].label
     category = "vital-signs" if is_pressure or READABLE[variable].bedside else "laboratory"
-    # Vendors do not say where these two are filed, so here they are hard to find.
+    # Vendors do not document the category of the coma score or urine, so they get unusual ones.
     category = {"gcs": "survey", "urine": "exam"}.get(variable.partition("_")[0], category)
     codings = [{"system": LOINC, "code": loinc}]
     if epic:

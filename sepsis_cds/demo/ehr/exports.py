@@ -12,7 +12,7 @@ from sepsis_cds.demo.ehr.queries import Queries
 
 EXPORTS_PATH = "exports"
 STORAGE_HOST = "storage.invalid"
-"""Downloads are redirected here in Oracle mode. Only a client in this process can reach it."""
+"""The host to which Oracle mode redirects downloads. Only a client in this process can reach it."""
 
 _MOST_JOBS = 4
 _EVERYWHERE = {
@@ -36,9 +36,9 @@ class Exports:
         self._dialect = dialect = queries.hospital.dialect
         self.jobs: dict[str, _Job] = {}
         self.types = set(_EPIC if dialect.epic else _ORACLE if dialect.oracle else _HAPI)
-        """A request for any other type is refused with 400."""
+        """The resource types that can be exported. A request for any other is refused with 400."""
         self.takes_filters = True
-        """If not, a request with `_typeFilter` is refused with 400."""
+        """Whether `_typeFilter` is supported. If not, a request that has it is refused with 400."""
 
     def start(self, group: str, request: Request, base: str) -> Response:
         if "respond-async" not in request.headers.get("Prefer", ""):
@@ -69,7 +69,10 @@ class Exports:
         return Response(202, headers={"Content-Location": status})
 
     def answer(self, path: str, method: str, base: str) -> Response:
-        """`path` is the job's name, and then a file's if one is asked for."""
+        """Answers a request to poll or delete an export, or to download one of its files.
+
+        `path` is the job's name, followed by a slash and the file's name for a download.
+        """
         name, _, file = path.partition("/")
         job = self._job(name, file)
         if method == "DELETE":

@@ -14,7 +14,7 @@ class Fault(StrEnum):
     SERVER_ERROR = "server_error"
     TIMEOUT = "timeout"
     CUT_OFF = "cut_off"
-    """Half of the body arrives."""
+    """Only the first half of the response body arrives."""
     TOKEN_REVOKED = "token_revoked"
     EXPIRED_PAGE = "expired_page"
     LOOPING_PAGE = "looping_page"
@@ -32,25 +32,25 @@ class Faults:
     def __init__(self) -> None:
         self.struck: Counter[Fault] = Counter()
         self.retry_after = 0
-        """Seconds of real time."""
+        """The Retry-After of a throttled response, in seconds of real time."""
         self.clear()
 
     def clear(self) -> None:
         self.outage = False
         self.forbidden: set[str] = set()
-        """Patients whose charts answer 403."""
+        """The ids of the patients whose charts answer 403."""
         self.withheld: set[str] = set()
         """Resource types and Observation categories that the client may not search."""
         self._queued: Counter[Fault] = Counter()
         self.at_random(0)
 
     def at_random(self, rate: float, seed: int = 0, kinds: Iterable[Fault] = Fault) -> None:
-        """Each kind strikes this share of the requests that it could."""
+        """Makes each of these faults strike a random share of the requests that it applies to."""
         self._rates = dict.fromkeys(kinds, rate)
         self._random = random.Random(seed)
 
     def queue(self, fault: Fault, times: int = 1) -> None:
-        """It strikes the next requests that it could."""
+        """Makes a fault strike the next `times` requests that it applies to."""
         self._queued[fault] += times
 
     def strikes(self, fault: Fault) -> bool:

@@ -32,13 +32,13 @@ class Hospital:
         self.records: dict[str, PatientRecord] = {}
         self.results: dict[str, Results] = {}
         self.written: list[Resource] = []
-        """What clients have filed."""
+        """The resources that clients have created."""
         self._by_number: list[PatientRecord] = []
         for patient in patients:
             self.admit(patient)
 
     def admit(self, patient: SimulatedPatient) -> None:
-        """With an id that is already known, this is a readmission."""
+        """Admits a patient or, if their id is already known, readmits them."""
         with self.lock:
             if record := self.records.get(patient.id):
                 self.discharge(patient.id)
@@ -55,7 +55,7 @@ class Hospital:
             record.doses += patient.doses
 
     def _results(self, record: PatientRecord) -> Results:
-        """An id that an earlier run gave out goes to the same Observation, or to none."""
+        """Creates a patient's results so that no id of a past run goes to another Observation."""
         patient, number_of = record.patient, self.dialect.observation_number
         first = record.number * _ENTRIES_PER_PATIENT
         used = ((number_of(name) or 0) % _ENTRIES_PER_PATIENT for name in patient.used_ids)
@@ -89,7 +89,10 @@ class Hospital:
         display: str,
         turnaround: timedelta | None = timedelta(minutes=45),
     ) -> None:
-        """The sample is taken now. The order stays active until its results are issued, if ever."""
+        """Orders a lab test, whose sample is taken now and whose results come after `turnaround`.
+
+        The order stays active until then, or for ever if `turnaround` is None.
+        """
         with self.lock:
             record, now = self.records[patient_id], self.clock()
             values = record.patient.results(_yields(loinc), now)
@@ -100,7 +103,7 @@ class Hospital:
                 self.results[patient_id].add(readings)
 
     def truth(self, patient_id: str) -> list[Reading]:
-        """What a faultless reader would hold now. Each source is an Observation's id."""
+        """Returns the readings that a faultless reader would hold now, by Observation id."""
         with self.lock:
             return [
                 reading._replace(source=self.dialect.observation_id(entry.number))

@@ -16,7 +16,7 @@ from sepsis_cds.demo.ehr.sign_in import STAFF_NAMES
 
 WARD_LIST = f"{EPIC_OID}.2.806567|5332"
 EVERYONE = "everyone"
-"""The Group of all who were ever admitted."""
+"""The id of the Group that holds every patient who was ever admitted."""
 
 _TOKENS: dict[str, Callable[[Resource], list[str]]] = {
     "category": lambda r: [
@@ -72,11 +72,12 @@ class Queries:
     def search(
         self, resource_type: str, query: QueryParams
     ) -> tuple[list[Resource], list[Resource]]:
-        """The matches, and the warnings that go with them."""
+        """Returns the resources that match a search, and any OperationOutcome issues."""
         self._permit(resource_type)
         unknown = sorted(set(query) - _KNOWN)
         if not self.epic:
-            # As on Medplum, where a client's mistake passes for an empty chart.
+            # An unknown parameter gives no matches, as on Medplum, where a mistake looks like an
+            # empty chart.
             return ([] if unknown else self._matches(resource_type, query)), []
 
         lacks_kind = resource_type == "Observation" and not {"category", "code"} & set(query)
@@ -90,7 +91,7 @@ class Queries:
             warnings.append(issue("warning", "suppressed", why, "59204"))
         if not matches:
             warnings.append(issue("warning", "processing", "No results.", "4101"))
-        # Unless asked, Epic's results are in no order of time.
+        # Without `_sort` the results are shuffled, since Epic's come in no order of time.
         return (matches if "_sort" in query else matches[1::2] + matches[::2]), warnings
 
     def _permit(self, resource_type: str) -> None:

@@ -18,7 +18,7 @@ _PRESSURES = ["sys_bp", "dias_bp"]
 
 @dataclass(slots=True)
 class ChartedResult:
-    """One Observation: a reading, or the two of a blood pressure."""
+    """One Observation, which holds one reading or the two readings of a blood pressure."""
 
     number: int
     time: datetime
@@ -30,10 +30,10 @@ class ChartedResult:
 class Admission:
     start: datetime
     places: list[tuple[str, str, datetime]]
-    """Each unit and bed, and since when."""
+    """The unit, bed and arrival time of each place that the patient has been in."""
     end: datetime | None = None
     number: str | None = None
-    """A visit number that stays with it if it is moved to another record."""
+    """A visit number, which the admission keeps if it is moved to another patient's record."""
     died: bool = False
 
 
@@ -64,7 +64,7 @@ class PatientRecord:
 
 
 class Results:
-    """One patient's Observations in order of time. An entry's number finds it among all."""
+    """One patient's Observations in order of time, each with a number unique in the hospital."""
 
     def __init__(
         self, first_number: int, readings: Iterable[Reading], earlier: Iterable[ChartedResult] = ()
@@ -74,7 +74,7 @@ class Results:
 
     @cached_property
     def entries(self) -> list[ChartedResult]:
-        # Built when first asked for, so that a large hospital starts at once.
+        # The entries are built on first use, so that a large hospital starts at once.
         return sorted(
             (*self._earlier, *map(self._numbered, _observations(self._unread))), key=_TIME
         )

@@ -55,10 +55,10 @@ class Server:
         self._sessions: dict[str, _Session] = {}
         self.page_size = 200
         self.requests: deque[str] = deque(maxlen=1000)
-        """The latest, each as its method and address."""
+        """The latest requests, each as its method and URL."""
 
     def answer(self, request: Request, base: str) -> Response:
-        """A 504 stands for an answer that never comes."""
+        """Answers one HTTP request. A status of 504 stands for an answer that never comes."""
         with self._hospital.lock:
             self.requests.append(f"{request.method} {request.url}")
             try:
@@ -71,7 +71,7 @@ class Server:
             return response
 
     def unpaged(self, query: str) -> Resource:
-        """Without a token, faults or Epic's demands."""
+        """Answers a read or search in one piece, with no token, faults or Epic's search rules."""
         url = URL(query)
         resource_type, _, resource_id = url.path.partition("/")
         if resource_type == "metadata":

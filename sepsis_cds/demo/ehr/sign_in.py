@@ -22,7 +22,7 @@ ISSUER_PATH = "oauth2"
 _CODE_LIFE = timedelta(minutes=1)
 _TOKEN_SECONDS = 300
 _LAUNCH_BYTES = 2000
-"""As long as Epic's can be."""
+"""The size of a launch token, chosen to be as long as Epic's can be."""
 
 
 @dataclass(frozen=True)
@@ -40,9 +40,9 @@ class SignIn:
         self._launchers: dict[str, Resource] = {}
         self._codes: dict[str, _Code] = {}
         self.redirect_uri: str | None = None
-        """As registered for the app."""
+        """The redirect URI that is registered for the app."""
         self.claims: Resource = {"fhirUser": USER, "name": STAFF_NAMES[USER]}
-        """Of whoever signs in next. They override the usual claims."""
+        """The id_token claims of whoever signs in next, which override the usual ones."""
 
     @cached_property
     def key(self) -> SigningKey:
@@ -51,7 +51,7 @@ class SignIn:
     def launch(
         self, patient_id: str, app_context: str | None = None, user: str | None = None
     ) -> str:
-        """A token for one launch from this patient's chart."""
+        """Returns a token that allows one launch of the app from this patient's chart."""
         token = secrets.token_urlsafe(_LAUNCH_BYTES)
         self._launches[token] = {"patient": patient_id, "appContext": app_context}
         if user:
@@ -59,7 +59,7 @@ class SignIn:
         return token
 
     def answer(self, path: str, query: Mapping[str, str], base: str) -> Response | None:
-        """None if the path is not one of those that a sign-in reads."""
+        """Answers a request for the SMART configuration, keys or authorisation, or returns None."""
         issuer = f"{base}/{ISSUER_PATH}"
         if path == f"{ISSUER_PATH}/authorize":
             return self._authorize(query, base)

@@ -28,7 +28,7 @@ from sepsis_engine import Clock
 
 
 class SimulatedEhr(Hospital):
-    """Shows only what has been issued by the clock's time."""
+    """A simulated hospital with its FHIR server, which shows only what has been issued so far."""
 
     def __init__(
         self,
@@ -47,7 +47,10 @@ class SimulatedEhr(Hospital):
     def config(
         self, base_url: str, folder: Path, write_back: bool = False, **settings: Any
     ) -> EhrConfig:
-        """Settings that work. In Epic mode this keeps a key in the folder, and trusts it."""
+        """Returns `[ehr]` settings that connect to this EHR.
+
+        In Epic mode this also keeps a signing key in `folder`, and makes the EHR trust that key.
+        """
         self._base_url = base_url = base_url.rstrip("/")
         table: dict[str, Any] = {
             "base_url": base_url,
@@ -75,12 +78,12 @@ class SimulatedEhr(Hospital):
         return EhrConfig.model_validate(table | settings)
 
     def register_app(self, base_url: str, service_url: str) -> dict[str, Any]:
-        """Lets the service at that address sign users in, and gives its `[app]` table."""
+        """Registers the service at `service_url` as a SMART app, and returns its `[app]` table."""
         self.sign_in.redirect_uri = f"{service_url}/app/callback"
         return {"client_id": APP_CLIENT_ID, "issuer": f"{base_url}/{ISSUER_PATH}"}
 
     def transport(self) -> httpx.BaseTransport:
-        """Answers at the address last given to `config`, without a socket."""
+        """Returns an httpx transport that answers in process, at the URL last given to `config`."""
 
         def answer(request: httpx.Request) -> httpx.Response:
             response = self.server.answer(request, self._base_url)
@@ -91,7 +94,7 @@ class SimulatedEhr(Hospital):
         return httpx.MockTransport(answer)
 
     def app(self, base_url: str) -> ASGIApp:
-        """To be served, or mounted, so that it is reached at `base_url`."""
+        """Returns the EHR as an ASGI application, to be served or mounted at `base_url`."""
 
         async def answer(request: Request) -> Response:
             sent = httpx.Request(
@@ -110,16 +113,16 @@ class SimulatedEhr(Hospital):
             allow_headers=["Authorization"],
             allow_private_network=True,
         )
-        # Replayed stays can be real, so no other site may reach them by renaming loopback.
+        # Replayed stays can be real, so the Host header is checked against DNS rebinding.
         return TrustedHostMiddleware(for_browsers, [httpx.URL(base_url).host, "localhost"])
 
     @staticmethod
     def open_url(base_url: str) -> str:
-        """The same resources, read-only and without a token, for clients that run in a browser."""
+        """Returns the base URL that serves data read-only and without a token, for browsers."""
         return f"{base_url.rstrip('/')}/{OPEN_PATH}"
 
     def prefetch(self, query: str) -> Resource:
-        """What the EHR would put in a hook call for a query such as `Patient/1`."""
+        """Returns what the EHR would put in prefetch for a query such as `Patient/1`."""
         return self.server.unpaged(query)
 
     def _trusted_key(self, path: Path) -> Path:

@@ -15,7 +15,7 @@ CLIENT_ID = "simulated-client"
 _TOKEN_SECONDS = 3600
 _LONGEST_ASSERTION = 300
 _JWT_BEARER = "urn:ietf:params:oauth:client-assertion-type:jwt-bearer"
-# PyJWT would judge these by the real clock.
+# The assertion's times are checked by the injected clock, since PyJWT would use the real one.
 _OWN_CLOCK: Any = {"verify_exp": False, "verify_nbf": False, "verify_iat": False}
 
 
@@ -29,7 +29,7 @@ class Tokens:
         self.issued = 0
 
     def trust(self, key_set: Resource) -> None:
-        """As if fetched from the client's JWK Set URL, in place of the keys it had."""
+        """Replaces the client's trusted keys, as if they had been fetched from its JWK Set URL."""
         self._keys = {key["kid"]: jwt.PyJWK(key) for key in key_set["keys"]}
 
     def revoke_all(self) -> None:
