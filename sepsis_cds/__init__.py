@@ -11,7 +11,7 @@ __all__ = ["InputError", "label", "readings", "score"]
 
 
 def __getattr__(name: str) -> Any:
-    """Loaded when first used, so that the service and the commands start without it."""
+    """Imports the Python API on first use, so that the service and the commands start faster."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(import_module("sepsis_cds.api"), name)

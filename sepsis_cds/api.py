@@ -1,4 +1,4 @@
-"""What `score`, `readings` and `label` do, for notebooks and for the command line."""
+"""The Python API behind `score`, `readings` and `label`, for notebooks and the command line."""
 
 import os
 import warnings
@@ -30,7 +30,7 @@ _TOGETHER = 16
 
 
 class ReadingRow(NamedTuple):
-    """A value or, with `rejected`, a refusal."""
+    """One row of `readings`: an accepted value or, if `rejected` is set, a refused one."""
 
     observation: str
     variable: str | None = None
@@ -72,7 +72,7 @@ def score(
     config: File | None = None,
     tally: Tally | None = None,
 ) -> Iterator[Score] | Iterator[MortalityScore]:
-    """A row for each stay and hour, with the columns of `sepsis-cds score` as attributes."""
+    """Yields a row for each stay and hour, with the columns of `sepsis-cds score` as attributes."""
     site = Practice.load(_path(config))
     reader, folder = site.reader(_path(mapping), zone), _path(model)
     rows_of: Callable[..., Iterator[Any]]
@@ -83,7 +83,7 @@ def score(
         rows_of = partial(hourly_rows, site.assessors(folder))
     else:
         raise InputError(f"{outcome!r} is not an outcome; use sepsis or mortality")
-    # Having freed a block this large, glibc stops returning each batch's arrays to the system.
+    # Allocating and freeing a large block makes glibc keep freed memory, so later batches reuse it.
     bytes(2**24)
     with _noting(tally) as notes:
         stays = load_stays(_paths(paths), reader, notes, date_order, site.history, site.kind_of)
@@ -98,7 +98,7 @@ def readings(
     date_order: DateOrder | None = None,
     tally: Tally | None = None,
 ) -> Iterator[ReadingRow]:
-    """A row for each value and refusal, with the keys of `sepsis-cds readings --json`."""
+    """Yields a row for each value and refusal, with the keys of `sepsis-cds readings --json`."""
     with _noting(tally) as notes:
         reader = reader_for(_path(mapping), zone)
         yield from map(ReadingRow.of, list_readings(_paths(paths), reader, notes, date_order))
@@ -113,7 +113,7 @@ def label(
     medications: File | None = None,
     tally: Tally | None = None,
 ) -> Iterator[Label]:
-    """A row for each Encounter, with the columns of `sepsis-cds label` as attributes."""
+    """Yields a row for each Encounter, with the columns of `sepsis-cds label` as attributes."""
     rule, drugs = Definition.load(_path(definition)), DrugClasses.load(_path(medications))
     with _noting(tally) as notes:
         data = DataSet(_paths(paths), reader_for(_path(mapping), zone), notes, date_order, drugs)
@@ -123,7 +123,11 @@ def label(
 
 @contextmanager
 def _noting(tally: Tally | None) -> Iterator[Tally]:
-    """Without a tally to fill, whatever was left out becomes a warning."""
+    """Provides a tally of the input that was left out.
+
+    If the caller gave no tally of their own, each of its notes is issued as a Python warning at the
+    end.
+    """
     notes = tally or Tally()
     yield notes
     for note in () if tally else notes.notes():

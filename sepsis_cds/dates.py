@@ -1,4 +1,4 @@
-"""Dates as people type them and spreadsheets show them. Whatever is ambiguous is refused."""
+"""Parses dates as people type them and as spreadsheets show them, refusing ambiguous ones."""
 
 import re
 from collections.abc import Callable, Iterable
@@ -20,7 +20,7 @@ _WEEKDAY = re.compile(r"^(MON|TUE|WED|THU|FRI|SAT|SUN)[A-Z]*\.?,? ")
 _KNOWN_ORDER = re.compile(
     rf"\d{{4}}\D|\d{{8}}(?!\d)|{_NUMERIC.pattern}|(\d\d?\W*(\w\w OF )?)?[A-Z]{{3}}"
 )
-# It reads UTC+2 as POSIX does, two hours behind, and 30M as half past midnight.
+# dateutil would read UTC+2 as two hours behind UTC, as POSIX does, and 30M as half past midnight.
 _MISREAD = re.compile(r"(UTC|GMT|Z) ?[+-]|\d ?[HMS]\b")
 _DAY_AND_CLOCK = re.compile(r"(\d+[/.-]\w+[/.-]\d+),? +(?!\d+\.)(\S.*)")
 _ORACLE = re.compile(r"^(\d\d?-[A-Z]{3}-\d+) (\d\d?)\.(\d\d)\.(\d\d)(?:[.,]\d+)?")
@@ -44,7 +44,10 @@ _PARSER = parser.parser(_ThisCentury())
 def period(
     since: str | None, until: str | None, zone: tzinfo, now: datetime
 ) -> tuple[datetime | None, datetime | None]:
-    """From the start of one to the end of the other, so a last day or minute is included."""
+    """Parses a typed period into UTC times, from the start of `since` to the end of `until`.
+
+    The last day or minute that is named is therefore part of the period.
+    """
     start = _bounds(since, zone, now)[0] if since else None
     end = _bounds(until, zone, now)[1] if until else None
     if start and end and end <= start:
@@ -58,7 +61,10 @@ def is_date(typed: str) -> bool:
 
 
 def order_shown_by(cells: Iterable[str]) -> DateOrder | None:
-    """What dates such as 03/14/2026 prove, if they all agree."""
+    """Infers the order of day and month from dates such as 03/14/2026.
+
+    The result is None if no date settles the order, or if the dates disagree.
+    """
     starts = {cell.strip()[:20].partition(":")[0] for cell in cells}
     pairs = {(int(m[1]), int(m[2])) for start in starts if (m := _NUMERIC.match(_tidy(start)))}
     shown: set[DateOrder] = {"day-first" for first, second in pairs if first > 12 >= second}
@@ -67,12 +73,12 @@ def order_shown_by(cells: Iterable[str]) -> DateOrder | None:
 
 
 def without_zone(moment: datetime) -> str:
-    """A clock's reading in a zone that nobody named. `onset_time` puts it in the one given."""
+    """Writes a local time whose zone is unknown, marked so that `onset_time` can apply one."""
     return moment.replace(tzinfo=None).isoformat() + _NO_ZONE
 
 
 def onset_time(cell: str, zone: tzinfo | None, order: DateOrder | None) -> datetime:
-    """A spreadsheet's cell that must mean one moment."""
+    """Parses a cell into one UTC time, or raises `InputError` if it could mean several."""
     cell = cell.removesuffix(_NO_ZONE) if zone else cell
     moment, typed = _as_written(cell, order), repr(cell[:_LONGEST])
     if not isinstance(moment, datetime):
@@ -88,7 +94,10 @@ def onset_time(cell: str, zone: tzinfo | None, order: DateOrder | None) -> datet
 
 
 class Cells:
-    """Dates and times by the million. `order` is asked only when a day could be a month."""
+    """Parses the date and time cells of a large table, with a cache for speed.
+
+    The function `order` is called only for a date in which the day and the month could be swapped.
+    """
 
     def __init__(self, order: Callable[[], DateOrder | None]) -> None:
         self._order = order
@@ -97,7 +106,7 @@ class Cells:
     def read(self, cell: str) -> date | datetime:
         if iso := written_time(cell):
             return iso
-        # dateutil is slow, and there are few different days and few different minutes.
+        # dateutil is slow, so the day and the time are cached apart: each has few distinct values.
         if not (parts := _DAY_AND_CLOCK.fullmatch(cell)):
             return self._part(cell)
         day = self._part(parts[1])
@@ -168,7 +177,11 @@ def _both_orders(text: str) -> bool:
 
 
 def _parse(text: str, order: DateOrder | None) -> tuple[datetime, timedelta] | None:
-    """The moment and how long it lasts. What the text leaves out differs between the fillers."""
+    """Parses a date, and returns it with its precision: a day, a minute or a second.
+
+    The result is None if the text is not a date. The text is parsed twice with different defaults.
+    Any part that then differs was not in the text.
+    """
     day_first = order == "day-first" and bool(_NUMERIC.match(text))
     try:
         one, other = (
@@ -192,6 +205,6 @@ def _offset_only(name: str | None, seconds: int | None) -> tzinfo | None:
 
 
 def _in_utc(moment: datetime, zone: tzinfo | None) -> list[datetime]:
-    """Its earliest and latest meaning."""
+    """Returns the earliest and latest UTC time that a local time can mean as clocks change."""
     placed = moment if moment.tzinfo else moment.replace(tzinfo=zone)
     return sorted(placed.replace(fold=fold).astimezone(UTC) for fold in (0, 1))

@@ -1,4 +1,4 @@
-"""JSON logs that hold no patient data."""
+"""Configures JSON logs that hold no patient data."""
 
 import logging
 import sys
@@ -33,7 +33,10 @@ def configure(level: int = logging.INFO) -> None:
 
 
 def _without_exception_text(_logger: WrappedLogger, _method: str, event: EventDict) -> EventDict:
-    """An exception's type and place are enough to debug it; its message may quote a record."""
+    """Replaces an exception in a log event with its type and stack.
+
+    The exception's message is dropped because it may quote a patient's record.
+    """
     info = event.pop("exc_info", None)
     error = sys.exception() if info is True else info[1] if isinstance(info, tuple) else info
     if isinstance(error, BaseException):

@@ -1,4 +1,4 @@
-"""What this process has done, for Prometheus. No label names a patient or a user."""
+"""Defines this process's Prometheus metrics. No label names a patient or a user."""
 
 import threading
 from collections.abc import Iterable
@@ -50,7 +50,7 @@ class Metrics:
         self._lock = threading.Lock()
 
     def see_values(self, values: Iterable[tuple[str, float]]) -> None:
-        """Keeps a moving mean over each variable's last few thousand values."""
+        """Updates the drift gauge, a moving mean of each variable's last few thousand values."""
         with self._lock:
             moved = set()
             for name, value in values:

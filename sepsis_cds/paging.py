@@ -1,4 +1,4 @@
-"""The hospital's paging webhooks: sending a page, and knowing their answers to be genuine."""
+"""Sends pages to the hospital's paging webhooks, and checks the signatures on their answers."""
 
 import asyncio
 import hmac
@@ -33,7 +33,11 @@ class Pager:
         page: Mapping[str, object],
         now: datetime,
     ) -> str | None:
-        """Returns the kind of failure, if any. The whole call is limited, however it trickles."""
+        """Posts one signed page, and returns None on success or else the kind of failure.
+
+        The timeout covers the whole call, so a receiver that answers byte by byte cannot prolong
+        it.
+        """
         body = json.dumps(page).encode()
         headers = self.headers(body, now) | {"Idempotency-Key": str(page["id"])}
         if to.authorization_file:

@@ -68,7 +68,7 @@ class Service:
     metrics: Metrics
     ehr: Ehr
     http: httpx.Client
-    """This is for the configured addresses that are not the EHR's, such as key sets."""
+    """The client for configured addresses other than the EHR's, such as the URLs of key sets."""
     runner: Runner
     answerer: Answerer
     upkeep: Upkeep
@@ -81,12 +81,15 @@ class Service:
 
     @cached_property
     def jobs(self) -> list[Job]:
-        """The monitor's jobs. All but the first stand by while other settings are leading."""
+        """Returns the monitor's periodic jobs.
+
+        All but the heartbeat stand by while a replica with different settings is leading.
+        """
         runner, poller, threads = self.runner, self.poller, self.settings.polling.threads
         treatments = TreatmentJob(
             self.settings, self.database, self.clock, self.ehr, self.site.codes
         )
-        # A poll is minutes late already, so only with a feed does anything gain by hurrying.
+        # Polled results are minutes old anyway, so jobs run more often only when there is a feed.
         soon = 0.1 if self.feed else 1
         jobs = []
         if self.feed:
@@ -137,7 +140,11 @@ class Service:
         return self.runner.membership.leads and step()
 
     def _score_next(self) -> bool:
-        """The missed hours come last, and get only one step a tick while polls are behind."""
+        """Scores the next batch of patients or, if none is due, fills in missed hours.
+
+        Returns whether to run again at once. While polls are behind, filling in gets only one step
+        a tick.
+        """
         return self.scoring.score_next() or (
             self.scoring.fill_next() and not self.poller.is_behind()
         )
@@ -212,6 +219,9 @@ def _feed(runner: Runner, feed: FeedSettings, ehr: Ehr) -> Feed:
 
 
 def _leave(membership: Membership) -> None:
-    """If the database is down, the others find out half a minute later."""
+    """Tells the other replicas that this one is stopping.
+
+    If the database is down, they find out from the missing heartbeat half a minute later.
+    """
     with suppress(SQLAlchemyError):
         membership.leave()

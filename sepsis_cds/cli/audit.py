@@ -243,7 +243,10 @@ def _require_new(file: Path | None) -> None:
 
 
 def _write(output: Path | None, lines: Iterable[str]) -> int:
-    """Patient data, so only its owner may read the file. Half an export is not left behind."""
+    """Writes an export to a file or to standard output, and returns the number of lines.
+
+    The file holds patient data, so only its owner may read it. It is deleted if the export fails.
+    """
     encoded = (line.encode() for line in progress(lines, "Exporting"))
     if output is None:
         return sum(bool(sys.stdout.buffer.write(line)) for line in encoded)

@@ -33,7 +33,7 @@ from sepsis_engine.training.tuning import tune
 from sepsis_engine.visits import emergency_visits, inpatient_stays
 
 _AMPLE_FOR_A_FIFTH = 50
-"""With fewer early septic stays than this, a fifth would be too few to set the tiers on."""
+"""With fewer early septic stays than this, a fifth of them would be too few to set the tiers on."""
 
 
 @dataclass(frozen=True)
@@ -115,7 +115,7 @@ class Training:
         return model, figures
 
     def _for_fitting(self, sets: Sequence[StaySet]) -> list[StaySet]:
-        """Leaves out the set of `--valid`, which comes last, and any set that is empty."""
+        """Returns the sets to fit on, without empty ones or that of `--valid`, which comes last."""
         return [data for data in (sets[:-1] if self.valid else sets) if data.stays]
 
     def _visits(self, cohort: Cohort) -> tuple[StaySet, StaySet]:
@@ -132,7 +132,10 @@ class Training:
 
 
 def _split(cohort: Cohort) -> tuple[list[StaySet], StaySet]:
-    """Sets aside stays for the tiers, from the hospital's own if it has any that are labelled."""
+    """Splits a cohort into the stays to fit on and the stays that are set aside to set the tiers.
+
+    The latter are taken from the hospital's own stays, if any of those are labelled.
+    """
     with_labels = [data for data in cohort.sets if any(stay.sepsis for stay in data.stays)]
     own = [data for data in with_labels if any(stay.id in cohort.encounters for stay in data.stays)]
     stays = labelled(own or with_labels or cohort.sets)
@@ -154,7 +157,7 @@ def _print_four_hour_risk(manifest: Manifest, figures: Figures, name: str) -> No
 
 
 def _print_emergency_risk(manifest: Manifest, base: Model | None) -> None:
-    """Prints nothing for a risk that was only carried over, since its figures are the old ones."""
+    """Prints the emergency risk's figures, unless it was only carried over from the base model."""
     risk, was = manifest.emergency, base and base.manifest.emergency
     if risk and not (was and was.data == risk.data):
         out.print(f"Emergency risk of model {manifest.content_hash[:12]}, on {risk.data[-1].name}:")

@@ -10,7 +10,7 @@ from fhir_adapter.config import Address, ConfigPath, SecureUrl, Text
 from sepsis_engine.tables import Section
 
 STAFF = ("Practitioner", "PractitionerRole")
-"""An EHR signs in patients and their relatives too."""
+"""Only these types of user count as staff, since an EHR also signs in patients and relatives."""
 
 _EVERYONE = "*"
 _GROUP = "group:"
@@ -22,7 +22,7 @@ class Role(StrEnum):
     AUDIT = "audit"
     REVIEW = "review"
     VALIDATION = "validation"
-    """Opens no page, but shows the scores of silent units on those that its holder may open."""
+    """This role opens no page itself, but shows silent units' scores on the user's other pages."""
 
 
 def _member(text: str) -> str:
@@ -40,34 +40,34 @@ _Origin = Annotated[str, Field(pattern=r"^https?://[A-Za-z0-9.-]+(:\d+)?$")]
 class AppSettings(Section, frozen=True):
     client_id: Text
     client_secret_file: ConfigPath | None = None
-    """For a confidential client. A public one relies on PKCE alone."""
+    """The file with the secret of a confidential client. A public client relies on PKCE alone."""
     issuer: SecureUrl
     """The only `iss` that an id_token may have."""
     jwks_url: SecureUrl | None = None
-    """Where its keys are, if the EHR's SMART configuration does not say."""
+    """The URL of the issuer's public keys, needed if the EHR's SMART configuration lacks it."""
     launch_issuers: tuple[Address, ...] = ()
-    """Other names that the EHR's FHIR base has in launches. They are never called."""
+    """Other addresses by which launches name the EHR's FHIR base. The service never calls them."""
     auth_origins: tuple[SecureUrl, ...] = ()
-    """Where the SMART configuration may point, besides the FHIR base's and the issuer's hosts."""
+    """Origins that the SMART configuration may name, besides the FHIR base's and the issuer's."""
     frame_ancestors: tuple[_Origin, ...] = ()
-    """Who may frame the app, besides the FHIR base's host."""
+    """Origins that may show the app in a frame, besides that of the FHIR base."""
     roles: dict[Role, tuple[_Member, ...]] = Field(default_factory=dict)
     ward_units: dict[Text, tuple[_Member, ...]] = Field(default_factory=dict)
-    """Who has the ward role for one unit only."""
+    """Maps a unit's name to the users and groups who have the ward role for that unit only."""
     groups_claim: Text = "groups"
     session_minutes: Annotated[float, Field(gt=0, le=720)] = 30
     refresh_seconds: Annotated[float, Field(ge=1, le=300)] = 30
     notice: Text | None = None
-    """Shown on every page, as in "Test environment"."""
+    """A notice that is shown on every page, such as "Test environment"."""
     links: dict[Text, SecureUrl] = Field(default_factory=dict)
-    """Added to the header, such as the hospital's sepsis protocol."""
+    """Links to add to the header of every page, by label, such as to the sepsis protocol."""
 
     def roles_of(self, user: str, groups: Collection[str]) -> frozenset[Role]:
         limited = [Role.WARD] if self.units_of(user, groups) else []
         return frozenset([*_held(self.roles, user, groups), *limited])
 
     def units_of(self, user: str, groups: Collection[str]) -> list[str] | None:
-        """None for someone who has the ward role everywhere."""
+        """Returns the units on which a user has the ward role, or None for every unit."""
         everywhere = Role.WARD in _held(self.roles, user, groups)
         return None if everywhere else _held(self.ward_units, user, groups)
 

@@ -71,7 +71,7 @@ def load_unit_models(settings: Settings, usual: Manifest) -> dict[Path, Model]:
 
 
 def load_site(settings: Settings, manifest: Manifest) -> Site:
-    """The shipped clinical tables, as the site's own files amend them."""
+    """Loads the shipped clinical tables, amended by the site's own files."""
     alerts, ehr, rules = settings.alerts, settings.ehr, SiteRules.load(settings).usual
     catalogue, codes = Catalogue.load(alerts.orders_file), CodeMap.load(ehr.mapping_csv)
     return Site(alerts, catalogue, codes, manifest, ehr.zone, rules)

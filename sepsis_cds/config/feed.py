@@ -22,7 +22,10 @@ class FeedTls(Section, frozen=True):
     key_file: ConfigPath
     client_ca_file: ConfigPath | None = None
     client_names: tuple[Text, ...] = ()
-    """A hospital's authority signs for many hosts, and few of them may send results."""
+    """The names that a client's certificate may have.
+
+    They are required because a hospital's authority signs for many hosts that may not send results.
+    """
 
     @model_validator(mode="after")
     def _names_its_clients(self) -> Self:
@@ -47,16 +50,22 @@ class FeedTls(Section, frozen=True):
 
 class FeedSettings(Section, frozen=True):
     host: str | None = None
-    """The server's, by default."""
+    """The address on which the feed listens. The default is the web server's address."""
     port: Annotated[int, Field(ge=0, le=65535)] = 2575
     allow: tuple[IPvAnyNetwork, ...] = ()
     tls: FeedTls | None = None
     largest_frame_kb: Annotated[int, Field(ge=16, le=16_384)] = 1024
 
     authorities: Annotated[dict[Text, Text], Field(min_length=1)]
-    """The FHIR identifier system of each assigning authority in PID-3. The first found is used."""
+    """Maps each assigning authority in PID-3 to its FHIR identifier system.
+
+    If a message has identifiers from several of them, the first one found is used.
+    """
     units: dict[Text, Text] = Field(default_factory=dict)
-    """The unit that each code in PV1-3 means. A code with its facility is written `ICU^EAST`."""
+    """Maps each location code in PV1-3 to a unit.
+
+    A code with its facility is written `ICU^EAST`.
+    """
     patient_classes: Annotated[tuple[Text, ...], Field(min_length=1)] = WITH_A_BED
     other_classes: tuple[Text, ...] = ()
     """The site's own PV1-2 codes for patients who are not in a bed."""
@@ -86,7 +95,10 @@ class FeedSettings(Section, frozen=True):
         return timedelta(minutes=self.silent_minutes)
 
     def has_a_bed(self, patient_class: str) -> bool | None:
-        """None if the class is missing or unknown, in which case the EHR is asked."""
+        """Returns whether a PV1-2 patient class means that the patient is in a bed.
+
+        The result is None if the class is missing or unknown, in which case the EHR is asked.
+        """
         if patient_class in map(str.upper, self.patient_classes):
             return True
         known = (*WITH_A_BED, *WITHOUT_A_BED, *map(str.upper, self.other_classes))

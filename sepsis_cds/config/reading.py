@@ -1,4 +1,4 @@
-"""How a site's files are read and scored, with its settings or without any."""
+"""Chooses how the file commands read and score files, with a site's settings or without any."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -32,7 +32,10 @@ def reader_for(mapping: Path | None, zone: str | None) -> ObservationReader:
 
 @dataclass(frozen=True)
 class Practice:
-    """What the service would do at a site. Without settings, that is what it does by default."""
+    """The mapping, models, rules and policy that the service would use at a site.
+
+    The file commands use this to act as the service would. Without settings, it gives the defaults.
+    """
 
     settings: Settings | None = None
 
@@ -41,7 +44,10 @@ class Practice:
         return cls(load_settings(config) if config else None)
 
     def reader(self, mapping: Path | None, zone: str | None) -> ObservationReader:
-        """A mapping or a zone that is given outranks that of the settings."""
+        """Returns a reader of Observations.
+
+        A given mapping or zone overrides the one in the settings.
+        """
         if ehr := self.settings and self.settings.ehr:
             return reader_for(mapping or ehr.mapping_csv, zone or ehr.zone.key)
         return reader_for(mapping, zone)
@@ -66,11 +72,14 @@ class Practice:
         return self.settings.unit(name) if self.settings else UnitSettings()
 
     def model_folder(self, named: Path | None, unit: str | None = None) -> Path | None:
-        """A model that is named outranks every model of the settings."""
+        """Returns the folder of the model to use: the one named, else the unit's, else the site's.
+
+        None stands for the shipped model.
+        """
         return named or self.unit(unit).model or (self.settings.model if self.settings else None)
 
     def assessors(self, named: Path | None) -> Callable[[str | None], Assessor]:
-        """Gives each unit's assessor, with the unit's own model and rules."""
+        """Returns a function that gives each unit's assessor, with its own model and rules."""
         models, assessors = cache(Model.load), cache(Assessor)
         models(self.model_folder(named))
         return lambda unit: assessors(models(self.model_folder(named, unit)), self.rules.of(unit))

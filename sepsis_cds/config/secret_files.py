@@ -1,4 +1,4 @@
-"""Signing secrets live in files of their own, never in the settings or the database."""
+"""Creates and reads signing secrets, which live in files, never in settings or database."""
 
 import os
 import secrets
@@ -16,7 +16,10 @@ def new_secret() -> str:
 
 
 def write_secret(path: Path) -> None:
-    """Readable by its owner alone. An existing secret is never replaced."""
+    """Writes a new secret to a file that only its owner can read.
+
+    An existing file is never replaced.
+    """
     with open(path, "x", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
         file.write(new_secret())
 
@@ -32,5 +35,8 @@ def read_secret(path: Path) -> bytes:
 
 
 def demo_key_file() -> Path:
-    """Signs every demo database that outlives its run, so that `audit` commands can find it."""
+    """Returns the path of the key that seals demo databases which are kept after the run.
+
+    The path is fixed so that the `audit` commands can find the key.
+    """
     return Path(typer.get_app_dir("sepsis-cds")) / "demo-audit.key"

@@ -36,7 +36,11 @@ _EPISODE_HOURS = 6
 
 
 def parse_url(text: str) -> URL:
-    """Refuses any database that would not keep the records. The error never quotes a password."""
+    """Parses a database URL, and accepts only PostgreSQL or an SQLite file.
+
+    An in-memory database would lose the records. The error never quotes the URL, which may hold a
+    password.
+    """
     with suppress(ArgumentError, ValueError):
         url = make_url(text)
         kind = url.get_backend_name()
@@ -56,7 +60,7 @@ def _database_url(text: str, info: ValidationInfo) -> str:
 class Destination(Section, frozen=True):
     url: SecureUrl
     authorization_file: ConfigPath | None = None
-    """Holds the whole value of an Authorization header, which goes to this address alone."""
+    """A file with the whole value of an Authorization header, which is sent to this URL only."""
 
 
 LONGEST_ESCALATION = timedelta(minutes=240)
@@ -66,17 +70,26 @@ _EscalationMinutes = Annotated[float, Field(gt=0, le=LONGEST_ESCALATION.seconds 
 class UnitSettings(Section, frozen=True):
     mode: Mode | None = None
     live_from: datetime | None = None
-    """The unit is silent until this time, and live from then. Without an offset it is local."""
+    """The unit is silent until this time, and live from then on.
+
+    A time without an offset is local.
+    """
     kind: UnitKind | None = None
     screen: Literal["info", "warn"] | None = None
-    """What a positive screen does. It warns by default on a ward or in an emergency department."""
+    """Whether a positive screen warns or only informs.
+
+    By default it warns if the unit's `kind` is "ward", and in an emergency department.
+    """
     validated: bool = False
-    """An adult ICU, or a unit where the site has validated the model. Elsewhere cards say so."""
+    """Whether this is an adult ICU, or a unit where the site has validated the model.
+
+    On any other unit, cards carry a caveat.
+    """
     model: ConfigPath | None = None
-    """Its own calibration, in place of the site's model."""
+    """The folder of a model calibrated for this unit, used in place of the site's model."""
     red_flags_file: ConfigPath | None = None
     screen_file: ConfigPath | None = None
-    """These two amend the site's rules on this unit."""
+    """`red_flags_file` and `screen_file` amend the site's rules on this unit."""
     paging: Destination | None = None
     escalation: Destination | None = None
     escalate_minutes: _EscalationMinutes | None = None
@@ -106,7 +119,7 @@ class Rollout:
 
     @classmethod
     def recorded(cls, settings: Mapping[str, Any]) -> Self:
-        """From the settings that the audit trail keeps, whose files may no longer exist."""
+        """Builds the rollout from settings in the audit trail, whose files may no longer exist."""
         units = {
             name: UnitSettings(
                 **{key: own.get(key) for key in ("mode", "live_from", "kind", "screen")}
@@ -135,7 +148,7 @@ class Rollout:
 class PollingSettings(Section, frozen=True):
     interval_minutes: Annotated[float, Field(gt=0, le=30)] = 5
     overlap_hours: PositiveFloat = 3
-    """A lab result is dated by its specimen, so it appears in the past."""
+    """How many hours back each poll reads, since a new lab result bears its specimen's time."""
     sweep_minutes: PositiveFloat = 60
     """How often each patient's whole window is read again."""
     history_hours: NonNegativeInt = 24
@@ -166,23 +179,26 @@ class PagingSettings(Destination, frozen=True):
 
 class MortalitySettings(Section, frozen=True):
     units: Annotated[tuple[str, ...], Field(min_length=1)]
-    """The adult intensive care units. The model knows no other kind."""
+    """The adult intensive care units, the only kind that the mortality model is made for."""
     model: ConfigPath | None = None
 
 
 class AuditSettings(Section, frozen=True):
     key_file: ConfigPath
     old_key_files: tuple[ConfigPath, ...] = ()
-    """Keys that signed earlier records."""
+    """The files of the keys that sealed earlier records."""
     checkpoint_file: ConfigPath | None = None
-    """Checkpoints are appended to it, as well as logged."""
+    """A file to which each checkpoint is appended, in addition to being logged."""
     checkpoint_minutes: Annotated[float, Field(ge=1, le=60)] = 15
     retention_days: Annotated[int, Field(ge=30, le=36_500)] | None = None
-    """None keeps everything. The minimum stops a number of years being taken for days."""
+    """How many days audit records are kept, or None to keep them for ever.
+
+    The minimum of 30 catches a number of years that was entered by mistake.
+    """
 
 
 class ChangeSettings(Section, frozen=True):
-    """Recorded with every change of model, thresholds, mapping or mode."""
+    """The approver and reason to record with each change of model, thresholds, mapping or mode."""
 
     approver: str | None = None
     reason: str | None = None
@@ -237,15 +253,16 @@ class Settings(Section, frozen=True):
 
     @property
     def named_units(self) -> list[str]:
-        """Every unit that a setting names."""
+        """Returns the name of every unit that appears anywhere in the settings."""
         wards = self.app.ward_units if self.app else ()
         mortality = self.mortality.units if self.mortality else ()
         return list(dict.fromkeys([*self.units, *mortality, *wards]))
 
     def unit_coded(self, code: str, facility: str) -> tuple[str | None, bool]:
-        """The unit that a code in the ADT feed means, and whether that is certain.
+        """Returns the unit that a location code in the ADT feed means, and whether that is certain.
 
-        A code that is matched without its facility may belong to another hospital.
+        A code that is matched without its facility is uncertain, since it may belong to another
+        hospital.
         """
         mapped = {folded(own): unit for own, unit in (self.feed.units if self.feed else {}).items()}
         if unit := mapped.get(folded(f"{code}^{facility}")):
@@ -257,13 +274,13 @@ class Settings(Section, frozen=True):
 
     @cached_property
     def poll_slack(self) -> timedelta:
-        """How much longer than usual a well patient's poll may wait beside a healthy feed."""
+        """Returns how much longer than usual a well patient's poll may wait with a healthy feed."""
         longest = timedelta(minutes=self.feed.poll_minutes if self.feed else 0)
         return max(longest - self.polling.interval, timedelta())
 
     @cached_property
     def stale_after(self) -> timedelta:
-        """How long a read of a patient's chart vouches for them."""
+        """Returns how long after the last read of a patient's chart their data counts as stale."""
         return self.polling.stale_after + self.poll_slack
 
     def mode_of(self, unit: str | None, at: datetime) -> Mode:
@@ -283,7 +300,7 @@ class Settings(Section, frozen=True):
 
     @property
     def destinations(self) -> dict[str, Destination]:
-        """By the name of their setting."""
+        """Returns every paging and escalation destination, keyed by the name of its setting."""
         named = {"paging": self.paging, "paging.escalation": self.paging and self.paging.escalation}
         for name, unit in self.units.items():
             named |= {
@@ -309,7 +326,10 @@ class Settings(Section, frozen=True):
         return is_among(unit, self.mortality.units)
 
     def without_secrets(self) -> dict[str, Any]:
-        """What is kept for audit. Of the addresses, only the database's can hold a password."""
+        """Returns the settings to store in the audit trail, without `database` and `server`.
+
+        The database's URL is the only setting that can hold a password.
+        """
         return self.model_dump(mode="json", exclude={"database", "server"})
 
 
@@ -319,15 +339,17 @@ def is_among(unit: str | None, names: Iterable[str]) -> bool:
 
 @lru_cache(maxsize=4096)
 def keys_of(unit: str | None) -> tuple[str, ...]:
-    """The names that a unit's settings may be under. One that the site names by id
-    is called as in `ICU (Location/7)`.
+    """Returns the names under which a unit's settings may be found.
+
+    A unit that the site names by id is displayed as `ICU (Location/7)`, so the id is one of its
+    names.
     """
     name = folded(unit or "")
     return (name, name[:-1].rpartition(" (")[2]) if name.endswith(")") else (name,)
 
 
 class _Environment(BaseSettings):
-    """Keeps a database password out of the settings file."""
+    """The environment variables that let a site keep its database password out of its settings."""
 
     model_config = SettingsConfigDict(env_prefix="SEPSIS_CDS_")
 
@@ -344,7 +366,7 @@ def load_settings(path: Path) -> Settings:
 
 
 def _with_password(database: str) -> str:
-    """From the environment's file, if there is one."""
+    """Adds the password from SEPSIS_CDS_DATABASE_PASSWORD_FILE, if set, to a database URL."""
     url = parse_url(database)
     if (file := _Environment().database_password_file) and url.get_backend_name() != "sqlite":
         url = url.set(password=file.read_text("utf-8").strip())
@@ -352,7 +374,7 @@ def _with_password(database: str) -> str:
 
 
 def typed_database_url(typed: str) -> str:
-    """A path alone means an SQLite file."""
+    """Returns the database URL for a command's argument, where a bare path means an SQLite file."""
     if "://" not in typed:
         return f"sqlite:///{typed}"
     return typed if parse_url(typed).password else _with_password(typed)

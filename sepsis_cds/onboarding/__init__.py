@@ -1,1 +1,1 @@
-"""Getting a site connected: its first settings, and a test of the wiring."""
+"""Connects a new site: writes its first settings, and checks that everything is wired up."""

@@ -1,4 +1,4 @@
-"""Which variables a sample of Observations brings, and what is refused."""
+"""Summarises which variables arrive in a sample of Observations, and which values are refused."""
 
 from collections import Counter
 from collections.abc import Collection, Sequence
@@ -23,7 +23,7 @@ class Arrival:
 
 
 def arrivals(results: Sequence[Result]) -> list[Arrival]:
-    """One for every variable, derived values included."""
+    """Returns the count of readings and of patients for every variable, derived values included."""
     times: dict[str, list[datetime]] = {name: [] for name in VARIABLES}
     patients: Counter[str] = Counter()
     by_patient = sorted(results, key=lambda result: result.patient_id or "")
@@ -40,17 +40,17 @@ def refusals(results: Sequence[Result]) -> list[Refusal]:
 
 
 def unmapped_codes(results: Sequence[Result]) -> Counter[tuple[str, ...]]:
-    """By code and name."""
+    """Counts the Observations whose code is not mapped, by code and display name."""
     return Counter((r.code, r.display) for r in _because(results, ["unmapped_code"]))
 
 
 def refused_units(results: Sequence[Result]) -> Counter[tuple[str, ...]]:
-    """By variable, unit and code."""
+    """Counts the values that were refused for their unit, by variable, unit and code."""
     return Counter((r.variable or "", r.unit, r.code) for r in _because(results, _UNIT_REASONS))
 
 
 def other_refusals(results: Sequence[Result]) -> Counter[tuple[str, ...]]:
-    """By variable and reason."""
+    """Counts the values refused for anything but their code or unit, by variable and reason."""
     shown_elsewhere = ("unmapped_code", *_UNIT_REASONS)
     others = (r for r in refusals(results) if r.reason not in shown_elsewhere)
     return Counter((r.variable or "", r.reason) for r in others)

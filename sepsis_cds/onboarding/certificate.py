@@ -1,4 +1,4 @@
-"""Whether the service's own TLS certificate and key would serve."""
+"""Checks the service's own TLS certificate and key."""
 
 import ssl
 from datetime import datetime, timedelta

@@ -1,4 +1,4 @@
-"""The checks that need no patient: address, clock, token and the right to write."""
+"""Checks the EHR's address and clock, our token, and our right to write."""
 
 import re
 
@@ -48,7 +48,10 @@ def token(ehr: Ehr) -> Step:
 
 
 def write_back(ehr: Ehr, capabilities: Resource, patient_id: str | None) -> Step:
-    """From what the EHR declares and grants. A trial write would stay in someone's chart."""
+    """Checks that write-back is allowed, going by the EHR's capabilities and the token's scopes.
+
+    Nothing is written, because a trial write would stay in a patient's chart.
+    """
     name, target = "Write-back", ehr.config.write_back
     if target is None:
         return Step(name, StepResult.OK, "Off.")
@@ -81,7 +84,7 @@ def write_back(ehr: Ehr, capabilities: Resource, patient_id: str | None) -> Step
 
 
 def _declares_create(capabilities: Resource, resource_type: str) -> bool | None:
-    """None where the server lists no resources at all."""
+    """Returns whether the server offers to create this resource, or None if it lists no types."""
     listed = [
         r for rest in objects(capabilities.get("rest")) for r in objects(rest.get("resource"))
     ]

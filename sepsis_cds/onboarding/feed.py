@@ -1,4 +1,4 @@
-"""What the HL7 v2 feed has carried, from the records of the running service."""
+"""Checks the HL7 v2 feed, using what the running service has recorded about it."""
 
 from collections.abc import Iterator
 from datetime import datetime
@@ -20,11 +20,14 @@ class Carried(NamedTuple):
     health: FeedHealth
     messages: list[Tally]
     refusals: list[tuple[Refusal, int]]
-    """Of polls too, since the two share one reader."""
+    """The refused values with their counts.
+
+    Those of polls are included, since both share one reader.
+    """
 
 
 def read_carried(database: str, settings: FeedSettings, now: datetime) -> Carried | None:
-    """None until the service has run."""
+    """Reads the feed's health and recent counts from the database, or None if there is none."""
     try:
         with examining(database) as db:
             health, since = FeedHealth.read(db, settings, now), now - KEPT

@@ -1,4 +1,7 @@
-"""What `serve` needs besides the EHR. A mistake here would otherwise show only as silence."""
+"""Checks what `serve` needs besides the EHR: settings, files, database, TLS, trust and paging.
+
+Without these checks, a mistake would show only as a lack of cards or pages.
+"""
 
 from collections.abc import Iterator
 from contextlib import closing
@@ -22,13 +25,13 @@ from sepsis_cds.store import Database
 from sepsis_engine import InputError, utc_now
 from sepsis_engine.model import Model
 
-# The service makes the first, and can run without the second.
+# The service creates the checkpoint file itself, and can run without its old keys.
 _MAY_BE_ABSENT = ("audit.checkpoint_file", "audit.old_key_files")
 _TEST_PAGE = "Test of sepsis paging. No patient is concerned."
 
 
 def blanks(settings: BaseModel) -> list[str]:
-    """The settings that still hold what `init` wrote in place of a value."""
+    """Returns the names of the settings that still hold the placeholder that `init` wrote."""
     found = (name for name, value in _values(settings.model_dump()) if BLANK in str(value))
     return list(dict.fromkeys(found))
 
@@ -40,7 +43,10 @@ def require_files(settings: Settings) -> None:
 
 
 def readiness(settings: Settings) -> Iterator[Step]:
-    """Blanks and trust only warn, since `try` on a sandbox needs neither."""
+    """Yields the result of checking the settings, files, database, TLS and trusted callers.
+
+    Placeholders and missing trust are only warnings, since `try` on a sandbox works despite them.
+    """
     if names := blanks(settings):
         finding = f"Still {BLANK}: {', '.join(names)}."
         yield Step(
@@ -54,7 +60,7 @@ def readiness(settings: Settings) -> Iterator[Step]:
 
 
 def page_step(settings: Settings) -> Step:
-    """Sends each destination a page that names no patient."""
+    """Sends each paging destination a test page that names no patient, and reports the result."""
     if settings.paging is None:
         return Step("Paging", StepResult.FAILED, "It is not set up.", "Add [paging].")
     now, pager = utc_now(), Pager(settings.paging.secret_file, settings.destinations.values())
@@ -105,7 +111,7 @@ def _files(settings: Settings) -> Step:
 
 
 def _database(text: str) -> Step:
-    """Nothing is created or migrated."""
+    """Checks that the database can be reached, without creating or migrating anything."""
     url = parse_url(text)
     remedy = "Check database, SEPSIS_CDS_DATABASE and SEPSIS_CDS_DATABASE_PASSWORD_FILE."
     if url.get_backend_name() == "sqlite":

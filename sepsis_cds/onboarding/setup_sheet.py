@@ -1,4 +1,4 @@
-"""What an Epic analyst must type in. Epic never reads the discovery endpoint."""
+"""Lists the values that an Epic analyst must type in, since Epic never reads our discovery."""
 
 from cds_hooks import trust
 from cds_hooks.cards import OVERRIDE_SYSTEM
@@ -18,7 +18,7 @@ _TRIGGERS = {
 
 
 def setup_sheet(settings: Settings) -> str:
-    """Plain text, so that every value can be copied exactly."""
+    """Renders the analyst's sheet as plain text, so that every value can be copied exactly."""
     return (
         templates(__package__)
         .get_template("setup_sheet.txt.jinja")

@@ -1,4 +1,4 @@
-"""A new site's files: commented settings, its keys, and the public keys to host."""
+"""Writes a new site's files: commented settings, secret keys, and the public keys to host."""
 
 import json
 import os
@@ -18,7 +18,10 @@ from sepsis_engine.tables import describe
 from sepsis_engine.text import templates
 
 BLANK = "REPLACE-ME"
-"""Stands for what only the site knows. As a host it ends in .invalid, which resolves nowhere."""
+"""The placeholder for a value that only the site knows.
+
+In a host name it is followed by .invalid, so that the name never resolves.
+"""
 
 EHR_KEY, AUDIT_KEY, PUBLIC_KEYS = "ehr-key.pem", "audit.key", "jwks.json"
 
@@ -37,7 +40,10 @@ class NewSite:
 
 
 def write_site(config: Path, site: NewSite, algorithm: Algorithm) -> None:
-    """Writes all four files, or none."""
+    """Writes the settings, both secret keys and the public keys.
+
+    If one fails, none is left behind.
+    """
     folder, settings = config.parent, settings_text(site)
     if config.name in (EHR_KEY, AUDIT_KEY, PUBLIC_KEYS):
         raise InputError(f"{config.name} is the name of a key file; choose another --config")

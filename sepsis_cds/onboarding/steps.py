@@ -1,4 +1,4 @@
-"""What one step of the wiring check found."""
+"""The result of one step of `sepsis-cds check`."""
 
 from dataclasses import dataclass
 from enum import StrEnum
@@ -15,7 +15,10 @@ class StepResult(StrEnum):
 
 @dataclass(frozen=True)
 class Step:
-    """Names no patient, so the report can go in a ticket."""
+    """What one check found, and the remedy.
+
+    It names no patient, so it can be pasted into a ticket.
+    """
 
     name: str
     result: StepResult

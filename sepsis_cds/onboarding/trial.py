@@ -1,4 +1,4 @@
-"""One patient's card, made straight from the EHR without storing anything."""
+"""Makes one patient's card straight from the EHR, without storing anything."""
 
 from dataclasses import replace
 from datetime import datetime
@@ -32,7 +32,10 @@ AsOf = datetime | Literal["latest"] | None
 def try_patient(
     settings: Settings, ehr: Ehr, model: Model, site: Site, patient_id: str, as_of: AsOf
 ) -> tuple[AlertContext, Site, Decision]:
-    """As patient-view would answer in live mode. `as_of` None is now."""
+    """Reads a patient's chart, and decides as a patient-view call would on a live unit.
+
+    `as_of` is a past time, "latest" for the time of the last vital signs, or None for now.
+    """
     now = ehr.clock()
     patient = ehr.patient(patient_id)
     at = as_of if isinstance(as_of, datetime) else now
@@ -84,7 +87,7 @@ def try_patient(
 
 
 def _latest(values: list[Reading], patient: Patient, model: Model) -> datetime:
-    """The last time that enough vital signs were taken for a risk, else the last time any were."""
+    """Returns the last time that vital signs sufficed for a risk, or else any were taken."""
     times = sorted({r.time for r in values if READABLE[r.variable].bedside}, reverse=True)
     if not times:
         raise InputError(

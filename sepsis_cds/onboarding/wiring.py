@@ -1,4 +1,7 @@
-"""Walks the wiring in the order that the service uses it. It only reads."""
+"""Checks the connection to the EHR step by step, in the order that the service uses it.
+
+The checks only read from the EHR.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -34,12 +37,12 @@ class Wiring:
         self._patients: list[str] = []
         self._notices: list[str] = []
         self.results: list[Result] = []
-        """The sample's Observations, once `walk` has finished."""
+        """The results of reading the sampled patients' Observations, set by `walk`."""
         self.units: set[str | None] = set()
-        """Those that the census and the sample showed."""
+        """The names of the units that were seen in the census and among the sampled patients."""
 
     def walk(self, patients: Sequence[str], sample: int) -> Iterator[Step]:
-        """Stops at a failure that would make every later step fail."""
+        """Yields the result of each check, and stops at a failure that would fail the rest."""
         ehr = self._ehr
         needed = ("base_url", "auth.token_url", "auth.client_id")
         if names := ", ".join(f"ehr.{name}" for name in needed if name in blanks(ehr.config)):
@@ -124,7 +127,11 @@ class Wiring:
         ask: Callable[[str, Deadline], Found],
         at_worst: StepResult = StepResult.FAILED,
     ) -> tuple[Step, list[Resource]]:
-        """Asks for every patient in the sample. One restricted chart is no fault of the wiring."""
+        """Runs one query for each sampled patient, and returns the step and the resources.
+
+        An error for only some patients is a warning, since a restricted chart is no fault of the
+        wiring.
+        """
         answers, errors = [], []
         for patient_id in self._patients:
             try:
@@ -182,7 +189,10 @@ class Wiring:
 
 
 def unit_modes(settings: Settings, seen: set[str | None]) -> Iterator[Step]:
-    """A unit whose name does not match silently gets the site's mode in place of its own."""
+    """Warns of configured units that no patient was seen on, and of admissions without a unit.
+
+    A unit whose name is misspelt would silently get the site's mode in place of its own.
+    """
     unmatched = [n for n in settings.named_units if not any(is_among(unit, [n]) for unit in seen)]
     if unmatched:
         finding = f"No patient seen is on {_listed(unmatched)}."
