@@ -32,9 +32,9 @@ class KeySet:
     def get(self, key_id: str) -> jwt.PyJWK | None:
         known = key_id in self._keys
         # A caller whose key is cached never waits for someone else's refresh.
-        if (not known or self._older(self._read_at, _REFRESH_EVERY)) and self._refreshing.acquire(
-            blocking=not known
-        ):
+        if (
+            not known or self._is_older(self._read_at, _REFRESH_EVERY)
+        ) and self._refreshing.acquire(blocking=not known):
             try:
                 self._refresh()
             finally:
@@ -47,11 +47,11 @@ class KeySet:
             self._refresh()
         return len(self._keys)
 
-    def _older(self, moment: datetime | None, age: timedelta) -> bool:
+    def _is_older(self, moment: datetime | None, age: timedelta) -> bool:
         return moment is None or self._clock() - moment >= age
 
     def _refresh(self) -> None:
-        if not self._older(self._tried_at, _RETRY_AFTER):
+        if not self._is_older(self._tried_at, _RETRY_AFTER):
             return
         self._tried_at = self._clock()
         try:

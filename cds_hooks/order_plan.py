@@ -17,10 +17,10 @@ from sepsis_engine.orders import rank_by_chance
 from sepsis_engine.status import Status
 
 # An order still active after this long is a leftover, not a test that someone is waiting for.
-_FORGOTTEN = timedelta(hours=24)
-_BY_RULE = {Status.RED_FLAG, Status.SCREEN_POSITIVE}
+_STALE_ORDER_AGE = timedelta(hours=24)
+_RULE_BASED_STATUSES = {Status.RED_FLAG, Status.SCREEN_POSITIVE}
 _SIGNING_LAPSES = timedelta(minutes=15)
-_BUNDLE_RULES = timedelta(hours=21)
+_BUNDLE_CHOOSES_ORDERS_FOR = timedelta(hours=21)
 """The bundle decides which orders are offered until this long after its first deadline.
 
 That is one day after sepsis was confirmed.
@@ -54,12 +54,14 @@ def plan_orders(context: AlertContext, site: Site) -> OrderPlan:
     late = now - site.alerts.due_hours * HOUR
     # Cultures take days, so they cannot be called overdue.
     overdue = tuple(o for o in awaited if o.due and o.due < late and _members(o.codes, site)[1])
-    if episode and episode.bundle and now - episode.bundle[0].due < _BUNDLE_RULES:
+    if episode and episode.bundle and now - episode.bundle[0].due < _BUNDLE_CHOOSES_ORDERS_FOR:
         wanted = {e.part.order for e in episode.outstanding(now) if e.state is not State.ORDERED}
         return OrderPlan((), tuple(o for o in open_orders if o.key in wanted), overdue, ordered)
 
     protocol = tuple(order for order in open_orders if order.protocol and context.warns)
-    useful = [o for o in open_orders if o not in protocol and _could_tell(o, context.finding, site)]
+    useful = [
+        o for o in open_orders if o not in protocol and _is_informative(o, context.finding, site)
+    ]
     ranked = rank_by_chance(useful, (context.finding.prospects[o.key].change for o in useful))
     return OrderPlan(tuple(ranked), protocol, overdue, ordered)
 
@@ -102,7 +104,7 @@ def with_signed(
 
     Only orders that a card could suggest are remembered.
     """
-    recent = {code: at for code, at in signed.items() if now - from_seconds(at) < _FORGOTTEN}
+    recent = {code: at for code, at in signed.items() if now - from_seconds(at) < _STALE_ORDER_AGE}
     return recent | {code: now.timestamp() for code in call.drafted if covered([code], site)}
 
 
@@ -121,7 +123,7 @@ def unconfirmed(signed: Mapping[str, float], care: Care) -> dict[str, float]:
     }
 
 
-def _could_tell(order: SiteOrder, finding: Finding, site: Site) -> bool:
+def _is_informative(order: SiteOrder, finding: Finding, site: Site) -> bool:
     """Returns whether a test could be informative enough to suggest.
 
     The test must bear on a red flag or the screen, or narrow the risk's band enough. Without this
@@ -130,7 +132,7 @@ def _could_tell(order: SiteOrder, finding: Finding, site: Site) -> bool:
     estimate = finding.assessment.estimate
     if estimate is None:
         return False
-    by_rule = {finding.status, finding.prospects[order.key].likeliest} & _BY_RULE
+    by_rule = {finding.status, finding.prospects[order.key].likeliest} & _RULE_BASED_STATUSES
     return bool(by_rule) or estimate.narrowing(order.yields) >= site.alerts.min_narrowing
 
 
@@ -145,7 +147,7 @@ def _members(codes: Collection[str], site: Site) -> tuple[set[str], set[str]]:
 def _is_awaited(order: LabOrder, latest: Mapping[str, Reading], now: datetime, site: Site) -> bool:
     if order.due is None:
         return True
-    if not now - _FORGOTTEN <= order.due <= now + site.alerts.due_hours * HOUR:
+    if not now - _STALE_ORDER_AGE <= order.due <= now + site.alerts.due_hours * HOUR:
         return False
     # EHRs leave orders active after the result is in.
     keys, variables = _members(order.codes, site)

@@ -83,7 +83,7 @@ def decide(context: AlertContext, site: Site) -> Decision:
         rule not in (Rule.NOT_MONITORED, Rule.UNREADABLE) or snooze.reason is Answer.COMFORT_CARE
     ):
         return Decision(Rule.SNOOZED, _snooze_notice(snooze, card, context, site), card, silent)
-    if _just_seen(card.topic, context, site):
+    if _was_just_shown(card.topic, context, site):
         return Decision(Rule.ALREADY_SEEN, None, card, silent)
     breaks = (s.broken_by(context.undismissed) for s in context.snoozes if context.now < s.until)
     return Decision(rule, card, None, silent, next(filter(None, breaks), None))
@@ -143,7 +143,7 @@ def _card_called_for(context: AlertContext, site: Site) -> tuple[Rule, Card | No
     return Rule.COULD_REACH_HIGH, make_card(Topic.UNCERTAIN, plan, context, site)
 
 
-def _just_seen(topic: Topic, context: AlertContext, site: Site) -> bool:
+def _was_just_shown(topic: Topic, context: AlertContext, site: Site) -> bool:
     if context.call.hook is Hook.PATIENT_VIEW:
         return False
     since = context.now - timedelta(minutes=site.alerts.repeat_minutes)

@@ -150,7 +150,7 @@ class WarningLog:
             warned=(self.unescalated or latest).at,
             assessment=latest.assessment,
             warnings=latest.labels,
-            snapshot=self._lasting(dismissal) if dismissal else latest.snapshot,
+            snapshot=self._snapshot_still_covered(dismissal) if dismissal else latest.snapshot,
             acknowledged=answer.signature if answer else None,
             escalated=None if self.unescalated else self._escalated(latest),
             confirmed=confirmation.signature if confirmation else None,
@@ -172,7 +172,13 @@ class WarningLog:
     def snoozes(self, now: datetime) -> tuple[Snooze, ...]:
         """Returns the snoozes that have neither expired nor been ended by a later answer."""
         return tuple(
-            Snooze(each.user_id, each.answer, each.at, each.snoozes_until, self._lasting(each))
+            Snooze(
+                each.user_id,
+                each.answer,
+                each.at,
+                each.snoozes_until,
+                self._snapshot_still_covered(each),
+            )
             for each in self.snoozing(now)
             if each.snoozes_until
         )
@@ -181,14 +187,14 @@ class WarningLog:
         """Returns the answers whose snoozes are in force at `now`."""
         return [
             each
-            for each in self._standing
+            for each in self._snoozing_answers
             if each.snoozes_until and each.at - _CLOCKS_DIFFER <= now < each.snoozes_until
         ]
 
     @property
     def dismissed_organs(self) -> list[OrganValue]:
         """Returns the organ values that clinicians have dismissed during this stay."""
-        dismissals = (each for each in self._standing if each.answer.dismisses)
+        dismissals = (each for each in self._snoozing_answers if each.answer.dismisses)
         return [organ for each in dismissals for organ in each.seen.organs or ()]
 
     def lasting(self, now: datetime) -> list[Answered]:
@@ -198,7 +204,9 @@ class WarningLog:
         """
         snoozing = self.snoozing(now)
         return [
-            a for a in self._standing if a in snoozing or (a.answer.dismisses and a.seen.organs)
+            a
+            for a in self._snoozing_answers
+            if a in snoozing or (a.answer.dismisses and a.seen.organs)
         ]
 
     def confirmed_at(self, now: datetime) -> datetime | None:
@@ -269,7 +277,7 @@ class WarningLog:
         return replace(self, facts=(*self.facts, fact))
 
     @cached_property
-    def _standing(self) -> list[Answered]:
+    def _snoozing_answers(self) -> list[Answered]:
         """Returns the answers that began a snooze and have not been undone.
 
         Feedback can arrive late, so the answers are ordered by when they were given.
@@ -286,7 +294,7 @@ class WarningLog:
     @cached_property
     def _course(self) -> _Course | None:
         course = None
-        for fact in self._unwithdrawn():
+        for fact in self._facts_in_force():
             if isinstance(fact, Warned):
                 if course is None or course.dismissal:
                     course = _Course(fact, course.confirmation if course else None)
@@ -298,7 +306,7 @@ class WarningLog:
                 course.answer(fact)
         return course
 
-    def _unwithdrawn(self) -> list[Warned | Answered]:
+    def _facts_in_force(self) -> list[Warned | Answered]:
         kept: list[Warned | Answered] = []
         for fact in self.facts:
             if isinstance(fact, Answered) and fact.is_void:
@@ -313,7 +321,7 @@ class WarningLog:
         telling = (p for p in self.pages if p.escalation and p.assessment >= warning.assessment)
         return next((page.delivered for page in telling if page.delivered), None)
 
-    def _lasting(self, given: Answered) -> RiskSnapshot:
+    def _snapshot_still_covered(self, given: Answered) -> RiskSnapshot:
         """Returns the snapshot behind an answer, without red flags that have since recurred.
 
         A red flag that cleared and came back is thus no longer covered by the answer.

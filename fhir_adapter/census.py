@@ -56,7 +56,7 @@ class CensusReader:
         found = dict.fromkeys(_ids(members, "Patient")) | self.admissions(
             encounters, deadline, self.places(Deadline(_PLACING_SECONDS))
         )
-        return {_bounded(patient_id): admission for patient_id, admission in found.items()}
+        return {_shortened_id(patient_id): admission for patient_id, admission in found.items()}
 
     def encounters_of(self, patient_id: str, deadline: Deadline) -> Found:
         statuses = _STATUSES[self._config.vendor]
@@ -123,7 +123,7 @@ def has_fresh_vitals(observations: Iterable[Resource], config: EhrConfig, now: d
     return False
 
 
-def _bounded(patient_id: str) -> str:
+def _shortened_id(patient_id: str) -> str:
     """Shortens a patient id that is too long for the database to index.
 
     That patient's polls then fail visibly, and the rest of the census is unharmed.

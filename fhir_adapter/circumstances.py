@@ -114,7 +114,7 @@ class CircumstanceReader:
     def matters(self, resource: Resource, find: FindMedication) -> bool:
         """Returns whether the resource could show or end a circumstance, whatever its status."""
         if resource.get("resourceType") == "Condition":
-            return any(self._keys_of_diagnosis(*_said(resource.get("code"))))
+            return any(self._keys_of_diagnosis(*_codes_and_names(resource.get("code"))))
         return bool(self._keys_of_order(resource, find)[0])
 
     def _diagnosed(
@@ -123,7 +123,7 @@ class CircumstanceReader:
         at: datetime | None,
         conditions: Sequence[tuple[Resource, datetime | None]],
     ) -> Iterator[DatedCircumstance]:
-        coded, named = _said(condition.get("code"))
+        coded, named = _codes_and_names(condition.get("code"))
         abated = self._time(condition, "abatement", "end")
         # A Condition that is not active counts only for the time that it is known to have held.
         if not (abated or bare_codes([condition.get("clinicalStatus")]) & _ACTIVE):
@@ -135,7 +135,7 @@ class CircumstanceReader:
             endings = [
                 ended
                 for other, ended in conditions
-                if key in self._keys_of_diagnosis(*_said(other.get("code")))[1]
+                if key in self._keys_of_diagnosis(*_codes_and_names(other.get("code")))[1]
                 and not (began and ended and ended < began)
             ]
             if None in endings or not (span := _span(rule, condition, at, onset)):
@@ -193,7 +193,7 @@ class CircumstanceReader:
             return self._keys_of_drug(drug, _dosage(resource)), [*drug.names, *drug.codes]
         if resource.get("resourceType") != "ServiceRequest":
             return (), ()
-        coded, named = _said(resource.get("code"))
+        coded, named = _codes_and_names(resource.get("code"))
         rules = self.rules.circumstances.items()
         return [key for key, rule in rules if rule.orders.match(coded, named)], [*named, *coded]
 
@@ -267,7 +267,7 @@ class Circumstances:
         return {name: self.reader.read(own, find, encounter_starts) for name, own in joined.items()}
 
 
-def _said(concept: object) -> tuple[tuple[str, ...], tuple[str, ...]]:
+def _codes_and_names(concept: object) -> tuple[tuple[str, ...], tuple[str, ...]]:
     return codes(concept), tuple(names(concept))
 
 
@@ -304,7 +304,7 @@ def _span(
 def _gestation(
     rule: Gestation, condition: Resource, at: datetime | None, may_be_conception: bool
 ) -> _Span | None:
-    weeks = _weeks(*_said(condition.get("code")))
+    weeks = _weeks(*_codes_and_names(condition.get("code")))
     weeks_then = rule.least_weeks if weeks is None else weeks
     # Z3A.00 gives no weeks, and an early pregnancy without a date may not be past the limit.
     if weeks == 0 or ((at is None or may_be_conception) and weeks_then < rule.from_weeks):

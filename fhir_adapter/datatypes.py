@@ -104,7 +104,7 @@ def names(concept: object) -> list[str]:
 
 
 def resources(bundle_or_resource: object) -> Iterator[dict[str, Any]]:
-    """Yields the resources of a Bundle and of the Bundles inside it, or else the resource itself."""
+    """Yields the resources in a Bundle and in any nested Bundles, or else the resource itself."""
     pending = [bundle_or_resource]
     while pending:
         resource = pending.pop()

@@ -99,7 +99,7 @@ class Places:
         place = _referred_to(entry.get("location"), _kind(entry))
         while place and len(chain) < _DEEPEST:
             try:
-                found = self.read(place.id) if place.id and not self._is_enough(place) else None
+                found = self.read(place.id) if place.id and not self._needs_no_read(place) else None
             except LocationPendingError:
                 return [*chain, place], False
             if found:
@@ -117,7 +117,7 @@ class Places:
             place = place.part_of
         return chain, True
 
-    def _is_enough(self, place: Location) -> bool:
+    def _needs_no_read(self, place: Location) -> bool:
         return bool(place.name and self._key_of(place)) and not any("|" in n for n in self.named)
 
     def _key_of(self, place: Location) -> str | None:

@@ -162,7 +162,7 @@ def latest(versions: Iterable[ObservationVersion]) -> list[Result]:
 
 
 def _newest(copies: list[ObservationVersion]) -> list[Result]:
-    copies = _last(_last(copies, lambda v: v.result.updated), lambda v: v.number)
+    copies = _with_highest(_with_highest(copies, lambda v: v.result.updated), lambda v: v.number)
     patients = sorted({v.result.patient_id for v in copies if v.result.patient_id})
     if len(patients) < 2:
         return [_settle(copies)]
@@ -170,7 +170,9 @@ def _newest(copies: list[ObservationVersion]) -> list[Result]:
 
 
 def _settle(copies: list[ObservationVersion]) -> Result:
-    copies = _last(_last(copies, lambda v: v.result.stage), lambda v: v.result.issued)
+    copies = _with_highest(
+        _with_highest(copies, lambda v: v.result.stage), lambda v: v.result.issued
+    )
     result = min((v.result for v in copies), key=lambda r: (r.patient_id is None, repr(r)))
     said = {frozenset((r.variable, r.value, r.time) for r in v.result.readings()) for v in copies}
     if len(said) == 1:
@@ -181,7 +183,7 @@ def _settle(copies: list[ObservationVersion]) -> Result:
     return replace(result, values=(), refusals=refusals)
 
 
-def _last(
+def _with_highest(
     copies: list[ObservationVersion], mark: Callable[[ObservationVersion], Any]
 ) -> list[ObservationVersion]:
     """Returns the copies with the highest `mark`, and any without one, as they may be later."""

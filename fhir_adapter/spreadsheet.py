@@ -113,14 +113,14 @@ def _table(lines: Iterator[str], path: Path, layout: Layout) -> tuple[list[str],
             ]:
                 raise InputError(f"{path}, row {number}: two columns are {twice[0]!r}; keep one")
             rows = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
-            return header, _even(enumerate(rows, number + 1), cells, path)
+            return header, _padded_rows(enumerate(rows, number + 1), cells, path)
     raise NoHeaderError(
         f"{path} has no header row with the columns {layout.needs}; "
         "add one, and save the file as CSV UTF-8"
     )
 
 
-def _even(rows: Rows, headings: list[str], path: Path) -> Rows:
+def _padded_rows(rows: Rows, headings: list[str], path: Path) -> Rows:
     """Yields the rows padded to the header's width, skipping headers that joined files repeat."""
     width = len(headings)
     for number, cells in rows:

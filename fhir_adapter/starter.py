@@ -34,7 +34,7 @@ class Starter:
             self._seen[refusal.code].add(refusal, count)
 
     def write(self, path: Path, mapping: Path | None, words: Mapping[Word, int]) -> str:
-        """Writes the starter file, with the present mapping's rows, and returns a message to show."""
+        """Writes the starter file, with the present mapping's rows, and returns what to print."""
         kept = (
             {code_key(r["system"], r["code"]): r for _, r in mapped_rows(mapping)}
             if mapping

@@ -90,11 +90,11 @@ class Treatments:
         self._readers: dict[str, Callable[[Resource], Treatment | None]] = {
             "MedicationRequest": self._order,
             "MedicationAdministration": self._dose,
-            "Observation": self._test,
-            "DiagnosticReport": self._test,
-            "ServiceRequest": self._test,
-            "Specimen": self._test,
-            "Procedure": self._test,
+            "Observation": self._culture_or_ventilation,
+            "DiagnosticReport": self._culture_or_ventilation,
+            "ServiceRequest": self._culture_or_ventilation,
+            "Specimen": self._culture_or_ventilation,
+            "Procedure": self._culture_or_ventilation,
             "Condition": self._diagnosis,
             "List": _withheld,
         }
@@ -230,7 +230,7 @@ class Treatments:
             doubt=" and ".join(map(str, unrecognised)),
         )
 
-    def _test(self, resource: Resource) -> Treatment | None:
+    def _culture_or_ventilation(self, resource: Resource) -> Treatment | None:
         """Returns the culture or ventilation that a resource records, if it records either."""
         resource_type = resource["resourceType"]
         concept = resource.get("type" if resource_type == "Specimen" else "code")

@@ -179,8 +179,8 @@ def _both_orders(text: str) -> bool:
 def _parse(text: str, order: DateOrder | None) -> tuple[datetime, timedelta] | None:
     """Parses a date, and returns it with its precision: a day, a minute or a second.
 
-    The result is None if the text is not a date. The text is parsed twice with different defaults.
-    Any part that then differs was not in the text.
+    The result is None if the text is not a date. To find the precision, the text is parsed twice
+    with different defaults, and any part that then differs was not in the text.
     """
     day_first = order == "day-first" and bool(_NUMERIC.match(text))
     try:

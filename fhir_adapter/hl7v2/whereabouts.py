@@ -141,7 +141,7 @@ class Whereabouts:
         is_recent = now - max(last.latest, heard or LONG_AGO) < _UNCONFIRMED_STAY
         if last.end or not is_recent or self._has_ended(last):
             return None
-        placed = _opening(patient_id, last)
+        placed = _stand_in_encounter(patient_id, last)
         for move in last.places:
             placed = _moved(placed, move, True, silences)
         return _classed(placed, last.places)
@@ -150,7 +150,7 @@ class Whereabouts:
         by_number = defaultdict(list)
         for move in self.moves:
             by_number[self._renumbered(move.number)].append(move)
-        return (_follow(number, own) for number, own in by_number.items())
+        return (_visit_from(number, own) for number, own in by_number.items())
 
     def _renumbered(self, number: str) -> str:
         for move in self.moves:
@@ -170,7 +170,7 @@ class Whereabouts:
         return max(map(_happened, opened)) <= (self.ended_at - FHIR_LAG if may_lag else still_gone)
 
 
-def _follow(number: str, entered: Sequence[Move]) -> _Visit:
+def _visit_from(number: str, entered: Sequence[Move]) -> _Visit:
     """Works out one visit's places and its end, from its messages in order of entry."""
     standing: list[Move] = []
     for move in entered:
@@ -214,7 +214,7 @@ def _follows_on(visit: _Visit) -> bool:
     )
 
 
-def _opening(patient_id: str, visit: _Visit) -> Encounter:
+def _stand_in_encounter(patient_id: str, visit: _Visit) -> Encounter:
     """Returns an Encounter that stands in for a visit until FHIR shows that visit."""
     first = visit.places[0]
     return Encounter(

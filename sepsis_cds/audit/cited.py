@@ -72,7 +72,7 @@ class Citations:
     def check(self, record: Sealed[Event]) -> Problem | None:
         with suppress(*UNREADABLE):
             self._note_identity(record)
-            if self._holds(record):
+            if self._cited_rows_match(record):
                 return None
         what = _CITED.get(record.kind, "something")
         return Problem(record.seq, f"is intact, but {what} that it cites was edited or removed")
@@ -85,7 +85,7 @@ class Citations:
         edited = "is intact, but the name, number or merge of its patient was edited"
         for key, *stored in patients.identities(self._db):
             if sealed := self._identities.pop(key, None):
-                if not _is_still(sealed, *stored):
+                if not _identity_matches(sealed, *stored):
                     yield Problem(sealed.seq, edited)
             elif any(stored[1:]):
                 yield Problem(None, f"No record vouches for who the patient with key {key} is")
@@ -112,7 +112,7 @@ class Citations:
                         f"No record vouches for the snooze of the patient with key {patient.key}",
                     )
 
-    def _holds(self, record: Sealed[Event]) -> bool:
+    def _cited_rows_match(self, record: Sealed[Event]) -> bool:
         patient = record.patient or 0
         match record.event:
             case events.AssessmentMade() as made:
@@ -181,7 +181,7 @@ class Citations:
             self._identities[record.patient] = known
 
 
-def _is_still(sealed: _Identity, *stored: Any) -> bool:
+def _identity_matches(sealed: _Identity, *stored: Any) -> bool:
     patient_id, mrn, profile, into = stored
     with suppress(*UNREADABLE):
         person = profile and Patient.model_validate(json.loads(profile))

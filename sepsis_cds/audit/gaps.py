@@ -17,7 +17,7 @@ from sepsis_engine.units import folded
 
 # Shorter gaps are not reported, since every new patient waits a moment for the first poll.
 _SHORTEST_WAIT = timedelta(minutes=5)
-_STILL_TOLD = 6 * HOUR
+_SHOWN_COUNTS_FOR = 6 * HOUR
 _ONGOING = "at the trail's end"
 
 
@@ -57,10 +57,10 @@ def unseen_warnings(own: Sequence[Sealed[Event]], zone: tzinfo) -> Iterator[Time
     began: Sealed[Event] | None = None
     told: datetime | None = None
     for record in own:
-        if _tells(record.event):
+        if _shows_warning(record.event):
             told = record.at
         warns = _warns(record.event)
-        if warns and not began and not (told and record.at - told < _STILL_TOLD):
+        if warns and not began and not (told and record.at - told < _SHOWN_COUNTS_FOR):
             began = record
         elif began and (warns is False or told == record.at):
             if warns is False or record.at - began.at >= _SHORTEST_WAIT:
@@ -91,7 +91,7 @@ def _warns(event: Event) -> bool | None:
     return None
 
 
-def _tells(event: Event) -> bool:
+def _shows_warning(event: Event) -> bool:
     match event:
         case events.HookAnswered(shown=True, card=dict(card)):
             return bool(card["indicator"] != "info")

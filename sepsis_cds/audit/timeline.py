@@ -28,7 +28,11 @@ from sepsis_cds.store.audit_records import (
 from sepsis_cds.store.columns import MICROSECOND
 from sepsis_cds.trail import Event, Sealed, events, records
 
-_BY_NOBODY = (events.AssessmentMade.KIND, events.ReadingsStored.KIND, events.WriteBackUpdated.KIND)
+_AUTOMATIC_KINDS = (
+    events.AssessmentMade.KIND,
+    events.ReadingsStored.KIND,
+    events.WriteBackUpdated.KIND,
+)
 
 _Own = Sequence[Sealed[Event]]
 
@@ -39,7 +43,7 @@ def timeline(db: Connection, selection: Selection, zone: tzinfo) -> Iterator[Tim
     One patient's entries come oldest first. If no patient is selected, the service's own entries
     come first, followed by each patient's in turn.
     """
-    story = _Story(db, selection, zone)
+    story = _TimelineBuilder(db, selection, zone)
     if selection.patient:
         return iter(story.of_patient(patients.family(db, selection.patient)))
     each_patient = chain.from_iterable(map(story.of_patient, story.families()))
@@ -53,10 +57,10 @@ def patients_in(db: Connection, selection: Selection) -> list[int]:
     if selection.user_id or selection.cards_only or selection.show != "all":
         keys = {entry.patient for entry in timeline(db, selection, UTC)}
         return sorted(filter(None, keys))
-    return [family[0] for family in _Story(db, selection, UTC).families()]
+    return [family[0] for family in _TimelineBuilder(db, selection, UTC).families()]
 
 
-class _Story:
+class _TimelineBuilder:
     def __init__(self, db: Connection, selection: Selection, zone: tzinfo) -> None:
         self._db, self._selection, self._zone = db, selection, zone
         self._names = staff.all_names(db)
@@ -64,7 +68,7 @@ class _Story:
         self._found = recommendation(db, selection.card) if selection.card else None
         # Scores, values and gaps are slow to build, and a selection of what people did can skip
         # them.
-        self._of_people = bool(
+        self._only_user_actions = bool(
             selection.user_id or selection.card or selection.cards_only or selection.show == "views"
         )
 
@@ -92,7 +96,7 @@ class _Story:
         chosen, db = self._selection, self._db
         since = chosen.since and chosen.since - LONGEST_SNOOZE
         until = chosen.until and chosen.until + LONGEST_BACKFILL
-        if self._of_people:
+        if self._only_user_actions:
             whose = [by_user(*self._users)] if self._users else [WITH_A_CARD] * chosen.cards_only
             keys = audit_records.patients_between(db, None, None, *whose, *between(since, until))
         else:
@@ -104,14 +108,16 @@ class _Story:
 
     def of_patient(self, keys: list[int]) -> list[TimelineEntry]:
         db, chosen = self._db, self._selection
-        own = list(records.read(db, about(keys), *[~of_kind(*_BY_NOBODY)] * self._of_people))
+        own = list(
+            records.read(db, about(keys), *[~of_kind(*_AUTOMATIC_KINDS)] * self._only_user_actions)
+        )
         if not own:
             return []
         ids = {key: patients.get(db, key).id for key in keys}
         found = list(self._recorded(own, ids))
         if self._found:
             found += arrivals.inputs(self._found, self._zone)
-        if not self._of_people:
+        if not self._only_user_actions:
             found += (each for key in keys for each in arrivals.arrivals(db, key, own, self._zone))
             found += gaps.unscored(db, own, self._downtime, self._end, self._zone)
             found += gaps.unseen_warnings(own, self._zone)

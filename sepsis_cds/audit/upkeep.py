@@ -54,7 +54,9 @@ class Upkeep:
             leases.finish(db, HEARTBEAT, now)
             checkpoint = leases.claim(db, CHECKPOINT, now, now + audit.checkpoint_minutes * _BEAT)
             prune = audit.retention_days and leases.claim(db, RETENTION, now, now + _PRUNE_EVERY)
-            lived = _lived_to(db, now, last, audit.retention_days) if audit.retention_days else now
+            lived = (
+                _cautious_now(db, now, last, audit.retention_days) if audit.retention_days else now
+            )
             if last and is_first and now - last <= longest:
                 last, longest = _last_seen(db, last), PRESUMED_DEAD
             if last and now - last > longest:
@@ -107,7 +109,7 @@ def _last_seen(db: Connection, last_beat: datetime) -> datetime:
     return max([last_beat, leases.last_success(db, STOPPED) or last_beat, *seen])
 
 
-def _lived_to(
+def _cautious_now(
     db: Connection, now: datetime, last_beat: datetime | None, retention_days: int
 ) -> datetime:
     """Returns a cautious estimate of the present time, from which retention counts back.

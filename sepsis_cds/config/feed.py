@@ -59,7 +59,7 @@ class FeedSettings(Section, frozen=True):
     authorities: Annotated[dict[Text, Text], Field(min_length=1)]
     """Maps each assigning authority in PID-3 to its FHIR identifier system.
 
-    If a message has identifiers from several of them, the first one found is used.
+    If a message has identifiers from several of them, the one listed first here is used.
     """
     units: dict[Text, Text] = Field(default_factory=dict)
     """Maps each location code in PV1-3 to a unit.

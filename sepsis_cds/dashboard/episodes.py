@@ -17,7 +17,7 @@ from sepsis_cds.store.audit_records import about, between, of_kind
 from sepsis_cds.trail import records
 from sepsis_cds.trail.events import EpisodeChanged, SnoozeChanged
 
-_MOST_TOLD = 20
+_MOST_EVENTS_LISTED = 20
 
 
 class _Sent(BaseModel, frozen=True):
@@ -64,7 +64,7 @@ def history(
 ) -> list[tuple[datetime, str]]:
     """Returns the time and text of a patient's latest episode and snooze events, newest first."""
     kinds = of_kind(EpisodeChanged.KIND, SnoozeChanged.KIND)
-    told = list(records.read(db, about(keys), kinds, *between(since, None)))[-_MOST_TOLD:]
+    told = list(records.read(db, about(keys), kinds, *between(since, None)))[-_MOST_EVENTS_LISTED:]
     names = staff.names(db, {record.user_id for record in told if record.user_id})
     return [
         (each.at, wording.describe(each, zone, names.get(user, user)))

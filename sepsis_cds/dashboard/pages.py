@@ -46,7 +46,7 @@ from sepsis_engine import READABLE
 from sepsis_engine.text import templates
 
 _LARGEST_BODY = 32 * 1024
-_LEAVING = (f"{APP_PATH}/launch", f"{APP_PATH}/sign-in")
+_SIGN_IN_PATHS = (f"{APP_PATH}/launch", f"{APP_PATH}/sign-in")
 _POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
     "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors "
@@ -130,13 +130,13 @@ class Pages:
             if signed_in and by_browser:
                 response: Response = self.render("shell.html")
             else:
-                response = await _explained(handler, request)
+                response = await _with_page_errors(handler, request)
         except PageError as error:
             template = "shell.html" if by_browser else "problem.html"
             viewer = getattr(request.state, "viewer", None)
             response = self.render(template, error.status, problem=error, viewer=viewer)
         response.headers.update(self._headers)
-        if request.url.path.endswith(_LEAVING):
+        if request.url.path.endswith(_SIGN_IN_PATHS):
             # Browsers also apply `form-action` to redirects, and the EHR's sign-in may redirect
             # anywhere.
             policy = self._headers["Content-Security-Policy"]
@@ -144,7 +144,7 @@ class Pages:
         return response
 
 
-async def _explained(handler: _Handler, request: Request) -> Response:
+async def _with_page_errors(handler: _Handler, request: Request) -> Response:
     too_large = PageError(413, "Too large", "The request is larger than any that this app makes.")
     body = await read_body(request, _LARGEST_BODY, too_large)
 

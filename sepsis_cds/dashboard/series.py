@@ -66,12 +66,12 @@ def all_series(
     by_variable = defaultdict(list)
     for reading in sorted(readings, key=lambda r: (r.time, not r.derived, r.value)):
         by_variable[reading.variable].append(reading)
-    guesses = {guess.variable: guess for guess in imputed if _says_something(guess)}
+    guesses = {guess.variable: guess for guess in imputed if _is_informative(guess)}
     variables = (v if adult else v.model_copy(update={"normal": None}) for v in CHARTED.values())
     return [_series(v, by_variable[v.name], guesses.get(v.name), x) for v in variables]
 
 
-def _says_something(guess: Imputed) -> bool:
+def _is_informative(guess: Imputed) -> bool:
     """Returns whether an imputed range is narrow enough to show.
 
     A range that covers every normal value and more tells a clinician nothing.

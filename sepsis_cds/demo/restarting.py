@@ -44,7 +44,7 @@ def continued_ward(
         if now - _WARD_LASTS < (start := next(starts, now)) < now:
             ward = make_ward(start)
         return [
-            _with_its_past(db, each, state) if state else _as_a_stranger(db, each)
+            _with_its_past(db, each, state) if state else _with_unused_id(db, each)
             for each, state in zip(ward, held, strict=True)
         ]
 
@@ -100,6 +100,6 @@ def _with_its_care(patient: SimulatedPatient, state: PatientState) -> SimulatedP
     )
 
 
-def _as_a_stranger(db: Connection, patient: SimulatedPatient) -> SimulatedPatient:
+def _with_unused_id(db: Connection, patient: SimulatedPatient) -> SimulatedPatient:
     ids = (f"{patient.id}.{n}" if n > 1 else patient.id for n in count(1))
     return replace(patient, id=next(each for each in ids if patients.find(db, each) is None))

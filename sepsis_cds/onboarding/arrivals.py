@@ -41,12 +41,12 @@ def refusals(results: Sequence[Result]) -> list[Refusal]:
 
 def unmapped_codes(results: Sequence[Result]) -> Counter[tuple[str, ...]]:
     """Counts the Observations whose code is not mapped, by code and display name."""
-    return Counter((r.code, r.display) for r in _because(results, ["unmapped_code"]))
+    return Counter((r.code, r.display) for r in _refused_for(results, ["unmapped_code"]))
 
 
 def refused_units(results: Sequence[Result]) -> Counter[tuple[str, ...]]:
     """Counts the values that were refused for their unit, by variable, unit and code."""
-    return Counter((r.variable or "", r.unit, r.code) for r in _because(results, _UNIT_REASONS))
+    return Counter((r.variable or "", r.unit, r.code) for r in _refused_for(results, _UNIT_REASONS))
 
 
 def other_refusals(results: Sequence[Result]) -> Counter[tuple[str, ...]]:
@@ -72,5 +72,5 @@ def variables_step(results: Sequence[Result]) -> Step:
     return Step("Variables", StepResult.OK, finding)
 
 
-def _because(results: Sequence[Result], reasons: Collection[str]) -> list[Refusal]:
+def _refused_for(results: Sequence[Result], reasons: Collection[str]) -> list[Refusal]:
     return [refusal for refusal in refusals(results) if refusal.reason in reasons]
