@@ -88,7 +88,7 @@ class Coverage:
                 # as monitored.
                 state = made.why_unknown or made.gap or SCORED
                 where = (made.unit, made.encounter_id)
-                span = Span(patient, at, at + OVERDUE, state, *where)
+                span = Span(patient, at, made.at + OVERDUE, state, *where)
                 self._open[patient] = self._assessed[patient] = span
             case _:
                 return []
