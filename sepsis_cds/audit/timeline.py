@@ -1,4 +1,4 @@
-"""The one list of events: what was known and when, what was said, and who answered."""
+"""Builds the audit timeline: what was known and when, what was shown, and who answered."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -28,14 +28,22 @@ from sepsis_cds.store.audit_records import (
 from sepsis_cds.store.columns import MICROSECOND
 from sepsis_cds.trail import Event, Sealed, events, records
 
-_BY_NOBODY = (events.AssessmentMade.KIND, events.ReadingsStored.KIND, events.WriteBackUpdated.KIND)
+_AUTOMATIC_KINDS = (
+    events.AssessmentMade.KIND,
+    events.ReadingsStored.KIND,
+    events.WriteBackUpdated.KIND,
+)
 
 _Own = Sequence[Sealed[Event]]
 
 
 def timeline(db: Connection, selection: Selection, zone: tzinfo) -> Iterator[TimelineEntry]:
-    """Oldest first. Without a patient, the service's own entries and then each patient's."""
-    story = _Story(db, selection, zone)
+    """Yields the timeline entries that a selection asks for.
+
+    One patient's entries come oldest first. If no patient is selected, the service's own entries
+    come first, followed by each patient's in turn.
+    """
+    story = _TimelineBuilder(db, selection, zone)
     if selection.patient:
         return iter(story.of_patient(patients.family(db, selection.patient)))
     each_patient = chain.from_iterable(map(story.of_patient, story.families()))
@@ -43,23 +51,24 @@ def timeline(db: Connection, selection: Selection, zone: tzinfo) -> Iterator[Tim
 
 
 def patients_in(db: Connection, selection: Selection) -> list[int]:
-    """Returns the patients whom a timeline of no one patient would tell of."""
+    """Returns the patient keys in a timeline, or nothing if the selection names one patient."""
     if selection.patient:
         return []
     if selection.user_id or selection.cards_only or selection.show != "all":
         keys = {entry.patient for entry in timeline(db, selection, UTC)}
         return sorted(filter(None, keys))
-    return [family[0] for family in _Story(db, selection, UTC).families()]
+    return [family[0] for family in _TimelineBuilder(db, selection, UTC).families()]
 
 
-class _Story:
+class _TimelineBuilder:
     def __init__(self, db: Connection, selection: Selection, zone: tzinfo) -> None:
         self._db, self._selection, self._zone = db, selection, zone
         self._names = staff.all_names(db)
         self._users = users_named(db, selection.user_id) if selection.user_id else None
         self._found = recommendation(db, selection.card) if selection.card else None
-        # Scores, values and gaps are most of the work, and are nobody's doing.
-        self._of_people = bool(
+        # Scores, values and gaps are slow to build, and a selection of what people did can skip
+        # them.
+        self._only_user_actions = bool(
             selection.user_id or selection.card or selection.cards_only or selection.show == "views"
         )
 
@@ -83,11 +92,11 @@ class _Story:
         return filter(self._is_wanted, map(self._entry, chain(down, records.read(self._db, *own))))
 
     def families(self) -> Iterator[list[int]]:
-        """Of those who may have an entry in the period."""
+        """Yields the keys, merged ones included, of each patient who may appear in the period."""
         chosen, db = self._selection, self._db
         since = chosen.since and chosen.since - LONGEST_SNOOZE
         until = chosen.until and chosen.until + LONGEST_BACKFILL
-        if self._of_people:
+        if self._only_user_actions:
             whose = [by_user(*self._users)] if self._users else [WITH_A_CARD] * chosen.cards_only
             keys = audit_records.patients_between(db, None, None, *whose, *between(since, until))
         else:
@@ -99,14 +108,16 @@ class _Story:
 
     def of_patient(self, keys: list[int]) -> list[TimelineEntry]:
         db, chosen = self._db, self._selection
-        own = list(records.read(db, about(keys), *[~of_kind(*_BY_NOBODY)] * self._of_people))
+        own = list(
+            records.read(db, about(keys), *[~of_kind(*_AUTOMATIC_KINDS)] * self._only_user_actions)
+        )
         if not own:
             return []
         ids = {key: patients.get(db, key).id for key in keys}
         found = list(self._recorded(own, ids))
         if self._found:
             found += arrivals.inputs(self._found, self._zone)
-        if not self._of_people:
+        if not self._only_user_actions:
             found += (each for key in keys for each in arrivals.arrivals(db, key, own, self._zone))
             found += gaps.unscored(db, own, self._downtime, self._end, self._zone)
             found += gaps.unseen_warnings(own, self._zone)
@@ -134,7 +145,11 @@ class _Story:
         )
 
     def _recorded(self, own: _Own, ids: dict[int, str]) -> Iterator[TimelineEntry]:
-        """Newest first, so that whatever ended a snooze early or followed a card is known."""
+        """Yields the entries for one patient's records, newest first.
+
+        In that order, whatever ended a snooze early or followed a card is known before it is
+        needed.
+        """
         signed, resumed = signings.among(own), list[datetime]()
         answers = other_answers.among(own)
         responses: dict[str | None, list[Sealed[Event]]] = {}
@@ -206,7 +221,11 @@ class _Story:
         return entry
 
     def _of_the_service_meanwhile(self, keys: list[int], own: _Own) -> Iterable[TimelineEntry]:
-        """Downtime, changes and lists that were viewed while we knew them, and any pruning."""
+        """Yields the entries about the service that concern this patient.
+
+        These are downtime and changes of settings while the patient was known, views of lists that
+        showed the patient, and any pruning of their records.
+        """
         db, chosen, first = self._db, self._selection, own[0].at
         staying = any(patients.get(db, key).encounter for key in keys)
         last = (

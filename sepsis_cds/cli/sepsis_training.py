@@ -35,7 +35,7 @@ from sepsis_engine.training.tuning import tune
 from sepsis_engine.visits import emergency_visits, inpatient_stays
 
 _AMPLE_FOR_A_FIFTH = 50
-"""With fewer early septic stays than this, a fifth would be too few to set the tiers on."""
+"""With fewer early septic stays than this, a fifth of them would be too few to set the tiers on."""
 
 
 @dataclass(frozen=True)
@@ -142,7 +142,10 @@ class Training:
 
 
 def _split(cohort: Cohort) -> tuple[list[StaySet], StaySet]:
-    """Set aside stays for the tiers, from the hospital's own if it has any that are labelled."""
+    """Splits a cohort into the stays to fit on and the stays that are set aside to set the tiers.
+
+    The latter are taken from the hospital's own stays, if any of those are labelled.
+    """
     with_labels = [data for data in cohort.sets if any(stay.sepsis for stay in data.stays)]
     own = [data for data in with_labels if any(stay.id in cohort.encounters for stay in data.stays)]
     stays = labelled(own or with_labels or cohort.sets)

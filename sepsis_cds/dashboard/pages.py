@@ -1,7 +1,7 @@
-"""What every page has in common: its headers, its templates and its ways of failing.
+"""Provides what all pages of the app share: security headers, templates and error pages.
 
-A browser's own request gets an empty shell. The shell's script asks again with the session's
-secret in a header, so the secret is in no cookie, address or referrer.
+A request that the browser makes itself gets an empty shell. The shell's script then asks again with
+the session's secret in a header, so the secret is never in a cookie, URL or referrer.
 """
 
 from collections.abc import Callable, Coroutine
@@ -46,7 +46,7 @@ from sepsis_engine import READABLE
 from sepsis_engine.text import templates
 
 _LARGEST_BODY = 32 * 1024
-_LEAVING = (f"{APP_PATH}/launch", f"{APP_PATH}/sign-in")
+_SIGN_IN_PATHS = (f"{APP_PATH}/launch", f"{APP_PATH}/sign-in")
 _POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
     "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors "
@@ -90,7 +90,7 @@ class Pages:
         }
 
     def mode_of(self, unit: str | None) -> Mode:
-        """A list asks this for each of thousands of patients, so it is cached for a second."""
+        """Returns a unit's present mode, cached for a second as a list asks for each patient."""
         return self._mode_at(unit, self.clock().replace(microsecond=0))
 
     def render(self, template: str, status: int = 200, /, **context: object) -> HTMLResponse:
@@ -130,20 +130,21 @@ class Pages:
             if signed_in and by_browser:
                 response: Response = self.render("shell.html")
             else:
-                response = await _explained(handler, request)
+                response = await _with_page_errors(handler, request)
         except PageError as error:
             template = "shell.html" if by_browser else "problem.html"
             viewer = getattr(request.state, "viewer", None)
             response = self.render(template, error.status, problem=error, viewer=viewer)
         response.headers.update(self._headers)
-        if request.url.path.endswith(_LEAVING):
-            # Browsers hold a form's redirects to this rule too, and the EHR's could lead anywhere.
+        if request.url.path.endswith(_SIGN_IN_PATHS):
+            # Browsers also apply `form-action` to redirects, and the EHR's sign-in may redirect
+            # anywhere.
             policy = self._headers["Content-Security-Policy"]
             response.headers["Content-Security-Policy"] = policy.replace("form-action 'none'; ", "")
         return response
 
 
-async def _explained(handler: _Handler, request: Request) -> Response:
+async def _with_page_errors(handler: _Handler, request: Request) -> Response:
     too_large = PageError(413, "Too large", "The request is larger than any that this app makes.")
     body = await read_body(request, _LARGEST_BODY, too_large)
 
