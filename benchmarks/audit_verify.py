@@ -41,7 +41,8 @@ def add_stay(h, db, name, like, sealed):
         inputs = replace(like.inputs, patient=patient.key, at=at)
         (stored,) = assessments.add(db, [(like.kind, inputs, like.result)])
         body = sealed | {"id": stored.id, "patient": patient.key, "at": at}
-        entries += seals.of_readings(patient, new, service.runner.scorer.active.mapping.hash)
+        mapping = service.runner.scorer.active.mapping.hash
+        entries.append(Entry(seals.of_readings(patient, new, mapping), patient.key))
         entries.append(Entry(AssessmentMade(**body), patient.key))
     service.chain.append(db, START, entries)
 

@@ -48,10 +48,10 @@ class Verifier:
         """
         token = _bearer(authorization)
         try:
-            header = jwt.get_unverified_header(token)
-            claims = jwt.decode(token, options={"verify_signature": False})
+            unverified = jwt.decode_complete(token, options={"verify_signature": False})
         except (jwt.PyJWTError, RecursionError):
             raise RefusedCallerError("malformed") from None
+        header, claims = unverified["header"], unverified["payload"]
         iss = claims.get("iss")
         if not isinstance(iss, str) or iss not in self._issuers:
             raise RefusedCallerError("unknown_issuer")

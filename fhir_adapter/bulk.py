@@ -54,7 +54,7 @@ class BulkExport:
         dated = [{"_typeFilter": f"Observation?date=ge{search_time(since)}"}] if since else []
         for dates, types in product([*dated, {}], choices):
             url = httpx.URL(address, params={"_type": ",".join(types), **dates})
-            reply = self.ehr.client.send("GET", url, self.ehr.deadline(), headers)
+            reply = self.ehr.client.send("GET", str(url), self.ehr.deadline(), headers)
             if reply.status == 202:
                 return _resolved(url, reply.headers.get("Content-Location"))
             if reply.status not in _REFUSALS:
@@ -110,7 +110,7 @@ class BulkExport:
     def _send(self, method: str, url: httpx.URL) -> Reply:
         """Ask about a job, with the token only if the job is on the EHR's own host."""
         sender = self.ehr.client if self._is_own(url) else self.ehr.http
-        return sender.send(method, url, self.ehr.deadline(), {"Accept": "application/json"})
+        return sender.send(method, str(url), self.ehr.deadline(), {"Accept": "application/json"})
 
     def _wait(self, reply: Reply, url: httpx.URL) -> float:
         issues = objects((reply.body or {}).get("issue"))

@@ -5,8 +5,9 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from functools import partial
-from urllib.parse import unquote
+from functools import lru_cache, partial
+from itertools import starmap
+from urllib.parse import unquote, urlencode
 
 import httpx
 
@@ -98,8 +99,8 @@ class _Pages:
 
 class FhirClient:
     def __init__(self, config: EhrConfig, http: EhrHttp, credentials: Credentials) -> None:
-        self._base = config.base_url
         self._base_url = httpx.URL(config.base_url)
+        self._base = str(self._base_url)
         self._epic = config.vendor == "epic"
         # Epic's largest page is undocumented, so it chooses its own.
         self._count = [] if self._epic else [("_count", _PAGE_SIZE)]
@@ -116,7 +117,7 @@ class FhirClient:
 
     def read(self, resource_type: str, resource_id: str, deadline: Deadline) -> Resource:
         """Follows redirects inside the base, as Epic sends for a merged patient."""
-        start = httpx.URL(f"{self._base}/{resource_type}/{checked_id(resource_id)}")
+        start = f"{self._base}/{resource_type}/{checked_id(resource_id)}"
 
         def follow() -> Resource:
             url = start
@@ -135,8 +136,10 @@ class FhirClient:
 
     def search(self, resource_type: str, query: Query, deadline: Deadline) -> Found:
         """Every page. A search whose paging breaks or shifts is begun again."""
-        url = httpx.URL(f"{self._base}/{resource_type}", params=[*query, *self._count])
-        attempt = partial(self._all_pages, resource_type, url, deadline)
+        written = "&".join(starmap(_parameter, [*query, *self._count]))
+        url = f"{self._base}/{resource_type}?{written}".removesuffix("?")
+        of_one_chart = any(name == "patient" for name, _ in query)
+        attempt = partial(self._all_pages, resource_type, of_one_chart, url, deadline)
         for _ in range(2):
             pages = retrying(attempt, deadline, when=lambda error: error.kind == "paging")
             if not pages.shifted:
@@ -160,7 +163,7 @@ class FhirClient:
     def create(self, resource: Resource, deadline: Deadline, unless: str | None = None) -> None:
         """Sent once: only the caller knows how to tell whether a lost attempt arrived."""
         headers = {"Content-Type": _JSON} | ({"If-None-Exist": unless} if unless else {})
-        url = httpx.URL(f"{self._base}/{resource['resourceType']}")
+        url = f"{self._base}/{resource['resourceType']}"
         reply = self.send("POST", url, deadline, headers, json.dumps(resource).encode())
         # A gateway's sign-in page also comes with a 200.
         existed = reply.status == 200 and (reply.body is not None or "Location" in reply.headers)
@@ -174,9 +177,11 @@ class FhirClient:
         patient = read_patient(resource)
         return patient is not None and (self._epic or asked in patient.replaces)
 
-    def _all_pages(self, resource_type: str, url: httpx.URL, deadline: Deadline) -> _Pages:
-        pages = _Pages(resource_type, "patient" in url.params)
-        visited: set[httpx.URL] = set()
+    def _all_pages(
+        self, resource_type: str, of_one_chart: bool, url: str, deadline: Deadline
+    ) -> _Pages:
+        pages = _Pages(resource_type, of_one_chart)
+        visited: set[str] = set()
         promised = 0
         for number in range(MAX_PAGES):
             bundle = self._page(url, deadline, first=number == 0)
@@ -198,7 +203,7 @@ class FhirClient:
             url = following
         raise EhrError("too_large")
 
-    def _page(self, url: httpx.URL, deadline: Deadline, first: bool) -> Resource:
+    def _page(self, url: str, deadline: Deadline, first: bool) -> Resource:
         try:
             return retrying(lambda: _expect(self.send("GET", url, deadline), "Bundle"), deadline)
         except EhrError as error:
@@ -209,7 +214,7 @@ class FhirClient:
     def send(
         self,
         method: str,
-        url: httpx.URL,
+        url: str,
         deadline: Deadline,
         headers: Mapping[str, str] | None = None,
         content: bytes | None = None,
@@ -225,20 +230,25 @@ class FhirClient:
                 break
         return reply
 
-    def _inside_base(self, current: httpx.URL, link: str | None) -> httpx.URL | None:
+    def _inside_base(self, current: str, link: str | None) -> str | None:
         if link is None:
             return None
         try:
-            url = current.join(link)
+            url = httpx.URL(current).join(link)
         except (httpx.InvalidURL, ValueError):
             return None
         base = self._base_url
         if (url.scheme, url.netloc, url.userinfo) != (base.scheme, base.netloc, b""):
             return None
         climbs = ".." in re.split(r"[/\\;]", unquote(url.path))
-        return (
-            url if f"{url.path}/".startswith(f"{base.path.rstrip('/')}/") and not climbs else None
-        )
+        is_inside = f"{url.path}/".startswith(f"{base.path.rstrip('/')}/") and not climbs
+        return str(url) if is_inside else None
+
+
+@lru_cache(maxsize=256)
+def _parameter(name: str, value: str) -> str:
+    """Encodes one search parameter. It is cached because most are the same in every poll."""
+    return urlencode([(name, value)])
 
 
 def search_time(moment: datetime) -> str:

@@ -13,6 +13,7 @@ import httpx
 import stamina
 
 from fhir_adapter.config import EhrConfig
+from fhir_adapter.curl import Curl
 from fhir_adapter.errors import EhrError
 from fhir_adapter.json_text import decode
 from fhir_adapter.notices import read_notices
@@ -23,6 +24,7 @@ from sepsis_engine.clock import CLOCKS_DIFFER
 T = TypeVar("T")
 
 MAX_BYTES = 32 * 2**20
+_USER_AGENT = "sepsis-cds"
 _ATTEMPTS = 3
 _LONGEST_WAIT = 600
 _STATUSES = {401: "unauthorized", 403: "forbidden", 408: "timeout", 429: "rate_limited"}
@@ -83,7 +85,7 @@ def _options(
     return {
         "transport": transport or connect(verify=verify),
         "mounts": {"https://": connect(verify=verify, proxy=config.proxy)} if is_proxied else {},
-        "headers": {"User-Agent": "sepsis-cds"},
+        "headers": {"User-Agent": _USER_AGENT},
         "timeout": config.timeout_seconds,
         "trust_env": False,
     }
@@ -101,6 +103,7 @@ class EhrHttp:
         self._pace = Pace(throttle)
         self._timeout = config.timeout_seconds
         self._http = http_client(config, transport)
+        self._curl = None if transport else Curl(config, _USER_AGENT, MAX_BYTES)
         self.skew: timedelta | None = None
         """How far the EHR's clock was ahead of ours in its latest answer."""
 
@@ -115,11 +118,13 @@ class EhrHttp:
 
     def close(self) -> None:
         self._http.close()
+        if self._curl:
+            self._curl.close()
 
     def send(
         self,
         method: str,
-        url: httpx.URL | str,
+        url: str,
         deadline: Deadline,
         headers: Mapping[str, str],
         content: bytes | None = None,
@@ -127,10 +132,14 @@ class EhrHttp:
         self._pace.wait(deadline)
         timeout = min(self._timeout, deadline.left())
         try:
-            with self._http.stream(
-                method, url, headers=headers, content=content, timeout=timeout
-            ) as response:
-                reply = Reply(response.status_code, response.headers, _body(response, deadline))
+            if self._curl and method == "GET":
+                status, received, body = self._curl.get(url, headers, timeout)
+                reply = Reply(status, received, _decoded(body))
+            else:
+                with self._http.stream(
+                    method, url, headers=headers, content=content, timeout=timeout
+                ) as response:
+                    reply = Reply(response.status_code, response.headers, _body(response, deadline))
         except (httpx.HTTPError, httpx.InvalidURL) as error:
             # The error is not chained, since httpx's messages can quote the URL.
             raise EhrError(_kind_of(error)) from None
@@ -213,6 +222,10 @@ def _body(response: httpx.Response, deadline: Deadline) -> dict[str, Any] | None
         deadline.left()
         if len(content) > MAX_BYTES:
             raise EhrError("too_large")
+    return _decoded(content)
+
+
+def _decoded(content: bytearray) -> dict[str, Any] | None:
     try:
         body = decode(content)
     except ValueError:

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
+from functools import lru_cache
 
 from fhir_adapter.errors import EhrError
 
@@ -82,7 +83,9 @@ def _sleep(seconds: float, patience: float) -> None:
         time.sleep(seconds)
 
 
+@lru_cache(maxsize=4)
 def http_date(header: str | None) -> datetime | None:
+    """Parses an HTTP date. It is cached because all the answers of one second have the same."""
     try:
         moment = parsedate_to_datetime(header or "")
     except (ValueError, OverflowError):

@@ -1,9 +1,10 @@
 """What the engine says about one patient at one moment."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from enum import StrEnum
+from functools import cached_property
 
 from sepsis_engine.readings import Reading
 from sepsis_engine.text import Explained
@@ -67,9 +68,14 @@ class Estimate:
     forecast: tuple[Forecast, ...]
     """The emergency risk has no horizon, and so no forecast."""
     uncertainty: Uncertainty
-    imputed: tuple[Imputed, ...]
+    impute: Callable[[], tuple[Imputed, ...]]
     realised: Mapping[str, float] = field(default_factory=dict)
     """The manifest's `results.narrowing`."""
+
+    @cached_property
+    def imputed(self) -> tuple[Imputed, ...]:
+        """The guesses are worked out on demand, since only a patient's page shows them."""
+        return self.impute()
 
     def narrowing(self, variables: Collection[str]) -> float:
         """The share of the band's width that measuring these is expected to remove."""

@@ -1,14 +1,14 @@
 """From cases to findings, with one model and one site's rules and orders."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from itertools import chain, repeat
 
 import numpy as np
 
 from sepsis_engine.arrays import Doubles, Flags, Indices
-from sepsis_engine.assessment import Tier
+from sepsis_engine.assessment import Driver, Tier
 from sepsis_engine.chances import OUTCOMES, Foreseen, Foresight
 from sepsis_engine.finding import Finding, Gap, Prospect
 from sepsis_engine.grid import Windows
@@ -25,6 +25,8 @@ from sepsis_engine.uncertainty import DECIMALS
 _BATCH = 192
 _PLACES = {status: place for place, status in enumerate(Status)}
 _ATTENTION = np.array([status.needs_attention for status in OUTCOMES])
+
+_Explainer = Callable[[], tuple[Driver, ...]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -135,10 +137,22 @@ class Assessor:
         gap = chain(gaps, repeat(None))
         for batch in in_batches(cases):
             assessed = self.assess(batch, repeatable=True)
+            explainers = self._explainers(batch, assessed.statuses)
             for row, case in enumerate(batch):
-                yield self._finding(case, next(gap), assessed, row)
+                yield self._finding(case, next(gap), assessed, row, explainers[row])
 
-    def _finding(self, case: Case, gap: Gap | None, assessed: Assessed, row: int) -> Finding:
+    def _explainers(self, cases: Sequence[Case], statuses: Sequence[Status]) -> list[_Explainer]:
+        """Whoever asks why one risk is high asks it of all, so those share a run of the model."""
+        high = [row for row, status in enumerate(statuses) if status is Status.HIGH]
+        together = cache(partial(self.model.explain_many, [cases[row] for row in high]))
+        explainers: list[_Explainer] = [partial(self.model.explain, case) for case in cases]
+        for place, row in enumerate(high):
+            explainers[row] = partial(lambda place: together()[place], place)
+        return explainers
+
+    def _finding(
+        self, case: Case, gap: Gap | None, assessed: Assessed, row: int, explain: _Explainer
+    ) -> Finding:
         assessment = self.model.assessment(case, assessed.prediction, row)
         if gap and tier_despite_gap(assessment.tier) is Tier.UNKNOWN:
             assessment = replace(assessment, tier=Tier.UNKNOWN, estimate=None)
@@ -152,7 +166,6 @@ class Assessor:
         change = [prospects[o.key].change if prospects else 0 for o in self.orders]
         status = status_of(assessment.tier, flags, screen.keys)
         orders = self.suggest(case, status, change, assessed.prediction.measured_names(row))
-        keys, explain = tuple(order.key for order in orders), partial(self.model.explain, case)
         return Finding(
             assessment=assessment,
             latest=case.chart.latest(case.at),
@@ -160,7 +173,7 @@ class Assessor:
             screen=screen,
             gap=gap,
             prospects=prospects,
-            orders=keys,
+            orders=tuple(order.key for order in orders),
             explain=explain,
             area=case.unit.area,
             age=case.age,

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields
 from datetime import datetime
 from functools import cached_property, lru_cache, partial
+from itertools import repeat
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -12,7 +13,7 @@ from numpy.typing import NDArray
 
 from sepsis_engine.arrays import Doubles, Indices
 from sepsis_engine.clock import from_seconds
-from sepsis_engine.readings import CODES, NAMED, Reading, may_give_derived, with_derived
+from sepsis_engine.readings import CODES, NAMED, Reading, plainly_derived, with_derived
 from sepsis_engine.variables import CHARTED
 
 CHARTED_NAMES = tuple(CHARTED)
@@ -48,8 +49,8 @@ class Point(NamedTuple):
         return Reading(variable, self.value, time, known, "", self.derived)
 
 
-# This makes a Point from a row three times as fast as `Point._make`.
-_point = partial(tuple.__new__, Point)
+# These make a tuple from a row three times as fast as its class does.
+_point, _reading = partial(tuple.__new__, Point), partial(tuple.__new__, Reading)
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,19 +83,30 @@ class Chart:
         `variable` holds `CODES`, the times are seconds since the epoch, and the readings of one
         record share a `source`.
         """
-        parts = may_give_derived(variable, time, known)
-        found = readings_of(variable[parts], value[parts], time[parts], known[parts], source[parts])
-        derived = _columns([each for each in with_derived(found) if each.derived])
-        charted = variable < len(CHARTED)
-        no = np.zeros(len(time), np.bool_)
-        measured: list[NDArray[Any]] = [variable.astype(np.int8), value, time, known, no]
-        pairs = zip(measured, derived, strict=True)
-        return cls._sorted(*(np.concatenate([own[charted], more]) for own, more in pairs))
+        plain, left = plainly_derived(variable, value, time, known)
+        own = variable < len(CHARTED)
+        parts: list[Sequence[NDArray[Any]]] = [
+            [column[own] for column in (variable.astype(np.int8), value, time, known, ~own)]
+        ]
+        for code, *more in plain:
+            count = len(more[0])
+            parts.append([np.full(count, code, np.int8), *more, np.ones(count, np.bool_)])
+        if left.any():
+            rest = readings_of(variable[left], value[left], time[left], known[left], source[left])
+            parts.append(_columns([each for each in with_derived(rest) if each.derived]))
+        return cls._sorted(*map(np.concatenate, zip(*parts, strict=True)))
 
     @classmethod
     def _sorted(cls, *columns: NDArray[Any]) -> Self:
         variable, value, time, known, derived = columns
-        order = np.lexsort((known, value, ~derived, variable, time))
+        order = np.lexsort((variable, time))
+        # Each further key costs a whole sort, so those keys are applied only to the few ties.
+        times, variables = time[order], variable[order]
+        ties = ((times[1:] == times[:-1]) & (variables[1:] == variables[:-1])).nonzero()[0]
+        if len(ties):
+            tied = order[places := np.union1d(ties, ties + 1)]
+            keys = (known[tied], value[tied], ~derived[tied], variable[tied], time[tied])
+            order[places] = tied[np.lexsort(keys)]
         return cls(*(column[order] for column in columns))
 
     def without(self, hidden: NDArray[np.bool_]) -> Self:
@@ -107,47 +119,47 @@ class Chart:
     def latest(self, at: datetime) -> dict[str, Reading]:
         """Returns each variable's last value that was known by then."""
         rows = np.flatnonzero(np.maximum(self.time, self.known) <= at.timestamp())
-        last = dict(zip(self.variable[rows].tolist(), rows.tolist(), strict=True))
-        found = self._readings(np.fromiter(last.values(), np.intp))
-        return {reading.variable: reading for reading in found}
+        last = np.full(len(CHARTED), -1)
+        last[self.variable[rows]] = rows
+        return {reading.variable: reading for reading in self._readings(last[last >= 0])}
 
     def last(self, variable: str, at: float, until: float | None = None) -> Point | None:
         """Returns the first value that `newest_first` would give, at less cost."""
-        times, points = self._series.get(variable) or self._new_series(variable)
-        index = bisect_right(times, at if until is None else until) - 1
-        while index >= 0 and points[index].known > at:
-            index -= 1
-        return points[index] if index >= 0 else None
+        times, knowns, values, derived = self._series.get(variable) or self._new_series(variable)
+        row = bisect_right(times, at if until is None else until) - 1
+        while row >= 0 and knowns[row] > at:
+            row -= 1
+        return _point((times[row], knowns[row], values[row], derived[row])) if row >= 0 else None
 
     def newest_first(self, variable: str, at: float, until: float | None = None) -> Iterator[Point]:
         """Yields the values known by `at` and taken by `until`, both in seconds since the epoch.
 
         A derived value is skipped if there is a measured one of the same time.
         """
-        times, points = self._series.get(variable) or self._new_series(variable)
+        times, knowns, values, derived = self._series.get(variable) or self._new_series(variable)
         measured_at = None
-        for index in range(bisect_right(times, at if until is None else until) - 1, -1, -1):
-            time, known, _, derived = point = points[index]
-            if known <= at and not (derived and time == measured_at):
-                measured_at = measured_at if derived else time
-                yield point
+        for row in range(bisect_right(times, at if until is None else until) - 1, -1, -1):
+            if knowns[row] <= at and not (derived[row] and times[row] == measured_at):
+                measured_at = measured_at if derived[row] else times[row]
+                yield _point((times[row], knowns[row], values[row], derived[row]))
 
     @cached_property
-    def _series(self) -> dict[str, tuple[list[float], list[Point]]]:
-        """The times and the points of each variable that has been asked for so far."""
+    def _series(self) -> dict[str, list[list[Any]]]:
+        """The columns of each variable that has been asked for so far, in a Point's order."""
         return {}
 
-    def _new_series(self, variable: str) -> tuple[list[float], list[Point]]:
-        points = self._points((self.variable == CODES[variable]).nonzero()[0])
-        return self._series.setdefault(variable, ([point[0] for point in points], points))
+    def _new_series(self, variable: str) -> list[list[Any]]:
+        rows = (self.variable == CODES[variable]).nonzero()[0]
+        return self._series.setdefault(variable, self._lists(rows))
 
-    def _points(self, rows: Indices) -> list[Point]:
-        columns = [c[rows].tolist() for c in (self.time, self.known, self.value, self.derived)]
-        return list(map(_point, zip(*columns, strict=True)))
+    def _lists(self, rows: Indices) -> list[list[Any]]:
+        return [each[rows].tolist() for each in (self.time, self.known, self.value, self.derived)]
 
     def _readings(self, rows: Indices) -> list[Reading]:
+        times, knowns, values, derived = self._lists(rows)
         names = map(NAMED.__getitem__, self.variable[rows].tolist())
-        return list(map(Point.reading, self._points(rows), names))
+        moments = map(_moment, times), map(_moment, knowns)
+        return list(map(_reading, zip(names, values, *moments, repeat(""), derived)))
 
 
 def _columns(readings: Sequence[Reading]) -> tuple[NDArray[Any], ...]:

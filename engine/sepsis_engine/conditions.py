@@ -141,28 +141,37 @@ class Sieve:
         self._within = np.array([c.within_hours * _HOUR for c in conditions])
         limits = [(-inf, inf) if c.per_hour_over_hours else c.limits for c in conditions]
         self._outlasts = np.array([c.even_if_over for c in conditions], np.bool_)
+        self._outlasting = np.full(len(CHARTED_NAMES), -inf)
+        """By variable, the seconds for which a value that is no longer the latest may count."""
+        np.maximum.at(
+            self._outlasting, self._variables, np.where(self._outlasts, self._within, -inf)
+        )
         self._least, self._most = np.array(limits).reshape(-1, 2).T
 
     def worth_trying(self, chart: Chart, moments: Doubles) -> list[list[int]]:
         """Returns the pairs of a moment and a condition whose latest value could meet it."""
         earliest = moments.min() - self._within.max(initial=0)
         recent = slice(*chart.time.searchsorted((earliest, nextafter(moments.max(), inf))))
-        conditions, rows = (self._variables[:, None] == chart.variable[recent]).nonzero()
-        rows += recent.start
-        values, times = chart.value[rows], chart.time[rows]
+        rows = recent.start + chart.variable[recent].argsort(kind="stable")
+        variables, times = chart.variable[rows], chart.time[rows]
         # A value is the latest only until the next value of its variable is known.
-        replaced = np.full(len(rows), inf)
-        has_next = (conditions[:-1] == conditions[1:]) & ~self._outlasts[conditions[1:]]
+        replaced, has_next = np.full(len(rows), inf), variables[:-1] == variables[1:]
         np.maximum(times[1:], chart.known[rows[1:]], out=replaced[:-1], where=has_next)
+        first = moments.min()
+        live = ((replaced > first) | (first - times <= self._outlasting[variables])).nonzero()[0]
+        conditions, pairs = (self._variables[:, None] == variables[live]).nonzero()
+        live = live[pairs]
+        values, times = chart.value[rows[live]], times[live]
+        replaced = np.where(self._outlasts[conditions], inf, replaced[live])
         meets = (self._least[conditions] <= values) & (values <= self._most[conditions])
-        kept = (meets & (replaced > moments.min())).nonzero()[0]
+        kept = (meets & (replaced > first)).nonzero()[0]
         ages, conditions = moments[:, None] - times[kept], conditions[kept]
         is_recent = (ages >= 0) & (ages <= self._within[conditions])
         moment, which = (is_recent & (moments[:, None] < replaced[kept])).nonzero()
         worth = np.zeros((len(moments), len(self._within)), np.bool_)
         worth[moment, conditions[which]] = True
-        pairs: list[list[int]] = np.argwhere(worth).tolist()
-        return pairs
+        found: list[list[int]] = np.argwhere(worth).tolist()
+        return found
 
 
 def _hourly_rate(latest: Point, earlier: Iterator[Point], span: float) -> float | None:

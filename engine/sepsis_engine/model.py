@@ -1,7 +1,7 @@
 """A trained model: checked when loaded, then a pure function from cases to assessments."""
 
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 
@@ -16,14 +16,14 @@ from sepsis_engine.graph import (
     fingerprint,
     probe,
 )
-from sepsis_engine.grid import COLUMN, NAMES, Windows
+from sepsis_engine.grid import NAMES, Windows
 from sepsis_engine.manifest import GRAPH_FILE, EmergencyRisk, Manifest, scales_of
 from sepsis_engine.packaging import Packaged, require_self_test
 from sepsis_engine.prediction import Prediction, given, tier_of
 from sepsis_engine.readings import Reading
 from sepsis_engine.stays import Case
 from sepsis_engine.sufficiency import SIGNS, reasons_to_decline, signs_charted
-from sepsis_engine.uncertainty import DECIMALS, Z95, band, sigmoid
+from sepsis_engine.uncertainty import DECIMALS, Z95, Uncertainty, band, sigmoid
 from sepsis_engine.variables import VARIABLES
 
 _BATCH = 128
@@ -33,6 +33,7 @@ _HARMLESS_LOW, _HARMLESS_HIGH = np.array([VARIABLES[n].harmless for n in NAMES],
 # Values that measure one thing are explained together, or each would stand in for the others.
 _TOGETHER = (("mean_bp", "sys_bp", "dias_bp"), ("hemoglobin", "hematocrit"), ("inr", "pt"))
 _EXPLAINED = (*_TOGETHER, *((n,) for n in NAMES if not any(n in group for group in _TOGETHER)))
+_IN_GROUP = np.array([np.isin(NAMES, group) for group in _EXPLAINED])
 
 
 class Model(Packaged):
@@ -67,24 +68,8 @@ class Model(Packaged):
 
     def predict(self, windows: Windows, repeatable: bool = False) -> Prediction:
         """If `repeatable`, a window gives the same digits whatever its companions."""
-        run = self.graph.run_in_fixed_batches if repeatable else self.graph.run
-        inputs = GraphInputs.of(windows, self.scales)
-        manifest, emergency = self.manifest, self.manifest.emergency
-        visits = windows.emergency & (emergency is not None)
-        wanted = GraphOutputs._fields + EmergencyOutputs._fields * bool(visits.any())
-        outputs = run(inputs, wanted)
-        raw, uncharted = (
-            GraphOutputs(*outputs[: len(GraphOutputs._fields)]),
-            ~signs_charted(windows),
-        )
-        logits, epistemic, gradients = _calibrated(manifest, raw.logits, raw.gradients, uncharted)
-        if emergency and visits.any():
-            own = EmergencyOutputs(*(each[visits] for each in outputs[len(raw) :]))
-            flat = own.emergency_logits[:, :, None].repeat(len(manifest.horizons), axis=2)
-            logits[visits], epistemic[visits], gradients[visits] = _calibrated(
-                emergency, flat, own.emergency_gradients, uncharted[visits]
-            )
-
+        inputs, manifest = GraphInputs.of(windows, self.scales), self.manifest
+        raw, visits, (logits, epistemic, gradients) = self._run(windows, inputs, repeatable)
         measured = inputs.mask[:, -1] > 0
         sigma = raw.sigma.astype(np.float64)
         covariance = np.array([self._correlation_given(row.tobytes()) for row in measured])
@@ -105,22 +90,48 @@ class Model(Packaged):
             completed=raw.completed.astype(np.float64),
         )
 
+    def _run(
+        self, windows: Windows, inputs: GraphInputs, repeatable: bool
+    ) -> tuple[GraphOutputs, Flags, tuple[Doubles, Doubles, Doubles]]:
+        """Returns the graph's outputs, which cases are emergency visits, and `_calibrated`."""
+        run = self.graph.run_in_fixed_batches if repeatable else self.graph.run
+        manifest, emergency = self.manifest, self.manifest.emergency
+        visits = windows.emergency & (emergency is not None)
+        wanted = GraphOutputs._fields + EmergencyOutputs._fields * bool(visits.any())
+        outputs, uncharted = run(inputs, wanted), ~signs_charted(windows)
+        raw = GraphOutputs(*outputs[: len(GraphOutputs._fields)])
+        logits, epistemic, gradients = _calibrated(manifest, raw.logits, raw.gradients, uncharted)
+        if emergency and visits.any():
+            own = EmergencyOutputs(*(each[visits] for each in outputs[len(raw) :]))
+            flat = own.emergency_logits[:, :, None].repeat(len(manifest.horizons), axis=2)
+            logits[visits], epistemic[visits], gradients[visits] = _calibrated(
+                emergency, flat, own.emergency_gradients, uncharted[visits]
+            )
+        return raw, visits, (logits, epistemic, gradients)
+
     def explain(self, case: Case) -> tuple[Driver, ...]:
-        """What each abnormal variable adds, against the edge of its normal range. Largest first."""
-        window = Windows.of([case], self.manifest.window_hours)
-        within = window.values.clip(_HARMLESS_LOW, _HARMLESS_HIGH)
-        abnormal = (within != window.values) & ~np.isnan(window.values)
-        groups = [g for g in _EXPLAINED if abnormal[:, :, [COLUMN[name] for name in g]].any()]
-        worlds = window[np.zeros(len(groups) + 1, np.intp)]
-        for world, group in zip(worlds.values[1:], groups, strict=True):
-            columns = [COLUMN[name] for name in group]
-            world[:, columns] = within[0][:, columns]
-        logits = self.predict(worlds).logits[:, 0]
-        drivers = []
-        for group, effect in zip(groups, (logits[0] - logits[1:]).round(DECIMALS), strict=True):
+        """Says what each abnormal variable adds, against the edge of its normal range.
+
+        The largest effect comes first.
+        """
+        return self.explain_many([case])[0]
+
+    def explain_many(self, cases: Sequence[Case]) -> list[tuple[Driver, ...]]:
+        hours = self.manifest.window_hours
+        windows = Windows.of(cases, hours)
+        within = windows.values.clip(_HARMLESS_LOW, _HARMLESS_HIGH)
+        abnormal = (np.abs(within - windows.values) > 0).any(axis=1) @ _IN_GROUP.T
+        whose, groups = abnormal.nonzero()
+        # Each case is run as it is, and once more for each group with that group made normal.
+        worlds = windows[np.concatenate([np.arange(len(cases)), whose])]
+        np.copyto(worlds.values[len(cases) :], within[whose], where=_IN_GROUP[groups][:, None])
+        _, _, (logits, _, _) = self._run(worlds, GraphInputs.of(worlds, self.scales), False)
+        effects = (logits[whose, 0] - logits[len(cases) :, 0]).round(DECIMALS)
+        drivers: list[list[Driver]] = [[] for _ in cases]
+        for row, group, effect in zip(whose, groups, effects.tolist(), strict=True):
             if abs(effect) >= _LEAST_EFFECT:
-                drivers.append(Driver(_evidence(case, group, self.manifest.window_hours), effect))
-        return tuple(sorted(drivers, key=lambda driver: -abs(driver.effect)))
+                drivers[row].append(Driver(_evidence(cases[row], _EXPLAINED[group], hours), effect))
+        return [tuple(sorted(own, key=lambda driver: -abs(driver.effect))) for own in drivers]
 
     def _condition(self, measured: bytes) -> Doubles:
         return given(self._correlation, np.frombuffer(measured, np.bool_))
@@ -138,21 +149,19 @@ class Model(Packaged):
             band=forecast[0].band,
             forecast=forecast if question is Question.WITHIN_4_HOURS else (),
             uncertainty=uncertainty,
-            imputed=self._imputed(prediction, row),
+            impute=partial(self._imputed, prediction.completed[row], uncertainty),
             realised=self.manifest.results.narrowing,
         )
         tier = tier_of(estimate.risk, prediction.cuts[row])
         return Assessment(case.at, version, tier, estimate, None, question)
 
-    def _imputed(self, prediction: Prediction, row: int) -> tuple[Imputed, ...]:
-        reach = Z95 * np.sqrt(prediction.covariance[row].diagonal())
-        guesses = self.scales.restore(prediction.completed[row] + np.outer((-1, 0, 1), reach))
-        found = zip(self.scales.names, *np.sort(guesses, axis=0).tolist(), strict=True)
-        return tuple(
-            Imputed(name, value, low, high)
-            for (name, low, value, high), known in zip(found, prediction.measured[row], strict=True)
-            if not known
-        )
+    def _imputed(self, completed: Doubles, uncertainty: Uncertainty) -> tuple[Imputed, ...]:
+        columns = [self.scales.names.index(name) for name in uncertainty.unmeasured]
+        reach = np.zeros(len(completed))
+        reach[columns] = Z95 * np.sqrt(uncertainty.covariance.diagonal())
+        guesses = np.sort(self.scales.restore(completed + np.outer((-1, 0, 1), reach)), axis=0)
+        found = zip(uncertainty.unmeasured, *guesses[:, columns].tolist(), strict=True)
+        return tuple(Imputed(name, value, low, high) for name, low, value, high in found)
 
 
 def _calibrated(

@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime
 from functools import partial
-from operator import attrgetter
-from typing import NamedTuple
+from operator import attrgetter, gt
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,17 +19,23 @@ CODES = {name: code for code, name in enumerate(NAMED)}
 """The number that stands for each variable in an array. The charted variables come first."""
 
 
-def _mean_pressure(systolic: float, diastolic: float) -> float | None:
-    return (systolic + 2 * diastolic) / 3 if systolic > diastolic else None
+class _Formula(NamedTuple):
+    """How one variable follows from others. Its functions take numbers or whole arrays."""
+
+    whole: str
+    parts: tuple[str, ...]
+    combine: Callable[..., Any]
+    is_sound: Callable[..., Any] = lambda *_: True
 
 
-_FORMULAS: tuple[tuple[str, tuple[str, ...], Callable[..., float | None]], ...] = (
-    ("gcs", ("gcs_eye", "gcs_verbal", "gcs_motor"), lambda *parts: sum(parts)),
-    ("mean_bp", ("sys_bp", "dias_bp"), _mean_pressure),
+_FORMULAS = (
+    _Formula("gcs", ("gcs_eye", "gcs_verbal", "gcs_motor"), lambda *parts: sum(parts)),
+    _Formula("mean_bp", ("sys_bp", "dias_bp"), lambda high, low: (high + 2 * low) / 3, gt),
 )
-_INGREDIENTS = frozenset(name for whole, parts, _ in _FORMULAS for name in (whole, *parts))
+_INGREDIENTS = frozenset(name for each in _FORMULAS for name in (each.whole, *each.parts))
 DERIVED_FROM = _INGREDIENTS | {"urine_hourly", "urine_output"}
 """No other variable bears on a derived value."""
+_URINE_HOURLY = CODES["urine_hourly"]
 _KNOWN = attrgetter("known")
 _by_variable: Callable[[], defaultdict[str, list["Reading"]]] = partial(defaultdict, list)
 
@@ -65,7 +71,7 @@ def with_derived(readings: Iterable[Reading]) -> list[Reading]:
             by_time[reading.time][reading.variable].append(reading)
 
     for together in by_time.values():
-        for variable, names, combine in _FORMULAS:
+        for variable, names, combine, is_sound in _FORMULAS:
             if names[0] not in together:
                 continue
             measured = together.get(variable)
@@ -75,28 +81,39 @@ def with_derived(readings: Iterable[Reading]) -> list[Reading]:
                 known = max(map(_KNOWN, parts))
                 if measured and min(map(_KNOWN, measured)) <= known:
                     continue
-                if (value := combine(*[part.value for part in parts])) is not None:
-                    time, source = parts[0].time, parts[0].source
+                if is_sound(*(values := [part.value for part in parts])):
+                    value, time, source = combine(*values), parts[0].time, parts[0].source
                     derived.append(Reading(variable, value, time, known, source, derived=True))
     return whole + derived
 
 
-def may_give_derived(variable: NDArray[np.integer], time: Doubles, known: Doubles) -> Flags:
-    """Marks the readings that `with_derived` must see in order to find every derived value.
+def plainly_derived(
+    variable: NDArray[np.integer], value: Doubles, time: Doubles, known: Doubles
+) -> tuple[list[tuple[int, Doubles, Doubles, Doubles]], Flags]:
+    """Works out in bulk what `with_derived` gives for times at which no variable has two values.
 
-    Most readings need no look, since a value that was measured and known at once is not derived.
+    It returns each derived variable with its values, times and times known, and then marks the
+    readings that only `with_derived` can judge.
     """
-    needed = np.zeros(len(variable), np.bool_)
-    for whole, parts, _ in _FORMULAS:
-        first = variable == CODES[parts[0]]
-        settled = set(time[(variable == CODES[whole]) & (known <= time)].tolist())
-        unsettled = set(time[first].tolist()) - settled
-        if unsettled := unsettled.union(time[first & (known < time)].tolist()):
-            rows = _is_among(variable, (whole, *parts)).nonzero()[0]
-            needed[rows] = list(map(unsettled.__contains__, time[rows].tolist()))
-    if (variable == CODES["urine_hourly"]).any():
-        needed |= _is_among(variable, ("urine_hourly", "urine_output"))
-    return needed
+    found, counts = [], np.bincount(variable, minlength=len(CODES))
+    left = _is_among(variable, ("urine_hourly", "urine_output") * bool(counts[_URINE_HOURLY]))
+    for whole, parts, combine, is_sound in _FORMULAS:
+        if not all(counts[CODES[part]] for part in parts):
+            continue
+        place = np.full(len(CODES), -1)
+        place[[CODES[name] for name in (whole, *parts)]] = range(1 + len(parts))
+        rows = (place.take(variable) >= 0).nonzero()[0]
+        times = np.unique(time[rows])
+        own, moment = place.take(variable[rows]), times.searchsorted(time[rows])
+        # These are [whole or part, time]. What is absent is never known.
+        cells, (values, knowns) = (own, moment), np.full((2, 1 + len(parts), len(times)), np.inf)
+        values[cells], knowns[cells] = value[rows], known[rows]
+        is_plain = np.bincount(moment) == (knowns < np.inf).sum(axis=0)
+        left[rows] = ~is_plain[moment]
+        complete = knowns[1:].max(axis=0)
+        kept = is_plain & (complete < knowns[0]) & is_sound(*values[1:])
+        found.append((CODES[whole], combine(*values[1:, kept]), times[kept], complete[kept]))
+    return found, left
 
 
 def _is_among(variable: NDArray[np.integer], names: Iterable[str]) -> Flags:

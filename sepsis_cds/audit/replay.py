@@ -12,6 +12,7 @@ from sepsis_cds.audit.recommendation import records_of
 from sepsis_cds.audit.selection import Selection, users_named
 from sepsis_cds.config.clinical import SiteRules
 from sepsis_cds.scoring import findings
+from sepsis_cds.scoring.recent import fingerprint
 from sepsis_cds.store import artefacts, assessments, patients
 from sepsis_cds.store.assessments import AssessmentResult
 from sepsis_cds.store.audit_records import (
@@ -166,7 +167,7 @@ def _same_risk(
     then: AssessmentMade | MortalityAssessed,
 ) -> dict[str, bool]:
     return {
-        "the values used": findings.fingerprint(values) == then.readings,
+        "the values used": fingerprint(values) == then.readings,
         "the risk": _close(again.risk, then.risk),
         "the range": _close(again.low, then.low) and _close(again.high, then.high),
         "the tier": (again.tier, again.why_unknown) == (then.tier, then.why_unknown),

@@ -83,8 +83,10 @@ class InboxJob:
             this = _Round(transaction, inbox.held_among(db, named - owners.keys()))
             states = [self._use_one(this, item, owners, lives, retired) for item in items]
             this.store_results()
-            # The rest are scored in order of priority, when more can share a batch.
-            transaction.score(k for k in keys if transaction[k].scores.priority is Priority.URGENT)
+            # While the inbox is behind, the rest wait to be scored in order of priority.
+            latest = Priority.URGENT if len(waiting) == _TOGETHER else Priority.ROUTINE
+            fresh = [key for key in keys if transaction[key].scores.unscored]
+            transaction.score(k for k in fresh if transaction[k].scores.priority <= latest)
             for state in (State.USED, State.IGNORED):
                 inbox.finish(
                     db, [w for w, own in zip(waiting, states, strict=True) if own is state], state

@@ -21,11 +21,13 @@ from sepsis_cds.ingest.versions import (
     unreadable,
 )
 from sepsis_cds.metrics import Metrics
+from sepsis_cds.scoring.recent import ReadingCache
 from sepsis_cds.store import PatientState, patients, readings, refusals
 from sepsis_cds.store.artefacts import Artefact
 from sepsis_cds.store.assessments import LONGEST_BACKFILL
+from sepsis_cds.store.columns import storable
 from sepsis_cds.store.facts import UNREADABLE_FOR
-from sepsis_cds.store.readings import Digests, ReadingVersion, Revision
+from sepsis_cds.store.readings import Digests, ReadingVersion, ReadingVersions, Revision
 from sepsis_engine import Clock
 from sepsis_engine.clock import CLOCKS_DIFFER
 
@@ -64,6 +66,7 @@ class ObservationStore:
     mapping: Artefact
     window: timedelta
     is_own_output: Callable[[Resource], bool]
+    cache: ReadingCache = field(default_factory=ReadingCache)
 
     def window_start(self, patient: PatientState, now: datetime) -> datetime:
         """The earliest time that an assessment still to be made can look back to."""
@@ -96,12 +99,7 @@ class ObservationStore:
     ) -> dict[int, ResultsStored]:
         """Adds the locked patients' new versions. An Observation that a batch lacks is kept."""
         since = {p.key: self.window_start(p, now) for p, _ in batches}
-        named = {name for _, batch in batches for r in batch.results for name in _names(r)}
-        held = readings.present_versions(
-            db,
-            {p.key: since[p.key] for p, batch in batches if p.revision and batch.results},
-            None if any(WHOLE_ORDER in name for name in named) else named,
-        )
+        held = self._revised(db, batches, since)
         new, marks, of_both_routes, refused = {}, {}, {}, list[Refusal]()
         for patient, batch in batches:
             key, own = patient.key, _own(db, patient, batch.results)
@@ -126,6 +124,24 @@ class ObservationStore:
             p.key: self._stored(db, p, ResultsStored(new[p.key], marks[p.key]), now)
             for p, _ in batches
         }
+
+    def _revised(
+        self,
+        db: Connection,
+        batches: Sequence[tuple[PatientState, Batch]],
+        since: Mapping[int, datetime],
+    ) -> Mapping[int, ReadingVersions]:
+        """Reads the stored versions that the batches may revise. Most results revise none."""
+        recent = self.cache.of(db, (p for p, batch in batches if batch.results), since)
+        whose, named, is_all = {}, list[str](), False
+        for patient, batch in batches:
+            names = [name for result in batch.results for name in _names(result)]
+            cancels_an_order = any(WHOLE_ORDER in name for name in names)
+            own = recent[patient.key].among(map(storable, names)) if names else []
+            if own or cancels_an_order:
+                whose[patient.key] = since[patient.key]
+                named, is_all = named + own, is_all or cancels_an_order
+        return readings.present_versions(db, whose, None if is_all else named)
 
     def held(self, db: Connection, patient: PatientState, now: datetime) -> list[ReadingVersion]:
         """The latest version of everything in the patient's window, whether or not it counts."""

@@ -133,9 +133,10 @@ def _versions(result: Result, now: datetime) -> dict[str, ReadingVersion]:
         for r in result.refusals
         if r.variable
     }
+    # Adding zero drops the sign of -0.0, which one database would keep and the other would not.
     said = refused | {
         v.variable: ReadingVersion(
-            result.id, v.variable, v.value, *times, v.code, v.sent_value, v.sent_unit
+            result.id, v.variable, v.value + 0.0, *times, v.code, v.sent_value, v.sent_unit
         )
         for v in result.values
     }

@@ -11,6 +11,7 @@ from sqlalchemy import Connection
 
 from sepsis_cds.config.settings import Settings
 from sepsis_cds.scoring import findings
+from sepsis_cds.scoring.recent import fingerprint
 from sepsis_cds.state.runner import Runner
 from sepsis_cds.store import PatientState, patients
 from sepsis_cds.store.audit_records import about
@@ -64,7 +65,7 @@ class MortalityJob:
             sex=sex,
             model=model.manifest.content_hash,
             config=runner.setup.active.config.hash,
-            readings=findings.fingerprint(values),
+            readings=fingerprint(values),
             unmeasured=tuple(name for name in model.scales.names if name not in known),
             **asdict(findings.prognosis(model, values, at, age, sex)),
         )

@@ -1,25 +1,24 @@
 """From stored inputs to a finding. Scoring, hooks and replay all come through here."""
 
-import hashlib
-from collections.abc import Callable, Mapping, Sequence
+import threading
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
-from functools import lru_cache
 from itertools import product
-from operator import attrgetter
 
-import numpy as np
+from cachetools import LRUCache
 from sqlalchemy import Connection
 
 from cds_hooks.context import Site
 from sepsis_cds.config.clinical import SiteRules
+from sepsis_cds.scoring.recent import RecentReadings
 from sepsis_cds.store import Database, readings
 from sepsis_cds.store.artefacts import Active, Artefact
 from sepsis_cds.store.assessments import AssessmentInputs, AssessmentKind, AssessmentResult
 from sepsis_engine import HOUR, Reading
 from sepsis_engine.assessment import Tier
 from sepsis_engine.assessor import Assessor
-from sepsis_engine.chart import Chart, in_seconds
+from sepsis_engine.chart import Chart
 from sepsis_engine.finding import Finding
 from sepsis_engine.model import Model
 from sepsis_engine.mortality.model import MortalityModel, Prognosis
@@ -39,12 +38,12 @@ def known_at(
 
 
 def evaluate(inputs: AssessmentInputs, values: Sequence[Reading], assessor: Assessor) -> Finding:
-    return assessor.find(case_of(inputs, values), inputs.gap)
+    return assessor.find(case_of(inputs, Chart.of(values)), inputs.gap)
 
 
-def case_of(inputs: AssessmentInputs, values: Sequence[Reading]) -> Case:
+def case_of(inputs: AssessmentInputs, chart: Chart) -> Case:
     unit = UnitContext(inputs.icu_kind, inputs.hours_before_icu, inputs.area)
-    return Case(Chart.of(values), inputs.at, inputs.age, inputs.sex, unit, inputs.history)
+    return Case(chart, inputs.at, inputs.age, inputs.sex, unit, inputs.history)
 
 
 def result_of(finding: Finding) -> AssessmentResult:
@@ -80,17 +79,8 @@ def prognosis(
     return Prognosis(Tier.UNKNOWN, made.caution) if made.caution else made
 
 
-def fingerprint(values: Sequence[Reading]) -> str:
-    """Sealed into the audit record, so that a reading edited in the database is found out."""
-    rows = sorted(values, key=attrgetter("source", "variable"))
-    names = "".join([f"{r.source}\0{r.variable}\0" for r in rows])
-    numbers = np.empty((len(rows), 2), "<f8")
-    numbers[:, 0], numbers[:, 1] = [r.value for r in rows], in_seconds([r.time for r in rows])
-    return hashlib.sha256(names.encode() + numbers.tobytes()).hexdigest()[:32]
-
-
-# About 30 kB each.
-_RECALLED = 4096
+_RECALLED = 2048
+"""The number of patients whose latest finding is kept. Each takes about 40 kB."""
 
 Wanted = tuple[AssessmentKind, AssessmentInputs]
 
@@ -122,18 +112,21 @@ class Scorer:
         ):
             self._sites[artefact.key, own] = replace(site, manifest=model.manifest, rules=own)
             self._assessors[artefact.key, own] = Assessor(model, own, site.catalogue.orderable)
-        # A finding is a pure function of its inputs, so a cached one is never out of date.
-        self._kept: Callable[[AssessmentInputs], list[Finding]] = lru_cache(_RECALLED)(lambda _: [])
+        self._kept = LRUCache[int, tuple[AssessmentInputs, Finding]](_RECALLED)
+        self._keeping = threading.Lock()
 
     def site_of(self, model: int, unit: str | None) -> Site:
         """The site's tables with that unit's rules, and that model's tiers while it is in use."""
         key = model if model in self.hashes else self.active.model.key
         return self._sites[key, self._rules.of(unit)]
 
-    def assess(self, db: Connection, wanted: Sequence[Wanted]) -> list[NewAssessment]:
-        """In the order asked."""
-        values = [known(db, inputs, self.model) for _, inputs in wanted]
-        cases = [case_of(inputs, own) for (_, inputs), own in zip(wanted, values, strict=True)]
+    def assess(
+        self, wanted: Sequence[Wanted], recent: Mapping[int, RecentReadings]
+    ) -> list[NewAssessment]:
+        """Makes the assessments in the order asked, from each patient's present readings."""
+        hours = self.model.manifest.window_hours
+        known = [recent[inputs.patient].known_at(inputs.at, hours) for _, inputs in wanted]
+        cases = [case_of(each[1], chart) for each, (chart, _) in zip(wanted, known, strict=True)]
         found: dict[int, Finding] = {}
         assessors = [self._assessor(inputs) for _, inputs in wanted]
         for assessor in set(assessors):
@@ -141,20 +134,29 @@ class Scorer:
             made = assessor.find_many([cases[r] for r in rows], [wanted[r][1].gap for r in rows])
             found.update(zip(rows, made, strict=True))
         return [
-            NewAssessment(*each, found[row], result_of(found[row]), fingerprint(values[row]))
+            NewAssessment(*each, found[row], result_of(found[row]), known[row][1])
             for row, each in enumerate(wanted)
         ]
 
-    def remember(self, made: NewAssessment) -> None:
-        """A chart that was just opened is soon ordered in."""
-        self._kept(made.inputs)[:] = [made.finding]
+    def remember(self, inputs: AssessmentInputs, finding: Finding) -> None:
+        """Keeps a patient's finding, since a chart that was just opened is soon ordered in."""
+        with self._keeping:
+            self._kept[inputs.patient] = inputs, finding
 
     def recall(self, inputs: AssessmentInputs) -> Finding:
-        if not (kept := self._kept(inputs)):
-            with self._database.reading() as db:
-                values = known(db, inputs, self.model)
-            kept[:] = [evaluate(inputs, values, self._assessor(inputs))]
-        return kept[0]
+        """Returns the finding for these inputs, which alone decide it, so a kept one is as good."""
+        with self._keeping:
+            kept = self._kept.get(inputs.patient)
+        if kept and kept[0] == inputs:
+            return kept[1]
+        hours = self.model.manifest.window_hours
+        since = inputs.at - hours * HOUR
+        with self._database.reading() as db:
+            stored = readings.bare_versions(db, inputs.patient, inputs.revision, since)
+        chart, _ = RecentReadings.of(since, stored).known_at(inputs.at, hours)
+        finding = self._assessor(inputs).find(case_of(inputs, chart), inputs.gap)
+        self.remember(inputs, finding)
+        return finding
 
     def _assessor(self, inputs: AssessmentInputs) -> Assessor:
         return self._assessors[inputs.model, self._rules.of(inputs.unit)]

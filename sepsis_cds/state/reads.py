@@ -130,7 +130,9 @@ def results_stored(step: Step, stored: ResultsStored) -> None:
         rules = step.setup.site_on(patient.unit).rules
         priority = min([scores.priority, *(_priority(rules, value) for value in values)])
         scores = replace(scores, unscored=scores.unscored or now, priority=priority)
-    step.entries += seals.of_readings(patient, new, step.setup.active.mapping.hash)
+        sealed = seals.of_readings(patient, new, step.setup.active.mapping.hash)
+        step.record(sealed)
+        reads = replace(reads, mark=seals.digest([[reads.mark, sealed.digest]]))
     step.change(reads, scores, revision=patient.revision + bool(new), refused=stored.refused)
     if any(version.variable == "lactate" for version in new):
         bundles.ask_for_read(step)

@@ -11,6 +11,7 @@ from sqlalchemy.exc import InternalError, OperationalError
 
 from sepsis_cds.ingest.observations import Batch, ObservationStore, ResultsStored
 from sepsis_cds.scoring.findings import NewAssessment, Scorer, Wanted
+from sepsis_cds.scoring.recent import RecentReadings
 from sepsis_cds.state import events, scores
 from sepsis_cds.state.advance import advance, work_owed
 from sepsis_cds.state.membership import Membership
@@ -24,6 +25,7 @@ from sepsis_cds.store import (
     visits,
     work,
 )
+from sepsis_cds.store.assessments import AssessmentInputs
 from sepsis_cds.store.work import SCORE, Claim, Work
 from sepsis_cds.trail import Chain, Entry
 from sepsis_engine import HOUR, Clock
@@ -118,9 +120,12 @@ class Transaction:
 
     def store(self, batches: Mapping[int, Batch]) -> dict[int, ResultsStored]:
         own = [(self[key], b) for key, b in batches.items() if b.results or b.whole_window]
-        stored = self.runner.observations.store(self.db, own, self.now)
+        observations = self.runner.observations
+        stored = observations.store(self.db, own, self.now)
         for key, event in stored.items():
-            self.apply(key, event)
+            before, after = self[key], self.apply(key, event).patient
+            since = observations.window_start(after, self.now)
+            observations.cache.add(before, after, event.versions, since)
         return stored
 
     def score(self, keys: Iterable[int], on_call: bool = False) -> None:
@@ -130,20 +135,29 @@ class Transaction:
             made = self.assess(list(filter(None, owed)))
             keys = [each.inputs.patient for each in made]
             for each in made if on_call else ():
-                self.runner.scorer.remember(each)
+                self.runner.scorer.remember(each.inputs, each.finding)
 
     def assess(self, wanted: Sequence[Wanted]) -> list[NewAssessment]:
         """A patient who cannot be assessed is passed over, and stays owed their assessment."""
         made: list[NewAssessment] = []
-        retry_singly(
-            lambda some: made.extend(self.runner.scorer.assess(self.db, some)),
-            wanted,
-            lambda _: _log.exception("scoring_failed"),
-        )
+
+        def attempt(some: Sequence[Wanted]) -> None:
+            recent = self._recent_readings([inputs for _, inputs in some])
+            made.extend(self.runner.scorer.assess(some, recent))
+
+        if wanted:
+            retry_singly(attempt, wanted, lambda _: _log.exception("scoring_failed"))
         stored = assessments.add(self.db, [(new.kind, new.inputs, new.result) for new in made])
         for own, new in zip(stored, made, strict=True):
             self.apply(new.inputs.patient, events.Assessed(own, new))
         return made
+
+    def _recent_readings(self, needs: Sequence[AssessmentInputs]) -> dict[int, RecentReadings]:
+        observations, states = self.runner.observations, {i.patient: self[i.patient] for i in needs}
+        since = {key: observations.window_start(own, self.now) for key, own in states.items()}
+        for inputs in needs:
+            since[inputs.patient] = min(since[inputs.patient], inputs.at - observations.window)
+        return observations.cache.of(self.db, states.values(), since)
 
     def finish(self, kind: str | None, keys: Iterable[int]) -> None:
         """Ends the lease on this work. It is owed again whenever the patient's state says."""

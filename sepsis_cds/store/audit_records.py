@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 from sqlalchemy import (
     BigInteger,
@@ -33,7 +33,7 @@ _MOVE_HEAD = audit_head.update()
 _ADD = audit_records.insert()
 _NEW = {c.name: bindparam(f"new_{c.name}", type_=c.type) for c in _column}
 _MOVED = (
-    _MOVE_HEAD.where(audit_head.c.seq == _NEW["seq"] - 1)
+    _MOVE_HEAD.where(audit_head.c.seq == _NEW["seq"] - 1, audit_head.c.mac == bindparam("last_mac"))
     .values(seq=_NEW["seq"], mac=bindparam("head_mac"))
     .returning(audit_head.c.seq)
     .cte("moved")
@@ -44,6 +44,13 @@ _ADD_IF_NEXT = _ADD.from_select(list(_NEW), select(*_NEW.values()).select_from(_
 
 ABOUT_NO_PATIENT = _column.patient.is_(None)
 WITH_A_CARD: Condition = _column.card.is_not(None)
+
+
+class Head(NamedTuple):
+    """The last record's number and seal."""
+
+    seq: int
+    mac: bytes
 
 
 def of_kind(*kinds: str) -> Condition:
@@ -81,9 +88,10 @@ def between(since: datetime | None, until: datetime | None) -> list[Condition]:
     return [*([_column.at >= since] if since else []), *([_column.at < until] if until else [])]
 
 
-def head(db: Connection, *, lock: bool = False) -> Row[int, bytes] | None:
-    """The last record's number and seal. Every other writer waits from the lock to the commit."""
-    return db.execute(_LOCK_HEAD if lock else _HEAD).first()
+def head(db: Connection, *, lock: bool = False) -> Head | None:
+    """Reads the head. With `lock`, every other writer waits from here until the commit."""
+    row = db.execute(_LOCK_HEAD if lock else _HEAD).first()
+    return Head._make(row) if row else None
 
 
 def add(db: Connection, rows: Sequence[dict[str, Any]], head_mac: bytes) -> None:
@@ -91,10 +99,10 @@ def add(db: Connection, rows: Sequence[dict[str, Any]], head_mac: bytes) -> None
     db.execute(_MOVE_HEAD, {"seq": rows[-1]["seq"], "mac": head_mac})
 
 
-def add_if_next(db: Connection, row: dict[str, Any], head_mac: bytes) -> bool:
-    """One statement of PostgreSQL's. It adds nothing if another record has taken that number."""
+def add_if_next(db: Connection, last: Head, row: dict[str, Any], head_mac: bytes) -> bool:
+    """Adds a record in one statement of PostgreSQL's, unless the head is no longer `last`."""
     values = {f"new_{name}": value for name, value in row.items()}
-    return db.scalar(_ADD_IF_NEXT, values | {"head_mac": head_mac}) is not None
+    return bool(db.scalar(_ADD_IF_NEXT, values | {"last_mac": last.mac, "head_mac": head_mac}))
 
 
 def swap_config(db: Connection, key: int) -> int | None:

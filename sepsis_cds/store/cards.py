@@ -44,6 +44,7 @@ class CardResponse(NamedTuple):
 
 DOUBLE_CLICK = timedelta(seconds=10)
 _MOST_LISTED = 20
+_ADD = cards.insert()
 _BY_UUID = select(cards).where(cards.c.uuid == bindparam("uuid"))
 _RESPONSES = (
     select(*(feedback.c[name] for name in CardResponse._fields))
@@ -76,7 +77,7 @@ def add(db: Connection, card: Card, context: AlertContext, assessment: StoredAss
         "snapshot": context.snapshot.as_json(),
         "orders": card.orders,
     }
-    db.execute(cards.insert(), values)
+    db.execute(_ADD, values)
 
 
 def find(db: Connection, uuid: str) -> StoredCard | None:

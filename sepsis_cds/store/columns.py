@@ -28,11 +28,15 @@ class Moment(TypeDecorator[datetime]):
     cache_ok = True
 
     def process_bind_param(self, value: datetime | None, dialect: Dialect) -> int | None:
-        return None if value is None else (value - _EPOCH) // MICROSECOND
+        return None if value is None else microseconds_of(value)
 
     def result_processor(self, dialect: Dialect, coltype: Any) -> Callable[[Any], datetime | None]:
         """In place of `process_result_value`, whose wrapper costs more than the work."""
         return moment_of
+
+
+def microseconds_of(moment: datetime) -> int:
+    return (moment - _EPOCH) // MICROSECOND
 
 
 @lru_cache(maxsize=1024)

@@ -58,6 +58,8 @@ class Reads:
     """Until this time, each poll also reads their Encounter, orders and medications."""
     heard: datetime | None = None
     """When the feed last brought a result of theirs."""
+    mark: str | None = None
+    """A running hash of the stored versions, which shows whether a cached copy is current."""
     future_until: datetime | None = None
     """Until this time, a value that is held is dated in the future."""
     unreadable: Mapping[str, datetime] = field(default_factory=dict)

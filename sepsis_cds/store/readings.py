@@ -6,11 +6,17 @@ from datetime import UTC, datetime
 from itertools import groupby
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, Row, Select, bindparam, case, select
+from sqlalchemy import BigInteger, Connection, Row, Select, bindparam, case, select, type_coerce
 
-from sepsis_cds.store.columns import Moment
+from sepsis_cds.store.columns import Moment, microseconds_of, storable
 from sepsis_cds.store.schema import readings
 from sepsis_engine import Reading, from_seconds
+
+BareVersion = tuple[str, str, float | None, int, int]
+"""What scoring needs of a version: its Observation, variable, value, time and when it was known.
+
+The times are microseconds since 1970.
+"""
 
 
 class ReadingVersion(NamedTuple):
@@ -40,6 +46,11 @@ class ReadingVersion(NamedTuple):
     def known(self) -> datetime:
         """A value that has reached us is known, even if the EHR's clock has it issued later."""
         return max(self.time, min(self.issued or self.time, self.learned))
+
+    def bare(self) -> BareVersion:
+        """Returns what `bare_versions` will give for this version once it is stored."""
+        times = microseconds_of(self.time), microseconds_of(self.known)
+        return storable(self.observation), self.variable, self.value, *times
 
     def reading(self) -> Reading | None:
         return (
@@ -85,6 +96,9 @@ _ISSUED = case(
 )
 _KNOWN = case((readings.c.time < _ISSUED, _ISSUED), else_=readings.c.time)
 _VALUES = _window("variable", "value", "time").add_columns(_KNOWN, readings.c.observation)
+_BARE = _window("observation", "variable", "value").add_columns(
+    type_coerce(readings.c.time, BigInteger), type_coerce(_KNOWN, BigInteger)
+)
 _OF_MANY = (
     select(readings.c.patient)
     .where(readings.c.patient.in_(bindparam("patients", expanding=True)))
@@ -117,7 +131,10 @@ def versions(
 def present_versions(
     db: Connection, since: Mapping[int, datetime], of: Collection[str] | None
 ) -> defaultdict[int, ReadingVersions]:
-    """At least these Observations' versions, or all, for each patient from a time of their own."""
+    """Returns each patient's latest versions since a time of their own.
+
+    If `of` names Observations, the versions of any others may be left out.
+    """
     found: defaultdict[int, ReadingVersions] = defaultdict(dict)
     if since:
         which = {"patients": list(since), "since": min(since.values()), "named": list(of or ())}
@@ -151,6 +168,14 @@ def values(
     bounds = {"patient": patient, "revision": revision, "since": since, "until": until}
     latest = {(row[4], row[0]): row for row in db.execute(_VALUES, bounds).all()}
     return [Reading._make((*row, False)) for row in latest.values() if row[1] is not None]
+
+
+def bare_versions(
+    db: Connection, patient: int, revision: int, since: datetime
+) -> Sequence[BareVersion]:
+    """Returns every version that was measured after `since`, oldest first."""
+    bounds = {"patient": patient, "revision": revision, "since": since}
+    return db.execute(_BARE, bounds).tuples().all() if revision else []
 
 
 def digests(db: Connection, since: Mapping[int, datetime]) -> defaultdict[int, Digests]:

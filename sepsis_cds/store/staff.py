@@ -5,7 +5,7 @@ from datetime import datetime
 
 from sqlalchemy import Connection, bindparam, select
 
-from sepsis_cds.store.database import upsert
+from sepsis_cds.store.database import prebuilt, upsert
 from sepsis_cds.store.leases import is_due
 from sepsis_cds.store.schema import staff
 
@@ -13,7 +13,14 @@ _NAMED = select(staff.c.user_id, staff.c.name).where(staff.c.name.is_not(None))
 _AMONG = _NAMED.where(staff.c.user_id.in_(bindparam("users", expanding=True)))
 _LONGEST_DUE = select(staff.c.user_id).where(is_due(staff.c.due)).order_by(staff.c.due).limit(1)
 _FREE = _LONGEST_DUE.with_for_update(skip_locked=True).correlate(None).scalar_subquery()
-_CLAIM = staff.update().where(staff.c.user_id == _FREE).values(due=bindparam("until"))
+_CLAIM = (
+    staff.update()
+    .where(staff.c.user_id == _FREE)
+    .values(due=bindparam("until"))
+    .returning(staff.c.user_id)
+)
+_MEET = prebuilt(staff, lambda new: new.on_conflict_do_nothing())
+_CHANGE = staff.update().where(staff.c.user_id == bindparam("which"))
 
 
 def names(db: Connection, users: Collection[str]) -> dict[str, str]:
@@ -31,16 +38,16 @@ def everyone(db: Connection) -> list[str]:
 
 def meet(db: Connection, user_id: str, now: datetime) -> None:
     """A newcomer's name is to be looked up."""
-    db.execute(upsert(db, staff).values(user_id=user_id, due=now).on_conflict_do_nothing())
+    db.execute(_MEET(db), {"user_id": user_id, "due": now})
 
 
 def claim(db: Connection, leased: dict[str, datetime]) -> str | None:
-    user_id: str | None = db.scalar(_CLAIM.returning(staff.c.user_id), leased)
+    user_id: str | None = db.scalar(_CLAIM, leased)
     return user_id
 
 
 def give_up(db: Connection, user_id: str) -> None:
-    db.execute(staff.update().where(staff.c.user_id == user_id), {"due": None})
+    db.execute(_CHANGE, {"which": user_id, "due": None})
 
 
 def set_name(db: Connection, user_id: str, name: str) -> bool:

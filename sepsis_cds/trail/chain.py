@@ -9,11 +9,12 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import Connection, Row
+from sqlalchemy import Connection
 from sqlalchemy.exc import NoResultFound
 
 from sepsis_cds.config.secret_files import read_secret
 from sepsis_cds.store import Database, audit_records
+from sepsis_cds.store.audit_records import Head
 from sepsis_cds.store.columns import storable
 from sepsis_cds.trail.events import Event, KeyHandedOver, compact_json
 
@@ -75,29 +76,41 @@ class Chain:
     def __init__(self, key: bytes) -> None:
         self._key = key
         self._key_id = key_id(key)
+        self._last: Head | None = None
+        """The head as this process last left it. It is only a guess, which the database checks."""
 
     def append(self, db: Connection, at: datetime, entries: Sequence[Entry]) -> None:
         """Call it last in a transaction: every other writer waits from here until the commit."""
-        if entries:
-            audit_records.add(db, *self._sealed(audit_records.head(db, lock=True), at, entries))
+        if entries and not self._follow_last(db, at, entries):
+            self._append_locking(db, at, entries)
 
     def commit(self, database: Database, at: datetime, entry: Entry) -> None:
-        """Appends a record that goes with no other write, as most hook calls' records do.
-
-        On PostgreSQL this takes two round trips, where a transaction would take five.
-        """
+        """Appends a record that goes with no other write, as most hook calls' records do."""
         if not database.is_sqlite:
             with database.writing_one() as db:
-                (row, *more), head_mac = self._sealed(audit_records.head(db), at, [entry])
-                if not more and audit_records.add_if_next(db, row, head_mac):
+                if self._follow_last(db, at, [entry]):
                     return
         with database.writing() as db:
-            self.append(db, at, [entry])
+            self._append_locking(db, at, [entry])
+
+    def _follow_last(self, db: Connection, at: datetime, entries: Sequence[Entry]) -> bool:
+        """Adds a single record in one round trip, if nobody else has added one since our last."""
+        if len(entries) > 1 or db.dialect.name == "sqlite" or not (last := self._last):
+            return False
+        (row,), head_mac = self._sealed(last, at, entries)
+        if is_added := audit_records.add_if_next(db, last, row, head_mac):
+            self._last = Head(row["seq"], head_mac)
+        return is_added
+
+    def _append_locking(self, db: Connection, at: datetime, entries: Sequence[Entry]) -> None:
+        rows, head_mac = self._sealed(audit_records.head(db, lock=True), at, entries)
+        audit_records.add(db, rows, head_mac)
+        self._last = Head(rows[-1]["seq"], head_mac)
 
     def _sealed(
-        self, head: Row[int, bytes] | None, at: datetime, entries: Sequence[Entry]
+        self, head: Head | None, at: datetime, entries: Sequence[Entry]
     ) -> tuple[list[dict[str, Any]], bytes]:
-        """The rows that follow that head, and what the head holds after them."""
+        """Returns the rows that follow that head, and what the head holds after them."""
         if head is None:
             raise NoResultFound("the audit trail has no head")
         seq, mac, tag = head.seq, head.mac[:SEAL_BYTES], head.mac[SEAL_BYTES:]

@@ -29,17 +29,16 @@ from sepsis_engine.mortality.model import MortalityModel
 _LONGEST_NAME = 100
 
 
-def of_readings(patient: PatientState, new: Sequence[ReadingVersion], mapping: str) -> list[Entry]:
-    """For the versions that make the patient's next revision, read by the mapping of that hash."""
-    if not new:
-        return []
+def of_readings(
+    patient: PatientState, new: Sequence[ReadingVersion], mapping: str
+) -> ReadingsStored:
+    """Seals the versions that make the patient's next revision, and the mapping that read them."""
     times = [version.time.timestamp() for version in new]
-    stored = ReadingsStored(
+    return ReadingsStored(
         revision=patient.revision + 1,
         span=(int(min(times)) - 1, int(max(times)) + 1),
         digest=digest((*version.sealed(), mapping) for version in new),
     )
-    return [Entry(stored, patient.key)]
 
 
 def of_identity(patient: PatientState, profile: Patient) -> list[Entry]:

@@ -90,4 +90,5 @@ def test_only_the_configured_proxy_is_used_and_never_the_environments(
         with connect(ca_file=ca, proxy=address if configured else None) as ehr:
             assert ehr.patient(SHOCK).id == SHOCK
         proxy.shutdown()
-    assert proxy.tunnels == ["127.0.0.1"] * configured
+    # The token is posted and the patient is read, each over a connection of its own.
+    assert proxy.tunnels == ["127.0.0.1", "127.0.0.1"] * configured

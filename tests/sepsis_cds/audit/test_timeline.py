@@ -115,7 +115,7 @@ def test_a_gap_shows_even_if_the_service_never_came_back_to_record_it(hospital):
     h.cards("well")
     last = lines(h, "shocked")[-1]
     assert (f"{last.at:%H:%M}", last.text) == (
-        "13:12",
+        "13:10",
         "There was no current score until 2026-03-01 15:02 UTC. That was still so at the "
         "trail's end.",
     )

@@ -3,7 +3,7 @@ from datetime import UTC, datetime
 import pytest
 from sqlalchemy import text
 
-from sepsis_cds.scoring.findings import fingerprint
+from sepsis_cds.scoring.recent import fingerprint
 from sepsis_cds.trail import seals
 from sepsis_cds.trail.chain import AuditRecord, Entry, seal
 from sepsis_cds.trail.events import Event

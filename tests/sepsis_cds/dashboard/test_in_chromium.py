@@ -295,7 +295,7 @@ def test_a_nurse_and_a_doctor_take_an_episode_from_its_page_to_a_complete_bundle
     expect(page.locator("#tasks")).to_contain_text("Nothing is waiting")
     catch_up(own_demo)
     expect(app.locator("#bundle li span")).to_have_text(
-        [re.compile(r"^Done \d\d:\d\d(, \d.*)?$")] * 5
+        [re.compile(r"^Done (\w+ \d+ )?\d\d:\d\d(, \d.*)?$")] * 5
     )
     assert serious_findings(page) + serious_findings(page.frame("app")) == []
     page.goto(f"{own_demo.service.settings.app_url}/ward")

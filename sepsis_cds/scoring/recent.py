@@ -1,0 +1,170 @@
+"""A patient's recent readings in columns, and a cache that keeps them between assessments.
+
+Reading and sorting a whole window again for each new result would make a patient who is charted
+every minute cost ten times as much as one who is charted hourly.
+"""
+
+import hashlib
+import threading
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, Self
+
+import numpy as np
+from cachetools import LRUCache
+from numpy.typing import NDArray
+from sqlalchemy import Connection
+
+from sepsis_cds.store import PatientState, readings
+from sepsis_cds.store.readings import BareVersion, ReadingVersion
+from sepsis_engine import HOUR, Reading
+from sepsis_engine.arrays import Doubles
+from sepsis_engine.chart import Chart
+from sepsis_engine.readings import CODES
+
+_MOST_CACHED = 1_000_000
+"""The most versions that one process keeps. Each takes about 150 bytes."""
+
+
+def fingerprint(values: Iterable[Reading]) -> str:
+    """Returns the hash that an audit record seals, so that an edited reading is found out."""
+    rows = sorted(values, key=lambda each: _name(each.source, each.variable))
+    numbers = np.array([(each.value, each.time.timestamp()) for each in rows])
+    return _fingerprint([_name(each.source, each.variable) for each in rows], numbers)
+
+
+def _fingerprint(names: list[str], values_and_times: Doubles) -> str:
+    hashed = hashlib.sha256("".join(names).encode())
+    hashed.update(values_and_times.astype("<f8", copy=False).tobytes())
+    return hashed.hexdigest()[:32]
+
+
+def _name(observation: str, variable: str) -> str:
+    return f"{observation}\0{variable}\0"
+
+
+@dataclass(frozen=True, eq=False)
+class RecentReadings:
+    """Every version that was measured after `since`, ordered by name and then oldest first."""
+
+    since: datetime
+    name: NDArray[np.object_]
+    """The Observation's id and the variable, written as the fingerprint takes them."""
+    source: NDArray[np.int64]
+    """A hash of the Observation's id."""
+    variable: NDArray[np.int8]
+    value: Doubles
+    """The value, or NaN if the version has none."""
+    time: Doubles
+    known: Doubles
+
+    @classmethod
+    def of(cls, since: datetime, versions: Sequence[BareVersion]) -> Self:
+        """Makes the columns from versions in the order in which they were stored."""
+        observations, variables, values, times, knowns = (
+            list(zip(*versions, strict=True)) or [()] * 5
+        )
+        names = list(map(_name, observations, variables))
+        order = np.array(sorted(range(len(names)), key=names.__getitem__), np.intp)
+        time = np.array(times, np.int64) / 1e6
+        columns: list[NDArray[Any]] = [
+            np.array(names, np.object_),
+            np.fromiter(map(hash, observations), np.int64),
+            np.fromiter(map(CODES.__getitem__, variables), np.int8),
+            np.array(values, np.float64),
+            time,
+            np.array(knowns, np.int64) / 1e6,
+        ]
+        order = order[time[order] > since.timestamp()]
+        return cls(since, *(column[order] for column in columns))
+
+    def plus(self, versions: Sequence[BareVersion], since: datetime) -> Self:
+        """Returns these with newer versions added. Those from before `since` may be dropped."""
+        new = self.of(self.since, versions)
+        places = self.name.searchsorted(new.name, "right") + np.arange(len(new.name))
+        is_old = np.ones(len(self.name) + len(new.name), np.bool_)
+        is_old[places] = False
+        columns = []
+        for held, added in zip(self._columns(), new._columns(), strict=True):
+            columns.append(column := np.empty(len(is_old), held.dtype))
+            column[is_old], column[places] = held, added
+        joined = type(self)(self.since, *columns)
+        if since - self.since < HOUR:
+            return joined
+        kept = joined.time > since.timestamp()
+        return type(self)(since, *(column[kept] for column in columns))
+
+    def among(self, observations: Iterable[str]) -> list[str]:
+        """Returns those of the Observations that have a version here."""
+        asked = list(observations)
+        starts = np.array([f"{each}\0" for each in asked], np.object_)
+        found = self.name.take(self.name.searchsorted(starts), mode="clip") if self else ()
+        return [o for o, name in zip(asked, found, strict=False) if name.startswith(f"{o}\0")]
+
+    def known_at(self, at: datetime, hours: int) -> tuple[Chart, str]:
+        """Returns the chart of the values in that window, and their fingerprint."""
+        until = at.timestamp()
+        rows = np.flatnonzero((self.time > (at - hours * HOUR).timestamp()) & (self.time <= until))
+        source, variable = self.source[rows], self.variable[rows]
+        is_latest = np.ones(len(rows), np.bool_)
+        is_latest[:-1] = (source[:-1] != source[1:]) | (variable[:-1] != variable[1:])
+        rows = rows[is_latest & (self.known[rows] <= until) & ~np.isnan(self.value[rows])]
+        name, source, variable, value, time, known = (each[rows] for each in self._columns())
+        sealed = _fingerprint(name.tolist(), np.stack((value, time), axis=1))
+        return Chart.of_columns(variable, value, time, known, source), sealed
+
+    def __len__(self) -> int:
+        return len(self.name)
+
+    def _columns(self) -> list[NDArray[Any]]:
+        return [self.name, self.source, self.variable, self.value, self.time, self.known]
+
+
+class ReadingCache:
+    """Keeps each patient's recent readings. Threads may share it.
+
+    An entry is used only while the patient's `Reads.mark` is the one that it was made for. That
+    mark is a hash of all that was ever stored, so neither a rolled-back transaction, another
+    replica nor a restored database can make an entry pass for current.
+    """
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._entries = LRUCache[int, tuple[object, RecentReadings]](
+            _MOST_CACHED, lambda entry: min(len(entry[1]) + 10, _MOST_CACHED)
+        )
+
+    def of(
+        self, db: Connection, patients: Iterable[PatientState], since: Mapping[int, datetime]
+    ) -> dict[int, RecentReadings]:
+        """Returns each patient's readings, from at least as far back as their time in `since`."""
+        found = {}
+        for patient in patients:
+            recent = self._get(patient)
+            if recent is None or recent.since > since[patient.key]:
+                start = since[patient.key]
+                stored = readings.bare_versions(db, patient.key, patient.revision, start)
+                self._put(patient, recent := RecentReadings.of(start, stored))
+            found[patient.key] = recent
+        return found
+
+    def add(
+        self,
+        before: PatientState,
+        after: PatientState,
+        versions: Sequence[ReadingVersion],
+        since: datetime,
+    ) -> None:
+        """Follows a patient to the revision that these versions have made."""
+        if versions and (recent := self._get(before)) is not None:
+            self._put(after, recent.plus([each.bare() for each in versions], since))
+
+    def _get(self, patient: PatientState) -> RecentReadings | None:
+        with self._lock:
+            mark, recent = self._entries.get(patient.key, (None, None))
+        return recent if mark == (patient.revision, patient.reads.mark) else None
+
+    def _put(self, patient: PatientState, recent: RecentReadings) -> None:
+        with self._lock:
+            self._entries[patient.key] = (patient.revision, patient.reads.mark), recent
