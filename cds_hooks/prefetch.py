@@ -70,10 +70,11 @@ def read_prefetch(call: Call, ehr: EhrConfig) -> Prefetch:
     """
     answers = {key: list(resources(answer)) for key, answer in call.prefetch.items()}
     sent = [resource for found in answers.values() for resource in found]
-    related = Related(sent)
+    if by_identifier := any(identifier_of(resource.get("subject")) for resource in sent):
+        sent = list(map(Related(sent).with_subject, sent))
     by_type = defaultdict(list)
     for resource in sent:
-        by_type[str(resource.get("resourceType"))].append(related.with_subject(resource))
+        by_type[str(resource.get("resourceType"))].append(resource)
     results = by_type["Observation"] + by_type["DiagnosticReport"]
     people = (read_patient(resource, ehr.mrn_system) for resource in by_type["Patient"])
     return Prefetch(
@@ -86,7 +87,7 @@ def read_prefetch(call: Call, ehr: EhrConfig) -> Prefetch:
         ],
         locations=by_type["Location"],
         observations=results and results + by_type["Specimen"],
-        complete=not any(identifier_of(result.get("subject")) for result in results)
+        complete=not (by_identifier and any(identifier_of(r.get("subject")) for r in results))
         and all(key in answers and _is_whole(call.prefetch[key], answers[key]) for key in _NEEDED),
         blank=not all(
             any(r.get("resourceType") in _RESULTS for r in answers.get(key, ())) for key in _NEEDED

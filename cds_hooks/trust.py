@@ -6,9 +6,11 @@ from typing import Any
 
 import httpx
 import jwt
+from jwt.utils import base64url_decode
 
 from cds_hooks.config import Issuer, TrustConfig
 from cds_hooks.keys import KeySet, keys_of
+from fhir_adapter.json_text import decode
 from sepsis_engine import Clock, from_seconds
 
 ALGORITHMS = ("RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512")
@@ -47,11 +49,7 @@ class Verifier:
         from.
         """
         token = _bearer(authorization)
-        try:
-            unverified = jwt.decode_complete(token, options={"verify_signature": False})
-        except (jwt.PyJWTError, RecursionError):
-            raise RefusedCallerError("malformed") from None
-        header, claims = unverified["header"], unverified["payload"]
+        header, claims = _unverified(token)
         iss = claims.get("iss")
         if not isinstance(iss, str) or iss not in self._issuers:
             raise RefusedCallerError("unknown_issuer")
@@ -77,10 +75,25 @@ def _bearer(authorization: str | None) -> str:
     return token.strip()
 
 
+def _unverified(token: str) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Returns a token's header and claims, which are needed to choose the key that checks them.
+
+    PyJWT validates the whole token along with its signature. Having it do so twice is slow.
+    """
+    try:
+        header, claims, _ = token.split(".")
+        parts = decode(base64url_decode(header)), decode(base64url_decode(claims))
+    except ValueError:
+        raise RefusedCallerError("malformed") from None
+    if not all(isinstance(part, dict) for part in parts):
+        raise RefusedCallerError("malformed")
+    return parts
+
+
 def _check_signature(token: str, header: dict[str, Any], keys: KeySet) -> None:
     if header.get("alg") not in ALGORITHMS:
         raise RefusedCallerError("banned_algorithm")
-    key = keys.get(header["kid"]) if "kid" in header else None
+    key = keys.get(header["kid"]) if isinstance(header.get("kid"), str) else None
     if key is None:
         raise RefusedCallerError("unknown_key")
     try:

@@ -10,6 +10,7 @@ from fhir_adapter.results import RETRACTED
 from fhir_adapter.specimens import names_in, specimen_type, vessel_in
 
 _INHERITED = ("subject", "encounter", "issued", "category", "meta", "status")
+_RELATING = frozenset(("specimen", "hasMember", "result"))
 _TIMES = ("effectiveDateTime", "effectivePeriod", "effectiveInstant")
 
 
@@ -20,7 +21,12 @@ class Related:
         self._vessels: dict[str, str] = {}
         self._patients: defaultdict[str, set[tuple[str | None, str]]] = defaultdict(set)
         for resource in resources:
-            self.add(resource)
+            # Most resources are plain Observations, which say nothing of any other.
+            if (
+                not resource.keys().isdisjoint(_RELATING)
+                or resource.get("resourceType") != "Observation"
+            ):
+                self.add(resource)
 
     def add(self, resource: Resource) -> None:
         kind, name = resource.get("resourceType"), str(resource.get("id"))
@@ -87,8 +93,9 @@ class Related:
 
 def identifier_of(subject: object) -> tuple[str | None, str] | None:
     """Returns the system and value of a logical or conditional reference to a Patient, if any."""
-    reference = child(subject, "reference")
-    if not isinstance(reference, str):
+    if not isinstance(subject, dict):
+        return None
+    if not isinstance(reference := subject.get("reference"), str):
         value = text(child(subject, "identifier", "value"))
         is_patient = child(subject, "type") in (None, "Patient")
         return (

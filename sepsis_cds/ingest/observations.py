@@ -1,11 +1,11 @@
 """The one way that Observations enter the store, from a poll, from prefetch or from the feed."""
 
 import hashlib
-import marshal
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 
+import msgspec
 from sqlalchemy import Connection
 
 from fhir_adapter.datatypes import Resource, instant
@@ -31,8 +31,6 @@ from sepsis_cds.store.readings import Digests, ReadingVersion, ReadingVersions, 
 from sepsis_engine import Clock
 from sepsis_engine.clock import CLOCKS_DIFFER
 
-_WITHOUT_REFERENCES = 2
-"""The last version of marshal in which equal values always give equal bytes."""
 _OTHER_PATIENT = Refusal("other_patient", "its subject is not this patient")
 
 
@@ -79,13 +77,12 @@ class ObservationStore:
 
         def matters(resource: Resource) -> bool:
             """Prefetch cannot be limited by date, so most of a long stay's is too old."""
-            if "contained" in resource or observation_id(resource) in held:
-                return True
             time = instant(resource.get("effectiveDateTime"), self.reader.zone)
-            return time is None or time > oldest
+            is_recent = time is None or time > oldest
+            return is_recent or "contained" in resource or observation_id(resource) in held
 
         resources = list(filter(matters, resources))
-        related, salt = Related(resources, self.reader.codes), self.mapping.hash
+        related, salt = Related(resources, self.reader.codes), self.mapping.hash.encode()
         found = (each for resource in resources for each in observations_in(resource))
         sent = [(observation_id(each), _digest(each, salt), each) for each in found]
         new: Digests = {n: d for n, d, each in sent if d != held.get(n) or related.adds_to(each)}
@@ -205,10 +202,11 @@ def _own(db: Connection, patient: PatientState, results: list[Result]) -> list[R
     return own_results(results, {patient.id, *patients.former_ids(db, [patient])[patient.key]})
 
 
-def _digest(resource: Resource, mapping: str) -> int:
+def _digest(resource: Resource, mapping: bytes) -> int:
     """A new mapping may read the same Observation differently."""
-    content = marshal.dumps((mapping, resource), _WITHOUT_REFERENCES)
-    return int.from_bytes(hashlib.sha256(content).digest()[:8], signed=True)
+    return int.from_bytes(
+        hashlib.sha256(mapping + msgspec.json.encode(resource)).digest()[:8], signed=True
+    )
 
 
 def own_results(results: Iterable[Result], patient_ids: Collection[str]) -> list[Result]:

@@ -2,13 +2,15 @@
 
 import asyncio
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
-from typing import Annotated, Any
+from contextvars import copy_context
+from functools import partial
+from typing import Any, TypeVar
 
-from fastapi import APIRouter, HTTPException, Path, Request, Response
+from fastapi import APIRouter, HTTPException, Request, Response
 from fastapi.responses import JSONResponse
 from pydantic import BaseModel
-from starlette.concurrency import run_in_threadpool
 
 from cds_hooks.feedback import FeedbackRequest, read_feedback
 from cds_hooks.prefetch import discovery
@@ -22,7 +24,11 @@ _SMALL_BODY = 2**16
 _LARGE_BODY, _LARGE_AT_ONCE = 2**20, 2
 """Decoded, a body takes ten times its length."""
 
-_ServiceId = Annotated[str, Path(json_schema_extra={"enum": [*Hook]})]
+_THREADS = 40
+_SERVICE_ID = {"name": "service_id", "in": "path", "required": True}
+_IN_PATH = {"parameters": [_SERVICE_ID | {"schema": {"type": "string", "enum": [*Hook]}}]}
+
+_Result = TypeVar("_Result")
 _Work = Callable[[str | None, Hook, bytes], Response]
 
 
@@ -35,20 +41,26 @@ def hook_routes(answerer: Answerer, gate: Gate | None, notice: str | None) -> AP
         paths = dict.fromkeys([path, path.removesuffix("/feedback")])
         return gate.admit(request.headers.get("Authorization"), paths)
 
-    large_bodies = asyncio.Semaphore(_LARGE_AT_ONCE)
+    large_bodies, threads = asyncio.Semaphore(_LARGE_AT_ONCE), ThreadPoolExecutor(_THREADS)
 
-    async def serve(request: Request, service_id: str, work: _Work) -> Response:
+    async def in_thread(work: Callable[..., _Result], *arguments: object) -> _Result:
+        """Does what Starlette's `run_in_threadpool` does, in a third of the time."""
+        loop = asyncio.get_running_loop()
+        return await loop.run_in_executor(threads, copy_context().run, partial(work, *arguments))
+
+    async def serve(request: Request, work: _Work) -> Response:
+        service_id = request.path_params["service_id"]
         length = request.headers.get("Content-Length", "")
         if length.isdecimal() and int(length) <= _SMALL_BODY:
             # Each change of thread costs a twentieth of a call, so most calls make only one.
             small = await request.body()
-            return await run_in_threadpool(lambda: work(caller(request), _hook(service_id), small))
+            return await in_thread(lambda: work(caller(request), _hook(service_id), small))
         # A stranger is refused before a large body is read.
-        who, hook = await run_in_threadpool(caller, request), _hook(service_id)
+        who, hook = await in_thread(caller, request), _hook(service_id)
         too_large = HTTPException(413, f"the body is over {MAX_BODY_BYTES // 2**20} MB")
         body = await read_body(request, MAX_BODY_BYTES, too_large)
         async with large_bodies if len(body) > _LARGE_BODY else nullcontext():
-            return await run_in_threadpool(work, who, hook, body)
+            return await in_thread(work, who, hook, body)
 
     def answer(who: str | None, hook: Hook, body: bytes) -> Response:
         reply = answerer.answer(read_call(body, hook), who, notice)
@@ -70,13 +82,13 @@ def hook_routes(answerer: Answerer, gate: Gate | None, notice: str | None) -> AP
         caller(request)
         return JSONResponse(discovery())
 
-    @routes.post("/{service_id}", openapi_extra=takes(HookRequest))
-    async def call(service_id: _ServiceId, request: Request) -> Response:
-        return await serve(request, service_id, answer)
+    @routes.post("/{service_id}", openapi_extra=takes(HookRequest) | _IN_PATH)
+    async def call(request: Request) -> Response:
+        return await serve(request, answer)
 
-    @routes.post("/{service_id}/feedback", openapi_extra=takes(FeedbackRequest))
-    async def feedback(service_id: _ServiceId, request: Request) -> Response:
-        return await serve(request, service_id, record_feedback)
+    @routes.post("/{service_id}/feedback", openapi_extra=takes(FeedbackRequest) | _IN_PATH)
+    async def feedback(request: Request) -> Response:
+        return await serve(request, record_feedback)
 
     return routes
 
