@@ -28,6 +28,7 @@ class Curl:
     def __init__(self, config: EhrConfig, user_agent: str, most_bytes: int) -> None:
         authorities = filter(None, (Path(certifi.where()), config.ca_file))
         self._proxy, self._most_bytes = config.proxy or "", most_bytes
+        self._user_agent = f"User-Agent: {user_agent}"
         self._idle: list[pycurl.Curl] = []
         # A load balancer may use a cookie to keep the pages of one search on one server.
         cookies = pycurl.CurlShare()
@@ -39,7 +40,6 @@ class Curl:
             pycurl.PROTOCOLS: pycurl.PROTO_HTTP | pycurl.PROTO_HTTPS,
             pycurl.HTTP_VERSION: pycurl.CURL_HTTP_VERSION_1_1,
             pycurl.ACCEPT_ENCODING: "gzip, deflate",
-            pycurl.USERAGENT: user_agent,
             # An empty list overrides the environment's `no_proxy`.
             pycurl.NOPROXY: "",
             pycurl.NOSIGNAL: True,
@@ -49,7 +49,8 @@ class Curl:
         self, url: str, headers: Mapping[str, str], timeout: float
     ) -> tuple[int, httpx.Headers, bytearray]:
         """Returns the status, headers and body, or raises an `EhrError`."""
-        sent = [f"{name}: {value}" for name, value in headers.items()]
+        # The list is never empty, because pycurl would then keep the last request's headers.
+        sent = [self._user_agent, *(f"{name}: {value}" for name, value in headers.items())]
         if not all(line.isascii() and line.isprintable() for line in sent):
             raise EhrError("malformed")
         lines, body = list[bytes](), bytearray()

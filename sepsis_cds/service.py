@@ -103,7 +103,7 @@ class Service:
             Job("upkeep", self.upkeep.run, seconds=5),
             Job("census", self.census.run),
             Job("polls", poller.poll_next, threads, stop=poller.stop),
-            Job("sweeps", poller.sweep_next, threads, offset=0.1),
+            Job("sweeps", poller.sweep_next, threads, seconds=5, offset=0.1),
             Job(
                 "treatments",
                 lambda: not poller.is_behind() and treatments.read_next(),

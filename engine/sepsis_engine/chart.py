@@ -1,5 +1,6 @@
 """A patient's readings in columns, so that two binary searches find any window of them."""
 
+from array import array
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields
@@ -144,19 +145,19 @@ class Chart:
                 yield _point((times[row], knowns[row], values[row], derived[row]))
 
     @cached_property
-    def _series(self) -> dict[str, list[list[Any]]]:
+    def _series(self) -> dict[str, list[Sequence[Any]]]:
         """The columns of each variable that has been asked for so far, in a Point's order."""
         return {}
 
-    def _new_series(self, variable: str) -> list[list[Any]]:
+    def _new_series(self, variable: str) -> list[Sequence[Any]]:
+        """Plain arrays are as quick to search as lists, and far quicker to make."""
         rows = (self.variable == CODES[variable]).nonzero()[0]
-        return self._series.setdefault(variable, self._lists(rows))
-
-    def _lists(self, rows: Indices) -> list[list[Any]]:
-        return [each[rows].tolist() for each in (self.time, self.known, self.value, self.derived)]
+        numbers = (array("d", each[rows].tobytes()) for each in (self.time, self.known, self.value))
+        return self._series.setdefault(variable, [*numbers, self.derived[rows].tolist()])
 
     def _readings(self, rows: Indices) -> list[Reading]:
-        times, knowns, values, derived = self._lists(rows)
+        columns = (self.time, self.known, self.value, self.derived)
+        times, knowns, values, derived = (each[rows].tolist() for each in columns)
         names = map(NAMED.__getitem__, self.variable[rows].tolist())
         moments = map(_moment, times), map(_moment, knowns)
         return list(map(_reading, zip(names, values, *moments, repeat(""), derived)))

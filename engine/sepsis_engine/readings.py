@@ -103,8 +103,10 @@ def plainly_derived(
         place = np.full(len(CODES), -1)
         place[[CODES[name] for name in (whole, *parts)]] = range(1 + len(parts))
         rows = (place.take(variable) >= 0).nonzero()[0]
-        times = np.unique(time[rows])
-        own, moment = place.take(variable[rows]), times.searchsorted(time[rows])
+        rows = rows[time[rows].argsort(kind="stable")]
+        own, times, is_first = place.take(variable[rows]), time[rows], np.ones(len(rows), np.bool_)
+        np.not_equal(times[1:], times[:-1], out=is_first[1:])
+        times, moment = times[is_first], is_first.cumsum() - 1
         # These are [whole or part, time]. What is absent is never known.
         cells, (values, knowns) = (own, moment), np.full((2, 1 + len(parts), len(times)), np.inf)
         values[cells], knowns[cells] = value[rows], known[rows]

@@ -36,7 +36,7 @@ def fingerprint(values: Iterable[Reading]) -> str:
 
 def _fingerprint(names: list[str], values_and_times: Doubles) -> str:
     hashed = hashlib.sha256("".join(names).encode())
-    hashed.update(values_and_times.astype("<f8", copy=False).tobytes())
+    hashed.update(np.ascontiguousarray(values_and_times, "<f8").ravel().data)
     return hashed.hexdigest()[:32]
 
 
@@ -107,9 +107,10 @@ class RecentReadings:
         until = at.timestamp()
         rows = np.flatnonzero((self.time > (at - hours * HOUR).timestamp()) & (self.time <= until))
         source, variable = self.source[rows], self.variable[rows]
-        is_latest = np.ones(len(rows), np.bool_)
-        is_latest[:-1] = (source[:-1] != source[1:]) | (variable[:-1] != variable[1:])
-        rows = rows[is_latest & (self.known[rows] <= until) & ~np.isnan(self.value[rows])]
+        counts = ((self.known <= until) & ~np.isnan(self.value))[rows]
+        # Of the versions with one name, only the last counts.
+        counts[:-1] &= (source[:-1] != source[1:]) | (variable[:-1] != variable[1:])
+        rows = rows[counts]
         name, source, variable, value, time, known = (each[rows] for each in self._columns())
         sealed = _fingerprint(name.tolist(), np.stack((value, time), axis=1))
         return Chart.of_columns(variable, value, time, known, source), sealed

@@ -175,7 +175,7 @@ def bare_versions(
 ) -> Sequence[BareVersion]:
     """Returns every version that was measured after `since`, oldest first."""
     bounds = {"patient": patient, "revision": revision, "since": since}
-    return db.execute(_BARE, bounds).tuples().all() if revision else []
+    return db.execute(_BARE, bounds).all() if revision else []
 
 
 def digests(db: Connection, since: Mapping[int, datetime]) -> defaultdict[int, Digests]:

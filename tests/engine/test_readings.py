@@ -3,7 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sepsis_engine import with_derived
-from sepsis_engine.chart import Chart
+from sepsis_engine.chart import Chart, in_seconds
+from sepsis_engine.readings import CODES, DERIVED_FROM
 from tests.engine.patients import reading
 
 
@@ -58,3 +59,30 @@ def test_the_order_of_arrival_never_changes_a_chart(readings, random):
     first, second = Chart.of(readings), Chart.of(random.sample(readings, len(readings)))
     for column in ("variable", "value", "time", "known", "derived"):
         np.testing.assert_array_equal(getattr(first, column), getattr(second, column))
+
+
+@given(
+    st.lists(
+        st.builds(
+            reading,
+            st.sampled_from([*sorted(DERIVED_FROM), "heart_rate"]),
+            st.integers(3, 6),
+            st.integers(0, 1),
+            st.integers(1, 3),
+            st.sampled_from("01"),
+        ),
+        max_size=16,
+    )
+)
+def test_a_chart_made_from_columns_equals_one_made_from_readings(readings):
+    names, values, times, knowns, sources, _ = list(zip(*readings, strict=True)) or [()] * 6
+    made = Chart.of_columns(
+        np.array([CODES[name] for name in names], np.int8),
+        np.array(values, np.float64),
+        in_seconds(times),
+        in_seconds(knowns),
+        np.array(sources, np.intp),
+    )
+    rows = list(zip(made.time, made.variable, ~made.derived, made.value, made.known, strict=True))
+    assert rows == sorted(rows)
+    assert made.readings() == Chart.of(readings).readings()
