@@ -11,11 +11,12 @@ import argparse
 import logging
 import tempfile
 import time
-from contextlib import closing
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
-from statistics import median
+
+import numpy as np
 
 from benchmarks import load
 from sepsis_cds import logs
@@ -38,24 +39,27 @@ def chart(h, ward, *times):
         pass
 
 
-def cost(url, folder, options, every):
-    ward = [replace(p, readings=[]) for p in load.intensive_care(START, options.beds, 48)]
+@contextmanager
+def hospital(url, ward, every):
     settings = {"database": url, "feed": hl7v2.FEED, "polling": {"history_hours": 0}}
-    with closing(Harness(folder, ward, ehr={"mrn_system": MRN_SYSTEM}, **settings)) as h:
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        closing(Harness(Path(folder), ward, ehr={"mrn_system": MRN_SYSTEM}, **settings)) as h,
+    ):
         chart(h.run(), ward, *(START - n * every for n in reversed(range(48 * HOUR // every))))
         with h.service.database.reading() as db:
             db.exec_driver_sql("VACUUM ANALYZE")
-        rounds = []
-        for _ in range(options.rounds):
-            h.skip(minutes=1).run()
-            cpu, began = time.process_time(), time.perf_counter()
-            chart(h, ward, h.clock())
-            rounds.append((time.process_time() - cpu, time.perf_counter() - began))
-            assert all(h.latest(p.id).inputs.revision == h.state(p.id).revision for p in ward)
-        held = len(h.held(ward[0].id))
-    cpu, clock = (1000 * median(each) / len(ward) for each in zip(*rounds, strict=True))
-    print(f"Charted every {every}, {held} values: {cpu:.1f} ms of CPU, {clock:.1f} by the clock")
-    return cpu, clock
+        yield h
+
+
+def one_round(h, ward):
+    """Returns the milliseconds for each message, in CPU and by the clock."""
+    h.skip(minutes=1).run()
+    cpu, began = time.process_time(), time.perf_counter()
+    chart(h, ward, h.clock())
+    took = time.process_time() - cpu, time.perf_counter() - began
+    assert all(h.latest(p.id).inputs.revision == h.state(p.id).revision for p in ward)
+    return [1000 * seconds / len(ward) for seconds in took]
 
 
 def main():
@@ -64,13 +68,18 @@ def main():
         parser.add_argument(f"--{name}", type=int, default=default)
     options = parser.parse_args()
     logs.configure(logging.ERROR)
-    costs = []
-    with postgres_server() as postgres:
-        for every in (HOUR, MINUTE):
-            with tempfile.TemporaryDirectory() as folder:
-                costs.append(cost(postgres.new_database(), Path(folder), options, every))
-    cpu, clock = (often / seldom for seldom, often in zip(*costs, strict=True))
-    print(f"Ratio: {cpu:.2f} in CPU, {clock:.2f} by the clock")
+    ward = [replace(p, readings=[]) for p in load.intensive_care(START, options.beds, 48)]
+    with (
+        postgres_server() as postgres,
+        hospital(postgres.new_database(), ward, HOUR) as seldom,
+        hospital(postgres.new_database(), ward, MINUTE) as often,
+    ):
+        # The two take turns, so that a change in the host's speed falls on both.
+        rounds = [(one_round(seldom, ward), one_round(often, ward)) for _ in range(options.rounds)]
+    hourly, minutely = np.median(rounds, axis=0)
+    for name, (cpu, clock) in {"hourly": hourly, "every minute": minutely}.items():
+        print(f"Charted {name}: {cpu:.1f} ms of CPU a message, and {clock:.1f} ms by the clock")
+    print("Ratio: {:.2f} in CPU, and {:.2f} by the clock".format(*minutely / hourly))
 
 
 if __name__ == "__main__":

@@ -23,6 +23,8 @@ from sepsis_engine.stays import Area, Case
 from sepsis_engine.uncertainty import DECIMALS
 
 _BATCH = 192
+_EXPLAINED_TOGETHER = 8
+"""Each case takes about ten windows, and ONNX Runtime keeps the memory of its largest batch."""
 _PLACES = {status: place for place, status in enumerate(Status)}
 _ATTENTION = np.array([status.needs_attention for status in OUTCOMES])
 
@@ -144,10 +146,12 @@ class Assessor:
     def _explainers(self, cases: Sequence[Case], statuses: Sequence[Status]) -> list[_Explainer]:
         """Whoever asks why one risk is high asks it of all, so those share a run of the model."""
         high = [row for row, status in enumerate(statuses) if status is Status.HIGH]
-        together = cache(partial(self.model.explain_many, [cases[row] for row in high]))
         explainers: list[_Explainer] = [partial(self.model.explain, case) for case in cases]
-        for place, row in enumerate(high):
-            explainers[row] = partial(lambda place: together()[place], place)
+        for start in range(0, len(high), _EXPLAINED_TOGETHER):
+            rows = high[start : start + _EXPLAINED_TOGETHER]
+            together = cache(partial(self.model.explain_many, [cases[row] for row in rows]))
+            for place, row in enumerate(rows):
+                explainers[row] = partial(lambda of, place: of()[place], together, place)
         return explainers
 
     def _finding(
