@@ -49,7 +49,7 @@ def measure(h):
     with h.service.database.reading() as db:
         if db.dialect.name == "postgresql":
             # Their old row versions are reused, given the time that a real day leaves for it.
-            db.exec_driver_sql("VACUUM FULL patients, work, audit_head")
+            db.exec_driver_sql("VACUUM FULL patients, duties, work, audit_head")
         sizes = Counter(dict(db.execute(text(_SIZES[db.dialect.name])).all()))
         rows = {t.name: db.scalar(select(func.count()).select_from(t)) for t in _GROWING}
         kind, body = schema.audit_records.c.kind, schema.audit_records.c.body

@@ -24,6 +24,7 @@ from sepsis_cds.demo.replay import replayed_ward
 from sepsis_cds.files import load_stays
 from sepsis_cds.store import audit_records, cards, sessions
 from sepsis_engine import HOUR
+from tests.postgres import postgres_server
 from tests.sepsis_cds.harness import START, Harness
 
 USER = "Practitioner/a"
@@ -43,7 +44,7 @@ def site(folder, stays, hours):
     return h
 
 
-def commands(h, patient):
+def commands(h, patient, postgres):
     database = ("--database", h.table["database"])
     audit = (*database, "--key-file", h.folder / "audit.key")
     return {
@@ -55,7 +56,7 @@ def commands(h, patient):
         "audit replay": ["--mrn", patient.profile.mrn, *audit],
         "audit export": ["--output", h.folder / "trail.csv", *audit],
         "audit report": ["--output", h.folder / "report.html", "--from", "2026-03-01", *audit],
-        "database copy": [h.table["database"], f"sqlite:///{h.folder / 'copy.db'}"],
+        "database copy": [h.table["database"], postgres.new_database()],
     }
 
 
@@ -84,7 +85,7 @@ def timed(action, times):
     return median(took)
 
 
-def measure(h):
+def measure(h, postgres):
     now = h.clock()
     with h.service.database.writing() as db:
         secret = sessions.begin(db, sessions.Session(user_id=USER), now, now + HOUR)
@@ -95,7 +96,8 @@ def measure(h):
         url = f"/app/{path}".replace("/app/../", "/")
         seconds = timed(lambda url=url: h.client.get(url, headers=headers).raise_for_status(), 5)
         print(f"  {name:16}{1000 * seconds:7.0f} ms", flush=True)
-    for name, arguments in commands(h, patient).items():
+    h.close()
+    for name, arguments in commands(h, patient, postgres).items():
         line = [sys.executable, "-m", "sepsis_cds", *name.split(), *map(str, arguments)]
         seconds = timed(lambda line=line: subprocess.run(line, check=True, stdout=DEVNULL), 1)
         print(f"  {name:16}{1000 * seconds:7.0f} ms", flush=True)
@@ -111,9 +113,13 @@ def main():
     long = (stay for stay in load_stays([options.stays]) if stay.hours > options.hours)
     stays = list(islice(long, options.beds))
     for own, hours in ((stays[:5], 4), (stays, options.hours)):
-        with tempfile.TemporaryDirectory() as folder, closing(site(Path(folder), own, hours)) as h:
+        with (
+            tempfile.TemporaryDirectory() as folder,
+            closing(site(Path(folder), own, hours)) as h,
+            postgres_server() as postgres,
+        ):
             print(f"{len(own)} beds for {hours} hours: ", end="")
-            measure(h)
+            measure(h, postgres)
 
 
 if __name__ == "__main__":

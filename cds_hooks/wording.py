@@ -22,6 +22,7 @@ from sepsis_engine.retaking import signs_to_retake
 from sepsis_engine.rule_results import Excused, distinct
 from sepsis_engine.status import Status
 from sepsis_engine.stays import Area
+from sepsis_engine.text import sentence
 from sepsis_engine.uncertainty import Band
 
 _BEDSIDE = "**Assess at the bedside; do not delay treatment for these tests.**"
@@ -127,10 +128,6 @@ def why_excused(excused: Excused, zone: tzinfo) -> str:
     day = excuse.time.astimezone(zone)
     baseline = f"{CHARTED[excuse.variable].show(excuse.value)} on {day:%b} {day.day}, {day.year}"
     return f"it is not clearly worse than the baseline of {baseline}"
-
-
-def sentence(text: str) -> str:
-    return text[:1].upper() + text[1:]
 
 
 def summary(topic: Topic, context: AlertContext, site: Site) -> str:

@@ -20,6 +20,10 @@ class Explained(StrEnum):
         return member
 
 
+def sentence(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
 def templates(
     package: str, folder: str = "templates", **filters: Callable[..., Any]
 ) -> Environment:

@@ -27,7 +27,6 @@ from cds_hooks.wording import (
     percent,
     progress,
     risk_percent,
-    sentence,
     since_then,
     until,
     value,
@@ -43,7 +42,7 @@ from sepsis_cds.dashboard.smart import SignInError, origin
 from sepsis_cds.hooks.bodies import read_body
 from sepsis_cds.state.runner import Runner
 from sepsis_engine import READABLE
-from sepsis_engine.text import templates
+from sepsis_engine.text import sentence, templates
 
 _LARGEST_BODY = 32 * 1024
 _SIGN_IN_PATHS = (f"{APP_PATH}/launch", f"{APP_PATH}/sign-in")

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
-from cds_hooks.wording import sentence
 from fhir_adapter.errors import EhrError
+from sepsis_engine.text import sentence
 
 
 class StepResult(StrEnum):

@@ -10,7 +10,6 @@ from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from cds_hooks.wording import sentence
 from sepsis_cds.audit import wording
 from sepsis_cds.audit.coverage import DOWN, NO_SCORE, SCORED
 from sepsis_cds.audit.report import alerts, drift
@@ -20,7 +19,7 @@ from sepsis_cds.audit.verify import Verification
 from sepsis_engine import HOUR
 from sepsis_engine.evaluation.plots import picture
 from sepsis_engine.evaluation.report import number, percent
-from sepsis_engine.text import templates
+from sepsis_engine.text import sentence, templates
 
 _BLUE, _GREY, _ORANGE, _RED = "#0072b2", "#bbbbbb", "#e69f00", "#d55e00"
 _MOST_UNITS = 5

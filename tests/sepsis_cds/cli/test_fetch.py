@@ -80,6 +80,7 @@ class SmallSite:
         self._cli, self._home, self.folder = cli, tmp_path, tmp_path / "cohort"
         monkeypatch.setattr(exporting, "_FIRST_WAIT", 0)
         monkeypatch.setattr(httpx, "HTTPTransport", lambda **_: self.ehr.transport())
+        monkeypatch.setattr("fhir_adapter.http.Curl", lambda *_: None)
         self.open()
 
     def open(self, **mode):

@@ -151,6 +151,7 @@ def test_when_scoring_is_behind_a_red_flag_goes_first_even_if_it_recurs(fed, mon
     before = len(h.skip(minutes=1).audit("assessment"))
     sent = {"normal": {"sodium": 140}, "abnormal": {"sodium": 122}, "flagged": {"lactate": 7}}
     h.receive(*(labs(f"MRN-{name}", h.clock(), values) for name, values in sent.items()))
+    monkeypatch.setattr("sepsis_cds.feed.inbox._TOGETHER", len(sent))
     h.service.feed.inbox.use_next()
     assert h.latest("flagged").result.flags == ("high_lactate",)
     monkeypatch.setattr(scoring, "TOGETHER", 1)
@@ -158,3 +159,9 @@ def test_when_scoring_is_behind_a_red_flag_goes_first_even_if_it_recurs(fed, mon
         h.service.scoring.score_next()
     order = [record["patient"] for record in h.audit("assessment")[before:]]
     assert order == [h.state(name).key for name in ("flagged", "abnormal", "normal")]
+
+
+def test_while_the_inbox_keeps_up_a_result_is_scored_as_it_is_stored(fed):
+    h = fed(well()).skip(minutes=1)
+    h.receive(labs("MRN-well", h.clock(), {"sodium": 140})).service.feed.inbox.use_next()
+    assert (h.latest("well").inputs.at, h.state("well").scores.unscored) == (h.clock(), None)

@@ -220,9 +220,9 @@ def test_orders_just_signed_are_read_from_the_ehr_without_waiting_for_the_next_p
     assert cultures["label"] not in labels(h.skip(seconds=20).run().cards("septic")[0])
 
 
-def test_a_quiet_hook_takes_four_statements(hospital, postgres):
+def test_a_quiet_hook_takes_three_statements(hospital, postgres):
     h, statements = hospital(well(), database=postgres.new_database()).run(), []
     h.cards("well")
     engine = h.service.database.engine
     event.listen(engine, "before_cursor_execute", lambda *sent: statements.append(sent[2]))
-    assert (h.cards("well"), len(statements)) == ([], 4)
+    assert (h.cards("well"), len(statements)) == ([], 3)

@@ -55,7 +55,8 @@ def test_the_views_say_what_the_service_does_in_the_documented_columns(hospital,
     )
     hourly = [each for each in h.assessments("well") if each.kind != "update"]
     scores = [row for row in rows(h, "sepsis_scores") if row["mrn"] == "MRN-well"]
-    assert {row["risk"] for row in scores} == {each.result.risk for each in hourly} > {None}
+    assert {row["risk"] for row in scores} == {each.result.risk for each in hourly}
+    assert any(row["risk"] for row in scores)
     episodes = {row["patient_id"]: row for row in rows(h, "sepsis_episodes")}
     assert {n: (r["unit"], r["decision"], bool(r["answered_at"])) for n, r in episodes.items()} == {
         "shocked": ("ICU", "dismissed", True),
