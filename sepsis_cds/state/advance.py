@@ -34,7 +34,11 @@ _HANDLERS: Mapping[type, Callable[[Step, Any], None]] = {
 
 
 def advance(patient: PatientState, event: events.Event, now: datetime, setup: Setup) -> Step:
-    """Notes the event's facts, and then draws every conclusion again. It is a pure function."""
+    """Applies one event to a patient's state, and returns the new state with its audit records.
+
+    This pure function notes the event's facts, and then works out again where the patient is, and
+    which pages and write-backs they are owed.
+    """
     step = Step(patient, now, setup)
     _HANDLERS[type(event)](step, event)
     for part in (places, pages, filings):
@@ -43,6 +47,6 @@ def advance(patient: PatientState, event: events.Event, now: datetime, setup: Se
 
 
 def work_owed(patient: PatientState, now: datetime, setup: Setup) -> dict[str, Work]:
-    """Everything that is to be done for the patient, by its kind."""
+    """Returns all the work that the patient is owed, keyed by its kind."""
     parts = (reads, scores, bundles, pages, filings)
     return dict(each for part in parts for each in part.work_owed(patient, now, setup))

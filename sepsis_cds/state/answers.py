@@ -16,7 +16,10 @@ _UNDOING = (Answer.RESUME, Answer.WITHDRAW_CONFIRMATION)
 
 
 def given(step: Step, event: AnswerGiven) -> None:
-    """An answer that would change nothing, and has no comment, is not recorded again."""
+    """Applies a clinician's answer to the patient's warnings, and records what it changed.
+
+    An answer that would change nothing, and has no comment, is not recorded again.
+    """
     patient, answer, before = step.patient, event.answer, step.patient.warnings
     step.unheeded = why = why_unheeded(patient, event, step.setup)
     if _is_double_click(before, event):
@@ -102,7 +105,7 @@ def _is_double_click(log: WarningLog, event: AnswerGiven) -> bool:
 
 
 def _change(before: Episode | None, after: Episode | None, fact: Answered) -> str | None:
-    """The trail's word for what the answer did to the episode, if it did anything."""
+    """Returns the trail's word for what the answer did to the episode, if it did anything."""
     if before == after:
         return None
     if fact.answer in _UNDOING:

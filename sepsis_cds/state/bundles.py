@@ -16,11 +16,18 @@ from sepsis_engine.bundle import FIRST, SECOND, updated
 
 _CULTURES_TAKE = 72 * HOUR
 _ALL_DUE = SECOND + FIRST
-"""By then every element has fallen due. Later reads are only for results that come late."""
+"""By this long after confirmation, every element of the bundle has fallen due.
+
+Later reads of the chart are only for results that come late.
+"""
 
 
 def is_tracked(episode: Episode, now: datetime) -> bool:
-    """Until six hours have passed, a new value can still add to the bundle."""
+    """Returns whether a confirmed episode's bundle still needs to be followed in the chart.
+
+    For the first six hours it always does, because a new value can still add an element. After that
+    it does until every element is done, or until cultures have had time to be reported.
+    """
     if episode.confirmed is None:
         return False
     age, is_done = now - episode.confirmed.at, all(each.done for each in episode.bundle)

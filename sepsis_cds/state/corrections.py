@@ -26,7 +26,7 @@ from sepsis_cds.trail.events import RecordsCorrected, RecordsMerged
 
 
 def follow_fhir(runner: Runner, patient: PatientState, profile: Patient) -> PatientState:
-    """Merges or parts the record as FHIR's answer for it says, and returns the living one."""
+    """Merges or unmerges the record to match FHIR's Patient, and returns the surviving record."""
     with runner.transaction() as transaction:
         key = patients.ensure(transaction.db, profile.id)
         transaction.lock({patient.key, key, patient.merged_into or key})
@@ -68,7 +68,7 @@ def unmerge(transaction: Transaction, former: int, by_feed: bool) -> None:
 
 
 def move_visit(transaction: Transaction, number: str, source: int, target: int, told: Move) -> None:
-    """A visit that was registered under the wrong patient takes its values and warnings along."""
+    """Moves a visit that was registered under the wrong patient, with its values and warnings."""
     wrong, right, at = transaction[source], transaction[target], told.entered
     corrected = RecordsCorrected(event="visit_moved", source=wrong.id, target=right.id)
     _record(transaction, corrected, source, target)
@@ -94,9 +94,11 @@ def move_visit(transaction: Transaction, number: str, source: int, target: int, 
 def _values_of(
     transaction: Transaction, holder: PatientState, owner: PatientState, since: datetime | None
 ) -> list[ReadingVersion]:
-    """The holder's values that came from the owner, or date from a stay that is the owner's.
+    """Returns the values in the holder's record that belong to the owner.
 
-    Any other value stays where it was sent, so that no value counts for nobody.
+    These are the values that came from the owner's record, or date from a stay of the owner's that
+    began at `since`. Any other value stays where it was sent, so that every value counts for some
+    patient.
     """
     store, db, now = transaction.runner.observations, transaction.db, transaction.now
     theirs = {version.observation for version in store.held(db, owner, now)}
@@ -105,7 +107,11 @@ def _values_of(
 
 
 def _last_move(stay: Encounter, told: Move) -> Move:
-    """It keeps its own date, so that it outranks no later move that FHIR knows of."""
+    """Returns a transfer that puts a patient in the stay's latest unit and bed.
+
+    The transfer is dated when they arrived there, so that it outranks no later move that FHIR knows
+    of.
+    """
     arrived = (stay.arrivals[-1][1] if stay.arrivals else None) or stay.start or told.at
     dated = replace(told, event=Event.TRANSFERRED, at=min(arrived, told.at), start=stay.start)
     return replace(dated, code=stay.unit or "", unit=stay.unit, exact=True, bed=stay.bed or "")

@@ -31,7 +31,7 @@ class Identified:
 
 @dataclass(frozen=True)
 class Located:
-    """FHIR gave this admission, or none, to a request that began at that time."""
+    """FHIR was asked for the patient's admission at the time `at`, and gave `found` or none."""
 
     found: Encounter | None
     at: datetime
@@ -39,7 +39,7 @@ class Located:
 
 @dataclass(frozen=True)
 class Listed:
-    """A census that began at that time named the patient, or did not."""
+    """A census began at the time `at`, and `named` says whether it listed the patient."""
 
     named: bool
     found: Encounter | None
@@ -53,7 +53,7 @@ class Doubted:
 
 @dataclass(frozen=True)
 class Merged:
-    """The record has been merged into that one, or with None, has been parted from it again."""
+    """The record has been merged into the record `into`, or unmerged again if that is None."""
 
     into: int | None
     by_feed: bool
@@ -63,14 +63,14 @@ class Merged:
 
 @dataclass(frozen=True)
 class Linked:
-    """The feed has told of a merge of the record, or its undoing, that was entered at that time."""
+    """The feed has reported a merge or unmerge of the record, entered at the time `at`."""
 
     at: datetime
 
 
 @dataclass(frozen=True)
 class Inherited:
-    """The other record's stay now belongs to this one, by a merge or by a moved visit."""
+    """The stay of the record `source` now belongs to this one, by a merge or by a moved visit."""
 
     source: PatientState
     by_merge: bool
@@ -78,14 +78,17 @@ class Inherited:
 
 @dataclass(frozen=True)
 class Disowned:
-    """Some of what was held belongs to another patient. After a merge, `source` is that patient."""
+    """Some of the data in this patient's record has turned out to belong to another patient.
+
+    When a merge is undone, `source` is that other patient.
+    """
 
     source: PatientState | None = None
 
 
 @dataclass(frozen=True)
 class ChartRead:
-    """A poll or a sweep has ended. Its results, if any, came just before."""
+    """A poll or a sweep has ended. Any results that it found came in the event before this one."""
 
     began: datetime
     error: str | None = None
@@ -94,7 +97,7 @@ class ChartRead:
     sweep_error: str | None = None
     """Why the whole window could not be read, if that was tried."""
     looked: bool = True
-    """This is false if the Observations were not reached, or are not wanted on this unit."""
+    """False if the read never reached the Observations, or they are not wanted on this unit."""
     care: Care | None = None
     past: Past | None = None
 
@@ -114,7 +117,7 @@ class AnswerGiven:
     assessment: int
     seen: RiskSnapshot
     shown: datetime
-    """The assessment, its snapshot and this time say what the clinician was looking at."""
+    """When the clinician was shown the assessment. `assessment` and `seen` say what they saw."""
     card: str | None = None
     comment: str | None = None
 

@@ -26,7 +26,11 @@ _CLOSING = "scores are not filed on this unit"
 def queue(
     step: Step, stored: StoredAssessment, finding: Finding, before: StoredAssessment | None
 ) -> None:
-    """A score is filed each hour, and between hours when the status, tier or flags change."""
+    """Queues a new assessment to be written back to the chart, if a write-back is called for.
+
+    A score is written each hour, and between hours when the status, tier or flags change. On a unit
+    that is not live, the write-back is only recorded in the trail.
+    """
     patient, settings, assessment = step.patient, step.setup.settings, finding.assessment
     assert patient.encounter
     is_same = before and _summary(before.result) == _summary(stored.result)
@@ -71,7 +75,8 @@ def settle(step: Step) -> None:
             _remove(step, filing, "cancelled")
         elif now - filing.queued > _GIVE_UP:
             _remove(step, filing, "abandoned")
-    # The last score must not look current on a unit where no other will follow it.
+    # A closing entry is filed, so that the last score does not look current on a unit where no
+    # other will follow it.
     if is_silenced and patient.scores.filed and (latest := patient.scores.latest):
         name, model = id_from(patient.id, latest.id, now, _CLOSING), step.setup.active.model.hash
         score = WriteBack(
@@ -106,7 +111,8 @@ def work_owed(patient: PatientState, now: datetime, _setup: Setup) -> Iterator[t
 
 def _add(step: Step, filing: Filing) -> None:
     scores, at = step.patient.scores, filing.score.at
-    # A flowsheet row holds one value a second, and a red flag must not be lost behind a low score.
+    # The score is dated a second after the last, because a flowsheet row holds one value a second,
+    # and a red flag must not be lost behind a low score.
     if scores.filed and -_MINUTE < at - scores.filed < _SECOND:
         at = scores.filed + _SECOND
         filing = replace(filing, score=replace(filing.score, at=at))

@@ -1,4 +1,4 @@
-"""What an assessment may take for the patient's history, and when that is read again."""
+"""Choosing the medical history that an assessment may rely on, and when to read it again."""
 
 from datetime import datetime
 
@@ -22,13 +22,16 @@ def needs_past(patient: PatientState, now: datetime) -> bool:
 
 
 def history_of(patient: PatientState, at: datetime, now: datetime) -> MedicalHistory:
-    """What has not been read for half a day may have changed, so it no longer counts."""
+    """Returns the patient's circumstances and baselines as they stood at the time `at`.
+
+    Anything that has not been read from the EHR for half a day may have changed, so it is left out.
+    """
 
     def is_recent(read: datetime | None) -> bool:
         return read is not None and abs(now - read) < _TRUSTED_FOR
 
     past = patient.reads.past if is_recent(patient.reads.past_read) else _NO_PAST
-    # Orders are read at every sweep.
+    # Orders are read at every sweep, so the time of the last sweep says how fresh they are.
     dated = [*past.diagnosed, *(patient.care.shown() if is_recent(patient.reads.swept) else ())]
     if not (dated or past.baselines):
         return NO_HISTORY

@@ -1,4 +1,4 @@
-"""Asking the EHR who a patient is now and where, as the events that would tell of it."""
+"""Asking the EHR who and where a patient is now, and turning its answers into events."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -22,7 +22,11 @@ class Locator:
     def follow(
         self, patient: PatientState, former: set[str], timeout: float | None = None
     ) -> list[Event]:
-        """This takes one request while they stay, and none if the census would have said."""
+        """Checks that a patient is still admitted, and returns the events that say where they are.
+
+        The check takes one request while they stay, and none if the census gives their Encounter.
+        If no admission is found, it goes on to `locate`.
+        """
         began = self.runner.clock()
         if patient.listing.has_encounter and not patient.whereabouts.is_unconfirmed(began):
             return []
@@ -34,12 +38,16 @@ class Locator:
     def locate(
         self, patient: PatientState, former: set[str], timeout: float | None = None
     ) -> list[Event]:
-        """This also notices a merge, a death or a corrected birth date."""
+        """Reads the patient's record and admission from the EHR, and returns them as events.
+
+        Reading the record also reveals a merge, a death or a corrected birth date.
+        """
         began = self.runner.clock()
         try:
             profile = self.ehr.patient(patient.id, timeout)
         except EhrError as error:
-            # While the census lists them, a missing Patient is a fault to show, not a discharge.
+            # While the census lists the patient, a missing Patient is a fault to show, not a
+            # discharge.
             if error.kind != "not_found" or patient.listing.has_encounter:
                 raise
             return [Located(None, began)]
@@ -57,7 +65,10 @@ class Locator:
 def ask_admission(
     ehr: Ehr, patient_id: str, former_ids: Iterable[str], timeout: float | None = None
 ) -> Encounter | None:
-    """Some servers merge records by a link alone, and leave the Encounter under the old id."""
+    """Returns the patient's current admission, looking under their former ids if need be.
+
+    Some servers merge records by a link alone, and leave the Encounter under the old id.
+    """
     found = ehr.admission(patient_id, timeout)
     for former_id in sorted(former_ids):
         with unless_gone():
@@ -67,7 +78,10 @@ def ask_admission(
 
 @contextmanager
 def unless_gone() -> Iterator[None]:
-    """Other servers refuse every search for a merged record, which then has nothing to add."""
+    """Ignores an EHR error that a retry would not cure, and lets a transient one through.
+
+    Some servers refuse every search for a merged record, which then has nothing to add.
+    """
     try:
         yield
     except EhrError as error:

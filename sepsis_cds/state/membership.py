@@ -1,8 +1,9 @@
-"""This process among the others on its database. Replicas with different settings must not fight.
+"""Choosing which replicas on a database do the work, when their settings differ.
 
-Only the monitors with the leading settings do any work. Those are the settings that keep the most
-live and, of equals, the ones that have run longest. So a rolling restart hands over when the last
-old monitor stops, and a stray silent process changes nothing.
+Only the monitors with the leading settings do any work, so that replicas do not undo each other's.
+The leading settings are those that keep the most units live and, of equals, the ones that have run
+longest. So a rolling restart hands over when the last old monitor stops, and a stray silent process
+changes nothing.
 """
 
 import threading
@@ -23,7 +24,10 @@ from sepsis_engine import Clock
 BEAT = timedelta(seconds=10)
 
 _ALL_UNITS = 10**6
-"""A site whose own mode is live has more live units than any list of them."""
+"""The number of units that a site which is live by default counts as having.
+
+It is large so that such a site outranks any site that lists its live units.
+"""
 
 _log = structlog.get_logger()
 
@@ -41,10 +45,10 @@ class Membership:
         self.agrees = True
         """Whether this process has the settings that the working monitors have."""
         self.leads = False
-        """Whether it is one of those monitors."""
+        """Whether this process is one of the monitors that do the work."""
 
     def beat(self, monitors: bool = False) -> None:
-        """Says that this process is running, and finds out who else is."""
+        """Records that this process is running, and finds out which other replicas are."""
         http = self._ehr.http
         if http.clocks_differ and abs(http.corrected(self._clock()) - self._own.seen) >= BEAT / 2:
             self._ask_the_time()
@@ -82,7 +86,11 @@ class Membership:
         self.agrees, self.leads = own.config == leader.config, leads
 
     def _others(self, stored: list[Replica], now: datetime) -> list[Replica]:
-        """A replica whose clock differs from ours is known to be running by its row changing."""
+        """Returns the other replicas that are still running.
+
+        A replica counts as running if its last beat is recent, or if we have lately seen its row
+        change. The second test covers a replica whose clock differs from ours.
+        """
         has_looked = abs(now - self._own.seen) <= PRESUMED_DEAD
         before, self._heard = self._heard, {}
         for each in stored:
@@ -96,14 +104,21 @@ class Membership:
         ]
 
     def _standing(self) -> int:
-        """A monitor whose clock is wrong works only if no other can."""
+        """Returns this monitor's claim to lead, which is higher the more units it keeps live.
+
+        A monitor whose clock is wrong gets the lowest standing, so it works only if no other can.
+        """
         settings = self._setup.settings
         live = [settings.mode_of(unit, self._clock()) is Mode.LIVE for unit in settings.units]
         units = _ALL_UNITS - live.count(False) if settings.mode is Mode.LIVE else sum(live)
         return -1 if self._ehr.http.clocks_differ else units
 
     def _ask_the_time(self) -> None:
-        """A replica that stands by makes no other request, so it would not see a repair."""
+        """Makes a small request to the EHR, to compare its clock with ours again.
+
+        A replica on standby makes no other request, so it would never see that the clocks agree
+        again.
+        """
         try:
             self._ehr.client.capabilities(self._ehr.deadline(BEAT.seconds / 5))
         except EhrError as error:

@@ -26,7 +26,10 @@ class Current(NamedTuple):
 def current_assessment(
     patient: PatientState, now: datetime, settings: Settings, is_storing: bool = True
 ) -> Current:
-    """When newer results may be missing, the latest assessment can warn but not reassure."""
+    """Returns the tier and status to show for a patient now, going by their latest assessment.
+
+    When newer results may be missing, that assessment can still warn but cannot reassure.
+    """
     gap = gap_at(patient.reads, now, now, settings)
     scores = patient.scores
     latest = patient.scores.latest
@@ -51,7 +54,7 @@ def current_assessment(
 
 
 def unsent(everyone: Iterable[PatientState]) -> dict[str, list[datetime]]:
-    """Since when each page, and each write-back, has been waiting."""
+    """Returns the times since which each undelivered page and write-back has been waiting."""
     waiting: dict[str, list[datetime]] = {"page": [], WRITE_BACK: []}
     for patient in everyone:
         waiting["page"] += (page.due for page in patient.warnings.pages if not page.delivered)

@@ -24,7 +24,10 @@ _LONGEST_RETRY = timedelta(seconds=30)
 
 
 def owed(patient: PatientState, now: datetime, setup: Setup) -> list[Page]:
-    """The pages that are yet to be delivered. An escalation's time may not have come."""
+    """Returns the pages that the patient's unanswered warnings still need to have delivered.
+
+    The list includes an escalation whose time has not come yet.
+    """
     log, settings, unit = patient.warnings, setup.settings, patient.unit
     if not (log.waiting and (to := settings.destination(unit)) and setup.is_live(patient, now)):
         return []
@@ -52,7 +55,11 @@ def next_try(page: Page, now: datetime) -> datetime:
 
 
 def payload(patient: PatientState, page: Page, setup: Setup) -> dict[str, object]:
-    """A page tells of the assessment that raised its warning, and an escalation of the latest."""
+    """Builds the JSON body that is sent to the paging webhook for a page.
+
+    A first page describes the assessment that raised its warning, and an escalation describes the
+    latest assessment.
+    """
     log, latest = patient.warnings, patient.scores.latest
     assert log.episode
     warning = next(each for each in log.waiting if each.assessment == page.warning)
@@ -63,7 +70,11 @@ def payload(patient: PatientState, page: Page, setup: Setup) -> dict[str, object
 
 
 def settle(step: Step) -> None:
-    """Records each page when it comes to be owed, before it can leave, and when it no longer is."""
+    """Brings the patient's list of unsent pages up to date with what is owed now.
+
+    Each page gets an audit record when it comes to be owed, which is before it can be sent, and
+    another if it stops being owed.
+    """
     patient, log = step.patient, step.patient.warnings
     due = [page for page in owed(patient, step.now, step.setup) if page.due <= step.now]
     unsent = [page for page in log.pages if not page.delivered]
@@ -97,7 +108,10 @@ def tried(step: Step, event: events.PageTried) -> None:
 
 
 def rehearse(step: Step, warning: Warned) -> None:
-    """In silent mode the page is only recorded, even before the site has a pager to send it to."""
+    """Records the page that a warning would have sent if the unit were live, and sends nothing.
+
+    The page is recorded even before the site has a pager to send it to.
+    """
     to = step.setup.settings.destination(step.patient.unit)
     page = _page(step.patient, warning, False, to.url if to else "", step.now)
     body = _payload(step.patient, page, warning, step.setup) | {"episode": None}
@@ -105,13 +119,19 @@ def rehearse(step: Step, warning: Warned) -> None:
 
 
 def work_owed(patient: PatientState, now: datetime, setup: Setup) -> Iterator[tuple[str, Work]]:
-    """Of a destination's pages, the one that is due first comes last, and so counts."""
+    """Yields the next delivery attempt for each owed page, as work for the page's destination.
+
+    The earliest attempt is yielded last, because the caller keeps only the last of each kind.
+    """
     tries = sorted((next_try(page, now), page.to or "") for page in owed(patient, now, setup))
     return ((page_to(to), Work(due)) for due, to in reversed(tries))
 
 
 def _page(patient: PatientState, warning: Warned, escalation: bool, to: str, due: datetime) -> Page:
-    """A page that is already on record keeps its id, which the receiver uses to drop repeats."""
+    """Returns the page about a warning for one destination, reusing an undelivered one.
+
+    A page that is already on record keeps its id, which the receiver uses to drop repeats.
+    """
     for page in patient.warnings.pages:
         is_same = (page.warning, page.escalation) == (warning.assessment, escalation)
         if is_same and page.to in (None, to) and not page.delivered:

@@ -29,7 +29,8 @@ def identified(step: Step, event: events.Identified) -> None:
 
 def located(step: Step, event: events.Located) -> None:
     known, found = step.patient.whereabouts, event.found
-    # A stay cannot have ended before it began, so then our clock has been set back.
+    # A stay cannot have ended before it began. If it seems to have, our clock has been set back,
+    # and the answer is ignored.
     if found is None and known.found and known.found.start and known.found.start > event.at:
         return
     is_overtaken = known.read and event.at < known.read <= step.now
@@ -37,7 +38,10 @@ def located(step: Step, event: events.Located) -> None:
 
 
 def listed(step: Step, event: events.Listed) -> None:
-    """Nobody leaves by being absent from the census. Their own Encounter must confirm it."""
+    """Applies what a census said of the patient: where they are, or that it left them out.
+
+    Absence from the census never discharges a patient. Their own Encounter must confirm it.
+    """
     patient, listing = step.patient, step.patient.listing
     # A merged or deceased patient is read again before the census is believed.
     found, held = None if _is_retired(patient) else event.found, patient.whereabouts.found
@@ -51,7 +55,7 @@ def listed(step: Step, event: events.Listed) -> None:
     if event.named:
         listing = replace(listing, unit=unit, dropped=None)
     elif listing.unit and listing.unit != unit:
-        # They have moved to a unit that the site's lists do not cover.
+        # The patient has moved to a unit that the site's lists do not cover.
         listing = replace(listing, unit=None, dropped=None)
     elif listing.unit is not None and not listing.dropped:
         listing = replace(listing, dropped=event.at)
@@ -62,7 +66,8 @@ def listed(step: Step, event: events.Listed) -> None:
 def moved(step: Step, move: Move) -> None:
     before = step.patient
     told = before._replace(whereabouts=before.whereabouts.adding(move))
-    # Updates are frequent, and one that repeats where they are must not outrank a backdated move.
+    # Updates are frequent. One that only repeats where the patient is gets dropped, so that it
+    # cannot outrank a backdated move.
     is_update = move.event is Event.UPDATED and not move.earlier_number
     if is_update and _place(step, told) == before.encounter:
         return
@@ -79,7 +84,10 @@ def doubted(step: Step, _event: events.Doubted) -> None:
 
 
 def merged(step: Step, event: events.Merged) -> None:
-    """The record keeps its own facts, so that a mistaken merge can be undone."""
+    """Marks the record as merged into another, or as a separate record again.
+
+    A merged record keeps its own facts, so that a mistaken merge can be undone.
+    """
     patient = step.patient
     if event.into is None and patient.profile:
         step.entries += seals.of_identity(patient, patient.profile)
@@ -118,7 +126,11 @@ def inherited(step: Step, event: events.Inherited) -> None:
 
 
 def disowned(step: Step, event: events.Disowned) -> None:
-    """Until the chart has been read again, nothing vouches for what is left."""
+    """Removes the stay or the warnings that belong to another patient, and asks for a poll.
+
+    Earlier reads are forgotten too, so what is left counts as incomplete until the chart has been
+    read again.
+    """
     patient, source = step.patient, event.source
     step.change(
         Reads(asked=step.now, heard=patient.reads.heard),
@@ -178,12 +190,13 @@ def settle(step: Step) -> None:
         _admit(step, after)
     elif after and before and (before.id, before.unit) != (after.id, after.unit):
         _record(step, "transferred", after)
-        # A discharge and a readmission may both have fallen in an outage.
+        # A discharge and a readmission may both have fallen in an outage, and the old stay's
+        # snoozes must not silence the new one.
         last_seen = patient.reads.polled or step.now
         if before.id != after.id and after.start and after.start > last_seen + SAME_ADMISSION:
             step.change(patient.warnings.unsnoozed())
         if not step.setup.is_monitored(patient):
-            # The hours on a unit that is off are not filled in.
+            # Hours spent on a unit that is off are not backfilled afterwards.
             step.change(replace(patient.scores, through=None, missed=()))
             warnings.forget_if_stale(step)
             ask_for_poll(step)
@@ -192,7 +205,8 @@ def settle(step: Step) -> None:
 def _admit(step: Step, encounter: Encounter) -> None:
     patient, log = step.patient, step.patient.warnings
     _record(step, "admitted", encounter)
-    # Even comfort care is a decision about one stay, but a cancelled discharge erases nothing.
+    # A new stay starts with an empty warning log, since even comfort care is a decision about one
+    # stay. If the same stay goes on, as after a cancelled discharge, the log is kept.
     ended = log.ended_stay
     if ended and not (_is_same_stay(encounter, ended) or _is_admission_from(encounter, ended)):
         log = WarningLog()
@@ -208,7 +222,10 @@ def _admit(step: Step, encounter: Encounter) -> None:
 
 
 def _join_warnings(step: Step, theirs: WarningLog, stay: Encounter, by_merge: bool) -> None:
-    """Makes one log of two. An unanswered warning comes last, so that it still needs its answer."""
+    """Joins another record's warning log to the patient's own, after a merge or a moved visit.
+
+    A log with an unanswered warning is put last, so that the warning still needs its answer.
+    """
     patient, own = step.patient, step.patient.warnings
     own = WarningLog() if own.ended_stay else own
     if patient.encounter and not _is_same_stay(patient.encounter, stay):
@@ -244,14 +261,22 @@ def _place(step: Step, patient: PatientState) -> Encounter | None:
 
 
 def _is_same_stay(one: Encounter | None, other: Encounter | None) -> bool:
-    """Two of FHIR's Encounters may share an account number, so between them the id decides."""
+    """Returns whether two Encounters are the same stay.
+
+    If either came from the feed, a shared number or start time decides. Two of FHIR's Encounters
+    may share an account number, so between those only the id decides.
+    """
     if one and other and (is_from_feed(one.id) or is_from_feed(other.id)):
         return bool({*one.numbers} & {*other.numbers}) or one.start == other.start
     return bool(one and other and one.id == other.id)
 
 
 def _is_admission_from(stay: Encounter, visit: Encounter) -> bool:
-    """An emergency visit may be closed some time before the Encounter upstairs is opened."""
+    """Returns whether `stay` is the inpatient admission that followed an emergency `visit`.
+
+    A gap is allowed, because the emergency visit may be closed some time before the inpatient
+    Encounter is opened.
+    """
     if not (visit.emergency and visit.end and stay.start) or stay.emergency:
         return False
     return stay.start <= visit.end + SAME_ADMISSION

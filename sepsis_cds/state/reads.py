@@ -1,4 +1,4 @@
-"""What the reads of a patient's chart vouch for, and when the next ones are due."""
+"""Tracking how completely a patient's chart has been read, and when the next reads are due."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -30,7 +30,10 @@ _GOLDEN_RATIO = 0.6180339887
 
 
 def gap_at(reads: Reads, at: datetime, now: datetime, settings: Settings) -> Gap | None:
-    """Why the readings may not be all that the EHR held at that time. Only a poll can say."""
+    """Returns why the readings may be incomplete at the time `at`, or None if they are complete.
+
+    Only a poll can show that they are complete; results from the feed cannot.
+    """
     if reads.polled and reads.polled > now + ON_TIME:
         return Gap.WRONG_CLOCK
     if reads.error and not (reads.polled and reads.polled > at):
@@ -44,7 +47,11 @@ def gap_at(reads: Reads, at: datetime, now: datetime, settings: Settings) -> Gap
 
 
 def gap_of_read(is_complete: bool, http: EhrHttp) -> Gap | None:
-    """By a wrong clock, a result of this minute would seem hours old."""
+    """Returns the gap that one read of the chart leaves, or None if the read can be relied on.
+
+    A clock that differs from the EHR's is a gap, because it could make a result of this minute seem
+    hours old.
+    """
     return Gap.WRONG_CLOCK if http.clocks_differ else None if is_complete else Gap.INCOMPLETE
 
 
@@ -55,7 +62,11 @@ def needs_context(patient: PatientState, now: datetime) -> bool:
 
 
 def needs_whole_window(patient: PatientState, now: datetime) -> bool:
-    """The patient is new, was last polled by a clock that was ahead, or was just corrected."""
+    """Returns whether the next poll must read the whole window, and not only recent results.
+
+    It must if the patient is new, was last polled by a clock that was ahead, or has just had their
+    record corrected.
+    """
     reads = patient.reads
     is_misdated = reads.polled and reads.polled > now + ON_TIME
     return bool(is_misdated or not (reads.swept or reads.sweep_error) or is_corrected(patient, now))
@@ -75,7 +86,10 @@ def chart_read(step: Step, read: events.ChartRead) -> None:
     before, began, now = step.patient.reads, read.began, step.now
 
     def latest(held: datetime | None) -> datetime:
-        """A slow sweep may end after a poll that began later."""
+        """Returns the later of the stored time and this read's start, ignoring a future time.
+
+        The stored time can be later because a slow sweep may end after a poll that began after it.
+        """
         return held if held and began < held <= now else began
 
     # A read dated by a clock that was ahead must not vouch for the hours until then.
@@ -89,11 +103,12 @@ def chart_read(step: Step, read: events.ChartRead) -> None:
     if read.whole_window or read.sweep_error:
         swept = latest(swept) if read.whole_window else swept
         reads = replace(reads, swept=swept, sweep_error=read.sweep_error)
-    # A sweep that fails before it has any answer leaves the polls' standing as it is.
+    # A sweep that fails before it has any answer does not count as a failed poll.
     if read.looked or not read.sweep:
         is_answered = before.asked and not began < before.asked <= now + _SIGNING_TAKES
         polled = latest(polled) if read.looked and not read.error else polled
-        # The patient may have come from a unit that is off while they were being passed over.
+        # The patient may have come from a unit that is off while this poll was skipping them. Then
+        # the request for a poll must stay.
         is_unread = not (read.looked or read.error) and step.setup.is_monitored(step.patient)
         asked = None if is_answered and not is_unread else before.asked
         reads = replace(
@@ -118,7 +133,8 @@ def results_stored(step: Step, stored: ResultsStored) -> None:
     if stored.ahead is not None:
         reads = replace(reads, future_until=future_until(stored.ahead, now, step.setup.window))
     if fed := [version for version in new if is_from_feed(version.observation)]:
-        # FHIR may have a value in a form that can be read.
+        # A result that the feed garbled calls for a poll, since FHIR may have it in a readable
+        # form.
         is_garbled = any(version.refusal in UNREADABLE - {"no_value"} for version in fed)
         reads = replace(reads, heard=now, asked=now if is_garbled else reads.asked)
     values = [version for version in new if version.value is not None]
@@ -139,7 +155,10 @@ def results_stored(step: Step, stored: ResultsStored) -> None:
 
 
 def orders_signed(step: Step, event: events.OrdersSigned) -> None:
-    """Once signed they are no longer drafts, and only a poll can say that they are active."""
+    """Notes the orders that a clinician is signing, and asks for a poll shortly afterwards.
+
+    Once signed the orders are no longer drafts, and only a poll can say that they are active.
+    """
     step.change(replace(step.patient.reads, signed=event.signed, context_until=step.now + HOUR))
     ask_for_poll(step, _SIGNING_TAKES)
     bundles.ask_for_read(step)
@@ -170,7 +189,10 @@ def work_owed(patient: PatientState, now: datetime, setup: Setup) -> Iterator[tu
 
 
 def _priority(rules: Rules, version: ReadingVersion) -> Priority:
-    """When scoring is behind, a value that could raise a warning goes first."""
+    """Returns how soon a new value should be scored.
+
+    When scoring is behind, a value that could raise a warning goes first.
+    """
     assert version.value is not None
     measured = (version.variable, version.value)
     if rules.flags_fed_by(*measured) or rules.suggests_organ(*measured):

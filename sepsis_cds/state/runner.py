@@ -82,7 +82,7 @@ class Runner:
             return patients.get(db, key)
 
     def current(self, patient: PatientState) -> PatientState:
-        """The patient with an assessment of this moment, which is made if need be."""
+        """Returns the patient's state with an up-to-date assessment, making one if need be."""
         if not scores.wanted(patient, self.clock(), self.setup, on_call=True):
             return patient
         with self.transaction([patient.key]) as transaction:
@@ -106,7 +106,10 @@ class Transaction:
         return self._states[key]
 
     def lock(self, keys: Collection[int]) -> None:
-        """A transaction locks all its patients at once, so that two cannot wait for each other."""
+        """Locks the patients' rows and loads their states. A transaction may do so only once.
+
+        It locks all its patients together, so that two transactions cannot wait for each other.
+        """
         if keys:
             assert not self._stored
             self._stored = patients.lock_all(self.db, keys)
@@ -129,7 +132,7 @@ class Transaction:
         return stored
 
     def score(self, keys: Iterable[int], on_call: bool = False) -> None:
-        """Makes the assessments that these patients are owed: the hour's, then the present's."""
+        """Makes the assessments that these patients are owed: the hourly one, then an update."""
         for _round in ("hour", "present"):
             owed = (scores.wanted(self[key], self.now, self.runner.setup, on_call) for key in keys)
             made = self.assess(list(filter(None, owed)))
@@ -138,7 +141,10 @@ class Transaction:
                 self.runner.scorer.remember(each.inputs, each.finding)
 
     def assess(self, wanted: Sequence[Wanted]) -> list[NewAssessment]:
-        """A patient who cannot be assessed is passed over, and stays owed their assessment."""
+        """Makes and stores the wanted assessments, and applies each to its patient's state.
+
+        A patient who cannot be assessed is passed over, and is still owed their assessment.
+        """
         made: list[NewAssessment] = []
 
         def attempt(some: Sequence[Wanted]) -> None:
@@ -160,7 +166,10 @@ class Transaction:
         return observations.cache.of(self.db, states.values(), since)
 
     def finish(self, kind: str | None, keys: Iterable[int]) -> None:
-        """Ends the lease on this work. It is owed again whenever the patient's state says."""
+        """Marks this kind of work as done for these patients, so that saving ends its lease.
+
+        The work falls due again whenever the patient's state says.
+        """
         self._finished.update((kind, key) for key in keys)
 
     def save(self) -> None:
@@ -175,7 +184,8 @@ class Transaction:
         finished = {key for _, key in self._finished}
         owed = {n.key: work_owed(n, now, setup) for o, n in changed if n != o or n.key in finished}
         if not self.runner.membership.agrees:
-            # The monitors go by other settings, so they must draw their own conclusions at once.
+            # The leading monitors have other settings than this process, so scoring is made due at
+            # once for them to draw their own conclusions.
             owed = {key: own | {SCORE: Work(now)} for key, own in owed.items()}
         if owed:
             work.replace_all(db, owed, self._finished, now)
@@ -187,7 +197,12 @@ def retry_singly(
     items: Sequence[_Item],
     failed: Callable[[_Item], object],
 ) -> None:
-    """One patient's fault must not cost the others their turn. `failed` runs inside the handler."""
+    """Attempts all the items together and, if that fails, each item on its own.
+
+    This keeps one patient's fault from costing the others their turn. `failed` is called for each
+    item that fails alone, inside the exception handler so that it can log the error. A failure of
+    the database itself is raised at once.
+    """
     try:
         attempt(items)
     except (OperationalError, InternalError):

@@ -53,10 +53,11 @@ def inputs_at(patient: PatientState, at: datetime, now: datetime, setup: Setup) 
 def wanted(
     patient: PatientState, now: datetime, setup: Setup, on_call: bool = False
 ) -> Wanted | None:
-    """The hour that has struck comes first, and then whatever has changed since.
+    """Returns the kind and inputs of the next assessment that the patient is owed, if any.
 
-    Before the first poll, an assessment could only say that nothing has been read. One is made
-    then only for new values, or `on_call`, when a clinician is waiting for it.
+    The hourly assessment comes first, and then an update for whatever has changed since. Before the
+    first poll, an assessment could only say that nothing has been read. One is made then only for
+    new values, or `on_call`, when a clinician is waiting for it.
     """
     scores, hour = patient.scores, start_of_hour(now)
     is_owed = setup.is_monitored(patient) and (
@@ -79,13 +80,13 @@ def wanted(
 
 
 def fillable(patient: PatientState, setup: Setup) -> list[datetime]:
-    """The missed hours whose readings a sweep has since brought."""
+    """Returns the missed hours that can be backfilled, because a sweep has since read them."""
     swept = patient.reads.swept if setup.is_monitored(patient) else None
     return [hour for hour in patient.scores.missed if swept and hour <= swept]
 
 
 def gets_no_card(patient: PatientState, now: datetime, setup: Setup) -> bool:
-    """Whether every call would go without a card, by the latest assessment."""
+    """Returns whether no hook call would get a card, going by the patient's latest assessment."""
     assert patient.scores.latest
     site, result = setup.site_of(patient.scores.latest), patient.scores.latest.result
     warns, unreadable = setup.screen_warns(patient), patient.unreadable_at(now)
@@ -124,7 +125,8 @@ def assessed(step: Step, event: events.Assessed) -> None:
         return
     warnings.follow(step, stored, finding, scores.latest)
     filings.queue(step, stored, finding, scores.latest)
-    # Their cards name orders and medications, and depend on the unit.
+    # This patient's cards name orders and medications and depend on the unit, so polls must now
+    # read those too.
     if finding.status is not Status.UNKNOWN and not gets_no_card(step.patient, now, setup):
         reads = step.patient.reads
         step.change(replace(reads, context_until=now + OVERDUE))
@@ -133,7 +135,10 @@ def assessed(step: Step, event: events.Assessed) -> None:
 
 
 def work_owed(patient: PatientState, now: datetime, setup: Setup) -> Iterator[tuple[str, Work]]:
-    """Everyone who is watched is looked at each hour, and as soon as their last poll goes stale."""
+    """Yields the patient's next scoring work, and any backfill that is ready.
+
+    Every watched patient is looked at each hour, and as soon as their last poll goes stale.
+    """
     if not patient.is_watched:
         return
     reads, scores, hour = patient.reads, patient.scores, start_of_hour(now)
@@ -150,7 +155,10 @@ def work_owed(patient: PatientState, now: datetime, setup: Setup) -> Iterator[tu
 
 
 def _turns(patient: PatientState, setup: Setup) -> list[datetime]:
-    """When a value becomes known or the unit goes live. Either calls for a new assessment."""
+    """Returns the times at which a value becomes known or the unit goes live.
+
+    Each of them calls for a new assessment.
+    """
     return [*patient.scores.known, *filter(None, [setup.settings.rollout.live_from(patient.unit)])]
 
 
@@ -164,7 +172,11 @@ def _causes(finding: Finding) -> tuple[Cause, ...]:
 
 
 def _through(patient: PatientState, now: datetime) -> datetime:
-    """An hour that a clock which was ahead has scored is scored again when it comes."""
+    """Returns the hour up to which the patient's hourly assessments are accounted for.
+
+    A stored hour in the future came from a clock that was ahead. It is ignored, so that each hour
+    is scored again when it really comes.
+    """
     through, hour = patient.scores.through, start_of_hour(now)
     return hour - HOUR if through and through > now + ON_TIME else through or hour
 

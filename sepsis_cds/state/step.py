@@ -1,4 +1,4 @@
-"""What the handlers of events work with: the site's rules, and one patient's step in the making."""
+"""What event handlers work with: the site's `Setup`, and the `Step` that collects changes."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -37,7 +37,7 @@ class Setup:
     settings: Settings
     active: Active
     sites: Callable[[int, str | None], Site]
-    """This gives the tables for a model's key and a unit, since a unit may have its own."""
+    """The function that gives the site's tables for a model and a unit, which may have its own."""
     hashes: Mapping[int, str]
     """The hash of each model, by its key."""
     window: timedelta
@@ -53,7 +53,10 @@ class Setup:
         return self.settings.unit(patient.unit).screen_warns(area)
 
     def undismissed(self, patient: PatientState) -> RiskSnapshot | None:
-        """How the patient is now, in the form that is compared with what a clinician saw."""
+        """Returns the patient's present snapshot, for comparing with what a clinician saw.
+
+        Organ values that a clinician has already dismissed are left out of it.
+        """
         seen, dismissed = patient.snapshot, patient.warnings.dismissed_organs
         return seen and seen.undismissed(dismissed, self.screen_warns(patient))
 
@@ -73,7 +76,7 @@ class Step:
     setup: Setup
     entries: list[Entry] = field(default_factory=list)
     unheeded: Unheeded | None = None
-    """Why an answer did not do all that it would have."""
+    """Why a clinician's answer did not have its full effect, if it did not."""
 
     @property
     def is_live(self) -> bool:
@@ -94,11 +97,11 @@ class Step:
 
 
 def retry_time(failures: int, tried: datetime, longest: timedelta) -> datetime:
-    """When to try a delivery again. The wait doubles with each failure, up to `longest`."""
+    """Returns when to try a delivery again. The wait doubles with each failure, up to `longest`."""
     wait: timedelta = _FIRST_RETRY * 2 ** min(failures - 1, 8)
     return tried + min(wait, longest)
 
 
 def id_from(*parts: object) -> str:
-    """A UUID that any replica would make the same from the same facts."""
+    """Returns a UUID made from these parts, so that every replica gives the same facts one id."""
     return str(uuid5(NAMESPACE_URL, ascii(["sepsis-cds", *map(str, parts)])))

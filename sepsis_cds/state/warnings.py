@@ -29,7 +29,8 @@ def follow(
     labels = {kind: _label(kind, finding) for kind in kinds}
     if not (labels or log.spells or log.facts):
         return
-    # Without new values only the clock can have moved, and it may have jumped.
+    # Without new values only the clock can have moved, and it may have jumped. So a warning's age
+    # is then measured only up to the last assessment.
     is_new = before is None or before.inputs.revision != patient.revision
     sure = now if is_new or before is None else min(before.inputs.at, now)
     spells = _spells(step, labels, sure, has_gap=finding.gap is not None)
@@ -64,10 +65,13 @@ def follow(
 
 
 def forget_if_stale(step: Step) -> None:
-    """After long on a unit that is off, only a fresh assessment may page about the patient."""
+    """Ends the episode if its warnings went stale while the patient was on a unit that is off.
+
+    After a long time on such a unit, only a fresh assessment may page about the patient.
+    """
     spells, lapse = step.patient.warnings.spells.values(), step.setup.settings.episode_lapse
     is_stale = spells and all(step.now - spell.seen >= lapse for spell in spells)
-    # A poll that has failed may have done so because our clock is wrong.
+    # After a failed poll the episode is kept, since the cause may be that our clock is wrong.
     if is_stale and not step.patient.reads.error:
         _end_episode(step, "not_live")
 
@@ -83,7 +87,11 @@ def _label(kind: str, finding: Finding) -> str:
 
 
 def _spells(step: Step, labels: dict[str, str], sure: datetime, has_gap: bool) -> dict[str, Spell]:
-    """A warning's spell goes on until the patient has been seen without it for long enough."""
+    """Returns the patient's spells, updated with the warnings that hold now.
+
+    A spell is an unbroken run of one kind of warning. It goes on until the patient has been seen
+    without that warning for long enough.
+    """
     now, lapse, spells = step.now, step.setup.settings.episode_lapse, {}
     for name, spell in step.patient.warnings.spells.items():
         if sure - spell.seen < lapse or (has_gap and name not in labels):
@@ -96,7 +104,11 @@ def _spells(step: Step, labels: dict[str, str], sure: datetime, has_gap: bool) -
 
 
 def _end_episode(step: Step, why: str) -> None:
-    """An episode waits for its bundle. Its snoozes, dismissals and confirmation outlast it."""
+    """Ends the patient's episode, unless its bundle is still being followed.
+
+    The episode also stays open while a dismissed confirmation can be restored. Its snoozes,
+    dismissals and confirmation are kept after it ends.
+    """
     now, log = step.now, step.patient.warnings
     if log.episode and (bundles.is_tracked(log.episode, now) or log.can_restore_confirmation(now)):
         return
