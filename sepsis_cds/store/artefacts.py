@@ -33,13 +33,13 @@ class Artefact:
 
 @dataclass(frozen=True)
 class Active:
-    """Those that the service is running with."""
+    """The models, mapping and config that the service is running with."""
 
     model: Artefact
     mapping: Artefact
     config: Artefact
     unit_models: Mapping[Path, Artefact]
-    """By folder."""
+    """The models that some units use in place of the main one, by the folder of each."""
 
 
 def keep_model(db: Connection, model: Model | MortalityModel) -> Artefact:
@@ -55,7 +55,7 @@ def load_model(db: Connection, digest: str, kind: type[_Model]) -> _Model:
 
 
 def load_manifest(db: Connection, digest: str) -> Manifest:
-    """Without loading the model, which takes half a second."""
+    """Reads a stored model's manifest without loading the model, which takes half a second."""
     return Manifest.model_validate_json(_unzipped(_content(db, digest))[MANIFEST_FILE])
 
 
@@ -73,7 +73,7 @@ def hashes(db: Connection) -> dict[int, str]:
 
 
 def intact(db: Connection) -> dict[int, str]:
-    """The hash of each artefact whose content still gives it, by key."""
+    """Returns the hash of each artefact whose stored content still matches it, by key."""
     found = {}
     for key, digest in hashes(db).items():
         with suppress(*UNREADABLE):

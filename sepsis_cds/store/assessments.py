@@ -30,14 +30,14 @@ LONGEST_BACKFILL = timedelta(days=7)
 class AssessmentKind(StrEnum):
     HOURLY = "hourly"
     UPDATE = "update"
-    """Made between hours, because something changed."""
+    """An assessment made between hours, because something changed."""
     BACKFILL = "backfill"
-    """An hour filled in afterwards. It never alerts."""
+    """An assessment of a past hour, made afterwards. It never alerts."""
 
 
 @dataclass(frozen=True)
 class AssessmentInputs:
-    """Enough to make the same assessment again."""
+    """Everything that is needed to make the same assessment again."""
 
     patient: int
     at: datetime
@@ -52,7 +52,7 @@ class AssessmentInputs:
     icu_kind: IcuKind | None
     hours_before_icu: float | None
     area: Area = Area.ICU
-    """An assessment that was stored without this was made as in intensive care."""
+    """The kind of unit. An assessment that was stored without one was made as in intensive care."""
     history: MedicalHistory = NO_HISTORY
 
 
@@ -70,7 +70,7 @@ class AssessmentResult:
     """The criteria met, if the screen was positive."""
     ranking: Ranking
     rise: float | None
-    """The best chance, of any one order, that its result makes the patient need attention."""
+    """The highest chance that any one order's result makes the patient need attention."""
     question: Question = Question.WITHIN_4_HOURS
     organs: tuple[OrganValue, ...] | None = None
     """The values behind a positive screen."""
@@ -132,7 +132,8 @@ def add(
     db: Connection, made: Sequence[tuple[AssessmentKind, AssessmentInputs, AssessmentResult]]
 ) -> list[StoredAssessment]:
     hourly = [inputs for kind, inputs, _ in made if kind is not AssessmentKind.UPDATE]
-    # A clock that ran ahead may have scored this hour before it came.
+    # Any earlier assessment gives up its claim to the hour, because a clock that ran ahead may have
+    # scored this hour before it came.
     for hour in {inputs.at for inputs in hourly}:
         theirs = [inputs.patient for inputs in hourly if inputs.at == hour]
         db.execute(_GIVE_UP_HOURS, {"patients": theirs, "hour": hour})
@@ -155,7 +156,10 @@ def get(db: Connection, assessment: int) -> StoredAssessment:
 def first_risk(
     db: Connection, like: StoredAssessment, since: datetime, until: datetime
 ) -> tuple[datetime, float] | None:
-    """The patient's first risk in that time from the same model, and to the same question."""
+    """Returns the time and value of the patient's first risk between `since` and `until`.
+
+    Only risks from the same model as `like`, and for the same question, are considered.
+    """
     which = {"patient": like.inputs.patient, "model": like.inputs.model, "since": since}
     which |= {"until": until, "question": like.result.question}
     row = db.execute(_FIRST_RISK, which).first()

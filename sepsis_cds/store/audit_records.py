@@ -74,7 +74,11 @@ def containing(text: str) -> Condition:
 
 
 def listing_any(patients: Collection[int]) -> Condition:
-    """A first sieve for views of lists. It also lets through some that name none of them."""
+    """Returns a condition that picks records whose body may list one of these patients' keys.
+
+    It is a first filter for views of lists. It matches on text, so it also lets through some
+    records that name none of the patients.
+    """
     around = [(before, behind) for before in "[," for behind in ",]"]
     return or_(*(containing(f"{a}{key}{b}") for key in patients for a, b in around))
 
@@ -84,7 +88,10 @@ def after(seq: int) -> Condition:
 
 
 def between(since: datetime | None, until: datetime | None) -> list[Condition]:
-    """`since` is included and `until` is not, here and throughout."""
+    """Returns the conditions that pick the records of a period.
+
+    `since` is included and `until` is not, here and throughout this module.
+    """
     return [*([_column.at >= since] if since else []), *([_column.at < until] if until else [])]
 
 
@@ -100,7 +107,10 @@ def add(db: Connection, rows: Sequence[dict[str, Any]], head_mac: bytes) -> None
 
 
 def add_if_next(db: Connection, last: Head, row: dict[str, Any], head_mac: bytes) -> bool:
-    """Adds a record in one statement of PostgreSQL's, unless the head is no longer `last`."""
+    """Appends a record if the head is still `last`, and returns whether it was appended.
+
+    It takes a single statement, which only PostgreSQL can run.
+    """
     values = {f"new_{name}": value for name, value in row.items()}
     return bool(db.scalar(_ADD_IF_NEXT, values | {"last_mac": last.mac, "head_mac": head_mac}))
 
@@ -115,7 +125,10 @@ def swap_config(db: Connection, key: int) -> int | None:
 def rows(
     db: Connection, *conditions: Condition, raw_times: bool = False
 ) -> Iterator[Row[*tuple[Any, ...]]]:
-    """In order, a page at a time. With raw times, one spoilt row cannot hide its whole page."""
+    """Yields the records that meet the conditions, in order, fetching a page at a time.
+
+    With `raw_times` the times stay integers, so that one spoilt row cannot hide its whole page.
+    """
     columns = (type_coerce(c, BigInteger) if raw_times and c is _column.at else c for c in _column)
     query = first = select(*columns).where(*conditions).order_by(_column.seq).limit(PAGE)
     while page := db.execute(query).all():
@@ -147,7 +160,7 @@ def start(db: Connection, *conditions: Condition) -> datetime | None:
 def patients_between(
     db: Connection, since: datetime | None, until: datetime | None, *conditions: Condition
 ) -> set[int]:
-    """Those whose first such record and last lie on either side of some moment of the period."""
+    """Returns the patients whose matching records, from first to last, overlap the period."""
     each = select(_column.patient).where(_column.patient.is_not(None), *conditions)
     bounds = [
         *([func.max(_AT) >= since] if since else []),
@@ -162,13 +175,19 @@ def users(db: Connection, *conditions: Condition) -> list[str]:
 
 
 def end(db: Connection) -> datetime:
-    """The service's last record. Examining a backup must not make its patients seem unwatched."""
+    """Returns the time of the trail's last record, leaving out views by users.
+
+    Examining a backup adds such a view, which must not make its patients seem unwatched until then.
+    """
     own = select(_AT).where(_column.user_id.is_(None) | ~of_kind("view"))
     return db.execute(own.order_by(_column.at.desc()).limit(1)).scalar_one()
 
 
 def last_by_the_service(db: Connection) -> datetime:
-    """As `end`, but a view in the app counts, since only a running service can record one."""
+    """Returns the time of the last record that was not made by a command-line user.
+
+    Unlike in `end`, a view in the app counts, since only a running service can record one.
+    """
     own = select(_AT).where(_column.user_id.is_(None) | ~_column.user_id.startswith("login:"))
     return db.execute(own.order_by(_column.at.desc()).limit(1)).scalar_one()
 

@@ -85,7 +85,7 @@ def find(db: Connection, uuid: str) -> StoredCard | None:
 
 
 def between(db: Connection, since: datetime, until: datetime) -> Iterator[list[StoredCard]]:
-    """Each patient's cards of the period, oldest first."""
+    """Yields one list for each patient: their cards of the period, oldest first."""
     during = select(cards).where(cards.c.at >= since, cards.c.at < until)
     for patient in db.scalars(during.with_only_columns(cards.c.patient).distinct()).all():
         yield _cards(db, during.where(cards.c.patient == patient).order_by(cards.c.at))
@@ -124,7 +124,11 @@ def _cards(db: Connection, query: Select[Any], **which: object) -> list[StoredCa
 def shown_to(
     db: Connection, patient: int, user_id: str, mode: Mode, now: datetime
 ) -> tuple[ShownCard, ...]:
-    """Silent mode has a history of its own, so going live hides nothing that nobody saw."""
+    """Returns the patient's recent cards for this user, by which the policy avoids repeats.
+
+    Silent mode has a history of its own, so that after going live no card is held back as a repeat
+    of one that nobody saw.
+    """
     which = {"patient": patient, "user_id": user_id, "silent": mode is Mode.SILENT}
     return tuple(
         ShownCard(r.at, r.hook, r.user_id, Topic(r.topic), RiskSnapshot.model_validate(r.snapshot))
@@ -133,7 +137,11 @@ def shown_to(
 
 
 def add_feedback(db: Connection, item: Feedback, orders: list[str], reason: str | None) -> bool:
-    """False if this very item has come before, or is the second half of a double click."""
+    """Stores one item of feedback on a card, and returns whether it was new.
+
+    It is not new if the very same item has come before, or if it is the second half of a double
+    click.
+    """
     said = (
         item.outcome,
         orders,

@@ -19,7 +19,7 @@ class StoredCase(NamedTuple):
     patient: int
     encounter_id: str
     at: datetime
-    """The onset, or else the first warning, or else the first score. The stay counts then."""
+    """The time that puts the stay in a period: its onset, else first warning, else first score."""
     unit: str | None
     live: bool
     labelled: bool

@@ -22,7 +22,10 @@ Serial = BigInteger().with_variant(Integer, "sqlite")
 
 
 class Moment(TypeDecorator[datetime]):
-    """Microseconds since 1970 UTC: exact, small, and immune to a session's time zone."""
+    """A time column, stored as microseconds since 1970 UTC.
+
+    That form is exact, small, and immune to the connection's time zone.
+    """
 
     impl = BigInteger
     cache_ok = True
@@ -31,7 +34,11 @@ class Moment(TypeDecorator[datetime]):
         return None if value is None else microseconds_of(value)
 
     def result_processor(self, dialect: Dialect, coltype: Any) -> Callable[[Any], datetime | None]:
-        """In place of `process_result_value`, whose wrapper costs more than the work."""
+        """Returns the function that turns a stored number into a time.
+
+        This is overridden in place of `process_result_value`, whose wrapper costs more than the
+        conversion.
+        """
         return moment_of
 
 
@@ -41,12 +48,18 @@ def microseconds_of(moment: datetime) -> int:
 
 @lru_cache(maxsize=1024)
 def moment_of(microseconds: int | None) -> datetime | None:
-    """Cached, since the readings of a window share a few dozen moments."""
+    """Converts microseconds since 1970 to a time.
+
+    The results are cached, since the readings of a window share a few dozen moments.
+    """
     return None if microseconds is None else _EPOCH + microseconds * MICROSECOND
 
 
 class Words(TypeDecorator[str]):
-    """Text from outside. PostgreSQL would refuse the whole transaction over one NUL."""
+    """A column for text from outside, which replaces characters that cannot be stored.
+
+    PostgreSQL would otherwise refuse the whole transaction over one NUL.
+    """
 
     impl = Text
     cache_ok = True

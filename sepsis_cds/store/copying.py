@@ -22,7 +22,10 @@ _PAGE = 2000
 
 
 def copy_database(source: str, target: str, progress: Progress = silently) -> int:
-    """All or nothing. Returns the number of rows, each of which was read back and compared."""
+    """Copies a database into an empty PostgreSQL one, and returns the number of rows.
+
+    Every row is read back and compared. If anything fails, no rows are copied.
+    """
     if parse_url(target).get_backend_name() != "postgresql":
         raise InputError("the target must be PostgreSQL, as in postgresql://USER@HOST/NAME")
     if (file := sqlite_file(source)) and is_writable(file) and _is_open_elsewhere(file):
@@ -48,7 +51,11 @@ def copy_database(source: str, target: str, progress: Progress = silently) -> in
 
 
 def _is_open_elsewhere(file: Path) -> bool:
-    """A quiet service may write nothing for minutes, but it keeps its connections."""
+    """Returns whether another program has this SQLite file open.
+
+    The test is an exclusive lock, because a quiet service may write nothing for minutes but keeps
+    its connections.
+    """
     with closing(sqlite3.connect(file, timeout=0)) as connection:
         try:
             connection.executescript("PRAGMA locking_mode = EXCLUSIVE; BEGIN EXCLUSIVE; ROLLBACK")
@@ -63,7 +70,8 @@ def _copy(old: Connection, new: Connection, table: Table) -> int:
     for page in _pages(old, table):
         rows = [dict(zip(table.c.keys(), row, strict=True)) for row in page]
         if table is patients:
-            # A record may have been merged into one that is yet to be copied.
+            # Merges are written last, since a record may have been merged into one that is yet to
+            # be copied.
             merges += [
                 {"which": r["key"], "merged_into": r["merged_into"]}
                 for r in rows
@@ -83,7 +91,10 @@ def _copy(old: Connection, new: Connection, table: Table) -> int:
 
 
 def _pages(db: Connection, table: Table) -> Iterator[Sequence[Row[*tuple[Any, ...]]]]:
-    """By key, since PostgreSQL would otherwise send a whole table at once."""
+    """Yields a table's rows a page at a time, in order of primary key.
+
+    PostgreSQL would otherwise send the whole table at once.
+    """
     keys = list(table.primary_key)
     query = first = select(table).order_by(*keys).limit(_PAGE)
     while page := db.execute(query).all():
@@ -92,12 +103,15 @@ def _pages(db: Connection, table: Table) -> Iterator[Sequence[Row[*tuple[Any, ..
 
 
 def _checksum(rows: Sequence[Row[*tuple[Any, ...]]]) -> int:
-    """The two databases sort text differently, so order does not count."""
+    """Returns a checksum of the rows that ignores their order, which differs between databases."""
     return sum(int.from_bytes(hashlib.sha256(ascii(tuple(row)).encode()).digest()) for row in rows)
 
 
 def _carry_numbering(old: Connection, new: Connection, table: Table) -> None:
-    """The trail cites numbers of rows that were since pruned, so none may be given out again."""
+    """Makes the new table's automatic ids carry on after the last one that the old table gave.
+
+    The trail cites the ids of rows that have since been pruned, so none may be given out again.
+    """
     if (column := table.autoincrement_column) is None:
         return
     sequence, name = func.pg_get_serial_sequence(table.name, column.name), {"name": table.name}

@@ -23,7 +23,8 @@ from sepsis_cds.config.settings import parse_url
 from sepsis_engine import Clock, InputError, utc_now
 
 _MIGRATION_LOCK = 0x5E9515
-# A replica that freezes while it holds the audit chain's lock must not stop the others.
+# Idle transactions time out, so that a replica that freezes while it holds the audit chain's lock
+# cannot stop the others.
 _BEGIN = "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '15s'"
 _TRUSTED_SECONDS = 1
 _BUSY_SECONDS = 3
@@ -41,7 +42,10 @@ _Built = TypeVar("_Built")
 
 
 class _Turns:
-    """SQLite makes a waiting writer sleep and try again; a lock hands over at once."""
+    """A lock by which this process's SQLite writers take turns.
+
+    SQLite itself makes a waiting writer sleep and try again, whereas a lock hands over at once.
+    """
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -49,7 +53,8 @@ class _Turns:
 
     def __enter__(self) -> None:
         while not self._lock.acquire(timeout=0.1):
-            # While another program holds the file, each in the queue would wait out its time-out.
+            # Fail at once while another program holds the file. Otherwise each writer in the queue
+            # would wait out its own time-out.
             if self._locked_out:
                 locked = sqlite3.OperationalError("database is locked")
                 locked.sqlite_errorcode = sqlite3.SQLITE_BUSY
@@ -69,7 +74,7 @@ class Database:
 
     @classmethod
     def open(cls, url: str, clock: Clock = utc_now) -> Self:
-        """Creates the tables, or migrates them to this version."""
+        """Opens the database, and creates its tables or migrates them to this version."""
         database = cls(url, clock)
         try:
             with database.writing() as db:
@@ -87,30 +92,36 @@ class Database:
 
     @contextmanager
     def reading(self) -> Iterator[Connection]:
-        """No transaction: each statement sees what is committed when it runs."""
+        """Gives a connection with no transaction: a statement sees what is committed by then."""
         with self.engine.connect() as db:
             yield db
 
     @contextmanager
     def writing(self) -> Iterator[Connection]:
-        """Commits on leaving the block, and rolls back on an exception."""
+        """Gives a transaction that commits on leaving the block, and rolls back on an exception."""
         with self._taking_turn(), self.engine.begin() as db:
             db.exec_driver_sql("BEGIN IMMEDIATE" if self.is_sqlite else _BEGIN)
             yield db
 
     @contextmanager
     def writing_one(self) -> Iterator[Connection]:
-        """For a single statement, which commits itself: one round trip in place of three."""
+        """Gives a connection for a single write, which commits itself.
+
+        That takes one round trip, where a transaction takes three.
+        """
         with self._taking_turn(), self.engine.connect() as db:
             yield db
 
     @property
     def refuses_writes(self) -> bool:
-        """Whether a write has just been refused. A full disk may still take the smallest ones."""
+        """Whether the database has just refused a write.
+
+        A later success does not clear this, because a full disk may still take the smallest writes.
+        """
         return self.refused_within(_DISTRUSTED) is not None
 
     def refused_within(self, span: timedelta) -> datetime | None:
-        """When a write was last refused, if that is no longer ago than this."""
+        """Returns when a write was last refused, or None if none was within `span` of now."""
         at = self._refused
         return at if at and abs(self._clock() - at) < span else None
 
@@ -120,7 +131,8 @@ class Database:
             with self._writer:
                 yield
         except (OperationalError, InternalError) as error:
-            # A lock or a lost connection passes by itself, and the probe sees it while it lasts.
+            # A lock or a lost connection does not count as a refusal: it passes by itself, and the
+            # health probe sees it while it lasts.
             state = getattr(error.orig, "sqlstate", "") or ""
             if not _is_busy(error.orig) if self.is_sqlite else state.startswith(_FULL_OR_READ_ONLY):
                 self._refused = self._clock()
@@ -142,7 +154,10 @@ def upsert(db: Connection, table: Table) -> Upsert:
 
 
 def prebuilt(table: Table, build: Callable[[Upsert], _Built]) -> Callable[[Connection], _Built]:
-    """An upsert that runs so often that building it would cost more than running it."""
+    """Builds an upsert once for each dialect, and returns a function that picks the right one.
+
+    This is for statements that run so often that building them would cost more than running them.
+    """
     built = {name: build(insert(table)) for name, insert in _INSERTS.items()}
     return lambda db: built[db.dialect.name]
 
@@ -153,7 +168,11 @@ def _engine(text: str) -> Engine:
 
 
 def _postgres_engine(url: URL) -> Engine:
-    """Round trips are most of what a hook costs, so none is spent on a BEGIN or ping unneeded."""
+    """Creates the engine for a PostgreSQL database.
+
+    Round trips are most of what a hook call costs, so connections send no BEGIN of their own and
+    are pinged only after being idle.
+    """
     try:
         engine = create_engine(
             url.set(drivername="postgresql+psycopg"),
@@ -168,7 +187,8 @@ def _postgres_engine(url: URL) -> Engine:
 
     @event.listens_for(engine, "connect", insert=True)
     def prepare_only_if_direct(connection: Any, _record: object) -> None:
-        # PgBouncer loses prepared statements between transactions. It makes up a process id.
+        # PgBouncer loses prepared statements between transactions, so none are used behind it. It
+        # gives itself away by reporting a made-up process id.
         answer = connection.execute("SELECT pg_backend_pid()", prepare=False).fetchone()
         if answer != (connection.info.backend_pid,):
             connection.prepare_threshold = None
@@ -189,7 +209,8 @@ def _postgres_engine(url: URL) -> Engine:
 def _sqlite_engine(url: URL) -> Engine:
     file = Path(url.database or "")
     if not file.exists():
-        # It will hold patient data, and SQLite gives its side files the same permissions.
+        # Only the owner may read the file, which will hold patient data. SQLite gives its side
+        # files the same permissions.
         file.touch(mode=0o600)
     engine = create_engine(
         url,
@@ -203,7 +224,7 @@ def _sqlite_engine(url: URL) -> Engine:
     def configure(connection: sqlite3.Connection, _record: object) -> None:
         connection.isolation_level = None
         _switch_to_wal(connection)
-        # FULL, because a card must not outlive its audit record in a power cut.
+        # Syncing is FULL, because a card must not outlive its audit record in a power cut.
         for pragma in ("synchronous = FULL", "foreign_keys = ON"):
             connection.execute(f"PRAGMA {pragma}")
 
@@ -216,5 +237,8 @@ def _is_busy(error: object) -> bool:
 
 @stamina.retry(on=_is_busy, timeout=10, wait_initial=0.01, wait_jitter=0.05)
 def _switch_to_wal(connection: sqlite3.Connection) -> None:
-    """When two processes switch a new file at once, SQLite refuses one without waiting."""
+    """Switches the file to write-ahead logging, and tries again while it is busy.
+
+    When two processes switch a new file at once, SQLite refuses one without waiting.
+    """
     connection.execute("PRAGMA journal_mode = WAL")

@@ -30,14 +30,14 @@ class Listing:
     """What the census and the feed's corrections have said of the record."""
 
     unit: str | None = None
-    """Their unit when the census last named them. It is empty if that was not known."""
+    """The patient's unit when the census last named them. It is empty if that was not known."""
     has_encounter: bool = False
     """Whether the census gives their Encounter, which saves asking for it."""
     dropped: datetime | None = None
     corrected: datetime | None = None
     """When the record last gained or lost a stay, by a merge, its undoing or a moved visit."""
     linked: datetime | None = None
-    """When the latest merge or undoing that the feed has told of was entered."""
+    """When the latest merge or unmerge that the feed has reported was entered in the EHR."""
 
 
 @dataclass(frozen=True)
@@ -46,34 +46,34 @@ class Reads:
 
     tried: datetime | None = None
     polled: datetime | None = None
-    """The last complete read of their recent Observations."""
+    """When the last complete read of the patient's recent Observations began."""
     error: str | None = None
     sweep_tried: datetime | None = None
     swept: datetime | None = None
-    """The last complete read of their whole window."""
+    """When the last complete read of the patient's whole window began."""
     sweep_error: str | None = None
     asked: datetime | None = None
-    """A poll is wanted by this time, whatever the interval."""
+    """The time by which an extra poll is wanted, whatever the polling interval."""
     context_until: datetime | None = None
-    """Until this time, each poll also reads their Encounter, orders and medications."""
+    """Until this time, each poll also reads the patient's Encounter, orders and medications."""
     heard: datetime | None = None
-    """When the feed last brought a result of theirs."""
+    """When the feed last brought a result for the patient."""
     mark: str | None = None
     """A running hash of the stored versions, which shows whether a cached copy is current."""
     future_until: datetime | None = None
-    """Until this time, a value that is held is dated in the future."""
+    """Until this time, one of the patient's stored values is dated in the future."""
     unreadable: Mapping[str, datetime] = field(default_factory=dict)
     """The time of each variable's newest result, where that result could not be read."""
     signed: Mapping[str, float] = field(default_factory=dict)
     """When each order's code was seen being signed, in seconds, until the EHR confirms it."""
     past: Past = Past()  # noqa: RUF009 (it is frozen)
     past_read: datetime | None = None
-    """When their diagnoses and earlier results were last read."""
+    """When the patient's diagnoses and earlier results were last read."""
 
 
 @dataclass(frozen=True)
 class Cause:
-    """A value that raises a high risk, in words."""
+    """A measured value that pushes a high risk up, worded for the ward list."""
 
     value: str
     at: datetime
@@ -85,7 +85,7 @@ class Cause:
 class Scores:
     latest: StoredAssessment | None = None
     causes: tuple[Cause, ...] = ()
-    """These are kept for the ward list, since finding them runs the model again."""
+    """The main causes of a high risk, kept for the ward list since finding them runs the model."""
     last_warning: RaisedWarning | None = None
     through: datetime | None = None
     """Each hour up to this one has been scored, or is in `missed`."""
@@ -95,9 +95,9 @@ class Scores:
     unscored: datetime | None = None
     """When values were stored that no assessment has seen yet."""
     priority: Priority = Priority.ROUTINE
-    """How soon those values should be scored."""
+    """How soon the values that are still unscored should be scored."""
     filed: datetime | None = None
-    """The time of our last score in the chart, unless it has been closed."""
+    """The time of our last score in the chart, or None once a closing entry has followed it."""
 
 
 @dataclass(frozen=True)
@@ -116,9 +116,9 @@ class PatientState(NamedTuple):
     id: str
     merged_into: int | None = None
     revision: int = 0
-    """This rises with each batch of new reading versions."""
+    """The number of batches of reading versions that have been stored for the patient."""
     sought: datetime | None = None
-    """When word came that they may be admitted, if the EHR has yet to say."""
+    """When word came that the patient may be admitted, if the EHR has yet to confirm it."""
     profile: Patient | None = None
     encounter: Encounter | None = None
     """The present admission, as `whereabouts` last gave it and the trail last recorded it."""
@@ -126,7 +126,7 @@ class PatientState(NamedTuple):
     listing: Listing = Listing()
     reads: Reads = Reads()
     refused: frozenset[str] = frozenset()
-    """Marks of the refusals already counted, since each poll meets them again."""
+    """Marks of the refused values that are already counted, since each poll meets them again."""
     care: Care = Care()
     scores: Scores = Scores()
     warnings: WarningLog = WarningLog()
@@ -146,7 +146,10 @@ class PatientState(NamedTuple):
 
     @property
     def episode(self) -> Episode | None:
-        """The log outlasts a discharge, in case that is cancelled, but the episode does not."""
+        """The patient's open episode, which is None while they are not admitted.
+
+        The warning log outlasts a discharge, in case that is cancelled, but the episode does not.
+        """
         return self.warnings.episode if self.encounter else None
 
     @property
@@ -156,7 +159,7 @@ class PatientState(NamedTuple):
 
     @property
     def is_omitted(self) -> bool:
-        """The census has dropped them, though their own Encounter has since said that they stay."""
+        """Whether the census has dropped the patient, though a later poll found them admitted."""
         since, polled = self.listing.dropped, self.reads.polled
         return bool(since and self.encounter and polled and polled >= since)
 

@@ -28,7 +28,7 @@ class DayCount(NamedTuple):
 
 
 def _adding(new: Upsert) -> Executable:
-    # A time from a clock that was ahead gives way to the next.
+    # Keep the later time, unless the stored one is in the future because a clock was ahead.
     keeps = _c.latest.between(new.excluded.latest, bindparam("now", type_=_c.latest.type))
     more = {
         "count": _c["count"] + new.excluded["count"],
@@ -46,7 +46,7 @@ def add(db: Connection, seen: Iterable[Seen], now: datetime) -> None:
     for what, name, at in seen:
         times.setdefault((what, name), []).append(at)
     today = {"day": now.replace(hour=0, minute=0, second=0, microsecond=0), "now": now}
-    # In a fixed order, so that two transactions cannot wait for each other's rows.
+    # The rows are sorted, so that two transactions cannot wait for each other's rows.
     rows = [
         today | {"what": what, "name": name, "count": len(own), "latest": max(own)}
         for (what, name), own in sorted(times.items())
@@ -56,12 +56,15 @@ def add(db: Connection, seen: Iterable[Seen], now: datetime) -> None:
 
 
 def since(db: Connection, day: datetime) -> list[DayCount]:
-    """The counts from that day on, and all that are kept of senders."""
+    """Returns the counts from that day on, together with every stored count for a sender."""
     return list(map(DayCount._make, db.execute(_SINCE, {"since": day})))
 
 
 def expire(db: Connection, before: datetime) -> None:
-    """A sender's last days are kept however old they are, so that its silence stays a fault."""
+    """Deletes the counts of days before `before`.
+
+    A sender's last days are kept however old they are, so that its silence stays a fault.
+    """
     other = feed_counts.alias().c
     later = (other.what == _c.what, other.name == _c.name, other.day - _c.day > _DAY)
     db.execute(

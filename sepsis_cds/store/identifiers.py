@@ -26,7 +26,11 @@ _NUMBERED = select(records.c.mrn, records.c.key).where(
 def owners(
     db: Connection, wanted: Collection[str], mrn_system: str | None
 ) -> dict[str, PatientState]:
-    """A record number that the EHR has given for just one patient needs no search."""
+    """Returns the patient that each of the wanted identifiers belongs to, where that is known.
+
+    A record number that the EHR has given for just one patient is matched directly. Any other
+    identifier is known only if an earlier search of the EHR found it.
+    """
     prefix = f"{mrn_system}|"
     numbers = [each.removeprefix(prefix) for each in wanted if each.startswith(prefix)]
     numbered = db.execute(_NUMBERED, {"wanted": numbers}).all() if numbers else []

@@ -19,7 +19,7 @@ _c = inbox.c
 class State(StrEnum):
     WAITING = "waiting"
     HELD = "held"
-    """Until its patient is found in the EHR."""
+    """The message is held until its patient is found in the EHR."""
     USED = "used"
     IGNORED = "ignored"
     SET_ASIDE = "set_aside"
@@ -44,7 +44,7 @@ class Waiting(NamedTuple):
     identifier: str
     content: bytes
     reason: str | None
-    """Why it was held before, if it was."""
+    """Why the message was held before, if it was."""
 
 
 class Tally(NamedTuple):
@@ -56,11 +56,14 @@ class Tally(NamedTuple):
     first: datetime
     last: datetime
     example: str
-    """A control id."""
+    """The control id of one of these messages."""
 
 
 def _adding(new: Upsert) -> Executable:
-    """A resend changes nothing, but gives a message that was set aside another try."""
+    """Builds the statement that stores an arriving message.
+
+    A resend changes nothing, except that a message that was set aside gets another try.
+    """
     again = {name: new.excluded[name] for name in Arrival._fields if name != "digest"}
     return new.on_conflict_do_update(
         index_elements=["digest"], set_=again, where=_c.state == State.SET_ASIDE
@@ -87,7 +90,10 @@ def waiting(db: Connection, most: int) -> list[Waiting]:
 
 
 def take(db: Connection, messages: Collection[Waiting]) -> bool:
-    """Locks them, before any patient. False if another replica has dealt with one."""
+    """Locks the messages, and returns False if another replica has already dealt with one.
+
+    A transaction must lock its messages before it locks any patient.
+    """
     states = db.scalars(_LOCK, {"ids": [message.id for message in messages]}).all()
     return states == [State.WAITING] * len(messages)
 
@@ -105,7 +111,7 @@ def hold(db: Connection, message: Waiting, reason: str, due: datetime) -> None:
 
 
 def longest_held(db: Connection, leased: dict[str, datetime]) -> Waiting | None:
-    """Of those whose patient is due to be looked for."""
+    """Returns the held message whose patient has been due longest to be looked for in the EHR."""
     due = select(*_COLUMNS).where(_HELD, is_due(_c.due)).order_by(_c.due, _c.id).limit(1)
     row = db.execute(due, leased).one_or_none()
     return Waiting._make(row) if row else None

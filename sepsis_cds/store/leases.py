@@ -19,12 +19,16 @@ _UNTIL = bindparam("until", type_=Moment)
 
 
 def is_due(due: Column[datetime]) -> Condition:
-    """A time beyond the furthest that work is ever put off to means that a clock was set back."""
+    """Returns the condition that work is due, by the time in the given column.
+
+    A time beyond the furthest that work is ever put off to also counts as due, because it means
+    that a clock was set back.
+    """
     return (due <= bindparam("now")) | (due > bindparam("too_far"))
 
 
 def lease(now: datetime, until: datetime, furthest: datetime | None = None) -> dict[str, datetime]:
-    """The parameters of a statement that takes what `is_due`, and puts it off."""
+    """Returns the parameters for a statement that takes what `is_due` and puts it off."""
     return {"now": now, "until": until, "too_far": max(until, furthest or until) + _SKEW}
 
 
@@ -76,7 +80,7 @@ def last_success(db: Connection, name: str) -> datetime | None:
 
 
 def errors(db: Connection) -> dict[str, str | None]:
-    """How each job's last try failed, if it did."""
+    """Returns the error of each job's last try by the job's name, or None if it succeeded."""
     return dict(db.execute(select(leases.c.name, leases.c.error)).all())
 
 
@@ -87,7 +91,10 @@ _BLOCK_KEEPS = timedelta(seconds=1)
 
 
 class SharedRateCap:
-    """A Throttle. Replicas book blocks on one timeline, so their clocks must agree."""
+    """A Throttle that keeps all replicas together under the EHR's cap on requests.
+
+    Replicas book blocks of requests on one timeline in the database, so their clocks must agree.
+    """
 
     def __init__(self, database: Database, per_second: float, clock: Clock = utc_now) -> None:
         self._database = database

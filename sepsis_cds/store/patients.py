@@ -19,7 +19,11 @@ PARTS = {
 
 
 def _parser(name: str) -> Callable[[str | None], object]:
-    """A page reads every patient, and few of their parts have changed since the last."""
+    """Returns a function that parses one JSON column of a patient's state, with a cache.
+
+    A page of the app reads every patient, and few of their columns have changed since the last
+    page.
+    """
     parse, empty = PARTS[name].validate_json, PatientState._field_defaults[name]
     return lru_cache(maxsize=2**12)(lambda text: parse(text) if text else empty)
 
@@ -50,7 +54,10 @@ def get_all(db: Connection, keys: Collection[int]) -> list[PatientState]:
 
 
 def lock_all(db: Connection, keys: Collection[int]) -> dict[int, PatientState]:
-    """In order of key, so that two transactions cannot wait for each other."""
+    """Locks the patients' rows, and returns their states by key.
+
+    Rows are locked in order of key, so that two transactions cannot wait for each other.
+    """
     return {row.key: _state(row) for row in db.execute(_LOCKED, {"keys": list(keys)})}
 
 
@@ -60,7 +67,7 @@ def find(db: Connection, patient_id: str) -> PatientState | None:
 
 
 def survivor(db: Connection, patient: PatientState) -> PatientState:
-    """The record that lives on after any merges."""
+    """Returns the record that this one was finally merged into, or itself if it never was."""
     while patient.merged_into is not None:
         patient = get(db, patient.merged_into)
     return patient
@@ -71,7 +78,7 @@ def survivor_of(db: Connection, key: int) -> PatientState:
 
 
 def former_ids(db: Connection, among: Collection[PatientState]) -> dict[int, set[str]]:
-    """For each, the ids of records that were merged into it."""
+    """Returns, by each patient's key, the ids of the records that were merged into theirs."""
     former = {p.key: set(p.profile.replaces if p.profile else ()) for p in among}
     for key, merged in db.execute(_MERGED, {"keys": list(former)}):
         former[key].add(merged)
@@ -79,7 +86,7 @@ def former_ids(db: Connection, among: Collection[PatientState]) -> dict[int, set
 
 
 def family(db: Connection, key: int) -> list[int]:
-    """The keys of all the records that merges have made one patient, the survivor's first."""
+    """Returns the keys of all the records that merges have made one patient, survivor first."""
     keys = [survivor_of(db, key).key]
     for known in keys:
         keys += db.scalars(select(patients.c.key).where(patients.c.merged_into == known))
@@ -96,7 +103,7 @@ def with_mrn(db: Connection, mrn: str) -> list[int]:
 
 
 def identities(db: Connection) -> Iterator[Row[int, str, str | None, str | None, str | None]]:
-    """Each patient's key, id, record number, profile as JSON text, and survivor's id."""
+    """Yields each patient's key, id, record number, profile as JSON text, and survivor's id."""
     into, own = patients.alias(), patients.c
     named = select(own.key, own.id, own.mrn, own.profile.cast(Text), into.c.id)
     yield from db.execute(named.outerjoin_from(patients, into, into.c.key == own.merged_into))
@@ -108,7 +115,7 @@ def forget(db: Connection, keys: Collection[int]) -> None:
 
 def ensure(db: Connection, patient_id: str) -> int:
     key = select(patients.c.key).where(patients.c.id == patient_id)
-    # Asked first, because PostgreSQL uses up a key even on an insert that does nothing.
+    # Look before inserting, because PostgreSQL uses up a key even on an insert that does nothing.
     if db.scalar(key) is None:
         db.execute(upsert(db, patients).values(id=patient_id).on_conflict_do_nothing())
     return int(db.execute(key).scalar_one())

@@ -28,7 +28,7 @@ from sepsis_engine import InputError
 
 @contextmanager
 def examining(url: str) -> Iterator[Connection]:
-    """One read-only snapshot, however much the service writes meanwhile."""
+    """Gives a read-only connection that sees one snapshot, whatever is written meanwhile."""
     file = sqlite_file(url)
     engine = _read_only(file) if file else Database(url).engine
     name = file or engine.url
@@ -63,7 +63,10 @@ def sqlite_file(url: str) -> Path | None:
 
 
 def is_writable(file: Path) -> bool:
-    """The mode counts too, since root could write to a file that was marked read-only."""
+    """Returns whether the file and its folder may be written to.
+
+    The permission bits count too, since root could write to a file that was marked read-only.
+    """
     return all(os.access(p, os.W_OK) and p.stat().st_mode & 0o222 for p in (file, file.parent))
 
 
@@ -71,13 +74,14 @@ def _read_only(file: Path) -> Engine:
     if Path(f"{file.resolve()}-wal").exists():
         mode = "mode=ro"
     else:
-        # A reader makes side files. It needs `rw` to clear them away, or `immutable` to make none.
+        # Even reading makes SQLite create side files. It needs `rw` to clear them away, or
+        # `immutable` to make none.
         mode = "mode=rw" if is_writable(file) else "immutable=1"
 
     def connect() -> sqlite3.Connection:
         address = f"{file.resolve().as_uri()}?{mode}"
         connection = sqlite3.connect(address, uri=True, isolation_level=None, timeout=10)
-        # Verification must reach a record whose text was spoilt, to name it.
+        # Invalid text is escaped, so that verification can reach a spoilt record and name it.
         connection.text_factory = lambda text: text.decode(errors="backslashreplace")
         return connection
 
@@ -97,7 +101,10 @@ def _is_current(db: Connection, name: str) -> bool:
 
 
 def _show_as_current(db: Connection) -> None:
-    """A backup is never migrated. Temporary views give it the tables and columns added since."""
+    """Makes an older database look like the current schema, without changing it.
+
+    A backup is never migrated, so temporary views give it the tables and columns added since.
+    """
     tables, quote = inspect(db), db.dialect.identifier_preparer.quote
     for table in metadata.sorted_tables:
         if not tables.has_table(table.name):

@@ -34,17 +34,20 @@ class ReadingVersion(NamedTuple):
     sent_unit: str | None = None
     refusal: str | None = None
     preliminary: bool | None = None
-    """True if the feed has yet to send it as final."""
+    """True if the feed has yet to send this result as final."""
     uncounted: float | None = None
-    """A value that it shows but that does not count, as when it came by the other route first."""
+    """A value that the Observation has but that is not counted, as when another route was first."""
 
     def sealed(self) -> tuple[object, ...]:
-        """The last two fields are sealed only where they are used."""
+        """Returns the fields that the trail seals. The last two are left out if both are None."""
         return self[:-2] if self[-2:] == (None, None) else self
 
     @property
     def known(self) -> datetime:
-        """A value that has reached us is known, even if the EHR's clock has it issued later."""
+        """When the value became known: when it was issued, but never before it was measured.
+
+        A value that has reached us is known, even if the EHR's clock has it issued later.
+        """
         return max(self.time, min(self.issued or self.time, self.learned))
 
     def bare(self) -> BareVersion:
@@ -61,7 +64,7 @@ class ReadingVersion(NamedTuple):
 ReadingVersions = dict[tuple[str, str], ReadingVersion]
 """The latest version for each Observation and variable."""
 Digests = dict[str, int | None]
-"""Of each Observation as it was last sent."""
+"""The digest of each Observation as it was last sent, by the Observation's id."""
 
 
 class Revision(NamedTuple):
@@ -73,7 +76,7 @@ class Revision(NamedTuple):
 
 _APPEND = readings.insert()
 _END_OF_TIME = datetime(9999, 1, 1, tzinfo=UTC)
-# Past this many, it is quicker to read a whole window than to name what is wanted of it.
+# With more Observations than this, reading a whole window is quicker than asking for them by id.
 _MOST_NAMED = 1000
 
 
@@ -149,9 +152,10 @@ def present_versions(
 def histories(
     db: Connection, since: Mapping[int, datetime]
 ) -> defaultdict[int, list[ReadingVersion]]:
-    """Every version, oldest first, from at least as far back as each patient's time."""
+    """Returns each patient's versions, oldest first, from at least as far back as `since` says."""
     found: defaultdict[int, list[ReadingVersion]] = defaultdict(list)
-    # One late lab result must not make everyone's hours be read.
+    # Patients are queried in groups by their starting hour, so that one patient's late lab result
+    # does not make every patient's older hours be read.
     for _, alike in groupby(
         sorted(since, key=since.__getitem__), lambda p: since[p].timetuple()[:4]
     ):
@@ -164,7 +168,10 @@ def histories(
 def values(
     db: Connection, patient: int, revision: int, since: datetime, until: datetime = _END_OF_TIME
 ) -> list[Reading]:
-    """A value that has reached us is known, even if the EHR's clock has it issued later."""
+    """Returns a patient's readings in a period as they stood at a revision, less retractions.
+
+    A value that has reached us counts as known, even if the EHR's clock has it issued later.
+    """
     bounds = {"patient": patient, "revision": revision, "since": since, "until": until}
     latest = {(row[4], row[0]): row for row in db.execute(_VALUES, bounds).all()}
     return [Reading._make((*row, False)) for row in latest.values() if row[1] is not None]
@@ -179,7 +186,7 @@ def bare_versions(
 
 
 def digests(db: Connection, since: Mapping[int, datetime]) -> defaultdict[int, Digests]:
-    """By patient, from at least as far back as each one's time."""
+    """Returns the digests of each patient's Observations, from at least as far back as `since`."""
     found: defaultdict[int, Digests] = defaultdict(dict)
     if since:
         which = {"patients": list(since), "since": min(since.values())}
@@ -189,7 +196,11 @@ def digests(db: Connection, since: Mapping[int, datetime]) -> defaultdict[int, D
 
 
 def append(db: Connection, revisions: Iterable[Revision], mapping: int) -> None:
-    """The patients must be locked, and be given their new revisions before the commit."""
+    """Stores the reading versions of these new revisions.
+
+    The caller must have locked the patients, and must save their new revision numbers before the
+    commit.
+    """
     rows = [
         version._asdict()
         | {"patient": patient, "revision": number, "mapping": mapping}
@@ -202,7 +213,7 @@ def append(db: Connection, revisions: Iterable[Revision], mapping: int) -> None:
 
 
 def history(db: Connection, patient: int) -> Iterator[tuple[int, ReadingVersion]]:
-    """Every version with its revision, oldest first."""
+    """Yields every version of a patient's readings with its revision, oldest first."""
     theirs = select(readings.c.revision, *_VERSION).where(readings.c.patient == patient)
     return (
         (row[0], ReadingVersion(*row[1:])) for row in db.execute(theirs.order_by(readings.c.id))
@@ -210,7 +221,7 @@ def history(db: Connection, patient: int) -> Iterator[tuple[int, ReadingVersion]
 
 
 def of_revision(db: Connection, patient: int, revision: int, span: Sequence[int]) -> list[Row[Any]]:
-    """The versions that made it, each followed by its mapping's key and its row's id."""
+    """Returns the versions that a revision added, each followed by its mapping key and row id."""
     return list(db.execute(_OF_REVISION, _revision(patient, revision, span)))
 
 
@@ -219,6 +230,9 @@ def delete_revision(db: Connection, patient: int, revision: int, span: Sequence[
 
 
 def _revision(patient: int, revision: int, span: Sequence[int]) -> dict[str, object]:
-    """`span` holds its first and last time in seconds, so that the index can be used."""
+    """Returns the query parameters that pick the rows of one revision.
+
+    `span` holds the rows' first and last time in seconds, so that the index can be used.
+    """
     first, last = map(from_seconds, span)
     return {"patient": patient, "revision": revision, "first": first, "last": last}

@@ -25,7 +25,7 @@ def count(db: Connection, refusals: Iterable[Refusal], now: datetime) -> None:
     day = now.replace(hour=0, minute=0, second=0, microsecond=0)
     keyed = [((r.reason, r.code[:_LONGEST_KEY], r.unit[:_LONGEST_KEY]), r) for r in refusals]
     example = dict(keyed)
-    # In a fixed order, so that two transactions cannot wait for each other's rows.
+    # The rows are sorted, so that two transactions cannot wait for each other's rows.
     rows = [
         dict(zip(("reason", "code", "unit"), key, strict=True), day=day, count=times)
         | {"variable": example[key].variable, "display": example[key].display}
@@ -36,7 +36,7 @@ def count(db: Connection, refusals: Iterable[Refusal], now: datetime) -> None:
 
 
 def since(db: Connection, day: datetime) -> list[tuple[Refusal, int]]:
-    """Most frequent first."""
+    """Returns each kind of refusal with its count from that day on, the most frequent first."""
     c = refusal_counts.c
     total = func.sum(c["count"])
     rows = db.execute(

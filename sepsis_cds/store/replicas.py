@@ -15,11 +15,11 @@ class Replica(NamedTuple):
     id: str
     config: int
     standing: int | None
-    """Of monitors that disagree, those with the highest do the work. Others have None."""
+    """A monitor's rank: when settings differ, the highest do the work. None if not a monitor."""
     started: datetime
     seen: datetime
     disagrees: bool = False
-    """Whether it saw a replica with other settings then."""
+    """Whether this replica saw one with other settings at its last beat."""
 
 
 def beat(db: Connection, own: Replica) -> None:

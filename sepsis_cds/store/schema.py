@@ -73,7 +73,8 @@ replicas = Table(
     Column("disagrees", Boolean, nullable=False),
 )
 
-# Each Encounter that was watched, with the treatments that label it. No recommendation cites these.
+# Each Encounter that was watched, with the treatments that label it. No recommendation cites a row
+# of this table.
 visits = Table(
     "visits",
     metadata,
@@ -104,7 +105,8 @@ cases = Table(
     *(Column(name, Double) for name in ("minutes_to_answer", "minutes_to_antibiotics")),
 )
 
-# Append-only. A row without a value says why the Observation gives none, or none any more.
+# The versions of readings, which are only ever appended. A row without a value says why the
+# Observation gives none, or none any more.
 readings = Table(
     "readings",
     metadata,
@@ -129,7 +131,8 @@ readings = Table(
     Index(None, "patient", "time"),
 )
 
-# Append-only. `revision` names the versions of the readings that were known.
+# The assessments, which are only ever appended. `revision` names the versions of the readings that
+# were known.
 assessments = Table(
     "assessments",
     metadata,
@@ -208,7 +211,8 @@ staff = Table(
     Column("due", Moment, index=True),
 )
 
-# HL7 v2 messages, one row for each patient in them. A used one keeps only what tells a resend.
+# HL7 v2 messages, one row for each patient in them. Once a message is used, its row keeps only
+# enough to recognise a resend.
 inbox = Table(
     "inbox",
     metadata,
@@ -226,7 +230,7 @@ inbox = Table(
     Index(None, "state", "id"),
 )
 
-# Whom the EHR gave for each `system|value` that the feed named a patient by.
+# The patient that the EHR found for each `system|value` identifier that the feed has used.
 identifiers = Table(
     "identifiers",
     metadata,
@@ -262,7 +266,8 @@ audit_records = Table(
     _only_where("ix_audit_records_episodes", "kind = 'episode'", "seq"),
 )
 
-# One row. Appending locks it, so replicas take turns.
+# The number and seal of the last audit record, in a single row. Appending to the trail locks this
+# row, so replicas take turns.
 audit_head = Table(
     "audit_head",
     metadata,

@@ -22,11 +22,11 @@ class Session(BaseModel, frozen=True):
     patient: int | None = None
     """The key of the one patient that a launch from a chart may see."""
     audited: frozenset[str] = frozenset()
-    """Marks of what the trail already says that this session was shown."""
+    """Marks of the views that are already in the trail for this sign-in, so none is added twice."""
 
 
 def begin(db: Connection, session: Session, now: datetime, expires: datetime) -> str:
-    """Returns the secret."""
+    """Stores a new sign-in to the app, and returns the secret by which it is found again."""
     db.execute(sessions.delete().where(sessions.c.expires <= now))
     secret = secrets.token_urlsafe(32)
     state = session.model_dump(mode="json")

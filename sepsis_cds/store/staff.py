@@ -24,7 +24,7 @@ _CHANGE = staff.update().where(staff.c.user_id == bindparam("which"))
 
 
 def names(db: Connection, users: Collection[str]) -> dict[str, str]:
-    """Of those whose name is known."""
+    """Returns the names of these users by their id, leaving out any whose name is not known."""
     return dict(db.execute(_AMONG, {"users": list(users)}).all()) if users else {}
 
 
@@ -37,7 +37,7 @@ def everyone(db: Connection) -> list[str]:
 
 
 def meet(db: Connection, user_id: str, now: datetime) -> None:
-    """A newcomer's name is to be looked up."""
+    """Adds a user who has not been seen before, so that their name will be looked up in the EHR."""
     db.execute(_MEET(db), {"user_id": user_id, "due": now})
 
 
@@ -51,7 +51,7 @@ def give_up(db: Connection, user_id: str) -> None:
 
 
 def set_name(db: Connection, user_id: str, name: str) -> bool:
-    """Returns whether that changed it."""
+    """Stores a user's name, and returns whether that changed what was stored."""
     known = {"name": name, "due": None}
     new = upsert(db, staff).values(user_id=user_id, **known)
     differs = staff.c.name.is_distinct_from(name)

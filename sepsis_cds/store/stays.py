@@ -37,7 +37,7 @@ class Watched(NamedTuple):
 
 
 def watched(db: Connection, keys: Collection[int] | None = None) -> list[Watched]:
-    """The stays of these patients, or of everyone."""
+    """Returns the stays that the service scored for these patients, or for everyone by default."""
     row = assessments.c
     pairs = select(row.encounter_id, row.patient).where(_SCHEDULED, row.encounter_id.is_not(None))
     pairs = pairs if keys is None else pairs.where(row.patient.in_(keys))
@@ -52,13 +52,16 @@ def patient_of(db: Connection, visit: Watched) -> PatientState:
 
 
 def visits_of(db: Connection, visit: Watched) -> dict[str, StoredVisit]:
-    """All of the patient's, by Encounter."""
+    """Returns all the stored visits of this stay's patient, by Encounter id."""
     theirs = visits.of_patient(db, patients.family(db, visit.records[0]))
     return {each.encounter.id: each for each in theirs}
 
 
 def history_of(db: Connection, stay: Stay, visit: Watched, zone: tzinfo) -> History | None:
-    """None until its treatments have been read."""
+    """Returns the values and treatments by which a stay is labelled as septic or not.
+
+    The result is None until the stay's treatments have been read.
+    """
     theirs = visits_of(db, visit)
     if not ((own := theirs.get(stay.id)) and own.read_at):
         return None
@@ -103,7 +106,11 @@ def history_of(db: Connection, stay: Stay, visit: Watched, zone: tzinfo) -> Hist
 def _ends_unread(
     db: Connection, visit: Watched, in_hospital: Period, treatments: Iterable[Treatment]
 ) -> bool:
-    """Whether the service stopped reading results, as in an outage, near or before a culture."""
+    """Returns whether the stay's last results are missing where they could change its label.
+
+    They are if the service stopped reading results before the stay ended, as in an outage, and a
+    culture was taken shortly before that or at any time after.
+    """
     row = assessments.c
     complete = (row.patient.in_(visit.records), row.gap.is_(None), row.at <= in_hospital.end + HOUR)
     last = db.scalar(select(func.max(row.at)).where(*complete)) or in_hospital.start
@@ -114,7 +121,7 @@ def _ends_unread(
 
 
 def stay_of(db: Connection, visit: Watched) -> Stay:
-    """Its hours are those that the service scored, from the first to the last."""
+    """Rebuilds a watched stay from the store, from its first scored hour to its last."""
     row = assessments.c
     own = select(
         row.patient,
@@ -135,7 +142,8 @@ def stay_of(db: Connection, visit: Watched) -> Stay:
     for key in dict.fromkeys(each.patient for each in scored):
         for name, new in _versions(db, key, [each for each in scored if each.patient == key]):
             old = latest.get(name)
-            # A result that only went from preliminary to final is no news.
+            # A result that only went from preliminary to final keeps the time when it was first
+            # known.
             if not (old and new and (old.value, old.time) == (new.value, new.time)):
                 latest[name] = new
     chart = Chart.of(filter(None, latest.values()))
@@ -167,7 +175,11 @@ def stay_of(db: Connection, visit: Watched) -> Stay:
 def _versions(
     db: Connection, patient: int, scored: Sequence[Any]
 ) -> Iterator[tuple[tuple[str, str], Reading | None]]:
-    """Oldest first, by Observation and variable. None is a retraction."""
+    """Yields each version as a Reading, oldest first, with its Observation and variable.
+
+    A retraction is yielded as None. A value counts as known no earlier than the first of the
+    `scored` assessments that used it.
+    """
     revisions = list(accumulate((each.revision for each in scored), max))
     row = readings.c
     theirs = select(readings).where(

@@ -36,7 +36,7 @@ class StoredVisit(NamedTuple):
 
 
 def keep(db: Connection, patient: int, encounter: Encounter, due: datetime) -> None:
-    """The Encounter as it now is. Its treatments are to be read by `due`."""
+    """Stores the Encounter as it now is, and has its treatments read no later than `due`."""
     now = {"encounter": encounter.model_dump(mode="json")}
     new = upsert(db, visits).values(patient=patient, encounter_id=encounter.id, due=due, **now)
     db.execute(new.on_conflict_do_update(index_elements=_KEY, set_=now))
@@ -62,7 +62,10 @@ def save(db: Connection, visit: StoredVisit, due: datetime | None) -> None:
 
 
 def claim_for_case(db: Connection, now: datetime, until: datetime) -> int | None:
-    """A patient whose cases are to be worked out again. Nobody else takes them until that time."""
+    """Leases a patient whose cases need to be worked out again, and returns their key.
+
+    No other replica takes that patient before `until`.
+    """
     due = visits.c.case_due
     patient = db.scalar(select(visits.c.patient).where(due <= now).order_by(due).limit(1))
     taken = visits.update().where(visits.c.patient == patient, due <= now).values(case_due=until)
@@ -70,13 +73,19 @@ def claim_for_case(db: Connection, now: datetime, until: datetime) -> int | None
 
 
 def finish_case(db: Connection, patient: int, until: datetime) -> None:
-    """Leaves the patient due if their treatments have been read again since they were claimed."""
+    """Marks the cases that `claim_for_case` leased as worked out.
+
+    The patient stays due if their treatments have been read again since they were claimed.
+    """
     claimed = (visits.c.patient == patient, visits.c.case_due == until)
     db.execute(visits.update().where(*claimed).values(case_due=None))
 
 
 def kinds_on_record(db: Connection, most: int | None = None) -> Counter[TreatmentKind]:
-    """Counts the patients who have each kind of treatment, among that many of the newest visits."""
+    """Counts the patients who have each kind of treatment on record.
+
+    With `most`, only that many visits are looked at, those of the newest patients first.
+    """
     read = select(visits.c.patient, visits.c.treatments).where(visits.c.read_at.is_not(None))
     rows = db.execute(read.order_by(visits.c.patient.desc()).limit(most))
     held = {(patient, each[0]) for patient, treatments in rows for each in treatments}
@@ -84,7 +93,7 @@ def kinds_on_record(db: Connection, most: int | None = None) -> Counter[Treatmen
 
 
 def of_patient(db: Connection, keys: Collection[int]) -> list[StoredVisit]:
-    """Those read longest ago first."""
+    """Returns these patients' visits, those whose treatments were read longest ago first."""
     theirs = select(visits).where(visits.c.patient.in_(keys))
     return list(map(_from_row, db.execute(theirs.order_by(visits.c.read_at.nulls_first()))))
 

@@ -18,7 +18,10 @@ BUNDLE, WRITE_BACK = "bundle", "write_back"
 
 
 def page_to(url: str) -> str:
-    """Each destination's pages are a kind of their own, so that one cannot hold up another's."""
+    """Returns the kind of work for pages to this URL.
+
+    Each destination has a kind of its own, so that its pages cannot hold up another's.
+    """
     return f"page {url}"
 
 
@@ -42,10 +45,14 @@ _REMOVE = work.delete().where(_c.kind == bindparam("of"), _c.patient == bindpara
 
 
 def _unlocked(*which: Condition, most: bool = False) -> Condition:
-    """The most pressing rows, without those that another transaction is changing."""
+    """Returns a condition that picks matching rows, except those that another transaction holds.
+
+    With `most`, it picks only the most pressing rows, up to the parameter of that name.
+    """
     pressing = select(*_KEY).where(*which).order_by(_c.priority, _c.due, _c.patient)
     pressing = pressing.limit(bindparam("most")) if most else pressing
-    # As a table of its own, or PostgreSQL might run it for each row and take more than asked.
+    # The subquery is materialised, or PostgreSQL might run it for each row and take more than
+    # asked.
     free = pressing.with_for_update(skip_locked=True).cte("free")
     return tuple_(*_KEY).in_(select(free.prefix_with("MATERIALIZED", dialect="postgresql")))
 
@@ -77,9 +84,9 @@ _HURRY = work.update().where(_unlocked(_c.kind == SCORE, _c.due > bindparam("now
 class Claim(NamedTuple):
     kinds: Sequence[str]
     lease: timedelta
-    """Whatever a dead replica held falls due again after this long."""
+    """How long the claim lasts. Whatever a dead replica held falls due again after this long."""
     furthest: timedelta
-    """Such work is never due later than this, unless the clock has been set back."""
+    """How far ahead such work can be due. A later time means that the clock has been set back."""
     most: int = 1
     by: Sequence[datetime] = ()
     """For each priority, the time by which its work must be due. The default is now."""
@@ -124,12 +131,12 @@ def replace_all(
 
 
 def hurry_scores(db: Connection, now: datetime) -> None:
-    """Has every patient looked at again, as they must be under new settings."""
+    """Makes every patient's scoring due now, as it must be when the settings have changed."""
     db.execute(_HURRY.values(due=now), {"now": now})
 
 
 def longest_due(db: Connection, kind: str, now: datetime) -> datetime | None:
-    """The time at which the oldest work that nobody has begun fell due."""
+    """Returns when the oldest work of this kind that nobody has begun fell due."""
     unbegun = _c.leased.is_(None) | (_c.leased <= now)
     due: datetime | None = db.scalar(select(func.min(_c.due)).where(_c.kind == kind, unbegun))
     return due
