@@ -53,7 +53,10 @@ class BundleJob:
             return Record(withheld=_NEEDED)
 
     def _weight(self, patient: PatientState) -> float | None:
-        """A read that finds no weight leaves the last one standing."""
+        """Returns the patient's weight in kg, for the fluid target.
+
+        If the EHR gives none now, the weight behind the bundle's last target is used.
+        """
         elements = patient.episode.bundle if patient.episode else ()
         last = next((e.target_ml / bundle.ML_PER_KG for e in elements if e.target_ml), None)
         return self.ehr.weight(patient.id) or last

@@ -16,7 +16,10 @@ from sepsis_cds.store.leases import CENSUS
 _TOGETHER = 50
 _OMITS = "omits_admitted"
 _TELLING_SHARE = 0.05
-"""A census that omits this share of the patients being watched will omit newcomers too."""
+"""The share of watched patients that a census must omit for it to count as failing.
+
+A census that omits this many will omit newcomers too.
+"""
 
 _log = structlog.get_logger()
 

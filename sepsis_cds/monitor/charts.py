@@ -1,4 +1,7 @@
-"""Reading one patient's chart. There is no cursor to trust: EHRs date results in the past."""
+"""Reading one patient's chart from the EHR, for a poll or a sweep.
+
+Each read overlaps the last in place of keeping a cursor, because EHRs date results in the past.
+"""
 
 from collections.abc import Set
 from dataclasses import dataclass, field, replace
@@ -31,7 +34,7 @@ from sepsis_engine.finding import Gap
 
 _VANISHED = Refusal("vanished", "the EHR no longer has it")
 _OF_SIZE = ("timeout", "too_large", "paging", "incomplete")
-"""Failures that a shorter search may escape."""
+"""The kinds of failure that a search over a shorter period may avoid."""
 _SLICE = 6 * HOUR
 _EXTRAS = "extra_categories"
 
@@ -60,22 +63,32 @@ class ChartReader:
     ehr: Ehr
     locator: Locator
     _extras_matter: Flag = field(default_factory=Flag)
-    """This is set once an extra category has held a value that no other search finds."""
+    """Whether polls must search Epic's extra categories too.
+
+    It is set once an extra category has held a value that no other search finds.
+    """
 
     def start_of(self, patient: PatientState, now: datetime, sweep: bool) -> datetime:
-        """How far back the read goes."""
+        """Returns the earliest time that a poll or sweep of this patient must read from."""
         start, polled = self.runner.observations.window_start(patient, now), patient.reads.polled
         if sweep or polled is None or needs_whole_window(patient, now):
             return start
         return max(start, polled - self.runner.setup.settings.polling.overlap_hours * HOUR)
 
     def recall_extras(self, db: Connection) -> None:
-        """Another replica, or this one before a restart, may have found that they matter."""
+        """Learns from the database whether every search must include the extra categories.
+
+        Another replica, or this one before a restart, may have found that they matter.
+        """
         if not self._extras_matter.is_set() and leases.last_success(db, _EXTRAS):
             self._extras_matter.set()
 
     def read(self, due: Due) -> Outcome:
-        """This never raises. A failure keeps what was learned of the patient's place."""
+        """Locates the patient and reads their chart, and returns what is to be committed.
+
+        It never raises. A failure is returned as a failed read, together with whatever had been
+        learned of where the patient is.
+        """
         began, located = self.runner.clock(), list[Event]()
         event = "sweep_failed" if due.sweep else "poll_failed"
         try:
@@ -93,7 +106,7 @@ class ChartReader:
         patient, reads = due.patient, due.patient.reads
         is_monitored = self.runner.setup.is_monitored(patient)
         whole = is_monitored and (due.sweep or needs_whole_window(patient, now))
-        # A failure may be how a merge first shows.
+        # After a failure the Patient is read again, since a failure may be how a merge first shows.
         if whole or reads.error or not (patient.encounter and patient.profile):
             return self.locator.locate(patient, due.former)
         in_doubt = reads.asked or patient.whereabouts.is_unconfirmed(now) or not is_monitored
@@ -136,7 +149,11 @@ class ChartReader:
         return Outcome(due, read, located, batch)
 
     def _past(self, patient: PatientState, now: datetime) -> Past | None:
-        """A slow or failed search for the history must not cost the patient their results."""
+        """Reads the patient's diagnoses and earlier results, or returns None if that fails.
+
+        The search has its own deadline, so that a slow or failed one cannot cost the patient their
+        current results.
+        """
         admitted = (patient.encounter.start if patient.encounter else None) or now
         deadline = Deadline(self.ehr.config.timeout_seconds)
         try:
@@ -150,9 +167,9 @@ class ChartReader:
     def _poll(
         self, patient: PatientState, former: set[str], since: datetime, now: datetime
     ) -> tuple[Found, str | None]:
-        """A backlog too large for one search is left to a sweep, so that new values get through.
+        """Searches for a poll's Observations, and returns them with why any backlog went unread.
 
-        The second value returned is why that backlog could not be read.
+        A backlog too large for one search is left to a sweep, so that new values get through.
         """
         settings, failed = self.runner.setup.settings, None
         recent = now - settings.polling.overlap_hours * HOUR - settings.stale_after
@@ -170,7 +187,10 @@ class ChartReader:
     def _sweep(
         self, patient: PatientState, former: set[str], since: datetime, now: datetime
     ) -> Found:
-        """In slices, if the last one may have failed for its size."""
+        """Searches for the Observations of the patient's whole window.
+
+        If the last sweep may have failed for its size, the window is searched in slices.
+        """
         slices = max((now - since) // _SLICE, 1) if patient.reads.sweep_error in _OF_SIZE else 1
         edges = [*(since + number * _SLICE for number in range(slices)), None]
         return _joined([self._search(patient, former, *edge) for edge in pairwise(edges)])
@@ -198,7 +218,11 @@ class ChartReader:
         return _joined(parts)
 
     def _missing(self, patient: PatientState, unseen: Set[str], since: datetime) -> list[Result]:
-        """What a whole sweep left out is asked for by id: it may be gone, or only have moved."""
+        """Asks by id for each stored Observation that a read of the whole window did not bring.
+
+        Such an Observation may be gone, or may only have moved. One that is gone is returned as a
+        refusal, which ends its value.
+        """
         if not (unseen := {n for n in unseen if not (is_contained(n) or is_from_feed(n))}):
             return []
         with self.runner.database.reading() as db:
@@ -208,7 +232,8 @@ class ChartReader:
             try:
                 resource = self.ehr.observation(observation)
             except EhrError as error:
-                # It is kept until the next sweep. What this one found must not be lost over it.
+                # The stored value is kept until the next sweep. This failure must not lose what the
+                # present sweep found.
                 _log.warning("absence_unconfirmed", kind=error.kind, remedy=error.remedy)
                 if error.transient:
                     break
@@ -229,5 +254,5 @@ def _joined(parts: list[Found]) -> Found:
 
 @lru_cache(maxsize=256)
 def _log_once(notice: str) -> None:
-    """Epic repeats its notices in every search."""
+    """Logs a notice from the EHR only the first time, since Epic repeats them in every search."""
     _log.warning("ehr_notice", notice=notice)

@@ -22,7 +22,10 @@ from sepsis_cds.store import PatientState, patients
 from sepsis_cds.store.work import WRITE_BACK, Claim, page_to
 
 CALLS_AT_ONCE = 4
-"""How many pages may be on their way to one destination. One that hangs takes no more threads."""
+"""The most pages that may be on their way to one destination at once.
+
+The limit keeps a destination that hangs from taking more threads.
+"""
 
 _PAGE_LEASE, _FILING_LEASE = timedelta(seconds=30), timedelta(minutes=5)
 _JUST_LOCATED = timedelta(seconds=30)
@@ -56,7 +59,7 @@ class PageJob:
 
     def _send(self, key: int, kind: str) -> list[Event]:
         runner = self.runner
-        # This also puts an escalation whose time has come on record, before it leaves.
+        # The Tick puts an escalation whose time has come on record, before it is sent.
         patient = runner.commit(key, *self._whereabouts(runner.get(key)), Tick())
         now = runner.clock()
         unsent = (page for page in patient.warnings.pages if not page.delivered)
@@ -71,7 +74,11 @@ class PageJob:
         return [PageTried(page, payload, error)]
 
     def _whereabouts(self, patient: PatientState) -> list[Event]:
-        """A patient who was well may have moved or left since their Encounter was last read."""
+        """Checks where the patient is before a page is sent, and returns the events that say so.
+
+        A patient who was well may have moved or left since their Encounter was last read. A failed
+        check does not hold up the page.
+        """
         read = patient.whereabouts.read
         deadline = self.runner.setup.settings.polling.hook_deadline_seconds
         if not (read and abs(self.runner.clock() - read) < _JUST_LOCATED):

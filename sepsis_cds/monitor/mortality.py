@@ -24,7 +24,10 @@ from sepsis_engine.mortality.model import MortalityModel
 
 _WINDOW = WINDOW_HOURS * HOUR
 _LATEST = 12 * HOUR
-"""After a longer outage, the first hours of the window may never have been read."""
+"""How late the assessment may still be made.
+
+After a longer outage, the first hours of its window may never have been read.
+"""
 
 _log = structlog.get_logger()
 
@@ -35,7 +38,10 @@ class MortalityJob:
     model: MortalityModel
 
     def assess_if_due(self, patient: PatientState) -> None:
-        """A fault here must hold up no sepsis warning."""
+        """Assesses the patient's risk of death, if that has fallen due and is not yet recorded.
+
+        A fault is only logged, because it must not hold up any sepsis warning.
+        """
         try:
             self._assess_if_due(patient)
         except Exception:
@@ -48,7 +54,8 @@ class MortalityJob:
             return
         with runner.database.reading() as db:
             at = _due(db, settings, patient)
-            # It is made only once, so it waits for a whole read of the chart after its moment.
+            # The assessment is made only once, so it waits for a complete poll after the time that
+            # it is for.
             ready = at and polled and at <= polled and now <= at + _LATEST
             if at is None or not ready or recorded(db, patient):
                 return
@@ -76,13 +83,20 @@ class MortalityJob:
 
 
 def recorded(db: Connection, patient: PatientState) -> Sealed[MortalityAssessed] | None:
-    """For the present admission, under this record or one that was merged into it."""
+    """Returns the audit record of this admission's mortality assessment, if there is one.
+
+    It may be under the patient's own record, or under one that was merged into it.
+    """
     last = records.newest(MortalityAssessed, db, about(patients.family(db, patient.key)))
     return last if last and last.event.encounter_id == patient.encounter_id else None
 
 
 def _due(db: Connection, settings: Settings, patient: PatientState) -> datetime | None:
-    """48 hours after they came to these units. None if the service met them later than that."""
+    """Returns when the assessment is due: 48 hours after arrival on the units that have one.
+
+    The result is None if the patient is not on such a unit, or if the service first saw them later
+    than that.
+    """
     every_move = records.read_kind(PatientMoved, db, about([patient.key]))
     moves = [move for move in every_move if move.event.encounter == patient.encounter_id]
     start = patient.encounter.start if patient.encounter else None

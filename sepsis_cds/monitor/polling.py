@@ -26,12 +26,15 @@ _log = structlog.get_logger()
 
 
 class Poller:
-    """It is safe to share between threads."""
+    """Claims the polls and sweeps that are due, reads the charts, and commits them in batches.
+
+    One Poller is safe to share between threads.
+    """
 
     def __init__(
         self, runner: Runner, charts: ChartReader, polled: Callable[[PatientState], None]
     ) -> None:
-        """`polled` is given each patient once their read has been committed."""
+        """Sets up a poller that calls `polled` with each patient once their read is committed."""
         self._runner, self._charts, self._polled = runner, charts, polled
         self._settings = runner.setup.settings
         self._claimed = {POLL: deque[Due](), SWEEP: deque[Due]()}
@@ -51,7 +54,7 @@ class Poller:
         return due is not None and self._runner.clock() - due > _BEHIND + self._settings.poll_slack
 
     def store(self) -> None:
-        """Commits all that has been read. No patient waits for a slower one."""
+        """Commits every read that has finished, without waiting for those still under way."""
         with self._gathering:
             outcomes, self._unstored = self._unstored, []
         while outcomes:
@@ -60,7 +63,8 @@ class Poller:
             try:
                 retry_singly(self._commit, list(first.values()), self._fail)
             except DBAPIError:
-                # A passing fault in the database must not cost these patients a whole interval.
+                # The reads are kept for the next try, so that a passing fault in the database does
+                # not cost these patients a whole interval.
                 recent = self._runner.clock() - _BEHIND
                 with self._gathering:
                     self._unstored += (each for each in outcomes if each.read.began > recent)
@@ -68,7 +72,7 @@ class Poller:
             outcomes = [each for each in outcomes if first[each.due.patient.key] is not each]
 
     def stop(self) -> None:
-        """Stores what was read, and hands back whoever was claimed but not reached."""
+        """Stores what was read, and releases the patients who were claimed but not yet read."""
         self.store()
         for kind, unread in self._claimed.items():
             keys = [unread.pop().patient.key for _ in range(len(unread))]
@@ -76,7 +80,10 @@ class Poller:
                 transaction.finish(kind, keys)
 
     def _polls_due(self, now: datetime) -> Claim:
-        """A healthy feed lets a well patient's poll wait, but it never takes the poll's place."""
+        """Returns the claim for the polls that are due in the present wave.
+
+        A healthy feed lets a well patient's poll wait longer, but it never takes the poll's place.
+        """
         interval, slack = self._settings.polling.interval, self._settings.poll_slack
         if slack:
             with self._runner.database.reading() as db:
@@ -87,7 +94,10 @@ class Poller:
         return Claim([POLL], interval, interval, TOGETHER, by=(now, end, end - slack))
 
     def _sweeps_due(self, now: datetime) -> Claim:
-        """While polls are behind, a sweep waits for up to a round of its own."""
+        """Returns the claim for the sweeps that are due.
+
+        While polls are behind, a sweep is put off by up to one sweep interval.
+        """
         every = self._settings.polling.sweep
         by = _start_of_wave(now, _WAVE) - every * self.is_behind()
         furthest = max(every, self._settings.polling.interval)
@@ -104,7 +114,8 @@ class Poller:
         with self._gathering:
             self._unstored.append(outcome)
             is_full = len(self._unstored) >= TOGETHER
-        # A whole window is too much to keep a hook waiting behind two dozen of them.
+        # A read with very many results, such as a whole window, is stored at once. A full batch of
+        # those would keep a hook call waiting too long.
         if is_full or len(outcome.batch.results) > 8 * TOGETHER:
             self.store()
         return True
@@ -147,7 +158,10 @@ class Poller:
             self._polled(transaction[key])
 
     def _fail(self, outcome: Outcome) -> None:
-        """A fault of our own shows as a failed poll, so that the patient does not pass for well."""
+        """Records a failed poll for a patient whose read could not be committed.
+
+        A fault of our own must show as a failure, so that the patient is not taken to be well.
+        """
         _log.exception("poll_failed", kind="internal")
         read = failure(outcome.due, self._runner.clock(), "internal")
         self._runner.commit(outcome.due.patient.key, read, finished=SWEEP if read.sweep else POLL)

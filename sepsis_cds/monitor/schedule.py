@@ -19,17 +19,17 @@ _log = structlog.get_logger()
 class Job(NamedTuple):
     name: str
     step: Callable[[], bool | None]
-    """This does a little of the work, and returns True while more is due."""
+    """The function that does a little of the work, and returns True while more is due."""
     workers: int = 1
     seconds: float = 1
-    """How often it looks for work."""
+    """How often the job looks for work."""
     offset: float = 0
-    """How far into that time it starts, so that it follows the job that gives it work."""
+    """How many seconds into each period the job starts, to follow the job that gives it work."""
     stop: Callable[[], None] = lambda: None
 
 
 def run_once(jobs: Sequence[Job]) -> None:
-    """Does all that is due now, in this thread."""
+    """Runs each job in this thread until it has nothing more that is due."""
     for job in jobs:
         while job.step():
             pass
@@ -70,7 +70,10 @@ def monitoring(jobs: Sequence[Job]) -> Iterator[None]:
 
 
 def _keep_ticking(scheduler: BackgroundScheduler, stopping: threading.Event) -> None:
-    """APScheduler goes by the wall clock, and would sit out any time that it is set back by."""
+    """Keeps the jobs running when the wall clock is set back.
+
+    APScheduler goes by that clock, and would otherwise wait until it had caught up again.
+    """
     while not stopping.wait(10):
         now = datetime.now(UTC)
         for job in scheduler.get_jobs():

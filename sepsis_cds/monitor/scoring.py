@@ -1,4 +1,4 @@
-"""The assessments that no poll has made in passing: the hour's, the feed's and missed hours."""
+"""Making the assessments that no poll has made: hourly ones, those for the feed, and backfill."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from sepsis_cds.store.work import BACKFILL, SCORE, Claim
 from sepsis_engine import HOUR
 
 TOGETHER = 32
-"""About this many patients share a transaction, for which their hooks may wait."""
+"""About how many patients share one transaction. Their hook calls may have to wait for it."""
 
 _LEASE = timedelta(minutes=1)
 _FILLED_TOGETHER = 4
@@ -27,7 +27,10 @@ class ScoringJob:
     runner: Runner
 
     def score_next(self) -> bool:
-        """This runs apart from polling, so that a slow EHR cannot hold up the hour."""
+        """Scores one batch of the patients who are due, and returns whether more may be waiting.
+
+        This job runs apart from polling, so that a slow EHR cannot delay the hourly assessments.
+        """
         due = list(self.runner.claim(Claim([SCORE], _LEASE, HOUR, TOGETHER)))
         if due:
             retry_singly(self._score, due, lambda _: _log.exception("scoring_failed"))

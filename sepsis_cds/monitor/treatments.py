@@ -19,7 +19,10 @@ from sepsis_engine.treatments import UNDATED, Treatment
 
 _EVERY, _RETRY = 24 * HOUR, HOUR
 _OVERLAP = 72 * HOUR
-"""A culture is dated by its specimen, and appears days later."""
+"""How far each read reaches back before the last one.
+
+A culture is dated by its specimen, and appears in the EHR days later.
+"""
 _GIVE_UP = 7 * 24 * HOUR
 
 _log = structlog.get_logger()
@@ -82,7 +85,10 @@ def _bears_on(treatment: Treatment, start: datetime) -> bool:
 
 
 def _updated(old: Sequence[Treatment], new: list[Treatment], since: datetime) -> list[Treatment]:
-    """Orders are all read each time, and the rest only from `since`."""
+    """Returns the newly read treatments, with the stored ones that the read did not cover.
+
+    Every order is read each time, but what was done is read only from `since`.
+    """
     again = {(each.kind, each.drug, each.start) for each in new}
     kept = (t for t in old if t.done and t.start < since and (t.kind, t.drug, t.start) not in again)
     return [*kept, *new]
