@@ -33,7 +33,7 @@ class Answerer:
     _users: set[str] = field(default_factory=set)
 
     def answer(self, call: Call, caller: str | None, notice: str | None) -> bytes:
-        """Returns the reply's body."""
+        """Answers a hook call, commits its audit record, and returns the reply's JSON body."""
         runner, settings = self.runner, self.runner.setup.settings
         self._remember_user(call.user_id)
         try:
@@ -72,7 +72,7 @@ class Answerer:
         runner, stored, context = self.runner, patient.scores.latest, None
         assert stored
         finding = None if is_quiet else runner.scorer.recall(stored.inputs)
-        # Two clicks at once must each see the other's card.
+        # The patient is locked, so that of two calls at once the second sees the first one's card.
         with runner.transaction([patient.key]) as transaction:
             db = transaction.db
             locked = transaction[patient.key]
@@ -105,7 +105,10 @@ class Answerer:
     def _note_signing(
         self, transaction: Transaction, call: Call, stored: StoredAssessment, decision: Decision
     ) -> None:
-        """Signing the protocol after seeing the warning acknowledges it."""
+        """Notes the orders that the clinician is signing.
+
+        Signing the protocol after seeing the warning also acknowledges the warning.
+        """
         key = stored.inputs.patient
         now = transaction.now
         site = self.runner.setup.site_of(stored)

@@ -6,7 +6,10 @@ from starlette.types import Message, Receive, Scope, Send
 
 
 async def read_body(request: Request, limit: int, too_large: Exception) -> bytes:
-    """Applies Starlette's limit inside a route, so that the refusal is in the route's own form."""
+    """Returns the request's body, or raises `too_large` if it is over `limit` bytes.
+
+    Starlette's limit is applied inside the route, so that the refusal is in the route's own form.
+    """
 
     async def read(_scope: Scope, receive: Receive, _send: Send) -> None:
         body.append(await Request(request.scope, receive).body())

@@ -58,7 +58,11 @@ def alert_context(
 
 
 def _earlier(db: Connection, stored: StoredAssessment) -> tuple[datetime, float] | None:
-    """Another model's risk, or data that is only ageing, would show a trend that is not there."""
+    """Returns the time and value of the risk about four hours ago, to show a card's trend.
+
+    Another model's risk is not used, and there is none while the readings have a gap. Either would
+    show a trend that is not there.
+    """
     now = stored.inputs
     if now.gap:
         return None
@@ -66,7 +70,10 @@ def _earlier(db: Connection, stored: StoredAssessment) -> tuple[datetime, float]
 
 
 def _link(settings: Settings, patient_id: str) -> dict[str, str]:
-    """The EHR hands `appContext` back with the token, so a launch into another chart is seen."""
+    """Returns the SMART link by which a card opens the app for this patient.
+
+    The EHR hands `appContext` back with the token, so a launch into another chart is noticed.
+    """
     return {
         "label": "Risk curve and what-if",
         "url": f"{settings.app_url}/launch",

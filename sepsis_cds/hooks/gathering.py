@@ -40,12 +40,16 @@ class Gatherer:
     _asking: Semaphore = field(default_factory=lambda: Semaphore(_ASKING_AT_ONCE))
 
     def gather(self, call: Call) -> tuple[PatientState, bool]:
-        """The patient, and whether there is anything to assess."""
+        """Stores what is known for a call, and returns the patient and whether to assess them."""
         with ExitStack() as place:
             return self._gather(call, self._timer(place))
 
     def _timer(self, place: ExitStack) -> _TimeLeft:
-        """Few calls may wait for the EHR at once, so a slow one cannot take all the threads."""
+        """Returns a function that says how many seconds this call may still wait for the EHR.
+
+        Only a few calls may wait at once, so that a slow EHR cannot take all the threads. The
+        others are given no time.
+        """
         deadline = time.monotonic() + self.settings.polling.hook_deadline_seconds
 
         @cache
@@ -86,7 +90,10 @@ class Gatherer:
         return self._update(call, prefetch, patient, time_left), True
 
     def _from_our_ehr(self, call: Call) -> bool:
-        """Only the configured server is ever called, and only if the call names no other."""
+        """Returns whether the call names the configured FHIR server, or names none.
+
+        Only the configured server is ever asked for data, and only for such a call.
+        """
         named = (call.fhir_server or self.settings.ehr.base_url).rstrip("/")
         return named.casefold() == self.settings.ehr.base_url.casefold()
 
@@ -108,7 +115,10 @@ class Gatherer:
     def _follow_transfer(
         self, call: Call, prefetch: Prefetch, patient: PatientState, time_left: _TimeLeft
     ) -> PatientState:
-        """The chart is often opened on the new unit, whose mode may differ, before a poll."""
+        """Applies a transfer that the call's prefetch shows, and returns the patient's state.
+
+        A chart is often opened on the new unit, whose mode may differ, before a poll sees the move.
+        """
         held = patient.whereabouts.found or patient.encounter
         named = self._admission_in(prefetch, Places())
         if not (held and named) or named.where == held.where:
@@ -123,7 +133,10 @@ class Gatherer:
     def _resolve_patient(
         self, call: Call, prefetch: Prefetch, known: PatientState | None, time_left: _TimeLeft
     ) -> tuple[PatientState, bool]:
-        """Who this is, and whether their location is known. If admitted, monitoring starts."""
+        """Identifies a patient who is not being monitored yet, and starts if they are admitted.
+
+        Returns their state, and whether it is known where they are.
+        """
         profile = prefetch.patient or (known.profile if known else None)
         encounter = self._admission_in(prefetch, self._places(call, time_left))
         placed = bool(prefetch.encounters)

@@ -1,4 +1,4 @@
-"""An answer that a pager sends back."""
+"""Taking the answer that a clinician sends back from a pager."""
 
 from typing import Annotated
 
@@ -33,7 +33,10 @@ class PagerReply(BaseModel, frozen=True):
 
 
 def take_answer(runner: Runner, body: bytes, signature: str) -> PagerReply:
-    """The signature must have been checked. A call that is sent twice counts once."""
+    """Applies an answer from a pager to its episode, and returns the reply for the pager.
+
+    The caller must have checked the signature. A request that is sent twice counts once.
+    """
     sent = parse(body, PagerAnswer)
     user = sent.user if sent.user.partition("/")[0] in STAFF else f"pager:{sent.user}"
     with runner.transaction() as transaction:
@@ -50,7 +53,7 @@ def take_answer(runner: Runner, body: bytes, signature: str) -> PagerReply:
         staff.meet(db, user, now)
         if sent.name and not staff.names(db, [user]):
             transaction.entries += seals.name_staff(db, user, sent.name)
-        # A page follows its patient to a new unit.
+        # The snapshot takes the patient's present unit, since a page follows them to a new one.
         seen, shown = paged.snapshot(patient.unit, patient.encounter_id), paged.inputs.at
         given = AnswerGiven(
             sent.answer, user, "pager", now, paged.id, seen, shown, comment=sent.comment

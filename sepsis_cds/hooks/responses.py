@@ -11,7 +11,11 @@ from sepsis_cds.trail.events import FeedbackReceived, Unheeded
 
 
 def take_feedback(runner: Runner, item: Feedback, caller: str | None) -> Unheeded | None:
-    """Feedback on an unknown card is audited too, rather than failing the rest of its batch."""
+    """Records one item of feedback on a card, and applies any answer that it gives.
+
+    Returns why the answer went unheeded, if it did. Feedback on an unknown card is audited too,
+    rather than failing the rest of its batch.
+    """
     with runner.transaction() as transaction:
         db, entries = transaction.db, transaction.entries
         card = cards.find(db, item.card)
