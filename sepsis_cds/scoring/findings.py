@@ -74,7 +74,10 @@ def prognosis(
     age: float | None,
     sex: Sex | None,
 ) -> Prognosis:
-    """An ICU patient without vital signs is a fault in the feed, which must not read as low."""
+    """Returns the patient's risk of death, or an unknown tier if the model adds a caution.
+
+    An ICU patient without vital signs points to missing data, which must not be shown as low risk.
+    """
     made = model.assess(Case(Chart.of(values), at, age, sex))
     return Prognosis(Tier.UNKNOWN, made.caution) if made.caution else made
 
@@ -116,14 +119,17 @@ class Scorer:
         self._keeping = threading.Lock()
 
     def site_of(self, model: int, unit: str | None) -> Site:
-        """The site's tables with that unit's rules, and that model's tiers while it is in use."""
+        """Returns the site's tables with that unit's rules and that model's manifest.
+
+        If the model is no longer in use, the main model's manifest takes its place.
+        """
         key = model if model in self.hashes else self.active.model.key
         return self._sites[key, self._rules.of(unit)]
 
     def assess(
         self, wanted: Sequence[Wanted], recent: Mapping[int, RecentReadings]
     ) -> list[NewAssessment]:
-        """Makes the assessments in the order asked, from each patient's present readings."""
+        """Makes the wanted assessments from each patient's readings, and returns them in order."""
         hours = self.model.manifest.window_hours
         known = [recent[inputs.patient].known_at(inputs.at, hours) for _, inputs in wanted]
         cases = [case_of(each[1], chart) for each, (chart, _) in zip(wanted, known, strict=True)]
@@ -139,12 +145,15 @@ class Scorer:
         ]
 
     def remember(self, inputs: AssessmentInputs, finding: Finding) -> None:
-        """Keeps a patient's finding, since a chart that was just opened is soon ordered in."""
+        """Keeps a patient's finding for `recall`, since orders often follow a chart's opening."""
         with self._keeping:
             self._kept[inputs.patient] = inputs, finding
 
     def recall(self, inputs: AssessmentInputs) -> Finding:
-        """Returns the finding for these inputs, which alone decide it, so a kept one is as good."""
+        """Returns the finding for these inputs, from memory or by assessing them again.
+
+        The inputs alone decide a finding, so a remembered one is as good as a new one.
+        """
         with self._keeping:
             kept = self._kept.get(inputs.patient)
         if kept and kept[0] == inputs:

@@ -46,7 +46,10 @@ def _name(observation: str, variable: str) -> str:
 
 @dataclass(frozen=True, eq=False)
 class RecentReadings:
-    """Every version that was measured after `since`, ordered by name and then oldest first."""
+    """One patient's reading versions that were measured after `since`, held as columns.
+
+    The rows are ordered by name, and then oldest first.
+    """
 
     since: datetime
     name: NDArray[np.object_]
@@ -80,7 +83,7 @@ class RecentReadings:
         return cls(since, *(column[order] for column in columns))
 
     def plus(self, versions: Sequence[BareVersion], since: datetime) -> Self:
-        """Returns these with newer versions added. Those from before `since` may be dropped."""
+        """Returns a copy with newer versions added. Rows from before `since` may be dropped."""
         new = self.of(self.since, versions)
         places = self.name.searchsorted(new.name, "right") + np.arange(len(new.name))
         is_old = np.ones(len(self.name) + len(new.name), np.bool_)
@@ -157,7 +160,7 @@ class ReadingCache:
         versions: Sequence[ReadingVersion],
         since: datetime,
     ) -> None:
-        """Follows a patient to the revision that these versions have made."""
+        """Adds newly stored versions to a patient's cached readings, if those were current."""
         if versions and (recent := self._get(before)) is not None:
             self._put(after, recent.plus([each.bare() for each in versions], since))
 
