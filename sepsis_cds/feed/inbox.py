@@ -34,7 +34,7 @@ _log = structlog.get_logger()
 
 @dataclass
 class _Round:
-    """What one transaction has made of its messages so far."""
+    """What one transaction has gathered from its batch of messages so far."""
 
     transaction: Transaction
     held: set[str]
@@ -66,7 +66,8 @@ class InboxJob:
 
     def _use(self, waiting: Sequence[Waiting]) -> None:
         settings = self.runner.setup.settings
-        # By a clock that is ahead, a time in the hour that the clocks repeat would be read late.
+        # The EHR's clock is used if ours is wrong. By a clock that is ahead, a time in the hour
+        # that repeats when daylight saving ends would be read as the later of the two.
         now = self.movements.http.corrected(self.runner.clock())
         items = [Item.of(each, self.feed.encoding, settings.ehr.zone, now) for each in waiting]
         retired = self.movements.retired(items[0]) if _is_correction(waiting[0]) else None
@@ -83,7 +84,8 @@ class InboxJob:
             this = _Round(transaction, inbox.held_among(db, named - owners.keys()))
             states = [self._use_one(this, item, owners, lives, retired) for item in items]
             this.store_results()
-            # While the inbox is behind, the rest wait to be scored in order of priority.
+            # While the inbox is behind, only urgent values are scored here. The rest wait to be
+            # scored in order of priority.
             latest = Priority.URGENT if len(waiting) == _TOGETHER else Priority.ROUTINE
             fresh = [key for key in keys if transaction[key].scores.unscored]
             transaction.score(k for k in fresh if transaction[k].scores.priority <= latest)
@@ -129,7 +131,11 @@ class InboxJob:
         return State.USED if is_used else State.IGNORED
 
     def _gather(self, this: _Round, item: Item, key: int, may_be_in_bed: bool) -> bool:
-        """The feed carries the clinics' results too, and those of units that are off."""
+        """Adds a message's results to those to be stored, and returns whether they were wanted.
+
+        The feed also carries results from clinics and from units that are off, which are not
+        wanted.
+        """
         transaction, observations = this.transaction, self.runner.observations
         patient, now = transaction[key], transaction.now
         is_off = patient.encounter and not self.runner.setup.is_monitored(patient)
@@ -139,7 +145,8 @@ class InboxJob:
         related = Related(found, self.reader.codes)
         read = (observations.reader.read_version(each, related).result for each in found)
         results = [replace(result, patient_id=patient.id) for result in read]
-        # Each version of a result is stored, so a later one waits for the one before it.
+        # Every version of a result is stored, so an earlier one in this batch is stored before a
+        # later one is gathered.
         earlier = {result.id for result in this.results.get(key, ())}
         if earlier and any(r.id in earlier or WHOLE_ORDER in r.id for r in results):
             this.store_results()
@@ -173,7 +180,10 @@ class InboxJob:
         return State.HELD
 
     def _set_aside(self, stored: Waiting) -> None:
-        """This runs while the exception that the message caused is being handled."""
+        """Sets aside a message that could not be used, with the reason, and has its patient polled.
+
+        It must be called while the exception that the message caused is being handled.
+        """
         error = sys.exception()
         reason = error.reason if isinstance(error, FaultyMessageError) else "internal"
         if reason == "internal":
@@ -189,7 +199,7 @@ class InboxJob:
                     self._doubt(transaction, owner.key)
 
     def _doubt(self, transaction: Transaction, key: int) -> None:
-        """What a message that cannot be used held must come by FHIR."""
+        """Asks for a poll of an admitted patient, to get by FHIR what an unusable message held."""
         if transaction[key].encounter:
             transaction.apply(key, Doubted())
 
@@ -200,7 +210,10 @@ def _is_correction(message: Waiting) -> bool:
 
 
 def _carried(item: Item, results: Sequence[Result], since: datetime) -> Iterator[feed_counts.Seen]:
-    """Values that no score can use say nothing of the feed's health."""
+    """Yields the counts that a message's results add to the record of the feed's health.
+
+    A value that is too old for any score is counted apart, and is no sign that its stream is live.
+    """
     streams = set()
     for result in results:
         is_too_old = result.time is not None and result.time <= since

@@ -1,4 +1,4 @@
-"""A message from the inbox, opened."""
+"""A message from the inbox, parsed into its patient's segments, times and visit."""
 
 import re
 import unicodedata
@@ -41,9 +41,10 @@ class Item:
         return min(self.times.sent or self.stored.received, self.stored.received)
 
     def contradiction(self, records: Collection[PatientState]) -> str | None:
-        """Why the message seems to be about someone other than the patient of these records.
+        """Returns why the message seems to be about someone other than these records' patient.
 
-        Without a birth date, a number may be another hospital's, so sex and name must not differ.
+        The result is None if nothing disagrees. Where birth dates cannot be compared, the number
+        may be another hospital's, so sex and name must not differ.
         """
         pid, people = self.segments[0], [each.profile for each in records if each.profile]
         if (born := birth_date(pid)) and (births := {p.birth_date for p in people} - {None}):
@@ -59,6 +60,6 @@ class Item:
 
 
 def _words(name: str) -> set[str]:
-    """Senders differ in letter case, accents and apostrophes."""
+    """Returns the words of a name without case, accents or apostrophes, which senders vary."""
     plain = unicodedata.normalize("NFKD", name).encode("ascii", "ignore").decode().lower()
     return set(re.findall("[a-z]+", plain.replace("'", "")))

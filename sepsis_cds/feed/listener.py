@@ -48,7 +48,10 @@ class Listener:
 
     @contextmanager
     def listening(self, on: socket.socket) -> Iterator[None]:
-        """In a thread of its own, where waiting for the database holds up no hook."""
+        """Serves MLLP on this socket until the block ends.
+
+        The server has a thread of its own, so that its waits for the database hold up no hook call.
+        """
         tls = self.settings.tls.context() if self.settings.tls else None
         # A peer that has vanished would otherwise hold its connection for ever.
         on.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
@@ -86,7 +89,7 @@ class Listener:
         if not refused:
             self._make_room()
             self._spoke[writer] = 0
-        # The loop itself keeps only a weak reference to a task.
+        # The task is kept here because the event loop holds only a weak reference to it.
         self._connections[writer] = asyncio.current_task()
         try:
             with suppress(asyncio.IncompleteReadError, OSError):
@@ -118,7 +121,10 @@ class Listener:
         return None
 
     def _make_room(self) -> None:
-        """A sender that was only pausing connects again, and resends what was not acknowledged."""
+        """Closes the connection that has been idle longest, if no more connections are allowed.
+
+        A sender that was only pausing connects again, and resends what was not acknowledged.
+        """
         if len(self._spoke) >= _MOST_CONNECTIONS:
             idlest = min(self._spoke, key=self._spoke.__getitem__)
             del self._spoke[idlest]
@@ -126,11 +132,15 @@ class Listener:
             self.metrics.refused_callers.labels("feed_connections").inc()
 
     async def _answer(self, frame: bytes, whole: bool, writer: HL7StreamWriter) -> bool:
-        """False if it was not stored. Every sender resends after a hang-up, but not after a NAK."""
+        """Stores a frame's messages and acknowledges them, or returns False if storing failed.
+
+        The caller then hangs up, because every sender resends after a hang-up, but not after a NAK.
+        """
         now = self.clock()
         if writer in self._spoke:
             self._spoke[writer] = time.monotonic()
-        # Word processors put the same byte in reports as a line break, so a header must follow it.
+        # A start byte begins a new message only if a header follows it, because word processors put
+        # the same byte in reports as a line break.
         fragment, _, rest = frame.rpartition(START_BLOCK + b"MSH")
         frame = b"MSH" + rest if fragment else frame.lstrip(START_BLOCK)
         arrivals, reply = receive(frame, whole, self.settings, now)
@@ -149,7 +159,10 @@ class Listener:
         return True
 
     def _commit_all(self, commit: asyncio.Future[bool]) -> None:
-        """Frames that came together, on different connections, share a commit."""
+        """Stores all the messages that are waiting, and sets `commit` to whether that worked.
+
+        Frames that came together on different connections thus share one commit.
+        """
         arrivals, self._uncommitted, self._commit = self._uncommitted, [], None
         stored = False
         try:
@@ -164,7 +177,11 @@ class Listener:
 
 
 async def _read_frame(reader: HL7StreamReader) -> tuple[bytes, bool]:
-    """Also whether it is whole. `readblock` would lose the header of one that is too large."""
+    """Reads the next MLLP frame, and returns it with whether it is whole.
+
+    Of a frame that is too large, only the start is returned. The library's `readblock` is not used
+    because it would lose that frame's header.
+    """
     while (first := await reader.readexactly(1)) != START_BLOCK:
         if first not in b"\r\n\0 ":
             raise _NotMllpError

@@ -22,7 +22,10 @@ _log = structlog.get_logger()
 
 
 def next_search(message: Waiting, now: datetime) -> datetime:
-    """Each wait doubles the last."""
+    """Returns when to search the EHR again for a held message's patient.
+
+    Each wait is about double the last, up to a limit.
+    """
     return now + min(max(now - message.received, _SOONEST), _LATEST)
 
 
@@ -60,7 +63,8 @@ class Matcher:
             if not leases.claim(db, _TIDYING, now, now + _TIDY_EVERY):
                 return
         with self.runner.database.writing() as db:
-            # One tick of a clock that is ahead must not delete what has just come.
+            # Ages are measured from the last tidying, so that one run under a clock that is ahead
+            # cannot delete what has just come.
             lived = min(leases.last_success(db, _TIDYING) or now, now)
             leases.finish(db, _TIDYING, now)
             inbox.expire(db, lived - _GIVE_UP, lived)

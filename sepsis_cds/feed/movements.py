@@ -51,7 +51,11 @@ class Movements:
         return transaction[key] != before
 
     def retired(self, item: Item) -> str | None:
-        """The other patient's identifier, which a merge, its undoing or a new identifier needs."""
+        """Returns the identifier of the other patient that a correction names.
+
+        A merge, its undoing or a change of identifier must name one, but a change of visit need
+        not.
+        """
         event, pid = item.message.event, item.message.patients()[-1][0]
         segment, field = (pid, 3) if event == UNMERGE else (item.message.first("MRG"), 1)
         found = identifier_in(segment, field, self.feed)
@@ -67,7 +71,10 @@ class Movements:
         key: int,
         other: PatientState | None,
     ) -> bool:
-        """Applies a correction between two records. `key` is the owner's after any merge."""
+        """Applies a correction between two records, and returns whether the message was used.
+
+        `key` is the key of the owner's surviving record after any merge.
+        """
         event, move = item.message.event, self._move_in(item, transaction.now)
         is_another = other is not None and other.key != key and not other.merged_into
         if other and (event == UNMERGE or (event in MERGES and is_another)):

@@ -22,7 +22,10 @@ class Received(NamedTuple):
 
 
 def receive(frame: bytes, whole: bool, settings: FeedSettings, now: datetime) -> Received:
-    """Of a frame that was too large, only the start is given."""
+    """Turns a frame into the rows for the inbox, and the acknowledgement to send back.
+
+    If the frame was too large, `whole` is false and `frame` is only its start.
+    """
     try:
         message = Message(frame, settings.encoding)
     except FaultyMessageError as fault:
@@ -31,7 +34,8 @@ def receive(frame: bytes, whole: bool, settings: FeedSettings, now: datetime) ->
 
     labels = (message.sender, f"{message.kind}^{message.event}", message.header.get(10))
     sender, kind, control_id = (label[:_LONGEST_LABEL] for label in labels)
-    # Control ids start again, and an engine may stamp a resend with a new time.
+    # A resend is recognised by content, without the header's time: control ids start again, and an
+    # interface engine may stamp a resend with a new time.
     digest = _digest("\r".join([*labels, *message.lines[1:]]).encode())
     arrival = Arrival(digest, now, sender, kind, control_id, State.IGNORED)
     try:
@@ -45,14 +49,20 @@ def receive(frame: bytes, whole: bool, settings: FeedSettings, now: datetime) ->
 
 
 def cut_off(fragment: bytes, settings: FeedSettings, now: datetime) -> Arrival:
-    """The start of a frame that never ended is kept, but not answered, so its sender resends it."""
+    """Returns the inbox row that sets aside the start of a frame that never ended.
+
+    The fragment is kept but not acknowledged, so its sender resends the message.
+    """
     named = receive(fragment, False, settings, now).arrivals[0]
     labels = (named.sender, named.kind, named.control_id)
     return Arrival(_digest(fragment), now, *labels, State.SET_ASIDE, fragment, reason="cut_off")
 
 
 def identifier_in(segment: Segment, field: int, settings: FeedSettings) -> str | None:
-    """As `system|value`, chosen by authority and never by position."""
+    """Returns the patient's identifier in a field as `system|value`, or None if none fits.
+
+    It is chosen by its assigning authority, and never by its position in the field.
+    """
     sent = identifiers(segment, field)
     for authority, system in settings.authorities.items():
         for each in sent:
@@ -67,7 +77,8 @@ def _of_each_patient(message: Message, arrival: Arrival, settings: FeedSettings)
     if message.header.get(11).upper() != settings.processing_id:
         raise FaultyMessageError("other_processing_id")
     about = [each for each in message.patients() if not _is_outreach(message, each, settings)]
-    # The undoing of a merge waits its turn behind each patient's messages, and names the other.
+    # An unmerge gets a row for each of its patients, so that it waits behind the messages of both.
+    # Each row also names the other patient.
     others = [each[0] for each in about] if message.event == UNMERGE else []
     return [
         arrival._replace(
@@ -81,7 +92,10 @@ def _of_each_patient(message: Message, arrival: Arrival, settings: FeedSettings)
 
 
 def _is_outreach(message: Message, patient: Sequence[Segment], settings: FeedSettings) -> bool:
-    """A laboratory also serves other practices' outpatients, under their own numbers."""
+    """Returns whether this is an outpatient who has no identifier of a configured authority.
+
+    A laboratory also serves other practices' outpatients, under those practices' own numbers.
+    """
     is_outpatient = settings.has_a_bed(message.first("PV1", patient).get(2).upper()) is False
     return is_outpatient and identifier_in(patient[0], 3, settings) is None
 
