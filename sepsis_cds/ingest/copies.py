@@ -14,7 +14,10 @@ from sepsis_cds.store.readings import ReadingVersion
 from sepsis_engine import READABLE
 
 COPY, OVERRULED = "copy", "overruled"
-"""A copy came by the other route first. An overruled value was corrected or retracted there."""
+"""The reasons why a value that came by one route does not count.
+
+A copy had come by the other route first. An overruled value was corrected or retracted there.
+"""
 
 MINUTE = timedelta(minutes=1)
 
@@ -23,7 +26,7 @@ _Slot = tuple[str, datetime, bool]
 
 
 def as_sent(version: ReadingVersion) -> ReadingVersion:
-    """The version as its own route last gave it, before it was paired with the other's."""
+    """Returns the version as its own route last gave it, before any pairing with the other's."""
     if version.refusal in (COPY, OVERRULED):
         return version._replace(value=version.uncounted, refusal=None, uncounted=None)
     return version
@@ -35,14 +38,15 @@ def counted_once(
     history: Iterable[ReadingVersion],
     held: Mapping[_Key, ReadingVersion],
 ) -> list[ReadingVersion]:
-    """The versions to store.
+    """Returns the versions to store for `new`, so that a result from both routes counts once.
 
     `history` must hold every stored reading from the same minutes as `new` and `held`.
     """
     chart, changes = _Chart(history), defaultdict[_Key, list[ReadingVersion]](list)
     for version in new:
         changes[version.observation, version.variable].append(version)
-    # Whatever agrees is paired first, or a retracted entry could take its own replacement along.
+    # Results at an earlier stage are paired first. Otherwise a retracted entry could overrule the
+    # other route's copy of its own replacement.
     for key in sorted(changes, key=lambda key: results[key[0]].stage):
         *endings, version = changes[key]
         before = chart.present.get(key) or held.get(key)
@@ -82,7 +86,7 @@ class _Chart:
             self._add(self._as_counted(version, result, is_new=before is None))
             return
         shown = next((v.value for v in result.withdrawn if v.variable == version.variable), None)
-        # A cancelled order that never had a value says nothing of another tube's.
+        # A cancelled order that never had a value must not overrule the value of another specimen.
         if not partner and (shown is not None or (result.stage is Stage.IN_ERROR and not before)):
             self._overrule_unpaired(version, shown)
         self._add(version)
@@ -97,7 +101,7 @@ class _Chart:
         return version
 
     def _partner(self, version: ReadingVersion) -> ReadingVersion | None:
-        """The copy of a value that counts, or the value that a copy is of."""
+        """Returns this version's partner on the other route: its copy, or the value it copies."""
         for other in self._of_other_route(version):
             if other.refusal == COPY and _agree(other, version.value):
                 return other
@@ -106,7 +110,7 @@ class _Chart:
         return None
 
     def _unpaired(self, version: ReadingVersion) -> list[ReadingVersion]:
-        """The other route's values of that minute, less one for each copy that this one has."""
+        """Returns the other route's values of that minute that have no copy on this route yet."""
         unpaired = [other for other in self._of_other_route(version) if other.value is not None]
         for own in self._copies[_slot(version)]:
             if self._is_present(own) and own.observation != version.observation:
@@ -115,7 +119,10 @@ class _Chart:
         return unpaired
 
     def _overrule_unpaired(self, version: ReadingVersion, shown: float | None) -> None:
-        """A result first seen as corrected or retracted ends the one value that it can mean."""
+        """Overrules the other route's value for a result first seen as corrected or retracted.
+
+        Nothing is overruled unless there is just one value that the result can mean.
+        """
         unpaired = self._unpaired(version)
         if shown is not None:
             meant = [other for other in unpaired if _agree(other, shown)][:1]
@@ -125,7 +132,7 @@ class _Chart:
             self._overrule(meant[0], version.learned)
 
     def _was_withdrawn(self, version: ReadingVersion) -> bool:
-        """The other route had this value, and has since corrected or retracted it."""
+        """Returns whether the other route had this value, and has corrected or retracted it."""
         return any(
             (_agree(version, earlier.value) or _agree(version, earlier.uncounted))
             and not _agree(
@@ -165,12 +172,15 @@ def _uncounted(version: ReadingVersion, why: str) -> ReadingVersion:
 
 
 def _agree(version: ReadingVersion, value: float | None) -> bool:
-    """One route may have converted the unit, and rounded."""
+    """Returns whether the version was sent with this value, to within rounding.
+
+    The two need not be equal, because one route may have converted the unit and rounded.
+    """
     own, step = as_sent(version).value, 10.0 ** -READABLE[version.variable].decimals
     return own is not None and value is not None and abs(own - value) < 0.75 * step
 
 
 def _is_later(version: ReadingVersion, than: ReadingVersion) -> bool:
-    """Compares two versions by the times that their own systems give them."""
+    """Returns whether a version is over a minute later than another, by their systems' times."""
     own, other = version.issued or version.updated, than.updated or than.issued
     return bool(own and other and own > other + MINUTE)

@@ -40,7 +40,7 @@ def feed_faults(health: FeedHealth, tallies: Iterable[Tally]) -> Iterator[FeedFa
         units = _named(unit or "no known unit" for unit in health.lately("missed_on"))
         remedy = "Look for a filter, a backlog or an unmapped code in the interface engine."
         yield FeedFault(_FEED, f"polls found values of {names} first, on {units}", remedy)
-    # A few are usual: some tests take days.
+    # A few values that are too old are usual, because some tests take days.
     if (old := health.counted("too_old").total()) > health.counted("carried").total():
         remedy = "Check OBR-7 and OBX-14. To score saved messages, use `sepsis-cds score`."
         yield FeedFault(_FEED, f"most values were too old to use ({old:,})", remedy)

@@ -38,13 +38,19 @@ class FeedHealth:
 
     @property
     def is_healthy(self) -> bool:
-        """While this holds, well patients are polled less often."""
+        """Whether the feed carries vitals and labs, is not silent, and has missed nothing lately.
+
+        While it is healthy, well patients are polled less often.
+        """
         carries_all = {"vitals", "labs"} <= set(self.settings.carries)
         return carries_all and not (self.silent or self.lately("missed"))
 
     @property
     def through(self) -> Mapping[str, datetime]:
-        """When each stream's newest message was sent. A backlog is as bad as silence."""
+        """When each stream's newest message was sent.
+
+        The time of sending is used, not that of arrival, because a backlog is as bad as silence.
+        """
         streams = (each for each in self.days if each.what == "stream")
         return {each.name: each.latest for each in streams if each.latest < self.now + _IN_FLIGHT}
 
@@ -56,9 +62,10 @@ class FeedHealth:
 
     @property
     def silent_senders(self) -> dict[str, datetime]:
-        """Each is `stream|sender`, with its last message's time. One lab can mask another.
+        """The senders that have gone silent, as `stream|sender`, with their last message's time.
 
-        A small sender's pause means little, so each is judged by its usual gap on its last days.
+        Senders are judged one by one, because one lab's messages can mask another's silence. A
+        small sender's pause means little, so each is judged by its usual gap on its last days.
         """
         by_sender, silent = defaultdict(list), {}
         for each in (each for each in self.days if each.what == "sender"):
@@ -74,7 +81,7 @@ class FeedHealth:
         return silent
 
     def counted(self, what: What) -> Counter[str]:
-        """The counts of today and yesterday."""
+        """Returns the counts of this kind for today and yesterday together, by name."""
         counts: Counter[str] = Counter()
         for each in self.days:
             if each.what == what and self.now - each.day < _TWO_DAYS:
@@ -82,7 +89,7 @@ class FeedHealth:
         return counts
 
     def lately(self, what: What) -> list[str]:
-        """The variables or units of which a value was missed in the last six hours."""
+        """Returns the variables or units with a value that the feed missed in the last 6 hours."""
         recent = (each for each in self.days if abs(self.now - each.latest) < _MISS_COUNTS_FOR)
         return sorted({each.name for each in recent if each.what == what})
 
@@ -90,7 +97,10 @@ class FeedHealth:
 def misses(
     feed: FeedSettings, patient: PatientState, added: Sequence[ReadingVersion], now: datetime
 ) -> Iterator[feed_counts.Seen]:
-    """The values that a poll found first, although the feed had had time to bring them."""
+    """Yields counts of the values that the feed missed.
+
+    A value was missed if a poll found it first, although the feed had had time to bring it.
+    """
     since = patient.reads.polled
     for version in added:
         if (

@@ -39,10 +39,10 @@ class Batch:
     results: list[Result] = field(default_factory=list)
     digests: Digests = field(default_factory=dict)
     seen: frozenset[str] = frozenset()
-    """Every Observation that came, changed or not."""
+    """The ids of all the Observations that came, whether or not they had changed."""
     whole_window: bool = False
     second_hand: bool = False
-    """It may have been read before what we hold, as prefetch may."""
+    """Whether the batch may have been read before what is already stored, as prefetch may."""
 
 
 @dataclass(frozen=True)
@@ -67,16 +67,23 @@ class ObservationStore:
     cache: ReadingCache = field(default_factory=ReadingCache)
 
     def window_start(self, patient: PatientState, now: datetime) -> datetime:
-        """The earliest time that an assessment still to be made can look back to."""
+        """Returns the earliest time that an assessment still to be made can look back to."""
         unscored = min([now, patient.scores.through or now, *patient.scores.missed[:1]])
         return max(unscored if patient.encounter else now, now - LONGEST_BACKFILL) - self.window
 
     def read(self, patient: PatientState, resources: list[Resource], held: Digests) -> Batch:
-        """Overlaps and prefetch mostly repeat what is held, and hashing is cheaper than reading."""
+        """Reads the new and changed Observations among these resources into a batch.
+
+        Overlapping polls and prefetch mostly repeat what is stored. Those Observations are skipped
+        by their digests in `held`, since hashing is cheaper than reading.
+        """
         oldest = self.window_start(patient, self.clock())
 
         def matters(resource: Resource) -> bool:
-            """Prefetch cannot be limited by date, so most of a long stay's is too old."""
+            """Returns whether a resource could add to or revise the readings in the window.
+
+            Prefetch cannot be limited by date, so most of a long stay's is too old to matter.
+            """
             time = instant(resource.get("effectiveDateTime"), self.reader.zone)
             is_recent = time is None or time > oldest
             return is_recent or "contained" in resource or observation_id(resource) in held
@@ -141,14 +148,14 @@ class ObservationStore:
         return readings.present_versions(db, whose, None if is_all else named)
 
     def held(self, db: Connection, patient: PatientState, now: datetime) -> list[ReadingVersion]:
-        """The latest version of everything in the patient's window, whether or not it counts."""
+        """Returns the latest version of every reading in the patient's window, counted or not."""
         since = self.window_start(patient, now)
         return list(readings.versions(db, patient.key, patient.revision, since).values())
 
     def standing(
         self, db: Connection, patient: PatientState, now: datetime
     ) -> list[ReadingVersion]:
-        """Those of them that have not been refused, corrected or retracted."""
+        """Returns the versions in the window that have not been refused, corrected or retracted."""
         return [each for each in self.held(db, patient, now) if each.refusal in (None, COPY)]
 
     def disown(
@@ -174,7 +181,7 @@ class ObservationStore:
         if new and (reads.unreadable or any(version.refusal in UNREADABLE for version in new)):
             recent = readings.versions(db, patient.key, revision, now - UNREADABLE_FOR)
             stored = replace(stored, unreadable=unreadable(recent.values()))
-        # Values that are held can come to lie ahead too, if our clock is set back.
+        # Stored values can also come to be dated in the future, if our clock is set back.
         lies_ahead = any(at > now + CLOCKS_DIFFER for at in patient.scores.known)
         if lies_ahead or reads.future_until or future_until(new, now, self.window):
             held = readings.versions(db, patient.key, revision, now - self.window).values()
@@ -203,14 +210,20 @@ def _own(db: Connection, patient: PatientState, results: list[Result]) -> list[R
 
 
 def _digest(resource: Resource, mapping: bytes) -> int:
-    """A new mapping may read the same Observation differently."""
+    """Returns the hash by which an unchanged Observation is recognised.
+
+    It covers the mapping too, because a new mapping may read the same Observation differently.
+    """
     return int.from_bytes(
         hashlib.sha256(mapping + msgspec.json.encode(resource)).digest()[:8], signed=True
     )
 
 
 def own_results(results: Iterable[Result], patient_ids: Collection[str]) -> list[Result]:
-    """Another patient's Observation becomes a refusal, which also voids what it gave before."""
+    """Returns the results, with those about any other patient turned into refusals.
+
+    Such a refusal also voids what the same Observation gave before.
+    """
     return [
         result
         if result.patient_id in patient_ids or not (result.values or result.patient_id)

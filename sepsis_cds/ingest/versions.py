@@ -34,7 +34,10 @@ def new_versions(
 
 
 def in_feed_order(results: Sequence[Result], held: ReadingVersions) -> list[Result]:
-    """Each of the feed's under the name of the result that it revises, unless it is outdated."""
+    """Returns the results, with each of the feed's renamed after the result that it revises.
+
+    A result from the feed that is older than the stored one is left out.
+    """
     if not any(is_from_feed(result.id) for result in results):
         return list(results)
     present = {result.id: result for result in as_results(None, held.values())}
@@ -43,7 +46,7 @@ def in_feed_order(results: Sequence[Result], held: ReadingVersions) -> list[Resu
 
 
 def as_results(patient_id: str | None, versions: Iterable[ReadingVersion]) -> list[Result]:
-    """What each Observation last said."""
+    """Turns stored versions back into results, one for each Observation, as it was last sent."""
     results: dict[str, Result] = {}
     for v in map(as_sent, versions):
         stage = Stage.PRELIMINARY if v.preliminary else Stage.FINAL
@@ -56,7 +59,7 @@ def as_results(patient_id: str | None, versions: Iterable[ReadingVersion]) -> li
 
 
 def unreadable(versions: Collection[ReadingVersion]) -> dict[str, datetime]:
-    """The variables whose newest result could not be read, with its time."""
+    """Returns the variables whose newest result could not be read, with that result's time."""
     newest: dict[str, datetime] = {}
     for reading in with_derived(filter(None, (version.reading() for version in versions))):
         newest[reading.variable] = max(reading.time, newest.get(reading.variable, reading.time))
@@ -65,7 +68,8 @@ def unreadable(versions: Collection[ReadingVersion]) -> dict[str, datetime]:
         whole = READABLE[version.variable].part_of
         if READABLE[version.variable].labels_only:
             continue
-        # An intubated patient's verbal score is absent at every round.
+        # A missing part of a score is not reported, since an intubated patient's verbal score is
+        # absent at every round.
         if version.refusal in UNREADABLE and not (whole and version.refusal == "no_value"):
             name = whole or version.variable
             if name not in newest or newest[name] < version.time:
@@ -76,7 +80,11 @@ def unreadable(versions: Collection[ReadingVersion]) -> dict[str, datetime]:
 def future_until(
     versions: Iterable[ReadingVersion], now: datetime, window: timedelta
 ) -> datetime | None:
-    """When the last value that is dated ahead comes due or, if it was current, would be too old."""
+    """Returns until when some value is dated in the future, or None if none is.
+
+    A value stops mattering when its time comes or, if sooner, once it would have left the window
+    had it been current when it arrived.
+    """
     ends = (
         min(version.known - CLOCKS_DIFFER, version.learned + window)
         for version in versions
@@ -86,9 +94,12 @@ def future_until(
 
 
 def _is_outdated(result: Result, held: Collection[ReadingVersion], second_hand: bool) -> bool:
-    """A cached page or a slow prefetch must not undo a correction or a retraction."""
+    """Returns whether a result is older than what is stored for the same Observation.
+
+    A cached page or a slow prefetch must not undo a correction or a retraction.
+    """
     if is_from_feed(result.id):
-        return False  # `in_feed_order` has judged it.
+        return False  # `in_feed_order` has already left out the feed's outdated results.
     updates = [v.updated for v in held if v.updated]
     if result.updated and updates:
         return result.updated < max(updates)
@@ -102,7 +113,7 @@ def _changes(
     result: Result, held: dict[str, ReadingVersion], since: datetime, now: datetime
 ) -> Iterator[ReadingVersion]:
     if result.time is None and any(r.variable and r.reason in UNREADABLE for r in result.refusals):
-        # It is given a time only so that it can be pointed out.
+        # An unreadable result without a time is given one, only so that it can be pointed out.
         before = next((version.time for version in held.values()), None)
         result = replace(result, time=before or min(result.day or result.issued or now, now))
     said = _versions(result, now) if result.time and result.time > since else {}
@@ -121,7 +132,10 @@ def _changes(
 
 
 def _versions(result: Result, now: datetime) -> dict[str, ReadingVersion]:
-    """A refused value is kept too, so that an auditor can see why it did not count."""
+    """Returns a result's versions by variable.
+
+    A refused value gets a version too, so that an auditor can see why it did not count.
+    """
     assert result.time
     times = (result.time, result.issued, result.updated, now)
     # A retraction keeps the value that it shows, in case the other route brings that value later.
