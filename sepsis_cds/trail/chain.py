@@ -60,12 +60,18 @@ def seal(key: bytes, previous: bytes, record: AuditRecord) -> bytes:
 
 
 def head_tag(key: bytes, mac: bytes) -> bytes:
-    """Follows the last seal in the head row. It is in no record, so a cut trail has no head."""
+    """Returns the tag that follows the last seal in the head row, to vouch for the trail's end.
+
+    The tag is in no record, so whoever cuts the trail short cannot make a valid head for it.
+    """
     return hmac.digest(key, b"head" + mac, "sha256")
 
 
 def tag_digest(tag: bytes) -> str:
-    """The tag itself would let a reader cut the trail back to it."""
+    """Returns a digest of a head's tag that is safe to record.
+
+    The tag itself would let a reader cut the trail back to that head.
+    """
     return hashlib.sha256(tag).hexdigest()
 
 
@@ -80,7 +86,11 @@ class Chain:
         """The head as this process last left it. It is only a guess, which the database checks."""
 
     def append(self, db: Connection, at: datetime, entries: Sequence[Entry]) -> None:
-        """Call it last in a transaction: every other writer waits from here until the commit."""
+        """Seals the entries and adds them to the trail, in the caller's transaction.
+
+        Call it last in the transaction, because every other writer waits from here until the
+        commit.
+        """
         if entries and not self._follow_last(db, at, entries):
             self._append_locking(db, at, entries)
 
@@ -115,7 +125,8 @@ class Chain:
             raise NoResultFound("the audit trail has no head")
         seq, mac, tag = head.seq, head.mac[:SEAL_BYTES], head.mac[SEAL_BYTES:]
         if seq and tag != head_tag(self._key, mac):
-            # Refusing would stop every card. Verification has the old keys, and judges it.
+            # The head was not sealed by this key. Refusing to write would stop every card, so that
+            # is only recorded, for verification to judge with the old keys.
             entries = [Entry(KeyHandedOver(head=tag_digest(tag))), *entries]
         rows = []
         for entry in entries:

@@ -55,7 +55,7 @@ class AssessmentMade(Event, frozen=True):
     flags: tuple[str, ...]
     measure_more: bool
     readings: str
-    """The fingerprint of the values that it saw."""
+    """The fingerprint of the readings that the assessment saw."""
     icu_kind: IcuKind | None = None
     hours_before_icu: float | None = None
     screen: tuple[str, ...] = ()
@@ -73,7 +73,7 @@ class AssessmentMade(Event, frozen=True):
 
     @property
     def is_live(self) -> bool:
-        """Made on time for an admitted patient, so that it could alert."""
+        """Whether the assessment could alert: it was made on time, for an admitted patient."""
         return self.kind is not AssessmentKind.BACKFILL and bool(self.encounter_id)
 
 
@@ -113,7 +113,7 @@ class HookAnswered(Event, frozen=True):
     config: str
     rule: str
     why: str | None = None
-    """Only for the rule `no_data`, when the call failed before the policy was asked."""
+    """Why the call failed before the policy was asked. It is set only for the rule `no_data`."""
     mode: Mode | None = None
     unit: str | None = None
     assessment: int | None = None
@@ -154,7 +154,7 @@ Via = Literal["card", "app", "pager", "orders"]
 
 
 class Unheeded(Explained):
-    """Why an answer did not do all that it would have."""
+    """Why a clinician's answer did not have its full effect."""
 
     OTHER_STAY = "other_stay", "it was about an Encounter that has ended"
     NEWER_WARNING = "newer_warning", "a graver warning has come since, and still needs an answer"
@@ -169,7 +169,7 @@ class Unheeded(Explained):
 class EpisodeChanged(Event, frozen=True):
     KIND = "episode"
     id: str | None
-    """None for an answer that came when there was no episode."""
+    """The episode's id, or None for an answer that came when there was no episode."""
     event: Literal[
         "raised",
         "warned",
@@ -191,7 +191,7 @@ class EpisodeChanged(Event, frozen=True):
     via: Via | None = None
     comment: str | None = None
     why: str | None = None
-    """Why it ended, or why an answer went unheeded."""
+    """Why the episode ended, or why an answer went unheeded."""
     joins: tuple[str, ...] = ()
     """The episodes that became part of this one, when two records or visits were joined."""
 
@@ -215,7 +215,7 @@ class VerdictGiven(Event, frozen=True):
 
 
 class StaffNamed(Event, frozen=True):
-    """The record's user has this name."""
+    """A name was learned for the user that the audit record names by id."""
 
     KIND = "staff"
     name: str
@@ -287,7 +287,7 @@ class SettingsChanged(Event, frozen=True):
     mapping: str
     mode: Mode
     changed: list[dict[str, Any]]
-    """Each has `what`, `from` and `to`."""
+    """The settings that differ from before, each with the keys `what`, `from` and `to`."""
     approver: str | None
     reason: str | None
 
@@ -325,7 +325,10 @@ class PatientIdentified(Event, frozen=True):
 
 
 class KeyHandedOver(Event, frozen=True):
-    """The head was not sealed by the key now writing: it was rotated, or someone rewrote it."""
+    """The trail's head was not sealed by the key that is now writing.
+
+    Either the key was rotated, or someone rewrote the head.
+    """
 
     KIND = "handover"
     head: str

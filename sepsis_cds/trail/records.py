@@ -28,7 +28,7 @@ class Sealed(AuditRecord, Generic[E]):
 
 
 def read(db: Connection, *conditions: Condition) -> Iterator[Sealed[Event]]:
-    """In the order in which they were written."""
+    """Yields the records that meet the conditions, in the order in which they were written."""
     return (Sealed(*row) for row in audit_records.rows(db, *conditions))
 
 
@@ -50,13 +50,13 @@ def last_pruning(db: Connection) -> Sealed[TrailPruned] | None:
 
 
 def pruned_through(db: Connection) -> int:
-    """Every record after this one is still there."""
+    """Returns the record number up to which the trail was pruned. All later records remain."""
     pruning = last_pruning(db)
     return pruning.event.through if pruning else 0
 
 
 def config_before(db: Connection, until: datetime | None = None) -> dict[str, Any] | None:
-    """The model's hash, settings, rules and catalogue that were last recorded."""
+    """Returns the last config recorded before `until`, with its model, settings and tables."""
     change = newest(SettingsChanged, db, ABOUT_NO_PATIENT, *between(None, until))
     return artefacts.load_json(db, change.event.config) if change else None
 

@@ -42,7 +42,10 @@ def of_readings(
 
 
 def of_identity(patient: PatientState, profile: Patient) -> list[Entry]:
-    """For a profile that is about to be stored, if it differs or undoes a merge."""
+    """Returns the entry that records a patient's identity, for a profile about to be stored.
+
+    The list is empty unless the identity has changed or a merge is being undone.
+    """
     same = patient.profile is not None and identity(patient.profile) == identity(profile)
     if same and patient.merged_into is None:
         return []
@@ -66,7 +69,7 @@ def identity(profile: Patient) -> PatientIdentified:
 
 
 def digest(rows: Iterable[Iterable[object]]) -> str:
-    """The same before and after the rows have been through either database."""
+    """Returns a hash of the rows that is the same before and after either database stores them."""
     content = json.dumps([[_as_stored(cell) for cell in row] for row in rows])
     return hashlib.sha256(content.encode()).hexdigest()[:32]
 
@@ -89,7 +92,7 @@ def keep_active(
     site: Site,
     rules: SiteRules,
 ) -> Active:
-    """Stores all that a replay will need."""
+    """Stores the models, mapping and config now in use, which is all that a replay will need."""
     kept_model = artefacts.keep_model(db, model)
     of_units = {folder: artefacts.keep_model(db, own) for folder, own in unit_models.items()}
     mapping = artefacts.keep_json(db, "mapping", site.codes.as_json())
@@ -104,14 +107,15 @@ def keep_active(
         **rules.as_json(),
         "history": HistoryRules.load(settings.ehr.history_toml).model_dump(mode="json"),
         "catalogue": site.catalogue.model_dump(mode="json"),
-        # Ties in the ranking go to the earlier order, and the tables above are stored sorted.
+        # The sequence of the orders is stored apart, because ties in the ranking go to the earlier
+        # order and the tables above are stored sorted.
         "orderable": [order.key for order in site.catalogue.orderable],
     }
     return Active(kept_model, mapping, artefacts.keep_json(db, "config", config), of_units)
 
 
 def record_change(db: Connection, chain: Chain, active: Active, now: datetime) -> bool:
-    """Returns whether anything changed."""
+    """Records in the trail how the config differs from the last, and returns whether it does."""
     before = audit_records.swap_config(db, active.config.key)
     if before == active.config.key:
         return False
@@ -132,7 +136,10 @@ def record_change(db: Connection, chain: Chain, active: Active, now: datetime) -
 
 
 def _is_left_over(db: Connection, change: SettingsChanged) -> bool:
-    """An approval is for the change that it first came with, and for no later one."""
+    """Returns whether this approver and reason were already recorded with an earlier change.
+
+    An approval is for the change that it first came with, and for no later one.
+    """
     approval = (change.approver, change.reason)
     earlier = (each.event for each in records.read_kind(SettingsChanged, db, ABOUT_NO_PATIENT))
     return any((each.approver, each.reason) == approval for each in earlier)
