@@ -19,7 +19,10 @@ from sepsis_engine.text import Explained
 from sepsis_engine.visits import VISIT_HOURS
 
 RUN_UP = 6 * HOUR
-"""The time before onset that explains a miss. A warning that was over by then is no catch."""
+"""How long before onset is looked at to explain a miss.
+
+A warning that was over before this period does not count as catching the sepsis.
+"""
 
 _OF_AGE = (Declined.UNDER_18, Declined.AGE_UNKNOWN)
 _MINUTE = HOUR / 60
@@ -62,7 +65,7 @@ class Moment(NamedTuple):
     """Whether that status warns on that unit."""
     is_live: bool = True
     is_held: bool = False
-    """Whether an order, or sepsis that is being treated, keeps it from warning."""
+    """Whether an order, or sepsis that is being treated, held the warning back."""
     is_hourly: bool = True
 
 
@@ -92,7 +95,10 @@ class Case:
 
     @cached_property
     def first_warning(self) -> datetime | None:
-        """In sepsis, this leaves out the warnings that were over well before it began."""
+        """When the first warning reached a clinician, or None if none did.
+
+        In a septic stay, warnings that were over well before onset are left out.
+        """
         over = [*self.episodes_ended, *(at for at, answer in self.answers if answer.dismisses)]
         last = max(
             (at for at in over if self.deadline and at < self.deadline - RUN_UP), default=None
@@ -135,13 +141,16 @@ class Case:
 
     @property
     def at(self) -> datetime:
-        """The moment by which the stay counts for a week, a month and a unit."""
+        """The time that assigns the stay to a week, a month and a unit.
+
+        It is the onset, or else the first warning, or else the first assessment.
+        """
         watched = self.moments[0].at if self.moments else self.stay.admitted
         return self.onset or self.first_warning or watched
 
     @cached_property
     def then(self) -> Moment | None:
-        """The assessment that stood at that moment, or else the first."""
+        """The latest assessment made by the time `at`, or else the stay's first."""
         standing = [each for each in self.moments if each.at <= self.at]
         return next(iter(standing[-1:] or self.moments), None)
 
@@ -151,7 +160,10 @@ class Case:
 
     @property
     def answer(self) -> tuple[datetime, Answer] | None:
-        """When the first warning was first answered, and the answer that says the most."""
+        """When the first warning was first answered, and with what answer.
+
+        A later, more specific answer is given in place of a bare acknowledgement.
+        """
         since = self.first_warning
         given = [(at, answer) for at, answer in self.answers if since and at >= since]
         telling = (answer for _, answer in given if answer is not Answer.ACKNOWLEDGED)
@@ -164,7 +176,11 @@ class Case:
 
     @property
     def minutes_to_antibiotics(self) -> float | None:
-        """From the first warning, even one that a silent unit kept, if it came first."""
+        """The minutes from a septic stay's first warning to its first antimicrobial.
+
+        If no warning was sent, one that a silent unit held back counts. The result is None if the
+        antimicrobial came first.
+        """
         kept = next((each.at for each in self.moments if each.warns and not each.is_live), None)
         since, given = self.first_warning or kept, self.stay.first_antimicrobial
         is_timed = self.deadline and since and given and since <= given
@@ -176,7 +192,10 @@ class Case:
 
     @property
     def observed_and_expected(self) -> tuple[float, float]:
-        """Sums the answers and the risks, over each hour and over a visit's first risk."""
+        """The number of risks that sepsis followed, and the sum of those risks, for calibration.
+
+        Each hourly risk counts, but of an emergency visit's risks only the first does.
+        """
         deadline, observed, expected, asked = self.deadline, 0, 0.0, set()
         for each in self.moments if self.stay.sepsis else ():
             is_visit = each.question is Question.THIS_VISIT

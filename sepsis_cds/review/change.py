@@ -52,7 +52,7 @@ class Difference:
     difference: float
     low: float
     high: float
-    """The 95% interval of the difference, from resampling stays with both of their results."""
+    """The upper end of the difference's 95% interval, from resampling stays with both results."""
 
     def show(self, value: float) -> str:
         return _MEASURES[self.name][1].format(value)
@@ -84,7 +84,10 @@ class ChangedStay(NamedTuple):
 
 
 def differences(present: Sequence[Case], proposed: Sequence[Case]) -> list[Difference]:
-    """Leaves out a measure that either side has no stays for."""
+    """Returns how each measure differs between the present and the proposed setup.
+
+    A measure is left out if either side has no stays for it.
+    """
     random, found = np.random.default_rng(0), []
     for name, (title, _, parts) in _MEASURES.items():
         table = np.array(
@@ -107,7 +110,7 @@ def differences(present: Sequence[Case], proposed: Sequence[Case]) -> list[Diffe
 
 
 def changed_stays(present: Iterable[Case], proposed: Iterable[Case]) -> Iterator[ChangedStay]:
-    """The stays in which a warning would be gained, lost or moved."""
+    """Yields the stays in which a warning would be gained, lost or moved."""
     for before, after in zip(present, proposed, strict=True):
         if list(before.told) != list(after.told):
             a, b = CaseRow.of(before, False), CaseRow.of(after, False)

@@ -15,7 +15,7 @@ from sepsis_engine.labels.labelling import Labeller
 from sepsis_engine.treatments import TreatmentKind
 
 _SAMPLE = 1000
-"""This many visits show which kinds of treatment the EHR gives at all."""
+"""How many visits are sampled to see which kinds of treatment the EHR gives at all."""
 
 
 @dataclass
@@ -42,7 +42,7 @@ class CaseJob:
         return True
 
     def labeller(self, db: Connection) -> Labeller | None:
-        """The labeller, unless the stays on record hold too little to label any."""
+        """Returns the labeller, or None if the stays on record hold too little to label any."""
         now = self.clock()
         if self._sampled is None or abs(now - self._sampled[0]) > HOUR:
             self._sampled = now, visits.kinds_on_record(db, _SAMPLE)
@@ -59,7 +59,10 @@ class CaseJob:
         )
 
     def store(self, db: Connection, key: int, found: list[StoredCase]) -> None:
-        """A verdict that was given meanwhile outlasts what was worked out before it."""
+        """Stores a patient's cases in place of the earlier ones.
+
+        A case that was given a verdict meanwhile is not overwritten by one worked out before it.
+        """
         keys = patients.family(db, key)
         patients.lock_all(db, keys)
         reviewed = {each.encounter_id for each in cases.of_patient(db, keys) if each.reviewed}

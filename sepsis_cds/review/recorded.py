@@ -35,7 +35,10 @@ class Records:
         self._db, self._rollout = db, lru_cache(self._read_rollout)
 
     def case(self, stay: Stay) -> Case:
-        """The stay must be one that was read from this database."""
+        """Builds a stay's case from the assessments, pages, cards and answers on record.
+
+        The stay must be one that was read from this database.
+        """
         patient = patients.find(self._db, stay.patient or "")
         assert patient
         keys = patients.family(self._db, patient.key)
@@ -77,7 +80,7 @@ class Records:
 
 
 def _sent(own: Iterable[Sealed[Event]], made: Sequence[StoredAssessment]) -> Iterator[datetime]:
-    """When each page or card that warned of one of these assessments reached someone."""
+    """Yields when each page or card that warned of one of these assessments reached someone."""
     assessed = {each.id: each.inputs.at for each in made}
     for record in own:
         match record.event:
@@ -108,7 +111,11 @@ def cases_of_patient(
 
 
 def as_stored(db: Connection, key: int, source: Source, found: Iterable[Case]) -> list[StoredCase]:
-    """Retention takes a stay's first hours before its last, so a case is then left as it was."""
+    """Returns a patient's cases as the rows to store.
+
+    A stored case whose stay began before the last pruning is left out, so that it stays as it was:
+    retention deletes a stay's first hours before its last.
+    """
     pruning = records.last_pruning(db)
     owner = {
         each.encounter_id: each.records[-1] for each in stored.watched(db, patients.family(db, key))

@@ -13,20 +13,23 @@ from sepsis_cds.review.cases import Outcome, Reason
 from sepsis_cds.store.cases import StoredCase
 
 MONTHS = 24
-"""The trend covers the present month and those before it, to this many."""
+"""How many months the trend covers, the present one included."""
 NO_UNIT = "Unit not known"
 
 _SIGMAS = 3
 _LONGEST_FALL = 6
-"""The last months, up to this many, are compared with those before them."""
+"""The most recent months that are ever compared as a group with the months before them."""
 _CHANCE_OVERALL, _CHANCE_OF_UNITS = 0.0006, 0.0002
-"""How unlikely a fall must be, overall and on any one of the units. A year holds many looks."""
+"""How unlikely a fall must be to be reported, overall and on any one of the units.
+
+The chances are small because the test is repeated many times in a year.
+"""
 
 _Parts = tuple[float, float] | None
 
 
 class Measure(NamedTuple):
-    """A ratio, to which each stay adds a part above the line and a part below it."""
+    """A charted ratio, to which each stay adds one part of the numerator and the denominator."""
 
     title: str
     parts: Callable[[StoredCase], _Parts]
@@ -40,7 +43,7 @@ class Point(NamedTuple):
     value: float
     low: float
     high: float
-    """A month within these limits differs from the rest by no more than chance."""
+    """The upper control limit. A month within the limits differs from the rest only by chance."""
     stays: int
 
     @property
@@ -55,7 +58,10 @@ class Chart(NamedTuple):
 
 
 def _caught(case: StoredCase) -> _Parts:
-    """A silent unit's cases count by what it would have done, so that going live is no jump."""
+    """Returns a septic case's parts of the share that was caught, or None for any other case.
+
+    A silent unit's cases count by what it would have done, so that going live makes no jump.
+    """
     is_caught = case.outcome == Outcome.CAUGHT or case.reason == Reason.SILENT_UNIT
     return (is_caught, 1) if case.onset else None
 
@@ -96,7 +102,7 @@ MEASURES = (
 
 
 def months_until(now: datetime, zone: tzinfo) -> list[datetime]:
-    """The start of each month of the trend, and then that of the next month."""
+    """Returns the start of each month of the trend, and then that of the next month."""
     today = now.astimezone(zone)
     numbers = (12 * today.year + today.month - 1 + back for back in range(1 - MONTHS, 2))
     return [datetime.combine(date(n // 12, n % 12 + 1, 1), time(), zone) for n in numbers]
@@ -105,13 +111,16 @@ def months_until(now: datetime, zone: tzinfo) -> list[datetime]:
 def by_month(
     cases: Sequence[StoredCase], starts: Sequence[datetime]
 ) -> dict[date, Sequence[StoredCase]]:
-    """The cases must be in order of time."""
+    """Groups the cases by the first day of their month. They must be in order of time."""
     edges = [bisect_left(cases, start, key=lambda case: case.at) for start in starts]
     return {start.date(): cases[a:b] for start, a, b in zip(starts, edges, edges[1:], strict=False)}
 
 
 def chart(measure: Measure, months: dict[date, Sequence[StoredCase]]) -> Chart | None:
-    """The limits come from how much the stays differ, so they are wide where there are few."""
+    """Returns a measure's control chart, or None if no month has a stay that counts for it.
+
+    The limits come from how much the stays differ, so they are wide in a month with few stays.
+    """
     parts = {
         m: np.array(list(filter(None, map(measure.parts, own))), float) for m, own in months.items()
     }
@@ -134,7 +143,7 @@ def chart(measure: Measure, months: dict[date, Sequence[StoredCase]]) -> Chart |
 
 
 def falls(cases: Sequence[StoredCase], starts: Sequence[datetime]) -> dict[str | None, bool]:
-    """Whether fewer cases are being caught, on each unit and, under None, overall."""
+    """Returns whether fewer cases are being caught, by unit and, under the key None, overall."""
     septic, of_unit = [each for each in cases if each.onset], defaultdict(list)
     for case in septic:
         of_unit[case.unit or NO_UNIT].append(case)
@@ -152,9 +161,10 @@ def falls(cases: Sequence[StoredCase], starts: Sequence[datetime]) -> dict[str |
 
 
 def chance_of_fall(months: Sequence[tuple[int, int]]) -> float:
-    """The least chance, by Fisher's exact test, that the last months caught so few by luck.
+    """Returns the chance that the last months caught so few by luck, by Fisher's exact test.
 
-    Each month gives how many it caught, and how many were septic.
+    Each month gives how many it caught, and how many were septic. The last one to six months are
+    tested in turn, and the smallest chance is returned.
     """
     recent = ((_total(months[-n:]), _total(months[:-n])) for n in range(1, _LONGEST_FALL + 1))
     return min(chance_of_at_most(*late, *early) for late, early in recent)
@@ -165,7 +175,7 @@ def _total(months: Sequence[tuple[int, int]]) -> tuple[int, int]:
 
 
 def chance_of_at_most(caught: int, septic: int, caught_before: int, septic_before: int) -> float:
-    """The chance of catching this few or fewer, if nothing had changed since the earlier stays."""
+    """Returns the chance of catching this few or fewer, if nothing had changed since before."""
 
     def ways(of: int, chosen: int) -> float:
         return lgamma(of + 1) - lgamma(chosen + 1) - lgamma(of - chosen + 1)
@@ -183,7 +193,7 @@ class Side(NamedTuple):
     septic: int
     caught: int
     minutes_to_antibiotics: float | None
-    """The median, from the first warning that was sent or would have been."""
+    """The median minutes to antibiotics, from the first warning that was or would be sent."""
 
 
 def before_and_after(cases: Iterable[StoredCase]) -> dict[str, tuple[Side, Side]]:
