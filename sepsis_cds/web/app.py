@@ -32,7 +32,10 @@ def create_app(
     notice: str | None = None,
     without_authentication: bool = False,
 ) -> FastAPI:
-    """`notice` marks every card. Only the demo does without authentication."""
+    """Builds the web application, with the routes for this process's roles.
+
+    `notice` is a text that marks every card. Only the demo runs without authentication.
+    """
     settings, database, clock = service.settings, service.database, service.clock
     runner = service.runner
     gate = Gate(settings, database, service.chain, clock, service.http, service.metrics)
@@ -74,12 +77,12 @@ def create_app(
 
     @app.get("/.well-known/jwks.json")
     def public_keys() -> dict[str, object]:
-        """With these the EHR checks our requests for access tokens."""
+        """Returns the public keys with which the EHR checks this service's requests for tokens."""
         return dict(service.ehr.jwks())
 
     handle_errors(app)
     app.add_middleware(Guard, hook_seconds=service.metrics.hook_seconds)
-    # Added last, so that it is outermost and errors carry its headers too.
+    # CORS is added last, so that it is outermost and errors carry its headers too.
     app.add_middleware(
         CORSMiddleware,
         allow_origins=settings.trust.origins,

@@ -35,7 +35,10 @@ class Gate:
         self._counting = threading.Lock()
 
     def admit(self, authorization: str | None, paths: Collection[str]) -> str:
-        """The caller's issuer. The audience is our configured address, never the Host header."""
+        """Verifies a caller's token and returns its issuer, or counts the refusal and raises.
+
+        The expected audience is built from our configured address, never from the Host header.
+        """
         audiences = [self.settings.public_url + path for path in paths]
         try:
             return self._verifier.verify(authorization, audiences)
@@ -51,7 +54,10 @@ class Gate:
             self._refused[minute, reason] += 1
 
     def tidy(self) -> None:
-        """Audits refusals by the minute, so that a stranger cannot fill the trail."""
+        """Records the refused callers in the trail, and forgets the ids of expired tokens.
+
+        Refusals are recorded as counts for each minute, so that a stranger cannot fill the trail.
+        """
         with self._counting:
             counted = self._refused.copy()
         entries = [

@@ -22,7 +22,10 @@ from sepsis_cds.web.gate import Gate
 
 _SMALL_BODY = 2**16
 _LARGE_BODY, _LARGE_AT_ONCE = 2**20, 2
-"""Decoded, a body takes ten times its length."""
+"""The size from which a body counts as large, and how many such are handled at once.
+
+The limit saves memory, since a decoded body takes ten times its length.
+"""
 
 _THREADS = 40
 _SERVICE_ID = {"name": "service_id", "in": "path", "required": True}
@@ -44,7 +47,7 @@ def hook_routes(answerer: Answerer, gate: Gate | None, notice: str | None) -> AP
     large_bodies, threads = asyncio.Semaphore(_LARGE_AT_ONCE), ThreadPoolExecutor(_THREADS)
 
     async def in_thread(work: Callable[..., _Result], *arguments: object) -> _Result:
-        """Does what Starlette's `run_in_threadpool` does, in a third of the time."""
+        """Runs `work` in a thread, like Starlette's `run_in_threadpool` in a third of the time."""
         loop = asyncio.get_running_loop()
         return await loop.run_in_executor(threads, copy_context().run, partial(work, *arguments))
 
@@ -94,7 +97,10 @@ def hook_routes(answerer: Answerer, gate: Gate | None, notice: str | None) -> AP
 
 
 def takes(model: type[BaseModel]) -> dict[str, Any]:
-    """The routes parse their own bodies, within limits, so FastAPI cannot describe them."""
+    """Returns the OpenAPI description of a request body that has this model.
+
+    The routes parse their own bodies, within limits, so FastAPI cannot describe them itself.
+    """
     schema = model.model_json_schema()
     named = schema.pop("$defs", {})
 

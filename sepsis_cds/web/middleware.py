@@ -57,7 +57,10 @@ def handle_errors(app: FastAPI) -> None:
 
 
 class Guard:
-    """Names and times each request, keeps its reply out of caches, and catches what is left."""
+    """Middleware that gives each request an id, and times hook calls.
+
+    It also keeps replies out of caches, and answers any unhandled exception with a 500.
+    """
 
     def __init__(self, app: ASGIApp, hook_seconds: Histogram) -> None:
         self._app, self._hook_seconds = app, hook_seconds

@@ -29,7 +29,7 @@ from sepsis_cds.store.leases import CENSUS
 from sepsis_engine import HOUR, Clock, utc_now
 from sepsis_engine.finding import Gap
 
-# The route is open, so scraping it must not be a way to load the database.
+# Metrics are cached this long, so that scraping the open route cannot overload the database.
 _KEEP = timedelta(seconds=10)
 
 
@@ -130,7 +130,10 @@ class WardMetrics(Collector):
         yield _gauge("replicas_disagree", "Whether they run with different settings.", disagree)
 
     def _fallen(self, db: Connection, now: datetime) -> Metric:
-        """This reads two years of cases and changes slowly, so it is worked out once an hour."""
+        """Returns the gauge that says where fewer septic stays are being caught than before.
+
+        It takes two years of cases and changes slowly, so it is worked out once an hour.
+        """
         if self._falls is None or abs(now - self._falls[0]) > HOUR:
             starts = trend.months_until(now, self._settings.ehr.zone)
             self._falls = now, trend.falls(cases.between(db, starts[0], now), starts)
@@ -177,19 +180,23 @@ def operations_routes(
 
     @routes.get("/healthz")
     async def alive() -> dict[str, str]:
-        """The process answers. Restarting it would mend nothing else."""
+        """Reports that the process is answering.
+
+        Nothing else is checked, because restarting the process would mend nothing else.
+        """
         return {"status": "alive"}
 
     def probe() -> None:
-        """A database that is full, read-only or locked goes on answering readers."""
+        """Makes a small write, since a full, read-only or locked database still answers reads."""
         with database.writing_one() as db:
             leases.book(db, "probe", utc_now(), timedelta(microseconds=1))
 
     @routes.get("/readyz")
     async def ready() -> JSONResponse:
-        """The database takes writes, and the clock is right.
+        """Reports whether the database takes writes and the clock agrees with the EHR's.
 
-        During an EHR outage replicas must stay in service, so that cards can say so.
+        An EHR outage does not fail this check: replicas must stay in service, so that cards can say
+        that the EHR is down.
         """
         try:
             # The probe does not use the hooks' threads, which may all be taken.

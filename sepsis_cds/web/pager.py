@@ -19,7 +19,7 @@ def pager_routes(pager: Pager, runner: Runner, gate: Gate) -> APIRouter:
 
     @routes.post(ANSWER_PATH, openapi_extra=takes(PagerAnswer))
     async def answer(request: Request) -> PagerReply:
-        """Signed as a page is."""
+        """Takes a clinician's answer to a page. The request must be signed as a page is."""
         body = await read_body(request, _LARGEST_BODY, HTTPException(413, "the body is over 16 kB"))
         if not pager.is_genuine(request.headers, body, runner.clock()):
             gate.count_refusal("bad_pager_signature")

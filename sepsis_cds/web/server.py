@@ -1,4 +1,4 @@
-"""Listening, until a signal asks for a stop."""
+"""Running the HTTP server, until a signal asks it to stop."""
 
 import gc
 import signal
@@ -13,7 +13,7 @@ from sepsis_cds.config.settings import ServerSettings
 from sepsis_engine import InputError
 
 NO_TELEMETRY = TelemetryConfig(tracing=False, metrics=False, logs=False, auto_configure=False)
-"""FastAPI would otherwise hand addresses and the text of exceptions to OpenTelemetry."""
+"""Turns FastAPI's telemetry off, or it would hand URLs and exception text to OpenTelemetry."""
 
 _DRAIN_SECONDS = 20
 _IDLE_SECONDS = 75
@@ -36,12 +36,13 @@ def web_server(app: ASGIApp, settings: ServerSettings) -> uvicorn.Server:
     config = uvicorn.Config(
         app,
         log_config=None,
-        # Addresses can name patients.
+        # There is no access log, because URLs can name patients.
         access_log=False,
         server_header=False,
         ssl_certfile=settings.tls_certificate_file,
         ssl_keyfile=settings.tls_key_file,
-        # Longer than a proxy's usual 60, or it would send a call down a connection being closed.
+        # Idle connections are kept for longer than a proxy's usual 60 seconds, or the proxy might
+        # send a call down one that is being closed.
         timeout_keep_alive=_IDLE_SECONDS,
         timeout_graceful_shutdown=_DRAIN_SECONDS,
     )
@@ -49,13 +50,15 @@ def web_server(app: ASGIApp, settings: ServerSettings) -> uvicorn.Server:
 
 
 def run(server: uvicorn.Server, listener: socket.socket) -> None:
-    """Returns after SIGTERM or Ctrl-C, so that the caller can finish its own work too."""
+    """Serves requests until SIGTERM or Ctrl-C, and then returns so that the caller can tidy up."""
     # Uvicorn raises the signal again once it has drained, for whichever handler it found.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, server.handle_exit)
-    # Full collections over all that was imported would pause every thread for 100 ms.
+    # Garbage collection skips what is already loaded, since a full collection over all that was
+    # imported would pause every thread for 100 ms.
     gc.freeze()
     gc.set_threshold(50_000)
-    # A call needs the interpreter back after each query, and would wait 5 ms every time.
+    # Switch threads sooner: a call needs the interpreter back after each query, and would wait 5 ms
+    # every time.
     sys.setswitchinterval(0.001)
     server.run([listener])
