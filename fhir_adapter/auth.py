@@ -31,7 +31,7 @@ class Token:
     value: str = field(repr=False)
     renew_at: datetime
     scopes: tuple[str, ...] = ()
-    """What the EHR says it granted."""
+    """The scopes that the EHR says it granted."""
 
 
 class Credentials:
@@ -112,7 +112,10 @@ class Credentials:
 
 
 def needed_scopes(config: EhrConfig) -> tuple[str, ...]:
-    """Epic takes none: it grants the APIs that the client was registered with."""
+    """Returns the SMART scopes to ask for, given what this configuration reads and writes.
+
+    Epic takes none, because it grants the APIs that the client was registered with.
+    """
     if config.vendor == "epic":
         return ()
     reads = [

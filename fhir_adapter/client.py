@@ -29,7 +29,8 @@ MAX_PAGES = 500
 _MAX_REDIRECTS = 3
 _PAGE_SIZE = "200"
 _JSON = "application/fhir+json"
-# FHIR's alphabet, without its limit of 64. A comma in a search would name a second patient.
+# An id must use FHIR's alphabet, but may be longer than its 64 characters. A comma in a search
+# would name a second patient.
 _ID = re.compile(r"(?!\.+$)[A-Za-z0-9._-]{1,512}")
 _FOREIGN_LINK = Notice(
     "A next-page link leaves base_url and was not followed. Set base_url to the address that the"
@@ -49,9 +50,9 @@ class Found:
     resources: list[Resource]
     complete: bool = True
     notices: tuple[str, ...] = ()
-    """For the operator, and free of patient data."""
+    """Messages for the operator about how the search went. They hold no patient data."""
     only_in_extras: frozenset[str] = frozenset()
-    """The ids that no search found but one of Epic's extra categories."""
+    """The ids of the resources that only a search of one of Epic's extra categories found."""
 
     def whole(self) -> list[Resource]:
         if not self.complete:
@@ -69,10 +70,10 @@ class _Pages:
     notices: list[Notice] = field(default_factory=list)
     others: int = 0
     shifted: bool = False
-    """A match came on two pages, so the pages moved and another may have fallen between."""
+    """Whether a match came on two pages, which means that another may have fallen between pages."""
 
     def add(self, bundle: Resource) -> int:
-        """Returns how many matches the page held, whether new or not."""
+        """Adds a page's matches and notices, and returns how many matches it held, new or not."""
         held, earlier = 0, set(self.matches)
         for entry in objects(bundle.get("entry")):
             resource = entry.get("resource")
@@ -102,13 +103,16 @@ class FhirClient:
         self._base_url = httpx.URL(config.base_url)
         self._base = str(self._base_url)
         self._epic = config.vendor == "epic"
-        # Epic's largest page is undocumented, so it chooses its own.
+        # Epic's largest page size is undocumented, so Epic is left to choose its own.
         self._count = [] if self._epic else [("_count", _PAGE_SIZE)]
         self._http = http
         self._credentials = credentials
 
     def capabilities(self, deadline: Deadline) -> Resource:
-        """Asked without a token, so that it tells a wrong address from wrong credentials."""
+        """Fetches the server's CapabilityStatement.
+
+        It is asked for without a token, so that a wrong address can be told from wrong credentials.
+        """
         url, headers = f"{self._base}/metadata", {"Accept": _JSON}
         return retrying(
             lambda: _expect(self._http.send("GET", url, deadline, headers), "CapabilityStatement"),
@@ -116,7 +120,10 @@ class FhirClient:
         )
 
     def read(self, resource_type: str, resource_id: str, deadline: Deadline) -> Resource:
-        """Follows redirects inside the base, as Epic sends for a merged patient."""
+        """Reads one resource by its id.
+
+        Redirects inside the base are followed, since Epic sends one for a merged patient.
+        """
         start = f"{self._base}/{resource_type}/{checked_id(resource_id)}"
 
         def follow() -> Resource:
@@ -135,7 +142,10 @@ class FhirClient:
         return retrying(follow, deadline)
 
     def search(self, resource_type: str, query: Query, deadline: Deadline) -> Found:
-        """Every page. A search whose paging breaks or shifts is begun again."""
+        """Runs a search, and returns the resources of all its pages.
+
+        A search whose paging breaks or shifts is begun again.
+        """
         written = "&".join(starmap(_parameter, [*query, *self._count]))
         url = f"{self._base}/{resource_type}?{written}".removesuffix("?")
         of_one_chart = any(name == "patient" for name, _ in query)
@@ -150,7 +160,7 @@ class FhirClient:
     def search_chart(
         self, resource_type: str, patient_id: str, query: Query, deadline: Deadline
     ) -> Found:
-        """A search of one patient's records, which does not trust the EHR to keep to them."""
+        """Searches one patient's records, and leaves out any that the EHR sent of someone else."""
         found = self.search(resource_type, [("patient", checked_id(patient_id)), *query], deadline)
         sent = found.resources
         if any(identifier_of(resource.get("subject")) for resource in sent):
@@ -161,17 +171,26 @@ class FhirClient:
         return Found(own, found.complete, found.notices + strays)
 
     def create(self, resource: Resource, deadline: Deadline, unless: str | None = None) -> None:
-        """Sent once: only the caller knows how to tell whether a lost attempt arrived."""
+        """Creates a resource in the EHR, unless the search in `unless` already finds one.
+
+        A failed request is not retried, because only the caller knows how to tell whether a lost
+        attempt arrived.
+        """
         headers = {"Content-Type": _JSON} | ({"If-None-Exist": unless} if unless else {})
         url = f"{self._base}/{resource['resourceType']}"
         reply = self.send("POST", url, deadline, headers, json.dumps(resource).encode())
-        # A gateway's sign-in page also comes with a 200.
+        # A bare 200 does not show that the resource exists, since a gateway's sign-in page has one
+        # too.
         existed = reply.status == 200 and (reply.body is not None or "Location" in reply.headers)
         if reply.status != 201 and not existed:
             raise reply.error()
 
     def _answers_for(self, resource: Resource, asked: str) -> bool:
-        """Another id passes for a merge, so it needs grounds. Epic gives a patient several."""
+        """Returns whether this resource is an acceptable answer to a read of the id `asked`.
+
+        A Patient with another id would be taken for a merge, so it must say that it replaces the
+        one asked for. Epic is exempt, because it gives a patient several ids.
+        """
         if resource.get("id") == asked:
             return True
         patient = read_patient(resource)
@@ -219,7 +238,7 @@ class FhirClient:
         headers: Mapping[str, str] | None = None,
         content: bytes | None = None,
     ) -> Reply:
-        # Without these, Epic answers in XML and HAPI from a cache up to a minute old.
+        # Without these headers, Epic answers in XML and HAPI from a cache up to a minute old.
         sent = {"Accept": _JSON, "Cache-Control": "no-cache", **(headers or {})}
         token = None
         for _ in range(2):
@@ -252,7 +271,7 @@ def _parameter(name: str, value: str) -> str:
 
 
 def search_time(moment: datetime) -> str:
-    """Rounded down to the second."""
+    """Formats a time for a search parameter, in UTC and rounded down to the second."""
     return moment.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 

@@ -41,9 +41,10 @@ _WEIGHT_LASTS = timedelta(days=30)
 
 
 class Ehr:
-    """Safe to share between threads.
+    """The service's connection to an EHR, with a method for each thing that it reads or writes.
 
-    A `timeout` is the seconds that a whole call may take. Such a call goes ahead of the others.
+    One Ehr is safe to share between threads. A method's `timeout` is the seconds that the whole
+    call may take, and a call that has one goes ahead of the others.
     """
 
     def __init__(
@@ -55,7 +56,7 @@ class Ehr:
         throttle: Throttle | None = None,
         units: Collection[str] = (),
     ) -> None:
-        """`units` are those that the site names, by name, Location id or identifier."""
+        """Sets up the client. `units` are the site's, by name, Location id or identifier."""
         self.config = config
         self.clock = clock
         self.http = EhrHttp(
@@ -81,12 +82,15 @@ class Ehr:
         self.http.close()
 
     def census(self) -> dict[str, Encounter | None]:
-        """Patient ids, each with the admission if the census names it. Never a part of it."""
+        """Returns the id of every admitted patient, with their admission if the census gives it.
+
+        If the census cannot be read in full, this raises rather than return a part of it.
+        """
         deadline = Deadline(_CENSUS_TIMEOUTS * self.config.timeout_seconds)
         return self.encounters.everyone(deadline)
 
     def patient(self, patient_id: str, timeout: float | None = None) -> Patient:
-        """After a merge this is the survivor, whose id differs."""
+        """Reads a patient's record. After a merge it returns the survivor, whose id differs."""
         deadline = self.deadline(timeout)
         for _ in range(_MAX_MERGES + 1):
             resource = self.client.read("Patient", patient_id, deadline)
@@ -98,7 +102,7 @@ class Ehr:
         raise EhrError("malformed")
 
     def staff_name(self, user_id: str) -> str:
-        """Of a Practitioner or a PractitionerRole. Empty if the EHR has none."""
+        """Returns the name of a Practitioner or PractitionerRole, or "" if the EHR has none."""
         kind, _, own_id = user_id.partition("/")
         resource = self.client.read(kind, own_id, self.deadline())
         if person := reference_id(resource.get("practitioner"), "Practitioner"):
@@ -111,7 +115,11 @@ class Ehr:
         return self.encounters.admissions(found.whole(), deadline).get(patient_id)
 
     def patient_known_as(self, system: str | None, number: str) -> str:
-        """The FHIR id. A server that ignores the search cannot pass off someone else."""
+        """Returns the FHIR id of the one patient who has this identifier, or raises.
+
+        Each match is checked for the identifier, so a server that ignores the search cannot pass
+        off someone else.
+        """
         token = re.sub(r"[\\,|$]", r"\\\g<0>", number)
         query = [("identifier", f"{system}|{token}" if system else token)]
         found = self.client.search("Patient", query, self.deadline()).whole()
@@ -130,7 +138,7 @@ class Ehr:
         until: datetime | None = None,
         extras: bool = True,
     ) -> Found:
-        """This patient's Observations and reports, with a time from `since` on, each once."""
+        """Returns a patient's Observations and reports with a time from `since` on, each once."""
         deadline = self.deadline(timeout)
         searches = [
             search for search in observation_searches(self.config) if extras or not search.extra
@@ -149,7 +157,10 @@ class Ehr:
         )
 
     def observation(self, observation_id: str, timeout: float | None = None) -> Resource | None:
-        """None only when the EHR itself says that it is gone. It may now be another patient's."""
+        """Reads one Observation, or returns None if the EHR itself says that it is gone.
+
+        The Observation may now belong to another patient.
+        """
         try:
             return self.client.read("Observation", observation_id, self.deadline(timeout))
         except EhrError as error:
@@ -158,13 +169,16 @@ class Ehr:
             raise
 
     def care(self, patient_id: str, timeout: float | None = None) -> Care:
-        """Never raises."""
+        """Reads the patient's orders and medications.
+
+        If the EHR fails, this does not raise, and what could not be read is left unknown.
+        """
         return self.orders.care(patient_id, self.deadline(timeout))
 
     def record(
         self, patient_id: str, since: datetime | None, until: datetime | None = None
     ) -> Record:
-        """Their Observations and treatments, with the Medications that these name."""
+        """Reads a patient's Observations and treatments, with the Medications that these name."""
         deadline = Deadline(_CENSUS_TIMEOUTS * self.config.timeout_seconds)
         record = self.records.treatments(patient_id, since, deadline)
         record.resources += self.referred_to(record.resources)
@@ -172,7 +186,10 @@ class Ehr:
         return record
 
     def weight(self, patient_id: str) -> float | None:
-        """Their latest weight in kg, if one from the last 30 days can be read. It never raises."""
+        """Returns the patient's latest weight in kg from the last 30 days.
+
+        The result is None if there is none, or if the EHR fails to answer.
+        """
         since = search_time(self.clock() - _WEIGHT_LASTS)
         query = [("code", ",".join(WEIGHT_CODES)), ("date", f"ge{since}")]
         try:
@@ -187,18 +204,21 @@ class Ehr:
         return found.by_patient().get(patient_id, [])
 
     def referred_to(self, resources: list[Resource]) -> list[Resource]:
-        """The Medications and Locations that these name."""
+        """Fetches the Medications and Locations that these resources refer to."""
         if len(self._referred_to) > _MOST_KEPT:
             self._referred_to = {}
         deadline = Deadline(_CENSUS_TIMEOUTS * self.config.timeout_seconds)
         return self.records.referred_to(resources, self._referred_to, deadline)
 
     def problems(self, patient_id: str, timeout: float | None = None) -> tuple[str, ...] | None:
-        """Never raises."""
+        """Returns the patient's problem list, or None if the EHR fails to give it."""
         return self.orders.problems(patient_id, self.deadline(timeout))
 
     def write_back(self, score: WriteBack) -> None:
-        """Safe to repeat. Does nothing unless write-back is configured."""
+        """Writes a score to the patient's chart, if write-back is configured.
+
+        The call is safe to repeat: the score is not written twice.
+        """
         write_once(self.client, self.config, score, self.deadline())
 
     def is_own_output(self, resource: object) -> bool:

@@ -40,12 +40,12 @@ class Match(NamedTuple):
     code: str
     variable: str
     tests: tuple[str, ...]
-    """One, unless the codings say both urea and urea nitrogen."""
+    """The tests that the codings name: one, unless they say both urea and urea nitrogen."""
     needs: str | None
-    """`if_vital_sign` or `if_arterial`, where the code alone is not enough."""
+    """What must also hold if the code alone is not enough: `if_vital_sign` or `if_arterial`."""
     site_unit: SiteUnit | None
     any_vessel: bool
-    """The site has chosen to read a code that is not arterial."""
+    """Whether the site has chosen to read a code that is not arterial."""
     by_site: bool
 
 
@@ -54,7 +54,7 @@ class Miss(NamedTuple):
     reason: Reason
     detail: str
     variable: str | None = None
-    """Given if it may well have been a value of that variable."""
+    """The variable that the unread measurement may well have been a value of, if any."""
 
 
 class CodeMap:
@@ -71,7 +71,7 @@ class CodeMap:
         return cls(read_site_csv(site_csv) if site_csv else {})
 
     def as_json(self) -> dict[str, Any]:
-        """Every table that decides what is read."""
+        """Returns every table that decides what is read, as one JSON document."""
         return {
             "codes": CODES,
             "units": UNITS,
@@ -83,28 +83,31 @@ class CodeMap:
 
     @staticmethod
     def loinc_of(variable: str) -> str:
-        """The variable's usual code."""
+        """Returns the variable's usual LOINC code."""
         return str(next(iter(CODES["tests"][variable]["read"])))
 
     def codes_of(self, variable: str) -> list[str]:
-        """The LOINC codes and the site's own that are read as the variable, to search by."""
+        """Returns the LOINC and site codes that are read as the variable, for use in a search."""
         ours = (key for key in ENTRIES if key.startswith(LOINC))
         theirs = (key for key in self._site if not key.startswith("(") and ANY_CODE not in key)
         found = (key for key in dict.fromkeys((*ours, *theirs)) if "," not in key)
         return [key for key in found if self.variable_of(key) == variable]
 
     def variable_of(self, code: str) -> str | None:
-        """The variable that a `system|code` is read as, wherever it appears."""
+        """Returns the variable that a `system|code` is read as wherever it appears, or None."""
         system, _, bare = code.partition("|")
         match = self.match(((system, bare),))
         return match.variable if isinstance(match, Match) and not match.needs else None
 
     def meaning_of_word(self, word: Word) -> str | None:
-        """What a route, an action or a disposition means. The site's mapping outranks our lists."""
+        """Returns what a route, an action or a disposition means.
+
+        The site's mapping outranks the built-in lists.
+        """
         return self.own_meaning(word) or usual_meaning(word)
 
     def own_meaning(self, word: Word) -> str | None:
-        """What the site's mapping says that a word means."""
+        """Returns what the site's mapping says that a word means, or None if it does not say."""
         return own.test if (own := self._site.get(word.key)) else None
 
     def has(self, system: str, code: str) -> bool:
@@ -119,7 +122,7 @@ class CodeMap:
         return self.is_pressure_panel(codes) or not PANELS.isdisjoint(codes)
 
     def _meaning_of(self, codes: tuple[str, ...]) -> str | None:
-        """What these `system|code`s stand for, if the site or the table of treatments says."""
+        """Returns what these `system|code`s mean by the site's mapping or the treatments table."""
         keys = [code_key(*code.split("|", 1)) for code in codes]
         keys += [f"{key.partition('|')[0]}|{ANY_CODE}" for key in keys]
         return next(filter(None, map(self._meanings.get, keys)), None)

@@ -38,34 +38,41 @@ from sepsis_engine import READABLE
 _SHIFT = timedelta(hours=8)
 _ABOUT_AN_HOUR = timedelta(minutes=75)
 _SURELY_SYSTOLIC = 110
-"""mmHg. A lower diastolic that tops its systolic may be a poor reading of real shock."""
+"""The diastolic, in mmHg, above which one that tops its systolic is taken to be swapped.
+
+A lower diastolic that tops its systolic may be a poor reading of real shock.
+"""
 _NOT_PATIENTS = ("Group", "Device", "Location")
 _DEVICE_DOUBTS = frozenset(WORDING["device"]["doubts"])
 
 
 class ObservationReader:
-    """Thread-safe. `zone` is the site's, for times that are written without an offset."""
+    """Reads FHIR Observations into values of the variables, or into the reasons for refusal.
+
+    `zone` is the site's, for times that are written without an offset. One reader is safe to share
+    between threads.
+    """
 
     def __init__(self, codes: CodeMap, zone: tzinfo | None = None) -> None:
         self.codes = codes
         self.zone = zone
 
     def read(self, resource: object) -> Result:
-        """Never raises: whatever cannot be read is a refusal."""
+        """Reads one Observation. What cannot be read becomes a refusal, and never an exception."""
         if not isinstance(resource, dict) or resource.get("resourceType") != "Observation":
             malformed = Refusal("malformed", "this is not an Observation")
             return Result("", None, None, None, None, (), (malformed,))
         return self.read_version(resource, Related()).result
 
     def read_all(self, resources: Iterable[object]) -> list[Result]:
-        """The latest version of each Observation, as the resources around it qualify it."""
+        """Reads the latest version of each Observation, as the resources around it qualify it."""
         given = [resource for resource in resources if isinstance(resource, dict)]
         related = Related(given, self.codes)
         found = (each for resource in given for each in observations_in(resource))
         return latest(self.read_version(observation, related) for observation in found)
 
     def read_version(self, observation: dict[str, Any], related: Related) -> ObservationVersion:
-        """One copy of an Observation."""
+        """Reads one copy of an Observation, with the version number that ranks it among others."""
         observation = related.with_subject(observation)
         status = _status(observation.get("status"))
         patient_id = reference_id(observation.get("subject"), "Patient")
@@ -115,7 +122,10 @@ class ObservationReader:
 
 
 def observation_id(observation: dict[str, Any]) -> str:
-    """Its id or, lacking one, a hash of its content: a repeated copy still counts once."""
+    """Returns the Observation's id or, if it has none, a hash of its content.
+
+    With the hash, a repeated copy still counts once.
+    """
     given = observation.get("id")
     if found := str(given) if type(given) is int else text(given):
         return found
@@ -146,7 +156,7 @@ def _version_number(sent: object) -> int | None:
 def _objection(
     observation: dict[str, Any], status: str, patient_id: str | None
 ) -> tuple[Reason, str] | None:
-    """What refuses every value of an Observation, if anything does."""
+    """Returns the reason and detail for refusing every value of an Observation, if any."""
     if status in RETRACTED:
         return "retracted", f"its status is {status}"
     if status == "registered":
@@ -198,7 +208,10 @@ def is_vital_sign(observation: dict[str, Any]) -> bool:
 
 
 def _value(part: Matched) -> Value:
-    """A comma that may mark thousands or decimals is read in the one way that is plausible."""
+    """Reads a measurement's value in its variable's unit.
+
+    A comma that may mark thousands or decimals is accepted if just one reading of it is plausible.
+    """
     try:
         return _converted(part, parse_number)
     except RefusedValueError as refused:
@@ -247,7 +260,7 @@ def _refused(part: Matched, reason: Reason, detail: str) -> Refusal:
 
 
 def _consistent(values: list[Value]) -> tuple[list[Value], list[Refusal]]:
-    """One value for each variable, or none where two differ."""
+    """Returns one value for each variable, and refusals for those that contradict each other."""
     kept: dict[str, Value] = {}
     doubted: dict[str, Refusal] = {}
     for value in sorted(values):

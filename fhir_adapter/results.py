@@ -114,7 +114,7 @@ def is_from_feed(resource_id: str) -> bool:
 class Result:
     """The values and refusals read from one Observation.
 
-    A retracted or unreadable one has no values.
+    A retracted or unreadable Observation has no values.
     """
 
     id: str

@@ -8,7 +8,8 @@ from fhir_adapter.config import EhrConfig
 from fhir_adapter.datatypes import LOINC
 from fhir_adapter.pacing import Deadline
 
-# The coma score, its panel and parts, urine output and FiO2 have no settled category.
+# The coma score, its panel and parts, urine output and FiO2 have no settled category, so they are
+# searched for by code.
 _UNSETTLED = ("9269-2", "35088-4", "9267-6", "9270-0", "9268-4", "9187-6", "9188-4", "3150-0")
 
 
@@ -17,14 +18,20 @@ class Search:
     label: str
     query: Query
     needed: bool = True
-    """Whether a poll fails without it. A site may not have licensed the others."""
+    """Whether a poll fails if this search is refused. A site may not have licensed the others."""
     resource_type: str = "Observation"
     extra: bool = False
-    """The site did not ask for it, and at most sites it finds nothing that the others do not."""
+    """Whether this is a category that the site did not ask for, and that is only tried in case.
+
+    At most sites it finds nothing that the other searches do not.
+    """
 
 
 def observation_searches(config: EhrConfig) -> list[Search]:
-    """Epic insists on a category or a code. Elsewhere, naming neither misses nothing."""
+    """Returns the searches that together find all of a patient's Observations in this EHR.
+
+    Epic insists on a category or a code. Elsewhere, one search that names neither misses nothing.
+    """
     reports = [Search("reports", [], True, "DiagnosticReport")] if config.contained_results else []
     if config.vendor != "epic":
         return [Search("all categories", []), *reports]
