@@ -26,7 +26,7 @@ class Question(Explained):
 
 
 class Declined(Explained):
-    """Why there is no number."""
+    """The reason why the model gave no risk for a patient."""
 
     UNDER_18 = "under_18", "the model is for adults only"
     AGE_UNKNOWN = "age_unknown", "the patient's age is unknown"
@@ -47,7 +47,7 @@ class Driver:
 
     reading: Reading
     effect: float
-    """In log odds, against a course within the normal range. Positive raises the risk."""
+    """The change in log odds against a course within the normal range. Positive raises risk."""
 
 
 @dataclass(frozen=True)
@@ -66,30 +66,42 @@ class Estimate:
     """The probability that answers the assessment's question."""
     band: Band
     forecast: tuple[Forecast, ...]
-    """The emergency risk has no horizon, and so no forecast."""
+    """The risk at each horizon. It is empty for the emergency risk, which has no horizon."""
     uncertainty: Uncertainty
     impute: Callable[[], tuple[Imputed, ...]]
     realised: Mapping[str, float] = field(default_factory=dict)
-    """The manifest's `results.narrowing`."""
+    """By variable, the share of the band's foreseen narrowing that real results have brought.
+
+    It is the manifest's `results.narrowing`.
+    """
 
     @cached_property
     def imputed(self) -> tuple[Imputed, ...]:
-        """The guesses are worked out on demand, since only a patient's page shows them."""
+        """The imputer's guesses for the variables that were not measured this hour.
+
+        They are worked out on demand, since only a patient's page shows them.
+        """
         return self.impute()
 
     def narrowing(self, variables: Collection[str]) -> float:
-        """The share of the band's width that measuring these is expected to remove."""
+        """Returns the share of the band's width that measuring these variables should remove."""
         return self.uncertainty.narrowing(variables, self.realised)
 
     def band_after(self, variables: Collection[str]) -> Band:
-        """Narrowed by that share. Its centre will move with the results."""
+        """Returns the band that is expected once these variables have been measured.
+
+        Only its width is foreseen. Its centre will move with the results.
+        """
         share, (low, high) = self.narrowing(variables), self.band
         return Band(low + share * (self.risk - low), high - share * (high - self.risk))
 
 
 @dataclass(frozen=True)
 class Assessment:
-    """Holds either an estimate, or the reason for none and the tier `unknown`."""
+    """What the model says of one patient at one moment.
+
+    It holds either an estimate, or the reason for none and the tier `unknown`.
+    """
 
     at: datetime
     model: str

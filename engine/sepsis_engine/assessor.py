@@ -24,7 +24,10 @@ from sepsis_engine.uncertainty import DECIMALS
 
 _BATCH = 192
 _EXPLAINED_TOGETHER = 8
-"""Each case takes about ten windows, and ONNX Runtime keeps the memory of its largest batch."""
+"""The most cases that are explained in one run of the model.
+
+Each case takes about ten windows, and ONNX Runtime keeps the memory of its largest batch.
+"""
 _PLACES = {status: place for place, status in enumerate(Status)}
 _ATTENTION = np.array([status.needs_attention for status in OUTCOMES])
 
@@ -33,7 +36,7 @@ _Explainer = Callable[[], tuple[Driver, ...]]
 
 @dataclass(frozen=True, eq=False)
 class Assessed:
-    """A batch of cases, as arrays and lists by case."""
+    """What the model and the rules say of a batch of cases, as arrays and lists by case."""
 
     prediction: Prediction
     checked: Checked
@@ -46,7 +49,7 @@ class Assessed:
 
     @cached_property
     def foreseen(self) -> Foreseen:
-        """Says what each order could change. It is worked out only if a caller ranks orders."""
+        """What each order could change. It is worked out only if a caller ranks orders."""
         return self.foresight(self.prediction, self.checked)
 
     @cached_property
@@ -56,7 +59,10 @@ class Assessed:
 
     @cached_property
     def others(self) -> Doubles:
-        """[case, group, outcome]: the chance of each status but the present, if `testable`."""
+        """[case, group, outcome]: the chance that an order's results lead to each other status.
+
+        It is zero for the present status, and for a case that is not `testable`.
+        """
         other = np.arange(len(OUTCOMES)) != self._places
         chances: Doubles = self.foreseen.statuses * other * self.testable[:, None, None]
         return chances
@@ -74,12 +80,15 @@ class Assessed:
 
 
 def in_batches(cases: Sequence[Case]) -> Iterator[Sequence[Case]]:
-    """A batch is small enough to stay in the processor's cache."""
+    """Splits the cases into batches that are small enough to stay in the processor's cache."""
     return (cases[start : start + _BATCH] for start in range(0, len(cases), _BATCH))
 
 
 class Assessor:
-    """Safe to share between threads."""
+    """Turns cases into findings, with one model, one set of rules and the orders on offer.
+
+    One Assessor is safe to share between threads.
+    """
 
     def __init__(
         self, model: Model, rules: Rules, orders: Iterable[Order] = ORDERS.values()
@@ -100,9 +109,11 @@ class Assessor:
         return Assessed(prediction, checked, holding, self.foresight, tiers, statuses, may_test)
 
     def _is_testable(self, case: Case, status: Status, signs: float) -> bool:
-        """Outside intensive care, a patient with no warning and too few signs of infection is well.
+        """Returns whether lab tests may be ranked for this patient.
 
-        The imputer learned from ICU patients, and would expect their abnormal results of anyone.
+        They may not under comfort measures. Outside intensive care, a patient who needs no
+        attention and has too few signs of infection is also left out: the imputer learned from ICU
+        patients, and would expect their abnormal results of anyone.
         """
         is_worth_it = (
             case.unit.area is Area.ICU
@@ -114,7 +125,11 @@ class Assessor:
     def suggest(
         self, case: Case, status: Status, change: Sequence[float], measured: Collection[str]
     ) -> list[Order]:
-        """With a warning, the protocol comes first, but for what was `measured` this hour."""
+        """Returns the orders to suggest, ranked by their chance of changing the status.
+
+        With a warning, the protocol's orders come first, except those for a variable that was
+        `measured` this hour.
+        """
         if case.history.find(COMFORT_MEASURES):
             return []
         if not status.warns(screen_warns=case.unit.area is Area.EMERGENCY):
@@ -135,7 +150,10 @@ class Assessor:
     def find_many(
         self, cases: Sequence[Case], gaps: Iterable[Gap | None] = ()
     ) -> Iterator[Finding]:
-        """Each finding is as it would be alone, so that it can be replayed."""
+        """Yields a finding for each case, in order.
+
+        Each finding is exactly what its case would get alone, so that it can be replayed.
+        """
         gap = chain(gaps, repeat(None))
         for batch in in_batches(cases):
             assessed = self.assess(batch, repeatable=True)
@@ -144,7 +162,11 @@ class Assessor:
                 yield self._finding(case, next(gap), assessed, row, explainers[row])
 
     def _explainers(self, cases: Sequence[Case], statuses: Sequence[Status]) -> list[_Explainer]:
-        """Whoever asks why one risk is high asks it of all, so those share a run of the model."""
+        """Returns, for each case, a function that works out the drivers of its risk.
+
+        A caller that asks why one risk is high asks it of all, so high-risk cases share runs of the
+        model.
+        """
         high = [row for row, status in enumerate(statuses) if status is Status.HIGH]
         explainers: list[_Explainer] = [partial(self.model.explain, case) for case in cases]
         for start in range(0, len(high), _EXPLAINED_TOGETHER):

@@ -13,15 +13,18 @@ from sepsis_engine.readings import Reading, with_derived
 from sepsis_engine.treatments import Treatment, TreatmentKind, of_kind
 
 LOOK_BACK = 48 * HOUR
-"""A culture counts from this long before the confirmation, which is longer than anything else."""
+"""How far before the confirmation the chart is read.
+
+A culture counts from this long before, which is longer than for any other element.
+"""
 FIRST, SECOND = 3 * HOUR, 6 * HOUR
 ML_PER_KG = 30
 _NEARLY = 0.9
-"""A volume within a tenth of the target meets it, as in SEP-1."""
+"""The share of the fluid target that meets it: within a tenth is enough, as in SEP-1."""
 _AT_ONCE = HOUR
 _ANTIBIOTICS_COUNT = 24 * HOUR
 _LEFT_AFTER = 18 * HOUR
-"""This long past its time, an element is no longer anyone's next task."""
+"""How long after it was due an element stops being listed as outstanding."""
 _SAME_DRAW = timedelta(minutes=15)
 _RAISED_LACTATE, _HIGH_LACTATE = 2, 4
 _HYPOTENSION = {"mean_bp": 65, "sys_bp": 90}
@@ -40,7 +43,7 @@ class Part(StrEnum):
 
     @property
     def order(self) -> str:
-        """The key of its laboratory order, if it has one."""
+        """The key of this part's laboratory order, if it has one."""
         return self.removeprefix("repeat_")
 
 
@@ -64,13 +67,16 @@ class Element(BaseModel, frozen=True):
     due: datetime
     done: datetime | None = None
     unseen: bool = False
-    """The EHR would not show at once that the order has been carried out, or all that was given."""
+    """Whether the EHR may not yet show that the order was carried out, or all that was given."""
     after_antibiotics: bool = False
     at_once: bool = False
-    """The patient is in shock or has neutropenic fever, so the hour is a limit and not a plan."""
+    """Whether the patient is in shock or has neutropenic fever, so that antibiotics cannot wait.
+
+    The hour that they are given is then a limit and not a plan.
+    """
     given_ml: float | None = None
     target_ml: float | None = None
-    """For fluids, each of these two is given where the doses, or the weight, are known."""
+    """The target volume of fluids, set if the weight is known, as `given_ml` is if doses are."""
 
     @property
     def is_met(self) -> bool:
@@ -96,7 +102,10 @@ class Evidence(NamedTuple):
 
 
 def track(confirmed: datetime, evidence: Evidence) -> tuple[Element, ...]:
-    """Fluids and the repeat lactate are there only if the values call for them."""
+    """Returns the bundle's elements, each with its due time and what the chart shows of it.
+
+    Fluids and the repeat lactate are included only if the values call for them.
+    """
     values = sorted(
         (r for r in with_derived(evidence.readings) if r.time >= confirmed - SECOND),
         key=lambda reading: reading.time,
@@ -125,7 +134,7 @@ def track(confirmed: datetime, evidence: Evidence) -> tuple[Element, ...]:
 def updated(
     before: Sequence[Element], found: Sequence[Element], retracted: Collection[datetime]
 ) -> tuple[Element, ...]:
-    """The bundle after a new read of the chart, which may show less than an earlier one did.
+    """Returns the bundle after a new read of the chart, which may show less than an earlier one.
 
     `retracted` holds the times of whatever the EHR now says was never given or taken.
     """
@@ -135,19 +144,25 @@ def updated(
 
 
 def outstanding(bundle: Sequence[Element], now: datetime) -> list[Element]:
-    """What nobody is known to have ordered comes first, and then what is due soonest."""
+    """Returns the elements that are still to be done, the most pressing first.
+
+    Those that nobody is known to have ordered come first, and then those that are due soonest.
+    """
     left = (each for each in bundle if not each.done and now < each.due + _LEFT_AFTER)
     return sorted(left, key=lambda e: (e.unseen, e.state is State.ORDERED and now < e.due, e.due))
 
 
 def _stands(old: Element, new: Element | None, retracted: Collection[datetime]) -> bool:
-    """What was done stays done unless the EHR takes it back, and an outage cancels no order."""
+    """Returns whether to keep an element as it was, in place of what a new read shows.
+
+    What was done stays done unless the EHR takes it back, and an outage cancels no order.
+    """
     # A lactate is one of our own readings, which already follow any retraction.
     is_ours = old.part.order == "lactate"
     if old.done:
         is_no_later = new is not None and new.done is not None and new.done <= old.done
         is_as_much = is_no_later and ((new and new.given_ml) or 0) >= (old.given_ml or 0)
-        # A first bolus did the element only for want of a weight to judge its volume by.
+        # A first bolus counted as done only because there was no weight to judge its volume by.
         is_weighed = new and new.target_ml and not old.target_ml and old.given_ml and new.given_ml
         return not (is_ours or is_as_much or is_weighed or old.done in retracted)
     if old.state is State.PARTLY:
@@ -195,7 +210,10 @@ def _cultures(confirmed: datetime, evidence: Evidence) -> Element:
 
 
 def _antibiotics(confirmed: datetime, shock: datetime | None, evidence: Evidence) -> Element:
-    """Surviving Sepsis asks for them at once in shock, and ideally within an hour."""
+    """Returns the antibiotics element, which is due within an hour if the need is urgent.
+
+    Surviving Sepsis asks for antibiotics at once in shock, and ideally within an hour.
+    """
     urgent = (max(at, confirmed) + _AT_ONCE for at in (shock, evidence.urgent_since) if at)
     due = min([confirmed + FIRST, *urgent])
     recent = _since(confirmed - _ANTIBIOTICS_COUNT, TreatmentKind.ANTIMICROBIAL, evidence)
@@ -207,7 +225,10 @@ def _antibiotics(confirmed: datetime, shock: datetime | None, evidence: Evidence
 
 
 def _fluids(since: datetime, due: datetime, evidence: Evidence) -> Element:
-    """The first bolus does the element, unless its volume is known to fall short of the target."""
+    """Returns the fluids element, with the volume given and the target where they are known.
+
+    The first bolus completes it, unless the volume is known to fall short of the target.
+    """
     boluses = _since(since, TreatmentKind.FLUID_BOLUS, evidence)
     is_doubtful = bool(_since(since, TreatmentKind.UNCLEAR_FLUID, evidence))
     element = _medication(Part.FLUIDS, due, boluses, is_doubtful, evidence)
@@ -235,7 +256,10 @@ def _since(since: datetime, kind: TreatmentKind, evidence: Evidence) -> list[Tre
 def _medication(
     part: Part, due: datetime, recent: Sequence[Treatment], is_doubtful: bool, evidence: Evidence
 ) -> Element:
-    """`is_doubtful` says that something else in the chart may be this medication."""
+    """Returns a medication's element, from its recent orders and doses.
+
+    `is_doubtful` says that something else in the chart may be this medication.
+    """
     given = next((each.start for each in recent if each.done), None)
     # An order that has ended without a dose was stopped, if doses are on record at all.
     ordered = any(each.active or not (evidence.knows_doses or each.stopped) for each in recent)
@@ -258,7 +282,10 @@ def _state(done: datetime | None, ordered: bool, knows_orders: bool) -> State:
 
 
 def _first_sign_of_shock(values: Sequence[Reading]) -> datetime | None:
-    """One low pressure counts until a normal one follows it. Two count for good."""
+    """Returns the time of the first low blood pressure or high lactate that counts as shock.
+
+    A single low pressure counts only until a normal one follows it. Two count for good.
+    """
     pressures = [r for r in values if r.variable in _HYPOTENSION]
     low = sorted({r.time for r in pressures if r.value < _HYPOTENSION[r.variable]})
     holds = low[:1] if len(low) > 1 or (low and low[0] == pressures[-1].time) else []

@@ -29,9 +29,9 @@ class Foreseen(NamedTuple):
     statuses: Doubles
     """[case, group, outcome]: the chance of each status once that group has been measured."""
     organ: Doubles
-    """[case, group]: of any organ dysfunction then."""
+    """[case, group]: the chance of any organ dysfunction once that group has been measured."""
     removed: Doubles
-    """[case, group]: the variance of the logit that it removes."""
+    """[case, group]: the variance of the logit that measuring that group removes."""
 
 
 def tail_name(condition: Condition) -> str:
@@ -39,13 +39,16 @@ def tail_name(condition: Condition) -> str:
 
 
 class Foresight:
-    """For one model, one set of rules, and groups of variables that are measured together."""
+    """Works out the chance of each status once a group of variables has been measured.
+
+    It is built for one model, one set of rules, and the groups that are measured together.
+    """
 
     def __init__(self, manifest: Manifest, rules: Rules, groups: Sequence[Collection[str]]) -> None:
         self._manifest, self._rules = manifest, rules
         scales, conditions = scales_of(manifest.variables), rules.conditions
         self._scales, self._groups = scales, members_of(groups, scales.names)
-        # One new value says too little about a rate.
+        # One new value says too little about a rate, so conditions on rates are not foreseen.
         known = [c.variable in scales.names and not c.per_hour_over_hours for c in conditions]
         reached = [[c.variable in group for c in conditions] for group in groups]
         self._reached = np.array(reached, np.bool_).reshape(len(groups), len(known)) & np.array(
@@ -65,7 +68,7 @@ class Foresight:
         self._slopes, self._intercepts = np.array(lines).reshape(-1, 2).T
 
     def distances(self, prediction: Prediction, checked: Checked) -> Doubles:
-        """[case, condition]: how far beyond its limit the expected value is, in deviations."""
+        """Returns [case, condition]: how many deviations the expected value is past its limit."""
         variance = prediction.covariance.diagonal(axis1=1, axis2=2)[:, self._columns]
         limits = np.tile(self._limits, (len(variance), 1))
         for cell, condition in checked.moved.items():
@@ -83,7 +86,8 @@ class Foresight:
         renewed: Flags = self._reached & ~prediction.measured[:, None, self._columns]
         met = np.where(renewed, tails[:, None], checked.met[:, None]) * checked.counts[:, None]
         holding = self._rules.holding(met, checked.signs_before[:, None])
-        # Rules that turn on the same result are nested, as lactates of 2 and of 4 are.
+        # The chance of any flag is that of the likeliest, because rules that turn on the same
+        # result are nested, as lactates of 2 and of 4 are.
         flag = holding.flags.max(axis=-1, initial=0)
         screen = (holding.screen - flag).clip(0)
         neither = 1 - flag - screen
@@ -114,5 +118,8 @@ class Foresight:
 
 @lru_cache(maxsize=64)
 def edge_logit(edge: float) -> float:
-    """Risks are rounded before they meet a tier's edge, and a model without tiers has them at 1."""
+    """Returns the logit from which a risk reaches a tier's edge.
+
+    It allows for risks being rounded first, and for a model without tiers, whose edges are at 1.
+    """
     return logit(min(max(edge - 0.5 * 0.1**DECIMALS, 1e-9), 1 - 1e-9))

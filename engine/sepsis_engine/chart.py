@@ -50,19 +50,22 @@ class Point(NamedTuple):
         return Reading(variable, self.value, time, known, "", self.derived)
 
 
-# These make a tuple from a row three times as fast as its class does.
+# These functions make a Point or a Reading from a row three times as fast as its class does.
 _point, _reading = partial(tuple.__new__, Point), partial(tuple.__new__, Reading)
 
 
 @dataclass(frozen=True, eq=False)
 class Chart:
-    """Sorted by time, with ties in a fixed order: how readings arrived cannot matter."""
+    """One patient's readings, held as columns.
+
+    Rows are sorted by time, with ties in a fixed order, so the order of arrival cannot matter.
+    """
 
     variable: NDArray[np.int8]
-    """Indices into `CHARTED_NAMES`."""
+    """Each reading's variable, as an index into `CHARTED_NAMES`."""
     value: NDArray[np.float64]
     time: NDArray[np.float64]
-    """Seconds since the epoch, like `known`."""
+    """When each reading was measured, in seconds since the epoch, as `known` is too."""
     known: NDArray[np.float64]
     derived: NDArray[np.bool_]
 
@@ -150,7 +153,10 @@ class Chart:
         return {}
 
     def _new_series(self, variable: str) -> list[Sequence[Any]]:
-        """Plain arrays are as quick to search as lists, and far quicker to make."""
+        """Extracts one variable's columns, and keeps them for later searches.
+
+        They are plain arrays, which are as quick to search as lists and far quicker to make.
+        """
         rows = (self.variable == CODES[variable]).nonzero()[0]
         numbers = (array("d", each[rows].tobytes()) for each in (self.time, self.known, self.value))
         return self._series.setdefault(variable, [*numbers, self.derived[rows].tolist()])

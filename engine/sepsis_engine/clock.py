@@ -1,4 +1,4 @@
-"""Time is passed in, so that tests and replays can choose it."""
+"""The clock and helpers for times. A clock is passed in, so tests and replays can choose it."""
 
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
@@ -7,7 +7,10 @@ Clock = Callable[[], datetime]
 
 HOUR = timedelta(hours=1)
 CLOCKS_DIFFER = timedelta(minutes=30)
-"""A time further ahead than this is wrong. Nurses chart a round under the hour about to strike."""
+"""How far ahead of our clock a time may be before it counts as wrong.
+
+Some room is needed, because nurses chart a round under the hour that is about to strike.
+"""
 
 
 def utc_now() -> datetime:

@@ -17,7 +17,10 @@ from sepsis_engine.variables import VariableName
 
 _HOUR = 3600
 _LONGEST_COLLECTION = 12 * _HOUR
-"""After a longer pause, an amount cannot be taken for all that was passed since the last."""
+"""The longest pause between two amounts over which an hourly rate is worked out.
+
+After a longer pause, an amount cannot be taken for all that was passed since the last.
+"""
 _USUALLY_WORSE = 1.25
 """The factor by which a value must worsen, where its condition does not say."""
 _DECIMALS = 6
@@ -26,7 +29,10 @@ Excuse = Circumstance | EarlierResult
 
 
 class Condition(Section, frozen=True):
-    """red_flags.toml explains the fields, and screen.toml those that concern a history."""
+    """A limit on one variable's recent values, such as a lactate of at least 4.
+
+    red_flags.toml explains the fields, and screen.toml those that concern a patient's history.
+    """
 
     variable: VariableName
     below: float | None = None
@@ -53,7 +59,7 @@ class Condition(Section, frozen=True):
 
     @cached_property
     def limits(self) -> tuple[float, float]:
-        """The least and the most value that meet it."""
+        """The lowest and the highest value that meet the condition."""
         if self.below is not None:
             return -inf, nextafter(self.below, -inf)
         if self.above is not None:
@@ -62,18 +68,21 @@ class Condition(Section, frozen=True):
 
     @property
     def is_upper(self) -> bool:
-        """Whether high values meet it."""
+        """Whether the condition is met by high values, and not by low ones."""
         return self.limits[1] == inf
 
     def clearly_worse_than(self, value: float) -> float:
-        """The value from which the patient is clearly worse than they were at this one."""
+        """Returns the value from which a patient is clearly worse than they were at `value`."""
         if self.worse_by:
             return round(value + self.worse_by * (1 if self.is_upper else -1), _DECIMALS)
         times = self.worse_times or _USUALLY_WORSE
         return round(value * times if self.is_upper else value / times, _DECIMALS)
 
     def given(self, history: MedicalHistory) -> tuple["Condition | None", Excuse | None]:
-        """The condition as it applies to this patient, if it does, and what has eased it."""
+        """Returns the condition as it applies to this patient, and what in their history eased it.
+
+        The condition is None if it does not apply to them at all.
+        """
         if self.only_with and not history.find(self.only_with):
             return None, None
         if circumstance := history.find(*self.unless):
@@ -85,7 +94,10 @@ class Condition(Section, frozen=True):
         return Condition(**others, **{"at_least" if self.is_upper else "at_most": limit}), baseline
 
     def evidence(self, chart: Chart, at: float, until: float | None = None) -> Point | None:
-        """The latest value, if the condition holds. With `until`, as things stood at that time."""
+        """Returns the latest value that shows the condition to hold, or None if it does not hold.
+
+        With `until`, the condition is judged as things stood at that time.
+        """
         if self.even_if_over and until is None:
             found = (self.evidence(chart, at, point.time) for point in self._recent(chart, at))
             return next(filter(None, found), None)
@@ -104,12 +116,12 @@ class Condition(Section, frozen=True):
         return Point(latest.time, latest.known, rate or 0.0, derived=True) if is_met else None
 
     def latest(self, chart: Chart, at: float) -> Point | None:
-        """The value that it would read, whether or not that meets it."""
+        """Returns the variable's latest value if it is recent enough, within the limit or not."""
         point = chart.last(self.variable, at)
         return point if point and at - point.time <= self.within_hours * _HOUR else None
 
     def has_cleared(self, chart: Chart, at: float) -> bool:
-        """Whether it has been measured again, and no value that is recent enough meets it."""
+        """Returns whether the variable has been measured, and no recent value meets the limit."""
         latest = chart.last(self.variable, at)
         values = [] if latest is None else [latest, *self._recent(chart, at)]
         is_met = any(self.meets(each.value) for each in values) or self.evidence(chart, at)
@@ -134,7 +146,10 @@ class Condition(Section, frozen=True):
 
 
 class Sieve:
-    """Few conditions are met at any moment, and ruling the others out in bulk is cheap."""
+    """Finds in bulk which conditions could be met, so that only those need a full check.
+
+    Few conditions are met at any moment, and ruling the others out together is cheap.
+    """
 
     def __init__(self, conditions: Sequence[Condition]) -> None:
         self._variables = np.array([CHARTED_NAMES.index(c.variable) for c in conditions], np.int8)
@@ -175,9 +190,10 @@ class Sieve:
 
 
 def _hourly_rate(latest: Point, earlier: Iterator[Point], span: float) -> float | None:
-    """Over at least that many seconds. An amount covers the time since the one before it.
+    """Returns the amount per hour over at least `span` seconds, or None if too little is charted.
 
-    A derived value is a total for one hour, however seldom it is charted.
+    An amount covers the time since the one before it. A derived value is a total for one hour,
+    however seldom it is charted.
     """
     amount = covered = 0.0
     point: Point | None = latest

@@ -38,10 +38,13 @@ class RaisedWarning(BaseModel, frozen=True):
     flagged: bool
     at: datetime
     by_screen: bool = False
-    """It was a positive screen. If it was neither that nor a red flag, it was the high tier."""
+    """Whether the warning was a positive screen.
+
+    A warning that was neither that nor a red flag was the high tier.
+    """
     labels: tuple[str, ...] = ()
     values: tuple[tuple[str, datetime, float], ...] = ()
-    """The latest value of each variable that its rules read."""
+    """The latest value of each variable that the warning's rules read."""
 
     @property
     def status(self) -> Status:
@@ -54,14 +57,14 @@ class Prospect(NamedTuple):
     """What one order's results could do. The chances were fitted to draws in intensive care."""
 
     change: float
-    """The chance that they change the status."""
+    """The chance that the results change the patient's status."""
     rise: float
-    """The chance that they make it graver, and one that needs attention."""
+    """The chance that the results lead to a graver status that needs attention."""
     likeliest: Status
-    """The likeliest of the other statuses."""
+    """The status that the results most likely lead to, other than the present one."""
     likeliest_chance: float
     by_organ: bool
-    """A positive screen would come from organ dysfunction, since the signs are there already."""
+    """Whether a positive screen would come from organ dysfunction, as the signs are present."""
 
 
 @dataclass(frozen=True)
@@ -73,9 +76,12 @@ class Finding:
     screen: ScreenResult
     gap: Gap | None
     prospects: Mapping[str, Prospect]
-    """By the order's key. Empty without a risk."""
+    """What each order's results could do, by the order's key. It is empty without a risk."""
     orders: tuple[str, ...]
-    """The protocol if there is a warning, then the ranked orders. It knows of none under way."""
+    """The keys of the orders to suggest: the protocol's if there is a warning, then ranked ones.
+
+    Orders that are already under way are not taken into account.
+    """
     explain: Callable[[], tuple[Driver, ...]] = tuple
     area: Area = Area.WARD
     age: float | None = None
@@ -86,7 +92,10 @@ class Finding:
 
     @cached_property
     def drivers(self) -> tuple[Driver, ...]:
-        """Worked out when first asked for, since it runs the model again."""
+        """The abnormal values that move the risk, the largest effect first.
+
+        They are worked out when first asked for, since that runs the model again.
+        """
         return self.explain() if self.assessment.estimate else ()
 
     @property
@@ -110,8 +119,9 @@ class Finding:
         return self.assessment.estimate.risk if self.assessment.estimate else None
 
     def last_warning(self, before: RaisedWarning | None) -> RaisedWarning | None:
-        """An earlier and graver warning stands until newer values have been read that could end it.
+        """Returns the warning to remember for the patient: `before`, this finding's, or none.
 
+        An earlier and graver warning stands until newer values have been read that could end it.
         For example, a patient who was last charted in shock is still named so a day later.
         """
         if before and before.status.is_graver_than(self.status) and not self._clears(before):
@@ -132,7 +142,10 @@ class Finding:
         )
 
     def _clears(self, warning: RaisedWarning) -> bool:
-        """A vital sign must be taken again to clear a warning, but an old lab result may lapse."""
+        """Returns whether this finding's values are enough to end an earlier warning.
+
+        A vital sign must be taken again to clear a warning, but an old lab result may lapse.
+        """
         names = [name for name, _, _ in warning.values]
         values = self._values(names)
         if self.gap or self.tier is Tier.UNKNOWN:
@@ -149,5 +162,5 @@ class Finding:
             return None
         if self.assessment.declined is Declined.UNDER_18:
             return Declined.UNDER_18
-        # A gap in the feed is the likelier cause of vital signs that seem missing.
+        # A gap is named first, since it is the likelier cause of vital signs that seem missing.
         return self.gap or self.assessment.declined

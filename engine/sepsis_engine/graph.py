@@ -22,7 +22,7 @@ onnxruntime.disable_telemetry_events()
 
 class GraphInputs(NamedTuple):
     z: Floats
-    """[case, hour, variable], standardised, and zero where unmeasured."""
+    """[case, hour, variable]: the standardised values, which are zero where unmeasured."""
     mask: Floats
     age: Floats
     male: Floats
@@ -35,31 +35,31 @@ class GraphInputs(NamedTuple):
 
 
 class GraphOutputs(NamedTuple):
-    """Uncalibrated, and on the standardised scale."""
+    """The graph's outputs for a batch, uncalibrated and on the standardised scale."""
 
     logits: Floats
-    """[case, member, horizon]"""
+    """[case, member, horizon]: each ensemble member's logit of sepsis by each horizon."""
     noise: Floats
     """[case, member]: the learned standard deviation of the 4-hour logit."""
     gradients: Floats
-    """[case, member, variable]: of the 4-hour logit, over this hour's values."""
+    """[case, member, variable]: the gradient of the 4-hour logit over this hour's values."""
     completed: Floats
     """[case, variable]: this hour's values, measured or imputed."""
     sigma: Floats
-    """[case, variable]: before this hour's measurements are taken into account."""
+    """[case, variable]: the imputer's standard deviation, before this hour's measurements."""
 
 
 class EmergencyOutputs(NamedTuple):
-    """A graph with an emergency risk gives these after the others."""
+    """The extra outputs of a graph that has an emergency risk. They follow the others."""
 
     emergency_logits: Floats
-    """[case, member]"""
+    """[case, member]: each ensemble member's logit that the visit is for sepsis."""
     emergency_gradients: Floats
-    """[case, member, variable]"""
+    """[case, member, variable]: the gradient of that logit over this hour's values."""
 
 
 def session(graph: bytes) -> onnxruntime.InferenceSession:
-    """It runs on one thread: callers bring their own."""
+    """Loads a graph into ONNX Runtime, to run on one thread, since callers bring their own."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = options.inter_op_num_threads = 1
     return onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
@@ -71,14 +71,15 @@ class Graph:
         self._inputs = [each.name for each in self._session.get_inputs()]
 
     def run(self, inputs: GraphInputs, outputs: Sequence[str] | None = None) -> list[Floats]:
-        """A graph is given the inputs that it declares. By default it gives all its outputs."""
+        """Runs the graph on the inputs that it declares. By default it returns every output."""
         given = {name: getattr(inputs, name) for name in self._inputs}
         return list(self._session.run(outputs, given))
 
     def run_in_fixed_batches(self, inputs: GraphInputs, outputs: Sequence[str]) -> list[Floats]:
-        """The last digits vary with a batch's size and the row, but not with the other rows.
+        """Runs the graph so that a window gives the same digits whatever else is in the batch.
 
-        So each window has a row of its own, which follows from its values.
+        The last digits vary with a batch's size and the window's row, but not with the other rows.
+        So every batch has the same size, and each window's row follows from its values.
         """
         rows = [zlib.crc32(z.tobytes()) % _FIXED_BATCH for z in inputs.z]
         turns = [count() for _ in range(_FIXED_BATCH)]
@@ -90,7 +91,10 @@ class Graph:
 
 
 def probe(hours: int, variables: int) -> GraphInputs:
-    """Two made-up windows for the self-test. Every saved model depends on them staying as is."""
+    """Returns two made-up windows for the self-test.
+
+    They must never change, because every saved model holds its outputs for them.
+    """
     cell = np.arange(2 * hours * variables).reshape(2, hours, variables)
     mask = (cell % 7 < 2).astype(np.float32)
     z = ((cell % 11 - 5) / 4).astype(np.float32) * mask
@@ -99,6 +103,6 @@ def probe(hours: int, variables: int) -> GraphInputs:
 
 
 def fingerprint(outputs: Sequence[Floats]) -> NDArray[np.float64]:
-    """One number for each output and case."""
+    """Sums up the graph's outputs for the self-test, as one number for each output and case."""
     means = [np.abs(output).reshape(len(output), -1).mean(axis=1) for output in outputs]
     return np.concatenate(means).astype(np.float64)

@@ -27,16 +27,19 @@ _MALE = {"female": 0.0, "male": 1.0, None: 0.5}
 
 @dataclass(frozen=True, eq=False)
 class Windows:
-    """A batch of cases. Bins are counted back from each case's own moment."""
+    """A batch of cases on the hourly grid. Bins are counted back from each case's own moment."""
 
     values: NDArray[np.float32]
-    """[case, hour, variable], oldest hour first, NaN where nothing was measured."""
+    """[case, hour, variable]: the values, oldest hour first, and NaN where nothing was measured."""
     age: NDArray[np.float32]
-    """Whole years, because sources differ in the decimals. NaN if unknown."""
+    """Each age in whole years, because sources differ in the decimals. It is NaN if unknown."""
     male: NDArray[np.float32]
-    """1, 0, or a half if unknown."""
+    """Each patient's sex: 1 if male, 0 if female, and a half if unknown."""
     icu: NDArray[np.float32]
-    """[case, 2]: 1 if medical, -1 if surgical, else 0; and the hours before it, -1 if unknown."""
+    """[case, 2]: the kind of ICU, and the hours in hospital before it.
+
+    The kind is 1 if medical, -1 if surgical, and otherwise 0. The hours are -1 if unknown.
+    """
     emergency: NDArray[np.bool_]
     """Whether the patient is in the emergency department."""
 
@@ -76,14 +79,17 @@ class Windows:
         return np.take_along_axis(self.values, latest, axis=1)
 
     def without(self, hidden: NDArray[np.bool_]) -> Self:
-        """As if the values marked in `hidden`, which broadcasts, had never been measured."""
+        """Returns these windows as if the values marked in `hidden` had never been measured.
+
+        `hidden` is broadcast over the values.
+        """
         return replace(self, values=np.where(hidden, np.float32("nan"), self.values))
 
 
 def batches(
     moments: Sequence[tuple[Stay, int]], hours: int = WINDOW_HOURS, size: int = 256
 ) -> Iterator[Windows]:
-    """The windows of these hours of these stays, few enough at a time to stay in cache."""
+    """Yields the windows of these hours of these stays, in batches that fit in the CPU's cache."""
     for start in range(0, len(moments), size):
         yield Windows.of([stay.case(hour) for stay, hour in moments[start : start + size]], hours)
 
@@ -105,12 +111,15 @@ def thinned(
 
 
 def lacking(windows: Windows, variables: Collection[str]) -> Windows:
-    """As at a site that never sends these variables."""
+    """Returns the windows as they would be at a site that never sends these variables."""
     return windows.without(np.array([name in variables for name in NAMES]))
 
 
 def _fill(windows: NDArray[np.float32], chart: Chart, moments: NDArray[np.float64]) -> None:
-    """A reading counts if a model can read it, and it lies in a window and was known by its end."""
+    """Writes a chart's readings into the hourly bins of the windows that end at `moments`.
+
+    A reading counts if a model can read it, and it lies in a window and was known by its end.
+    """
     _, hours, variables = windows.shape
     firsts = chart.time.searchsorted(moments - hours * _SECONDS_PER_HOUR, "right")
     counts = chart.time.searchsorted(moments, "right") - firsts

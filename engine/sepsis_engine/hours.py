@@ -10,7 +10,10 @@ from numpy.typing import NDArray
 from sepsis_engine.stays import Stay
 
 EARLY_HOURS = 48
-"""Models are calibrated and judged on a stay's first hours. Later, being still there tells most."""
+"""How many of a stay's first hours models are calibrated and judged on.
+
+Later in a stay, the mere fact that the patient is still there says most about their risk.
+"""
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,9 +23,9 @@ class Hours:
     """Each row's index into `stays`."""
     hour: NDArray[np.intp]
     clock: NDArray[np.intp]
-    """Hours in the unit by the end of this one."""
+    """The hours that the patient has spent in the unit by the end of each row's hour."""
     to_onset: NDArray[np.float64]
-    """Negative once sepsis has begun, infinite if it never does."""
+    """The hours until onset: negative once sepsis has begun, and infinite if it never does."""
 
     @classmethod
     def of(cls, stays: Sequence[Stay]) -> Self:
@@ -46,15 +49,15 @@ class Hours:
 
     @property
     def septic_early(self) -> NDArray[np.bool_]:
-        """Every row of a stay whose onset falls in its early hours."""
+        """Whether each row belongs to a stay whose onset falls in its early hours."""
         return self.clock + self.to_onset <= EARLY_HOURS
 
     def whole(self) -> "Hours":
-        """With the clock set so far back that every hour and every onset is early."""
+        """Returns these hours with `clock` set so far back that every hour and onset is early."""
         return replace(self, clock=np.full_like(self.clock, np.iinfo(np.int32).min))
 
     def begun_within(self, hours: int) -> NDArray[np.bool_]:
-        """The label: sepsis has begun by this many hours later."""
+        """Returns each row's label: whether sepsis has begun by this many hours later."""
         return self.to_onset <= hours
 
     def moments(self) -> list[tuple[Stay, int]]:

@@ -24,36 +24,42 @@ FORMAT: Final = 3
 YOUNG_AGE = 50
 
 GAUSSIAN = (1.702, 0.0)
-"""The logistic line that is closest to the normal distribution."""
+"""The slope and intercept of the logistic curve that is closest to the normal distribution."""
 HORIZONS = (4, 6, 12, 24)
-"""Hours ahead. The first is the one meant by `risk`."""
+"""The hours ahead for which a risk is forecast. The first is the one meant by `risk`."""
 
 
 class VariableRole(StrEnum):
-    """How a variable gets to the risk."""
+    """The way in which a variable influences the risk, if it does."""
 
     DIRECT = "direct"
     PRIOR = "prior"
-    """No labelled stays had it. It has a small term from published likelihood ratios."""
+    """No labelled stays had the variable. It has a small term from published likelihood ratios."""
     IMPUTER = "imputer"
-    """No labelled stays had it. It only informs the imputer's guesses of the others."""
+    """No labelled stays had the variable, so it only informs the imputer's other guesses."""
     NONE = "none"
-    """Too few stays had it. It is ignored."""
+    """Too few stays had the variable, so it is ignored."""
 
 
 class VariableFacts(Section, frozen=True):
-    """Of the training data, in the variable's unit. Empty where the reach is `none`."""
+    """One variable's role in a model, and its statistics in the training data, in its unit.
+
+    The statistics are empty where the reach is `none`.
+    """
 
     reach: VariableRole
     stays: int
     mean: float | None = None
     sd: float | None = None
     deciles: tuple[float, ...] = ()
-    """The nine cuts."""
+    """The nine values that cut the training data into tenths."""
     scale: Scale | None = None
 
     def drift(self, value: float) -> float:
-        """Standard deviations from the training mean, limited so that no outlier moves a mean."""
+        """Returns how many standard deviations a value lies from the training mean.
+
+        The result is limited to five either way, so that no outlier can move an average of them.
+        """
         return max(-5, min((value - self.mean) / self.sd, 5)) if self.mean and self.sd else 0
 
 
@@ -76,7 +82,10 @@ class Calibration(Section, frozen=True):
     stretches: tuple[PositiveFloat, ...] = (1.0,) * (len(HORIZONS) - 1)
 
     def apply(self, logits: NDArray[np.float64]) -> NDArray[np.float64]:
-        """To [case, horizon]. The steps stay positive, so risk never falls with the horizon."""
+        """Calibrates logits of the shape [case, horizon].
+
+        The steps between horizons stay positive, so the risk never falls with the horizon.
+        """
         first = self.slope * logits[:, :1] + self.intercept
         return np.hstack([first, np.diff(logits) * self.stretches]).cumsum(axis=1)
 
@@ -96,11 +105,11 @@ class Results(Section, frozen=True):
     """
 
     tails: dict[str, tuple[float, float]] = Field(default_factory=dict)
-    """Of a result passing a limit, by variable and side, as in `lactate above`."""
+    """The line for the chance of a result passing a limit, by names such as `lactate above`."""
     crossing: tuple[float, float] = GAUSSIAN
-    """Of the risk passing the edge of a tier."""
+    """The line for the chance of the risk passing the edge of a tier."""
     narrowing: dict[str, float] = Field(default_factory=dict)
-    """By variable: the share of the foreseen narrowing of the band that comes."""
+    """By variable, the share of the band's foreseen narrowing that real results bring."""
 
 
 class Tiers(Section, frozen=True):
@@ -114,7 +123,7 @@ class Tiers(Section, frozen=True):
     high_ppv: float
     """The share of stays that reached the high tier that proved septic."""
     high_sensitivity: float
-    """The share of septic stays that reached it by onset."""
+    """The share of septic stays that reached the high tier by onset."""
 
 
 DataRole = Literal["risk", "imputer", "calibration"]
@@ -126,7 +135,7 @@ class DataSet(Section, frozen=True):
     stays: int
     hours: int
     septic: int | None
-    """None without labels."""
+    """The number of septic stays, or None if the data has no labels."""
 
     @classmethod
     def of(cls, data: StaySet, role: DataRole) -> Self:
@@ -140,9 +149,9 @@ class EmergencyRisk(Section, frozen=True):
     """The risk that an emergency visit is for sepsis: the 4-hour logit, plus terms of its own."""
 
     forecast_weight: float
-    """This scales the networks' output to the calibrated logit that the terms are added to."""
+    """The factor from the networks' output to the calibrated logit that the terms are added to."""
     terms: tuple[Term, ...]
-    """They read age, and the latest value of each vital sign."""
+    """The emergency risk's own terms, which read age and the latest value of each vital sign."""
     male: float
     calibration: Calibration = Calibration()
     tiers: Tiers
@@ -155,14 +164,17 @@ class EmergencyRisk(Section, frozen=True):
 
     @cached_property
     def young_tiers(self) -> Tiers:
-        """Sepsis is rare in the young, so one threshold for all would miss most of theirs."""
+        """The lower tiers for patients under `YOUNG_AGE`.
+
+        Sepsis is rare in the young, so one threshold for all would miss most of theirs.
+        """
         edges = {"medium": self.tiers.medium, "high": self.tiers.high}
         odds = self.young_odds
         lowered = {n: round(p * odds / (1 - p + p * odds), DECIMALS) for n, p in edges.items()}
         return self.tiers.model_copy(update=lowered)
 
     def changed(self, **changes: object) -> Self:
-        """`model_copy` would keep the old `young_tiers`."""
+        """Returns a copy with these changes. `model_copy` would keep the old `young_tiers`."""
         return type(self)(
             **{name: getattr(self, name) for name in type(self).model_fields} | changes
         )
@@ -185,7 +197,7 @@ class Manifest(Section, frozen=True):
     """
     results: Results = Results()
     metrics: dict[str, float]
-    """On the calibration data."""
+    """The model's performance on the calibration data."""
     data: tuple[DataSet, ...]
     credit: str = ""
     recipe: dict[str, float]
@@ -193,11 +205,11 @@ class Manifest(Section, frozen=True):
     variables: dict[str, VariableFacts]
     terms: tuple[Term, ...] = ()
     correlation: tuple[tuple[float, ...], ...]
-    """Of the imputer's held-out residuals, over the variables that have a scale."""
+    """The correlation of the imputer's held-out residuals, over the variables that have a scale."""
     self_test: tuple[float, ...]
     """What the networks gave in training for `sepsis_engine.graph.probe`."""
     emergency: EmergencyRisk | None = None
-    """A model without this gives the 4-hour risk in the emergency department too."""
+    """The emergency department's own risk. Without one, the 4-hour risk is given there too."""
 
     def tiers_for(self, question: Question, age: float | None) -> Tiers:
         if not (self.emergency and question is Question.THIS_VISIT):
@@ -215,13 +227,16 @@ def scales_of(variables: Mapping[str, VariableFacts]) -> Scales:
 
 
 def content_hash(manifest: Mapping[str, Any], graph: bytes) -> str:
-    """Takes the manifest as parsed JSON, so line endings and later defaults cannot change it."""
+    """Returns the hash that identifies a model, over its manifest and its graph.
+
+    The manifest is taken as parsed JSON, so line endings and later defaults cannot change the hash.
+    """
     content = json.dumps({key: manifest[key] for key in manifest if key != "content_hash"})
     return hashlib.sha256(hashlib.sha256(graph).digest() + content.encode()).hexdigest()
 
 
 def sealed(manifest: BaseModel, graph: bytes) -> dict[str, bytes]:
-    """The files of a model folder."""
+    """Returns the files of a model folder by name, with the content hash set in the manifest."""
     content = manifest.model_dump(mode="json")
     content["content_hash"] = content_hash(content, graph)
     return {MANIFEST_FILE: (json.dumps(content, indent=1) + "\n").encode(), GRAPH_FILE: graph}

@@ -18,7 +18,7 @@ class Circumstance(BaseModel, frozen=True, extra="forbid"):
     key: str
     label: str
     source: str
-    """The diagnosis, order or dose that shows it, in the EHR's own words."""
+    """The diagnosis, order or dose that shows the circumstance, in the EHR's own words."""
 
 
 class EarlierResult(BaseModel, frozen=True, extra="forbid"):

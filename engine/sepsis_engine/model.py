@@ -37,7 +37,10 @@ _IN_GROUP = np.array([np.isin(NAMES, group) for group in _EXPLAINED])
 
 
 class Model(Packaged):
-    """Safe to share between threads."""
+    """A trained sepsis model, which turns cases into assessments and explains their risks.
+
+    Its hash and self-test are checked when it is loaded. It is safe to share between threads.
+    """
 
     outcome = "sepsis"
 
@@ -47,7 +50,7 @@ class Model(Packaged):
         self.scales = scales_of(self.manifest.variables)
         self.graph = Graph(files[GRAPH_FILE])
         self._correlation = np.array(self.manifest.correlation)
-        # The same few sets of variables are measured together again and again.
+        # This is cached because the same few sets of variables are measured again and again.
         self._correlation_given = lru_cache(maxsize=1024)(self._condition)
 
         answer = fingerprint(
@@ -67,7 +70,10 @@ class Model(Packaged):
         return assessments
 
     def predict(self, windows: Windows, repeatable: bool = False) -> Prediction:
-        """If `repeatable`, a window gives the same digits whatever its companions."""
+        """Runs the model on a batch of windows, and returns its calibrated prediction.
+
+        If `repeatable`, a window gives the same digits whatever else is in the batch.
+        """
         inputs, manifest = GraphInputs.of(windows, self.scales), self.manifest
         raw, visits, (logits, epistemic, gradients) = self._run(windows, inputs, repeatable)
         measured = inputs.mask[:, -1] > 0
@@ -167,7 +173,7 @@ class Model(Packaged):
 def _calibrated(
     risk: Manifest | EmergencyRisk, logits: Floats, gradients: Floats, uncharted: Flags
 ) -> tuple[Doubles, Doubles, Doubles]:
-    """The members' mean logits, the epistemic variance and the gradients, after calibration."""
+    """Returns the members' mean logits, the epistemic variance and the gradients, calibrated."""
     slope = np.float64(risk.calibration.slope)
     disagreement = (slope * logits[:, :, 0]).var(axis=1, ddof=1)
     unseen = uncharted @ [risk.missing_signs.get(sign, 0.0) for sign in SIGNS]
@@ -176,7 +182,7 @@ def _calibrated(
 
 
 def _evidence(case: Case, group: Sequence[str], hours: int) -> Reading:
-    """The latest abnormal value of the first of these variables that has one."""
+    """Returns the latest abnormal value of the first of these variables that has one."""
     at = case.at.timestamp()
     return next(
         point.reading(name)

@@ -35,14 +35,17 @@ _Order = TypeVar("_Order", bound=Order)
 
 
 class Ranking(StrEnum):
-    """Stored with each assessment, so that a replay ranks as it did."""
+    """A way of ranking orders. Each assessment stores its own, so that a replay ranks the same."""
 
     VARIANCE = "variance"
     STATUS = "status"
 
 
 def rank_by_chance(orders: Iterable[_Order], chances: Iterable[float]) -> list[_Order]:
-    """By the chance of a changed status, per cost. Ties go to the earlier order."""
+    """Returns the few orders most likely to change the status for their cost, best first.
+
+    Ties go to the earlier order.
+    """
     pairs = zip(orders, chances, strict=True)
     likely = [(round(c / o.cost, DECIMALS - 1), o) for o, c in pairs if c >= LEAST_CHANCE]
     ranked: list[_Order] = []
@@ -64,7 +67,7 @@ def _is_either_within(one: tuple[str, ...], other: tuple[str, ...]) -> bool:
 
 
 def rank_by_variance(uncertainty: Uncertainty, orders: Iterable[Order]) -> list[Order]:
-    """The paper's ranking: greedy, by the variance removed per cost."""
+    """Ranks orders as the paper does: greedily, by the variance that each removes for its cost."""
     offered = list(orders)
     groups = members_of([order.yields for order in offered], uncertainty.unmeasured)
     arrays = (uncertainty.covariance[None], uncertainty.gradients[None])

@@ -39,7 +39,7 @@ class Packaged:
 
     @classmethod
     def load(cls, folder: Path | None = None) -> Self:
-        """The model in this folder, or the shipped one."""
+        """Loads the model in this folder, or the shipped one if no folder is given."""
         folder = folder or SHIPPED_MODELS / cls.outcome
         paths = [folder / name for name in _FILES]
         try:

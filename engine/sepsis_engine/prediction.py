@@ -16,7 +16,7 @@ from sepsis_engine.uncertainty import DECIMALS, Uncertainty, sigmoid
 
 @dataclass(frozen=True, eq=False)
 class Prediction:
-    """Calibrated. The numbers of a declined case mean nothing."""
+    """A model's calibrated outputs for a batch. The numbers of a declined case mean nothing."""
 
     names: tuple[str, ...]
     """The model's variables, which index the arrays."""
@@ -25,17 +25,23 @@ class Prediction:
     cuts: list[Tiers]
     """The tiers that apply to each case."""
     logits: Doubles
-    """[case, horizon], never falling. The emergency risk is the same at every horizon."""
+    """[case, horizon]: the logits, which never fall with the horizon.
+
+    The emergency risk is the same at every horizon.
+    """
     epistemic: Doubles
     aleatoric: Doubles
     gradients: Doubles
-    """[case, member, variable]"""
+    """[case, member, variable]: the gradient of the logit over this hour's values."""
     covariance: Doubles
-    """[case, variable, variable], given this hour's measurements, whose own rows are zero."""
+    """[case, variable, variable]: the covariance of this hour's values, given those measured.
+
+    The rows of the measured variables are zero.
+    """
     measured: NDArray[np.bool_]
-    """[case, variable], this hour."""
+    """[case, variable]: whether the variable was measured this hour."""
     completed: Doubles
-    """[case, variable], standardised."""
+    """[case, variable]: this hour's standardised values, measured or imputed."""
 
     @staticmethod
     def joined(parts: Sequence["Prediction"]) -> "Prediction":
@@ -51,7 +57,7 @@ class Prediction:
 
     @property
     def propagated(self) -> Doubles:
-        """gᵀΣg, averaged over members."""
+        """Each case's variance from not knowing this hour's values: gᵀΣg, averaged over members."""
         variances = ((self.gradients @ self.covariance) * self.gradients).sum(axis=2)
         mean: Doubles = variances.mean(axis=1)
         return mean
@@ -92,7 +98,7 @@ def tier_of(risk: float, tiers: Cuts) -> Tier:
 
 
 def given(covariance: Doubles, measured: NDArray[np.bool_]) -> Doubles:
-    """The covariance of one Gaussian once the `measured` variables are known."""
+    """Returns the covariance of a Gaussian once the `measured` variables are known."""
     known = covariance[measured]
     left: Doubles = covariance - known.T @ np.linalg.solve(known[:, measured], known)
     left[measured] = left[:, measured] = 0

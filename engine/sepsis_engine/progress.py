@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 
 Progress = Callable[[range, str], Iterable[int]]
-"""Wraps the steps of a job, given its description."""
+"""A function that takes a job's steps and description, and yields the steps as it reports."""
 
 
 def silently(steps: range, description: str) -> Iterable[int]:

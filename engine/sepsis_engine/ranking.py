@@ -13,11 +13,11 @@ from sepsis_engine.arrays import Doubles, Indices
 from sepsis_engine.uncertainty import DECIMALS
 
 _JITTER = 1e-10
-"""Keeps Σₛₛ invertible where a variable is already known and so has no variance."""
+"""A tiny variance that keeps Σₛₛ invertible where a variable is already known and has none."""
 
 
 def members_of(groups: Sequence[Collection[object]], names: Sequence[object]) -> Indices:
-    """[group, member] indices into `names`, padded with -1."""
+    """Returns [group, member]: each group's members as indices into `names`, padded with -1."""
     found = [[i for i, name in enumerate(names) if name in group] for group in groups]
     width = max([1, *map(len, found)])
     padded = [members + [-1] * (width - len(members)) for members in found]
@@ -25,10 +25,11 @@ def members_of(groups: Sequence[Collection[object]], names: Sequence[object]) ->
 
 
 def removed_by_each(covariance: Doubles, gradients: Doubles, groups: Indices) -> Doubles:
-    """[case, group]: the variance that each group would remove by itself."""
+    """Returns [case, group]: the variance that measuring each group would remove by itself."""
     joint, sizes = _joint(covariance, gradients), (groups >= 0).sum(axis=1).clip(1)
     removed = np.zeros((len(joint), len(groups)))
-    # Most orders are of one or two tests, and would be solved at the size of the largest panel.
+    # Groups are solved size by size. Most orders are of one or two tests, and would otherwise be
+    # solved at the size of the largest panel.
     for size in set(sizes.tolist()):
         removed[:, sizes == size] = _gains(joint, groups[sizes == size, :size])
     return removed
@@ -41,9 +42,10 @@ def greedy(
     costs: Sequence[float],
     limit: int,
 ) -> tuple[Indices, Doubles]:
-    """[case, rank]: the groups chosen and the variance each removes. -1 once none removes any.
+    """Chooses up to `limit` groups for each case, each time the one that removes most per cost.
 
-    Ties go to the earlier group.
+    Returns two [case, rank] arrays: the groups chosen, which are -1 once none removes any variance,
+    and the variance that each removes. Ties go to the earlier group.
     """
     cases, joint = len(covariance), _joint(covariance, gradients)
 
@@ -64,7 +66,7 @@ def greedy(
 def greedy_singly(
     covariance: Doubles, gradients: Doubles, allowed: NDArray[np.bool_], limit: int
 ) -> Indices:
-    """What `greedy` picks among single variables of equal cost, ten times as fast.
+    """Returns what `greedy` picks among single variables of equal cost, ten times as fast.
 
     It is a pivoted Cholesky factorisation, which never has to update all of Σ.
     """
@@ -97,7 +99,10 @@ def greedy_singly(
 
 
 def _joint(covariance: Doubles, gradients: Doubles) -> Doubles:
-    """Σ beside Σg. The padding index, -1, lands on an extra variable that has no variance."""
+    """Returns each case's Σ and Σg side by side in one matrix, to be conditioned together.
+
+    The padding index, -1, lands on an extra variable that has no variance.
+    """
     cases, members, variables = gradients.shape
     joint = np.zeros((cases, variables + 1, variables + 1 + members))
     joint[:, :variables, :variables] = covariance
@@ -113,7 +118,7 @@ def _gains(joint: Doubles, groups: Indices) -> Doubles:
 
 
 def _condition(joint: Doubles, chosen: Indices) -> None:
-    """In place, on each case's own [case, member] variables."""
+    """Conditions `joint` in place on the variables in `chosen`, which is [case, member]."""
     rows = joint[np.arange(len(joint))[:, None], chosen]
     columns = rows[:, :, : joint.shape[1]]
     block = np.take_along_axis(columns, chosen[:, None, :], axis=2)

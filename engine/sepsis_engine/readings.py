@@ -34,29 +34,29 @@ _FORMULAS = (
 )
 _INGREDIENTS = frozenset(name for each in _FORMULAS for name in (each.whole, *each.parts))
 DERIVED_FROM = _INGREDIENTS | {"urine_hourly", "urine_output"}
-"""No other variable bears on a derived value."""
+"""The only variables that bear on any derived value."""
 _URINE_HOURLY = CODES["urine_hourly"]
 _KNOWN = attrgetter("known")
 _by_variable: Callable[[], defaultdict[str, list["Reading"]]] = partial(defaultdict, list)
 
 
 class Reading(NamedTuple):
-    """A plausible value in its variable's unit. A tuple, because training holds millions."""
+    """One plausible value in its variable's unit. It is a tuple, since training holds millions."""
 
     variable: str
     value: float
     time: datetime
-    """When it was measured, or its specimen taken."""
+    """When the value was measured, or its specimen taken."""
     known: datetime
-    """When it could first be seen: its time of issue, else `time`."""
+    """When the value could first be seen: its time of issue, or else `time`."""
     source: str = ""
-    """The id of the record that carried it."""
+    """The id of the record that carried the value."""
     derived: bool = False
-    """Computed from other readings. A measured value of the same time outranks it."""
+    """Whether the value was computed from others. A measured value of the same time outranks it."""
 
 
 def with_derived(readings: Iterable[Reading]) -> list[Reading]:
-    """The readings that a chart holds, with parts replaced by what they add up to.
+    """Returns the readings that a chart holds, with parts replaced by what they add up to.
 
     A derived value is known when its last part is, and is left out only if the measured one was
     known by then. So a later result never changes what was known earlier.
@@ -107,7 +107,8 @@ def plainly_derived(
         own, times, is_first = place.take(variable[rows]), time[rows], np.ones(len(rows), np.bool_)
         np.not_equal(times[1:], times[:-1], out=is_first[1:])
         times, moment = times[is_first], is_first.cumsum() - 1
-        # These are [whole or part, time]. What is absent is never known.
+        # These arrays are indexed by [whole or part, time]. An absent value is marked as known at
+        # infinity, which is never.
         cells, (values, knowns) = (own, moment), np.full((2, 1 + len(parts), len(times)), np.inf)
         values[cells], knowns[cells] = value[rows], known[rows]
         is_plain = np.bincount(moment) == (knowns < np.inf).sum(axis=0)
@@ -125,7 +126,10 @@ def _is_among(variable: NDArray[np.integer], names: Iterable[str]) -> Flags:
 
 
 def _sets(parts: list[list[Reading]]) -> list[list[Reading]]:
-    """Complete sets of parts: those known first, or each record's own where that is ambiguous."""
+    """Returns the complete sets of parts from which to derive a value at one time.
+
+    The parts that were known first are used or, where that is ambiguous, each record's own.
+    """
     if not all(parts):
         return []
     if sum(map(len, parts)) == len(parts):
@@ -144,7 +148,7 @@ def _sets(parts: list[list[Reading]]) -> list[list[Reading]]:
 
 
 def _urine_not_yet_counted(totals: list[Reading], whole: list[Reading]) -> Iterator[Reading]:
-    """One-hour totals count only for hours in which no single amounts were charted."""
+    """Yields one-hour urine totals as urine output, for hours with no single amounts charted."""
     amounts = [r for r in whole if r.variable == "urine_output"] if totals else []
     for total in totals:
         if not any(

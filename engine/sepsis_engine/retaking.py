@@ -12,13 +12,19 @@ from sepsis_engine.uncertainty import DECIMALS, Uncertainty
 _STALE = 2 * HOUR
 _LEAST_TOGETHER = 0.2
 _LEAST_ALONE = 0.04
-"""Shares of the band's variance."""
+"""The least share of the band's variance that retaking one sign must remove.
+
+`_LEAST_TOGETHER` is the least share for all the stale signs together.
+"""
 
 
 def signs_to_retake(
     uncertainty: Uncertainty, latest: Mapping[str, Reading], at: datetime, manifest: Manifest
 ) -> list[str]:
-    """Keys of `SIGNS`, the most useful first. None unless their age is much of the uncertainty."""
+    """Returns the keys in `SIGNS` of the vital signs worth taking again, the most useful first.
+
+    The list is empty unless their age causes much of the uncertainty.
+    """
     settled = {}
     for sign, variables in SIGNS.items():
         age = min((at - latest[name].time for name in variables if name in latest), default=None)

@@ -22,7 +22,10 @@ class Met:
 
     @classmethod
     def of(cls, key: str, label: str, found: Iterable[tuple[Reading, Condition]]) -> Self:
-        """A value that meets several conditions is given once, with the first."""
+        """Builds a Met from pairs of a reading and a condition that it meets.
+
+        A reading that meets several conditions is given once, with the first.
+        """
         first: dict[Reading, Condition] = {}
         for reading, condition in found:
             first.setdefault(reading, condition)
@@ -34,7 +37,7 @@ class Met:
 
 
 def distinct(flags: tuple[Met, ...]) -> list[Met]:
-    """Leaves out any flag that only repeats part of another."""
+    """Returns the flags, without any whose evidence is only a part of another's."""
     return [f for f in flags if not any(set(f.evidence) < set(other.evidence) for other in flags)]
 
 
@@ -56,7 +59,10 @@ class OrganValue(BaseModel, frozen=True, extra="forbid"):
     worse_at: float
     """From this value on, the organ is clearly worse."""
     is_met: bool = True
-    """A criterion can read two variables. The one that is still within its limit is kept too."""
+    """Whether this value meets the criterion.
+
+    A criterion can read two variables, and the one that is still within its limit is kept too.
+    """
 
     def is_covered_by(self, seen: Iterable["OrganValue"]) -> bool:
         """Whether a clinician who has seen those values would learn nothing from this one.
@@ -74,7 +80,11 @@ class OrganValue(BaseModel, frozen=True, extra="forbid"):
 
 
 class ScreenResult(NamedTuple):
-    """All are empty unless the screen is positive. Some organs need no sign."""
+    """The signs of infection and the organ dysfunction behind a positive screen.
+
+    Every field is empty unless the screen is positive. Some organs need no sign, so `signs` can be
+    empty even then.
+    """
 
     signs: tuple[Met, ...] = ()
     organs: tuple[Met, ...] = ()

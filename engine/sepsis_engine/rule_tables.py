@@ -16,11 +16,14 @@ class Criterion(Section, frozen=True):
 
 class Organ(Criterion, frozen=True):
     signs_needed: NonNegativeInt | None = None
-    """In place of the screen's own number."""
+    """How many signs of infection this organ needs, in place of the screen's own number."""
 
 
 class Screen(Section, frozen=True):
-    """A screen without criteria is never positive."""
+    """The sepsis screen's criteria: signs of infection, and organ dysfunction.
+
+    A screen without criteria is never positive.
+    """
 
     signs_needed: PositiveInt = 2
     signs: dict[str, Criterion] = Field(default_factory=dict)

@@ -30,7 +30,7 @@ from sepsis_engine.uncertainty import DECIMALS
 from sepsis_engine.variables import CHARTED
 
 _BETWEEN_CHARTINGS = 15 * 60
-"""Seconds. Vital signs closer together than this are one charting."""
+"""The seconds within which vital signs count as one charting."""
 
 
 class _Applied(NamedTuple):
@@ -44,12 +44,12 @@ class _Applied(NamedTuple):
 
 
 class Checked(NamedTuple):
-    """The conditions, tried on a batch of cases."""
+    """The results of trying every condition on a batch of cases."""
 
     evidence: list[list[Point | None]]
-    """[case, condition]"""
+    """[case, condition]: the value that meets the condition, or None."""
     met: Doubles
-    """[case, condition], 0 or 1."""
+    """[case, condition]: 1 if the condition is met, and otherwise 0."""
     signs_before: Doubles
     """[case]: the signs at the charting before the latest, where a flag could turn on them."""
     counts: Flags
@@ -57,16 +57,19 @@ class Checked(NamedTuple):
     signs: Doubles
     """[case]: how many signs of infection are met."""
     moved: dict[tuple[int, int], Condition]
-    """By case and condition: those whose limit the patient's baseline has moved."""
+    """The conditions whose limit the patient's baseline has moved, by case and condition."""
     excused: dict[int, dict[int, tuple[Point, Excuse]]]
-    """By case and condition: the values that would have met it, but for the history."""
+    """The values that would have met a condition but for the history, by case and condition."""
 
 
 class Holding(NamedTuple):
-    """Chances, over whatever axes the conditions' chances had before their own."""
+    """The chances that each red flag, the screen and any organ dysfunction hold.
+
+    The arrays keep whatever axes the conditions' chances had before the axis of conditions.
+    """
 
     flags: Doubles
-    """[..., flag]"""
+    """[..., flag]: the chance that each red flag holds."""
     screen: Doubles
     organ: Doubles
 
@@ -84,10 +87,10 @@ class Rules:
         groups = list(dict.fromkeys(g for rule in self.flags.values() for g in rule.groups))
         self.conditions = list(dict.fromkeys(c for group in (*criteria, *groups) for c in group))
         self._applied = lru_cache(maxsize=4096)(self._apply)
-        # A result stands for hours, and a report holds every hour's.
+        # This is cached because a result stands for hours, and a report holds every hour's.
         self._organ_value = lru_cache(maxsize=4096)(self._new_organ_value)
         self._sieve = Sieve(self.conditions)
-        # By identity, since comparing two conditions costs more than trying one.
+        # Conditions are looked up by identity, since comparing two costs more than trying one.
         every = (*criteria, *(group for rule in self.flags.values() for group in rule.groups))
         self._places = {id(c): self.conditions.index(c) for group in every for c in group}
         self._criteria, self._groups = (members_of(g, self.conditions) for g in (criteria, groups))
@@ -107,7 +110,7 @@ class Rules:
         self.flag_variables = frozenset(
             condition.variable for rule in self.flags.values() for condition in self._read_by(rule)
         )
-        """Those that a red flag reads, with the pressures that a mean is made from."""
+        """The variables that a red flag reads, with the pressures that a mean is made from."""
         if "mean_bp" in self.flag_variables:
             self.flag_variables |= {"sys_bp", "dias_bp"}
         self._of_organs = [c for each in self._organs.values() for c in each.any]
@@ -116,13 +119,13 @@ class Rules:
 
     @classmethod
     def load(cls, red_flags_file: Path | None = None, screen_file: Path | None = None) -> Self:
-        """The shipped rules, as a site's files amend them."""
+        """Loads the shipped rules, as a site's files amend them."""
         flags = tables.load(RedFlags, tables.shipped(__package__, "red_flags.toml"), red_flags_file)
         screen = tables.load(Screen, tables.shipped(__package__, "screen.toml"), screen_file)
         return cls(flags, screen)
 
     def amended(self, red_flags_file: Path | None, screen_file: Path | None) -> Self:
-        """These rules, as a unit's own files amend them."""
+        """Returns these rules as a unit's own files amend them."""
         flags = tables.load(RedFlags, self.red_flags.model_dump(), red_flags_file)
         return type(self)(flags, tables.load(Screen, self.screen.model_dump(), screen_file))
 
@@ -132,7 +135,7 @@ class Rules:
         return {key for c in self.conditions for key in (*c.unless, c.only_with) if key}
 
     def flags_fed_by(self, variable: str, value: float) -> list[str]:
-        """The red flags with a condition of their own that this value meets."""
+        """Returns the keys of the red flags with a condition of their own that this value meets."""
         own = ((key, chain(*rule.groups)) for key, rule in self.flags.items())
         return [key for key, conditions in own if _meets_any(conditions, variable, value)]
 
@@ -140,7 +143,11 @@ class Rules:
         return _meets_any(self._of_organs, variable, value)
 
     def check(self, cases: Sequence[Case]) -> Checked:
-        """Nothing is met in a child: a mean pressure of 48 is normal in a newborn."""
+        """Tries every condition on each case, as the patient's history has set it.
+
+        Nothing is met in a child, since the limits are for adults: a mean pressure of 48 is normal
+        in a newborn.
+        """
         adult = [case.age is None or case.age >= ADULT_AGE for case in cases]
         applied: list[_Applied] = []
         for history, run in groupby(cases, attrgetter("history")):
@@ -159,7 +166,8 @@ class Rules:
                 elif excuse and (point := self.conditions[column].evidence(chart, times[moment])):
                     excused.setdefault(row, {})[column] = point, excuse
         signs = self._criteria_met(met)[:, : len(self._signs)].sum(axis=1)
-        # One new result can add one sign.
+        # Earlier signs are counted for a case that is one sign short too, since one new result can
+        # add a sign.
         near = signs + 1 >= min(self._twice[self._twice > 0], default=np.inf)
         before = np.zeros(len(cases))
         for row in near.nonzero()[0].tolist():
@@ -201,7 +209,7 @@ class Rules:
     def raised(
         self, case: Case, flags: Iterable[float], evidence: Sequence[Point | None]
     ) -> tuple[Met, ...]:
-        """One case's red flags, from its row of `Holding.flags` and of `Checked.evidence`."""
+        """Returns one case's red flags, from its rows of `Holding.flags` and `Checked.evidence`."""
         raised = []
         for (key, rule), holds in zip(self.flags.items(), flags, strict=True):
             if holds:
@@ -220,7 +228,7 @@ class Rules:
         return ScreenResult(met(self._signs), met(self._organs))
 
     def organ_values(self, case: Case, evidence: Sequence[Point | None]) -> tuple[OrganValue, ...]:
-        """The latest value of each variable that a met organ criterion reads."""
+        """Returns the latest value of each variable that a met organ criterion reads."""
         at, applied, values = case.at.timestamp(), self._applied(case.history).conditions, []
         for key, organ in self._organs.items():
             columns = [self._places[id(condition)] for condition in organ.any]
@@ -239,7 +247,7 @@ class Rules:
         return all(condition.has_cleared(case.chart, at) for condition in own if condition)
 
     def excused(self, checked: Checked, row: int) -> tuple[Excused, ...]:
-        """One case's criteria that its history alone keeps from being met."""
+        """Returns the criteria that only the patient's history keeps one case from meeting."""
         if not (own := checked.excused.get(row)):
             return ()
         return tuple(

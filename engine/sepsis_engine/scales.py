@@ -1,4 +1,4 @@
-"""Between clinical units and the roughly Gaussian scale on which the networks work."""
+"""Converting between clinical units and the roughly Gaussian scale on which the networks work."""
 
 from collections.abc import Mapping
 
@@ -10,11 +10,14 @@ from sepsis_engine.tables import Section
 from sepsis_engine.variables import VARIABLES
 
 _LIMIT = 6.0
-"""Standard deviations. A value further out counts as this far."""
+"""The most standard deviations that a value can lie out. One further out counts as this far."""
 
 
 class Scale(Section, frozen=True):
-    """z = (u - centre) / spread, where u is the value, or log |value - origin| if it is skewed."""
+    """How one variable is standardised: z = (u - centre) / spread.
+
+    u is the value itself or, for a skewed variable, log |value - origin|.
+    """
 
     origin: float | None = None
     centre: float
@@ -36,7 +39,10 @@ class Scales:
     def standardise(
         self, values: NDArray[np.float32]
     ) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
-        """From the grid's columns to the model's: z, zero where unmeasured, and the mask."""
+        """Converts the grid's values to the model's z scores, and returns them with their mask.
+
+        z is zero where nothing was measured, and the mask is 1 where something was.
+        """
         own = values.take(self.columns, axis=-1)
         measured = ~np.isnan(own)
         # Five in six cells are empty, so only the others are worked on.
@@ -54,14 +60,14 @@ class Scales:
         return float(z[self.names.index(name)])
 
     def direction(self, name: str) -> int:
-        """-1 where z falls as the value rises, as it does for SpO2."""
+        """Returns 1 if z rises with the variable's value, and -1 if it falls, as for SpO2."""
         index = self.names.index(name)
         return -1 if self._origin[index] > self._high[index] else 1
 
     def shifted(
         self, name: str, values: NDArray[np.floating], spreads: float
     ) -> NDArray[np.floating]:
-        """One variable's values, raised by that many of its standard deviations."""
+        """Returns one variable's values, raised by `spreads` of its standard deviations."""
         index = self.names.index(name)
         origin, step = self._origin[index], spreads * self._spread[index]
         gap = values - origin
@@ -71,7 +77,7 @@ class Scales:
         return moved
 
     def restore(self, z: NDArray[np.floating]) -> NDArray[np.float64]:
-        """Back to clinical units, within the plausible range."""
+        """Converts z scores back to clinical units, within each variable's plausible range."""
         unskewed = z.astype(np.float64) * self._spread + self._centre
         side = np.where(self._origin > self._high, -1, 1)
         unlogged = self._origin + side * np.exp(np.where(self._skewed, unskewed, 0))

@@ -6,7 +6,7 @@ from sepsis_engine.assessment import Tier
 
 
 class Status(StrEnum):
-    """The gravest first."""
+    """The one word that sums up a patient. The members are listed gravest first."""
 
     RED_FLAG = "red_flag"
     HIGH = "high"
@@ -23,7 +23,10 @@ class Status(StrEnum):
         return _ORDER[self] < _ORDER[other]
 
     def warns(self, screen_warns: bool = False) -> bool:
-        """Whether it interrupts a clinician. Each unit decides that of a positive screen."""
+        """Returns whether this status interrupts a clinician.
+
+        Each unit decides whether a positive screen does, and `screen_warns` is its choice.
+        """
         return screen_warns if self is Status.SCREEN_POSITIVE else self.needs_attention
 
 
@@ -33,12 +36,18 @@ _ORDER = {status: place for place, status in enumerate(Status)}
 
 
 def status_of(tier: str, flags: object, screen: object) -> Status:
-    """`flags` and `screen` count if they are true, as a list with anything in it is."""
+    """Returns the gravest status that a tier, the red flags and the screen give together.
+
+    `flags` and `screen` count if they are true, as a list with anything in it is.
+    """
     if flags:
         return Status.RED_FLAG
     return Status.SCREEN_POSITIVE if screen and tier != Tier.HIGH else _OF_TIER[tier]
 
 
 def tier_despite_gap(tier: str) -> Tier:
-    """Partial data may warn, but it may not reassure."""
+    """Returns the tier to show when the readings may be incomplete: high, or else unknown.
+
+    Partial data may warn, but it may not reassure.
+    """
     return Tier.HIGH if tier == Tier.HIGH else Tier.UNKNOWN

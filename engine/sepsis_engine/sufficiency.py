@@ -16,9 +16,12 @@ SIGNS = {
     "blood_pressure": ("sys_bp", "dias_bp", "mean_bp"),
 }
 LEAST_VITALS = 2
-"""Of the five signs."""
+"""How many of the five vital signs must be charted for a patient to be scored."""
 FRESH_HOURS = 12
-"""A ward that charts every eight hours may run half a round late."""
+"""The hours for which a vital sign counts as recent.
+
+A ward that charts every eight hours may run half a round late.
+"""
 
 _SHOWS = np.array([np.isin(NAMES, variables) for variables in SIGNS.values()]).T
 _LEADING = 1 + max(NAMES.index(name) for names in SIGNS.values() for name in names)
@@ -26,7 +29,7 @@ _LEADING = 1 + max(NAMES.index(name) for names in SIGNS.values() for name in nam
 
 
 def signs_charted(windows: Windows, hours: int = FRESH_HOURS) -> NDArray[np.bool_]:
-    """[case, sign], within this many hours."""
+    """Returns [case, sign]: whether each vital sign was charted within this many hours."""
     recent = windows.values[:, -hours:]
     # A matrix product counts the gaps several times as fast as `all` finds them.
     gaps = np.ones(recent.shape[1], np.float32) @ np.isnan(recent[:, :, :_LEADING])
@@ -48,5 +51,5 @@ def reasons_to_decline(windows: Windows) -> list[Declined | None]:
 
 
 def age_band(age: float | None) -> str | None:
-    """The group in which reports count an adult."""
+    """Returns the age group in which reports count an adult, or None for anyone else."""
     return next((name for name, least in reversed(AGE_BANDS.items()) if (age or 0) >= least), None)

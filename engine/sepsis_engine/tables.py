@@ -14,7 +14,7 @@ _Table = TypeVar("_Table", bound=BaseModel)
 
 
 class Section(BaseModel, frozen=True, extra="forbid"):
-    """A table of a file. A misspelt key is an error, never a silent default."""
+    """The base class for a TOML table. A misspelt key is an error, never a silent default."""
 
 
 def shipped(package: str, name: str) -> dict[str, Any]:
@@ -30,7 +30,7 @@ def amended(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, An
 
 
 def load(model: type[_Table], defaults: Mapping[str, Any], path: Path | None) -> _Table:
-    """The defaults as the file amends them, or an error that names the setting at fault."""
+    """Returns the defaults as the file amends them, or raises an error that names the fault."""
     if path is None:
         return model.model_validate(defaults)
     try:
@@ -47,7 +47,7 @@ def load(model: type[_Table], defaults: Mapping[str, Any], path: Path | None) ->
 
 
 def describe(error: ValidationError) -> str:
-    """Where and what, without the values themselves, which may be secret."""
+    """Says which settings are invalid and why, without their values, which may be secret."""
     return "; ".join(
         ": ".join(filter(None, (".".join(map(str, e["loc"])), e["msg"]))).replace(
             "Value error, ", ""

@@ -10,7 +10,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescap
 
 
 class Explained(StrEnum):
-    """Each member is a fixed word for records, and a phrase for people."""
+    """An enum whose members each have a fixed word for records, and a phrase for people."""
 
     explanation: str
 
@@ -23,7 +23,10 @@ class Explained(StrEnum):
 def templates(
     package: str, folder: str = "templates", **filters: Callable[..., Any]
 ) -> Environment:
-    """HTML is escaped, and a name that a template lacks is an error."""
+    """Returns the Jinja environment for a package's templates, with these extra filters.
+
+    HTML is escaped, and using a name that was not passed to the template is an error.
+    """
     loaded = Environment(
         loader=PackageLoader(package, folder),
         autoescape=select_autoescape(),
@@ -43,13 +46,13 @@ def printable(text: str) -> str:
 
 
 def mentions(written: str, phrases: Iterable[str]) -> str | None:
-    """The first of these phrases that it holds as whole words, in any letter case."""
+    """Returns the first of the phrases that the text holds as whole words, in any letter case."""
     words = _spaced(written)
     return next((phrase for phrase in phrases if _spaced(phrase) in words), None)
 
 
 def words_beyond(written: str, phrases: Iterable[str]) -> list[str]:
-    """The words that are left once these phrases are taken out, in lower case."""
+    """Returns the text's words that are left once these phrases are taken out, in lower case."""
     left = _spaced(written)
     for phrase in sorted(map(_spaced, phrases), key=len, reverse=True):
         while phrase.strip() and phrase in left:
@@ -59,5 +62,5 @@ def words_beyond(written: str, phrases: Iterable[str]) -> list[str]:
 
 @lru_cache(maxsize=4096)
 def _spaced(written: str) -> str:
-    """Runs of letters or of digits, with a space on each side."""
+    """Returns the text's runs of letters or digits in lower case, with a space on each side."""
     return " {} ".format(" ".join(re.findall(r"[^\W\d_]+|\d+", written.casefold())))

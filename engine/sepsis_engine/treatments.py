@@ -13,13 +13,13 @@ class TreatmentKind(StrEnum):
     ANTIMICROBIAL = "antimicrobial"
     ANTIVIRAL = "antiviral"
     VASOPRESSOR = "vasopressor"
-    """An infusion of one. A single dose is another medication."""
+    """An infusion of a vasopressor. A single dose counts as another medication."""
     FLUID_BOLUS = "fluid_bolus"
     """An isotonic crystalloid, given fast and by itself."""
     UNCLEAR_FLUID = "unclear_fluid"
     """A bolus of crystalloid whose name has a word that is not recognised, and may be a drug's."""
     OTHER_MEDICATION = "other_medication"
-    """Shows only that medications were on record at the time."""
+    """Any other medication. It shows only that medications were on record at the time."""
     UNNAMED_MEDICATION = "unnamed_medication"
     BLOOD_CULTURE = "blood_culture"
     OTHER_CULTURE = "other_culture"
@@ -40,17 +40,17 @@ class Treatment(NamedTuple):
     kind: TreatmentKind
     start: datetime
     end: datetime | None
-    """None if it is not on record. A culture that has only a date lasts that day."""
+    """When the treatment ended, if that is on record. A culture with only a date lasts that day."""
     done: bool = True
-    """Given or collected, and not only ordered."""
+    """Whether the treatment was given or collected, and not only ordered."""
     drug: str = ""
     route: Route | None = None
     rate: float | None = None
-    """In µg/kg/min."""
+    """The rate of an infusion, in µg/kg/min."""
     wording: str = ""
     """The medication's name and route, as the record has them."""
     scheduled: bool = True
-    """False if an order says only when it was written."""
+    """Whether `start` is a scheduled time, and not only the time when the order was written."""
     active: bool = False
     """The order was still running when the record was made."""
     stopped: bool = False
@@ -59,9 +59,9 @@ class Treatment(NamedTuple):
     ml_per_kg: float | None = None
     """A fluid's volume is given in one of these two ways, if it is known."""
     doubt: str = ""
-    """It is this treatment only if a word that is not recognised means so. This names the word."""
+    """The unrecognised word on which it depends whether this is the treatment named, if any."""
 
 
 def of_kind(treatments: Iterable[Treatment], *kinds: TreatmentKind) -> list[Treatment]:
-    """In order of time."""
+    """Returns the treatments of these kinds, in order of their start."""
     return sorted((each for each in treatments if each.kind in kinds), key=lambda t: t.start)

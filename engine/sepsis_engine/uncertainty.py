@@ -11,7 +11,10 @@ from numpy.typing import NDArray
 
 Z95 = 1.96
 DECIMALS = 5
-"""ONNX Runtime's last digits vary with batch size, so numbers are rounded before they decide."""
+"""The decimals to which numbers are rounded before they decide anything.
+
+Rounding is needed because ONNX Runtime's last digits vary with the batch's size.
+"""
 
 
 class Band(NamedTuple):
@@ -36,19 +39,19 @@ def logit(probability: float) -> float:
 
 @dataclass(frozen=True, eq=False)
 class Uncertainty:
-    """Variances are those of the 4-hour logit."""
+    """How unsure one risk is, split by source. The variances are those of the 4-hour logit."""
 
     logit: float
     epistemic: float
-    """What no lab can settle: the members' disagreement, and vital signs that go uncharted."""
+    """The variance that no lab can settle: the members' disagreement, and uncharted vital signs."""
     aleatoric: float
-    """Learned noise in the outcome itself. Reported beside the band, never in it."""
+    """The learned noise in the outcome itself. It is reported beside the band, never in it."""
     unmeasured: tuple[str, ...]
     """The variables without a value this hour, which index the two arrays."""
     covariance: NDArray[np.float64]
-    """Σ, given what was measured this hour."""
+    """Σ, the covariance of the unmeasured variables, given what was measured this hour."""
     gradients: NDArray[np.float64]
-    """g, one row for each member."""
+    """g, the gradient of the logit over the unmeasured variables, with one row for each member."""
 
     @cached_property
     def _pull(self) -> NDArray[np.float64]:
@@ -60,7 +63,7 @@ class Uncertainty:
         return float((self._pull * self.gradients).sum(axis=1).mean())
 
     def removed_by(self, variables: Collection[str]) -> float:
-        """(Σg)ₛᵀ Σₛₛ⁻¹ (Σg)ₛ: the variance that measuring these would remove."""
+        """Returns the variance that measuring these variables would remove: (Σg)ₛᵀ Σₛₛ⁻¹ (Σg)ₛ."""
         chosen = [i for i, name in enumerate(self.unmeasured) if name in variables]
         if not chosen:
             return 0.0
@@ -69,14 +72,17 @@ class Uncertainty:
         return float((pull * solved).sum(axis=0).mean())
 
     def band_after(self, variables: Collection[str] = ()) -> Band:
-        """The band that measuring these would leave. Its centre will move with the results."""
+        """Returns the band that measuring these variables would leave.
+
+        Only its width is foreseen. Its centre will move with the results.
+        """
         return band(self.logit, self.propagated - self.removed_by(variables) + self.epistemic)
 
     def narrowing(self, variables: Collection[str], realised: Mapping[str, float]) -> float:
-        """The share of the band's width that measuring these should remove, on average.
+        """Returns the share of the band's width that measuring these should remove, on average.
 
-        `realised` is the share of what is foreseen that came on real draws, by variable. A set
-        gets its members' average, weighted by what each would settle.
+        `realised` is the share of what is foreseen that came on real draws, by variable. A set gets
+        its members' average, weighted by what each would settle.
         """
         now, after = self.band_after(), self.band_after(variables)
         foreseen = 1 - (after.high - after.low) / (now.high - now.low or math.inf)
@@ -86,5 +92,5 @@ class Uncertainty:
         return max(foreseen * kept / whole, 0) if whole > 0 else 0.0
 
     def reach_of(self, variables: Collection[str]) -> Band:
-        """Where the results of these measurements could plausibly move the risk."""
+        """Returns the range over which the results for these variables could move the risk."""
         return band(self.logit, self.removed_by(variables))

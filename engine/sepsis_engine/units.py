@@ -39,12 +39,15 @@ _FIRST_DAY = 24 * HOUR
 
 @lru_cache(maxsize=4096)
 def folded(name: str) -> str:
-    """A unit's name is the same in any letter case and spacing."""
+    """Returns a unit's name in lower case with single spaces, so that names can be compared."""
     return " ".join(name.casefold().split())
 
 
 def kind_by_name(name: str | None) -> UnitKind | None:
-    """ICUs and emergency departments are told by their names. A site says which units are wards."""
+    """Returns the kind of unit that a name suggests: an ICU, an emergency department, or None.
+
+    Wards are not told by their names. A site says which of its units are wards.
+    """
     words = folded((name or "").replace("_", " "))
     return next((kind for kind, pattern in _NAMES.items() if pattern.search(words)), None)
 
@@ -55,10 +58,11 @@ def unit_contexts(
     emergency_until: datetime | None = None,
     kind_of: KindOf = kind_by_name,
 ) -> Changes[UnitContext]:
-    """What the engine is told at each time of a stay that began in hospital at `admitted`.
+    """Returns the kind of unit that the engine is told of at each time of a stay.
 
-    `arrivals` has each unit's name and when the patient came to it. `emergency_until` is when the
-    Encounter's class stopped being emergency, which decides on units of no known kind.
+    The stay began in hospital at `admitted`. `arrivals` has each unit's name and when the patient
+    came to it. `emergency_until` is when the Encounter's class stopped being emergency, which
+    decides on units of no known kind.
     """
     arrivals = [next(own) for _, own in groupby(arrivals, lambda each: folded(each[0]))]
     kinds = [(since, kind_of(name)) for name, since in arrivals]

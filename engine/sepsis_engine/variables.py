@@ -53,13 +53,13 @@ READABLE: Mapping[str, Variable] = {n: Variable(name=n, **row) for n, row in _TA
 VARIABLES: Mapping[str, Variable] = {
     n: v for n, v in READABLE.items() if not (v.part_of or v.rules_only or v.labels_only)
 }
-"""What a model can read."""
+"""The variables that a model can read."""
 
 CHARTED: Mapping[str, Variable] = {
     **VARIABLES,
     **{n: v for n, v in READABLE.items() if v.rules_only},
 }
-"""What a chart holds, and so what rules can read. The model's variables come first."""
+"""The variables that a chart holds, and so that rules can read. The model's come first."""
 
 
 def _known_variable(name: str) -> str:

@@ -1,4 +1,4 @@
-"""Emergency visits are fitted and judged apart from the hours that follow them upstairs."""
+"""Splitting stays into emergency visits and inpatient hours, which are fitted and judged apart."""
 
 from dataclasses import replace
 
@@ -11,7 +11,7 @@ VISIT_HOURS = 24
 
 
 def emergency_visits(data: StaySet) -> StaySet:
-    """The first hours of each labelled stay that began in the emergency department."""
+    """Returns the emergency hours of each labelled stay that began in that department."""
     visits = []
     for stay in data.stays:
         if stay.sepsis and (hours := stay.emergency_hours):
@@ -23,7 +23,7 @@ def emergency_visits(data: StaySet) -> StaySet:
 
 
 def inpatient_stays(data: StaySet) -> StaySet:
-    """Each stay from when it left the emergency department, unless it was septic by then."""
+    """Returns each stay from when it left the emergency department, unless septic by then."""
     return replace(data, stays=list(filter(None, map(_upstairs, data.stays))))
 
 

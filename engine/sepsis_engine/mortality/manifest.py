@@ -22,12 +22,15 @@ class MortalityManifest(BaseModel, frozen=True, extra="forbid"):
     """The share of the training stays that ended in death."""
     medium: float = 0.1
     high: float = 0.3
-    """The lowest risk of each tier. They are round numbers for reading, and set nothing off."""
+    """The lowest risk of the high tier, as `medium` is of the medium tier.
+
+    Both are round numbers for easy reading, and neither raises a warning.
+    """
     slope: PositiveFloat
     intercept: float
-    """The line that calibrates the members' mean logit."""
+    """With `slope`, the line that calibrates the members' mean logit."""
     metrics: dict[str, float]
-    """Each training stay is scored by the members that did not learn from it."""
+    """The model's performance, with each training stay scored by members that did not learn it."""
     data: tuple[TrainingSource, ...]
     credit: str = ""
     recipe: dict[str, float]

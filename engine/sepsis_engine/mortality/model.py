@@ -24,7 +24,7 @@ _NOT_ADULT = (Declined.UNDER_18, Declined.AGE_UNKNOWN)
 
 
 class MortalityOutputs(NamedTuple):
-    """Uncalibrated, and each [case, member]."""
+    """The mortality graph's uncalibrated outputs, each of the shape [case, member]."""
 
     logits: Floats
     noise: Floats
@@ -35,7 +35,10 @@ class MortalityOutputs(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Predicted:
-    """Calibrated, apart from `raw`. The numbers of a declined case mean nothing."""
+    """The mortality model's outputs for a batch of cases, calibrated apart from `raw`.
+
+    The numbers of a declined case mean nothing.
+    """
 
     declined: list[Declined | None]
     logit: Doubles
@@ -50,23 +53,32 @@ class Predicted:
 
 @dataclass(frozen=True)
 class Prognosis:
-    """Holds numbers, or the reason for none. With that or a caution, the tier is `unknown`."""
+    """One patient's risk of death in hospital, or the reason why there is none.
+
+    The tier is `unknown` if there is no risk, or if there is a caution.
+    """
 
     tier: Tier
     why_unknown: str | None = None
     risk: float | None = None
     low: float | None = None
     high: float | None = None
-    """The 95% band of the members' disagreement."""
+    """With `low`, the risk's 95% band, which comes from the members' disagreement."""
     epistemic: float | None = None
     aleatoric: float | None = None
-    """Variances of the logit. The learned noise is reported beside the band, never in it."""
+    """The logit's variance from learned noise, as `epistemic` is that from disagreement.
+
+    The noise is reported beside the band, never in it.
+    """
     caution: Declined | None = None
-    """The vital signs were so few or so old that the sepsis model would have given no number."""
+    """Why the sepsis model would have given no number: the vital signs were too few or too old."""
 
 
 class MortalityModel(Packaged):
-    """Safe to share between threads."""
+    """A trained model of death in hospital, which turns a case into a prognosis.
+
+    Its hash and self-test are checked when it is loaded. It is safe to share between threads.
+    """
 
     outcome = "mortality"
 
@@ -107,12 +119,18 @@ class MortalityModel(Packaged):
 
 
 def hour_of(stay: Stay) -> int:
-    """The one hour for which the model is validated, or the last if the record stops sooner."""
+    """Returns the hour of a stay at which its risk of death is assessed.
+
+    That is the one hour for which the model is validated, or the last if the record stops sooner.
+    """
     return min(stay.hours, WINDOW_HOURS) - 1
 
 
 def declined(windows: Windows, scales: Scales) -> list[Declined | None]:
-    """Any adult with any value is scored: the model has learned from sparse records too."""
+    """Returns why each case gets no risk of death, or None for one that does get a risk.
+
+    Any adult with any value is scored, because the model has learned from sparse records too.
+    """
     variables = np.isfinite(windows.latest()[:, scales.columns]).sum(axis=1)
     return [
         reason if reason in _NOT_ADULT else None if measured else Declined.TOO_LITTLE_DATA

@@ -1,4 +1,4 @@
-"""A recorded stay's one row, under the sepsis table's first columns."""
+"""Scoring a recorded stay for mortality, as one row with the sepsis table's first columns."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -12,7 +12,10 @@ _SHORT_RECORD = "short_record"
 
 
 class MortalityScore(NamedTuple):
-    """`labs` and `orders` stay empty, since this outcome recommends nothing."""
+    """One stay's row in the output of `sepsis-cds score --outcome mortality`.
+
+    `labs` and `orders` stay empty, since this outcome recommends nothing.
+    """
 
     stay: str
     hour: int
