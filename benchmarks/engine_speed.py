@@ -23,13 +23,13 @@ from sepsis_engine.grid import Windows
 from sepsis_engine.model import Model
 from sepsis_engine.rules import Rules
 from sepsis_engine.stays import Case, Stay
-from sepsis_engine.training.risk import Evidence, RiskNetwork
+from sepsis_engine.training.risk import RiskInputs, RiskNetwork
 from sepsis_engine.training.train import to_onnx
 from tests.engine.networks import network_of
 
 PATIENTS = 2000
 SAMPLES = 100
-INPUTS = (*Evidence._fields, "now")
+INPUTS = (*RiskInputs._fields, "now")
 
 
 def race(rounds: int, **jobs: Callable[[], object]) -> dict[str, float]:
@@ -51,7 +51,7 @@ class Exported(nn.Module):
         self.risk, self.gradient = risk, gradient
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
-        evidence, now = Evidence(*inputs[:-1]), inputs[-1]
+        evidence, now = RiskInputs(*inputs[:-1]), inputs[-1]
         if not self.gradient:
             return (self.risk(evidence, now).logits[:, :, 0].T,)
         risk, gradient = self.risk.with_gradient(evidence, now)

@@ -22,7 +22,7 @@ from sepsis_engine.prediction import Prediction
 from sepsis_engine.ranking import greedy_singly
 from sepsis_engine.stays import Stay
 from sepsis_engine.training.network import Network
-from sepsis_engine.training.risk import Evidence
+from sepsis_engine.training.risk import RiskInputs
 from tests.engine.draws import foreseen, recovered
 from tests.engine.networks import network_of
 
@@ -61,7 +61,7 @@ def monte_carlo(
         case, lab = pairs.repeat_interleave(SAMPLES_PER_LAB, dim=0).T
         sampled = completed[case]
         sampled[torch.arange(len(case)), lab] += sigma[case, lab] * torch.randn(len(case))
-        logits = network.risk(Evidence(*(x[case] for x in evidence)), sampled @ network.direct)[0]
+        logits = network.risk(RiskInputs(*(x[case] for x in evidence)), sampled @ network.direct)[0]
         logits = logits + network.terms(sampled)[0][:, None]
         merit[*pairs.T] = logits[:, :, 0].unflatten(1, (-1, SAMPLES_PER_LAB)).var(dim=2).mean(dim=0)
     return merit.numpy()

@@ -35,7 +35,7 @@ _Explainer = Callable[[], tuple[Driver, ...]]
 
 
 @dataclass(frozen=True, eq=False)
-class Assessed:
+class AssessedBatch:
     """What the model and the rules say of a batch of cases, as arrays and lists by case."""
 
     prediction: Prediction
@@ -96,7 +96,7 @@ class Assessor:
         self.model, self.rules, self.orders = model, rules, list(orders)
         self.foresight = Foresight(model.manifest, rules, [order.yields for order in self.orders])
 
-    def assess(self, cases: Sequence[Case], repeatable: bool = False) -> Assessed:
+    def assess(self, cases: Sequence[Case], repeatable: bool = False) -> AssessedBatch:
         manifest = self.model.manifest
         prediction = self.model.predict(Windows.of(cases, manifest.window_hours), repeatable)
         checked = self.rules.check(cases)
@@ -106,7 +106,9 @@ class Assessor:
         statuses = list(map(status_of, tiers, flagged, positive))
         testable = list(map(self._is_testable, cases, statuses, checked.signs.tolist()))
         may_test = prediction.scored & testable
-        return Assessed(prediction, checked, holding, self.foresight, tiers, statuses, may_test)
+        return AssessedBatch(
+            prediction, checked, holding, self.foresight, tiers, statuses, may_test
+        )
 
     def _is_testable(self, case: Case, status: Status, signs: float) -> bool:
         """Returns whether lab tests may be ranked for this patient.
@@ -177,7 +179,7 @@ class Assessor:
         return explainers
 
     def _finding(
-        self, case: Case, gap: Gap | None, assessed: Assessed, row: int, explain: _Explainer
+        self, case: Case, gap: Gap | None, assessed: AssessedBatch, row: int, explain: _Explainer
     ) -> Finding:
         assessment = self.model.assessment(case, assessed.prediction, row)
         if gap and tier_despite_gap(assessment.tier) is Tier.UNKNOWN:
@@ -208,7 +210,7 @@ class Assessor:
             has_cleared=partial(self.rules.has_cleared, case),
         )
 
-    def _prospects(self, assessed: Assessed, row: int) -> dict[str, Prospect]:
+    def _prospects(self, assessed: AssessedBatch, row: int) -> dict[str, Prospect]:
         others, has_organ = assessed.others[row], bool(assessed.holding.organ[row])
         columns = (
             assessed.change[row],

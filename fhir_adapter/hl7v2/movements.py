@@ -20,7 +20,7 @@ WITHOUT_A_BED = ("O", "P", "R", "C", "N")
 _LONGEST = 200
 
 
-class Event(StrEnum):
+class AdtEvent(StrEnum):
     ADMITTED = auto()
     TRANSFERRED = auto()
     UPDATED = auto()
@@ -32,17 +32,17 @@ class Event(StrEnum):
 
 
 EVENTS = {
-    "A01": Event.ADMITTED,
-    "A02": Event.TRANSFERRED,
-    "A03": Event.DISCHARGED,
-    "A04": Event.ADMITTED,
-    "A06": Event.ADMITTED,
-    "A07": Event.MADE_OUTPATIENT,
-    "A08": Event.UPDATED,
-    "A11": Event.ADMISSION_CANCELLED,
-    "A12": Event.TRANSFER_CANCELLED,
-    "A13": Event.DISCHARGE_CANCELLED,
-    "A17": Event.TRANSFERRED,
+    "A01": AdtEvent.ADMITTED,
+    "A02": AdtEvent.TRANSFERRED,
+    "A03": AdtEvent.DISCHARGED,
+    "A04": AdtEvent.ADMITTED,
+    "A06": AdtEvent.ADMITTED,
+    "A07": AdtEvent.MADE_OUTPATIENT,
+    "A08": AdtEvent.UPDATED,
+    "A11": AdtEvent.ADMISSION_CANCELLED,
+    "A12": AdtEvent.TRANSFER_CANCELLED,
+    "A13": AdtEvent.DISCHARGE_CANCELLED,
+    "A17": AdtEvent.TRANSFERRED,
 }
 
 

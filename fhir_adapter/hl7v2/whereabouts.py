@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
 from fhir_adapter.datatypes import LONG_AGO
-from fhir_adapter.hl7v2.movements import Event
+from fhir_adapter.hl7v2.movements import AdtEvent
 from fhir_adapter.patients import Encounter
 from fhir_adapter.results import FEED_PREFIX
 from sepsis_engine import HOUR
@@ -23,7 +23,7 @@ FHIR_LAG = HOUR
 _UNCONFIRMED_STAY = 24 * HOUR
 _SAME_MOVE = timedelta(minutes=5)
 _MOST_MOVES = 30
-_CLOSING = (Event.DISCHARGED, Event.ADMISSION_CANCELLED, Event.MADE_OUTPATIENT)
+_CLOSING = (AdtEvent.DISCHARGED, AdtEvent.ADMISSION_CANCELLED, AdtEvent.MADE_OUTPATIENT)
 
 Silences = Callable[[str | None, str], bool]
 """Says whether a move from the first unit to the second could stop a patient's warnings."""
@@ -33,7 +33,7 @@ Silences = Callable[[str | None, str], bool]
 class Move:
     """What one ADT message says of a visit."""
 
-    event: Event
+    event: AdtEvent
     at: datetime
     entered: datetime
     number: str = ""
@@ -126,7 +126,7 @@ class Whereabouts:
         sure = max(self.arrived or LONG_AGO, min(self.read or now, now) - FHIR_LAG)
         # An outpatient under observation still has a bed, so there the Encounter decides.
         ends = [v.end for v in visits if v.number in own and v.end and v.end.at >= sure]
-        if placed and all(end.event is Event.MADE_OUTPATIENT for end in ends):
+        if placed and all(end.event is AdtEvent.MADE_OUTPATIENT for end in ends):
             told = (v for v in visits if v.number in own or (v.end is None and _follows_on(v)))
             moves = sorted(((m, v) for v in told for m in v.places), key=lambda each: each[0].at)
             for move, visit in moves:
@@ -160,12 +160,12 @@ class Whereabouts:
 
     def _has_ended(self, visit: _Visit) -> bool:
         """Returns whether FHIR has shown the end of this visit, or of a stay that came after it."""
-        opened = [move for move in visit.places if move.event is not Event.UPDATED]
+        opened = [move for move in visit.places if move.event is not AdtEvent.UPDATED]
         if not (opened and self.ended_at):
             return not opened
         is_same = visit.number in map(self._renumbered, self.ended)
         # The feed can report a cancelled discharge, or the next visit, before FHIR shows the end.
-        may_lag = not is_same or opened[-1].event is Event.DISCHARGE_CANCELLED
+        may_lag = not is_same or opened[-1].event is AdtEvent.DISCHARGE_CANCELLED
         still_gone = max(self.ended_at, (self.read or self.ended_at) - FHIR_LAG)
         return max(map(_happened, opened)) <= (self.ended_at - FHIR_LAG if may_lag else still_gone)
 
@@ -174,8 +174,8 @@ def _visit_from(number: str, entered: Sequence[Move]) -> _Visit:
     """Works out one visit's places and its end, from its messages in order of entry."""
     standing: list[Move] = []
     for move in entered:
-        transfers = [each for each in standing if each.event is Event.TRANSFERRED]
-        if move.event is Event.TRANSFER_CANCELLED and transfers:
+        transfers = [each for each in standing if each.event is AdtEvent.TRANSFERRED]
+        if move.event is AdtEvent.TRANSFER_CANCELLED and transfers:
             standing.remove(transfers[-1])
             move = replace(move, at=transfers[-1].at)
         standing.append(move)
@@ -186,13 +186,13 @@ def _visit_from(number: str, entered: Sequence[Move]) -> _Visit:
             end = move
         elif end is None or _reopens(move, end):
             places, end = [*places, move], None
-    never_began = end and end.event is Event.ADMISSION_CANCELLED
+    never_began = end and end.event is AdtEvent.ADMISSION_CANCELLED
     return _Visit(number, [] if never_began else places, end)
 
 
 def _reopens(move: Move, end: Move) -> bool:
-    is_later = _happened(move) >= end.at or end.event is Event.ADMISSION_CANCELLED
-    return is_later and move.event is not Event.UPDATED
+    is_later = _happened(move) >= end.at or end.event is AdtEvent.ADMISSION_CANCELLED
+    return is_later and move.event is not AdtEvent.UPDATED
 
 
 def _happened(move: Move) -> datetime:
@@ -200,7 +200,7 @@ def _happened(move: Move) -> datetime:
 
     An admission is dated by its start, since a resend may be restamped.
     """
-    return move.start if move.start and move.event is Event.ADMITTED else move.at
+    return move.start if move.start and move.event is AdtEvent.ADMITTED else move.at
 
 
 def _follows_on(visit: _Visit) -> bool:
@@ -209,7 +209,8 @@ def _follows_on(visit: _Visit) -> bool:
     Only such a visit is allowed to move the patient.
     """
     return any(
-        move.event is Event.TRANSFERRED or (move.event is Event.ADMITTED and not move.emergency)
+        move.event is AdtEvent.TRANSFERRED
+        or (move.event is AdtEvent.ADMITTED and not move.emergency)
         for move in visit.places
     )
 
@@ -234,7 +235,7 @@ def _classed(encounter: Encounter, moves: Sequence[Move]) -> Encounter:
 
 
 def _moved(encounter: Encounter, move: Move, is_own: bool, silences: Silences) -> Encounter:
-    unit, is_update = move.unit or move.code, move.event is Event.UPDATED
+    unit, is_update = move.unit or move.code, move.event is AdtEvent.UPDATED
     # A unit that the site names by id is displayed as `ICU (Location/7)`.
     present, meant = folded(encounter.unit or ""), folded(unit)
     if not unit or present == meant or present.endswith(f"({meant})"):

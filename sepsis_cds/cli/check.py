@@ -15,7 +15,7 @@ from fhir_adapter.results import Result
 from sepsis_cds.cli.options import DEFAULT_CONFIG, Config, option
 from sepsis_cds.cli.terminal import out, progress
 from sepsis_cds.onboarding import arrivals
-from sepsis_cds.onboarding.steps import Step, StepResult
+from sepsis_cds.onboarding.steps import CheckStep, StepResult
 from sepsis_engine import HOUR, READABLE, InputError, utc_now
 from sepsis_engine.text import printable
 
@@ -87,7 +87,7 @@ def check(
         raise InputError(f"failed: {', '.join(failed)}; the table gives the remedy for each")
 
 
-def _print_steps(steps: Iterable[Step]) -> None:
+def _print_steps(steps: Iterable[CheckStep]) -> None:
     table = _table("Wiring", "Step", "Result", "Finding")
     for step in steps:
         finding = Text(_lines(step.finding))

@@ -23,7 +23,7 @@ _MOST_TICKS = 6
 _Scored = tuple[datetime, float, float, float]
 
 
-class Tick(NamedTuple):
+class AxisTick(NamedTuple):
     place: float
     label: str
 
@@ -37,7 +37,7 @@ class TimeAxis:
     def __call__(self, time: datetime) -> float:
         return round(self.width * ((time - self.start) / (self.end - self.start)), 2)
 
-    def ticks(self, zone: tzinfo) -> Iterator[Tick]:
+    def ticks(self, zone: tzinfo) -> Iterator[AxisTick]:
         hours = (self.end - self.start) / HOUR
         step = next((h for h in _TICK_HOURS if hours / h <= _MOST_TICKS), _TICK_HOURS[-1])
         # Adding to a local time keeps to the wall clock, across a change of daylight saving too.
@@ -45,7 +45,7 @@ class TimeAxis:
         while local < self.end:
             if 0 <= self(local) <= 0.86 * self.width:
                 label = f"{local:%H:%M}" if local.hour else f"{local:%b} {local.day}"
-                yield Tick(self(local), label)
+                yield AxisTick(self(local), label)
             local += step * HOUR
 
 
@@ -68,8 +68,10 @@ class RiskAxis:
     def __call__(self, risk: float) -> float:
         return round(100 - self.across(risk), 2)
 
-    def ticks(self) -> list[Tick]:
-        return [Tick(self(r), f"{100 * r:g}%") for r in _RISK_TICKS if self.least <= r <= self.most]
+    def ticks(self) -> list[AxisTick]:
+        return [
+            AxisTick(self(r), f"{100 * r:g}%") for r in _RISK_TICKS if self.least <= r <= self.most
+        ]
 
 
 class Curve(NamedTuple):

@@ -51,7 +51,7 @@ PageNumber = Annotated[int, Query(ge=1)]
 
 
 @dataclass(frozen=True)
-class Page(Generic[T]):
+class ListPage(Generic[T]):
     items: Sequence[T]
     number: int
     last: int

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from sepsis_cds.dashboard.charts import Tick, TimeAxis, path
+from sepsis_cds.dashboard.charts import AxisTick, TimeAxis, path
 from sepsis_engine import CHARTED, Reading
 from sepsis_engine.assessment import Imputed
 from sepsis_engine.variables import Variable
@@ -38,11 +38,12 @@ class Series:
         return "".join(path([(self.x(r.time), self.y(r.value))]) for r in dotted)
 
     @property
-    def ticks(self) -> list[Tick]:
+    def ticks(self) -> list[AxisTick]:
         """Returns ticks for the highest and lowest value, or only the highest if they overlap."""
         values = [r.value for r in self.readings]
         top, bottom = (
-            Tick(self.y(v), f"{v:.{self.variable.decimals}f}") for v in (max(values), min(values))
+            AxisTick(self.y(v), f"{v:.{self.variable.decimals}f}")
+            for v in (max(values), min(values))
         )
         return [top, bottom] if bottom.place - top.place >= _TICK_ROOM else [top]
 

@@ -66,6 +66,6 @@ def _begin(pages: Pages, who: Identity) -> Viewer:
         session = Session(user_id=who.user_id, name=who.name, groups=who.groups, patient=patient)
         expires = now + timedelta(minutes=pages.app.session_minutes)
         secret = sessions.begin(db, session, now, expires)
-        staff.meet(db, who.user_id, now)
+        staff.remember_user(db, who.user_id, now)
         pages.chain.append(db, now, seals.name_staff(db, who.user_id, who.name or ""))
     return Viewer(pages, secret, session, refreshing=False)

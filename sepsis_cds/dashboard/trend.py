@@ -11,9 +11,9 @@ from sqlalchemy import Connection
 from sepsis_cds.config.app import Role
 from sepsis_cds.config.settings import Rollout
 from sepsis_cds.dashboard.access import Viewing
-from sepsis_cds.dashboard.charts import Tick, path
+from sepsis_cds.dashboard.charts import AxisTick, path
 from sepsis_cds.review import trend
-from sepsis_cds.review.trend import NO_UNIT, Chart
+from sepsis_cds.review.trend import NO_UNIT, ControlChart
 from sepsis_cds.store import cases
 from sepsis_cds.store.audit_records import ABOUT_NO_PATIENT
 from sepsis_cds.trail import records
@@ -27,7 +27,7 @@ _MOST_NAMED = 3
 class Drawn:
     """A chart in percent of its plot."""
 
-    chart: Chart
+    chart: ControlChart
     months: list[date]
 
     def x(self, month: date) -> float:
@@ -50,9 +50,9 @@ class Drawn:
         return round(100 / len(self.months), 2)
 
     @property
-    def ticks(self) -> list[Tick]:
+    def ticks(self) -> list[AxisTick]:
         every = -(-len(self.months) // _MOST_TICKS)
-        return [Tick(self.x(month), f"{month:%b %Y}") for month in self.months[::every]]
+        return [AxisTick(self.x(month), f"{month:%b %Y}") for month in self.months[::every]]
 
 
 def trend_page(viewer: Viewing, unit: str = "") -> HTMLResponse:

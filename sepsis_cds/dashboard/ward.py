@@ -13,7 +13,7 @@ from cds_hooks.interrupting import Hold, interruption
 from sepsis_cds.config.app import Role
 from sepsis_cds.dashboard.access import Viewing
 from sepsis_cds.dashboard.charts import RiskAxis, TimeAxis, trend
-from sepsis_cds.dashboard.formats import Page, PageNumber
+from sepsis_cds.dashboard.formats import ListPage, PageNumber
 from sepsis_cds.dashboard.pages import Pages
 from sepsis_cds.dashboard.rounds import Rounds, rounds
 from sepsis_cds.dashboard.status import Level, Shown, shown_as
@@ -64,7 +64,7 @@ def ward(
         chosen = sorted(
             (each for each in in_unit if level in (None, each.status.level)), key=_urgency
         )
-        listed = Page.of(chosen, page)
+        listed = ListPage.of(chosen, page)
         rows = _rows(db, listed.items, axis, pages)
         names = staff.names(
             db, {u for r in rows if r.patient.episode for u in r.patient.episode.people}

@@ -24,7 +24,7 @@ from sepsis_cds.ingest.observations import Batch
 from sepsis_cds.state.events import Doubted
 from sepsis_cds.state.runner import Runner, Transaction, retry_singly
 from sepsis_cds.store import PatientState, feed_counts, identifiers, inbox, patients
-from sepsis_cds.store.inbox import State, Waiting
+from sepsis_cds.store.inbox import MessageState, Waiting
 from sepsis_cds.store.work import Priority
 
 _TOGETHER = 100
@@ -89,7 +89,7 @@ class InboxJob:
             latest = Priority.URGENT if len(waiting) == _TOGETHER else Priority.ROUTINE
             fresh = [key for key in keys if transaction[key].scores.unscored]
             transaction.score(k for k in fresh if transaction[k].scores.priority <= latest)
-            for state in (State.USED, State.IGNORED):
+            for state in (MessageState.USED, MessageState.IGNORED):
                 inbox.finish(
                     db, [w for w, own in zip(waiting, states, strict=True) if own is state], state
                 )
@@ -102,7 +102,7 @@ class InboxJob:
         owners: Mapping[str, PatientState],
         lives: Mapping[str, int],
         retired: str | None,
-    ) -> State:
+    ) -> MessageState:
         transaction = this.transaction
         name = item.stored.identifier
         is_result = item.message.kind == "ORU"
@@ -115,7 +115,7 @@ class InboxJob:
         # A discharge must wait behind its admission, and a correction behind what it corrects.
         is_behind = retired in this.held
         if not (owner or is_wanted or is_behind or name in this.held):
-            return State.IGNORED
+            return MessageState.IGNORED
         if owner is None or owner.profile is None or is_behind:
             return self._hold(this, item, "unmatched")
         key = lives[name]
@@ -128,7 +128,7 @@ class InboxJob:
             is_used = self.movements.move(transaction, item, key)
         else:
             is_used = self.movements.correct(transaction, item, owner, key, other)
-        return State.USED if is_used else State.IGNORED
+        return MessageState.USED if is_used else MessageState.IGNORED
 
     def _gather(self, this: _Round, item: Item, key: int, may_be_in_bed: bool) -> bool:
         """Adds a message's results to those to be stored, and returns whether they were wanted.
@@ -171,13 +171,13 @@ class InboxJob:
             if has_a_bed and visit.unit and not settings.unit_coded(visit.unit, visit.facility)[0]:
                 yield "unknown_unit", visit.unit_code, item.sent
 
-    def _hold(self, this: _Round, item: Item, reason: str) -> State:
+    def _hold(self, this: _Round, item: Item, reason: str) -> MessageState:
         stored, now = item.stored, this.transaction.now
         inbox.hold(
             this.transaction.db, stored, reason, next_search(stored, now) if stored.reason else now
         )
         this.held.add(stored.identifier)
-        return State.HELD
+        return MessageState.HELD
 
     def _set_aside(self, stored: Waiting) -> None:
         """Sets aside a message that could not be used, with the reason, and has its patient polled.

@@ -10,7 +10,7 @@ from fhir_adapter.ehr import Ehr
 from sepsis_cds.state.events import Identified
 from sepsis_cds.state.runner import Runner
 from sepsis_cds.store import feed_counts, identifiers, inbox, leases, patients
-from sepsis_cds.store.inbox import KEPT, State, Waiting
+from sepsis_cds.store.inbox import KEPT, MessageState, Waiting
 from sepsis_cds.store.leases import lease
 from sepsis_engine import HOUR
 
@@ -54,7 +54,7 @@ class Matcher:
             key = patients.ensure(db, profile.id)
             identifiers.remember(db, identifier, profile.id, now)
         self.runner.commit(key, Identified(profile))
-        self._change(identifier, state=State.WAITING)
+        self._change(identifier, state=MessageState.WAITING)
         return True
 
     def tidy(self) -> None:

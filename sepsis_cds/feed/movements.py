@@ -9,7 +9,7 @@ from fhir_adapter.hl7v2.movements import (
     MERGES,
     UNMERGE,
     VISIT_CHANGES,
-    Event,
+    AdtEvent,
     entry_time,
     event_time,
 )
@@ -24,8 +24,17 @@ from sepsis_cds.state.events import Doubted, Linked
 from sepsis_cds.state.runner import Transaction
 from sepsis_cds.store import PatientState, identifiers
 
-_OPENING = (Event.ADMITTED, Event.DISCHARGE_CANCELLED, Event.TRANSFERRED, Event.TRANSFER_CANCELLED)
-_CANCELLING = (Event.ADMISSION_CANCELLED, Event.TRANSFER_CANCELLED, Event.DISCHARGE_CANCELLED)
+_OPENING = (
+    AdtEvent.ADMITTED,
+    AdtEvent.DISCHARGE_CANCELLED,
+    AdtEvent.TRANSFERRED,
+    AdtEvent.TRANSFER_CANCELLED,
+)
+_CANCELLING = (
+    AdtEvent.ADMISSION_CANCELLED,
+    AdtEvent.TRANSFER_CANCELLED,
+    AdtEvent.DISCHARGE_CANCELLED,
+)
 
 
 @dataclass(frozen=True)
@@ -100,18 +109,18 @@ class Movements:
         return True
 
     def _move_in(self, item: Item, now: datetime) -> Move:
-        visit, event = item.visit, EVENTS.get(item.message.event, Event.UPDATED)
+        visit, event = item.visit, EVENTS.get(item.message.event, AdtEvent.UPDATED)
         # No event is dated in the future, but a clock of ours that is behind must not backdate one.
         now = max(now, self.http.corrected(now))
         entered = min(entry_time(item.message, item.times) or now, now)
         happened = min(event_time(item.message, item.times) or now, now)
-        if event is Event.DISCHARGED and visit.discharged:
+        if event is AdtEvent.DISCHARGED and visit.discharged:
             happened = min(visit.discharged, happened)
         unit, exact = self.settings.unit_coded(visit.unit, visit.facility)
         # A change of bed says nothing new of a unit whose code is unknown.
-        stays = event is Event.TRANSFERRED and visit.unit == visit.earlier_unit and not unit
+        stays = event is AdtEvent.TRANSFERRED and visit.unit == visit.earlier_unit and not unit
         return Move(
-            event=Event.UPDATED if stays else event,
+            event=AdtEvent.UPDATED if stays else event,
             # In a cancellation, EVN-6 is the time of the event that is cancelled.
             at=entered if event in _CANCELLING else happened,
             entered=entered,

@@ -10,7 +10,7 @@ from fhir_adapter.hl7v2.datatypes import identifiers
 from fhir_adapter.hl7v2.message import FaultyMessageError, Message, Segment
 from fhir_adapter.hl7v2.movements import EVENTS, MERGES, NEW_IDENTIFIER, UNMERGE, VISIT_CHANGES
 from sepsis_cds.config.feed import FeedSettings
-from sepsis_cds.store.inbox import Arrival, State
+from sepsis_cds.store.inbox import Arrival, MessageState
 
 _WANTED_ADT = {*EVENTS, *MERGES, *VISIT_CHANGES, NEW_IDENTIFIER, UNMERGE}
 _LONGEST_LABEL = 100
@@ -29,7 +29,7 @@ def receive(frame: bytes, whole: bool, settings: FeedSettings, now: datetime) ->
     try:
         message = Message(frame, settings.encoding)
     except FaultyMessageError as fault:
-        arrival = Arrival(_digest(frame), now, "", "", "", State.SET_ASIDE, frame)
+        arrival = Arrival(_digest(frame), now, "", "", "", MessageState.SET_ASIDE, frame)
         return Received([arrival._replace(reason=fault.reason)], refusal(now))
 
     labels = (message.sender, f"{message.kind}^{message.event}", message.header.get(10))
@@ -37,14 +37,14 @@ def receive(frame: bytes, whole: bool, settings: FeedSettings, now: datetime) ->
     # A resend is recognised by content, without the header's time: control ids start again, and an
     # interface engine may stamp a resend with a new time.
     digest = _digest("\r".join([*labels, *message.lines[1:]]).encode())
-    arrival = Arrival(digest, now, sender, kind, control_id, State.IGNORED)
+    arrival = Arrival(digest, now, sender, kind, control_id, MessageState.IGNORED)
     try:
         arrivals = _of_each_patient(message, arrival, settings) or [arrival]
         reason = None if whole or arrivals == [arrival] else "too_large"
         arrivals = [each._replace(reason=reason) for each in arrivals]
     except FaultyMessageError as fault:
         reason = fault.reason
-        arrivals = [arrival._replace(state=State.SET_ASIDE, content=frame, reason=reason)]
+        arrivals = [arrival._replace(state=MessageState.SET_ASIDE, content=frame, reason=reason)]
     return Received(arrivals, acknowledgement(message, settings.acknowledge, now, reason))
 
 
@@ -55,7 +55,9 @@ def cut_off(fragment: bytes, settings: FeedSettings, now: datetime) -> Arrival:
     """
     named = receive(fragment, False, settings, now).arrivals[0]
     labels = (named.sender, named.kind, named.control_id)
-    return Arrival(_digest(fragment), now, *labels, State.SET_ASIDE, fragment, reason="cut_off")
+    return Arrival(
+        _digest(fragment), now, *labels, MessageState.SET_ASIDE, fragment, reason="cut_off"
+    )
 
 
 def identifier_in(segment: Segment, field: int, settings: FeedSettings) -> str | None:
@@ -83,7 +85,7 @@ def _of_each_patient(message: Message, arrival: Arrival, settings: FeedSettings)
     return [
         arrival._replace(
             digest=_digest(b"%s%d" % (arrival.digest, place)) if place else arrival.digest,
-            state=State.WAITING,
+            state=MessageState.WAITING,
             content=message.about([*patient, *(pid for pid in others if pid is not patient[0])]),
             identifier=_identifier(patient, settings),
         )

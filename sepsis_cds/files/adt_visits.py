@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fhir_adapter.datatypes import Resource
-from fhir_adapter.hl7v2.movements import Event, Visit
+from fhir_adapter.hl7v2.movements import AdtEvent, Visit
 
 _CLASSES = {"E": "EMER", "I": "IMP", "O": "AMB", "P": "PRENC", "R": "AMB"}
 
@@ -16,7 +16,7 @@ _CLASSES = {"E": "EMER", "I": "IMP", "O": "AMB", "P": "PRENC", "R": "AMB"}
 class Step(NamedTuple):
     sent: datetime | None
     happened: datetime | None
-    event: Event | None
+    event: AdtEvent | None
     """None for a message that only names the visit."""
     visit: Visit
     file: Path
@@ -31,30 +31,30 @@ class _Course:
     disposition: str = ""
     cancelled: bool = False
 
-    def follow(self, event: Event | None, happened: datetime, visit: Visit) -> None:
-        if event is Event.ADMISSION_CANCELLED:
+    def follow(self, event: AdtEvent | None, happened: datetime, visit: Visit) -> None:
+        if event is AdtEvent.ADMISSION_CANCELLED:
             self.cancelled = not self.starts[1:]
             del self.starts[1:]
             return
-        if event is Event.ADMITTED:
+        if event is AdtEvent.ADMITTED:
             start = visit.admitted or happened
             if self.cancelled or start not in self.starts:
                 self.starts = [start] if self.cancelled else [*self.starts, start]
             self.end, self.cancelled = None, False
-        elif visit.admitted and (event is Event.UPDATED or not self.starts):
+        elif visit.admitted and (event is AdtEvent.UPDATED or not self.starts):
             self.starts[-1:] = [visit.admitted]
-        if event is Event.DISCHARGED or (self.end and event is Event.UPDATED):
+        if event is AdtEvent.DISCHARGED or (self.end and event is AdtEvent.UPDATED):
             self.end = visit.discharged or self.end or happened
             self.disposition = visit.disposition or self.disposition
-        elif event is Event.DISCHARGE_CANCELLED or (
-            event is Event.TRANSFERRED and self.end and happened > self.end
+        elif event is AdtEvent.DISCHARGE_CANCELLED or (
+            event is AdtEvent.TRANSFERRED and self.end and happened > self.end
         ):
             self.end = None
         self._move(event, happened, visit.unit)
 
-    def _move(self, event: Event | None, happened: datetime, unit: str) -> None:
+    def _move(self, event: AdtEvent | None, happened: datetime, unit: str) -> None:
         places = self.places
-        if event is Event.TRANSFER_CANCELLED and places[1:]:
+        if event is AdtEvent.TRANSFER_CANCELLED and places[1:]:
             places.pop()
         elif unit and not places:
             places.append((min(self.starts, default=happened), unit))
@@ -66,7 +66,7 @@ def encounter(steps: Sequence[Step]) -> Resource:
     """Without its id or subject."""
     course = _Course()
     timed = {step[:-1]: step for step in steps if step.sent}.values()
-    for step in sorted(timed, key=lambda s: (s.sent, s.event is Event.DISCHARGE_CANCELLED)):
+    for step in sorted(timed, key=lambda s: (s.sent, s.event is AdtEvent.DISCHARGE_CANCELLED)):
         assert step.happened
         course.follow(step.event, step.happened, step.visit)
     classes = [step.visit.patient_class for step in steps if step.visit.patient_class]

@@ -17,7 +17,7 @@ from fhir_adapter.hl7v2.movements import (
     UNMERGE,
     VISIT_CHANGES,
     WITH_A_BED,
-    Event,
+    AdtEvent,
     Visit,
     event_time,
     read_visit,
@@ -177,7 +177,7 @@ class Registry:
         if sex := SEXES.get(pid.get(8).upper()):
             person.sexes[sex] = max(rank, person.sexes.get(sex, rank))
         person.add_authority(_authorities(number))
-        person.is_corrected |= bool(code) and EVENTS.get(code) in (Event.UPDATED, None)
+        person.is_corrected |= bool(code) and EVENTS.get(code) in (AdtEvent.UPDATED, None)
         if number.kind.upper() not in _RECORD_NUMBERS:
             self._untyped[number.value] = identifiers(pid, 3)[1:]
         return number.value

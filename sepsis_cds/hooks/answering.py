@@ -97,7 +97,7 @@ class Answerer:
     def _remember_user(self, user_id: str) -> None:
         if user_id not in self._users:
             with self.runner.database.writing_one() as db:
-                staff.meet(db, user_id, self.runner.clock())
+                staff.remember_user(db, user_id, self.runner.clock())
             if len(self._users) >= _MOST_REMEMBERED:
                 self._users.clear()
             self._users.add(user_id)

@@ -50,7 +50,7 @@ def take_answer(runner: Runner, body: bytes, signature: str) -> PagerReply:
         patient, now = transaction[key], transaction.now
         if not (patient.episode and patient.warnings.continues(sent.episode)):
             return PagerReply(applied=False, note=_ENDED)
-        staff.meet(db, user, now)
+        staff.remember_user(db, user, now)
         if sent.name and not staff.names(db, [user]):
             transaction.entries += seals.name_staff(db, user, sent.name)
         # The snapshot takes the patient's present unit, since a page follows them to a new one.

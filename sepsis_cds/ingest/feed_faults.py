@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 from fhir_adapter.hl7v2.message import FAULTS
 from sepsis_cds.ingest.feed_health import FeedHealth
-from sepsis_cds.store.inbox import State, Tally
+from sepsis_cds.store.inbox import MessageCount, MessageState
 from sepsis_engine import READABLE
 
 STREAMS = {"adt": "admissions and transfers", "vitals": "vital signs", "labs": "lab results"}
-UNUSED = (State.WAITING, State.HELD, State.SET_ASIDE)
+UNUSED = (MessageState.WAITING, MessageState.HELD, MessageState.SET_ASIDE)
 
 _PATIENCE = timedelta(minutes=1)
 _MOST_NAMED = 10
@@ -23,7 +23,7 @@ class FeedFault(NamedTuple):
     remedy: str
 
 
-def feed_faults(health: FeedHealth, tallies: Iterable[Tally]) -> Iterator[FeedFault]:
+def feed_faults(health: FeedHealth, tallies: Iterable[MessageCount]) -> Iterator[FeedFault]:
     for stream in health.silent:
         stopped = {n: at for n, at in health.silent_senders.items() if n.startswith(f"{stream}|")}
         senders = ", ".join(name.partition("|")[2] for name in stopped)
@@ -51,7 +51,7 @@ def feed_faults(health: FeedHealth, tallies: Iterable[Tally]) -> Iterator[FeedFa
         remedy = "FHIR decides for these. List them in feed.patient_classes or feed.other_classes."
         yield FeedFault(_FEED, f"these PV1-2 classes are unknown: {_named(classes)}", remedy)
     for each in tallies:
-        if each.state == State.SET_ASIDE or (
+        if each.state == MessageState.SET_ASIDE or (
             each.state in UNUSED and health.now - each.first > _PATIENCE
         ):
             yield _unused(each)
@@ -61,14 +61,14 @@ def _named(names: Iterable[str]) -> str:
     return ", ".join(sorted(names)[:_MOST_NAMED])
 
 
-def _unused(tally: Tally) -> FeedFault:
+def _unused(tally: MessageCount) -> FeedFault:
     kind = f" {tally.kind}" if tally.kind else ""
     what = f"{tally.messages:,}{kind} message{'s' * (tally.messages > 1)}"
     what += f" from {tally.sender}" if tally.sender else ""
-    if tally.state == State.WAITING:
+    if tally.state == MessageState.WAITING:
         return FeedFault(what, "not used yet", "The monitor is behind, or has stopped.")
     example = f"Look for control id {tally.example} in the engine. " if tally.example else ""
     why = FAULTS.get(tally.reason or "", "")
-    if tally.state == State.HELD:
+    if tally.state == MessageState.HELD:
         return FeedFault(what, f"held, as {why}", f"{example}The search is repeated for two days.")
     return FeedFault(what, f"set aside, as {why}", f"{example}Mend the cause and send again.")

@@ -50,7 +50,7 @@ class Due(NamedTuple):
     sweep: bool
 
 
-class Outcome(NamedTuple):
+class ReadOutcome(NamedTuple):
     due: Due
     read: ChartRead
     located: list[Event]
@@ -83,7 +83,7 @@ class ChartReader:
         if not self._extras_matter.is_set() and leases.last_success(db, _EXTRAS):
             self._extras_matter.set()
 
-    def read(self, due: Due) -> Outcome:
+    def read(self, due: Due) -> ReadOutcome:
         """Locates the patient and reads their chart, and returns what is to be committed.
 
         It never raises. A failure is returned as a failed read, together with whatever had been
@@ -100,7 +100,7 @@ class ChartReader:
         except Exception:
             kind = "internal"
             _log.exception(event, kind=kind)
-        return Outcome(due, failure(due, began, kind), located)
+        return ReadOutcome(due, failure(due, began, kind), located)
 
     def _locate(self, due: Due, now: datetime) -> list[Event]:
         patient, reads = due.patient, due.patient.reads
@@ -116,13 +116,13 @@ class ChartReader:
             else []
         )
 
-    def _read(self, due: Due, located: list[Event], began: datetime) -> Outcome:
+    def _read(self, due: Due, located: list[Event], began: datetime) -> ReadOutcome:
         (patient, former, held, sweep), runner = due, self.runner
         for event in located:
             patient = advance(patient, event, began, runner.setup).patient
         if not runner.setup.is_monitored(patient):
             read = ChartRead(began, gap_of_read(True, self.ehr.http), sweep, looked=False)
-            return Outcome(due, read, located)
+            return ReadOutcome(due, read, located)
         former = former.union(patient.profile.replaces if patient.profile else ())
         whole = sweep or needs_whole_window(patient, began)
         since = self.start_of(patient, began, sweep)
@@ -146,7 +146,7 @@ class ChartReader:
         care = self.ehr.care(patient.id) if whole or needs_context(patient, began) else None
         past = self._past(patient, began) if whole and needs_past(patient, began) else None
         read = ChartRead(began, error, sweep, batch.whole_window, sweep_error, True, care, past)
-        return Outcome(due, read, located, batch)
+        return ReadOutcome(due, read, located, batch)
 
     def _past(self, patient: PatientState, now: datetime) -> Past | None:
         """Reads the patient's diagnoses and earlier results, or returns None if that fails.

@@ -10,7 +10,7 @@ import structlog
 from sqlalchemy.exc import DBAPIError
 
 from sepsis_cds.ingest.feed_health import FeedHealth, misses
-from sepsis_cds.monitor.charts import ChartReader, Due, Outcome, failure
+from sepsis_cds.monitor.charts import ChartReader, Due, ReadOutcome, failure
 from sepsis_cds.monitor.scoring import TOGETHER
 from sepsis_cds.state.runner import Runner, retry_singly
 from sepsis_cds.store import PatientState, feed_counts, patients, readings, work
@@ -38,7 +38,7 @@ class Poller:
         self._runner, self._charts, self._polled = runner, charts, polled
         self._settings = runner.setup.settings
         self._claimed = {POLL: deque[Due](), SWEEP: deque[Due]()}
-        self._unstored: list[Outcome] = []
+        self._unstored: list[ReadOutcome] = []
         self._claiming, self._gathering = threading.Lock(), threading.Lock()
 
     def poll_next(self) -> bool:
@@ -131,7 +131,7 @@ class Poller:
             held, former = readings.digests(db, since), patients.former_ids(db, claimed)
         return [Due(p, former[p.key], held[p.key], sweep) for p in claimed]
 
-    def _commit(self, outcomes: Sequence[Outcome]) -> None:
+    def _commit(self, outcomes: Sequence[ReadOutcome]) -> None:
         feed = self._settings.feed
         with self._runner.transaction([each.due.patient.key for each in outcomes]) as transaction:
             batches, reads = {}, {}
@@ -157,7 +157,7 @@ class Poller:
             self._runner.observations.metrics.polls.labels(read.error or "ok").inc()
             self._polled(transaction[key])
 
-    def _fail(self, outcome: Outcome) -> None:
+    def _fail(self, outcome: ReadOutcome) -> None:
         """Records a failed poll for a patient whose read could not be committed.
 
         A fault of our own must show as a failure, so that the patient is not taken to be well.

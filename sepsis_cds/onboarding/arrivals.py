@@ -7,7 +7,7 @@ from datetime import datetime
 from itertools import groupby
 
 from fhir_adapter.results import Refusal, Result
-from sepsis_cds.onboarding.steps import Step, StepResult
+from sepsis_cds.onboarding.steps import CheckStep, StepResult
 from sepsis_engine import VARIABLES, with_derived
 
 _ESSENTIAL = ("heart_rate", "resp_rate", "temperature", "spo2", "sys_bp")
@@ -15,14 +15,14 @@ _UNIT_REASONS = ("no_unit", "unknown_unit", "conflicting_units")
 
 
 @dataclass(frozen=True)
-class Arrival:
+class VariableArrivals:
     variable: str
     readings: int
     patients: int
     latest: datetime | None
 
 
-def arrivals(results: Sequence[Result]) -> list[Arrival]:
+def arrivals(results: Sequence[Result]) -> list[VariableArrivals]:
     """Returns the count of readings and of patients for every variable, derived values included."""
     times: dict[str, list[datetime]] = {name: [] for name in VARIABLES}
     patients: Counter[str] = Counter()
@@ -32,7 +32,9 @@ def arrivals(results: Sequence[Result]) -> list[Arrival]:
         patients.update({reading.variable for reading in readings})
         for reading in readings:
             times[reading.variable].append(reading.time)
-    return [Arrival(n, len(t), patients[n], max(t, default=None)) for n, t in times.items()]
+    return [
+        VariableArrivals(n, len(t), patients[n], max(t, default=None)) for n, t in times.items()
+    ]
 
 
 def refusals(results: Sequence[Result]) -> list[Refusal]:
@@ -56,20 +58,20 @@ def other_refusals(results: Sequence[Result]) -> Counter[tuple[str, ...]]:
     return Counter((r.variable or "", r.reason) for r in others)
 
 
-def variables_step(results: Sequence[Result]) -> Step:
+def variables_step(results: Sequence[Result]) -> CheckStep:
     if not results:
         remedy = "For test patients with old data, add --hours 0 to read whole charts."
-        return Step("Variables", StepResult.WARNING, "No Observations were found.", remedy)
+        return CheckStep("Variables", StepResult.WARNING, "No Observations were found.", remedy)
     present = {arrival.variable for arrival in arrivals(results) if arrival.readings}
     finding = f"{len(present)} of {len(VARIABLES)} arrive."
     remedy = "Write a mapping with --starter-csv FILE, fill it in, and set mapping_csv."
     if missing := [name for name in _ESSENTIAL if name not in present]:
         level = StepResult.FAILED if len(missing) == len(_ESSENTIAL) else StepResult.WARNING
-        return Step("Variables", level, f"{finding} Missing: {', '.join(missing)}.", remedy)
+        return CheckStep("Variables", level, f"{finding} Missing: {', '.join(missing)}.", remedy)
     if lost := refused_units(results).total():
         finding += f" Values refused for their unit: {lost}."
-        return Step("Variables", StepResult.WARNING, finding, remedy)
-    return Step("Variables", StepResult.OK, finding)
+        return CheckStep("Variables", StepResult.WARNING, finding, remedy)
+    return CheckStep("Variables", StepResult.OK, finding)
 
 
 def _refused_for(results: Sequence[Result], reasons: Collection[str]) -> list[Refusal]:

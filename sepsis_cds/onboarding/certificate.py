@@ -7,12 +7,12 @@ from urllib.parse import urlsplit
 from cryptography import x509
 
 from sepsis_cds.config.settings import ServerSettings
-from sepsis_cds.onboarding.steps import Step, StepResult
+from sepsis_cds.onboarding.steps import CheckStep, StepResult
 
 _RENEW_WITHIN = timedelta(days=30)
 
 
-def certificate_step(server: ServerSettings, public_url: str, now: datetime) -> Step:
+def certificate_step(server: ServerSettings, public_url: str, now: datetime) -> CheckStep:
     certificate_file, key_file = server.tls_certificate_file, server.tls_key_file
     if certificate_file is None:
         return _failed("There is a key but no certificate.", "Set server.tls_certificate_file.")
@@ -33,10 +33,12 @@ def certificate_step(server: ServerSettings, public_url: str, now: datetime) -> 
         return _failed(finding, "Get a certificate that is valid now.")
     if not _names(certificate, host := urlsplit(public_url).hostname or ""):
         remedy = "Unless a proxy answers for public_url, get a certificate for that name."
-        return Step("TLS", StepResult.WARNING, f"The certificate does not name {host}.", remedy)
+        return CheckStep(
+            "TLS", StepResult.WARNING, f"The certificate does not name {host}.", remedy
+        )
     if end - now < _RENEW_WITHIN:
-        return Step("TLS", StepResult.WARNING, finding, "Renew it.")
-    return Step("TLS", StepResult.OK, finding)
+        return CheckStep("TLS", StepResult.WARNING, finding, "Renew it.")
+    return CheckStep("TLS", StepResult.OK, finding)
 
 
 def _names(certificate: x509.Certificate, host: str) -> bool:
@@ -46,5 +48,5 @@ def _names(certificate: x509.Certificate, host: str) -> bool:
     return not names.isdisjoint((host, f"*.{host.partition('.')[2]}"))
 
 
-def _failed(finding: str, remedy: str) -> Step:
-    return Step("TLS", StepResult.FAILED, finding, remedy)
+def _failed(finding: str, remedy: str) -> CheckStep:
+    return CheckStep("TLS", StepResult.FAILED, finding, remedy)

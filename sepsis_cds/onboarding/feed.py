@@ -9,16 +9,16 @@ from fhir_adapter.results import Refusal
 from sepsis_cds.config.feed import FeedSettings
 from sepsis_cds.ingest.feed_faults import feed_faults
 from sepsis_cds.ingest.feed_health import FeedHealth
-from sepsis_cds.onboarding.steps import Step, StepResult
+from sepsis_cds.onboarding.steps import CheckStep, StepResult
 from sepsis_cds.store import inbox, refusals
-from sepsis_cds.store.inbox import KEPT, State, Tally
+from sepsis_cds.store.inbox import KEPT, MessageCount, MessageState
 from sepsis_cds.store.read_only import examining
 from sepsis_engine import InputError
 
 
 class Carried(NamedTuple):
     health: FeedHealth
-    messages: list[Tally]
+    messages: list[MessageCount]
     refusals: list[tuple[Refusal, int]]
     """The refused values with their counts.
 
@@ -32,30 +32,34 @@ def read_carried(database: str, settings: FeedSettings, now: datetime) -> Carrie
         with examining(database) as db:
             health, since = FeedHealth.read(db, settings, now), now - KEPT
             assert health
-            return Carried(health, inbox.tallies(db, list(State), since), refusals.since(db, since))
+            return Carried(
+                health, inbox.tallies(db, list(MessageState), since), refusals.since(db, since)
+            )
     except InputError:
         return None
 
 
-def feed_steps(settings: FeedSettings, server_host: str, carried: Carried | None) -> Iterator[Step]:
+def feed_steps(
+    settings: FeedSettings, server_host: str, carried: Carried | None
+) -> Iterator[CheckStep]:
     host = settings.host or server_host
     if is_loopback(host) and not all(network.is_loopback for network in settings.allow):
         finding = f"It listens on {host}, which the senders in feed.allow cannot reach."
-        yield Step("Feed", StepResult.WARNING, finding, 'Set feed.host, as to "0.0.0.0".')
+        yield CheckStep("Feed", StepResult.WARNING, finding, 'Set feed.host, as to "0.0.0.0".')
     try:
         if settings.tls:
             settings.tls.context()
     except InputError as error:
-        yield Step("Feed", StepResult.FAILED, f"{error}.")
+        yield CheckStep("Feed", StepResult.FAILED, f"{error}.")
     if not (carried and carried.messages):
         remedy = f"Start `serve`, and have the interface engine send to port {settings.port}."
-        yield Step("Feed", StepResult.WARNING, "No message has come in seven days.", remedy)
+        yield CheckStep("Feed", StepResult.WARNING, "No message has come in seven days.", remedy)
         return
     for what, cause, remedy in feed_faults(carried.health, carried.messages):
-        yield Step("Feed", StepResult.WARNING, f"{what}: {cause}.", remedy)
+        yield CheckStep("Feed", StepResult.WARNING, f"{what}: {cause}.", remedy)
     total = sum(each.messages for each in carried.messages)
     polling = (
         f"every {settings.poll_minutes:g} minutes" if carried.health.is_healthy else "as usual"
     )
     finding = f"Messages in seven days: {total:,}. Well patients are polled {polling}."
-    yield Step("Feed", StepResult.OK, finding)
+    yield CheckStep("Feed", StepResult.OK, finding)

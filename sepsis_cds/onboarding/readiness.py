@@ -19,7 +19,7 @@ from sepsis_cds.config.secret_files import read_secret
 from sepsis_cds.config.settings import Settings, parse_url
 from sepsis_cds.onboarding.certificate import certificate_step
 from sepsis_cds.onboarding.starter import BLANK
-from sepsis_cds.onboarding.steps import Step, StepResult
+from sepsis_cds.onboarding.steps import CheckStep, StepResult
 from sepsis_cds.paging import Pager
 from sepsis_cds.store import Database
 from sepsis_engine import InputError, utc_now
@@ -42,14 +42,14 @@ def require_files(settings: Settings) -> None:
             raise InputError(f"{name} names {value}, which does not exist")
 
 
-def readiness(settings: Settings) -> Iterator[Step]:
+def readiness(settings: Settings) -> Iterator[CheckStep]:
     """Yields the result of checking the settings, files, database, TLS and trusted callers.
 
     Placeholders and missing trust are only warnings, since `try` on a sandbox works despite them.
     """
     if names := blanks(settings):
         finding = f"Still {BLANK}: {', '.join(names)}."
-        yield Step(
+        yield CheckStep(
             "Settings", StepResult.WARNING, finding, "Fill them in, or `serve` will not start."
         )
     yield _files(settings)
@@ -59,10 +59,10 @@ def readiness(settings: Settings) -> Iterator[Step]:
     yield from _trust(settings)
 
 
-def page_step(settings: Settings) -> Step:
+def page_step(settings: Settings) -> CheckStep:
     """Sends each paging destination a test page that names no patient, and reports the result."""
     if settings.paging is None:
-        return Step("Paging", StepResult.FAILED, "It is not set up.", "Add [paging].")
+        return CheckStep("Paging", StepResult.FAILED, "It is not set up.", "Add [paging].")
     now, pager = utc_now(), Pager(settings.paging.secret_file, settings.destinations.values())
     page = dict.fromkeys(
         ("note", "status", "tier", "risk", "question", "patient", "mrn", "encounter", "unit", "bed")
@@ -72,8 +72,10 @@ def page_step(settings: Settings) -> Step:
     for name, destination in settings.destinations.items():
         if error := pager.send(connect, destination, page | {"id": str(uuid4())}, now):
             remedy = f"Check {name}.url, and that the receiver has the same secret."
-            return Step("Paging", StepResult.FAILED, f"The test page failed ({error}).", remedy)
-    return Step(
+            return CheckStep(
+                "Paging", StepResult.FAILED, f"The test page failed ({error}).", remedy
+            )
+    return CheckStep(
         "Paging",
         StepResult.OK,
         "A test page was accepted at each destination. Ask whether they arrived.",
@@ -91,7 +93,7 @@ def _values(part: object, name: str = "") -> Iterator[tuple[str, object]]:
         yield name, part
 
 
-def _files(settings: Settings) -> Step:
+def _files(settings: Settings) -> CheckStep:
     try:
         require_files(settings)
         read_secret(settings.audit.key_file)
@@ -101,47 +103,49 @@ def _files(settings: Settings) -> Step:
         load_site(settings, model.manifest)
         load_unit_models(settings, model.manifest)
     except (InputError, OSError) as error:
-        return Step("Files", StepResult.FAILED, f"{error}.", "Mend the file, or the setting.")
+        return CheckStep("Files", StepResult.FAILED, f"{error}.", "Mend the file, or the setting.")
     finding = f"Keys, tables and model {model.manifest.content_hash[:12]}."
     if model.manifest.emergency is None:
         finding += " The model has no emergency risk, so emergency patients get the 4-hour one."
         remedy = "Calibrate the shipped model again, or add one with `sepsis-cds train --from`."
-        return Step("Files", StepResult.WARNING, finding, remedy)
-    return Step("Files", StepResult.OK, finding)
+        return CheckStep("Files", StepResult.WARNING, finding, remedy)
+    return CheckStep("Files", StepResult.OK, finding)
 
 
-def _database(text: str) -> Step:
+def _database(text: str) -> CheckStep:
     """Checks that the database can be reached, without creating or migrating anything."""
     url = parse_url(text)
     remedy = "Check database, SEPSIS_CDS_DATABASE and SEPSIS_CDS_DATABASE_PASSWORD_FILE."
     if url.get_backend_name() == "sqlite":
         if Path(url.database or "").parent.is_dir():
-            return Step("Database", StepResult.OK, f"{url}")
-        return Step("Database", StepResult.FAILED, f"The folder of {url} does not exist.", remedy)
+            return CheckStep("Database", StepResult.OK, f"{url}")
+        return CheckStep(
+            "Database", StepResult.FAILED, f"The folder of {url} does not exist.", remedy
+        )
     try:
         with closing(Database(text)) as database, database.reading() as db:
             db.exec_driver_sql("SELECT 1")
     except DBAPIError as error:
-        return Step(
+        return CheckStep(
             "Database", StepResult.FAILED, f"{url}: {str(error.orig).splitlines()[0]}", remedy
         )
     except InputError as error:
-        return Step("Database", StepResult.FAILED, f"{error}.")
-    return Step("Database", StepResult.OK, f"{url}")
+        return CheckStep("Database", StepResult.FAILED, f"{error}.")
+    return CheckStep("Database", StepResult.OK, f"{url}")
 
 
-def _trust(settings: Settings) -> Iterator[Step]:
+def _trust(settings: Settings) -> Iterator[CheckStep]:
     remedy = "Every hook call would be refused. Check [[trust.issuers]]."
     if not settings.trust.issuers:
-        yield Step("Trust", StepResult.WARNING, "No caller is trusted.", remedy)
+        yield CheckStep("Trust", StepResult.WARNING, "No caller is trusted.", remedy)
     with http_client(settings.ehr) as http:
         for issuer in settings.trust.issuers:
             if BLANK in (issuer.jwks_url or ""):
                 continue
             if count := keys_of(issuer, http, utc_now).count():
-                yield Step("Trust", StepResult.OK, f"Keys of {issuer.iss}: {count}.")
+                yield CheckStep("Trust", StepResult.OK, f"Keys of {issuer.iss}: {count}.")
             else:
                 source = issuer.jwks_url or issuer.jwks_file
-                yield Step(
+                yield CheckStep(
                     "Trust", StepResult.WARNING, f"No key could be read from {source}.", remedy
                 )

@@ -14,7 +14,7 @@ class StepResult(StrEnum):
 
 
 @dataclass(frozen=True)
-class Step:
+class CheckStep:
     """What one check found, and the remedy.
 
     It names no patient, so it can be pasted into a ticket.
@@ -26,5 +26,5 @@ class Step:
     remedy: str = ""
 
 
-def failure(name: str, error: EhrError, result: StepResult = StepResult.FAILED) -> Step:
-    return Step(name, result, f"{sentence(str(error))}.", error.remedy)
+def failure(name: str, error: EhrError, result: StepResult = StepResult.FAILED) -> CheckStep:
+    return CheckStep(name, result, f"{sentence(str(error))}.", error.remedy)

@@ -20,7 +20,7 @@ from sepsis_cds.config.settings import Settings, is_among
 from sepsis_cds.onboarding import arrivals, connection
 from sepsis_cds.onboarding.readiness import blanks
 from sepsis_cds.onboarding.starter import BLANK
-from sepsis_cds.onboarding.steps import Step, StepResult, failure
+from sepsis_cds.onboarding.steps import CheckStep, StepResult, failure
 
 _CONTEXT = {
     "Lab orders": "ServiceRequest",
@@ -41,12 +41,14 @@ class Wiring:
         self.units: set[str | None] = set()
         """The names of the units that were seen in the census and among the sampled patients."""
 
-    def walk(self, patients: Sequence[str], sample: int) -> Iterator[Step]:
+    def walk(self, patients: Sequence[str], sample: int) -> Iterator[CheckStep]:
         """Yields the result of each check, and stops at a failure that would fail the rest."""
         ehr = self._ehr
         needed = ("base_url", "auth.token_url", "auth.client_id")
         if names := ", ".join(f"ehr.{name}" for name in needed if name in blanks(ehr.config)):
-            yield Step("Settings", StepResult.FAILED, f"Still {BLANK}: {names}.", "Fill them in.")
+            yield CheckStep(
+                "Settings", StepResult.FAILED, f"Still {BLANK}: {names}.", "Fill them in."
+            )
             return
         capabilities: Resource = {}
         try:
@@ -68,12 +70,12 @@ class Wiring:
             yield from self._charts(on_census=not patients)
         yield connection.write_back(ehr, capabilities, next(iter(self._patients), None))
 
-    def _census(self, sample: int) -> Step:
+    def _census(self, sample: int) -> CheckStep:
         advice = "To test the rest without it, name a patient with --patient ID."
         config = self._ehr.config
         if config.census.kind == "hooks":
             finding = "There is none: a patient is watched from the first hook call for them."
-            return Step("Census", StepResult.WARNING, finding, advice)
+            return CheckStep("Census", StepResult.WARNING, finding, advice)
         try:
             census = self._ehr.census()
         except EhrError as error:
@@ -82,15 +84,15 @@ class Wiring:
                 remedy = 'Oracle Health cannot list its patients: set census.kind = "hooks".'
             elif error.kind == "rejected" and config.census.kind == "encounters":
                 remedy = "This EHR searches Encounters only by patient: use a List or a Group."
-            return Step(step.name, step.result, step.finding, f"{remedy} {advice}")
+            return CheckStep(step.name, step.result, step.finding, f"{remedy} {advice}")
         self.units.update(encounter.unit for encounter in census.values() if encounter)
         if not (everyone := sorted(census)):
             remedy = f"Check [ehr.census] and encounter_classes. {advice}"
-            return Step("Census", StepResult.FAILED, "Nobody is on it.", remedy)
+            return CheckStep("Census", StepResult.FAILED, "Nobody is on it.", remedy)
         self._patients = everyone[:: max(1, len(everyone) // sample)][:sample]
-        return Step("Census", StepResult.OK, f"Patients on it: {len(everyone)}.")
+        return CheckStep("Census", StepResult.OK, f"Patients on it: {len(everyone)}.")
 
-    def _charts(self, on_census: bool) -> Iterator[Step]:
+    def _charts(self, on_census: bool) -> Iterator[CheckStep]:
         ehr = self._ehr
         step, patients = self._each("Patients", self._patient)
         yield step
@@ -115,7 +117,7 @@ class Wiring:
         for name, resource_type in _CONTEXT.items():
             yield self._each(name, partial(ehr.orders.search, resource_type), StepResult.WARNING)[0]
         if self._notices:
-            yield Step("Notices", StepResult.OK, "\n".join(dict.fromkeys(self._notices)))
+            yield CheckStep("Notices", StepResult.OK, "\n".join(dict.fromkeys(self._notices)))
 
     def _patient(self, patient_id: str, deadline: Deadline) -> Found:
         survivor = self._ehr.patient(patient_id).id
@@ -126,7 +128,7 @@ class Wiring:
         name: str,
         ask: Callable[[str, Deadline], Found],
         at_worst: StepResult = StepResult.FAILED,
-    ) -> tuple[Step, list[Resource]]:
+    ) -> tuple[CheckStep, list[Resource]]:
         """Runs one query for each sampled patient, and returns the step and the resources.
 
         An error for only some patients is a warning, since a restricted chart is no fault of the
@@ -144,20 +146,22 @@ class Wiring:
         if not answers:
             return failure(name, errors[0], at_worst), resources
         if not all(answer.complete for answer in answers):
-            return Step(
+            return CheckStep(
                 name, at_worst, f"{finding} That is not all.", "\n".join(notices)
             ), resources
         self._notices += notices
         if errors:
             finding += f" For {len(errors)} of {len(self._patients)} patients, {errors[0]}."
-            return Step(name, StepResult.WARNING, finding, errors[0].remedy), resources
-        return Step(name, StepResult.OK, finding), resources
+            return CheckStep(name, StepResult.WARNING, finding, errors[0].remedy), resources
+        return CheckStep(name, StepResult.OK, finding), resources
 
-    def _demographics(self, resources: list[Resource]) -> Iterator[Step]:
+    def _demographics(self, resources: list[Resource]) -> Iterator[CheckStep]:
         patients = [p for r in resources if (p := read_patient(r, self._ehr.config.mrn_system))]
         if ageless := sum(patient.birth_date is None for patient in patients):
             finding = f"Missing for {ageless} of {len(patients)} patients, who get no score."
-            yield Step("Birth dates", StepResult.WARNING, finding, "Let the client see birthDate.")
+            yield CheckStep(
+                "Birth dates", StepResult.WARNING, finding, "Let the client see birthDate."
+            )
         if not any(patient.mrn for patient in patients):
             systems = (
                 _labelled(identifier.get("system"), child(identifier, "type", "text"))
@@ -165,16 +169,16 @@ class Wiring:
                 for identifier in objects(resource.get("identifier"))
             )
             remedy = f"Set mrn_system. The identifier systems are: {_listed(systems)}."
-            yield Step("Record numbers", StepResult.WARNING, "None was recognised.", remedy)
+            yield CheckStep("Record numbers", StepResult.WARNING, "None was recognised.", remedy)
 
-    def _admissions(self, encounters: list[Resource], on_census: bool) -> Step:
+    def _admissions(self, encounters: list[Resource], on_census: bool) -> CheckStep:
         current = self._ehr.encounters.admissions(encounters, self._ehr.deadline())
         self.units.update(admission.unit for admission in current.values())
         finding = f"Admitted: {len(current)} of {len(self._patients)}."
         if current:
             finding += f" Units: {_listed(admission.unit for admission in current.values())}."
         if len(current) == len(self._patients):
-            return Step("Admissions", StepResult.OK, finding)
+            return CheckStep("Admissions", StepResult.OK, finding)
         classes = (
             _labelled(child(encounter, "class", "code"), child(encounter, "class", "display"))
             for encounter in encounters
@@ -185,10 +189,10 @@ class Wiring:
             f" encounter_classes. Open encounters have: {_listed(classes)}."
         )
         result = StepResult.FAILED if on_census and not current else StepResult.WARNING
-        return Step("Admissions", result, finding, remedy)
+        return CheckStep("Admissions", result, finding, remedy)
 
 
-def unit_modes(settings: Settings, seen: set[str | None]) -> Iterator[Step]:
+def unit_modes(settings: Settings, seen: set[str | None]) -> Iterator[CheckStep]:
     """Warns of configured units that no patient was seen on, and of admissions without a unit.
 
     A unit whose name is misspelt would silently get the site's mode in place of its own.
@@ -197,10 +201,10 @@ def unit_modes(settings: Settings, seen: set[str | None]) -> Iterator[Step]:
     if unmatched:
         finding = f"No patient seen is on {_listed(unmatched)}."
         remedy = f"Check its spelling in the settings, or raise --sample. Seen: {_listed(seen)}."
-        yield Step("Units", StepResult.WARNING, finding, remedy)
+        yield CheckStep("Units", StepResult.WARNING, finding, remedy)
     if settings.units and None in seen:
         remedy = f"They get the site's mode, {settings.mode}. Let the client read Location."
-        yield Step("Units", StepResult.WARNING, "Some admissions name no unit.", remedy)
+        yield CheckStep("Units", StepResult.WARNING, "Some admissions name no unit.", remedy)
 
 
 def _labelled(code: object, label: object) -> str | None:

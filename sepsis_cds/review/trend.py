@@ -38,7 +38,7 @@ class Measure(NamedTuple):
     is_logarithm: bool = False
 
 
-class Point(NamedTuple):
+class TrendPoint(NamedTuple):
     month: date
     value: float
     low: float
@@ -51,10 +51,10 @@ class Point(NamedTuple):
         return not self.low - 1e-9 <= self.value <= self.high + 1e-9
 
 
-class Chart(NamedTuple):
+class ControlChart(NamedTuple):
     measure: Measure
     centre: float
-    points: list[Point]
+    points: list[TrendPoint]
 
 
 def _caught(case: StoredCase) -> _Parts:
@@ -116,7 +116,7 @@ def by_month(
     return {start.date(): cases[a:b] for start, a, b in zip(starts, edges, edges[1:], strict=False)}
 
 
-def chart(measure: Measure, months: dict[date, Sequence[StoredCase]]) -> Chart | None:
+def chart(measure: Measure, months: dict[date, Sequence[StoredCase]]) -> ControlChart | None:
     """Returns a measure's control chart, or None if no month has a stay that counts for it.
 
     The limits come from how much the stays differ, so they are wide in a month with few stays.
@@ -138,8 +138,8 @@ def chart(measure: Measure, months: dict[date, Sequence[StoredCase]]) -> Chart |
         total, size = own.sum(axis=0)
         reach = _SIGMAS * sqrt(variance / size)
         value, low, high = map(shown, (total / size, centre - reach, centre + reach))
-        points.append(Point(month, value, low, high, len(own)))
-    return Chart(measure, shown(centre), points)
+        points.append(TrendPoint(month, value, low, high, len(own)))
+    return ControlChart(measure, shown(centre), points)
 
 
 def falls(cases: Sequence[StoredCase], starts: Sequence[datetime]) -> dict[str | None, bool]:

@@ -9,7 +9,7 @@ from dataclasses import replace
 from datetime import datetime
 
 from fhir_adapter.datatypes import LONG_AGO
-from fhir_adapter.hl7v2.movements import Event
+from fhir_adapter.hl7v2.movements import AdtEvent
 from fhir_adapter.hl7v2.whereabouts import Move
 from fhir_adapter.patients import Encounter, Patient
 from fhir_adapter.results import is_from_feed
@@ -20,8 +20,7 @@ from sepsis_cds.state.places import holds_stay_of
 from sepsis_cds.state.runner import Runner, Transaction
 from sepsis_cds.store import PatientState, patients
 from sepsis_cds.store.readings import ReadingVersion
-from sepsis_cds.trail import Entry
-from sepsis_cds.trail import Event as AuditEvent
+from sepsis_cds.trail import Entry, Event
 from sepsis_cds.trail.events import RecordsCorrected, RecordsMerged
 
 
@@ -80,8 +79,8 @@ def move_visit(transaction: Transaction, number: str, source: int, target: int, 
     since = _start(stay) or (opened if wrong.sought else None)
     values = _values_of(transaction, wrong, right, since)
     if wrong.is_watched and (opened or (stay and wrong.encounter)):
-        transaction.apply(source, Move(Event.ADMISSION_CANCELLED, at, at, number))
-        admitted = Move(Event.ADMITTED, at, at, told.number or number)
+        transaction.apply(source, Move(AdtEvent.ADMISSION_CANCELLED, at, at, number))
+        admitted = Move(AdtEvent.ADMITTED, at, at, told.number or number)
         transaction.apply(target, _last_move(stay, admitted) if stay else admitted)
         transaction.apply(target, admitted)
     if stay:
@@ -113,7 +112,7 @@ def _last_move(stay: Encounter, told: Move) -> Move:
     of.
     """
     arrived = (stay.arrivals[-1][1] if stay.arrivals else None) or stay.start or told.at
-    dated = replace(told, event=Event.TRANSFERRED, at=min(arrived, told.at), start=stay.start)
+    dated = replace(told, event=AdtEvent.TRANSFERRED, at=min(arrived, told.at), start=stay.start)
     return replace(dated, code=stay.unit or "", unit=stay.unit, exact=True, bed=stay.bed or "")
 
 
@@ -139,5 +138,5 @@ def _hand_over(transaction: Transaction, values: Iterable[ReadingVersion], key: 
     transaction.store({key: Batch(as_results(transaction[key].id, from_feed))})
 
 
-def _record(transaction: Transaction, event: AuditEvent, *keys: int) -> None:
+def _record(transaction: Transaction, event: Event, *keys: int) -> None:
     transaction.entries += (Entry(event, key) for key in keys)

@@ -7,7 +7,7 @@ from typing import Literal
 from cds_hooks.config import Mode
 from cds_hooks.warning_log import WarningLog
 from fhir_adapter.care import Care
-from fhir_adapter.hl7v2.movements import Event
+from fhir_adapter.hl7v2.movements import AdtEvent
 from fhir_adapter.hl7v2.whereabouts import Move, Whereabouts
 from fhir_adapter.patients import SAME_ADMISSION, Encounter
 from fhir_adapter.results import is_from_feed
@@ -68,7 +68,7 @@ def moved(step: Step, move: Move) -> None:
     told = before._replace(whereabouts=before.whereabouts.adding(move))
     # Updates are frequent. One that only repeats where the patient is gets dropped, so that it
     # cannot outrank a backdated move.
-    is_update = move.event is Event.UPDATED and not move.earlier_number
+    is_update = move.event is AdtEvent.UPDATED and not move.earlier_number
     if is_update and _place(step, told) == before.encounter:
         return
     step.change(told.whereabouts)
@@ -138,7 +138,7 @@ def disowned(step: Step, event: events.Disowned) -> None:
     )
     if source and (stay := source.warnings.ended_stay) and holds_stay_of(patient, source):
         # A message about that visit that comes late must not admit this patient again.
-        gone = (Move(Event.ADMISSION_CANCELLED, step.now, step.now, n) for n in stay.numbers)
+        gone = (Move(AdtEvent.ADMISSION_CANCELLED, step.now, step.now, n) for n in stay.numbers)
         step.change(Whereabouts().adding(*gone))
     elif source:
         log, theirs = patient.warnings, {(f.assessment, f.at) for f in source.warnings.facts}

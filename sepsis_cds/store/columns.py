@@ -55,7 +55,7 @@ def moment_of(microseconds: int | None) -> datetime | None:
     return None if microseconds is None else _EPOCH + microseconds * MICROSECOND
 
 
-class Words(TypeDecorator[str]):
+class SafeText(TypeDecorator[str]):
     """A column for text from outside, which replaces characters that cannot be stored.
 
     PostgreSQL would otherwise refuse the whole transaction over one NUL.

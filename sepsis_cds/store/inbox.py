@@ -16,7 +16,7 @@ KEPT = timedelta(days=7)
 _c = inbox.c
 
 
-class State(StrEnum):
+class MessageState(StrEnum):
     WAITING = "waiting"
     HELD = "held"
     """The message is held until its patient is found in the EHR."""
@@ -31,7 +31,7 @@ class Arrival(NamedTuple):
     sender: str
     kind: str
     control_id: str
-    state: State
+    state: MessageState
     content: bytes | None = None
     identifier: str | None = None
     reason: str | None = None
@@ -47,7 +47,7 @@ class Waiting(NamedTuple):
     """Why the message was held before, if it was."""
 
 
-class Tally(NamedTuple):
+class MessageCount(NamedTuple):
     sender: str
     kind: str
     state: str
@@ -66,19 +66,22 @@ def _adding(new: Upsert) -> Executable:
     """
     again = {name: new.excluded[name] for name in Arrival._fields if name != "digest"}
     return new.on_conflict_do_update(
-        index_elements=["digest"], set_=again, where=_c.state == State.SET_ASIDE
+        index_elements=["digest"], set_=again, where=_c.state == MessageState.SET_ASIDE
     )
 
 
 _ADD = prebuilt(inbox, _adding)
 _COLUMNS = [_c[name] for name in Waiting._fields]
 _WAITING = (
-    select(*_COLUMNS).where(_c.state == State.WAITING).order_by(_c.id).limit(bindparam("most"))
+    select(*_COLUMNS)
+    .where(_c.state == MessageState.WAITING)
+    .order_by(_c.id)
+    .limit(bindparam("most"))
 )
 _AMONG = _c.id.in_(bindparam("ids", expanding=True))
 _LOCK = select(_c.state).where(_AMONG).order_by(_c.id).with_for_update()
 _CHANGE = inbox.update().where(_AMONG)
-_HELD = _c.state == State.HELD
+_HELD = _c.state == MessageState.HELD
 
 
 def add(db: Connection, arrivals: Sequence[Arrival]) -> None:
@@ -95,19 +98,19 @@ def take(db: Connection, messages: Collection[Waiting]) -> bool:
     A transaction must lock its messages before it locks any patient.
     """
     states = db.scalars(_LOCK, {"ids": [message.id for message in messages]}).all()
-    return states == [State.WAITING] * len(messages)
+    return states == [MessageState.WAITING] * len(messages)
 
 
-def finish(db: Connection, messages: Collection[Waiting], state: State) -> None:
+def finish(db: Connection, messages: Collection[Waiting], state: MessageState) -> None:
     _change(db, messages, state=state, content=None, identifier=None, reason=None)
 
 
 def set_aside(db: Connection, messages: Collection[Waiting], reason: str) -> None:
-    _change(db, messages, state=State.SET_ASIDE, reason=reason)
+    _change(db, messages, state=MessageState.SET_ASIDE, reason=reason)
 
 
 def hold(db: Connection, message: Waiting, reason: str, due: datetime) -> None:
-    _change(db, [message], state=State.HELD, reason=reason, due=due)
+    _change(db, [message], state=MessageState.HELD, reason=reason, due=due)
 
 
 def longest_held(db: Connection, leased: dict[str, datetime]) -> Waiting | None:
@@ -127,17 +130,21 @@ def change_held(db: Connection, identifier: str, **values: Any) -> None:
 
 
 def expire(db: Connection, held_before: datetime, now: datetime) -> None:
-    db.execute(inbox.update().where(_HELD, _c.received < held_before), {"state": State.SET_ASIDE})
-    settled = _c.state.not_in((State.WAITING, State.HELD))
+    db.execute(
+        inbox.update().where(_HELD, _c.received < held_before), {"state": MessageState.SET_ASIDE}
+    )
+    settled = _c.state.not_in((MessageState.WAITING, MessageState.HELD))
     db.execute(inbox.delete().where(settled, _c.received < now - KEPT))
 
 
-def tallies(db: Connection, states: Collection[State], since: datetime) -> list[Tally]:
+def tallies(
+    db: Connection, states: Collection[MessageState], since: datetime
+) -> list[MessageCount]:
     by = (_c.sender, _c.kind, _c.state, _c.reason)
     times = (func.min(_c.received), func.max(_c.received))
     query = select(*by, func.count(), *times, func.max(_c.control_id)).group_by(*by)
     rows = db.execute(query.where(_c.state.in_(states), _c.received > since).order_by(*by[:3]))
-    return list(map(Tally._make, rows))
+    return list(map(MessageCount._make, rows))
 
 
 def _change(db: Connection, messages: Collection[Waiting], **values: Any) -> None:

@@ -17,7 +17,7 @@ from sqlalchemy import (
     text,
 )
 
-from sepsis_cds.store.columns import Moment, Serial, Words
+from sepsis_cds.store.columns import Moment, SafeText, Serial
 
 metadata = MetaData(
     naming_convention={
@@ -39,8 +39,8 @@ patients = Table(
     "patients",
     metadata,
     Column("key", Integer, primary_key=True),
-    Column("id", Words, nullable=False, unique=True),
-    Column("mrn", Words, index=True),
+    Column("id", SafeText, nullable=False, unique=True),
+    Column("mrn", SafeText, index=True),
     Column("merged_into", ForeignKey("patients.key"), index=True),
     Column("revision", Integer, nullable=False, default=0),
     Column("sought", Moment),
@@ -79,7 +79,7 @@ visits = Table(
     "visits",
     metadata,
     Column("patient", ForeignKey("patients.key"), primary_key=True),
-    Column("encounter_id", Words, primary_key=True),
+    Column("encounter_id", SafeText, primary_key=True),
     Column("encounter", _Json, nullable=False),
     Column("treatments", _Json),
     Column("lacking", _Json),
@@ -93,9 +93,9 @@ cases = Table(
     "cases",
     metadata,
     Column("patient", ForeignKey("patients.key", ondelete="CASCADE"), primary_key=True),
-    Column("encounter_id", Words, primary_key=True),
+    Column("encounter_id", SafeText, primary_key=True),
     Column("at", Moment, nullable=False, index=True),
-    Column("unit", Words),
+    Column("unit", SafeText),
     Column("live", Boolean, nullable=False),
     Column("labelled", Boolean, nullable=False),
     Column("reviewed", Boolean, nullable=False),
@@ -113,16 +113,16 @@ readings = Table(
     Column("id", Serial, primary_key=True),
     Column("patient", ForeignKey("patients.key"), nullable=False),
     Column("revision", Integer, nullable=False),
-    Column("observation", Words, nullable=False),
+    Column("observation", SafeText, nullable=False),
     Column("variable", Text, nullable=False),
     Column("value", Double),
     Column("time", Moment, nullable=False),
     Column("issued", Moment),
     Column("updated", Moment),
     Column("learned", Moment, nullable=False),
-    Column("code", Words),
-    Column("sent_value", Words),
-    Column("sent_unit", Words),
+    Column("code", SafeText),
+    Column("sent_value", SafeText),
+    Column("sent_unit", SafeText),
     Column("void_reason", Text, key="refusal"),
     Column("preliminary", Boolean),
     Column("uncounted", Double),
@@ -146,8 +146,8 @@ assessments = Table(
     Column("config", ForeignKey("artefacts.key"), nullable=False),
     Column("age", Double),
     Column("sex", Text),
-    Column("encounter_id", Words),
-    Column("unit", Words),
+    Column("encounter_id", SafeText),
+    Column("unit", SafeText),
     Column("gap", Text),
     Column("tier", Text, nullable=False),
     Column("why_unknown", Text),
@@ -181,10 +181,10 @@ cards = Table(
     Column("assessment", ForeignKey("assessments.id"), nullable=False, index=True),
     Column("at", Moment, nullable=False, index=True),
     Column("hook", Text, nullable=False),
-    Column("user_id", Words, nullable=False),
+    Column("user_id", SafeText, nullable=False),
     Column("topic", Text, nullable=False),
     Column("silent", Boolean, nullable=False),
-    Column("summary", Words, nullable=False),
+    Column("summary", SafeText, nullable=False),
     Column("standing", _Json, nullable=False, key="snapshot"),
     Column("orders", _Json, nullable=False),
     Index(None, "patient", "at"),
@@ -198,16 +198,16 @@ feedback = Table(
     Column("at", Moment, nullable=False),
     Column("outcome", Text, nullable=False),
     Column("orders", _Json, nullable=False),
-    Column("reason", Words),
-    Column("comment", Words),
+    Column("reason", SafeText),
+    Column("comment", SafeText),
 )
 
 # Everyone who has called or signed in. A name is looked up in the EHR when it is due.
 staff = Table(
     "staff",
     metadata,
-    Column("user_id", Words, primary_key=True),
-    Column("name", Words),
+    Column("user_id", SafeText, primary_key=True),
+    Column("name", SafeText),
     Column("due", Moment, index=True),
 )
 
@@ -219,10 +219,10 @@ inbox = Table(
     Column("id", Serial, primary_key=True),
     Column("digest", LargeBinary, nullable=False, unique=True),
     Column("received", Moment, nullable=False, index=True),
-    Column("sender", Words, nullable=False),
-    Column("kind", Words, nullable=False),
-    Column("control_id", Words, nullable=False),
-    Column("identifier", Words),
+    Column("sender", SafeText, nullable=False),
+    Column("kind", SafeText, nullable=False),
+    Column("control_id", SafeText, nullable=False),
+    Column("identifier", SafeText),
     Column("content", LargeBinary),
     Column("state", Text, nullable=False),
     Column("reason", Text),
@@ -234,8 +234,8 @@ inbox = Table(
 identifiers = Table(
     "identifiers",
     metadata,
-    Column("identifier", Words, primary_key=True),
-    Column("patient_id", Words, nullable=False),
+    Column("identifier", SafeText, primary_key=True),
+    Column("patient_id", SafeText, nullable=False),
     Column("found", Moment, nullable=False),
 )
 
@@ -244,7 +244,7 @@ feed_counts = Table(
     metadata,
     Column("day", Moment, primary_key=True),
     Column("what", Text, primary_key=True),
-    Column("name", Words, primary_key=True),
+    Column("name", SafeText, primary_key=True),
     Column("count", Integer, nullable=False),
     Column("latest", Moment, nullable=False),
 )
@@ -293,10 +293,10 @@ refusal_counts = Table(
     metadata,
     Column("day", Moment, primary_key=True),
     Column("reason", Text, primary_key=True),
-    Column("code", Words, primary_key=True),
-    Column("unit", Words, primary_key=True),
+    Column("code", SafeText, primary_key=True),
+    Column("unit", SafeText, primary_key=True),
     Column("variable", Text),
-    Column("display", Words, nullable=False),
+    Column("display", SafeText, nullable=False),
     Column("count", Integer, nullable=False),
 )
 

@@ -19,7 +19,7 @@ _CLAIM = (
     .values(due=bindparam("until"))
     .returning(staff.c.user_id)
 )
-_MEET = prebuilt(staff, lambda new: new.on_conflict_do_nothing())
+_REMEMBER = prebuilt(staff, lambda new: new.on_conflict_do_nothing())
 _CHANGE = staff.update().where(staff.c.user_id == bindparam("which"))
 
 
@@ -36,9 +36,9 @@ def everyone(db: Connection) -> list[str]:
     return list(db.scalars(select(staff.c.user_id)))
 
 
-def meet(db: Connection, user_id: str, now: datetime) -> None:
+def remember_user(db: Connection, user_id: str, now: datetime) -> None:
     """Adds a user who has not been seen before, so that their name will be looked up in the EHR."""
-    db.execute(_MEET(db), {"user_id": user_id, "due": now})
+    db.execute(_REMEMBER(db), {"user_id": user_id, "due": now})
 
 
 def claim(db: Connection, leased: dict[str, datetime]) -> str | None:

@@ -84,25 +84,29 @@ class WardMetrics(Collector):
             name: sum(n for unit, n in units.items() if is_among(unit, [name]))
             for name in self._settings.named_units
         }
-        yield _gauges("named_unit_patients", "On a unit that the settings name.", "unit", named)
-        yield _gauge("patients_unplaced", "Admitted, on no known unit.", units[None])
+        yield _gauges(
+            "named_unit_patients", "Patients on each unit that the settings name.", "unit", named
+        )
+        yield _gauge("patients_unplaced", "Admitted patients whose unit is not known.", units[None])
         yield _gauge(
             "patients_omitted",
-            "Admitted, but dropped by the census.",
+            "Admitted patients whom the census has dropped.",
             sum(p.is_omitted for p in everyone),
         )
         episodes = (p.episode for p in watched if modes[p.unit] is Mode.LIVE)
         waits = [now - each.warned for each in episodes if each and not each.acknowledged]
         yield _gauge("warnings_unanswered", "Episodes that nobody has acknowledged.", len(waits))
-        yield _age("unanswered", "Of the oldest such warning.", max(waits, default=timedelta()))
+        yield _age(
+            "unanswered", "Age of the oldest unanswered warning.", max(waits, default=timedelta())
+        )
         queued = min((since for own in unsent(everyone).values() for since in own), default=now)
-        yield _age("outbox", "Of the oldest unsent page or write-back.", now - queued)
+        yield _age("outbox", "Age of the oldest unsent page or write-back.", now - queued)
         yield from self._blindness(watched, now)
         # A clock that was set back leaves assessments dated ahead.
         ages = (abs(now - p.scores.latest.inputs.at) for p in watched if p.scores.latest)
         yield _age(
             "oldest_assessment",
-            "Of the patient assessed longest ago.",
+            "Age of the oldest of the patients' latest assessments.",
             max(ages, default=timedelta()),
         )
 
@@ -111,23 +115,40 @@ class WardMetrics(Collector):
         yield _gauge("patients_failing", "Patients whose last poll failed.", failing)
         gaps = Counter(gap_at(patient.reads, now, now, self._settings) for patient in watched)
         unread = {gap: gaps[gap] for gap in Gap}
-        yield _gauges("patients_unread", "Whose results may not all be held.", "reason", unread)
+        yield _gauges(
+            "patients_unread",
+            "Patients whose results may not all have been read.",
+            "reason",
+            unread,
+        )
         ages = (abs(now - p.reads.swept) for p in watched if p.reads.swept)
-        yield _age("oldest_sweep", "Of the patient swept longest ago.", max([timedelta(), *ages]))
+        yield _age(
+            "oldest_sweep",
+            "Age of the oldest of the patients' latest sweeps.",
+            max([timedelta(), *ages]),
+        )
         missing = sum(bool(patient.scores.missed) for patient in watched)
-        yield _gauge("patients_to_backfill", "With missed hours not yet filled in.", missing)
+        yield _gauge(
+            "patients_to_backfill",
+            "Patients with missed hours that are not yet filled in.",
+            missing,
+        )
         if (skew := self._ehr.skew) is not None:
-            yield _gauge("ehr_clock_ahead_seconds", "In its last answer.", skew.total_seconds())
+            yield _gauge(
+                "ehr_clock_ahead_seconds",
+                "How far the EHR's clock was ahead in its last answer.",
+                skew.total_seconds(),
+            )
 
     def _work(self, db: Connection, now: datetime) -> Iterator[Metric]:
         census = leases.last_success(db, CENSUS)
-        yield _age("census", "Of the last whole census.", now - (census or self._started))
+        yield _age("census", "Age of the last complete census.", now - (census or self._started))
         failing = {name: error is not None for name, error in leases.errors(db).items()}
-        yield _gauges("duty_failing", "Its last try failed.", "duty", failing)
+        yield _gauges("duty_failing", "Whether a shared job's last try failed.", "duty", failing)
         due = min((work.longest_due(db, work.POLL, now) or now) + self._settings.poll_slack, now)
-        yield _age("poll_backlog", "Of the poll longest overdue.", now - due)
+        yield _age("poll_backlog", "How long the most overdue poll has waited.", now - due)
         disagree = replicas.disagree(db, now)
-        yield _gauge("replicas_disagree", "Whether they run with different settings.", disagree)
+        yield _gauge("replicas_disagree", "Whether replicas run with different settings.", disagree)
 
     def _fallen(self, db: Connection, now: datetime) -> Metric:
         """Returns the gauge that says where fewer septic stays are being caught than before.
@@ -139,23 +160,38 @@ class WardMetrics(Collector):
             self._falls = now, trend.falls(cases.between(db, starts[0], now), starts)
         fallen = {unit or "all": has for unit, has in self._falls[1].items()}
         return _gauges(
-            "caught_has_fallen", "Fewer septic stays are caught than before.", "unit", fallen
+            "caught_has_fallen",
+            "Whether fewer septic stays are caught than before.",
+            "unit",
+            fallen,
         )
 
     def _feed(self, db: Connection, now: datetime) -> Iterator[Metric]:
         if (feed := FeedHealth.read(db, self._settings.feed, now)) is None:
             return
         silent = {stream: stream in feed.silent for stream in feed.settings.carries}
-        yield _gauges("feed_silent", "No message of this kind was sent lately.", "stream", silent)
+        yield _gauges(
+            "feed_silent", "Whether no message of this kind has come lately.", "stream", silent
+        )
         missed = dict.fromkeys(feed.lately("missed"), 1)
         yield _gauges(
-            "feed_lacking", "A poll lately found a value of it first.", "variable", missed
+            "feed_lacking",
+            "Whether the feed has lately missed a value of this variable.",
+            "variable",
+            missed,
         )
-        yield _gauge("feed_healthy", "Whether it is live and has missed nothing.", feed.is_healthy)
+        yield _gauge(
+            "feed_healthy", "Whether the feed is live and has missed nothing.", feed.is_healthy
+        )
         unused = dict.fromkeys(map(str, UNUSED), 0)
         for tally in inbox.tallies(db, UNUSED, now - 24 * HOUR):
             unused[tally.state] += tally.messages
-        yield _gauges("feed_unused_messages", "Of the last 24 hours.", "state", unused)
+        yield _gauges(
+            "feed_unused_messages",
+            "Messages of the last 24 hours that were not used.",
+            "state",
+            unused,
+        )
 
 
 def _gauges(name: str, text: str, label: str, values: Mapping[Any, float]) -> Metric:

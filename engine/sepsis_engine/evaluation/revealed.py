@@ -11,7 +11,7 @@ from typing import Self
 import numpy as np
 
 from sepsis_engine.arrays import Doubles, Flags, Indices, probability
-from sepsis_engine.assessor import Assessed, Assessor, in_batches
+from sepsis_engine.assessor import AssessedBatch, Assessor, in_batches
 from sepsis_engine.chart import CHARTED_NAMES
 from sepsis_engine.evaluation.draws import IS_LAB, cases_near_labs
 from sepsis_engine.grid import COLUMN, Windows
@@ -37,7 +37,7 @@ class Revealed:
     values: Doubles
     """[draw, variable]: the results, in the grid's columns."""
     drawn: Flags
-    before: list[Assessed]
+    before: list[AssessedBatch]
     """These are the assessments, in batches, with all of the hour's results hidden."""
     status: Indices
     """This is the index into `Status` once that order's results alone are revealed."""
@@ -68,7 +68,7 @@ class Revealed:
                 status[own, column], logit[own, column], width[own, column] = after
         return cls(assessor, values[rows], drawn, before, status, logit, width)
 
-    def joined(self, part: Callable[[Assessed], Doubles]) -> Doubles:
+    def joined(self, part: Callable[[AssessedBatch], Doubles]) -> Doubles:
         return np.concatenate([part(batch) for batch in self.before])
 
     @cached_property
@@ -94,7 +94,7 @@ class Revealed:
         return promised
 
 
-def outcomes(batches: Sequence[Assessed]) -> tuple[Indices, Doubles, Doubles]:
+def outcomes(batches: Sequence[AssessedBatch]) -> tuple[Indices, Doubles, Doubles]:
     """Return each case's index into `Status`, its logit, and the width of its band."""
     made = Prediction.joined([batch.prediction for batch in batches])
     logit, reach = made.logits[:, 0], Z95 * np.sqrt(made.propagated + made.epistemic)

@@ -14,7 +14,7 @@ from sepsis_engine.manifest import HORIZONS
 from sepsis_engine.progress import Progress
 from sepsis_engine.sufficiency import reasons_to_decline
 from sepsis_engine.training.network import Network
-from sepsis_engine.training.risk import Evidence
+from sepsis_engine.training.risk import RiskInputs
 
 _NEAR_ONSET_HOURS = 12
 _CLOCK_EDGES = (4, 6, 9, 12, 18, 24, 30, 36, 42, 48, 52, 56, 60, 72, 96, 144)
@@ -57,8 +57,8 @@ class View(NamedTuple):
         return View(*(column[index] for column in self))
 
     @property
-    def evidence(self) -> Evidence:
-        return Evidence(self.sums, self.shares, self.heeded, self.context)
+    def evidence(self) -> RiskInputs:
+        return RiskInputs(self.sums, self.shares, self.heeded, self.context)
 
 
 def sample(hours: Hours, quiet: float, random: np.random.Generator) -> tuple[Hours, Targets]:

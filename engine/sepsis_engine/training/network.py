@@ -12,7 +12,7 @@ from sepsis_engine.grid import NAMES, Windows
 from sepsis_engine.manifest import EmergencyRisk, Term, VariableFacts, VariableRole, scales_of
 from sepsis_engine.training.emergency_terms import EmergencyTerms
 from sepsis_engine.training.imputer import Imputer
-from sepsis_engine.training.risk import Evidence, RiskNetwork
+from sepsis_engine.training.risk import RiskInputs, RiskNetwork
 from sepsis_engine.training.terms import Terms
 from sepsis_engine.variables import VARIABLES
 
@@ -22,10 +22,10 @@ _WAIT_HOURS = (0.3, 2.0, 8.0, 30.0, 100.0, 300.0)
 _AGE_CENTRE, _AGE_SPREAD, _OLDEST = 62.0, 16.0, 90.0
 
 
-class Seen(NamedTuple):
+class SeenWindow(NamedTuple):
     """This is what the imputer passes to the risk network for a window."""
 
-    evidence: Evidence
+    evidence: RiskInputs
     completed: Tensor
     """These are this hour's values, measured or imputed, as [case, variable]."""
     sigma: Tensor
@@ -72,7 +72,7 @@ class Network(nn.Module):
     def inputs(self, windows: Windows) -> tuple[Tensor, ...]:
         return tuple(map(torch.from_numpy, GraphInputs.of(windows, self.scales)))
 
-    def see(self, z: Tensor, mask: Tensor, age: Tensor, male: Tensor, icu: Tensor) -> Seen:
+    def see(self, z: Tensor, mask: Tensor, age: Tensor, male: Tensor, icu: Tensor) -> SeenWindow:
         # Some sites chart an FiO2 of 21% for everyone, and others nothing. Both mean room air.
         on_oxygen = (mask * (z > self._room_air)) @ self.fio2[:, None]
         ignored = self.fio2 * (1 - on_oxygen.amax(dim=1))
@@ -91,8 +91,8 @@ class Network(nn.Module):
         known = (wait >= 0).float()
         waited = torch.tanh(1.5 * ((wait.clamp(min=0) + 0.1).log() - self.wait_knots))
         context += [2 * kind, 2 * kind.abs(), known, known * waited]
-        evidence = Evidence(*past, (1 - ignored) @ self.direct, torch.cat(context, 1))
-        return Seen(evidence, track.completed[:, -1], sigma)
+        evidence = RiskInputs(*past, (1 - ignored) @ self.direct, torch.cat(context, 1))
+        return SeenWindow(evidence, track.completed[:, -1], sigma)
 
     def forward(
         self, z: Tensor, mask: Tensor, age: Tensor, male: Tensor, icu: Tensor

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from sepsis_engine.manifest import HORIZONS
-from sepsis_engine.training.summaries import SUMMARIES, Past, Summaries
+from sepsis_engine.training.summaries import SUMMARIES, PastSummaries, Summaries
 
 _KNOTS = (-1.5, -0.5, 0.5, 1.5)
 _SHARPNESS = 2.5
@@ -17,7 +17,7 @@ _WIDTHS = (32, 16)
 _DROPOUT = 0.05
 
 
-class Evidence(NamedTuple):
+class RiskInputs(NamedTuple):
     """This is all that the risk depends on, apart from this hour's values."""
 
     sums: Tensor
@@ -28,8 +28,8 @@ class Evidence(NamedTuple):
     """[case, fact]"""
 
     @property
-    def past(self) -> Past:
-        return Past(self.sums, self.shares)
+    def past(self) -> PastSummaries:
+        return PastSummaries(self.sums, self.shares)
 
 
 class Risk(NamedTuple):
@@ -68,19 +68,19 @@ class RiskNetwork(nn.Module):
         self.head_bias = nn.Parameter(torch.zeros(heads))
 
     @torch.no_grad()
-    def standardise_on(self, evidence: Evidence, now: Tensor, inputs: slice | list[int]) -> None:
+    def standardise_on(self, evidence: RiskInputs, now: Tensor, inputs: slice | list[int]) -> None:
         summaries, _ = self.summaries(evidence.past, now)
         self.centre[inputs] = summaries.mean(dim=0).T[inputs, None]
         self.spread[inputs] = summaries.std(dim=0).T[inputs, None].clamp(min=_LEAST_SPREAD)
 
-    def forward(self, evidence: Evidence, now: Tensor, dropout: bool = False) -> Risk:
+    def forward(self, evidence: RiskInputs, now: Tensor, dropout: bool = False) -> Risk:
         bins = self._bins(self._standardised(evidence, now)[0])
         first = self._first(_dropped(bins) if dropout else bins, evidence)
         hidden = functional.silu(first)
         second = (_dropped(hidden) if dropout else hidden) @ self.middle
         return self._risk(second)
 
-    def with_gradient(self, evidence: Evidence, now: Tensor) -> tuple[Risk, Tensor]:
+    def with_gradient(self, evidence: RiskInputs, now: Tensor) -> tuple[Risk, Tensor]:
         """Return the risk, and the [member, case, variable] Jacobian of its logit over `now`.
 
         The chain rule is written out as ordinary operations, so that it can be exported.
@@ -98,7 +98,7 @@ class RiskNetwork(nn.Module):
         gradient = (first_slopes * to_first.transpose(0, 1)).sum(dim=3)
         return self._risk(second), gradient.permute(2, 1, 0)
 
-    def _standardised(self, evidence: Evidence, now: Tensor) -> tuple[Tensor, Tensor]:
+    def _standardised(self, evidence: RiskInputs, now: Tensor) -> tuple[Tensor, Tensor]:
         """Return the standardised summaries and their slopes, as [variable, case, summary]."""
         values, slopes = (x.permute(2, 0, 1) for x in self.summaries(evidence.past, now))
         weight = evidence.heeded.T[:, :, None] / self.spread
@@ -108,7 +108,7 @@ class RiskNetwork(nn.Module):
         repeated = torch.cat([values] * len(_KNOTS), 2)
         return torch.cat([values, torch.tanh(_SHARPNESS * (repeated - self.knots))], 2)
 
-    def _first(self, bins: Tensor, evidence: Evidence) -> Tensor:
+    def _first(self, bins: Tensor, evidence: RiskInputs) -> Tensor:
         """Return the first layer before its activation, as [member, case, unit]."""
         summed = bins.transpose(0, 1).flatten(1) @ self.from_bins.flatten(0, 1)
         first = summed + evidence.context @ self.from_context + self.first_bias

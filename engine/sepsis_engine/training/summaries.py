@@ -26,7 +26,7 @@ SUMMARIES = len(_PARTS) + len(_DIFFERENCES)
 LEVELS = [_PARTS.index(name) for name in ("now", "mean_8", "mean_24")]
 
 
-class Past(NamedTuple):
+class PastSummaries(NamedTuple):
     """This holds what earlier hours add to each average, and the share left for this hour."""
 
     sums: Tensor
@@ -50,7 +50,7 @@ class Summaries(nn.Module):
         for name, buffer in (("fades", fades), ("mixing", mixing), ("tilts", tilts)):
             self.register_buffer(name, buffer, persistent=False)
 
-    def past(self, earlier: Tensor, begun: Tensor) -> Past:
+    def past(self, earlier: Tensor, begun: Tensor) -> PastSummaries:
         """Sum the earlier hours' part of each average.
 
         `earlier` is [case, hour, variable] without this hour. `begun` is [case, hour], and is 1
@@ -62,9 +62,9 @@ class Summaries(nn.Module):
         for_means, for_highs, for_lows = torch.split(weights * shares, list(sizes), dim=1)
         tilted = torch.exp(_TILT * earlier)
         sums = [for_means @ earlier, for_highs @ tilted, for_lows @ tilted.reciprocal()]
-        return Past(torch.cat(sums, 1), shares)
+        return PastSummaries(torch.cat(sums, 1), shares)
 
-    def forward(self, past: Past, now: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, past: PastSummaries, now: Tensor) -> tuple[Tensor, Tensor]:
         """Return the summaries and their slopes, both [case, summary, variable]."""
         split, now = len(_MEAN_HOURS), now[:, None, :]
         means = past.sums[:, :split] + past.shares[:, :split] * now

@@ -11,9 +11,9 @@ from sepsis_cds.demo.ehr.dialect import Dialect
 from sepsis_cds.demo.ehr.records import (
     Admission,
     ChartedResult,
+    ChartedResults,
     PatientRecord,
     PlacedOrder,
-    Results,
 )
 from sepsis_cds.demo.ward import Dose, SimulatedPatient
 from sepsis_engine import VARIABLES, Clock, Reading
@@ -30,7 +30,7 @@ class Hospital:
         self.dialect = dialect
         self.lock = threading.RLock()
         self.records: dict[str, PatientRecord] = {}
-        self.results: dict[str, Results] = {}
+        self.results: dict[str, ChartedResults] = {}
         self.written: list[Resource] = []
         """The resources that clients have created."""
         self._by_number: list[PatientRecord] = []
@@ -54,7 +54,7 @@ class Hospital:
             record.cultures += patient.cultures
             record.doses += patient.doses
 
-    def _results(self, record: PatientRecord) -> Results:
+    def _results(self, record: PatientRecord) -> ChartedResults:
         """Creates a patient's results so that no id of a past run goes to another Observation."""
         patient, number_of = record.patient, self.dialect.observation_number
         first = record.number * _ENTRIES_PER_PATIENT
@@ -63,7 +63,7 @@ class Hospital:
         for reading in sorted(patient.charted, key=lambda reading: -reading.value):
             together[number_of(reading.source)].append(reading)
         earlier = [ChartedResult(n, own[0].time, tuple(own)) for n, own in together.items() if n]
-        return Results(first + max(used, default=0), patient.readings, earlier)
+        return ChartedResults(first + max(used, default=0), patient.readings, earlier)
 
     def start_medication(self, patient_id: str, name: str) -> None:
         with self.lock:

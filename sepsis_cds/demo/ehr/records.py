@@ -63,7 +63,7 @@ class PatientRecord:
         return next((a for a in self.admissions if a.start <= now and a.end is None), None)
 
 
-class Results:
+class ChartedResults:
     """One patient's Observations in order of time, each with a number unique in the hospital."""
 
     def __init__(
@@ -86,7 +86,7 @@ class Results:
             insort(entries, entry, key=_TIME)
         return added
 
-    def take_over(self, other: "Results") -> None:
+    def take_over(self, other: "ChartedResults") -> None:
         self.entries.extend(other.entries)
         self.entries.sort(key=_TIME)
         other.entries.clear()
