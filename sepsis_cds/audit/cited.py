@@ -152,7 +152,7 @@ class Citations:
         in_order = rows[0].id > self._last_reading.get(patient, 0)
         self._last_reading[patient] = rows[-1].id
         digest = seals.digest(
-            (*ReadingVersion._make(row[:-2]).sealed(), self._artefacts[row.mapping]) for row in rows
+            (*ReadingVersion._make(row[:-2]).sealed(), self._artefacts[row[-2]]) for row in rows
         )
         return bool(in_order and digest == stored.digest)
 

@@ -1,5 +1,7 @@
 """The `sepsis-cds` command."""
 
+import atexit
+import gc
 import sys
 from importlib.metadata import version as installed_version
 from typing import Annotated
@@ -45,6 +47,9 @@ def _root(
 
 
 def main() -> None:
+    # By default the collector would walk all that was imported again and again, and once at exit.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     try:
         app()
     except (InputError, OSError) as error:

@@ -12,6 +12,8 @@ from sepsis_cds.store.columns import Condition
 from sepsis_cds.store.schema import assessments, cards, feedback, patients, readings
 from sepsis_engine.sufficiency import SIGNS
 
+_SAME_VALUE = ("patient", "time", "observation", "variable")
+
 
 class RiskPoint(NamedTuple):
     at: datetime
@@ -62,7 +64,7 @@ def last_vitals(
 def _standing(variables: Collection[str], since: datetime, now: datetime) -> list[Condition]:
     """Picks the values that no later version has corrected or withdrawn."""
     later = readings.alias()
-    same = (later.c[n] == readings.c[n] for n in ("patient", "time", "observation", "variable"))
+    same = (later.c[n] == readings.c[n] for n in _SAME_VALUE)
     return [
         readings.c.time.between(since, now),
         readings.c.variable.in_(variables),
@@ -72,14 +74,15 @@ def _standing(variables: Collection[str], since: datetime, now: datetime) -> lis
 
 
 def measured(db: Connection, keys: Collection[int], since: datetime) -> dict[str, int]:
-    """For how many of these patients a usable value of each variable still stands."""
+    """Counts, for each variable, the patients who have a value of it that is still in force."""
     r, later, earlier = readings.c, readings.alias().c, readings.alias().c
-    # Few values are ever withdrawn, so those are found first.
-    withdrawn = select(earlier.id).where(
-        *(later.patient.in_(keys), later.time > since, later.value.is_(None)),
-        later.id > earlier.id,
-        *(later[name] == earlier[name] for name in ("patient", "time", "observation", "variable")),
-    )
+    # Few values are ever withdrawn, so those are found first. As a table of their own, because
+    # SQLite would otherwise begin with every value and look for its withdrawal.
+    void = select(later.id, *(later[name] for name in _SAME_VALUE))
+    void = void.where(later.patient.in_(keys), later.time > since, later.value.is_(None))
+    ending = void.cte("ending").prefix_with("MATERIALIZED").c
+    same = (ending[name] == earlier[name] for name in _SAME_VALUE)
+    withdrawn = select(earlier.id).where(ending.id > earlier.id, *same)
     query = select(r.variable, func.count(r.patient.distinct())).group_by(r.variable)
     standing = (r.time > since, r.value.is_not(None), r.id.not_in(withdrawn))
     rows = db.execute(query.where(r.patient.in_(keys), *standing))

@@ -222,7 +222,7 @@ def history(db: Connection, patient: int) -> Iterator[tuple[int, ReadingVersion]
 
 def of_revision(db: Connection, patient: int, revision: int, span: Sequence[int]) -> list[Row[Any]]:
     """Returns the versions that a revision added, each followed by its mapping key and row id."""
-    return list(db.execute(_OF_REVISION, _revision(patient, revision, span)))
+    return list(db.execute(_OF_REVISION, _revision(patient, revision, span)).all())
 
 
 def delete_revision(db: Connection, patient: int, revision: int, span: Sequence[int]) -> None:

@@ -367,8 +367,11 @@ def parse(kind: str, body: str) -> Event:
 
 
 def compact_json(value: object) -> str:
-    return json.dumps(value, separators=(",", ":"), default=_iso_time, allow_nan=False)
+    return _COMPACT.encode(value)
 
 
 def _iso_time(value: datetime) -> str:
     return datetime.astimezone(value, UTC).isoformat()
+
+
+_COMPACT = json.JSONEncoder(separators=(",", ":"), default=_iso_time, allow_nan=False)

@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
+from functools import lru_cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -70,11 +71,13 @@ def identity(profile: Patient) -> PatientIdentified:
 
 def digest(rows: Iterable[Iterable[object]]) -> str:
     """Returns a hash of the rows that is the same before and after either database stores them."""
-    content = json.dumps([[_as_stored(cell) for cell in row] for row in rows])
+    content = json.dumps([list(map(_as_stored, row)) for row in rows])
     return hashlib.sha256(content.encode()).hexdigest()[:32]
 
 
+@lru_cache(maxsize=4096)
 def _as_stored(cell: object) -> object:
+    """Returns a cell as it is hashed. It is cached because most times and words repeat."""
     if isinstance(cell, datetime):
         return cell.timestamp()
     if isinstance(cell, str):

@@ -57,7 +57,6 @@ def run(server: uvicorn.Server, listener: socket.socket) -> None:
     # Garbage collection skips what is already loaded, since a full collection over all that was
     # imported would pause every thread for 100 ms.
     gc.freeze()
-    gc.set_threshold(50_000)
     # Switch threads sooner: a call needs the interpreter back after each query, and would wait 5 ms
     # every time.
     sys.setswitchinterval(0.001)
