@@ -220,9 +220,9 @@ def history(db: Connection, patient: int) -> Iterator[tuple[int, ReadingVersion]
     )
 
 
-def of_revision(db: Connection, patient: int, revision: int, span: Sequence[int]) -> list[Row[Any]]:
+def of_revision(db: Connection, patient: int, revision: int, span: Sequence[int]) -> Sequence[Row[*tuple[Any, ...]]]:
     """Returns the versions that a revision added, each followed by its mapping key and row id."""
-    return list(db.execute(_OF_REVISION, _revision(patient, revision, span)).all())
+    return db.execute(_OF_REVISION, _revision(patient, revision, span)).all()
 
 
 def delete_revision(db: Connection, patient: int, revision: int, span: Sequence[int]) -> None:
