@@ -1,34 +1,44 @@
-"""What a model and a site's policy would have said of recorded stays, hour by hour."""
+"""Replays recorded stays hour by hour, to find what a model and a policy would have said."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from datetime import datetime
 from functools import partial
-from itertools import compress, groupby, islice
+from itertools import chain, compress, groupby, islice
 
 from cds_hooks.replay import ReplayedPolicy
 from sepsis_cds.review.cases import Case, Moment
 from sepsis_engine.arrays import probability
 from sepsis_engine.assessor import Assessor, in_batches
 from sepsis_engine.evaluation.policy import WarnedHour
+from sepsis_engine.parallel import in_slices
 from sepsis_engine.rules import Rules
 from sepsis_engine.stays import Case as Hour
 from sepsis_engine.stays import Stay
 
-_TOGETHER = 16
+_STAYS_PER_TASK = 32
 
 AssessorOf = Callable[[str | None], Assessor]
+_Replayed = tuple[list[Moment], list[datetime]]
+"""A stay's assessments, and the times at which a warning interrupted a clinician."""
 
 
 def replayed(
-    stays: Iterable[Stay], assessor_of: AssessorOf, policy: ReplayedPolicy
+    stays: Sequence[Stay], assessor_of: AssessorOf, policy: ReplayedPolicy
 ) -> Iterator[Case]:
-    """Each hour uses only what was known by its end. Every warning is taken to be dismissed."""
-    remaining = iter(stays)
-    while together := list(islice(remaining, _TOGETHER)):
+    """Yields each stay's case, as if every warning had been dismissed.
+
+    Each hour uses only what was known by its end.
+    """
+
+    def replay(together: Sequence[Stay]) -> list[_Replayed]:
         hours = [[stay.case(hour) for hour in range(stay.hours)] for stay in together]
         placed = [(s.unit_at(h.at), h) for s, own in zip(together, hours, strict=True) for h in own]
         found = _assessed(placed, assessor_of, policy)
-        for stay, own in zip(together, hours, strict=True):
-            yield _case(stay, own, list(islice(found, len(own))), policy)
+        return [_under_policy(own, list(islice(found, len(own))), policy) for own in hours]
+
+    outcomes = chain.from_iterable(in_slices(replay, stays, _STAYS_PER_TASK))
+    for stay, (moments, told) in zip(stays, outcomes, strict=True):
+        yield Case(stay, moments, told, len(told))
 
 
 def _assessed(
@@ -59,12 +69,11 @@ def _assessed(
                 )
 
 
-def _case(
-    stay: Stay,
+def _under_policy(
     hours: Sequence[Hour],
     found: Sequence[tuple[Moment, WarnedHour | None]],
     policy: ReplayedPolicy,
-) -> Case:
+) -> _Replayed:
     rows = [row for row, (_, state) in enumerate(found) if state]
     states = [
         state._replace(
@@ -81,7 +90,7 @@ def _case(
         each._replace(is_held=True) if each.warns and not (told and told[0] <= each.at) else each
         for each, _ in found
     ]
-    return Case(stay, moments, told, len(told))
+    return moments, told
 
 
 def _has_cleared(rules: Rules, hours: Sequence[Hour], variable: str) -> bool:

@@ -4,7 +4,9 @@
 scores, or of the model and the hours, and no part reads another's result.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -45,6 +47,7 @@ from sepsis_engine.evaluation.whole_stays import WholeStays, whole_stays
 from sepsis_engine.evaluation.worse_values import WorseValue, worse_values
 from sepsis_engine.hours import Hours
 from sepsis_engine.model import Model
+from sepsis_engine.parallel import in_parallel
 from sepsis_engine.progress import Progress, silently
 from sepsis_engine.stays import StaySet
 from sepsis_engine.variables import VARIABLES
@@ -102,6 +105,18 @@ def evaluate(
     groups = {name: members[hours.stay] for name, members in groups_of(data.stays).items()}
     judged, label, scores = hourly.judged, hourly.label, hourly.scores
     require_both_scored(label[judged], data.name)
+    # These parts share the cores. The slowest come early, so that none is left to run alone.
+    parts: dict[str, Callable[[], Any]] = {
+        "discrimination": lambda: {n: discrimination(hourly, own) for n, own in scores.items()},
+        "orders": lambda: order_figures(Assessor(model, policy.rules_of(None)), hours[hours.early]),
+        "policy": lambda: policy_figures(replay, hourly, groups),
+        "worse_values": lambda: worse_values(model, hours[judged]),
+        "shortcuts": lambda: shortcut_odds(model, hours[judged]),
+        "uncertainty": lambda: BandFigures(band_coverage(model, hours)),
+        "groups": lambda: {name: group_figures(hourly, rows) for name, rows in groups.items()},
+        "present_score": lambda: beside_present(replay, present, label) if present else None,
+        "before_treatment": lambda: before_treatment(replay, scores, label),
+    }
     return StayFigures(
         data=JudgedData(
             name=data.name,
@@ -111,18 +126,10 @@ def evaluate(
             declined=1 - float(scored.assessed.mean()),
             never_measured=[v.label for n, v in VARIABLES.items() if np.isnan(latest[n]).all()],
         ),
-        discrimination={name: discrimination(hourly, own) for name, own in scores.items()},
         curves={name: metrics.curves(label[judged], own[judged]) for name, own in scores.items()},
         alerts=threshold_alerts(hourly),
         statuses=status_figures(hourly),
         calibration=calibration_figures(hourly),
         whole_stays=whole_stays(scored, tiers),
-        groups={name: group_figures(hourly, rows) for name, rows in groups.items()},
-        policy=policy_figures(replay, hourly, groups),
-        present_score=beside_present(replay, present, label) if present else None,
-        before_treatment=before_treatment(replay, scores, label),
-        orders=order_figures(Assessor(model, policy.rules_of(None)), hours[hours.early]),
-        uncertainty=BandFigures(band_coverage(model, hours)),
-        worse_values=worse_values(model, hours[judged]),
-        shortcuts=shortcut_odds(model, hours[judged]),
+        **dict(zip(parts, in_parallel(lambda name: parts[name](), parts), strict=True)),
     )

@@ -16,6 +16,7 @@ from sepsis_engine.clock import HOUR
 from sepsis_engine.evaluation.scored import Scored
 from sepsis_engine.manifest import Tiers
 from sepsis_engine.medical_history import NO_HISTORY, MedicalHistory
+from sepsis_engine.parallel import in_slices
 from sepsis_engine.prediction import tier_of
 from sepsis_engine.rule_results import OrganValue
 from sepsis_engine.rules import Rules
@@ -24,6 +25,7 @@ from sepsis_engine.uncertainty import DECIMALS
 
 _MOST_UNITS = 40
 _BATCH = 192
+_ROWS_PER_TASK = 8 * _BATCH
 
 _WarnedStay = tuple[tuple[int, ...], bytes]
 """This holds one stay's rows that have a warning, and which of them are in the high tier."""
@@ -93,15 +95,25 @@ class Replay:
     @cached_property
     def _by_rule(self) -> dict[int, WarnedHour]:
         """Return what the rules found in each row with a red flag or a positive screen."""
-        cases, found = [stay.case(hour) for stay, hour in self.scored.hours.moments()], {}
-        for rules, rows, batch in by_rules(self.policy, cases, [u for _, u in self.moments]):
+        batches = in_slices(self._rules_met_in, range(len(self.moments)), _ROWS_PER_TASK)
+        return {
+            row: self._state(row)._replace(flags=flags, organs=organs)
+            for batch in batches
+            for row, flags, organs in batch
+        }
+
+    def _rules_met_in(
+        self, rows: Sequence[int]
+    ) -> list[tuple[int, tuple[str, ...], tuple[OrganValue, ...]]]:
+        """Return the red flags and the screen's values of each of these rows that has either."""
+        cases = [stay.case(hour) for stay, hour in self.scored.hours[np.array(rows)].moments()]
+        units, found = [self.moments[row][1] for row in rows], []
+        for rules, places, batch in by_rules(self.policy, cases, units):
             checked = rules.check(batch)
             flags, screen, _ = rules.holding(checked.met, checked.signs_before)
             for n in np.flatnonzero(flags.any(axis=1) | (screen > 0)).tolist():
-                found[rows[n]] = self._state(rows[n])._replace(
-                    flags=tuple(compress(rules.flags, flags[n])),
-                    organs=rules.organ_values(batch[n], checked.evidence[n]) if screen[n] else (),
-                )
+                organs = rules.organ_values(batch[n], checked.evidence[n]) if screen[n] else ()
+                found.append((rows[places[n]], tuple(compress(rules.flags, flags[n])), organs))
         return found
 
     @cached_property

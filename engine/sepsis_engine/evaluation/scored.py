@@ -9,6 +9,7 @@ from sepsis_engine.arrays import Doubles, Flags, probability
 from sepsis_engine.grid import Windows
 from sepsis_engine.hours import Hours
 from sepsis_engine.model import Model
+from sepsis_engine.parallel import in_parallel
 from sepsis_engine.progress import Progress, silently
 
 _BATCH = 256
@@ -31,9 +32,12 @@ class Scored:
 
 
 def score(model: Model, hours: Hours, progress: Progress = silently) -> Scored:
-    moments, parts = hours.moments(), []
-    for start in progress(range(0, len(moments), _BATCH), "Scoring"):
-        cases = [stay.case(hour) for stay, hour in moments[start : start + _BATCH]]
+    def predicted(start: int) -> tuple[Flags, Doubles]:
+        cases = [stay.case(hour) for stay, hour in hours[start : start + _BATCH].moments()]
         prediction = model.predict(Windows.of(cases, model.manifest.window_hours))
-        parts.append((prediction.scored, prediction.logits))
+        return prediction.scored, prediction.logits
+
+    starts = range(0, len(hours), _BATCH)
+    steps = zip(progress(starts, "Scoring"), in_parallel(predicted, starts), strict=True)
+    parts = [part for _, part in steps]
     return Scored(hours, *(np.concatenate(column) for column in zip(*parts, strict=True)))
