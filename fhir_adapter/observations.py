@@ -76,25 +76,8 @@ class ObservationReader:
             moment, period = None, timedelta(0)
             objection = objection or (refused.reason, refused.detail)
 
-        values, refusals, parts = [], [], measurements(observation, self.codes)
-        for part in parts:
-            if isinstance(part, Refusal):
-                has_specimen = part.reason in MENDABLE and "specimen" in observation
-                specimen = related.specimen_of(observation) if has_specimen else ""
-                refusals.append(part._replace(specimen=specimen) if specimen else part)
-            elif objection:
-                refusals.append(_refused(part, *objection))
-            else:
-                try:
-                    _check_setting(part, observation, period, related)
-                    values.append(_value(part))
-                except RefusedValueError as refused:
-                    refusals.append(_refused(part, refused.reason, refused.detail))
-        if objection and status in RETRACTED:
-            refusals = [r._replace(reason=objection[0], detail=objection[1]) for r in refusals]
-        if len(values) > 1:
-            values, contradictions = _consistent(values)
-            refusals += contradictions
+        parts = measurements(observation, self.codes)
+        values, refusals = _values(parts, observation, status, objection, period, related)
 
         meta = observation.get("meta")
         result = Result(
@@ -112,6 +95,46 @@ class ObservationReader:
         )
         number = _version_number(child(meta, "versionId")) if meta else None
         return ObservationVersion(result, number)
+
+    def read_untimed(
+        self, measurement: dict[str, Any]
+    ) -> tuple[tuple[Value, ...], tuple[Refusal, ...]]:
+        """Reads a code, value, status and specimen whose patient and time the caller knows."""
+        status, parts = _status(measurement.get("status")), measurements(measurement, self.codes)
+        objection = _objection(measurement, status, None)
+        values, refusals = _values(parts, measurement, status, objection, timedelta(0), Related())
+        return tuple(values), tuple(refusals)
+
+
+def _values(
+    parts: list[Matched | Refusal],
+    observation: dict[str, Any],
+    status: str,
+    objection: tuple[Reason, str] | None,
+    period: timedelta,
+    related: Related,
+) -> tuple[list[Value], list[Refusal]]:
+    """Converts each measurement of an Observation, or refuses it."""
+    values, refusals = [], []
+    for part in parts:
+        if isinstance(part, Refusal):
+            has_specimen = part.reason in MENDABLE and "specimen" in observation
+            specimen = related.specimen_of(observation) if has_specimen else ""
+            refusals.append(part._replace(specimen=specimen) if specimen else part)
+        elif objection:
+            refusals.append(_refused(part, *objection))
+        else:
+            try:
+                _check_setting(part, observation, period, related)
+                values.append(_value(part))
+            except RefusedValueError as refused:
+                refusals.append(_refused(part, refused.reason, refused.detail))
+    if objection and status in RETRACTED:
+        refusals = [r._replace(reason=objection[0], detail=objection[1]) for r in refusals]
+    if len(values) > 1:
+        values, contradictions = _consistent(values)
+        refusals += contradictions
+    return values, refusals
 
 
 def observation_id(observation: dict[str, Any]) -> str:
