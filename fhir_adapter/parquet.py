@@ -2,29 +2,40 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 from pyarrow import parquet
 
 from sepsis_engine import InputError
 
-_BATCH = 8192
+if TYPE_CHECKING:
+    from fhir_adapter.spreadsheet import Block, Rows
+
+_BLOCK_ROWS = 2**14
 
 
 @contextmanager
-def open_parquet(path: Path) -> Iterator[tuple[list[str], Iterator[tuple[int, list[str]]]]]:
-    """Opens a Parquet file, and yields its headings and an iterator of numbered rows."""
+def open_parquet(path: Path) -> Iterator[tuple[list[str], Iterator["Block"]]]:
+    """Opens a Parquet file, and yields its headings and its blocks of numbered rows."""
     try:
         with parquet.ParquetFile(path) as file:
-            batches = file.iter_batches(_BATCH)
-            rows = (
-                row for each in batches for row in zip(*map(_as_text, each.columns), strict=True)
-            )
-            yield file.schema_arrow.names, enumerate(map(list, rows), 1)
+            yield file.schema_arrow.names, _blocks(file)
     except pa.ArrowException as error:
         raise InputError(f"{path} is not a whole Parquet file ({error}); export it again") from None
+
+
+def _blocks(file: Any) -> Iterator["Block"]:
+    first = 1
+    for batch in file.iter_batches(_BLOCK_ROWS):
+        yield partial(_rows, batch, first)
+        first += len(batch)
+
+
+def _rows(batch: Any, first: int) -> "Rows":
+    return enumerate(map(list, zip(*map(_as_text, batch.columns), strict=True)), first)
 
 
 def _as_text(column: Any) -> list[str]:

@@ -4,20 +4,24 @@ import csv
 import gzip
 import re
 import zlib
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from itertools import islice
+from io import StringIO
+from itertools import chain, islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 from sepsis_engine import InputError
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 _PROBLEMS_NAMED = 5
 _LONGEST_LINE = 2**20
+BLOCK_CHARACTERS = 2**21
 
 Rows = Iterator[tuple[int, list[str]]]
+Block = Callable[[], Rows]
+"""A block is a run of a table's rows. It can be pickled, and is parsed only when it is called."""
 
 
 class NoHeaderError(InputError):
@@ -50,15 +54,15 @@ def is_rounded(cell: str) -> bool:
 
 def read_table(path: Path, layout: Layout) -> Iterator[tuple[int, dict[str, str]]]:
     """Yields each row's number, as a spreadsheet shows it, and its cells by column name."""
-    with open_table(path, layout) as (header, rows):
-        for number, cells in rows:
+    with open_table(path, layout) as (header, blocks):
+        for number, cells in chain.from_iterable(block() for block in blocks):
             named = zip(header, cells, strict=True)
             yield number, {name: from_text(cell.strip()) for name, cell in named if name}
 
 
 @contextmanager
-def open_table(path: Path, layout: Layout) -> Iterator[tuple[list[str], Rows]]:
-    """Opens a CSV or Parquet table, and yields its column names and an iterator of numbered rows.
+def open_table(path: Path, layout: Layout) -> Iterator[tuple[list[str], Iterator[Block]]]:
+    """Opens a CSV or Parquet table, and yields its column names and its blocks of numbered rows.
 
     Each row is as long as the header, and its cells are not trimmed.
     """
@@ -72,14 +76,14 @@ def open_table(path: Path, layout: Layout) -> Iterator[tuple[list[str], Rows]]:
             # pyarrow is slow to import, and most commands never need it.
             from fhir_adapter.parquet import open_parquet
 
-            with open_parquet(path) as (headings, rows):
+            with open_parquet(path) as (headings, blocks):
                 header = [layout.column(heading) for heading in headings]
                 if not layout.is_header(header):
                     raise NoHeaderError(f"{path} lacks the columns {layout.needs}")
-                yield header, rows
+                yield header, blocks
             return
         with opener(path, "rt", encoding="utf-8-sig") as file:
-            yield _table(iter(partial(file.readline, _LONGEST_LINE), ""), path, layout)
+            yield _table(file, path, layout)
     except (gzip.BadGzipFile, EOFError, zlib.error):
         raise InputError(f"{path} is not a whole gzip file; copy or export it again") from None
     except OSError as error:
@@ -97,12 +101,12 @@ def refuse_rows(path: Path, problems: Sequence[str]) -> None:
         raise InputError(f"{path}, {'. '.join(problems[:_PROBLEMS_NAMED])}{more}")
 
 
-def _table(lines: Iterator[str], path: Path, layout: Layout) -> tuple[list[str], Rows]:
-    """Finds a CSV file's header row and its delimiter, and returns the columns and the later rows.
+def _table(file: IO[str], path: Path, layout: Layout) -> tuple[list[str], Iterator[Block]]:
+    """Finds a CSV file's header row and its delimiter, and returns the columns and its blocks.
 
     The delimiter is whichever one splits a line into a valid header.
     """
-    for number, line in enumerate(islice(lines, 100), 1):
+    for number, line in enumerate(islice(_lines(file), 100), 1):
         for delimiter in ",;\t|":
             cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
             header = [layout.column(cell) for cell in cells]
@@ -112,23 +116,59 @@ def _table(lines: Iterator[str], path: Path, layout: Layout) -> tuple[list[str],
                 c for c, name in zip(cells, header, strict=True) if name and header.count(name) > 1
             ]:
                 raise InputError(f"{path}, row {number}: two columns are {twice[0]!r}; keep one")
-            rows = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
-            return header, _padded_rows(enumerate(rows, number + 1), cells, path)
+            return header, _blocks(file, _Csv(path, delimiter, cells), number + 1)
     raise NoHeaderError(
         f"{path} has no header row with the columns {layout.needs}; "
         "add one, and save the file as CSV UTF-8"
     )
 
 
-def _padded_rows(rows: Rows, headings: list[str], path: Path) -> Rows:
-    """Yields the rows padded to the header's width, skipping headers that joined files repeat."""
-    width = len(headings)
-    for number, cells in rows:
-        if len(cells) != width:
-            if any(cell.strip() for cell in cells[width:]):
-                raise InputError(
-                    f"{path}, row {number}: more cells than headings; check its commas"
-                )
-            cells = (cells + [""] * width)[:width]
-        if cells[-1] != headings[-1] or cells[1:] != headings[1:]:
-            yield number, cells
+class _Csv(NamedTuple):
+    """This is what a worker must know of a CSV file to parse a block of it."""
+
+    path: Path
+    delimiter: str
+    headings: list[str]
+
+    def records(self, lines: Iterable[str]) -> Iterator[list[str]]:
+        return csv.reader(lines, delimiter=self.delimiter, skipinitialspace=True, strict=True)
+
+    def rows(self, text: str, first: int) -> Rows:
+        """Yields the rows padded to the header's width, skipping any repeat of the header."""
+        headings, width, last = self.headings, len(self.headings), self.headings[-1]
+        for number, cells in enumerate(self.records(StringIO(text)), first):
+            if len(cells) != width:
+                if any(cell.strip() for cell in cells[width:]):
+                    raise InputError(
+                        f"{self.path}, row {number}: more cells than headings; check its commas"
+                    )
+                cells = (cells + [""] * width)[:width]
+            if cells[-1] != last or cells[1:] != headings[1:]:
+                yield number, cells
+
+
+def _lines(file: IO[str]) -> Iterator[str]:
+    return iter(partial(file.readline, _LONGEST_LINE), "")
+
+
+def _blocks(file: IO[str], table: _Csv, first: int) -> Iterator[Block]:
+    while text := file.read(BLOCK_CHARACTERS) + file.readline(_LONGEST_LINE):
+        text, rows = _to_end_of_row(text, file, table) if '"' in text else (text, text.count("\n"))
+        yield partial(table.rows, text, first)
+        first += rows
+
+
+def _to_end_of_row(text: str, file: IO[str], table: _Csv) -> tuple[str, int]:
+    """Extends the text until no quoted cell is left open, and returns it with its count of rows."""
+    given, added, rows = StringIO(text), [], 0
+
+    def more() -> Iterator[str]:
+        for line in _lines(file):
+            added.append(line)
+            yield line
+
+    for _ in table.records(chain(given, more())):
+        rows += 1
+        if given.tell() == len(text):
+            break
+    return text + "".join(added), rows

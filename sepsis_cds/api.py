@@ -2,19 +2,20 @@
 
 import os
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime
 from functools import partial
-from itertools import islice
+from itertools import chain
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeVar
 
 from fhir_adapter.medications import DrugClasses
+from fhir_adapter.observations import ObservationReader
 from sepsis_cds.config.reading import Practice, reader_for
 from sepsis_cds.dates import DateOrder
-from sepsis_cds.files import DataSet, Tally, load_stays
-from sepsis_cds.files.listing import Read, Refused, list_readings
+from sepsis_cds.files import StayFiles, Tally
+from sepsis_cds.files.reader import Read, Refused, StayRecord
 from sepsis_engine import READABLE, InputError
 from sepsis_engine.labels.definitions import Definition
 from sepsis_engine.labels.history import Label
@@ -26,7 +27,7 @@ from sepsis_engine.scoring import Score, hourly_rows
 File = str | os.PathLike[str]
 Paths = File | Iterable[File]
 
-_TOGETHER = 16
+_Result = TypeVar("_Result")
 
 
 class ReadingRow(NamedTuple):
@@ -73,22 +74,38 @@ def score(
     tally: Tally | None = None,
 ) -> Iterator[Score] | Iterator[MortalityScore]:
     """Yields a row for each stay and hour, with the columns of `sepsis-cds score` as attributes."""
-    site = Practice.load(_path(config))
-    reader, folder = site.reader(_path(mapping), zone), _path(model)
+    with _noting(tally) as notes:
+        site = Practice.load(_path(config))
+        reader = site.reader(_path(mapping), zone)
+        for rows in score_in_batches(
+            list, _paths(paths), site, reader, date_order, _path(model), outcome, notes
+        ):
+            yield from rows
+
+
+def score_in_batches(
+    finish: Callable[[Iterator[Any]], _Result],
+    paths: Sequence[Path],
+    site: Practice,
+    reader: ObservationReader,
+    date_order: DateOrder | None,
+    model: Path | None,
+    outcome: str,
+    tally: Tally,
+) -> Iterator[_Result]:
+    """Scores the stays on every core, and yields what `finish` makes of each batch's rows."""
     rows_of: Callable[..., Iterator[Any]]
     if outcome == "mortality":
         own = site.settings and site.settings.mortality and site.settings.mortality.model
-        rows_of = partial(stay_rows, MortalityModel.load(folder or own or None))
+        rows_of = partial(stay_rows, MortalityModel.load(model or own or None))
     elif outcome == "sepsis":
-        rows_of = partial(hourly_rows, site.assessors(folder))
+        rows_of = partial(hourly_rows, site.assessors(model))
     else:
         raise InputError(f"{outcome!r} is not an outcome; use sepsis or mortality")
     # Allocating and freeing a large block makes glibc keep freed memory, so later batches reuse it.
     bytes(2**24)
-    with _noting(tally) as notes:
-        stays = load_stays(_paths(paths), reader, notes, date_order, site.history, site.kind_of)
-        while together := list(islice(stays, _TOGETHER)):
-            yield from rows_of(*together)
+    files = StayFiles(paths, reader, tally, date_order, history=site.history)
+    yield from files.map(lambda batch: finish(rows_of(*(r.stay(site.kind_of) for r in batch))))
 
 
 def readings(
@@ -101,7 +118,8 @@ def readings(
     """Yields a row for each value and refusal, with the keys of `sepsis-cds readings --json`."""
     with _noting(tally) as notes:
         reader = reader_for(_path(mapping), zone)
-        yield from map(ReadingRow.of, list_readings(_paths(paths), reader, notes, date_order))
+        files = StayFiles(_paths(paths), reader, notes, date_order, DrugClasses.load())
+        yield from map(ReadingRow.of, files.listing())
 
 
 def label(
@@ -116,9 +134,13 @@ def label(
     """Yields a row for each Encounter, with the columns of `sepsis-cds label` as attributes."""
     rule, drugs = Definition.load(_path(definition)), DrugClasses.load(_path(medications))
     with _noting(tally) as notes:
-        data = DataSet(_paths(paths), reader_for(_path(mapping), zone), notes, date_order, drugs)
-        labeller = Labeller(rule, data.records)
-        yield from (labeller.label(visit.history()) for visit in data.visits())
+        files = StayFiles(_paths(paths), reader_for(_path(mapping), zone), notes, date_order, drugs)
+        labeller = Labeller(rule, files.treatment_counts())
+
+        def labels(records: Sequence[StayRecord]) -> list[Label]:
+            return [labeller.label(history) for each in records if (history := each.history())]
+
+        yield from chain.from_iterable(files.map(labels))
 
 
 @contextmanager

@@ -39,17 +39,20 @@ def readings(
     ] = None,
 ) -> None:
     """Show what is read from files, and what is refused and why."""
+    from fhir_adapter.medications import DrugClasses
     from fhir_adapter.starter import Starter
     from sepsis_cds.api import ReadingRow
     from sepsis_cds.config.reading import reader_for
-    from sepsis_cds.files.listing import Refused, list_readings
-    from sepsis_cds.files.paths import Tally
+    from sepsis_cds.files import StayFiles, Tally
+    from sepsis_cds.files.reader import Refused
 
     tally, unmapped = Tally(), Starter()
     values: defaultdict[str, array[float]] = defaultdict(lambda: array("d"))
     derived: Counter[str] = Counter()
     refusals: Counter[Refusal] = Counter()
-    items = list_readings(paths, reader_for(mapping, zone), tally, date_order)
+    items = StayFiles(
+        paths, reader_for(mapping, zone), tally, date_order, DrugClasses.load()
+    ).listing()
     # A live progress bar would capture the lines meant for standard output.
     for item in items if as_json else progress(items, "Reading"):
         if isinstance(item, Refused):

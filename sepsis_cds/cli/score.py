@@ -2,14 +2,13 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from itertools import groupby
 from operator import attrgetter
 from pathlib import Path
 from typing import Annotated, Any
 
 from sepsis_cds.cli import options
 from sepsis_cds.cli.options import option
-from sepsis_cds.cli.tables import check_output, write_table
+from sepsis_cds.cli.tables import as_csv, check_output, write_csv
 from sepsis_cds.cli.terminal import counted, err, print_notes, progress
 
 
@@ -29,7 +28,7 @@ def score(
     ] = None,
 ) -> None:
     """Score every hour of every stay in files or, for mortality, once at 48 hours."""
-    from sepsis_cds import api
+    from sepsis_cds.api import score_in_batches
     from sepsis_cds.config.reading import Practice
     from sepsis_cds.files import Tally
     from sepsis_engine.mortality.scoring import MortalityScore
@@ -37,27 +36,24 @@ def score(
 
     check_output(output, [*paths, mapping, config])
     tally, stays, tiers = Tally(), 0, Counter[str]()
-    scored: Iterator[Any] = api.score(
-        paths,
-        mapping=mapping,
-        zone=zone,
-        date_order=date_order,
-        model=model,
-        outcome=outcome,
-        config=config,
-        tally=tally,
-    )
+    site = Practice.load(config)
+    reader = site.reader(mapping, zone)
+    tier_of = attrgetter("status" if outcome == "sepsis" else "tier")
 
-    def rows() -> Iterator[Any]:
+    def written(scored: Iterator[Any]) -> tuple[str, int, Counter[str]]:
+        """Returns a batch's lines of CSV, its number of stays, and its hours by tier."""
+        rows = list(scored)
+        return as_csv(rows, reader.zone), len({r.stay for r in rows}), Counter(map(tier_of, rows))
+
+    def parts() -> Iterator[str]:
         nonlocal stays
-        for _, own in progress(groupby(scored, attrgetter("stay")), "Scoring"):
-            stays += 1
-            for row in own:
-                tiers[row.status if outcome == "sepsis" else row.tier] += 1
-                yield row
+        batches = score_in_batches(written, paths, site, reader, date_order, model, outcome, tally)
+        for text, own_stays, own_tiers in progress(batches, "Scoring"):
+            stays += own_stays
+            tiers.update(own_tiers)
+            yield text
 
-    columns = (Score if outcome == "sepsis" else MortalityScore)._fields
-    write_table(output, columns, rows(), Practice.load(config).reader(mapping, zone).zone)
+    write_csv(output, (Score if outcome == "sepsis" else MortalityScore)._fields, parts())
     print_notes(tally.notes())
     if tally.refusals:
         remedy = "give --zone" if "no_zone" in tally.refusals else "see `sepsis-cds readings`"

@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime, tzinfo
+from io import StringIO
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 from typing import IO, Any
@@ -28,6 +29,18 @@ def check_output(output: Path, inputs: Iterable[Path | None]) -> None:
 def write_table(
     path: Path, columns: Sequence[str], rows: Iterable[Iterable[Any]], zone: tzinfo | None
 ) -> None:
+    write_csv(path, columns, [as_csv(rows, zone)])
+
+
+def write_csv(path: Path, columns: Sequence[str], parts: Iterable[str]) -> None:
+    """Writes a header, and then the parts that `as_csv` has made."""
+    with _replacing(path) as file:
+        file.write(as_csv([columns], None))
+        file.writelines(parts)
+
+
+def as_csv(rows: Iterable[Iterable[Any]], zone: tzinfo | None) -> str:
+    """Returns the rows as lines of CSV, with their times in `zone` if that is given."""
     cells: dict[type, Callable[[Any], str]] = {
         float: "{:.7f}".format,
         tuple: " ".join,
@@ -35,10 +48,9 @@ def write_table(
         datetime: lambda at: (at.astimezone(zone) if zone else at).isoformat(timespec="seconds"),
         type(None): lambda _: "",
     }
-    with _replacing(path) as file:
-        table = csv.writer(file, lineterminator="\n")
-        table.writerow(columns)
-        table.writerows([cells.get(type(cell), str)(cell) for cell in row] for row in rows)
+    table = csv.writer(text := StringIO(), lineterminator="\n")
+    table.writerows([cells.get(type(cell), str)(cell) for cell in row] for row in rows)
+    return text.getvalue()
 
 
 @contextmanager

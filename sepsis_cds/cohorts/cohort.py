@@ -5,11 +5,10 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
-from typing import NamedTuple, Self
 
-from fhir_adapter.patients import Encounter
 from sepsis_cds.config.settings import is_among
 from sepsis_cds.files.paths import Tally
+from sepsis_cds.files.reader import EncounterFacts
 from sepsis_engine import InputError
 from sepsis_engine.stays import Stay, StaySet
 from sepsis_engine.sufficiency import ADULT_AGE
@@ -17,21 +16,6 @@ from sepsis_engine.text import printable
 
 # HL7's classes of encounter in which nobody has a bed.
 _OUTPATIENT = frozenset({"amb", "fld", "hh", "prenc", "vr"})
-
-
-class EncounterFacts(NamedTuple):
-    patient: str
-    numbers: frozenset[str] = frozenset()
-    """The Encounter's identifiers, such as Epic's CSN."""
-    class_code: str = ""
-    patient_numbers: frozenset[str] = frozenset()
-    units: frozenset[str] = frozenset()
-
-    @classmethod
-    def of(cls, encounter: Encounter, patient: str, patient_numbers: Collection[str]) -> Self:
-        units = frozenset(unit for unit, _ in encounter.arrivals)
-        numbers = frozenset(encounter.numbers)
-        return cls(patient, numbers, encounter.class_code, frozenset(patient_numbers), units)
 
 
 @dataclass(frozen=True)

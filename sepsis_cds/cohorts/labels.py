@@ -6,9 +6,9 @@ from dataclasses import replace
 from datetime import datetime
 from typing import Literal
 
-from sepsis_cds.cohorts.cohort import EncounterFacts
 from sepsis_cds.files.onsets import Onset
 from sepsis_cds.files.paths import Tally
+from sepsis_cds.files.reader import EncounterFacts
 from sepsis_engine import HOUR, InputError
 from sepsis_engine.stays import SepsisLabel, Stay
 from sepsis_engine.visits import VISIT_HOURS

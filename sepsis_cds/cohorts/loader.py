@@ -14,7 +14,6 @@ from fhir_adapter.observations import ObservationReader
 from sepsis_cds.cohorts import labels
 from sepsis_cds.cohorts.cohort import (
     Cohort,
-    EncounterFacts,
     admitted_between,
     in_scope,
     inpatient,
@@ -25,8 +24,9 @@ from sepsis_cds.cohorts.verdicts import Verdicts, verdicts
 from sepsis_cds.config.reading import Practice
 from sepsis_cds.config.settings import typed_database_url
 from sepsis_cds.dates import DateOrder, period
-from sepsis_cds.files import DataSet, Tally
+from sepsis_cds.files import StayFiles, Tally
 from sepsis_cds.files.onsets import Onset, read_onsets
+from sepsis_cds.files.reader import EncounterFacts
 from sepsis_cds.store.read_only import examining
 from sepsis_cds.trail.records import site_zone
 from sepsis_engine import InputError, utc_now
@@ -124,7 +124,7 @@ class CohortLoader:
         sources = [self.stored(definition)] if self.url else []
         given = {} if onsets or not any(groups) else self._verdicts(tally)
         for paths in filter(None, groups):
-            data = DataSet(
+            data = StayFiles(
                 paths, self.reader, tally, typed.date_order, drugs, self.practice.history
             )
             sources.append(

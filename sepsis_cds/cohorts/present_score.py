@@ -12,10 +12,10 @@ import numpy as np
 from fhir_adapter.results import RefusedValueError
 from fhir_adapter.spreadsheet import Layout, read_table
 from fhir_adapter.values import parse_number, words
-from sepsis_cds.cohorts.cohort import EncounterFacts
 from sepsis_cds.cohorts.labels import plain_number
 from sepsis_cds.dates import Cells, DateOrder, order_shown_by
 from sepsis_cds.files.headings import column_of
+from sepsis_cds.files.reader import EncounterFacts
 from sepsis_cds.files.tables import filled
 from sepsis_engine import HOUR, InputError
 from sepsis_engine.evaluation.rivals import PresentScore

@@ -1,7 +1,7 @@
 """A hospital's own stays from files or the database, each with what its treatment says of it."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import tzinfo
 from math import inf
@@ -9,10 +9,10 @@ from typing import Any
 
 from sqlalchemy import Connection
 
-from sepsis_cds.cohorts.cohort import EncounterFacts
 from sepsis_cds.cohorts.verdicts import Verdicts, as_label, verdicts
-from sepsis_cds.files import DataSet
+from sepsis_cds.files import StayFiles
 from sepsis_cds.files.onsets import Onset
+from sepsis_cds.files.reader import EncounterFacts, StayRecord
 from sepsis_cds.store import stays as stored
 from sepsis_cds.store import visits
 from sepsis_cds.store.stays import Watched
@@ -103,15 +103,27 @@ class Source:
 
 
 def from_files(
-    source: Source, data: DataSet, definition: Definition, kind_of: KindOf, progress: Showing
+    source: Source, data: StayFiles, definition: Definition, kind_of: KindOf, progress: Showing
 ) -> Source:
-    labeller = source.labeller(definition, data.records)
-    for visit in progress(data.visits(), f"Reading {source.name}"):
-        numbers = data.export.numbers_of(visit.encounter.patient_id)
-        facts = EncounterFacts.of(visit.encounter, visit.patient.id, numbers)
-        source.encounters[visit.encounter.id] = facts
-        source.add(visit.stay(kind_of), labeller, visit.history() if labeller else None)
-    source.stays += progress(data.challenge_stays(), f"Reading {source.name}")
+    """Adds the stays in some files to `source`, with the labels that their treatments give."""
+    labeller = source.labeller(definition, data.treatment_counts())
+
+    def read(records: Sequence[StayRecord]) -> Source:
+        part = Source(source.name, source.verdicts)
+        for record in records:
+            stay = record.stay(kind_of)
+            if facts := record.facts():
+                part.encounters[stay.id] = facts
+                part.add(stay, labeller, record.history() if labeller else None)
+            else:
+                part.stays.append(stay)
+        return replace(part, verdicts={})
+
+    for part in progress(data.map(read), f"Reading {source.name}"):
+        source.stays += part.stays
+        source.labels += part.labels
+        source.encounters |= part.encounters
+        source.reviewed |= part.reviewed
     return source
 
 

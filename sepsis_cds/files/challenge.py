@@ -4,7 +4,7 @@ import csv
 import math
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import cache, lru_cache, partial
@@ -16,11 +16,13 @@ import numpy as np
 
 from fhir_adapter.results import Refusal
 from sepsis_cds.files.paths import Tally
+from sepsis_cds.files.reader import BATCH_SIZE, Batch, Read, Refused
 from sepsis_engine import HOUR, READABLE, InputError
 from sepsis_engine.arrays import Doubles, Indices
 from sepsis_engine.chart import Chart
 from sepsis_engine.readings import CODES, NAMED
 from sepsis_engine.stays import Area, IcuKind, SepsisLabel, Sex, Stay, UnitContext
+from sepsis_engine.units import KindOf
 
 ADMITTED = datetime(2020, 1, 1, tzinfo=UTC)
 """The files hold no dates, so every stay starts here."""
@@ -273,13 +275,43 @@ def _elapsed(line: int, cell: str) -> int:
     return int(found[1]) * 3600 + int(found[2]) * 60
 
 
-def challenge_stays(files: Iterable[Path], tally: Tally) -> Iterator[Stay]:
-    deaths_near = cache(_deaths_near)
-    for file in files:
-        stay = read_challenge(file, partial(_count, tally, file))
-        if file.suffix.lower() == ".txt":
-            stay = replace(stay, died=deaths_near(file.parent).get(stay.id))
-        yield stay
+class ChallengeReader:
+    """This reader gives one stay for each file, in the order of the files."""
+
+    def __init__(self, files: Sequence[Path]) -> None:
+        self._files, self._deaths_near = files, cache(_deaths_near)
+
+    def batches(self) -> list[Batch]:
+        starts = range(0, len(self._files), BATCH_SIZE)
+        return [partial(self._records, self._files[start : start + BATCH_SIZE]) for start in starts]
+
+    def listing(self) -> Iterator[Read | Refused]:
+        for file in self._files:
+            refusals: list[Refusal] = []
+            stay = read_challenge(file, refusals.append)
+            yield from (Refused(stay.id, None, refusal) for refusal in refusals)
+            yield from (Read(r._replace(source=stay.id)) for r in stay.chart.readings())
+
+    def _records(self, files: Sequence[Path], tally: Tally) -> list["_ChallengeRecord"]:
+        return [_ChallengeRecord(file, tally, self._deaths_near) for file in files]
+
+
+class _ChallengeRecord(NamedTuple):
+    file: Path
+    tally: Tally
+    deaths_near: Callable[[Path], dict[str, bool]]
+
+    def stay(self, kind_of: KindOf) -> Stay:
+        stay = read_challenge(self.file, partial(_count, self.tally, self.file))
+        if self.file.suffix.lower() == ".txt":
+            return replace(stay, died=self.deaths_near(self.file.parent).get(stay.id))
+        return stay
+
+    def history(self) -> None:
+        return None
+
+    def facts(self) -> None:
+        return None
 
 
 def _count(tally: Tally, file: Path, refusal: Refusal) -> None:

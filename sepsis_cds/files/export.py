@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime, tzinfo
 from functools import cached_property
+from itertools import chain, count, islice
 from pathlib import Path
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -24,13 +25,16 @@ from fhir_adapter.treatments import Treatments
 from fhir_adapter.vocabulary import Word
 from sepsis_cds.dates import DateOrder
 from sepsis_cds.files.documents import read_resources
+from sepsis_cds.files.entries import Entry, entry_of
 from sepsis_cds.files.messages import MessageFiles
 from sepsis_cds.files.paths import Files, Tally
 from sepsis_cds.files.warehouse import Extracts
 from sepsis_engine import InputError
 
 T = TypeVar("T", bound=Patient | Encounter)
+_Result = TypeVar("_Result")
 
+_ENTRIES_PER_RUN = 10_000
 NEVER_HAPPENED = ("cancelled", "entered-in-error")
 _TYPE_NAME = re.compile("([A-Z][a-z]+)+")
 _NAMELESS = "Patients or Encounters skipped for having no id or subject"
@@ -50,9 +54,9 @@ class Export:
         files: Files,
         reader: ObservationReader,
         tally: Tally,
-        date_order: DateOrder | None = None,
-        treatments: Treatments | None = None,
-        circumstances: Circumstances | None = None,
+        date_order: DateOrder | None,
+        treatments: Treatments | None,
+        circumstances: Circumstances,
     ) -> None:
         """`treatments` and `circumstances` are filled as the results are read."""
         self._circumstances = circumstances
@@ -170,8 +174,20 @@ class Export:
         )
         return found
 
-    def results(self) -> Iterator[Result]:
-        """The latest version of each Observation. Only those that repeat are held back."""
+    def map_entries(self, work: Callable[[Iterator[Entry]], _Result]) -> Iterator[_Result]:
+        """Makes the second pass: applies `work` to each run of results, and yields what it returns.
+
+        `work` may run in another process, and must go through all the entries that it is given.
+        """
+        entries = map(entry_of, self._results(), count())
+        for first in entries:
+            yield work(chain([first], islice(entries, _ENTRIES_PER_RUN)))
+        if self.extracts.tables.readable:
+            patient_of = {name: each.patient_id for name, each in self.encounters.items()}
+            yield from self.extracts.map_entries(work, self._treatments, patient_of, self._treat)
+
+    def _results(self) -> Iterator[Result]:
+        """Yields the latest version of each Observation. Only those that repeat are held back."""
         hashes, counts = np.unique(self._id_hashes, return_counts=True)
         repeated = set(hashes[counts > 1].tolist())
         held: dict[ObservationVersion, None] = {}
@@ -195,11 +211,6 @@ class Export:
             )
         yield from newest
 
-    def rows(self) -> Iterator[Result]:
-        """Of the extracts. They have no ids, so copies are not told apart here."""
-        patient_of = {name: each.patient_id for name, each in self.encounters.items()}
-        return self.extracts.results(self._treatments, patient_of, self._treat)
-
     def _read(self, file: Path, damage: list[str]) -> Iterator[dict[str, Any]]:
         if file in self._message_files:
             return self._messages.resources(file)
@@ -208,7 +219,7 @@ class Export:
     def _treat(self, resource: dict[str, Any]) -> None:
         if self._treatments:
             self._treatments.read(self._related.with_subject(resource))
-        if self._circumstances and self._circumstances.know(resource):
+        if self._circumstances.know(resource):
             self._circumstances.add(self._related.with_subject(resource))
 
     def _survey(self, file: Path) -> int:
@@ -237,7 +248,7 @@ class Export:
             self._treatments.know(resource)
             if self._treatments.reads(kind):
                 self._second_pass[file] = None
-        if self._circumstances and self._circumstances.know(resource):
+        if self._circumstances.know(resource):
             self._second_pass[file] = None
         if kind == "Encounter":
             self._encounters.append((to_json(resource, exclude={"text", "contained"}), file))

@@ -1,28 +1,30 @@
-"""A row of a warehouse extract, rewritten as FHIR for the one reader."""
+"""The second pass over an extract, which reads its results, treatments and diagnoses."""
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from datetime import datetime
 from functools import lru_cache
 from operator import itemgetter
 from typing import Any, NamedTuple
+from zlib import crc32
 
 from fhir_adapter.codes import NO_SYSTEM, TEXT, is_loinc_code
 from fhir_adapter.datatypes import HL7, LOINC, Resource, codes, names
 from fhir_adapter.mapping import CodeMap
 from fhir_adapter.observations import ObservationReader
-from fhir_adapter.results import STAGES, RefusedValueError, Result
+from fhir_adapter.results import STAGES, RefusedValueError
 from fhir_adapter.specimens import vessel_in
-from fhir_adapter.spreadsheet import from_text
+from fhir_adapter.spreadsheet import Rows, from_text
 from fhir_adapter.tables import WORDING
 from fhir_adapter.treatments import Treatments
 from fhir_adapter.values import parse_number, words
 from fhir_adapter.vocabulary import Word, usual_meaning
-from sepsis_cds.files.headings import is_list_of_diagnoses, is_long, is_wide, variable_named
+from sepsis_cds.files.entries import Content, Entry
+from sepsis_cds.files.extract_times import ExtractTimes
+from sepsis_cds.files.headings import WHOSE, is_list_of_diagnoses, is_long, is_wide, variable_named
 from sepsis_cds.files.local_tests import LocalTests
-from sepsis_cds.files.tables import filled
+from sepsis_cds.files.tables import Table, filled
 from sepsis_engine import READABLE, InputError
 from sepsis_engine.text import mentions
 from sepsis_engine.treatments import CULTURES
@@ -32,7 +34,6 @@ _A_DATE = re.compile(r"[A-Za-z]{3}-\d\d|\d+-[A-Za-z]{3}.*|\d+[/.]\d+[/.]\d+.*|\d
 _ICD = re.compile(r"\b(?:[A-Za-z]\d[\dAa]|\d{3})\.?[\dA-Za-z]{0,4}\b")
 _OF_BLOOD, _CANCELLED = ("serum", "plasma"), ("canceled", "cancelled")
 _PRESSURE_PANEL = "85354-9"
-_ANY_TIME = "2000-01-01T00:00:00Z"
 _STATUSES = {"f": "final", "p": "preliminary", "c": "corrected", "x": "cancelled"}
 _STATUSES |= {"canceled": "cancelled", "deleted": "cancelled", "edited": "amended"}
 _STATUSES |= dict.fromkeys(("auth", "verified", "completed", "complete", "resulted"), "final")
@@ -45,8 +46,9 @@ ReadTime = Callable[[str], datetime | str]
 """Gives the text itself where that names no one moment."""
 
 
-class Row(NamedTuple):
-    name: str
+class _Row(NamedTuple):
+    """This says whose a row is, and when it happened."""
+
     encounter: str
     patient: str
     time: datetime | str
@@ -73,50 +75,71 @@ class _Measured(NamedTuple):
 
 
 class RowReader:
-    def __init__(
-        self, reader: ObservationReader, tests: LocalTests, treatments: Treatments | None
-    ) -> None:
-        self._reader, self._tests, self._treatments = reader, tests, treatments
-        # The same few values of each test come again and again.
-        self._read = lru_cache(maxsize=2**16)(self._read_at_any_time)
+    """Reads rows by the same codes, units and refusals as Observations."""
 
-    def for_columns(
-        self, header: list[str], read_time: ReadTime, keep: Callable[[Resource], None]
-    ) -> Callable[[list[str], Row], Iterator[Result]]:
-        measured_in = _results_in(header)
+    def __init__(
+        self,
+        reader: ObservationReader,
+        tests: LocalTests,
+        times: ExtractTimes,
+        treatments: Treatments | None,
+    ) -> None:
+        self._reader, self._tests, self._times, self._treatments = reader, tests, times, treatments
+        # The same few values of each test come again and again.
+        self._read = lru_cache(maxsize=2**16)(self._read_content)
+
+    def entries(
+        self,
+        table: Table,
+        rows: Rows,
+        whose: Callable[[Mapping[str, str]], tuple[str, str]],
+        keep: Callable[[Resource], None],
+    ) -> Iterator[Entry]:
+        """Yields the results in some rows, and gives their treatments and diagnoses to `keep`.
+
+        `whose` finds the Encounter and the patient from a row's ids.
+        """
+        header, read_time, name = table.header, self._times.read, f"{table.file.name}, row "
+        measured_in, when = _results_in(header), self._times.of_row(header)
+        facts_of = _other_facts(header, read_time)
         vessels: Mapping[Any, str] = self._tests.vessels
         issued_at = header.index("issued") if "issued" in header else None
-        facts_of = _other_facts(header, read_time)
+        id_places = {fact: header.index(fact) for fact in WHOSE if fact in header}
+        ids_in, owners = itemgetter(*id_places.values()), dict[object, tuple[str, str]]()
 
-        def results_of(cells: list[str], row: Row) -> Iterator[Result]:
+        for number, cells in rows:
+            if (owner := owners.get(ids := ids_in(cells))) is None:
+                owner = owners[ids] = whose({fact: cells[n] for fact, n in id_places.items()})
+            (encounter, patient), at = owner, when(cells)
+            time = at if isinstance(at, datetime) else None
             issued = None if issued_at is None else read_time(cells[issued_at])
-            vessel = vessels and vessels.get((row.encounter or row.patient, row.time))
+            known = issued if isinstance(issued, datetime) else None
+            vessel = vessels and vessels.get((encounter or patient, at))
             for measured in measured_in(cells):
                 if vessel:
                     measured = _Measured(*measured)._replace(vessel=vessel)
-                read, is_treatment = self._read(measured)
-                if is_treatment or (read and isinstance(row.time, str)):
-                    observation = self._observation(_Measured(*measured)) | _about(row, "effective")
-                    keep(observation)
-                    read = None if is_treatment else self._reader.read(observation)
-                if read:
-                    yield Result(
-                        *(row.name, row.patient or None, row.encounter or None),
-                        row.time if isinstance(row.time, datetime) else None,
-                        issued if isinstance(issued, datetime) else None,
-                        *(read.values, read.refusals),
+                content, is_treatment = self._read(measured)
+                if is_treatment or (content and not time):
+                    row = _Row(encounter, patient, at)
+                    keep(observation := self._observation(_Measured(*measured), row))
+                    content = None if is_treatment else self._refused_for_its_time(observation)
+                if content:
+                    yield (
+                        f"{name}{number}",
+                        patient or None,
+                        encounter or None,
+                        time,
+                        known,
+                        content,
                     )
-            for resource in facts_of(cells, row) if facts_of else ():
+            for resource in facts_of(cells, _Row(encounter, patient, at)) if facts_of else ():
                 keep(resource)
 
-        return results_of
-
-    def _read_at_any_time(self, cells: tuple[str, ...]) -> tuple[Result | None, bool]:
-        """Also whether it is a culture or ventilation."""
+    def _read_content(self, cells: tuple[str, ...]) -> tuple[Content | None, bool]:
+        """Returns what the cells say, if anything, and whether it is a culture or ventilation."""
         measured = _Measured(*cells)
-        observation: Resource = self._observation(measured)
-        observation["effectiveDateTime"] = _ANY_TIME
-        concept = observation["code"]
+        measurement = self._measurement(measured)
+        concept = measurement["code"]
         if not (concept["coding"] or concept["text"]):
             if not filled(measured.value):
                 return None, False
@@ -124,11 +147,17 @@ class RowReader:
         kind = self._treatments and self._treatments.kind_of(
             codes(concept), " ".join(names(concept))
         )
-        read = self._reader.read(observation)
-        if not read.values and (clash := self._clash(measured)):
-            refusals = tuple(each._replace(detail=clash) for each in read.refusals)
-            read = replace(read, refusals=refusals)
-        return read, bool(kind)
+        values, refusals = self._reader.read_untimed(measurement)
+        if not values and (clash := self._clash(measured)):
+            refusals = tuple(each._replace(detail=clash) for each in refusals)
+        # A row that a query gave twice has the same source both times, and so counts once.
+        return Content(values, refusals, -(crc32(repr(values).encode()) % 2**31)), bool(kind)
+
+    def _refused_for_its_time(self, observation: Resource) -> Content:
+        return Content((), self._reader.read(observation).refusals, 0)
+
+    def _observation(self, cells: _Measured, row: _Row) -> Resource:
+        return {"resourceType": "Observation"} | self._measurement(cells) | _about(row, "effective")
 
     def _clash(self, cells: _Measured) -> str:
         """Says so if the row's local code stands for two tests, which are then read by name."""
@@ -137,41 +166,41 @@ class RowReader:
         both = " and ".join(map(repr, names[:3]))
         return f"the code {code} stands for {both}, so map each by its name" if names[1:] else ""
 
-    def _observation(self, cells: _Measured) -> Resource:
+    def _measurement(self, cells: _Measured) -> Resource:
         code = filled(cells.code)
         if self._clash(cells):
             cells = cells._replace(code="")
         elif code and not (filled(cells.system) or is_loinc_code(code)):
             cells = cells._replace(system=self._tests.system_of(code, cells.implied_system))
-        observation = _observation(cells)
+        measurement = _measurement(cells)
         # A culture's results are often named only by the order that they belong to.
         if (
             self._treatments
             and cells.panel
             and self._treatments.kind_of((), cells.panel) in CULTURES
         ):
-            observation["code"]["text"] += f" ({cells.panel})"
-        return observation
+            measurement["code"]["text"] += f" ({cells.panel})"
+        return measurement
 
 
 def _other_facts(
     header: list[str], read_time: ReadTime
-) -> Callable[[list[str], Row], Iterator[Resource]] | None:
+) -> Callable[[list[str], _Row], Iterator[Resource]] | None:
     """Reads a row's treatments and diagnoses, if the table has columns for any."""
     if {"medication", "procedure", "diagnosis"}.isdisjoint(header):
         return None
-    is_problem_list, diagnosed = is_list_of_diagnoses(header), set[tuple[str, str]]()
+    is_problem_list, diagnosed = is_list_of_diagnoses(header), set[tuple[str, str, str]]()
 
-    def facts_of(cells: list[str], row: Row) -> Iterator[Resource]:
+    def facts_of(cells: list[str], row: _Row) -> Iterator[Resource]:
         named = {name: filled(cell) for name, cell in zip(header, cells, strict=True) if name}
         end, listed = read_time(named.get("end", "")), named.get("diagnosis", "")
         yield from _treatments(named, row, end)
         if listed and is_problem_list:
             abated = {"abatementDateTime": _written(end)} if end else {}
             yield from (each | abated for each in _conditions(listed, row, named.get("status", "")))
-        elif listed and (row.encounter, listed) not in diagnosed:
+        elif listed and (row.encounter, row.patient, listed) not in diagnosed:
             # Beside a value, the time and the status are the value's.
-            diagnosed.add((row.encounter, listed))
+            diagnosed.add((row.encounter, row.patient, listed))
             yield from _conditions(listed, row._replace(time=""), "")
 
     return facts_of
@@ -204,7 +233,8 @@ def _wide(header: list[str]) -> Callable[[list[str]], Sequence[tuple[str, ...]]]
     return lambda cells: [(*what, cells[n], unit) for n, what, unit in columns if filled(cells[n])]
 
 
-def _observation(cells: _Measured) -> Resource:
+def _measurement(cells: _Measured) -> Resource:
+    """Returns a result's cells as the elements that `ObservationReader.read_untimed` takes."""
     (
         loinc,
         code,
@@ -241,8 +271,7 @@ def _observation(cells: _Measured) -> Resource:
     value = _ABNORMAL_FLAG.sub("", from_text(value).lstrip("'"))
     whole = " ".join(words(status)) or "final"
     said = whole if whole in _STATUSES else whole.partition(" ")[0]
-    resource = {
-        "resourceType": "Observation",
+    elements = {
         "status": _STATUSES.get(said) or (said if said in STAGES else status),
         "category": [
             {
@@ -255,9 +284,9 @@ def _observation(cells: _Measured) -> Resource:
         "specimen": {"display": f"{specimen} {vessel} {vessel_in({'text': panel})}".strip()},
     }
     if re.fullmatch(r"[\d.,]+", value):
-        return resource | {"valueQuantity": {"value": value, "unit": unit}}
+        return elements | {"valueQuantity": {"value": value, "unit": unit}}
     has_own_unit = not value[-1:].isdigit() or unit in ("1", "{score}")
-    return resource | {"valueString": value if has_own_unit else f"{value} {unit}"}
+    return elements | {"valueString": value if has_own_unit else f"{value} {unit}"}
 
 
 def _written(at: datetime | str) -> str:
@@ -272,7 +301,7 @@ def _diagnoses_in(written: str) -> list[str]:
     return [written[first.end() :].strip(" -:,") if first else written]
 
 
-def _about(row: Row, prefix: str, end: datetime | str = "") -> Resource:
+def _about(row: _Row, prefix: str, end: datetime | str = "") -> Resource:
     start, end = map(_written, (row.time, end))
     when = (
         {f"{prefix}Period": {"start": start, "end": end}} if end else {f"{prefix}DateTime": start}
@@ -280,7 +309,7 @@ def _about(row: Row, prefix: str, end: datetime | str = "") -> Resource:
     return when | {"subject": {"reference": f"Patient/{row.patient}"}}
 
 
-def _conditions(listed: str, row: Row, status: str) -> Iterator[Resource]:
+def _conditions(listed: str, row: _Row, status: str) -> Iterator[Resource]:
     """A cell holds ICD codes or names. Any status but active or confirmed leaves them unproven."""
     is_sure = status.casefold() in ("", "active", "confirmed")
     parts = [part.strip() for part in re.split("[;|]", listed)]
@@ -296,7 +325,7 @@ def _conditions(listed: str, row: Row, status: str) -> Iterator[Resource]:
         }
 
 
-def _treatments(cells: dict[str, str], row: Row, end: datetime | str) -> Iterator[Resource]:
+def _treatments(cells: dict[str, str], row: _Row, end: datetime | str) -> Iterator[Resource]:
     action = cells.get("action") or cells.get("status", "")
     is_undone = usual_meaning(Word("action", action)) == "not_given"
     status = (

@@ -3,9 +3,11 @@
 import re
 from collections.abc import Callable, Iterable, Iterator
 from datetime import UTC, datetime, tzinfo
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
+from itertools import chain
 
 from fhir_adapter.datatypes import instant
+from fhir_adapter.spreadsheet import Rows
 from sepsis_cds.dates import Cells, DateOrder, order_shown_by
 from sepsis_cds.files.tables import Table, filled
 from sepsis_engine import InputError
@@ -30,12 +32,19 @@ class ExtractTimes:
         self._zone = zone
         self.cells = Cells(cache(lambda: order or order_shown_by(_dates(tables))))
         self.read = lru_cache(maxsize=2**14)(self._read)
-        self._with_offset: set[bool] = set()
+        self.with_offset: set[bool] = set()
+        """This holds True once a time with an offset was read, and False once one without was."""
 
     @property
     def zoneless(self) -> bool:
         """Whether some time without an offset has been taken as UTC."""
-        return self._zone is None and False in self._with_offset
+        return self._zone is None and False in self.with_offset
+
+    def note_offsets(self, with_offset: Iterable[bool]) -> None:
+        """Adds to `with_offset`, and refuses a mix of both kinds of time if there is no zone."""
+        self.with_offset.update(with_offset)
+        if len(self.with_offset) > 1 and not self._zone:
+            raise InputError("some times have an offset and some do not; give --zone for those")
 
     def of_row(self, header: list[str]) -> Callable[[list[str]], datetime | str]:
         """Reads when a row happened, from a column of times, of dates, or one of each."""
@@ -67,9 +76,7 @@ class ExtractTimes:
         moment = self.cells.read(text)
         if not isinstance(moment, datetime):
             return moment.isoformat()
-        self._with_offset.add(bool(moment.tzinfo))
-        if len(self._with_offset) > 1 and not self._zone:
-            raise InputError("some times have an offset and some do not; give --zone for those")
+        self.note_offsets([bool(moment.tzinfo)])
         if moment.tzinfo or not self._zone:
             return moment.replace(tzinfo=moment.tzinfo or UTC)
         return instant(moment.isoformat(), self._zone) or moment.isoformat()
@@ -77,6 +84,9 @@ class ExtractTimes:
 
 def _dates(tables: Iterable[Table]) -> Iterator[str]:
     for table in tables:
-        dated = [place for place, name in enumerate(table.header) if name in _DATED]
-        with table.rows() as rows:
-            yield from (cells[place] for _, cells in rows for place in dated)
+        if dated := [place for place, name in enumerate(table.header) if name in _DATED]:
+            yield from chain.from_iterable(table.map(partial(_distinct, dated)))
+
+
+def _distinct(places: list[int], rows: Rows) -> set[str]:
+    return {cells[place] for _, cells in rows for place in places}

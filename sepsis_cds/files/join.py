@@ -11,24 +11,24 @@ from numpy.typing import NDArray
 
 from fhir_adapter.circumstances import Circumstances
 from fhir_adapter.patients import Encounter, Patient, admission_of
-from fhir_adapter.results import Result
 from fhir_adapter.treatments import Treatments
+from sepsis_cds.files.entries import Entry
 from sepsis_cds.files.export import NEVER_HAPPENED, Export
 from sepsis_cds.files.merges import survivors
 from sepsis_cds.files.paths import Tally
-from sepsis_cds.files.visits import NAMES, PACKED, ROW, Visit
+from sepsis_cds.files.visits import PACKED, ROW, Visit
 from sepsis_engine import HOUR, from_seconds
+from sepsis_engine.readings import CODES
 from sepsis_engine.stays import age_on
-from sepsis_engine.treatments import Treatment
+from sepsis_engine.treatments import Treatment, TreatmentKind
 
 LONGEST_STAY_HOURS = 366 * 24
 
-_INDEX = {name: index for index, name in enumerate(NAMES)}
 _seconds = lru_cache(maxsize=1024)(datetime.timestamp)
 
 
 class Join:
-    """Reads all the results when it is made."""
+    """Reads all the results when it is made, and then gives the visits patient by patient."""
 
     def __init__(
         self,
@@ -37,79 +37,78 @@ class Join:
         treatments: Treatments | None,
         circumstances: Circumstances,
     ) -> None:
-        self._export, self._tally, self._patients = export, tally, export.patients()
+        self._export, self._patients = export, export.patients()
         self._survivors = _survivors(self._patients)
         self._ids = list(export.encounters)
         self._numbers = {encounter_id: number for number, encounter_id in enumerate(self._ids)}
         self._rows: defaultdict[str, bytearray] = defaultdict(bytearray)
-        self._add(enumerate(export.results()))
-        # A row that a query gave twice has the same source both times, and so counts once.
-        self._add((-(hash(row.values) % 2**31), row) for row in export.rows())
+        for packed, left_out in export.map_entries(self._pack):
+            tally.add(left_out)
+            for patient_id, rows in packed.items():
+                self._rows[patient_id] += rows
+        self._encounters: defaultdict[str, list[Encounter]] = defaultdict(list)
+        for each in export.encounters.values():
+            if each.status in (*NEVER_HAPPENED, "planned"):
+                tally.note("Encounters skipped as planned, cancelled or entered in error", each.id)
+            else:
+                self._encounters[self._survivors.get(each.patient_id, each.patient_id)].append(each)
         starts = {name: each.start for name, each in export.encounters.items()}
         self._circumstances = circumstances.by_patient(self._survivors, starts)
         self._baseline = circumstances.reader.rules.baseline
         self._treatments: defaultdict[str, list[Treatment]] = defaultdict(list)
         for patient_id, own in (treatments.by_patient() if treatments else {}).items():
             self._treatments[self._survivors.get(patient_id, patient_id)] += own
-        self.records = Counter(
-            k for own in self._treatments.values() for k in {t.kind for t in own}
-        )
-        """How many patients have each kind of treatment."""
 
-    def visits(self) -> Iterator[Visit]:
-        """Patient by patient, in order of id, so the order of the files does not matter."""
-        encounters: defaultdict[str, list[Encounter]] = defaultdict(list)
-        for each in self._export.encounters.values():
-            if each.status in (*NEVER_HAPPENED, "planned"):
-                what = "Encounters skipped as planned, cancelled or entered in error"
-                self._tally.note(what, each.id)
-            else:
-                encounters[self._survivors.get(each.patient_id, each.patient_id)].append(each)
+    def treatment_counts(self) -> Counter[TreatmentKind]:
+        """Returns how many patients have each kind of treatment."""
+        return Counter(kind for own in self._treatments.values() for kind in {t.kind for t in own})
 
-        for patient_id in sorted(encounters.keys() | self._rows.keys()):
-            table = _in_order(np.frombuffer(self._rows.pop(patient_id, b""), ROW))
+    def patient_ids(self) -> list[str]:
+        """Returns the patients in order of id, so that the order of the files does not matter."""
+        return sorted(self._encounters.keys() | self._rows.keys())
+
+    def visits(self, patient_ids: Iterable[str], tally: Tally) -> Iterator[Visit]:
+        for patient_id in patient_ids:
+            table = _in_order(np.frombuffer(self._rows.get(patient_id, b""), ROW))
             used = np.zeros(len(table), np.bool_)
-            for visit in self._visits(patient_id, encounters.get(patient_id, []), table):
+            for visit in self._visits(patient_id, table, tally):
                 used[visit.rows(visit.start, visit.end)] = True
                 used[visit.baseline_rows()] = True
                 yield visit
             if unused := len(table) - int(used.sum()):
                 why = (
                     "they fall outside every stay"
-                    if patient_id in encounters
+                    if patient_id in self._encounters
                     else "their patient has no Encounter"
                 )
-                self._tally.note(f"values left out because {why}", f"Patient/{patient_id}", unused)
+                tally.note(f"values left out because {why}", f"Patient/{patient_id}", unused)
 
-    def _add(self, results: Iterable[tuple[int, Result]]) -> None:
-        for source, result in results:
-            for refusal in result.refusals:
-                self._tally.refuse(refusal, result.id)
-            if not (result.values and result.time):
+    def _pack(self, entries: Iterable[Entry]) -> tuple[Mapping[str, bytearray], Tally]:
+        """Returns the entries' values as each patient's packed rows, and what was left out."""
+        packed, tally, pack = defaultdict[str, bytearray](bytearray), Tally(), PACKED.pack
+        for name, patient_id, encounter_id, time, issued, (values, refusals, source) in entries:
+            for refusal in refusals:
+                tally.refuse(refusal, name)
+            if not (values and time):
                 continue
-            number = self._numbers.get(result.encounter_id or "", -1)
-            patient_id = result.patient_id
+            number = self._numbers.get(encounter_id or "", -1)
             if not patient_id and number >= 0:
                 patient_id = self._export.encounters[self._ids[number]].patient_id
             if not patient_id:
-                what = "values left out because they name no patient"
-                self._tally.note(what, result.id, len(result.values))
+                tally.note("values left out because they name no patient", name, len(values))
                 continue
-            rows, at = (
-                self._rows[self._survivors.get(patient_id, patient_id)],
-                _seconds(result.time),
-            )
-            known = max(at, _seconds(result.issued)) if result.issued else at
-            for value in result.values:
-                rows += PACKED.pack(at, _INDEX[value.variable], value.value, known, source, number)
+            rows, at = packed[self._survivors.get(patient_id, patient_id)], _seconds(time)
+            known = max(at, _seconds(issued)) if issued else at
+            for value in values:
+                rows += pack(at, CODES[value.variable], value.value, known, source, number)
+        return packed, tally
 
-    def _visits(
-        self, patient_id: str, encounters: list[Encounter], table: NDArray[np.void]
-    ) -> Iterator[Visit]:
+    def _visits(self, patient_id: str, table: NDArray[np.void], tally: Tally) -> Iterator[Visit]:
+        encounters = self._encounters.get(patient_id, [])
         patient = self._patients.get(patient_id) or Patient(id=patient_id)
         for each in sorted(encounters, key=lambda e: (e.start.timestamp() if e.start else 0, e.id)):
             own = table["encounter"] == self._numbers[each.id]
-            if not (span := _span(each, encounters, table["time"], own, self._tally)):
+            if not (span := _span(each, encounters, table["time"], own, tally)):
                 continue
             birth = patient.birth_date
             age = (
@@ -117,12 +116,22 @@ class Join:
             )
             if age is None:
                 what = "stays with no age, for want of a Patient with a birth date"
-                self._tally.note(what, each.id)
+                tally.note(what, each.id)
             admission = admission_of(each, encounters)
             yield Visit(
-                *(each, patient, age, *span, self._export.offsets[each.id], admission),
-                *(table, self._ids, self._treatments.get(patient_id, ())),
-                *(self._circumstances.get(patient_id, ()), self._baseline),
+                encounter=each,
+                patient=patient,
+                age=age,
+                start=span[0],
+                hours=span[1],
+                zone=self._export.offsets[each.id],
+                admission=admission,
+                table=table,
+                encounter_ids=self._ids,
+                treatments=self._treatments.get(patient_id, ()),
+                circumstances=self._circumstances.get(patient_id, ()),
+                baseline=self._baseline,
+                patient_numbers=self._export.numbers_of(each.patient_id),
             )
 
 

@@ -1,10 +1,11 @@
 """What all of an extract's rows together say of its tests: shared codes, and venous gases."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from datetime import datetime
 from functools import cache
 from operator import itemgetter
+from typing import NamedTuple
 
 from fhir_adapter.codes import NO_SYSTEM, TEXT, is_loinc_code
 from fhir_adapter.datatypes import LOINC
@@ -17,37 +18,49 @@ Draw = tuple[str, datetime]
 """Whose sample it was, and when it was taken."""
 
 
+class NamedTest(NamedTuple):
+    """This is what one row's codes and name say of its test."""
+
+    local_code: str
+    """The code, if it has no system of its own."""
+    implied_system: str
+    name: str
+    names_specimen: bool
+    """Whether the row's value is the type of the specimen, and not a result."""
+
+
 class LocalTests:
     def __init__(self, codes: CodeMap) -> None:
         self._codes = codes
         self._names: defaultdict[str, set[tuple[str, str]]] = defaultdict(set)
-        """For each code that has no system of its own: its implied systems and its names."""
+        """This maps each code that has no system of its own to its implied systems and names."""
         self.vessels: dict[Draw, str] = {}
-        """What a row beside a blood gas says of its sample."""
+        """This holds what a row beside a blood gas says of its sample."""
 
-    def surveyor(self, header: list[str]) -> Callable[[list[str], str, datetime | str], None]:
-        """Gives a function that takes note of one row of a long table."""
+    def for_columns(self, header: list[str]) -> Callable[[list[str]], NamedTest]:
+        """Returns a function that finds the test in a row of a long table."""
         facts = ("loinc", "code", "system", "implied_system", "test")
         given = [fact for fact in facts if fact in header]
-        pick, value = itemgetter(*map(header.index, given)), header.index("value")
+        pick = itemgetter(*map(header.index, given))
 
         @cache
-        def names_specimen(cells: tuple[str, ...] | str) -> bool:
+        def named(cells: tuple[str, ...] | str) -> NamedTest:
             said = dict(zip(given, map(filled, cells if given[1:] else [str(cells)]), strict=True))
             loinc, code, system, implied, test = (said.get(fact, "") for fact in facts)
-            name = " ".join(words(test))
-            if code and not (system or is_loinc_code(code)):
-                self._names[code].add((implied, name))
-            systems = (system or implied or NO_SYSTEM, NO_SYSTEM)
+            name, systems = " ".join(words(test)), (system or implied or NO_SYSTEM, NO_SYSTEM)
             coded = (f"{LOINC}|{loinc}", *(f"{s}|{code}" for s in systems), f"{TEXT}|{test}")
-            return self._codes.meaning_of(coded) == "specimen_type" or name in NAMES_OF_SPECIMEN
+            is_type = self._codes.meaning_of(coded) == "specimen_type" or name in NAMES_OF_SPECIMEN
+            return NamedTest("" if system or is_loinc_code(code) else code, implied, name, is_type)
 
-        def note(cells: list[str], whose: str, at: datetime | str) -> None:
-            if names_specimen(pick(cells)) and isinstance(at, datetime):
-                said = f"{self.vessels.get((whose, at), '')} {vessel_in({'text': cells[value]})}"
-                self.vessels[whose, at] = said.strip()
+        return lambda cells: named(pick(cells))
 
-        return note
+    def note_names(self, tests: Iterable[NamedTest]) -> None:
+        for code, implied, name, _ in tests:
+            if code:
+                self._names[code].add((implied, name))
+
+    def note_specimen(self, draw: Draw, written: str) -> None:
+        self.vessels[draw] = f"{self.vessels.get(draw, '')} {vessel_in({'text': written})}".strip()
 
     def system_of(self, code: str, implied: str) -> str:
         """The system of a local code. A mapping may omit it unless two systems use the code."""

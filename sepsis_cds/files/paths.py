@@ -45,6 +45,12 @@ class Tally:
         self._counts[what] += count
         self._examples.setdefault(what, str(example))
 
+    def add(self, other: "Tally") -> None:
+        """Takes in the notes and refusals that a worker counted for a later part of the input."""
+        self.refusals += other.refusals
+        for what, count in other._counts.items():
+            self.note(what, other._examples[what], count)
+
     def refuse(self, refusal: Refusal, example: object) -> None:
         self.refusals[refusal.reason] += 1
         if refusal.variable and refusal.reason in UNREADABLE:

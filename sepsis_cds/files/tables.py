@@ -7,13 +7,12 @@ of its chart. Those links are followed here, so that nobody has to join the tabl
 import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from functools import cache, partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from fhir_adapter.results import RefusedValueError
-from fhir_adapter.spreadsheet import Layout, NoHeaderError, Rows, open_table
+from fhir_adapter.spreadsheet import Block, Layout, NoHeaderError, Rows, open_table
 from sepsis_cds.files.headings import (
     LAST_RESORT,
     LINKED,
@@ -27,6 +26,7 @@ from sepsis_cds.files.headings import (
     is_wide,
 )
 from sepsis_engine import InputError
+from sepsis_engine.parallel import in_parallel
 
 _EMPTY = frozenset({"", "na", "n/a", "#n/a", "nan", "nat", "null", "\\n", "-", "(no units)"})
 _WITHOUT_OFFSET = re.compile(r"(?i)(^|[ T])(\d\d?:[\d:.]+( ?[AP]M)?|\d{4})\s*$")
@@ -44,6 +44,7 @@ _NAMED_BY = {
 }
 """What a column that is headed only NAME or DESCRIPTION holds, by the links beside it."""
 
+_Result = TypeVar("_Result")
 _Lookup = Mapping[str, Sequence[str]]
 _Step = Callable[[list[str]], Sequence[str]]
 
@@ -170,32 +171,40 @@ class Table:
         needed |= {"Medication": ("medication",)} if self.has("action") else {}
         return [heading for heading, facts in needed.items() if not self.has(*facts)]
 
-    @contextmanager
-    def rows(self, linked: bool = True) -> Iterator[Rows]:
-        """The rows without blank ones, rules and footers. An error in the block names its row."""
-        number, steps = 0, self._steps if linked else ()
+    def map(self, work: Callable[[Rows], _Result], linked: bool = True) -> Iterator[_Result]:
+        """Applies `work` to each block of rows on every core, and yields the results in order.
+
+        Blank rows, rules and footers are left out. An error that `work` raises names its row.
+        """
+        with open_table(self.file, _LAYOUT) as (_, blocks):
+            yield from in_parallel(partial(self._apply, work, self._steps * linked), blocks)
+
+    def error_in(self, row: int, error: InputError | RefusedValueError) -> InputError:
+        return InputError(f"{self.file}, row {row}: {getattr(error, 'detail', error)}")
+
+    def _apply(self, work: Callable[[Rows], _Result], steps: list[_Step], block: Block) -> _Result:
+        number = 0
         in_utc = [place for place, column in enumerate(self.columns) if column.in_utc]
 
-        def data(rows: Rows) -> Rows:
+        def data() -> Rows:
             nonlocal number
-            for at, cells in rows:
+            for row in block():
+                cells = row[1]
                 if cells[-1].strip(" -") or "".join(cells[1:]).strip(" -"):
-                    number = at
+                    number = row[0]
                     for place in in_utc:
                         cells[place] += "+00:00" if _WITHOUT_OFFSET.search(cells[place]) else ""
                     for step in steps:
                         cells += step(cells)
-                    yield number, cells
+                    yield row
                     number = 0
 
-        with open_table(self.file, _LAYOUT) as (_, rows):
-            try:
-                yield data(rows)
-            except (InputError, RefusedValueError) as error:
-                if not number:
-                    raise
-                why = getattr(error, "detail", error)
-                raise InputError(f"{self.file}, row {number}: {why}") from None
+        try:
+            return work(data())
+        except (InputError, RefusedValueError) as error:
+            if not number:
+                raise
+            raise self.error_in(number, error) from None
 
     def require_distinct(self) -> None:
         first: dict[tuple[str, int], str] = {}
@@ -322,12 +331,18 @@ def _lookup(name: str, lists: Sequence[Table], facts: Sequence[str]) -> _Lookup:
     for table in lists:
         key = table.own_places(link.listed_in or name)
         places = [table.own_places(link.gives[fact]) for fact in facts]
-        with table.rows(linked=False) as rows:
-            for _, cells in rows:
-                own = found.setdefault(_id(_first(cells, key)), [""] * len(facts))
-                own[:] = (old or _first(cells, at) for old, at in zip(own, places, strict=True))
+        for block in table.map(partial(_listed, key, places), linked=False):
+            for code, said in block:
+                if own := found.get(code):
+                    said = [old or new for old, new in zip(own, said, strict=True)]
+                found[code] = said
     found.pop("", None)
     return found
+
+
+def _listed(key: list[int], places: list[list[int]], rows: Rows) -> list[tuple[str, list[str]]]:
+    """Returns each row's id, and the facts that the row gives for it."""
+    return [(_id(_first(cells, key)), [_first(cells, at) for at in places]) for _, cells in rows]
 
 
 def _first(cells: list[str], places: Sequence[int]) -> str:

@@ -14,22 +14,22 @@ from fhir_adapter.circumstances import DatedCircumstance, history_at
 from fhir_adapter.histories import history_of, time_in_hospital
 from fhir_adapter.history_rules import BaselineRule
 from fhir_adapter.patients import Encounter, Patient
+from sepsis_cds.files.reader import EncounterFacts
 from sepsis_engine import HOUR, Reading
 from sepsis_engine.chart import Chart, readings_of
 from sepsis_engine.labels.history import LABELLED_FROM, History, Period
 from sepsis_engine.medical_history import MedicalHistory
-from sepsis_engine.readings import NAMED
+from sepsis_engine.readings import CODES, NAMED
 from sepsis_engine.stays import LOOK_BACK, Changes, Stay
 from sepsis_engine.treatments import Treatment
-from sepsis_engine.units import KindOf, kind_by_name
+from sepsis_engine.units import KindOf
 
-NAMES = NAMED
 # A reading waits for its stay as 33 bytes: as objects, a million would fill the memory.
 _FIELDS = ("time", "variable", "value", "known", "source", "encounter")
 ROW = np.dtype({"names": _FIELDS, "formats": ("<f8", "i1", "<f8", "<f8", "<i4", "<i4")})
 PACKED = Struct("<dbddii")
 
-_FOR_LABELS = np.isin(NAMES, list(LABELLED_FROM))
+_FOR_LABELS = np.isin(NAMED, list(LABELLED_FROM))
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +49,7 @@ class Visit:
     treatments: Sequence[Treatment]
     circumstances: Sequence[DatedCircumstance]
     baseline: BaselineRule
+    patient_numbers: frozenset[str]
 
     @property
     def end(self) -> datetime:
@@ -66,7 +67,7 @@ class Visit:
         if first >= last:
             return np.arange(0)
         variables = self.table["variable"]
-        wanted = {NAMES.index(name) for name in self.baseline.variables} & {*variables[first:last]}
+        wanted = {CODES[name] for name in self.baseline.variables} & {*variables[first:last]}
         return np.arange(first, end)[np.isin(variables[first:end], list(wanted))]
 
     @property
@@ -88,7 +89,7 @@ class Visit:
         moments = [self.start, *sorted(at for at in edges if self.start < at <= self.end)]
         return [(at, history(at)) for at in moments]
 
-    def stay(self, kind_of: KindOf = kind_by_name) -> Stay:
+    def stay(self, kind_of: KindOf) -> Stay:
         return Stay(
             id=self.encounter.id,
             admitted=self.start,
@@ -104,6 +105,12 @@ class Visit:
             ethnicity=self.patient.ethnicity,
             chart=Chart.of_columns(*_columns(self.table[self.rows(self.start, self.end)])),
         )
+
+    def facts(self) -> EncounterFacts:
+        own = self.encounter
+        units = frozenset(unit for unit, _ in own.arrivals)
+        numbers = frozenset(own.numbers)
+        return EncounterFacts(self.patient.id, numbers, own.class_code, self.patient_numbers, units)
 
     def history(self) -> History:
         period = Period(self.start, self.encounter.end or self.end)

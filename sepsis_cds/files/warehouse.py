@@ -5,41 +5,39 @@ from array import array
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
-from functools import cache
+from functools import partial
 from itertools import groupby
 from operator import itemgetter
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from fhir_adapter.datatypes import Resource
 from fhir_adapter.observations import ObservationReader
 from fhir_adapter.patients import US_CORE
-from fhir_adapter.results import Result
-from fhir_adapter.spreadsheet import from_text, is_rounded
+from fhir_adapter.results import RefusedValueError
+from fhir_adapter.spreadsheet import Rows, from_text, is_rounded
 from fhir_adapter.treatments import Treatments
 from fhir_adapter.values import parse_number
 from sepsis_cds.dates import DateOrder
 from sepsis_cds.files.adt_visits import emergency_class
-from sepsis_cds.files.extract_rows import Row, RowReader
+from sepsis_cds.files.entries import Entry
+from sepsis_cds.files.extract_rows import RowReader
+from sepsis_cds.files.extract_survey import EDGES, OF_A_PATIENT, Sighting, earliest, survey
 from sepsis_cds.files.extract_times import ExtractTimes
-from sepsis_cds.files.headings import WHOSE, is_list_of_diagnoses, is_long
+from sepsis_cds.files.headings import WHOSE
 from sepsis_cds.files.local_tests import LocalTests
 from sepsis_cds.files.tables import Table, Tables, filled
 from sepsis_engine import InputError, from_seconds
-from sepsis_engine.text import mentions
 from sepsis_engine.units import folded
 
-_OF_A_PATIENT = ("born", "died", "sex", "race", "ethnicity")
-_EDGES = ("arrived", "admitted", "left_emergency", "discharged")
-_OF_A_VISIT = ("age", *_EDGES, "disposition", "hospital")
+_Result = TypeVar("_Result")
+
 _SEXES = {"f": "female", "female": "female", "m": "male", "male": "male"}
 _EMERGENCY = ("emergency", "emer", "e", "ed", "er", "emergency department", "emergency room")
 _OTHER_CLASSES = (
     *("inpatient", "imp", "i", "ip", "acute", "nonac", "ss", "observation", "obsenc", "obs"),
     *("outpatient", "amb", "ambulatory", "o", "op"),
 )
-_NO_ARRIVAL = ("out", "discharge", "canceled", "cancelled")
-"""The words of an ADT event that brings the patient to no unit."""
 _SECOND = timedelta(seconds=1)
 
 
@@ -49,8 +47,8 @@ class _Visit:
     facts: dict[str, Any] = field(default_factory=dict)
     first: datetime | None = None
     last: datetime | None = None
-    moves: "array[float]" = field(default_factory=lambda: array("d"))
-    """Pairs of a time and the number of the unit that the patient was then on."""
+    units: "dict[str, array[float]]" = field(default_factory=dict)
+    """The times at which the patient was on each unit, in seconds since the epoch."""
     classes: dict[bool, datetime | None] = field(default_factory=dict)
     """When the visit first had the class emergency, under True, and any other, under False."""
 
@@ -70,8 +68,8 @@ class Extracts:
             LocalTests(reader.codes),
         )
         self._visits: dict[str, _Visit] = {}
-        self._places: dict[str, tuple[int, str]] = {}
-        """Each unit's number and first spelling, by its name in any letter case."""
+        self._spellings: dict[str, str] = {}
+        """This maps each unit's name, in any letter case, to its first spelling."""
         self._no_discharges = not any(table.has("discharged") for table in readable)
         self.unknown_classes: dict[str, str] = {}
         """By Encounter: a class that is not recognised, and so is not taken for emergency."""
@@ -89,7 +87,7 @@ class Extracts:
         people: dict[str, dict[str, Any]] = {}
         for visit in self._visits.values():
             own = {
-                name: visit.facts[name] for name in (*_OF_A_PATIENT, "mrn") if name in visit.facts
+                name: visit.facts[name] for name in (*OF_A_PATIENT, "mrn") if name in visit.facts
             }
             known = people.setdefault(visit.patient, {})
             if "born" in own and known.get("born", own["born"]) != own["born"]:
@@ -100,77 +98,64 @@ class Extracts:
                 yield self._encounter(visit, people[visit.patient].get("died", ""))
         yield from (_patient(name, facts) for name, facts in people.items() if name)
 
-    def results(
+    def map_entries(
         self,
+        work: Callable[[Iterator[Entry]], _Result],
         treatments: Treatments | None,
         patient_of: Mapping[str, str],
         keep: Callable[[Resource], None],
-    ) -> Iterator[Result]:
-        """`keep` is given the treatments and diagnoses. `patient_of` is by Encounter."""
-        reader = RowReader(self._reader, self._tests, treatments)
+    ) -> Iterator[_Result]:
+        """Applies `work` to the results in each block of rows, and yields what it returns.
+
+        `keep` is given the treatments and diagnoses. `patient_of` maps Encounters to patients.
+        """
+        reader = RowReader(self._reader, self._tests, self._times, treatments)
+
+        def whose(cells: Mapping[str, str]) -> tuple[str, str]:
+            own = _ids(cells)
+            encounter = own.get("encounter") or own.get("csn", "")
+            return encounter, patient_of.get(encounter) or _Visit("", own).patient
+
+        def read(table: Table, rows: Rows) -> tuple[_Result, list[Resource]]:
+            others: list[Resource] = []
+            return work(reader.entries(table, rows, whose, others.append)), others
+
         for table in self.tables.readable:
-            header = table.header
-            results_of, when = (
-                reader.for_columns(header, self._times.read, keep),
-                self._times.of_row(header),
-            )
-            given = tuple(name for name in WHOSE if name in header)
-            ids = itemgetter(*map(header.index, given))
-
-            @cache
-            def whose(cells: Any, given: tuple[str, ...] = given) -> tuple[str, str]:
-                own = _ids(dict(zip(given, cells if given[1:] else [cells], strict=True)))
-                encounter = own.get("encounter") or own.get("csn", "")
-                return encounter, patient_of.get(encounter) or _Visit("", own).patient
-
-            with table.rows() as rows:
-                for number, cells in rows:
-                    name = f"{table.file.name}, row {number}"
-                    yield from results_of(cells, Row(name, *whose(ids(cells)), when(cells)))
+            for result, others in table.map(partial(read, table)):
+                for resource in others:
+                    keep(resource)
+                yield result
 
     def _survey(self, table: Table, tells_place: bool) -> None:
-        header = table.header
-        names = [name for name in (*WHOSE, *_OF_A_PATIENT, *_OF_A_VISIT) if name in header]
-        described, when = itemgetter(*map(header.index, names)), self._times.of_row(header)
-        place = header.index("place") if tells_place and "place" in header else None
-        kind = header.index("class") if "class" in header else None
-        events = [header.index(name) for name in ("event", "event_status") if name in header]
-        note_test = self._tests.surveyor(header) if is_long(header) else None
-        # A diagnosis may be dated years before the stay, and so says nothing of when that began.
-        is_problem_list = is_list_of_diagnoses(header)
         # An id that its own table lacks leaves a row without an owner, which is counted later.
         may_be_nobodys = table.own.isdisjoint(WHOSE)
-        seen: dict[object, _Visit] = {}
-        with table.rows() as rows:
-            for _, cells in rows:
-                if (visit := seen.get(key := described(cells))) is None:
-                    facts = dict(zip(names, key if names[1:] else [key], strict=True))
-                    visit = seen[key] = self._describe(facts, may_be_nobodys)
-                if events and any(mentions(cells[each], _NO_ARRIVAL) for each in events):
-                    continue
-                at = when(cells)
-                if note_test:
-                    note_test(cells, visit.id or visit.patient, at)
-                if kind is not None and (written := filled(cells[kind])):
-                    self._note_class(visit, written, at if isinstance(at, datetime) else None)
-                unit = filled(cells[place]) if place is not None else ""
-                if not isinstance(at, datetime):
-                    if unit and "time" not in header:
-                        visit.facts.setdefault("place", self._place(unit)[1])
-                elif not is_problem_list:
-                    visit.first, visit.last = min(at, visit.first or at), max(at, visit.last or at)
-                    move = unit and [at.timestamp(), self._place(unit)[0]]
-                    if move and visit.moves[-2:].tolist() != move:
-                        visit.moves.extend(move)
+        visits: dict[tuple[str, ...], _Visit] = {}
+        for block in survey(table, self._times, self._tests, tells_place):
+            self._times.note_offsets(block.with_offset)
+            self._tests.note_names(block.tests)
+            spelt = {unit: self._spellings.setdefault(folded(unit), unit) for unit in block.units}
+            for seen in block.sightings:
+                if (key := tuple(seen.cells.values())) not in visits:
+                    try:
+                        visits[key] = self._describe(seen.cells, may_be_nobodys)
+                    except (InputError, RefusedValueError) as error:
+                        raise table.error_in(seen.row, error) from None
+                self._add(visits[key], seen, spelt)
 
-    def _place(self, unit: str) -> tuple[int, str]:
-        return self._places.setdefault(folded(unit), (len(self._places), unit))
-
-    def _note_class(self, visit: _Visit, written: str, at: datetime | None) -> None:
-        if (word := folded(written)) not in (*_EMERGENCY, *_OTHER_CLASSES):
-            self.unknown_classes[visit.id] = written
-        times = (visit.classes.get(word in _EMERGENCY), at)
-        visit.classes[word in _EMERGENCY] = min(filter(None, times), default=None)
+    def _add(self, visit: _Visit, seen: Sighting, spelt: Mapping[str, str]) -> None:
+        if seen.first and seen.last:
+            visit.first = min(seen.first, visit.first or seen.first)
+            visit.last = max(seen.last, visit.last or seen.last)
+        for unit, times in seen.units.items():
+            visit.units.setdefault(spelt[unit], array("d")).extend(times)
+        if seen.undated_unit:
+            visit.facts.setdefault("place", spelt[seen.undated_unit])
+        for written, at in seen.classes.items():
+            if (word := folded(written)) not in (*_EMERGENCY, *_OTHER_CLASSES):
+                self.unknown_classes[visit.id] = written
+            visit.classes[word in _EMERGENCY] = earliest(visit.classes.get(word in _EMERGENCY), at)
+        for taken, written in seen.specimens:
+            self._tests.note_specimen((visit.id or visit.patient, taken), written)
 
     def _describe(self, cells: dict[str, str], may_be_nobodys: bool) -> _Visit:
         facts: dict[str, Any] = {
@@ -182,7 +167,7 @@ class Extracts:
         for name, read in (
             ("born", self._birth_date),
             ("age", _age),
-            *((edge, self._times.written) for edge in (*_EDGES, "died")),
+            *((edge, self._times.written) for edge in (*EDGES, "died")),
         ):
             if name in facts:
                 facts[name] = read(facts[name])
@@ -234,10 +219,7 @@ class Extracts:
         return emergency_class(visit.classes.get(False)) if True in visit.classes else {}
 
     def _locations(self, visit: _Visit, admitted: str | None) -> Iterator[Resource]:
-        names = [name for _, name in self._places.values()]
-        moves = sorted(
-            zip(visit.moves[::2], (names[int(n)] for n in visit.moves[1::2]), strict=True)
-        )
+        moves = sorted((at, name) for name, times in visit.units.items() for at in times)
         stays = [
             (from_seconds(next(own)[0]).isoformat(), n) for n, own in groupby(moves, itemgetter(1))
         ]

@@ -9,7 +9,7 @@ import pytest
 from sepsis_cds.cli.terminal import progress
 from sepsis_cds.cohorts import labels
 from sepsis_cds.cohorts.sources import Source, from_files
-from sepsis_cds.files import DataSet, Tally, load_stays
+from sepsis_cds.files import StayFiles, Tally, load_stays
 from sepsis_cds.files.onsets import read_onsets
 from sepsis_engine.labels.definitions import Definition
 from sepsis_engine.units import kind_by_name
@@ -96,7 +96,7 @@ def test_lists_by_record_number_or_under_sep_1_headings_label_the_right_stay(
     )
     onsets, paths = read_onsets(shared(f"cases/inputs/{name}"), UTC), [tmp_path / "x.json"]
     source = from_files(
-        Source(""), DataSet(paths, READER, Tally()), Definition.load(), kind_by_name, progress
+        Source(""), StayFiles(paths, READER, Tally()), Definition.load(), kind_by_name, progress
     )
     found = labels.match(onsets, source.stays, source.encounters, Tally())
     assert list(found) == ["e"]

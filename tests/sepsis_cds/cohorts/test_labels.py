@@ -3,9 +3,10 @@ from dataclasses import replace
 import pytest
 
 from sepsis_cds.cohorts import labels
-from sepsis_cds.cohorts.cohort import Cohort, EncounterFacts, in_scope, inpatient
+from sepsis_cds.cohorts.cohort import Cohort, in_scope, inpatient
 from sepsis_cds.files import Tally
 from sepsis_cds.files.onsets import Onset
+from sepsis_cds.files.reader import EncounterFacts
 from sepsis_engine import HOUR, InputError
 from sepsis_engine.stays import SepsisLabel, StaySet
 from tests.engine.patients import ADMITTED, reading, stay

@@ -12,7 +12,7 @@ import sepsis_cds
 from fhir_adapter.medications import DrugClasses
 from fhir_adapter.treatments import withheld_medications
 from sepsis_cds.config.reading import reader_for
-from sepsis_cds.files import DataSet, Tally
+from sepsis_cds.files import StayFiles, Tally
 from sepsis_cds.files.onsets import read_onsets
 from sepsis_engine import HOUR, InputError
 from sepsis_engine.labels.definitions import Definition
@@ -211,11 +211,13 @@ def test_the_written_file_is_a_list_of_onsets_that_a_coordinator_can_correct(cli
 
 def test_mimic_code_agrees_with_the_mimic_authors_own_queries():
     folder, rule = shared("data/mimic-iv-fhir"), Definition.load("mimic-code")
-    data = DataSet([folder], reader_for(MAPPING, None), Tally(), drugs=DrugClasses.load())
+    data = StayFiles([folder], reader_for(MAPPING, None), Tally(), drugs=DrugClasses.load())
     with (folder / "reference-sepsis3.csv").open() as file:
         reference = {row["encounter_id"]: row for row in csv.DictReader(file)}
-    histories = {v.encounter.id: v.history() for v in data.visits() if v.encounter.id in reference}
-    labels = {n: Labeller(rule, data.records).label(history) for n, history in histories.items()}
+    batches = data.map(lambda records: [record.history() for record in records])
+    histories = {h.encounter: h for batch in batches for h in batch if h.encounter in reference}
+    labeller = Labeller(rule, data.treatment_counts())
+    labels = {name: labeller.label(history) for name, history in histories.items()}
 
     septic = {name for name, row in reference.items() if row["sepsis3"] == "1"}
     differ = {n for n in reference if labels[n].sepsis != ("yes" if n in septic else "no")}
