@@ -78,7 +78,7 @@ def _rows(
     made, rules, checked = assessed.prediction, assessor.rules, assessed.checked
     flags: list[tuple[str, ...]] = [()] * len(cases)
     screens, excused = flags.copy(), flags.copy()
-    for row in assessed.holding.flags.any(axis=1).nonzero()[0].tolist():
+    for row in np.flatnonzero(assessed.holding.flags.any(axis=1)).tolist():
         flags[row] = tuple(compress(rules.flags, assessed.holding.flags[row].tolist()))
     positive = assessed.holding.screen.nonzero()[0]
     for row, met in zip(positive.tolist(), rules.criteria_met(checked.met[positive]), strict=True):
