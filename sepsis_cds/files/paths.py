@@ -1,10 +1,12 @@
 """Which files a list of paths stands for, and a tally of whatever loading them leaves out."""
 
 import filecmp
+import os
 from codecs import BOM_UTF8
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from operator import attrgetter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -90,7 +92,7 @@ def find_files(paths: Sequence[Path], tally: Tally) -> Files:
     for path in paths:
         if not path.is_dir():
             _check_named_file(path)
-        for file in _walk(path, seen):
+        for file in _walk(path, path.resolve(), seen):
             name = file.name.lower()
             if name.removesuffix(".gz").endswith(_FHIR):
                 fhir.append(file)
@@ -133,8 +135,9 @@ def _check_named_file(path: Path) -> None:
         raise InputError(f"{path} is an archive; unpack it and give the folder")
 
 
-def _walk(path: Path, seen: set[Path]) -> Iterator[Path]:
-    if (real := path.resolve()) in seen:
+def _walk(path: Path, real: Path, seen: set[Path]) -> Iterator[Path]:
+    """Yields the files under a path. `real` is that path with its links resolved."""
+    if real in seen:
         return
     seen.add(real)
     if not path.is_dir():
@@ -142,9 +145,10 @@ def _walk(path: Path, seen: set[Path]) -> Iterator[Path]:
         return
     if (path / UNFINISHED).exists():
         raise InputError(f"the fetch into {path} is unfinished; run `sepsis-cds fetch` again")
-    for entry in sorted(path.iterdir()):
+    for entry in sorted(os.scandir(path), key=attrgetter("name")):
         if not entry.name.startswith((".", "__MACOSX")):
-            yield from _walk(entry, seen)
+            own = real / entry.name
+            yield from _walk(path / entry.name, own.resolve() if entry.is_symlink() else own, seen)
 
 
 def _is_stay(text_file: Path, named: bool) -> bool:
