@@ -1,5 +1,6 @@
 import gc
 import sys
+from multiprocessing import parent_process
 from typing import NamedTuple
 
 import pytest
@@ -7,6 +8,7 @@ import structlog
 from hypothesis import settings
 
 from sepsis_cds.cli import main
+from sepsis_engine import parallel
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -42,3 +44,14 @@ def cli(monkeypatch, capsys):
         return Ran(stopped.value.code or 0, *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture
+def cores(monkeypatch):
+    """Sets the number of cores. With more than one, even the smallest job goes to workers."""
+
+    def use(count):
+        monkeypatch.setattr(parallel, "usable_cores", lambda: 1 if parent_process() else count)
+        monkeypatch.setattr(parallel, "SECONDS_ALONE", -1)
+
+    return use

@@ -1,4 +1,4 @@
-"""`sepsis-cds evaluate --against`: the same stays under the present and a proposed practice."""
+"""`sepsis-cds evaluate --against` compares the present practice with a proposed one."""
 
 from collections.abc import Sequence
 from dataclasses import asdict, replace
@@ -58,7 +58,7 @@ def evaluate_against(loader: Loader, model: Path | None, against: Path, output: 
 
 
 def _read_again(loader: Loader, proposed: Practice, stays: Sequence[Stay]) -> list[Stay]:
-    """The stays as the proposed mapping, units and history read them, with the same labels."""
+    """Reads the stays again with the proposed mapping, units and history, keeping their labels."""
     typed = loader.typed
     reader = proposed.reader(typed.mapping, typed.zone)
     read = load_stays(

@@ -12,7 +12,7 @@ from sepsis_engine import InputError, utc_now
 
 if TYPE_CHECKING:
     from fhir_adapter.ehr import Ehr
-    from sepsis_cds.fetching.cohort import Cohort
+    from sepsis_cds.fetching.cohort import FetchRequest
     from sepsis_cds.fetching.folder import Folder
     from sepsis_cds.fetching.searching import Searched
 
@@ -38,7 +38,7 @@ def fetch(
     from sepsis_cds import logs
     from sepsis_cds.config.settings import load_settings
     from sepsis_cds.dates import period
-    from sepsis_cds.fetching.cohort import Cohort, read_patients
+    from sepsis_cds.fetching.cohort import FetchRequest, read_patients
     from sepsis_cds.fetching.folder import Folder
 
     logs.configure(logging.ERROR)
@@ -53,7 +53,7 @@ def fetch(
         raise InputError(f"name the cohort with --group ID or --patients FILE.csv{by_date}")
     listed = read_patients(patients) if patients else ()
     group = group and group.removeprefix("Group/")
-    cohort = Cohort(group, listed, *period(since, until, site.zone, utc_now()))
+    cohort = FetchRequest(group, listed, *period(since, until, site.zone, utc_now()))
     folder = Folder(output, (site.base_url, cohort))
     try:
         with Ehr(site) as ehr:
@@ -63,7 +63,7 @@ def fetch(
     _report(searched, folder)
 
 
-def _fetch(ehr: "Ehr", cohort: "Cohort", folder: "Folder", method: Method) -> "Searched":
+def _fetch(ehr: "Ehr", cohort: "FetchRequest", folder: "Folder", method: Method) -> "Searched":
     from fhir_adapter.bulk import BulkExport
     from fhir_adapter.ehr import EhrError
     from sepsis_cds.cli.labelled import steps

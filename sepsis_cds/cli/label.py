@@ -1,4 +1,4 @@
-"""`sepsis-cds label`: who had sepsis and when, from their treatment and their values."""
+"""`sepsis-cds label` finds who had sepsis and when, from their treatment and their values."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator

@@ -1,4 +1,4 @@
-"""`sepsis-cds readings`: what was read and what was refused."""
+"""`sepsis-cds readings` shows what was read from files and what was refused."""
 
 import json
 import sys
@@ -115,7 +115,7 @@ def _print_refusals(refusals: "Counter[Refusal]") -> None:
 
 
 def _by_code(refusals: "Iterable[tuple[Refusal, int]]") -> Iterator[str]:
-    """The most frequent codes and units, each with one example."""
+    """Yields a line for each of the most frequent codes and units, with one example."""
     counts: Counter[tuple[str, str]] = Counter()
     examples: dict[tuple[str, str], Refusal] = {}
     for refusal, count in refusals:

@@ -1,4 +1,4 @@
-"""`sepsis-cds review`: each stay that was septic or warned of, and how that turned out."""
+"""`sepsis-cds review` lists each stay that was septic or warned of, and how that turned out."""
 
 from collections import Counter
 from collections.abc import Iterator

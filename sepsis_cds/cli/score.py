@@ -1,4 +1,4 @@
-"""`sepsis-cds score`: one row for each stay and hour."""
+"""`sepsis-cds score` writes one row for each stay and hour."""
 
 import atexit
 import gc

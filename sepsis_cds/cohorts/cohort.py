@@ -1,4 +1,4 @@
-"""Labelled stays from files or the database, and how they are split so that no patient leaks."""
+"""Selects labelled stays, and splits them so that no patient is on both sides."""
 
 import hashlib
 from collections import defaultdict
@@ -14,7 +14,7 @@ from sepsis_engine.stays import Stay, StaySet
 from sepsis_engine.sufficiency import ADULT_AGE
 from sepsis_engine.text import printable
 
-# HL7's classes of encounter in which nobody has a bed.
+# These are HL7's classes of encounter in which the patient has no bed.
 _OUTPATIENT = frozenset({"amb", "fld", "hh", "prenc", "vr"})
 
 
@@ -22,14 +22,14 @@ _OUTPATIENT = frozenset({"amb", "fld", "hh", "prenc", "vr"})
 class Cohort:
     sets: Sequence[StaySet]
     encounters: Mapping[str, EncounterFacts]
-    """Of the hospital's own stays. A challenge's stay is a patient of its own."""
+    """This has the facts of the hospital's own stays. A challenge's stay has no entry."""
     notes: Sequence[str]
-    """What was left out or assumed, without any id, so that a report can show it."""
+    """These say what was left out or assumed. They hold no ids, so a report can show them."""
     labelled_by: str | None = None
     definition: str | None = None
-    """What counted as sepsis, in words."""
+    """This says in words what counted as sepsis."""
     reviewed: frozenset[str] = frozenset()
-    """The stays whose label is a reviewer's verdict."""
+    """These are the ids of the stays whose label is a reviewer's verdict."""
 
     def patient(self, stay: Stay) -> str:
         return self.encounters[stay.id].patient if stay.id in self.encounters else stay.id
@@ -91,7 +91,7 @@ def inpatient(
     classes: Collection[str],
     tally: Tally,
 ) -> list[Stay]:
-    """Those of the classes that the service watches or, without any, all but clinic visits."""
+    """Returns the stays of the monitored `classes` or, if none are given, all but outpatients'."""
     watched, kept = {code.casefold() for code in classes}, []
     for stay in stays:
         code = encounters[stay.id].class_code.casefold()
@@ -108,7 +108,7 @@ def on_units(
     units: Sequence[str],
     tally: Tally,
 ) -> list[Stay]:
-    """Those that were on one of them at some time."""
+    """Returns the stays that were on one of these units at some time."""
     kept = []
     for stay in stays:
         if any(is_among(unit, units) for unit in encounters[stay.id].units):
@@ -124,7 +124,10 @@ def on_units(
 
 
 def in_scope(stays: Sequence[Stay], tally: Tally) -> list[Stay]:
-    """A stay that can never be scored would pass for one without a false alarm."""
+    """Returns the stays that can be scored, which leaves out children and empty charts.
+
+    A stay that can never be scored would otherwise count as one without a false alarm.
+    """
     kept = []
     for stay in stays:
         if stay.age is not None and stay.age < ADULT_AGE:

@@ -14,15 +14,18 @@ from sepsis_engine.stays import SepsisLabel, Stay
 from sepsis_engine.visits import VISIT_HOURS
 
 HOURS_AFTER_ONSET = 3
-"""A stay is cut off here, as in the 2019 challenge. Later hours would flatter any model."""
+"""A septic stay ends this many hours after onset, as in the 2019 challenge.
+
+Later hours would flatter any model.
+"""
 
 # An onset this near to another of the patient's encounters may belong to that one too.
 _NEAR = 48 * HOUR
-# By chance, a run of stays without sepsis is this many times the usual once in 20,000 lists.
+# Only one list in 20,000 has, by chance, a run of stays without sepsis this many times the average.
 _LONGEST_RUN = 10
 
 Unlisted = Literal["no-sepsis", "left-out"]
-"""What it means that an encounter is not in the list."""
+"""This says what it means when an encounter is not in the list."""
 
 
 def until_onset(stay: Stay) -> Stay:
@@ -37,7 +40,7 @@ def match(
     encounters: Mapping[str, EncounterFacts],
     tally: Tally,
 ) -> dict[str, Onset]:
-    """Each listed stay's row, by its id. Of several episodes, the first counts."""
+    """Maps each listed stay's id to its row of the list. Of several episodes, the first counts."""
     by_number, by_patient = defaultdict(list), defaultdict(list)
     for stay in stays:
         for number in set(map(plain_number, encounters[stay.id].patient_numbers)):
@@ -76,13 +79,13 @@ def _at_arrival(onset: Onset, stays: Sequence[Stay]) -> Onset:
 
 
 def _stays_at(own: Sequence[Stay], at: datetime | None) -> list[str]:
-    """The patient's stays that the onset falls in or, failing any, those that it is near."""
+    """Returns the ids of the stays that an onset falls in or, failing any, that it is near."""
     during = [stay.id for stay in own if at is None or stay.admitted <= at <= _end(stay)]
     return during or [s.id for s in own if at and s.admitted - _NEAR <= at <= _end(s) + _NEAR]
 
 
 def plain_number(number: str) -> str:
-    """What is left of a number that has been through Excel."""
+    """Returns an id in a form that still matches after Excel has dropped zeros or added ".0"."""
     return number.casefold().lstrip("'0").removesuffix(".0")
 
 
@@ -186,7 +189,10 @@ def _label(
 
 
 def _apart(own: Sequence[Stay], tally: Tally) -> Iterator[Stay]:
-    """An export may hold an admission and its parts. A patient's hour must count only once."""
+    """Yields those of one patient's stays that do not overlap, preferring septic and long ones.
+
+    An export may hold both an admission and its parts, and each hour must count only once.
+    """
     kept: list[Stay] = []
     for stay in sorted(own, key=lambda s: (s.sepsis == SepsisLabel(None), -s.hours, s.id)):
         # A stay's last hour is rounded up, so neighbours may seem to share one.
@@ -199,7 +205,10 @@ def _apart(own: Sequence[Stay], tally: Tally) -> Iterator[Stay]:
 
 
 def _require_a_whole_list(stays: Sequence[Stay], listed: Mapping[str, Onset]) -> None:
-    """Absence means no sepsis only if every stay was reviewed, and only the septic ones listed."""
+    """Raises an error if the list seems not to cover every stay.
+
+    An omitted stay had no sepsis only if every stay was reviewed and only the septic were listed.
+    """
     absent = [stay for stay in stays if stay.id not in listed]
     rows = [listed[stay.id] for stay in stays if stay.id in listed]
     times = [row.at for row in rows if row.at]
@@ -228,7 +237,7 @@ def _is_only_a_visit(stay: Stay) -> bool:
 
 
 def _leads_to(visit: Stay, admission: Stay) -> bool:
-    """These two may overlap, since they are judged apart."""
+    """Says whether these are an emergency visit and an admission, which may overlap."""
     return _is_only_a_visit(visit) and not admission.emergency_hours
 
 

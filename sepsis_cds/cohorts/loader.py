@@ -106,7 +106,7 @@ class CohortLoader:
     def load(
         self, groups: Sequence[Sequence[Path]], all_labelled: bool = True, whole: bool = False
     ) -> Cohort:
-        """The database's stays, if wanted, then a set for each group of paths that has any.
+        """Loads a set of stays from the database, if wanted, and one from each group of paths.
 
         A septic stay ends soon after its onset, unless it is wanted `whole`.
         """
@@ -119,7 +119,7 @@ class CohortLoader:
             Definition.load(typed.definition),
             DrugClasses.load(self.practice.medications),
         )
-        # Read first, so that a slip in the list does not cost the wait for the stays.
+        # The list is read first, so that a mistake in it shows before the long wait for the stays.
         onsets = read_onsets(typed.onsets, self.zone, typed.date_order) if typed.onsets else None
         sources = [self.stored(definition)] if self.url else []
         given = {} if onsets or not any(groups) else self._verdicts(tally)
@@ -176,7 +176,7 @@ class CohortLoader:
             return from_database(db, zone, definition, self._progress)
 
     def _verdicts(self, tally: Tally) -> Verdicts:
-        """The verdicts in the site's database. A site that has only files has none yet."""
+        """Returns the verdicts in the site's database, or none if it has no readable database."""
         url = self.url or (self.settings and self.settings.database)
         try:
             with examining(url) if url else nullcontext() as db:
@@ -200,7 +200,10 @@ class CohortLoader:
         onsets: Sequence[Onset] | dict[str, Onset],
         tally: Tally,
     ) -> list[StaySet]:
-        """`onsets` is a coordinator's list, or our own by the stay's id."""
+        """Returns the sets with their stays filtered and labelled.
+
+        `onsets` is either a coordinator's list, or the rule's own labels by the stay's id.
+        """
         own = [stay for data in sets for stay in data.stays if stay.id in encounters]
         classes = self.settings.ehr.encounter_classes if self.settings else ()
         own = inpatient(own, encounters, classes, tally)
@@ -239,7 +242,7 @@ def _own_labels(sources: Sequence[Source], all_labelled: bool, tally: Tally) -> 
 
 
 def _name_of(paths: Sequence[Path]) -> str:
-    """The paths' names without their folders, since this ends up in manifests and reports."""
+    """Names a set of stays after its paths, without their folders, since reports show the name."""
     first, more = paths[0].resolve().name, len(paths) - 1
     return printable(f"{first} and {more} more" if more else first)
 

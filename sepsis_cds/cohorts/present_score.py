@@ -1,4 +1,4 @@
-"""The score that a hospital uses today, from a CSV, to be judged beside the model."""
+"""Reads the score that a hospital uses today from a CSV, so that it can be judged too."""
 
 from array import array
 from collections import defaultdict
@@ -44,7 +44,7 @@ _LAYOUT = Layout("present score", "encounter, time and score", _column, _is_head
 
 
 def check_present_score(path: Path) -> None:
-    """So that a slip does not cost the wait for the stays."""
+    """Refuses an empty or unreadable file before the stays are loaded, which takes long."""
     if next(read_table(path, _LAYOUT), None) is None:
         raise InputError(f"{path} has no score in it")
 
@@ -57,7 +57,7 @@ def read_present_score(
     zone: tzinfo | None,
     order: DateOrder | None,
 ) -> PresentScore:
-    """Rows of other encounters are passed over."""
+    """Reads the present score of these stays, passing over the rows of other encounters."""
     by_number = defaultdict(list)
     for stay in stays:
         numbers = encounters[stay.id].numbers if stay.id in encounters else ()

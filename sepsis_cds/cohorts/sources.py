@@ -1,4 +1,4 @@
-"""A hospital's own stays from files or the database, each with what its treatment says of it."""
+"""Gathers stays from files or the database, and labels each from its treatment."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
@@ -29,7 +29,7 @@ _UNREAD = "The service has not read this stay's treatments."
 _READ_LATE = "The service first reads a stay's treatments after 12 hours."
 
 Showing = Callable[[Iterable[Any], str], Iterable[Any]]
-"""Passes on some items, and may show how far it has got under that heading."""
+"""This function passes on some items, and may show its progress under the given heading."""
 
 
 @dataclass
@@ -37,12 +37,12 @@ class Source:
     name: str
     verdicts: Verdicts = field(default_factory=dict)
     reviewed: set[str] = field(default_factory=set)
-    """The stays whose label is a reviewer's verdict."""
+    """These are the ids of the stays whose label is a reviewer's verdict."""
     stays: list[Stay] = field(default_factory=list)
     encounters: dict[str, EncounterFacts] = field(default_factory=dict)
     labels: list[Label] = field(default_factory=list)
     refusal: InputError | None = None
-    """Why there are no labels."""
+    """If the source holds too little to be labelled, this error says what it lacks."""
 
     def labeller(self, definition: Definition, records: Counter[TreatmentKind]) -> Labeller | None:
         try:
@@ -89,7 +89,7 @@ class Source:
             self.stays[-1] = replace(self.stays[-1], hours=hours)
 
     def onsets(self) -> dict[str, Onset]:
-        """The labels, as a coordinator's list would give them."""
+        """Returns the labels in the form in which a coordinator's list would give them."""
         return {
             label.encounter: Onset(
                 row=0,

@@ -1,4 +1,4 @@
-"""Reviewers' verdicts on stays. Each is an audit record, and outranks the rule's label."""
+"""Reads reviewers' verdicts on stays. Each is an audit record, and outranks the rule's label."""
 
 from collections.abc import Collection, Mapping
 
@@ -11,11 +11,11 @@ from sepsis_cds.trail.events import VerdictGiven
 from sepsis_engine.labels.history import Label
 
 Verdicts = Mapping[str, VerdictGiven]
-"""The latest verdict on each stay, under the Encounter's id and each of its numbers."""
+"""This maps each Encounter's id, and each of its numbers, to the latest verdict on it."""
 
 
 def verdicts(db: Connection, patients: Collection[int] | None = None) -> Verdicts:
-    """The verdicts on these patients' stays, or on everyone's."""
+    """Returns the verdicts on these patients' stays, or on everyone's."""
     whose = about(patients) if patients is not None else cases.ABOUT_THE_REVIEWED
     given = (each.event for each in records.read_kind(VerdictGiven, db, whose))
     return {name: each for each in given for name in (*each.numbers, each.encounter)}

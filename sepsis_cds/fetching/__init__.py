@@ -1,1 +1,1 @@
-"""Bringing a cohort from the EHR into a folder, for `sepsis-cds fetch`."""
+"""Brings a cohort from the EHR into a folder, for `sepsis-cds fetch`."""

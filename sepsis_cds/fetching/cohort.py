@@ -1,4 +1,4 @@
-"""Whom to fetch, and over what time."""
+"""Decides which patients to fetch, and over what time."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -18,19 +18,19 @@ from sepsis_engine import InputError
 from sepsis_engine.stays import LOOK_BACK
 
 BY_MRN = "MRN "
-"""Begins a patient's name in a list, if it is a record number and no FHIR id."""
+"""This prefix marks an entry in a list of patients as an MRN, and not a FHIR id."""
 
 _LISTING_SECONDS = 3600
 _IDS = ("patient", "mrn")
 
 
 @dataclass(frozen=True)
-class Cohort:
+class FetchRequest:
     group: str | None
     listed: tuple[str, ...]
     since: datetime | None
     until: datetime | None
-    """These bound the time of admission."""
+    """`since` and `until` bound the time of admission."""
 
     @property
     def values_since(self) -> datetime | None:

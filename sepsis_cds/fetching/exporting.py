@@ -1,4 +1,4 @@
-"""A cohort by Bulk Data export, and what that leaves to be read or searched for."""
+"""Fetches a cohort by Bulk Data export, and works out what must still be read or searched for."""
 
 import json
 import re
@@ -17,7 +17,7 @@ from fhir_adapter.http import retrying
 from fhir_adapter.notices import read_notices
 from fhir_adapter.pacing import Deadline
 from fhir_adapter.records import REFERRED_TYPES, TREATMENT_TYPES, reference_to, references_in
-from sepsis_cds.fetching.cohort import Cohort
+from sepsis_cds.fetching.cohort import FetchRequest
 from sepsis_cds.fetching.folder import Folder
 from sepsis_cds.files.documents import read_resources
 from sepsis_engine.progress import Progress
@@ -31,7 +31,7 @@ _PATIENT = re.compile(r"Patient/([A-Za-z0-9._-]*[A-Za-z0-9_-])")
 
 @dataclass
 class _Contents:
-    """What the files of an export hold, and what they refer to."""
+    """This records what the files of an export hold, and what they refer to."""
 
     types: set[str] = field(default_factory=set)
     patients: set[str] = field(default_factory=set)
@@ -50,7 +50,11 @@ class _Contents:
 
 
 def export(
-    bulk: BulkExport, cohort: Cohort, folder: Folder, progress: Progress, say: Callable[[str], None]
+    bulk: BulkExport,
+    cohort: FetchRequest,
+    folder: Folder,
+    progress: Progress,
+    say: Callable[[str], None],
 ) -> None:
     """Export the cohort, and save in the folder's state the searches that complete it."""
     state = folder.state
@@ -87,9 +91,13 @@ def export(
 
 
 def _download_all(
-    bulk: BulkExport, cohort: Cohort, folder: Folder, progress: Progress, say: Callable[[str], None]
+    bulk: BulkExport,
+    cohort: FetchRequest,
+    folder: Folder,
+    progress: Progress,
+    say: Callable[[str], None],
 ) -> None:
-    """An export that has expired since the last run is begun again."""
+    """Starts or resumes the export and downloads its files. An expired one is started again."""
     state = folder.state
     assert cohort.group
     for resumed in (bool(state.job), False):
@@ -154,7 +162,10 @@ def _read_references(ehr: Ehr, contents: _Contents, folder: Folder, progress: Pr
 
 
 def _named_in_errors(folder: Folder, everyone: set[str]) -> set[str]:
-    """Return those whose data the error files say is lost, or everyone if one names nobody."""
+    """Return the patients whose data the error files say is lost.
+
+    If an error names no patient, it is taken to concern everyone.
+    """
     named = [
         _PATIENT.findall(json.dumps(issue))
         for path in folder.exported(errors=True)

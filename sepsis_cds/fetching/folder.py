@@ -1,4 +1,4 @@
-"""The folder that a fetch fills. A file appears only once it is whole, so a stop loses nothing."""
+"""Manages the folder that a fetch fills. Files appear only when whole, so a stop loses nothing."""
 
 import gzip
 import hashlib
@@ -20,15 +20,15 @@ _STATE = ".fetch.json"
 _WITHHELD = ".withheld"
 
 
-class State(BaseModel):
+class FetchState(BaseModel):
     asked: str
-    """A digest of the request, so that two cohorts are never mixed."""
+    """This is a digest of the request, so that two cohorts are never mixed in one folder."""
     job: str | None = None
     exported: bool = False
     patients: list[str] | None = None
-    """Those to be searched for one by one."""
+    """These are the patients who must be searched for one by one."""
     missing_types: dict[str, tuple[str, ...]] = {}
-    """For each of those whom an export covers, the only types that are left to search."""
+    """This maps each patient whom an export covers to the types that are left to search for."""
 
 
 class Folder:
@@ -36,7 +36,7 @@ class Folder:
         self.path, asked = path, _digest(ascii(request))
         if (path / _STATE).exists():
             try:
-                self.state = State.model_validate_json((path / _STATE).read_bytes())
+                self.state = FetchState.model_validate_json((path / _STATE).read_bytes())
             except ValidationError:
                 raise InputError(f"{path / _STATE} is damaged; fetch into a new folder") from None
             if self.state.asked != asked:
@@ -50,7 +50,7 @@ class Folder:
         else:
             path.mkdir(mode=0o700, parents=True, exist_ok=True)
             (path / UNFINISHED).touch()
-            self.state = State(asked=asked)
+            self.state = FetchState(asked=asked)
             self.save()
 
     def save(self) -> None:
@@ -61,7 +61,7 @@ class Folder:
         (self.path / UNFINISHED).unlink(missing_ok=True)
 
     def of_patient(self, patient_id: str) -> Path:
-        """Ids differ by letter case, and some file systems' names do not."""
+        """Return a patient's file. Its name is a digest, since some file systems ignore case."""
         return self.path / f"patient-{_digest(patient_id)}.ndjson.gz"
 
     def of_export(self, number: int, is_error: bool) -> Path:

@@ -1,4 +1,4 @@
-"""A cohort patient by patient. Each is kept whole or not at all."""
+"""Fetches a cohort patient by patient. Each patient's record is kept whole or not at all."""
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -13,7 +13,7 @@ from fhir_adapter.pacing import Deadline
 from fhir_adapter.patients import read_encounter
 from fhir_adapter.records import Record, reference_to, references_in
 from fhir_adapter.treatments import withheld_medications
-from sepsis_cds.fetching.cohort import BY_MRN, Cohort
+from sepsis_cds.fetching.cohort import BY_MRN, FetchRequest
 from sepsis_cds.fetching.folder import Folder
 from sepsis_engine import HOUR
 from sepsis_engine.progress import Progress
@@ -28,12 +28,12 @@ _MOST_FAILURES_IN_A_ROW = 20
 class Searched:
     fetched: int = 0
     refused: dict[str, EhrError] = field(default_factory=dict)
-    """Asking again would not help."""
+    """These patients cannot be fetched, and asking again would not help."""
     failed: dict[str, EhrError] = field(default_factory=dict)
 
 
 def search(
-    ehr: Ehr, cohort: Cohort, folder: Folder, names: Sequence[str], progress: Progress
+    ehr: Ehr, cohort: FetchRequest, folder: Folder, names: Sequence[str], progress: Progress
 ) -> Searched:
     wanted = [name for name in names if not folder.of_patient(name).exists()]
     found, in_a_row = Searched(len(names) - len(wanted)), 0
@@ -56,7 +56,7 @@ def search(
     return found
 
 
-def _fetch(ehr: Ehr, codes: CodeMap, cohort: Cohort, folder: Folder, name: str) -> None:
+def _fetch(ehr: Ehr, codes: CodeMap, cohort: FetchRequest, folder: Folder, name: str) -> None:
     if (types := folder.state.missing_types.get(name)) is None:
         patient_id, record = _whole_record(ehr, codes, cohort, name)
     else:
@@ -69,7 +69,7 @@ def _fetch(ehr: Ehr, codes: CodeMap, cohort: Cohort, folder: Folder, name: str) 
     folder.write(folder.of_patient(name), resources, withheld)
 
 
-def _whole_record(ehr: Ehr, codes: CodeMap, cohort: Cohort, name: str) -> tuple[str, Record]:
+def _whole_record(ehr: Ehr, codes: CodeMap, cohort: FetchRequest, name: str) -> tuple[str, Record]:
     """Return the patient's FHIR id and everything that the cohort needs of them."""
     mrn = name.removeprefix(BY_MRN)
     asked = name if mrn == name else ehr.patient_known_as(ehr.config.mrn_system, mrn)
@@ -86,7 +86,7 @@ def _whole_record(ehr: Ehr, codes: CodeMap, cohort: Cohort, name: str) -> tuple[
 
 
 def _rest_of_record(
-    ehr: Ehr, codes: CodeMap, cohort: Cohort, patient_id: str, types: Sequence[str]
+    ehr: Ehr, codes: CodeMap, cohort: FetchRequest, patient_id: str, types: Sequence[str]
 ) -> Record:
     """Return what an export does not hold of a patient whom it covers."""
     deadline = Deadline(_PATIENT_SECONDS)
@@ -96,14 +96,16 @@ def _rest_of_record(
     return record
 
 
-def _baseline_results(ehr: Ehr, codes: CodeMap, cohort: Cohort, patient_id: str) -> list[Resource]:
+def _baseline_results(
+    ehr: Ehr, codes: CodeMap, cohort: FetchRequest, patient_id: str
+) -> list[Resource]:
     """Return the results from before the cohort's own values begin that give a baseline."""
     if not cohort.since:
         return []
     return ehr.past.earlier_results(patient_id, cohort.since, codes, ehr.deadline())
 
 
-def _until(ehr: Ehr, cohort: Cohort, visits: list[Resource]) -> datetime | None:
+def _until(ehr: Ehr, cohort: FetchRequest, visits: list[Resource]) -> datetime | None:
     ends = [
         found.end if found else None
         for found in (read_encounter(v, ehr.config.zone) for v in visits)

@@ -1,4 +1,4 @@
-"""One visit as an Encounter, from all the messages that tell of it."""
+"""Builds one visit's Encounter from all the HL7 v2 messages that mention it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -13,11 +13,11 @@ from fhir_adapter.hl7v2.movements import Event, Visit
 _CLASSES = {"E": "EMER", "I": "IMP", "O": "AMB", "P": "PRENC", "R": "AMB"}
 
 
-class Step(NamedTuple):
+class VisitMessage(NamedTuple):
     sent: datetime | None
     happened: datetime | None
     event: Event | None
-    """None for a message that only names the visit."""
+    """This is None for a message that only names the visit."""
     visit: Visit
     file: Path
 
@@ -25,7 +25,7 @@ class Step(NamedTuple):
 @dataclass
 class _Course:
     starts: list[datetime] = field(default_factory=list)
-    """An emergency visit and the admission from it can share a number."""
+    """There may be two starts, since an emergency visit and its admission can share a number."""
     places: list[tuple[datetime, str]] = field(default_factory=list)
     end: datetime | None = None
     disposition: str = ""
@@ -62,8 +62,8 @@ class _Course:
             self.places = sorted([*places, (happened, unit)])
 
 
-def encounter(steps: Sequence[Step]) -> Resource:
-    """Without its id or subject."""
+def encounter(steps: Sequence[VisitMessage]) -> Resource:
+    """Returns the Encounter that a visit's messages describe, without its id or subject."""
     course = _Course()
     timed = {step[:-1]: step for step in steps if step.sent}.values()
     for step in sorted(timed, key=lambda s: (s.sent, s.event is Event.DISCHARGE_CANCELLED)):
@@ -92,7 +92,7 @@ def encounter(steps: Sequence[Step]) -> Resource:
 
 
 def emergency_class(until: datetime | None) -> Resource:
-    """The fields of an Encounter that was an emergency visit until that time, or throughout."""
+    """Returns the fields that mark an Encounter as an emergency visit, until a time or always."""
     kind = {"class": {"display": "emergency"}}
     return {"classHistory": [kind | {"period": _period(None, until)}]} if until else kind
 

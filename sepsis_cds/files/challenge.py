@@ -1,4 +1,4 @@
-"""Stays in the formats of the PhysioNet challenges: 2019 (`.psv`) and 2012 (`.txt`)."""
+"""Reads stays in the formats of the PhysioNet challenges: 2019 (`.psv`) and 2012 (`.txt`)."""
 
 import csv
 import math
@@ -97,9 +97,9 @@ _Refuse = Callable[[Refusal], None]
 
 class _Table(NamedTuple):
     lines: Sequence[int]
-    """The number of the line that each row is on."""
+    """This holds the number of the line that each row is on."""
     columns: dict[str, Sequence[str]]
-    """The cells under each heading, which is in lower case and without spaces."""
+    """This maps each heading, in lower case and without spaces, to the cells under it."""
 
     def numbers(self, *names: str) -> Doubles:
         """Returns [column, row], with NaN for an empty cell or a column that the file lacks."""
@@ -322,7 +322,7 @@ def _count(tally: Tally, file: Path, refusal: Refusal) -> None:
 
 
 def _deaths_near(folder: Path) -> dict[str, bool]:
-    """From the Outcomes files in the folder and beside it."""
+    """Returns whether each stay ended in death, from the Outcomes files in or beside a folder."""
     deaths: dict[str, bool] = {}
     for place in (folder, folder.resolve().parent):
         for file in sorted(place.glob("[Oo]utcomes*.txt")):

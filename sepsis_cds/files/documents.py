@@ -1,4 +1,4 @@
-"""The FHIR resources in one file of JSON or NDJSON."""
+"""Reads the FHIR resources in one file of JSON or NDJSON."""
 
 import gzip
 import zlib
@@ -11,13 +11,16 @@ from fhir_adapter.json_text import TooDenseError, decode
 from sepsis_engine import InputError
 
 LARGEST_DOCUMENT = 256 * 2**20
-"""Characters in one Bundle or line, which must be decoded whole."""
+"""A Bundle or line may have at most this many characters, since it is decoded whole."""
 
 _REFERENCES = ("subject", "encounter", "specimen", "partOf", "medicationReference", "request")
 
 
 def read_resources(path: Path, damage: list[str]) -> Iterator[dict[str, Any]]:
-    """Streams NDJSON. A line that is not JSON is described in `damage`, and the rest are read."""
+    """Yields the resources in a file, without holding all of an NDJSON file in memory.
+
+    A line that is not JSON is described in `damage`, and the other lines are still read.
+    """
     opener = gzip.open if path.suffix.lower() == ".gz" else open
     try:
         with opener(path, "rt", encoding="utf-8-sig") as file:
@@ -30,7 +33,10 @@ def read_resources(path: Path, damage: list[str]) -> Iterator[dict[str, Any]]:
 
 
 def _documents(file: TextIO, path: Path, damage: list[str]) -> Iterator[object]:
-    """Exports are named `.json` as often as not, so a first line that stands alone decides."""
+    """Yields the JSON document on each line of a file, or else the whole file as one.
+
+    NDJSON is often named `.json`, so a file is read by line if its first line is valid JSON.
+    """
     by_line = path.name.lower().removesuffix(".gz").endswith((".ndjson", ".jsonl"))
     for number, line in enumerate(iter(lambda: file.readline(LARGEST_DOCUMENT + 1), ""), 1):
         if line.isspace():
@@ -67,7 +73,7 @@ def _decode(content: str, path: Path) -> object:
 
 
 def _unpack(document: object) -> Iterator[dict[str, Any]]:
-    """Anything that is not a resource comes out as an object without a `resourceType`."""
+    """Yields the resources in a document. Anything else comes out without a `resourceType`."""
     if isinstance(document, list):
         for item in document:
             yield from _unpack(item)
@@ -80,7 +86,7 @@ def _unpack(document: object) -> Iterator[dict[str, Any]]:
 
 
 def _entries(entries: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
-    """A Bundle's resources, with references to a `fullUrl` turned into `Type/id`."""
+    """Yields a Bundle's resources, with each reference to a `fullUrl` turned into `Type/id`."""
     names = {}
     for entry in entries:
         url, resource = text(entry.get("fullUrl")), entry.get("resource")
@@ -101,7 +107,7 @@ def _entries(entries: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
 
 
 def _deletion(entry: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    """Histories and bulk exports list a deletion as a request. It is a retraction."""
+    """Yields a retraction for a `DELETE` entry, which is how exports record a deletion."""
     for kind in ("Observation", "Condition"):
         if deleted := reference_id(child(entry, "request", "url"), kind):
             yield {

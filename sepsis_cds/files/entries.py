@@ -1,4 +1,4 @@
-"""The one form in which a result from any of a hospital's files travels to its stay."""
+"""Defines the one form in which a result from any of a hospital's files travels to its stay."""
 
 from datetime import datetime
 from typing import NamedTuple

@@ -1,4 +1,4 @@
-"""FHIR, HL7 v2 and extracts, read in passes so that their results are never in memory together."""
+"""Reads FHIR, HL7 v2 and extracts in two passes, so that results never fill the memory."""
 
 import re
 from array import array
@@ -47,7 +47,11 @@ class _Copy(NamedTuple, Generic[T]):
 
 
 class Export:
-    """The first pass, made here, takes in all but the Observations and notes which ids repeat."""
+    """An export is a hospital's files, taken together as one record.
+
+    Making one is the first pass, which keeps the Patients and Encounters and notes which
+    Observation ids repeat. `map_entries` is the second pass.
+    """
 
     def __init__(
         self,
@@ -65,7 +69,7 @@ class Export:
         self._damage: list[str] = []
         self._patients: defaultdict[str, list[_Copy[Patient]]] = defaultdict(list)
         self._encounters: list[tuple[bytes, Path]] = []
-        """As JSON, since their Patients and Locations may come later."""
+        """Encounters wait here as JSON, since their Patients and Locations may come later."""
         self._numbers: dict[str, list[str]] = {}
         self._related = Related(mapping=reader.codes)
         self._locations: dict[str | None, Location] = {}
@@ -73,7 +77,7 @@ class Export:
         self._id_hashes = array("q")
         self._second_pass: dict[Path, None] = {}
         self.offsets: dict[str, tzinfo] = {}
-        """In which each Encounter's start was written."""
+        """This maps each Encounter's id to the time zone in which its start was written."""
         self._message_files = frozenset(files.messages)
         self._messages = MessageFiles(files.messages, reader.codes, reader.zone, self._damage)
         self.resources = sum(map(self._survey, [*files.fhir, *files.messages]))
@@ -111,7 +115,7 @@ class Export:
             tally.note("tables skipped for holding nothing that is read", use.file)
 
     def require_intact(self) -> None:
-        """A lost line may have been the one that mattered, so nothing is scored without it."""
+        """Raises an error if any line was damaged, since that line may be the one that mattered."""
         if self._damage:
             more = f", the first of {len(self._damage):,} such lines" if self._damage[1:] else ""
             raise InputError(f"{self._damage[0]}{more}; mend the file or export it again")
@@ -131,7 +135,7 @@ class Export:
         }
 
     def numbers_of(self, patient_id: str) -> frozenset[str]:
-        """Exports seldom say which of a patient's identifiers is the record number."""
+        """Returns all of a patient's identifiers, since exports seldom say which is the MRN."""
         return frozenset(self._numbers.get(patient_id, ()))
 
     @cached_property
@@ -166,7 +170,10 @@ class Export:
         }
 
     def unrecognised(self) -> Counter[Word]:
-        """The words that could change a label and are not understood. Read the results first."""
+        """Counts the words that could change a label and were not understood.
+
+        Call this after `map_entries`, which finds most of them.
+        """
         found = Counter(self._treatments.unrecognised if self._treatments else ())
         said = (Word("disposition", each.disposition) for each in self.encounters.values())
         found.update(
@@ -272,7 +279,11 @@ class Export:
 def _newest(
     copies: list[_Copy[T]], identity: Callable[[T], object], progress: Callable[[T], Any]
 ) -> T:
-    """Of copies that `meta` cannot order, the one furthest on; they must agree on who and when."""
+    """Returns the latest copy of a Patient or Encounter.
+
+    If `meta` does not say which that is, the copies must have the same `identity`, and the one with
+    the greatest `progress` is taken.
+    """
     version = max(copy.version for copy in copies)
     first, *others = (copy for copy in copies if copy.version == version)
     for other in others:

@@ -1,4 +1,4 @@
-"""The second pass over an extract, which reads its results, treatments and diagnoses."""
+"""Makes the second pass over an extract, which reads its results, treatments and diagnoses."""
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -43,7 +43,7 @@ _STATUSES |= dict.fromkeys(("in progress", "in process", "in lab", "pending"), "
 _STATUSES |= dict.fromkeys(("not done", "rejected", "superseded"), "cancelled")
 
 ReadTime = Callable[[str], datetime | str]
-"""Gives the text itself where that names no one moment."""
+"""This function reads a cell's time. It returns text if the cell names no single moment."""
 
 
 class _Row(NamedTuple):
@@ -55,7 +55,7 @@ class _Row(NamedTuple):
 
 
 class _Measured(NamedTuple):
-    """The cells of one result, apart from whose it is and when."""
+    """These are the cells of one result, apart from whose it is and when it was measured."""
 
     loinc: str = ""
     code: str = ""
@@ -71,7 +71,7 @@ class _Measured(NamedTuple):
     alias: str = ""
     order_status: str = ""
     vessel: str = ""
-    """What another row says of the same sample."""
+    """This is "arterial" or "venous" if another row says so of the same sample."""
 
 
 class RowReader:
@@ -160,7 +160,10 @@ class RowReader:
         return {"resourceType": "Observation"} | self._measurement(cells) | _about(row, "effective")
 
     def _clash(self, cells: _Measured) -> str:
-        """Says so if the row's local code stands for two tests, which are then read by name."""
+        """Returns an explanation if the row's local code stands for two tests, and else "".
+
+        Such tests are read by their names.
+        """
         code = filled(cells.code)
         names = self._tests.names_of(code, cells.implied_system) if code else []
         both = " and ".join(map(repr, names[:3]))
@@ -186,7 +189,7 @@ class RowReader:
 def _other_facts(
     header: list[str], read_time: ReadTime
 ) -> Callable[[list[str], _Row], Iterator[Resource]] | None:
-    """Reads a row's treatments and diagnoses, if the table has columns for any."""
+    """Returns a function that reads a row's treatments and diagnoses, if the table has any."""
     if {"medication", "procedure", "diagnosis"}.isdisjoint(header):
         return None
     is_problem_list, diagnosed = is_list_of_diagnoses(header), set[tuple[str, str, str]]()
@@ -199,7 +202,7 @@ def _other_facts(
             abated = {"abatementDateTime": _written(end)} if end else {}
             yield from (each | abated for each in _conditions(listed, row, named.get("status", "")))
         elif listed and (row.encounter, row.patient, listed) not in diagnosed:
-            # Beside a value, the time and the status are the value's.
+            # The row's time and status belong to its result, so the diagnosis gets neither.
             diagnosed.add((row.encounter, row.patient, listed))
             yield from _conditions(listed, row._replace(time=""), "")
 
@@ -207,7 +210,10 @@ def _other_facts(
 
 
 def _results_in(header: list[str]) -> Callable[[list[str]], Sequence[tuple[str, ...]]]:
-    """A long file may have columns for some variables too."""
+    """Returns a function that gives the cells of each result in a row.
+
+    A long table may also have columns for some variables, and then gives both kinds.
+    """
     if not is_long(header):
         return _wide(header)
     beside = [column if is_wide([column]) else "" for column in header]
@@ -294,7 +300,10 @@ def _written(at: datetime | str) -> str:
 
 
 def _diagnoses_in(written: str) -> list[str]:
-    """Words after a code may deny it, as in "N18.6 ruled out", so then only the words count."""
+    """Returns the ICD codes in a text that holds only codes, or else the text's words.
+
+    Words after a code may deny it, as in "N18.6 ruled out", so the code is then dropped.
+    """
     first = _ICD.match(written)
     if first and not _ICD.sub("", written).strip(", "):
         return _ICD.findall(written)
@@ -310,7 +319,10 @@ def _about(row: _Row, prefix: str, end: datetime | str = "") -> Resource:
 
 
 def _conditions(listed: str, row: _Row, status: str) -> Iterator[Resource]:
-    """A cell holds ICD codes or names. Any status but active or confirmed leaves them unproven."""
+    """Yields a Condition for each ICD code or name in a cell.
+
+    Any status other than active or confirmed marks the Conditions as refuted.
+    """
     is_sure = status.casefold() in ("", "active", "confirmed")
     parts = [part.strip() for part in re.split("[;|]", listed)]
     for part in (each for written in parts for each in _diagnoses_in(written)):

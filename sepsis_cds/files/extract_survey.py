@@ -1,4 +1,4 @@
-"""The first pass over an extract, which finds who was where and when in each block of rows."""
+"""Makes the first pass over an extract, which finds who was where and when in each block."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -25,18 +25,18 @@ class Sighting:
     """This sums up the rows of one block that describe a patient and a visit in the same words."""
 
     row: int
-    """The number of the first of these rows."""
+    """This is the number of the first of these rows."""
     cells: dict[str, str]
-    """The cells that the rows share, by the fact that each gives."""
+    """These are the cells that the rows share, by the fact that each gives."""
     first: datetime | None = None
     last: datetime | None = None
     units: dict[str, set[float]] = field(default_factory=dict)
-    """The times at which the patient was on each unit, in seconds since the epoch."""
+    """This maps each unit to the times at which the patient was there, in epoch seconds."""
     undated_unit: str = ""
     classes: dict[str, datetime | None] = field(default_factory=dict)
-    """When each patient class was first seen."""
+    """This maps each patient class to the time at which it was first seen."""
     specimens: list[tuple[datetime, str]] = field(default_factory=list)
-    """The time and the value of each row that names a type of specimen."""
+    """These are the time and the value of each row that names a type of specimen."""
 
     def add_class(self, written: str, at: datetime | str) -> None:
         moment = at if isinstance(at, datetime) else None
@@ -58,7 +58,7 @@ class Survey:
     sightings: list[Sighting]
     tests: set[NamedTest]
     units: list[str]
-    """Each spelling of a unit, in the order of the rows."""
+    """These are the spellings of units, in the order of the rows."""
     with_offset: set[bool]
 
 

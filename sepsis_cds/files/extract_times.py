@@ -1,4 +1,4 @@
-"""The times in a warehouse extract's cells."""
+"""Reads the times in a warehouse extract's cells."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -24,7 +24,10 @@ _ZERO_DATE = re.compile(
 
 
 class ExtractTimes:
-    """Without a zone, times are taken as UTC. Scores depend only on the time between values."""
+    """This reads all of one extract's times, with one zone and one order of day and month.
+
+    Without a zone, times are taken as UTC. Scores depend only on the time between values.
+    """
 
     def __init__(
         self, tables: Iterable[Table], zone: tzinfo | None, order: DateOrder | None
@@ -37,7 +40,7 @@ class ExtractTimes:
 
     @property
     def zoneless(self) -> bool:
-        """Whether some time without an offset has been taken as UTC."""
+        """Says whether some time without an offset has been taken as UTC."""
         return self._zone is None and False in self.with_offset
 
     def note_offsets(self, with_offset: Iterable[bool]) -> None:
@@ -47,7 +50,7 @@ class ExtractTimes:
             raise InputError("some times have an offset and some do not; give --zone for those")
 
     def of_row(self, header: list[str]) -> Callable[[list[str]], datetime | str]:
-        """Reads when a row happened, from a column of times, of dates, or one of each."""
+        """Returns a function that reads a row's time from a column of times, of dates, or both."""
         parts = [header.index(name) for name in ("date", "time") if name in header]
         if len(parts) < 2:
             return (lambda cells: self.read(cells[parts[0]])) if parts else lambda _: ""
@@ -55,7 +58,7 @@ class ExtractTimes:
         return lambda cells: joined(cells[parts[0]], cells[parts[1]])
 
     def written(self, cell: str) -> str:
-        """The time in ISO 8601, or the date alone if that is all that the cell has."""
+        """Returns a cell's time in ISO 8601, or its date alone if that is all that it has."""
         return at.isoformat() if isinstance(at := self.read(cell), datetime) else at
 
     def _joined(self, date: str, time: str) -> datetime | str:
@@ -68,7 +71,7 @@ class ExtractTimes:
         return self.read(f"{day[0]} {time}" if time and day else date)
 
     def _read(self, cell: str) -> datetime | str:
-        """Gives the text, for the reader to refuse, if it names no one moment."""
+        """Returns a cell's time, or text that is later refused if it names no single moment."""
         if not (text := filled(cell)):
             return ""
         if zero := _ZERO_DATE.match(text):

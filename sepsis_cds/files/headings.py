@@ -1,4 +1,4 @@
-"""What the headings of a warehouse extract stand for, by the lists in headings.toml."""
+"""Finds what each heading of a warehouse extract stands for, by the lists in headings.toml."""
 
 import re
 from collections.abc import Collection, Iterable
@@ -12,7 +12,7 @@ from sepsis_engine import READABLE
 from sepsis_engine.tables import Section, shipped
 
 OWN, LINKED, LAST_RESORT = 0, 10, 20
-"""Where several columns give one fact, the one of the lowest rank counts."""
+"""These are ranks. If several columns give one fact, the one with the lowest rank counts."""
 WHOSE = ("encounter", "csn", "patient", "mrn")
 
 _TABLE = shipped(__package__, "headings.toml")
@@ -21,7 +21,7 @@ _WITH_UNIT = re.compile(r"(.*?)\s*(?:[(\[](.*)[)\]])?\s*", re.DOTALL)
 
 
 class Link(Section, frozen=True):
-    """headings.toml explains the fields."""
+    """A link is an id in one table whose facts another holds. headings.toml explains its fields."""
 
     headings: str
     gives: dict[str, str] = Field(default_factory=dict)
@@ -33,7 +33,7 @@ class Link(Section, frozen=True):
 
 class Column(NamedTuple):
     fact: str
-    """A heading that names no fact may be a variable's, and keeps its unit: `temperature|F`."""
+    """This is the fact that the column holds, or a variable and its unit: `temperature|F`."""
     rank: int = OWN
     in_utc: bool = False
 
@@ -67,7 +67,7 @@ _VARIABLE_OF = {
 
 
 def variable_named(name: str) -> str | None:
-    """The variable with that name, or `blood_pressure` for values such as 120/80."""
+    """Returns the variable with that name, or `blood_pressure` for values such as 120/80."""
     return _VARIABLE_OF.get(_plain(name))
 
 
@@ -83,7 +83,7 @@ def column_of(heading: str) -> Column:
 
 
 def is_known(fact: str) -> bool:
-    """Whether a column is a fact's or a variable's, without any mapping."""
+    """Says whether a column is recognised, as a fact or a variable, without a site's mapping."""
     name, is_value, _ = fact.rpartition("|")
     return bool(variable_named(name) or is_loinc_code(name)) if is_value else bool(fact)
 

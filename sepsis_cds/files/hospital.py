@@ -1,4 +1,4 @@
-"""The reader of a hospital's own files: FHIR, HL7 v2 and warehouse extracts, as one record."""
+"""Reads a hospital's own files, which are FHIR, HL7 v2 and warehouse extracts, as one record."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -16,7 +16,7 @@ from sepsis_cds.files.export import Export
 from sepsis_cds.files.join import Join
 from sepsis_cds.files.paths import Files, Tally
 from sepsis_cds.files.reader import BATCH_SIZE, Batch, Read, Refused
-from sepsis_cds.files.visits import Visit
+from sepsis_cds.files.visits import JoinedEncounter
 from sepsis_engine import InputError, Reading, with_derived
 from sepsis_engine.readings import DERIVED_FROM
 from sepsis_engine.treatments import TreatmentKind
@@ -48,7 +48,7 @@ class HospitalReader:
         return [partial(self._visits, ids[start : start + BATCH_SIZE]) for start in starts]
 
     def listing(self) -> Iterator[Read | Refused]:
-        """Damaged NDJSON is an error, which is raised after all that could be read."""
+        """Yields every value and refusal. Damaged NDJSON raises an error, but only at the end."""
         files, export = self._files, self._export
         if files.fhir and not (export.resources or files.challenge or files.messages):
             export.require_intact()
@@ -101,7 +101,7 @@ class HospitalReader:
             self._tally.unrecognised += self._export.unrecognised()
         return join
 
-    def _visits(self, patient_ids: list[str], tally: Tally) -> Iterator[Visit]:
+    def _visits(self, patient_ids: list[str], tally: Tally) -> Iterator[JoinedEncounter]:
         for visit in self._join.visits(patient_ids, tally):
             if path := self._other_stays.get(visit.encounter.id):
                 raise InputError(f"{path} has the name of an Encounter; read them separately")

@@ -1,4 +1,4 @@
-"""Readings and treatments join their Encounters, by patient and time."""
+"""Joins readings and treatments to their Encounters, by patient and time."""
 
 import math
 from collections import Counter, defaultdict
@@ -16,7 +16,7 @@ from sepsis_cds.files.entries import Entry
 from sepsis_cds.files.export import NEVER_HAPPENED, Export
 from sepsis_cds.files.merges import survivors
 from sepsis_cds.files.paths import Tally
-from sepsis_cds.files.visits import PACKED, ROW, Visit
+from sepsis_cds.files.visits import PACKED, ROW, JoinedEncounter
 from sepsis_engine import HOUR, from_seconds
 from sepsis_engine.readings import CODES
 from sepsis_engine.stays import age_on
@@ -67,7 +67,7 @@ class Join:
         """Returns the patients in order of id, so that the order of the files does not matter."""
         return sorted(self._encounters.keys() | self._rows.keys())
 
-    def visits(self, patient_ids: Iterable[str], tally: Tally) -> Iterator[Visit]:
+    def visits(self, patient_ids: Iterable[str], tally: Tally) -> Iterator[JoinedEncounter]:
         for patient_id in patient_ids:
             table = _in_order(np.frombuffer(self._rows.get(patient_id, b""), ROW))
             used = np.zeros(len(table), np.bool_)
@@ -103,7 +103,9 @@ class Join:
                 rows += pack(at, CODES[value.variable], value.value, known, source, number)
         return packed, tally
 
-    def _visits(self, patient_id: str, table: NDArray[np.void], tally: Tally) -> Iterator[Visit]:
+    def _visits(
+        self, patient_id: str, table: NDArray[np.void], tally: Tally
+    ) -> Iterator[JoinedEncounter]:
         encounters = self._encounters.get(patient_id, [])
         patient = self._patients.get(patient_id) or Patient(id=patient_id)
         for each in sorted(encounters, key=lambda e: (e.start.timestamp() if e.start else 0, e.id)):
@@ -118,7 +120,7 @@ class Join:
                 what = "stays with no age, for want of a Patient with a birth date"
                 tally.note(what, each.id)
             admission = admission_of(each, encounters)
-            yield Visit(
+            yield JoinedEncounter(
                 encounter=each,
                 patient=patient,
                 age=age,
@@ -136,7 +138,7 @@ class Join:
 
 
 def _in_order(table: NDArray[np.void]) -> NDArray[np.void]:
-    """By time, and without copies."""
+    """Returns a patient's rows sorted by time, with each repeated row only once."""
     table = table[np.lexsort([table[name] for name in ("known", "source", "variable", "time")])]
     same = ("time", "variable", "value", "source")
     differs = np.any([table[name][1:] != table[name][:-1] for name in same], axis=0)
@@ -144,7 +146,7 @@ def _in_order(table: NDArray[np.void]) -> NDArray[np.void]:
 
 
 def _survivors(patients: Mapping[str, Patient]) -> dict[str, str]:
-    """Where the record of each merged patient now is."""
+    """Maps each merged patient's id to the id of the patient who now has their record."""
     moved = {old: patient.id for patient in patients.values() for old in patient.replaces}
     moved |= {p.id: p.replaced_by for p in patients.values() if p.replaced_by}
     return survivors(moved)
@@ -157,7 +159,10 @@ def _span(
     own: NDArray[np.bool_],
     tally: Tally,
 ) -> tuple[datetime, int] | None:
-    """The start and the number of hours. `own` marks the readings that name this Encounter."""
+    """Returns an Encounter's start and its number of hours, or None if it cannot be scored.
+
+    `time` holds the times of the patient's readings, and `own` marks those that name the Encounter.
+    """
     start, end = visit.start, visit.end
     if start is None:
         if not own.any():

@@ -1,4 +1,4 @@
-"""What all of an extract's rows together say of its tests: shared codes, and venous gases."""
+"""Collects what only all of an extract's rows together show: shared codes, and venous gases."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
@@ -15,18 +15,18 @@ from fhir_adapter.values import words
 from sepsis_cds.files.tables import filled
 
 Draw = tuple[str, datetime]
-"""Whose sample it was, and when it was taken."""
+"""A draw is identified by the Encounter or patient, and the time at which it was taken."""
 
 
 class NamedTest(NamedTuple):
     """This is what one row's codes and name say of its test."""
 
     local_code: str
-    """The code, if it has no system of its own."""
+    """This is the row's code if that has no system of its own, and else empty."""
     implied_system: str
     name: str
     names_specimen: bool
-    """Whether the row's value is the type of the specimen, and not a result."""
+    """This is true if the row's value is the type of the specimen, and not a result."""
 
 
 class LocalTests:
@@ -63,11 +63,11 @@ class LocalTests:
         self.vessels[draw] = f"{self.vessels.get(draw, '')} {vessel_in({'text': written})}".strip()
 
     def system_of(self, code: str, implied: str) -> str:
-        """The system of a local code. A mapping may omit it unless two systems use the code."""
+        """Returns a local code's system. A mapping may omit it unless two systems use the code."""
         is_shared = len({system for system, _ in self._names[code]}) > 1
         is_mapped_bare = self._codes.has(NO_SYSTEM, code) and not self._codes.has(implied, code)
         return NO_SYSTEM if not implied or (is_mapped_bare and not is_shared) else implied
 
     def names_of(self, code: str, implied: str) -> list[str]:
-        """The names that a local code has in one system. With two, it stands for no one test."""
+        """Returns a local code's names in one system. A code with two names is ambiguous."""
         return sorted(name for system, name in self._names[code] if system == implied and name)

@@ -1,10 +1,10 @@
-"""Following a chain of merges to its end."""
+"""Follows each chain of merged records to its end."""
 
 from collections.abc import Mapping
 
 
 def survivors(moved: Mapping[str, str]) -> dict[str, str]:
-    """Where each record that was merged now is."""
+    """Maps each record that was merged to the record at the end of its chain of merges."""
     found = {}
     for old in moved:
         trail = [old]

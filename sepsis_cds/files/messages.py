@@ -1,4 +1,4 @@
-"""Files of HL7 v2 messages, as the FHIR resources that would say the same."""
+"""Reads files of HL7 v2 messages as the FHIR resources that would say the same."""
 
 import gzip
 import re
@@ -23,14 +23,17 @@ from sepsis_engine import InputError
 _LARGEST_MESSAGE = 64 * 2**20
 _KINDS = ("ADT", "ORU", "RAS", "RDE")
 _SNIFFED = 4096
-# A byte-order mark, and the indent of pasted text.
+# A byte-order mark and the indent of pasted text are stripped from the start of a segment.
 _AROUND = "\xef\xbb\xbf \t"
 _BREAKS = re.compile(r"[\x0b\x1c\x1a]|(?:\xef\xbb\xbf)?(?=MSH\|\^~\\&)")
 _HEADER = re.compile(r"(MSH|FHS|BHS)[^\w\s]{3}")
 
 
 def holds_messages(path: Path) -> bool:
-    """Engines save them under any name, and their logs put lines before the first."""
+    """Says whether a file holds HL7 v2 messages, by looking for a header near its start.
+
+    Interface engines save messages under any name, and their logs put other lines first.
+    """
     try:
         with _open(path) as file:
             start = StringIO(file.read(_SNIFFED))
@@ -40,7 +43,7 @@ def holds_messages(path: Path) -> bool:
 
 
 class MessageFiles:
-    """The first pass, made here, follows the patients and their visits."""
+    """This reads a set of message files. Making one finds their patients and visits."""
 
     def __init__(
         self, paths: Sequence[Path], codes: CodeMap, zone: tzinfo | None, damage: list[str]
@@ -48,7 +51,7 @@ class MessageFiles:
         self._reader, self._zone = ResultReader(codes), zone
         self._places = {path: number << 40 for number, path in enumerate(paths)}
         self.notes: dict[tuple[Path, int], tuple[str, str]] = {}
-        """What was left out of each message, with an example."""
+        """This maps a file and a message's number to what was left out, and an example."""
         self._cancelled_orders: set[tuple[str, ...]] = set()
         self.registry = self._follow(paths, Registry({}), damage)
         if shared := self.registry.shared_numbers():
@@ -61,11 +64,11 @@ class MessageFiles:
         return registry
 
     def may_be_cancelled(self, result_id: str) -> bool:
-        """Whether a message that has been read cancels this result's order as a whole."""
+        """Says whether a message that has been read cancels this result's whole order."""
         return bool(self._cancelled_orders) and _order_of(result_id) in self._cancelled_orders
 
     def resources(self, path: Path) -> Iterator[Resource]:
-        """Results and treatments."""
+        """Yields the results and the treatments in one file."""
         for number, message, segments, times in self._patients(path, []):
             if message.kind == "ADT":
                 continue
@@ -120,12 +123,15 @@ class MessageFiles:
 
 
 def _order_of(result_id: str) -> tuple[str, ...]:
-    """A lab result's id begins with its sender and its order number."""
+    """Returns the start of a lab result's id, which names its sender and its order."""
     return tuple(result_id.split(":", 3)[:3])
 
 
 def _lines(file: IO[str]) -> Iterator[str]:
-    """Files that were joined, and engines' logs, can have a header in the middle of a line."""
+    """Yields a file's segments, splitting any line that has a message header in its middle.
+
+    Joined files and interface engines' logs can have such lines.
+    """
     for written in iter(lambda: file.readline(_LARGEST_MESSAGE), ""):
         for piece in _BREAKS.split(written):
             yield piece.lstrip(_AROUND).rstrip("\n")
@@ -152,7 +158,7 @@ def _contents(path: Path) -> Iterator[bytes]:
 
 
 def _open(path: Path) -> IO[Any]:
-    """Byte for byte, since each message names its own character set."""
+    """Opens a file as Latin-1, which keeps every byte, since each message names its encoding."""
     opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
     file: IO[Any] = opener(path, "rt", encoding="latin-1")
     return file

@@ -1,4 +1,4 @@
-"""The sepsis coordinator's list of encounters and onset times, as Excel saves it."""
+"""Reads the sepsis coordinator's list of encounters and onset times, as Excel saves it."""
 
 import re
 from collections.abc import Collection, Mapping, Sequence
@@ -28,16 +28,16 @@ class Onset(NamedTuple):
     row: int
     encounter: str
     at: datetime | None
-    """None where the row says that there was no sepsis."""
+    """This is the time of onset, or None if the row says that there was no sepsis."""
     by_patient: bool = False
-    """`encounter` is a record number, and the stay is theirs in which the onset falls."""
+    """If this is true, `encounter` is an MRN and stands for the stay in which the onset falls."""
     unknown: bool = False
     off_utc: bool = False
-    """Its time was written with an offset other than zero."""
+    """This is true if the onset was written with an offset other than zero."""
     on_arrival: bool = False
-    """The row says only that an emergency visit was for sepsis, so onset is taken as arrival."""
+    """This is true if the row gives no onset for an emergency visit, so that arrival is taken."""
     reviewed: bool = False
-    """A reviewer has looked at this very stay."""
+    """This is true if a reviewer has judged this very stay."""
 
 
 def _column(heading: str) -> str:
@@ -64,7 +64,10 @@ _LAYOUT = Layout("list of onsets", "encounter (or MRN) and onset", _column, _is_
 
 
 def read_onsets(path: Path, zone: tzinfo | None, order: DateOrder | None = None) -> list[Onset]:
-    """One bad row refuses the file: skipping it would pass a septic stay off as one without."""
+    """Reads a list of onsets, and refuses the whole file if any row is bad.
+
+    Skipping the row instead would pass a septic stay off as one without sepsis.
+    """
     rows = [(number, cells) for number, cells in read_table(path, _LAYOUT) if any(cells.values())]
     order = order or order_shown_by(_written_onset(cells) for _, cells in rows)
     onsets, problems = [], []
@@ -103,7 +106,7 @@ def _name(cells: Mapping[str, str], columns: Sequence[str]) -> str:
 
 
 def _written_onset(cells: Mapping[str, str]) -> str:
-    """The date may have a column of its own."""
+    """Returns a row's onset as written, joining its date and time if they have a column each."""
     parts = (cells[column] for column in sorted(cells) if column.startswith("onset"))
     return " ".join(part for part in parts if " ".join(words(part)) not in _EMPTY or "?" in part)
 

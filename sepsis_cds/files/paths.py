@@ -1,4 +1,4 @@
-"""Which files a list of paths stands for, and a tally of whatever loading them leaves out."""
+"""Finds the files that some paths stand for, and counts whatever reading them leaves out."""
 
 import filecmp
 import os
@@ -18,7 +18,7 @@ from sepsis_cds.files.tables import Use, is_extract
 from sepsis_engine import InputError
 
 UNFINISHED = ".unfinished"
-"""Marks a folder in which a missing record could pass for one that never was."""
+"""A file of this name marks a folder that `fetch` has not finished, and that is not read."""
 _MOST_WORDS = 12
 _FHIR = (".json", ".ndjson", ".jsonl")
 _TABLES = (".csv", ".tsv", ".txt", ".parquet")
@@ -33,13 +33,13 @@ _FORMATS = (
 @dataclass
 class Tally:
     refusals: Counter[str] = field(default_factory=Counter)
-    """Values by the reason for refusing them."""
+    """This counts the refused values by reason."""
     zoneless: bool = False
-    """Times with no offset were taken as UTC."""
+    """This is true if times without an offset were taken as UTC."""
     tables: list[Use] = field(default_factory=list)
-    """What was made of each table of an extract."""
+    """This says how each table of an extract was used."""
     unrecognised: Counter[Word] = field(default_factory=Counter)
-    """The routes, actions, dispositions and likely antimicrobials that are not understood."""
+    """This counts the routes, actions, dispositions and likely antimicrobials not understood."""
     _counts: Counter[str] = field(default_factory=Counter)
     _examples: dict[str, str] = field(default_factory=dict)
 
@@ -61,7 +61,7 @@ class Tally:
             self.note("values under a name that is no variable's", refusal.code.partition("|")[2])
 
     def notes(self) -> list[str]:
-        """They name files and ids, so they are for the terminal and never for a log."""
+        """Returns the notes for the terminal. They name files and ids, so never log them."""
         unknown = self.unrecognised.most_common()
         words = [f"{word} is not recognised, and can be mapped: {n:,}" for word, n in unknown]
         more = f"{len(words) - _MOST_WORDS} more words are not recognised; --starter lists them all"
@@ -83,7 +83,7 @@ class Files(NamedTuple):
 
 
 def find_files(paths: Sequence[Path], tally: Tally) -> Files:
-    """Each file once, however many paths lead to it."""
+    """Returns the files under the paths by format, each once however many paths lead to it."""
     fhir: list[Path] = []
     extracts: list[Path] = []
     messages: list[Path] = []
@@ -119,7 +119,10 @@ def find_files(paths: Sequence[Path], tally: Tally) -> Files:
 
 
 def _is_table(file: Path, named: bool) -> bool:
-    """A .csv that was named is told why it is no extract."""
+    """Says whether to read a file as a table of an extract.
+
+    A .csv that the user named always is, so that they are told why it cannot be read.
+    """
     name = file.name.lower().removesuffix(".gz")
     if not name.endswith(_TABLES) or name.startswith(_COMPANIONS):
         return False
@@ -152,7 +155,10 @@ def _walk(path: Path, real: Path, seen: set[Path]) -> Iterator[Path]:
 
 
 def _is_stay(text_file: Path, named: bool) -> bool:
-    """A damaged stay must reach its reader and be reported, so a record number is enough."""
+    """Says whether a .txt file is a stay of the 2012 challenge.
+
+    A name made of digits is enough, so that a damaged stay is reported and not skipped.
+    """
     if text_file.stem.isdigit():
         return True
     with text_file.open("rb") as file:

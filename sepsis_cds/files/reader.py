@@ -1,4 +1,4 @@
-"""The interface through which every format of file is read, so that no caller knows the format."""
+"""Defines the interface through which every format is read, so that no caller knows the format."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple, Protocol
@@ -19,7 +19,7 @@ class EncounterFacts(NamedTuple):
 
     patient: str
     numbers: frozenset[str] = frozenset()
-    """The Encounter's identifiers, such as Epic's CSN."""
+    """These are the Encounter's identifiers, such as Epic's CSN."""
     class_code: str = ""
     patient_numbers: frozenset[str] = frozenset()
     units: frozenset[str] = frozenset()

@@ -1,4 +1,4 @@
-"""The patients and visits that files of HL7 v2 messages tell of, in whatever order they come."""
+"""Works out the patients and visits in files of HL7 v2 messages, whatever their order."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -22,14 +22,14 @@ from fhir_adapter.hl7v2.movements import (
     event_time,
     read_visit,
 )
-from sepsis_cds.files.adt_visits import Step, encounter
+from sepsis_cds.files.adt_visits import VisitMessage, encounter
 from sepsis_cds.files.merges import survivors
 from sepsis_engine import InputError
 
 _RECORD_NUMBERS = ("MR", "MRN", "MEDREC", "PI")
 
 _Rank = tuple[bool, float]
-"""ADT outranks other messages, and then the later outranks the earlier."""
+"""A rank says which message to believe: ADT before any other, and then the later one."""
 
 
 @dataclass
@@ -38,9 +38,9 @@ class _Person:
     births: dict[date, _Rank] = field(default_factory=dict)
     sexes: dict[str, _Rank] = field(default_factory=dict)
     authorities: list[set[str]] = field(default_factory=list)
-    """Each authority that has given out this number, by all the names that it goes by."""
+    """This holds each authority that has given out this number, as the set of its names."""
     is_corrected: bool = False
-    """An update has come that could explain a second birth date."""
+    """This is true if an update has come that could explain a second birth date."""
 
     def add_authority(self, names: set[str]) -> None:
         same = [each for each in self.authorities if each & names]
@@ -67,22 +67,22 @@ def _authorities(number: Identifier) -> set[str]:
 
 
 def _plainest(authority: str) -> tuple[bool, str]:
-    """An authority's name comes before its OID."""
+    """Returns a sort key that puts an authority's name before its OID."""
     return authority[0].isdigit(), authority
 
 
 class Registry:
-    """It is asked only once it has noted every message."""
+    """The registry says whose each message is. Pass every message to `note` before asking it."""
 
     def __init__(self, shared: Mapping[str, Sequence[set[str]]]) -> None:
         """`shared` has the authorities of each number that more than one of them has given out."""
         self._shared = shared
         self._moved_visits: defaultdict[str, list[tuple[float, str, str]]] = defaultdict(list)
-        """When each visit number was moved, from whom and to whom."""
+        """This maps each moved visit's number to when it was moved, from whom and to whom."""
         self._people: dict[str, _Person] = {}
         self._merges: list[tuple[float, str, str]] = []
         self._untyped: dict[str, Sequence[Identifier]] = {}
-        self._steps: defaultdict[tuple[str, str], list[Step]] = defaultdict(list)
+        self._steps: defaultdict[tuple[str, str], list[VisitMessage]] = defaultdict(list)
         self._renumbered: dict[str, str] = {}
         self._named: set[tuple[str, Visit]] = set()
 
@@ -107,7 +107,7 @@ class Registry:
             )
         if event or not (code or (number, visit) in self._named):
             self._named.add((number, visit))
-            step = Step(times.sent, event_time(message, times), event, visit, file)
+            step = VisitMessage(times.sent, event_time(message, times), event, visit, file)
             self._steps[number, visit.number].append(step)
         if (event or code in VISIT_CHANGES) and visit.earlier_number and visit.number:
             self._renumbered[visit.earlier_number] = visit.number
@@ -116,7 +116,10 @@ class Registry:
         return {n: each.authorities for n, each in self._people.items() if each.authorities[1:]}
 
     def patient_id(self, pid: Segment, visit: Visit) -> str | None:
-        """Whose the visit is in the end. None if the birth date is not one they are known by."""
+        """Returns the patient who has the visit after all merges and moves.
+
+        The result is None if the message's birth date is not one that this patient is known by.
+        """
         number, born = self._number(pid, 3), birth_date(pid)
         assert number
         survivor = self._survivors.get(number.value, number.value)
@@ -128,7 +131,7 @@ class Registry:
         return self._encounter_ids.get((patient_id, self._numbers.get(visit.number, visit.number)))
 
     def resources(self) -> Iterator[tuple[Resource, Path]]:
-        """Patients and Encounters, each with a file that tells of it."""
+        """Yields the Patients and Encounters, each with a file that mentions it."""
         for number, person in self._people.items():
             if len(person.registered_births) > 1 and not person.is_corrected:
                 raise InputError(
@@ -152,7 +155,7 @@ class Registry:
                 yield "stays whose visit number another patient has too", name
 
     def _number(self, segment: Segment, field: int) -> Identifier | None:
-        """A number that two authorities have given out is followed by its authority's name."""
+        """Returns a field's record number, with its authority's name if two authorities use it."""
         if number := record_number(segment, field):
             for names in self._shared.get(number.value, ()):
                 if names & _authorities(number):
@@ -184,7 +187,10 @@ class Registry:
 
     @cached_property
     def _survivors(self) -> dict[str, str]:
-        """A laboratory may put a number of its own before the record number."""
+        """Maps each merged record number to the one that replaced it.
+
+        A laboratory's own number, sent before the record number, counts as merged into that.
+        """
         moved = {
             first: other.value
             for first, others in self._untyped.items()
@@ -204,8 +210,8 @@ class Registry:
         return survivors(self._renumbered)
 
     @cached_property
-    def _visits(self) -> dict[tuple[str, str], list[Step]]:
-        visits = defaultdict[tuple[str, str], list[Step]](list)
+    def _visits(self) -> dict[tuple[str, str], list[VisitMessage]]:
+        visits = defaultdict[tuple[str, str], list[VisitMessage]](list)
         for (patient, number), steps in self._steps.items():
             key = (self._owner(patient, number), self._numbers.get(number, number))
             visits[key] += steps
@@ -213,8 +219,11 @@ class Registry:
         admitted = {patient for patient, _ in told}
         numbered = {patient for patient, number in visits if number}
 
-        def is_a_stay(patient: str, number: str, steps: list[Step]) -> bool:
-            """Without ADT. A laboratory's own account number must not double a stay."""
+        def is_a_stay(patient: str, number: str, steps: list[VisitMessage]) -> bool:
+            """Says whether a visit that no ADT message mentions is a stay.
+
+            A laboratory's own account number must not make a second stay beside the real one.
+            """
             in_bed = any(s.visit.admitted or s.visit.patient_class in WITH_A_BED for s in steps)
             return (
                 (in_bed or patient not in admitted)
@@ -228,7 +237,7 @@ class Registry:
 
     @cached_property
     def _encounter_ids(self) -> dict[tuple[str, str], str]:
-        """The visit number, unless two patients have it."""
+        """Maps each visit to its id, which is its number unless two patients have that number."""
         holders = Counter(number for _, number in self._visits)
         return {
             (patient, number): number

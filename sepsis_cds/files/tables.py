@@ -1,7 +1,7 @@
-"""The tables of a warehouse extract as they come, each read as rows of named facts.
+"""Reads the tables of a warehouse extract as they come, each as rows of named facts.
 
-A table often holds only an id where another holds the fact, as a flowsheet row holds only the id
-of its chart. Those links are followed here, so that nobody has to join the tables first.
+A table often holds only an id where another holds the fact, as a flowsheet row holds only the id of
+its chart. Those links are followed here, so that nobody has to join the tables first.
 """
 
 import re
@@ -42,7 +42,7 @@ _NAMED_BY = {
     "panel": ("order",),
     "place": ("department",),
 }
-"""What a column that is headed only NAME or DESCRIPTION holds, by the links beside it."""
+"""This maps each fact to the links that show a column headed NAME or DESCRIPTION to hold it."""
 
 _Result = TypeVar("_Result")
 _Lookup = Mapping[str, Sequence[str]]
@@ -50,7 +50,7 @@ _Step = Callable[[list[str]], Sequence[str]]
 
 
 def filled(cell: str) -> str:
-    """The cell's text, or nothing if it is one of the ways to write that."""
+    """Returns a cell's trimmed text, or "" if the cell is a word for empty such as NULL."""
     text = cell.strip()
     return "" if text.casefold() in _EMPTY else text
 
@@ -70,7 +70,7 @@ _LAYOUT = Layout(
 
 
 def is_extract(path: Path) -> bool:
-    """A folder may also hold a mapping, a list of onsets or scores."""
+    """Says whether a file is a table of an extract, and not a mapping, onsets or scores."""
     try:
         with open_table(path, _LAYOUT):
             return True
@@ -82,7 +82,7 @@ def is_extract(path: Path) -> bool:
 
 
 class Use(NamedTuple):
-    """What was made of one file, for the analyst who exported it."""
+    """A use tells the analyst what one file holds, and which of its columns were read."""
 
     file: Path
     holds: str
@@ -91,7 +91,10 @@ class Use(NamedTuple):
 
 
 class Table:
-    """One file. Its rows gain a cell for each fact that a link or a choice of columns gives."""
+    """A table is one file of an extract.
+
+    Its rows gain a cell for each fact that comes from a link, or from one of several columns.
+    """
 
     def __init__(self, file: Path) -> None:
         self.file = file
@@ -99,14 +102,14 @@ class Table:
             self.headings = headings
         self.columns = _in_context([column_of(heading) for heading in headings])
         self._sources: defaultdict[str, list[tuple[int, int]]] = defaultdict(list)
-        """The rank and the place of each cell that gives a fact."""
+        """This maps each fact to the rank and the place of every cell that gives it."""
         for place, (fact, rank, _) in enumerate(self.columns):
             self._sources[fact].append((rank, place))
         self._sources.pop("", None)
         self.own = frozenset(self._sources)
-        """The facts that the file itself holds."""
+        """These are the facts that the file itself holds, without following any link."""
         self.header: list[str] = []
-        """The fact in each place of a row, or nothing."""
+        """This names the fact in each place of a row, with "" for a cell that is not read."""
         self._steps: list[_Step] = []
         self._width = len(headings)
 
@@ -129,7 +132,7 @@ class Table:
         return any(fact in self._sources for fact in facts)
 
     def finish(self) -> None:
-        """Gives each fact one place."""
+        """Fills in `header`, with one place for each fact. Call this after following the links."""
         sources = self._sources
         for old, new, applies in (
             ("start", "time", self.has("medication", "procedure", "panel", "place", "value")),
@@ -146,7 +149,7 @@ class Table:
 
     @property
     def holds(self) -> list[str]:
-        """The kinds of row that it has all the columns for."""
+        """Returns the kinds of row, such as results, that the table has the columns for."""
         has, is_timed = self.has, self.has("time", "date")
         is_dated_stay = has("encounter", "csn") and is_timed
         is_results = is_long(self.header) or is_wide(self.header)
@@ -164,7 +167,7 @@ class Table:
 
     @property
     def lacks(self) -> list[str]:
-        """The columns that it would need to be read as results, or as doses if it has those."""
+        """Returns the columns that the table still needs for results or, if it has drugs, doses."""
         needed = dict(_NEEDED)
         if self.has("action", "medication") or is_wide(self.header):
             del needed["LOINC, Code or Test"], needed["Value"]
@@ -215,7 +218,7 @@ class Table:
                 )
 
     def own_places(self, fact: str) -> list[int]:
-        """The file's own columns for a fact, the best first."""
+        """Returns the places of the file's own columns for a fact, the best first."""
         own = sorted((c.rank, place) for place, c in enumerate(self.columns) if c.fact == fact)
         return [place for _, place in own]
 
@@ -225,7 +228,10 @@ class Table:
         return self._width - cells
 
     def _settle(self, fact: str) -> int:
-        """The place of a cell that holds the first of the fact's cells to be filled."""
+        """Returns the one place that holds a fact.
+
+        If several cells give the fact, a new cell is added that takes the first one that is filled.
+        """
         places = [place for _, place in sorted(self._sources[fact])]
         if len(places) > 1:
             self._sources[fact] = [(0, self._add(lambda cells: [_first(cells, places)], 1))]
@@ -233,7 +239,7 @@ class Table:
 
 
 class Tables:
-    """All the tables of one extract, with the links between them followed."""
+    """This holds all the tables of one extract, with the links between them followed."""
 
     def __init__(self, files: Sequence[Path]) -> None:
         every = [Table(file) for file in files]
@@ -270,7 +276,7 @@ class Tables:
             yield Use(table.file, ", ".join(holds), used, ignored)
 
     def nothing_read(self) -> InputError:
-        """The error for an extract without any results. It names what the nearest table lacks."""
+        """Returns the error for an extract without results, naming what the nearest table lacks."""
         nearest = min(self._every, key=lambda table: (table.has("medication"), len(table.lacks)))
         if "results" in nearest.holds:
             return InputError(
@@ -279,7 +285,7 @@ class Tables:
         return _lacking(nearest, nearest.lacks or ["Value"])
 
     def _require_whole(self, table: Table) -> None:
-        """A table of results or doses that lacks one column must not be passed over."""
+        """Raises an error if a table looks like results or doses, but lacks a needed column."""
         has = table.has
         parts = (has("value"), has("loinc", "code", "test"), has("time", "date"))
         is_meant = sum(parts) > 1 or has("action")
@@ -318,7 +324,7 @@ def _in_context(columns: list[Column]) -> list[Column]:
 
 
 def _lists(table: Table, key: str, facts: Collection[str]) -> bool:
-    """Whether the table says what a link's ids stand for. Results and doses only use them."""
+    """Says whether a table defines a link's ids. Tables of results and doses only use them."""
     is_list = table.own.isdisjoint(("value", "action", "action_code"))
     return is_list and key in table.own and not table.own.isdisjoint(facts)
 
@@ -353,7 +359,10 @@ def _first(cells: list[str], places: Sequence[int]) -> str:
 
 
 def _id(cell: str) -> str:
-    """pandas writes whole numbers as 9.0 if a cell is empty, and OMOP writes 0 for no concept."""
+    """Returns a cell as an id that can be matched between tables.
+
+    pandas writes whole numbers as 9.0 if a cell is empty, and OMOP writes 0 for no concept.
+    """
     text = filled(cell).removesuffix(".0").casefold()
     return "" if text == "0" else text
 

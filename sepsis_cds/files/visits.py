@@ -1,4 +1,4 @@
-"""One Encounter with its patient's values: a stay to score, or a history to label."""
+"""Holds one Encounter with its patient's values, to give a stay or a history to label."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -33,7 +33,7 @@ _FOR_LABELS = np.isin(NAMED, list(LABELLED_FROM))
 
 
 @dataclass(frozen=True, eq=False)
-class Visit:
+class JoinedEncounter:
     encounter: Encounter
     patient: Patient
     age: float | None
@@ -41,11 +41,11 @@ class Visit:
     hours: int
     zone: tzinfo
     admission: Sequence[Encounter]
-    """The whole first, then its parts. A stay in intensive care can be an Encounter of its own."""
+    """These are the admission's Encounters: the whole first, then parts such as an ICU stay."""
     table: NDArray[np.void]
-    """All of the patient's readings, in order of time."""
+    """This holds all of the patient's readings, in order of time."""
     encounter_ids: Sequence[str]
-    """By the number that the table gives them."""
+    """This gives the Encounter's id for each number in the table's `encounter` column."""
     treatments: Sequence[Treatment]
     circumstances: Sequence[DatedCircumstance]
     baseline: BaselineRule
@@ -61,7 +61,7 @@ class Visit:
         return slice(first, time.searchsorted(end.timestamp(), "right"))
 
     def baseline_rows(self) -> NDArray[np.intp]:
-        """The rows of the results that could be a baseline, or better one."""
+        """Returns the rows of the results that could set a baseline or improve on one."""
         since, until = (edge.timestamp() for edge in self.baseline.period(self._admitted))
         first, last, end = self.table["time"].searchsorted([since, until, self.end.timestamp()])
         if first >= last:

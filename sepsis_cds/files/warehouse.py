@@ -1,4 +1,4 @@
-"""Warehouse extracts, read twice: for who was where, and then for what was measured and given."""
+"""Reads a warehouse extract twice: for who was where, and then for what was measured and given."""
 
 import re
 from array import array
@@ -48,9 +48,9 @@ class _Visit:
     first: datetime | None = None
     last: datetime | None = None
     units: "dict[str, array[float]]" = field(default_factory=dict)
-    """The times at which the patient was on each unit, in seconds since the epoch."""
+    """This maps each unit to the times at which the patient was there, in epoch seconds."""
     classes: dict[bool, datetime | None] = field(default_factory=dict)
-    """When the visit first had the class emergency, under True, and any other, under False."""
+    """This holds when the class was first emergency, under True, and first another, under False."""
 
     @property
     def patient(self) -> str:
@@ -72,7 +72,7 @@ class Extracts:
         """This maps each unit's name, in any letter case, to its first spelling."""
         self._no_discharges = not any(table.has("discharged") for table in readable)
         self.unknown_classes: dict[str, str] = {}
-        """By Encounter: a class that is not recognised, and so is not taken for emergency."""
+        """This maps Encounters to any class that is not recognised, and so is not emergency."""
         # Beside a result, a department may be the laboratory's, so a table of moves outranks it.
         has_moves = any("moves" in table.holds for table in readable)
         for table in readable:
@@ -80,10 +80,10 @@ class Extracts:
         _require_distinct(self._visits)
         self.zoneless = self._times.zoneless
         self.ages = {v.id: v.facts["age"] for v in self._visits.values() if "age" in v.facts}
-        """By Encounter, where it is given in place of a birth date."""
+        """This maps each Encounter to the patient's age, if the extract gives one."""
 
     def resources(self) -> Iterator[Resource]:
-        """The Patients and Encounters that the rows describe."""
+        """Yields the Patients and Encounters that the rows describe."""
         people: dict[str, dict[str, Any]] = {}
         for visit in self._visits.values():
             own = {
@@ -127,7 +127,7 @@ class Extracts:
                 yield result
 
     def _survey(self, table: Table, tells_place: bool) -> None:
-        # An id that its own table lacks leaves a row without an owner, which is counted later.
+        # A row has no owner if the linked table lacks its id. Such rows are counted in a note.
         may_be_nobodys = table.own.isdisjoint(WHOSE)
         visits: dict[tuple[str, ...], _Visit] = {}
         for block in survey(table, self._times, self._tests, tells_place):
@@ -185,7 +185,7 @@ class Extracts:
         return visit
 
     def _birth_date(self, cell: str) -> str:
-        """OMOP may give only the year."""
+        """Returns a birth date in ISO 8601, or the year alone, which is all that OMOP may give."""
         return (
             cell if re.fullmatch(r"\d{4}", cell) else self._times.cells.birth_date(cell).isoformat()
         )
@@ -197,7 +197,7 @@ class Extracts:
         start = min(began, key=_in_order, default=visit.first and visit.first.isoformat())
         period: dict[str, Any] = {"start": start, "end": facts.get("discharged")}
         if self._no_discharges and visit.last:
-            # A value counts in the hour that it begins.
+            # A last value that falls exactly on the hour must start one more hour of the stay.
             period["end"] = (visit.last + _SECOND).isoformat()
         has_died = died and start and start[:10] <= died[:10] <= (period["end"] or "")[:10]
         disposition = facts.get("disposition") or ("died" if has_died else None)
@@ -233,7 +233,7 @@ class Extracts:
 
 
 def _in_order(written: str) -> float:
-    """Of two starts, one that is only a date gives way to one that has a time."""
+    """Returns a sort key for a stay's start, which puts a bare date after any date with a time."""
     return datetime.fromisoformat(written).timestamp() if "T" in written else float("inf")
 
 
