@@ -26,11 +26,11 @@ def members_of(groups: Sequence[Collection[object]], names: Sequence[object]) ->
 
 def removed_by_each(covariance: Doubles, gradients: Doubles, groups: Indices) -> Doubles:
     """[case, group]: the variance that each group would remove by itself."""
-    joint, sizes = _joint(covariance, gradients), (groups >= 0).sum(axis=1).clip(1)
-    removed = np.zeros((len(joint), len(groups)))
+    pull, sizes = _pull(covariance, gradients), (groups >= 0).sum(axis=1)
+    removed = np.zeros((len(pull), len(groups)))
     # Most orders are of one or two tests, and would be solved at the size of the largest panel.
-    for size in set(sizes.tolist()):
-        removed[:, sizes == size] = _gains(joint, groups[sizes == size, :size])
+    for size in set(sizes.tolist()) - {0}:
+        removed[:, sizes == size] = _gains(covariance, pull, groups[sizes == size, :size])
     return removed
 
 
@@ -50,7 +50,7 @@ def greedy(
     rounds = max(min(limit, len(groups)), 0)
     picks, removed = np.full((cases, rounds), -1, np.intp), np.zeros((cases, rounds))
     for rank in range(rounds):
-        gains = _gains(joint, groups)
+        gains = _gains(joint, joint[:, :, joint.shape[1] :], groups)
         worth = (gains / costs).round(DECIMALS)
         best, useful = worth.argmax(axis=1), worth.max(axis=1) > 0
         if not useful.any():
@@ -73,7 +73,7 @@ def greedy_singly(
     each, columns = np.arange(cases), np.flatnonzero(allowed.any(axis=0))
     allowed = allowed.T[columns]
     # With the cases on the last axis, each step works on long, contiguous rows.
-    pull = (gradients @ covariance / np.sqrt(members)).transpose(1, 2, 0)[:, columns].copy()
+    pull = _pull(covariance, gradients).T[:, columns].copy()
     variance = covariance.diagonal(axis1=1, axis2=2).T[columns] + _JITTER
     rounds = min(limit, len(columns))
     factors, scratch = np.empty((rounds, len(columns), cases)), np.empty_like(pull)
@@ -101,14 +101,19 @@ def _joint(covariance: Doubles, gradients: Doubles) -> Doubles:
     cases, members, variables = gradients.shape
     joint = np.zeros((cases, variables + 1, variables + 1 + members))
     joint[:, :variables, :variables] = covariance
-    joint[:, :variables, variables + 1 :] = covariance @ gradients.mT / np.sqrt(members)
+    joint[:, :variables, variables + 1 :] = _pull(covariance, gradients)
     return joint
 
 
-def _gains(joint: Doubles, groups: Indices) -> Doubles:
-    pull = joint[:, :, joint.shape[1] :][:, groups]
-    blocks = joint[:, groups[:, :, None], groups[:, None, :]]
-    gains: Doubles = (pull * _solve(blocks, pull)).sum(axis=(2, 3))
+def _pull(covariance: Doubles, gradients: Doubles) -> Doubles:
+    """Returns Σg as [case, variable, member], scaled so that a sum of squares is a mean."""
+    pull: Doubles = (gradients / np.sqrt(gradients.shape[1])) @ covariance
+    return pull.mT
+
+
+def _gains(covariance: Doubles, pull: Doubles, groups: Indices) -> Doubles:
+    own, blocks = pull[:, groups], covariance[:, groups[:, :, None], groups[:, None, :]]
+    gains: Doubles = np.einsum("cgvm,cgvm->cg", own, _solve(blocks, own))
     return gains
 
 
