@@ -45,4 +45,6 @@ with TemporaryDirectory() as folder:
     subprocess.run([command, "score", export, "--output", Path(folder, "scores.csv")], check=True)
     usage = resource.getrusage(resource.RUSAGE_CHILDREN)
     megabytes = usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
-    print(f"peak {megabytes:,.0f} MB, {usage.ru_utime + usage.ru_stime:,.0f} CPU seconds")
+    print(
+        f"largest process {megabytes:,.0f} MB, {usage.ru_utime + usage.ru_stime:,.0f} CPU seconds"
+    )

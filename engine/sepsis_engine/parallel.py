@@ -13,6 +13,7 @@ from concurrent.futures.process import BrokenProcessPool
 from contextlib import suppress
 from itertools import chain
 from multiprocessing import get_context, parent_process
+from operator import length_hint
 from pathlib import Path
 from threading import Thread
 from typing import Any, TypeVar
@@ -25,6 +26,8 @@ _Result = TypeVar("_Result")
 SECONDS_ALONE = 0.1
 """A job runs in the calling process for this long, so that a small one never starts a worker."""
 
+_MANY_ITEMS = 32
+"""A job that is known to have more items than this goes to the workers at once."""
 _QUEUED_PER_WORKER = 3
 _CGROUP = Path("/sys/fs/cgroup")
 _QUOTA_FILES = (("cpu.max",), ("cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"))
@@ -59,8 +62,9 @@ def in_parallel(work: Callable[[_Item], _Result], items: Iterable[_Item]) -> Ite
     `work` changes in a worker is lost, so it must return everything that the caller needs.
     """
     remaining, spent, cores = iter(items), 0.0, usable_cores()
+    is_long = length_hint(items) > _MANY_ITEMS
     for item in remaining:
-        if cores > 1 and spent > SECONDS_ALONE:
+        if cores > 1 and (is_long or spent > SECONDS_ALONE):
             yield from _in_workers(work, chain([item], remaining), cores)
             return
         began = time.perf_counter()

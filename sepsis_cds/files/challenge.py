@@ -30,6 +30,7 @@ ADMITTED = datetime(2020, 1, 1, tzinfo=UTC)
 MAX_BYTES = 5_000_000
 _MAX_HOURS = 24 * 366
 _LABEL_LEAD_HOURS = 6
+_MOST_NUMBERS = 2**15
 
 _IN_BOTH = {
     "hr": "heart_rate",
@@ -106,7 +107,7 @@ class _Table(NamedTuple):
         absent = [""] * len(self.lines)
         cells = list(chain.from_iterable(self.columns.get(name, absent) for name in names))
         try:
-            found = np.fromiter(map(_number, cells), np.float64, len(cells))
+            found = np.fromiter(map(_NUMBERS.__getitem__, cells), np.float64, len(cells))
         except _NotANumberError as error:
             column, row = divmod(cells.index(text := error.args[0]), len(self.lines))
             where = f"line {self.lines[row]} has {text[:20]!r} for {names[column]}"
@@ -118,13 +119,20 @@ class _NotANumberError(Exception):
     pass
 
 
-@lru_cache(maxsize=2**14)
-def _number(cell: str) -> float:
-    try:
-        value = float(cell.strip() or "nan")
-    except ValueError:
-        raise _NotANumberError(cell) from None
-    return value if math.isfinite(value) else math.nan
+class _Numbers(dict[str, float]):
+    """Parses a cell only the first time that it is seen, at half the cost of `lru_cache`."""
+
+    def __missing__(self, cell: str) -> float:
+        try:
+            value = float(cell.strip() or "nan")
+        except ValueError:
+            raise _NotANumberError(cell) from None
+        if len(self) > _MOST_NUMBERS:
+            self.clear()
+        return self.setdefault(cell, value if math.isfinite(value) else math.nan)
+
+
+_NUMBERS = _Numbers()
 
 
 def read_challenge(path: Path, refuse: _Refuse = lambda _: None) -> Stay:
