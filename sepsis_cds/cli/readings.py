@@ -1,4 +1,4 @@
-"""`sepsis-cds readings`: what was read and what was refused."""
+"""`sepsis-cds readings` shows what was read from files and what was refused."""
 
 import json
 import sys
@@ -39,17 +39,20 @@ def readings(
     ] = None,
 ) -> None:
     """Show what is read from files, and what is refused and why."""
+    from fhir_adapter.medications import DrugClasses
     from fhir_adapter.starter import Starter
     from sepsis_cds.api import ReadingRow
     from sepsis_cds.config.reading import reader_for
-    from sepsis_cds.files.listing import Refused, list_readings
-    from sepsis_cds.files.paths import Tally
+    from sepsis_cds.files import StayFiles, Tally
+    from sepsis_cds.files.reader import Refused
 
     tally, unmapped = Tally(), Starter()
     values: defaultdict[str, array[float]] = defaultdict(lambda: array("d"))
     derived: Counter[str] = Counter()
     refusals: Counter[Refusal] = Counter()
-    items = list_readings(paths, reader_for(mapping, zone), tally, date_order)
+    items = StayFiles(
+        paths, reader_for(mapping, zone), tally, date_order, DrugClasses.load()
+    ).listing()
     # A live progress bar would capture the lines meant for standard output.
     for item in items if as_json else progress(items, "Reading"):
         if isinstance(item, Refused):
@@ -112,7 +115,7 @@ def _print_refusals(refusals: "Counter[Refusal]") -> None:
 
 
 def _by_code(refusals: "Iterable[tuple[Refusal, int]]") -> Iterator[str]:
-    """The most frequent codes and units, each with one example."""
+    """Yields a line for each of the most frequent codes and units, with one example."""
     counts: Counter[tuple[str, str]] = Counter()
     examples: dict[tuple[str, str], Refusal] = {}
     for refusal, count in refusals:

@@ -1,7 +1,7 @@
-"""A hospital's own stays from files or the database, each with what its treatment says of it."""
+"""Gathers stays from files or the database, and labels each from its treatment."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import tzinfo
 from math import inf
@@ -9,10 +9,10 @@ from typing import Any
 
 from sqlalchemy import Connection
 
-from sepsis_cds.cohorts.cohort import EncounterFacts
 from sepsis_cds.cohorts.verdicts import Verdicts, as_label, verdicts
-from sepsis_cds.files import DataSet
+from sepsis_cds.files import StayFiles
 from sepsis_cds.files.onsets import Onset
+from sepsis_cds.files.reader import EncounterFacts, StayRecord
 from sepsis_cds.store import stays as stored
 from sepsis_cds.store import visits
 from sepsis_cds.store.stays import Watched
@@ -29,7 +29,7 @@ _UNREAD = "The service has not read this stay's treatments."
 _READ_LATE = "The service first reads a stay's treatments after 12 hours."
 
 Showing = Callable[[Iterable[Any], str], Iterable[Any]]
-"""Passes on some items, and may show how far it has got under that heading."""
+"""This function passes on some items, and may show its progress under the given heading."""
 
 
 @dataclass
@@ -37,12 +37,12 @@ class Source:
     name: str
     verdicts: Verdicts = field(default_factory=dict)
     reviewed: set[str] = field(default_factory=set)
-    """The stays whose label is a reviewer's verdict."""
+    """These are the ids of the stays whose label is a reviewer's verdict."""
     stays: list[Stay] = field(default_factory=list)
     encounters: dict[str, EncounterFacts] = field(default_factory=dict)
     labels: list[Label] = field(default_factory=list)
     refusal: InputError | None = None
-    """Why there are no labels."""
+    """If the source holds too little to be labelled, this error says what it lacks."""
 
     def labeller(self, definition: Definition, records: Counter[TreatmentKind]) -> Labeller | None:
         try:
@@ -89,7 +89,7 @@ class Source:
             self.stays[-1] = replace(self.stays[-1], hours=hours)
 
     def onsets(self) -> dict[str, Onset]:
-        """The labels, as a coordinator's list would give them."""
+        """Returns the labels in the form in which a coordinator's list would give them."""
         return {
             label.encounter: Onset(
                 row=0,
@@ -103,15 +103,27 @@ class Source:
 
 
 def from_files(
-    source: Source, data: DataSet, definition: Definition, kind_of: KindOf, progress: Showing
+    source: Source, data: StayFiles, definition: Definition, kind_of: KindOf, progress: Showing
 ) -> Source:
-    labeller = source.labeller(definition, data.records)
-    for visit in progress(data.visits(), f"Reading {source.name}"):
-        numbers = data.export.numbers_of(visit.encounter.patient_id)
-        facts = EncounterFacts.of(visit.encounter, visit.patient.id, numbers)
-        source.encounters[visit.encounter.id] = facts
-        source.add(visit.stay(kind_of), labeller, visit.history() if labeller else None)
-    source.stays += progress(data.challenge_stays(), f"Reading {source.name}")
+    """Adds the stays in some files to `source`, with the labels that their treatments give."""
+    labeller = source.labeller(definition, data.treatment_counts())
+
+    def read(records: Sequence[StayRecord]) -> Source:
+        part = Source(source.name, source.verdicts)
+        for record in records:
+            stay = record.stay(kind_of)
+            if facts := record.facts():
+                part.encounters[stay.id] = facts
+                part.add(stay, labeller, record.history() if labeller else None)
+            else:
+                part.stays.append(stay)
+        return replace(part, verdicts={})
+
+    for part in progress(data.map(read), f"Reading {source.name}"):
+        source.stays += part.stays
+        source.labels += part.labels
+        source.encounters |= part.encounters
+        source.reviewed |= part.reviewed
     return source
 
 

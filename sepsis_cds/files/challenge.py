@@ -1,10 +1,10 @@
-"""Stays in the formats of the PhysioNet challenges: 2019 (`.psv`) and 2012 (`.txt`)."""
+"""Reads stays in the formats of the PhysioNet challenges: 2019 (`.psv`) and 2012 (`.txt`)."""
 
 import csv
 import math
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import cache, lru_cache, partial
@@ -16,11 +16,13 @@ import numpy as np
 
 from fhir_adapter.results import Refusal
 from sepsis_cds.files.paths import Tally
+from sepsis_cds.files.reader import BATCH_SIZE, Batch, Read, Refused
 from sepsis_engine import HOUR, READABLE, InputError
 from sepsis_engine.arrays import Doubles, Indices
 from sepsis_engine.chart import Chart
 from sepsis_engine.readings import CODES, NAMED
 from sepsis_engine.stays import Area, IcuKind, SepsisLabel, Sex, Stay, UnitContext
+from sepsis_engine.units import KindOf
 
 ADMITTED = datetime(2020, 1, 1, tzinfo=UTC)
 """The files hold no dates, so every stay starts here."""
@@ -28,6 +30,7 @@ ADMITTED = datetime(2020, 1, 1, tzinfo=UTC)
 MAX_BYTES = 5_000_000
 _MAX_HOURS = 24 * 366
 _LABEL_LEAD_HOURS = 6
+_MOST_NUMBERS = 2**15
 
 _IN_BOTH = {
     "hr": "heart_rate",
@@ -95,16 +98,16 @@ _Refuse = Callable[[Refusal], None]
 
 class _Table(NamedTuple):
     lines: Sequence[int]
-    """The number of the line that each row is on."""
+    """This holds the number of the line that each row is on."""
     columns: dict[str, Sequence[str]]
-    """The cells under each heading, which is in lower case and without spaces."""
+    """This maps each heading, in lower case and without spaces, to the cells under it."""
 
     def numbers(self, *names: str) -> Doubles:
         """Returns [column, row], with NaN for an empty cell or a column that the file lacks."""
         absent = [""] * len(self.lines)
         cells = list(chain.from_iterable(self.columns.get(name, absent) for name in names))
         try:
-            found = np.fromiter(map(_number, cells), np.float64, len(cells))
+            found = np.fromiter(map(_NUMBERS.__getitem__, cells), np.float64, len(cells))
         except _NotANumberError as error:
             column, row = divmod(cells.index(text := error.args[0]), len(self.lines))
             where = f"line {self.lines[row]} has {text[:20]!r} for {names[column]}"
@@ -116,13 +119,20 @@ class _NotANumberError(Exception):
     pass
 
 
-@lru_cache(maxsize=2**14)
-def _number(cell: str) -> float:
-    try:
-        value = float(cell.strip() or "nan")
-    except ValueError:
-        raise _NotANumberError(cell) from None
-    return value if math.isfinite(value) else math.nan
+class _Numbers(dict[str, float]):
+    """Parses a cell only the first time that it is seen, at half the cost of `lru_cache`."""
+
+    def __missing__(self, cell: str) -> float:
+        try:
+            value = float(cell.strip() or "nan")
+        except ValueError:
+            raise _NotANumberError(cell) from None
+        if len(self) > _MOST_NUMBERS:
+            self.clear()
+        return self.setdefault(cell, value if math.isfinite(value) else math.nan)
+
+
+_NUMBERS = _Numbers()
 
 
 def read_challenge(path: Path, refuse: _Refuse = lambda _: None) -> Stay:
@@ -273,13 +283,43 @@ def _elapsed(line: int, cell: str) -> int:
     return int(found[1]) * 3600 + int(found[2]) * 60
 
 
-def challenge_stays(files: Iterable[Path], tally: Tally) -> Iterator[Stay]:
-    deaths_near = cache(_deaths_near)
-    for file in files:
-        stay = read_challenge(file, partial(_count, tally, file))
-        if file.suffix.lower() == ".txt":
-            stay = replace(stay, died=deaths_near(file.parent).get(stay.id))
-        yield stay
+class ChallengeReader:
+    """This reader gives one stay for each file, in the order of the files."""
+
+    def __init__(self, files: Sequence[Path]) -> None:
+        self._files, self._deaths_near = files, cache(_deaths_near)
+
+    def batches(self) -> list[Batch]:
+        starts = range(0, len(self._files), BATCH_SIZE)
+        return [partial(self._records, self._files[start : start + BATCH_SIZE]) for start in starts]
+
+    def listing(self) -> Iterator[Read | Refused]:
+        for file in self._files:
+            refusals: list[Refusal] = []
+            stay = read_challenge(file, refusals.append)
+            yield from (Refused(stay.id, None, refusal) for refusal in refusals)
+            yield from (Read(r._replace(source=stay.id)) for r in stay.chart.readings())
+
+    def _records(self, files: Sequence[Path], tally: Tally) -> list["_ChallengeRecord"]:
+        return [_ChallengeRecord(file, tally, self._deaths_near) for file in files]
+
+
+class _ChallengeRecord(NamedTuple):
+    file: Path
+    tally: Tally
+    deaths_near: Callable[[Path], dict[str, bool]]
+
+    def stay(self, kind_of: KindOf) -> Stay:
+        stay = read_challenge(self.file, partial(_count, self.tally, self.file))
+        if self.file.suffix.lower() == ".txt":
+            return replace(stay, died=self.deaths_near(self.file.parent).get(stay.id))
+        return stay
+
+    def history(self) -> None:
+        return None
+
+    def facts(self) -> None:
+        return None
 
 
 def _count(tally: Tally, file: Path, refusal: Refusal) -> None:
@@ -290,7 +330,7 @@ def _count(tally: Tally, file: Path, refusal: Refusal) -> None:
 
 
 def _deaths_near(folder: Path) -> dict[str, bool]:
-    """From the Outcomes files in the folder and beside it."""
+    """Returns whether each stay ended in death, from the Outcomes files in or beside a folder."""
     deaths: dict[str, bool] = {}
     for place in (folder, folder.resolve().parent):
         for file in sorted(place.glob("[Oo]utcomes*.txt")):

@@ -1,4 +1,4 @@
-"""FHIR, HL7 v2 and extracts, read in passes so that their results are never in memory together."""
+"""Reads FHIR, HL7 v2 and extracts in two passes, so that results never fill the memory."""
 
 import re
 from array import array
@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime, tzinfo
 from functools import cached_property
+from itertools import chain, count, islice
 from pathlib import Path
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -24,13 +25,16 @@ from fhir_adapter.treatments import Treatments
 from fhir_adapter.vocabulary import Word
 from sepsis_cds.dates import DateOrder
 from sepsis_cds.files.documents import read_resources
+from sepsis_cds.files.entries import Entry, entry_of
 from sepsis_cds.files.messages import MessageFiles
 from sepsis_cds.files.paths import Files, Tally
 from sepsis_cds.files.warehouse import Extracts
 from sepsis_engine import InputError
 
 T = TypeVar("T", bound=Patient | Encounter)
+_Result = TypeVar("_Result")
 
+_ENTRIES_PER_RUN = 10_000
 NEVER_HAPPENED = ("cancelled", "entered-in-error")
 _TYPE_NAME = re.compile("([A-Z][a-z]+)+")
 _NAMELESS = "Patients or Encounters skipped for having no id or subject"
@@ -43,16 +47,20 @@ class _Copy(NamedTuple, Generic[T]):
 
 
 class Export:
-    """The first pass, made here, takes in all but the Observations and notes which ids repeat."""
+    """An export is a hospital's files, taken together as one record.
+
+    Making one is the first pass, which keeps the Patients and Encounters and notes which
+    Observation ids repeat. `map_entries` is the second pass.
+    """
 
     def __init__(
         self,
         files: Files,
         reader: ObservationReader,
         tally: Tally,
-        date_order: DateOrder | None = None,
-        treatments: Treatments | None = None,
-        circumstances: Circumstances | None = None,
+        date_order: DateOrder | None,
+        treatments: Treatments | None,
+        circumstances: Circumstances,
     ) -> None:
         """`treatments` and `circumstances` are filled as the results are read."""
         self._circumstances = circumstances
@@ -61,7 +69,7 @@ class Export:
         self._damage: list[str] = []
         self._patients: defaultdict[str, list[_Copy[Patient]]] = defaultdict(list)
         self._encounters: list[tuple[bytes, Path]] = []
-        """As JSON, since their Patients and Locations may come later."""
+        """Encounters wait here as JSON, since their Patients and Locations may come later."""
         self._numbers: dict[str, list[str]] = {}
         self._related = Related(mapping=reader.codes)
         self._locations: dict[str | None, Location] = {}
@@ -69,7 +77,7 @@ class Export:
         self._id_hashes = array("q")
         self._second_pass: dict[Path, None] = {}
         self.offsets: dict[str, tzinfo] = {}
-        """In which each Encounter's start was written."""
+        """This maps each Encounter's id to the time zone in which its start was written."""
         self._message_files = frozenset(files.messages)
         self._messages = MessageFiles(files.messages, reader.codes, reader.zone, self._damage)
         self.resources = sum(map(self._survey, [*files.fhir, *files.messages]))
@@ -107,7 +115,7 @@ class Export:
             tally.note("tables skipped for holding nothing that is read", use.file)
 
     def require_intact(self) -> None:
-        """A lost line may have been the one that mattered, so nothing is scored without it."""
+        """Raises an error if any line was damaged, since that line may be the one that mattered."""
         if self._damage:
             more = f", the first of {len(self._damage):,} such lines" if self._damage[1:] else ""
             raise InputError(f"{self._damage[0]}{more}; mend the file or export it again")
@@ -127,7 +135,7 @@ class Export:
         }
 
     def numbers_of(self, patient_id: str) -> frozenset[str]:
-        """Exports seldom say which of a patient's identifiers is the record number."""
+        """Returns all of a patient's identifiers, since exports seldom say which is the MRN."""
         return frozenset(self._numbers.get(patient_id, ()))
 
     @cached_property
@@ -162,7 +170,10 @@ class Export:
         }
 
     def unrecognised(self) -> Counter[Word]:
-        """The words that could change a label and are not understood. Read the results first."""
+        """Counts the words that could change a label and were not understood.
+
+        Call this after `map_entries`, which finds most of them.
+        """
         found = Counter(self._treatments.unrecognised if self._treatments else ())
         said = (Word("disposition", each.disposition) for each in self.encounters.values())
         found.update(
@@ -170,8 +181,20 @@ class Export:
         )
         return found
 
-    def results(self) -> Iterator[Result]:
-        """The latest version of each Observation. Only those that repeat are held back."""
+    def map_entries(self, work: Callable[[Iterator[Entry]], _Result]) -> Iterator[_Result]:
+        """Makes the second pass: applies `work` to each run of results, and yields what it returns.
+
+        `work` may run in another process, and must go through all the entries that it is given.
+        """
+        entries = map(entry_of, self._results(), count())
+        for first in entries:
+            yield work(chain([first], islice(entries, _ENTRIES_PER_RUN)))
+        if self.extracts.tables.readable:
+            patient_of = {name: each.patient_id for name, each in self.encounters.items()}
+            yield from self.extracts.map_entries(work, self._treatments, patient_of, self._treat)
+
+    def _results(self) -> Iterator[Result]:
+        """Yields the latest version of each Observation. Only those that repeat are held back."""
         hashes, counts = np.unique(self._id_hashes, return_counts=True)
         repeated = set(hashes[counts > 1].tolist())
         held: dict[ObservationVersion, None] = {}
@@ -195,11 +218,6 @@ class Export:
             )
         yield from newest
 
-    def rows(self) -> Iterator[Result]:
-        """Of the extracts. They have no ids, so copies are not told apart here."""
-        patient_of = {name: each.patient_id for name, each in self.encounters.items()}
-        return self.extracts.results(self._treatments, patient_of, self._treat)
-
     def _read(self, file: Path, damage: list[str]) -> Iterator[dict[str, Any]]:
         if file in self._message_files:
             return self._messages.resources(file)
@@ -208,7 +226,7 @@ class Export:
     def _treat(self, resource: dict[str, Any]) -> None:
         if self._treatments:
             self._treatments.read(self._related.with_subject(resource))
-        if self._circumstances and self._circumstances.know(resource):
+        if self._circumstances.know(resource):
             self._circumstances.add(self._related.with_subject(resource))
 
     def _survey(self, file: Path) -> int:
@@ -237,7 +255,7 @@ class Export:
             self._treatments.know(resource)
             if self._treatments.reads(kind):
                 self._second_pass[file] = None
-        if self._circumstances and self._circumstances.know(resource):
+        if self._circumstances.know(resource):
             self._second_pass[file] = None
         if kind == "Encounter":
             self._encounters.append((to_json(resource, exclude={"text", "contained"}), file))
@@ -261,7 +279,11 @@ class Export:
 def _newest(
     copies: list[_Copy[T]], identity: Callable[[T], object], progress: Callable[[T], Any]
 ) -> T:
-    """Of copies that `meta` cannot order, the one furthest on; they must agree on who and when."""
+    """Returns the latest copy of a Patient or Encounter.
+
+    If `meta` does not say which that is, the copies must have the same `identity`, and the one with
+    the greatest `progress` is taken.
+    """
     version = max(copy.version for copy in copies)
     first, *others = (copy for copy in copies if copy.version == version)
     for other in others:

@@ -1,11 +1,13 @@
-"""The times in a warehouse extract's cells."""
+"""Reads the times in a warehouse extract's cells."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator
 from datetime import UTC, datetime, tzinfo
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
+from itertools import chain
 
 from fhir_adapter.datatypes import instant
+from fhir_adapter.spreadsheet import Rows
 from sepsis_cds.dates import Cells, DateOrder, order_shown_by
 from sepsis_cds.files.tables import Table, filled
 from sepsis_engine import InputError
@@ -22,7 +24,10 @@ _ZERO_DATE = re.compile(
 
 
 class ExtractTimes:
-    """Without a zone, times are taken as UTC. Scores depend only on the time between values."""
+    """This reads all of one extract's times, with one zone and one order of day and month.
+
+    Without a zone, times are taken as UTC. Scores depend only on the time between values.
+    """
 
     def __init__(
         self, tables: Iterable[Table], zone: tzinfo | None, order: DateOrder | None
@@ -30,15 +35,22 @@ class ExtractTimes:
         self._zone = zone
         self.cells = Cells(cache(lambda: order or order_shown_by(_dates(tables))))
         self.read = lru_cache(maxsize=2**14)(self._read)
-        self._with_offset: set[bool] = set()
+        self.with_offset: set[bool] = set()
+        """This holds True once a time with an offset was read, and False once one without was."""
 
     @property
     def zoneless(self) -> bool:
-        """Whether some time without an offset has been taken as UTC."""
-        return self._zone is None and False in self._with_offset
+        """Says whether some time without an offset has been taken as UTC."""
+        return self._zone is None and False in self.with_offset
+
+    def note_offsets(self, with_offset: Iterable[bool]) -> None:
+        """Adds to `with_offset`, and refuses a mix of both kinds of time if there is no zone."""
+        self.with_offset.update(with_offset)
+        if len(self.with_offset) > 1 and not self._zone:
+            raise InputError("some times have an offset and some do not; give --zone for those")
 
     def of_row(self, header: list[str]) -> Callable[[list[str]], datetime | str]:
-        """Reads when a row happened, from a column of times, of dates, or one of each."""
+        """Returns a function that reads a row's time from a column of times, of dates, or both."""
         parts = [header.index(name) for name in ("date", "time") if name in header]
         if len(parts) < 2:
             return (lambda cells: self.read(cells[parts[0]])) if parts else lambda _: ""
@@ -46,7 +58,7 @@ class ExtractTimes:
         return lambda cells: joined(cells[parts[0]], cells[parts[1]])
 
     def written(self, cell: str) -> str:
-        """The time in ISO 8601, or the date alone if that is all that the cell has."""
+        """Returns a cell's time in ISO 8601, or its date alone if that is all that it has."""
         return at.isoformat() if isinstance(at := self.read(cell), datetime) else at
 
     def _joined(self, date: str, time: str) -> datetime | str:
@@ -59,7 +71,7 @@ class ExtractTimes:
         return self.read(f"{day[0]} {time}" if time and day else date)
 
     def _read(self, cell: str) -> datetime | str:
-        """Gives the text, for the reader to refuse, if it names no one moment."""
+        """Returns a cell's time, or text that is later refused if it names no single moment."""
         if not (text := filled(cell)):
             return ""
         if zero := _ZERO_DATE.match(text):
@@ -67,9 +79,7 @@ class ExtractTimes:
         moment = self.cells.read(text)
         if not isinstance(moment, datetime):
             return moment.isoformat()
-        self._with_offset.add(bool(moment.tzinfo))
-        if len(self._with_offset) > 1 and not self._zone:
-            raise InputError("some times have an offset and some do not; give --zone for those")
+        self.note_offsets([bool(moment.tzinfo)])
         if moment.tzinfo or not self._zone:
             return moment.replace(tzinfo=moment.tzinfo or UTC)
         return instant(moment.isoformat(), self._zone) or moment.isoformat()
@@ -77,6 +87,9 @@ class ExtractTimes:
 
 def _dates(tables: Iterable[Table]) -> Iterator[str]:
     for table in tables:
-        dated = [place for place, name in enumerate(table.header) if name in _DATED]
-        with table.rows() as rows:
-            yield from (cells[place] for _, cells in rows for place in dated)
+        if dated := [place for place, name in enumerate(table.header) if name in _DATED]:
+            yield from chain.from_iterable(table.map(partial(_distinct, dated)))
+
+
+def _distinct(places: list[int], rows: Rows) -> set[str]:
+    return {cells[place] for _, cells in rows for place in places}

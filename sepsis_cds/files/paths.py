@@ -1,10 +1,12 @@
-"""Which files a list of paths stands for, and a tally of whatever loading them leaves out."""
+"""Finds the files that some paths stand for, and counts whatever reading them leaves out."""
 
 import filecmp
+import os
 from codecs import BOM_UTF8
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from operator import attrgetter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,7 +18,7 @@ from sepsis_cds.files.tables import Use, is_extract
 from sepsis_engine import InputError
 
 UNFINISHED = ".unfinished"
-"""Marks a folder in which a missing record could pass for one that never was."""
+"""A file of this name marks a folder that `fetch` has not finished, and that is not read."""
 _MOST_WORDS = 12
 _FHIR = (".json", ".ndjson", ".jsonl")
 _TABLES = (".csv", ".tsv", ".txt", ".parquet")
@@ -31,19 +33,25 @@ _FORMATS = (
 @dataclass
 class Tally:
     refusals: Counter[str] = field(default_factory=Counter)
-    """Values by the reason for refusing them."""
+    """This counts the refused values by reason."""
     zoneless: bool = False
-    """Times with no offset were taken as UTC."""
+    """This is true if times without an offset were taken as UTC."""
     tables: list[Use] = field(default_factory=list)
-    """What was made of each table of an extract."""
+    """This says how each table of an extract was used."""
     unrecognised: Counter[Word] = field(default_factory=Counter)
-    """The routes, actions, dispositions and likely antimicrobials that are not understood."""
+    """This counts the routes, actions, dispositions and likely antimicrobials not understood."""
     _counts: Counter[str] = field(default_factory=Counter)
     _examples: dict[str, str] = field(default_factory=dict)
 
     def note(self, what: str, example: object, count: int = 1) -> None:
         self._counts[what] += count
         self._examples.setdefault(what, str(example))
+
+    def add(self, other: "Tally") -> None:
+        """Takes in the notes and refusals that a worker counted for a later part of the input."""
+        self.refusals += other.refusals
+        for what, count in other._counts.items():
+            self.note(what, other._examples[what], count)
 
     def refuse(self, refusal: Refusal, example: object) -> None:
         self.refusals[refusal.reason] += 1
@@ -53,7 +61,7 @@ class Tally:
             self.note("values under a name that is no variable's", refusal.code.partition("|")[2])
 
     def notes(self) -> list[str]:
-        """They name files and ids, so they are for the terminal and never for a log."""
+        """Returns the notes for the terminal. They name files and ids, so never log them."""
         unknown = self.unrecognised.most_common()
         words = [f"{word} is not recognised, and can be mapped: {n:,}" for word, n in unknown]
         more = f"{len(words) - _MOST_WORDS} more words are not recognised; --starter lists them all"
@@ -75,7 +83,7 @@ class Files(NamedTuple):
 
 
 def find_files(paths: Sequence[Path], tally: Tally) -> Files:
-    """Each file once, however many paths lead to it."""
+    """Returns the files under the paths by format, each once however many paths lead to it."""
     fhir: list[Path] = []
     extracts: list[Path] = []
     messages: list[Path] = []
@@ -84,7 +92,7 @@ def find_files(paths: Sequence[Path], tally: Tally) -> Files:
     for path in paths:
         if not path.is_dir():
             _check_named_file(path)
-        for file in _walk(path, seen):
+        for file in _walk(path, path.resolve(), seen):
             name = file.name.lower()
             if name.removesuffix(".gz").endswith(_FHIR):
                 fhir.append(file)
@@ -111,7 +119,10 @@ def find_files(paths: Sequence[Path], tally: Tally) -> Files:
 
 
 def _is_table(file: Path, named: bool) -> bool:
-    """A .csv that was named is told why it is no extract."""
+    """Says whether to read a file as a table of an extract.
+
+    A .csv that the user named always is, so that they are told why it cannot be read.
+    """
     name = file.name.lower().removesuffix(".gz")
     if not name.endswith(_TABLES) or name.startswith(_COMPANIONS):
         return False
@@ -127,8 +138,9 @@ def _check_named_file(path: Path) -> None:
         raise InputError(f"{path} is an archive; unpack it and give the folder")
 
 
-def _walk(path: Path, seen: set[Path]) -> Iterator[Path]:
-    if (real := path.resolve()) in seen:
+def _walk(path: Path, real: Path, seen: set[Path]) -> Iterator[Path]:
+    """Yields the files under a path. `real` is that path with its links resolved."""
+    if real in seen:
         return
     seen.add(real)
     if not path.is_dir():
@@ -136,13 +148,17 @@ def _walk(path: Path, seen: set[Path]) -> Iterator[Path]:
         return
     if (path / UNFINISHED).exists():
         raise InputError(f"the fetch into {path} is unfinished; run `sepsis-cds fetch` again")
-    for entry in sorted(path.iterdir()):
+    for entry in sorted(os.scandir(path), key=attrgetter("name")):
         if not entry.name.startswith((".", "__MACOSX")):
-            yield from _walk(entry, seen)
+            own = real / entry.name
+            yield from _walk(path / entry.name, own.resolve() if entry.is_symlink() else own, seen)
 
 
 def _is_stay(text_file: Path, named: bool) -> bool:
-    """A damaged stay must reach its reader and be reported, so a record number is enough."""
+    """Says whether a .txt file is a stay of the 2012 challenge.
+
+    A name made of digits is enough, so that a damaged stay is reported and not skipped.
+    """
     if text_file.stem.isdigit():
         return True
     with text_file.open("rb") as file:

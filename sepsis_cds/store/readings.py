@@ -220,7 +220,9 @@ def history(db: Connection, patient: int) -> Iterator[tuple[int, ReadingVersion]
     )
 
 
-def of_revision(db: Connection, patient: int, revision: int, span: Sequence[int]) -> Sequence[Row[*tuple[Any, ...]]]:
+def of_revision(
+    db: Connection, patient: int, revision: int, span: Sequence[int]
+) -> Sequence[Row[*tuple[Any, ...]]]:
     """Returns the versions that a revision added, each followed by its mapping key and row id."""
     return db.execute(_OF_REVISION, _revision(patient, revision, span)).all()
 
