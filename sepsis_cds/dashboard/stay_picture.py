@@ -9,7 +9,7 @@ from sqlalchemy import Connection
 
 from sepsis_cds.dashboard.charts import Curve, RiskAxis, TimeAxis, curve
 from sepsis_cds.dashboard.series import Series, all_series
-from sepsis_cds.review.cases import Case
+from sepsis_cds.review.cases import ReviewCase
 from sepsis_cds.store import overview, visits
 from sepsis_engine import HOUR
 from sepsis_engine.manifest import Manifest
@@ -37,7 +37,9 @@ class StayPicture:
     series: list[Series]
 
     @classmethod
-    def of(cls, db: Connection, keys: Collection[int], case: Case, manifest: Manifest) -> Self:
+    def of(
+        cls, db: Connection, keys: Collection[int], case: ReviewCase, manifest: Manifest
+    ) -> Self:
         stay = case.stay
         start = max(min(stay.admitted, case.at), case.at - _AROUND)
         end = min(max(stay.admitted + (stay.hours + 1) * HOUR, case.at + HOUR), case.at + _AROUND)

@@ -52,7 +52,7 @@ class Reason(Explained):
     LOW_SCORE = "low_score", "the risk stayed under the high tier, and no rule was met"
 
 
-class Moment(NamedTuple):
+class ScoredMoment(NamedTuple):
     """What one assessment found, and what the policy of the time made of it."""
 
     at: datetime
@@ -70,11 +70,11 @@ class Moment(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Case:
+class ReviewCase:
     """One stay, with what the service found and said. Its label is None if that is not known."""
 
     stay: Stay
-    moments: Sequence[Moment]
+    moments: Sequence[ScoredMoment]
     told: Sequence[datetime]
     """Each time that a warning reached a clinician, in order."""
     alerts: int
@@ -149,7 +149,7 @@ class Case:
         return self.onset or self.first_warning or watched
 
     @cached_property
-    def then(self) -> Moment | None:
+    def then(self) -> ScoredMoment | None:
         """The latest assessment made by the time `at`, or else the stay's first."""
         standing = [each for each in self.moments if each.at <= self.at]
         return next(iter(standing[-1:] or self.moments), None)
@@ -231,7 +231,7 @@ class CaseRow(NamedTuple):
     reviewed: str
 
     @classmethod
-    def of(cls, case: Case, is_reviewed: bool) -> "CaseRow":
+    def of(cls, case: ReviewCase, is_reviewed: bool) -> "CaseRow":
         stay, warned = case.stay, case.first_warning
         onset, shown = (at if stay.dated else None for at in (case.onset, warned))
         return cls(

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sepsis_cds.review.cases import Case, CaseRow, Outcome
+from sepsis_cds.review.cases import CaseRow, Outcome, ReviewCase
 from sepsis_engine.evaluation.report import page
 
 _RESAMPLES = 2000
 
-_Parts = Callable[[Case], tuple[float, float]]
+_Parts = Callable[[ReviewCase], tuple[float, float]]
 _MEASURES: dict[str, tuple[str, str, _Parts]] = {
     "caught": (
         "Septic stays caught by onset",
@@ -83,7 +83,7 @@ class ChangedStay(NamedTuple):
         return [{"present": a, "proposed": b, "stays": n} for (a, b), n in sorted(pairs.items())]
 
 
-def differences(present: Sequence[Case], proposed: Sequence[Case]) -> list[Difference]:
+def differences(present: Sequence[ReviewCase], proposed: Sequence[ReviewCase]) -> list[Difference]:
     """Returns how each measure differs between the present and the proposed setup.
 
     A measure is left out if either side has no stays for it.
@@ -109,7 +109,9 @@ def differences(present: Sequence[Case], proposed: Sequence[Case]) -> list[Diffe
     return found
 
 
-def changed_stays(present: Iterable[Case], proposed: Iterable[Case]) -> Iterator[ChangedStay]:
+def changed_stays(
+    present: Iterable[ReviewCase], proposed: Iterable[ReviewCase]
+) -> Iterator[ChangedStay]:
     """Yields the stays in which a warning would be gained, lost or moved."""
     for before, after in zip(present, proposed, strict=True):
         if list(before.told) != list(after.told):

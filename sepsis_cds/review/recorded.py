@@ -14,7 +14,7 @@ from sepsis_cds.cohorts.sources import Source
 from sepsis_cds.cohorts.verdicts import verdicts
 from sepsis_cds.config.settings import Rollout
 from sepsis_cds.files import Tally
-from sepsis_cds.review.cases import Case, Moment
+from sepsis_cds.review.cases import ReviewCase, ScoredMoment
 from sepsis_cds.store import artefacts, assessments, cases, patients
 from sepsis_cds.store import stays as stored
 from sepsis_cds.store.assessments import ON_TIME, AssessmentKind, StoredAssessment
@@ -34,7 +34,7 @@ class Records:
     def __init__(self, db: Connection) -> None:
         self._db, self._rollout = db, lru_cache(self._read_rollout)
 
-    def case(self, stay: Stay) -> Case:
+    def case(self, stay: Stay) -> ReviewCase:
         """Builds a stay's case from the assessments, pages, cards and answers on record.
 
         The stay must be one that was read from this database.
@@ -60,14 +60,14 @@ class Records:
         seen = [at for at, _ in answers if raised and at >= raised[0]]
         told = sorted([*_sent(own, timely), *seen])
         ended = [each.at for each in changes if each.event == "ended"]
-        return Case(stay, list(map(self._moment, timely)), told, len(raised), answers, ended)
+        return ReviewCase(stay, list(map(self._moment, timely)), told, len(raised), answers, ended)
 
-    def _moment(self, made: StoredAssessment) -> Moment:
+    def _moment(self, made: StoredAssessment) -> ScoredMoment:
         given, said = made.inputs, made.result
         rollout = self._rollout(given.config)
         warns = said.status.warns(rollout.unit(given.unit).screen_warns(given.area))
         is_held = warns and interruption(made.snapshot(None, None), given.history, False).held
-        return Moment(
+        return ScoredMoment(
             *(given.at, given.unit, said.status, said.risk, said.question, said.why_unknown, warns),
             is_live=rollout.mode_of(given.unit, given.at) is Mode.LIVE,
             is_held=bool(is_held),
@@ -99,7 +99,7 @@ def _sent(own: Iterable[Sealed[Event]], made: Sequence[StoredAssessment]) -> Ite
 
 def cases_of_patient(
     db: Connection, key: int, labeller: Labeller, zone: tzinfo
-) -> tuple[Source, list[Case]]:
+) -> tuple[Source, list[ReviewCase]]:
     """Labels all of one patient's stays together, since an onset in one bears on the next."""
     keys = patients.family(db, key)
     source = Source("", verdicts(db, keys))
@@ -110,7 +110,9 @@ def cases_of_patient(
     return source, [found.case(replace(s, sepsis=label_of.get(s.id))) for s in source.stays]
 
 
-def as_stored(db: Connection, key: int, source: Source, found: Iterable[Case]) -> list[StoredCase]:
+def as_stored(
+    db: Connection, key: int, source: Source, found: Iterable[ReviewCase]
+) -> list[StoredCase]:
     """Returns a patient's cases as the rows to store.
 
     A stored case whose stay began before the last pruning is left out, so that it stays as it was:

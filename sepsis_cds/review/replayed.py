@@ -6,25 +6,25 @@ from functools import partial
 from itertools import chain, compress, groupby, islice
 
 from cds_hooks.replay import ReplayedPolicy
-from sepsis_cds.review.cases import Case, Moment
+from sepsis_cds.review.cases import ReviewCase, ScoredMoment
 from sepsis_engine.arrays import probability
 from sepsis_engine.assessor import Assessor, in_batches
 from sepsis_engine.evaluation.policy import WarnedHour
 from sepsis_engine.parallel import in_slices
 from sepsis_engine.rules import Rules
-from sepsis_engine.stays import Case as Hour
+from sepsis_engine.stays import ReviewCase as Hour
 from sepsis_engine.stays import Stay
 
 _STAYS_PER_TASK = 32
 
 AssessorOf = Callable[[str | None], Assessor]
-_Replayed = tuple[list[Moment], list[datetime]]
+_Replayed = tuple[list[ScoredMoment], list[datetime]]
 """A stay's assessments, and the times at which a warning interrupted a clinician."""
 
 
 def replayed(
     stays: Sequence[Stay], assessor_of: AssessorOf, policy: ReplayedPolicy
-) -> Iterator[Case]:
+) -> Iterator[ReviewCase]:
     """Yields each stay's case, as if every warning had been dismissed.
 
     Each hour uses only what was known by its end.
@@ -38,12 +38,12 @@ def replayed(
 
     outcomes = chain.from_iterable(in_slices(replay, stays, _STAYS_PER_TASK))
     for stay, (moments, told) in zip(stays, outcomes, strict=True):
-        yield Case(stay, moments, told, len(told))
+        yield ReviewCase(stay, moments, told, len(told))
 
 
 def _assessed(
     placed: Sequence[tuple[str | None, Hour]], assessor_of: AssessorOf, policy: ReplayedPolicy
-) -> Iterator[tuple[Moment, WarnedHour | None]]:
+) -> Iterator[tuple[ScoredMoment, WarnedHour | None]]:
     of_unit = {unit: assessor_of(unit) for unit, _ in dict(placed).items()}
     units = (unit for unit, _ in placed)
     for assessor, run in groupby(placed, lambda each: of_unit[each[0]]):
@@ -64,14 +64,14 @@ def _assessed(
                         history=hour.history,
                     )
                 yield (
-                    Moment(hour.at, unit, status, risk, made.questions[row], declined, warns),
+                    ScoredMoment(hour.at, unit, status, risk, made.questions[row], declined, warns),
                     state,
                 )
 
 
 def _under_policy(
     hours: Sequence[Hour],
-    found: Sequence[tuple[Moment, WarnedHour | None]],
+    found: Sequence[tuple[ScoredMoment, WarnedHour | None]],
     policy: ReplayedPolicy,
 ) -> _Replayed:
     rows = [row for row, (_, state) in enumerate(found) if state]
