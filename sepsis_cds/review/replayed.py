@@ -12,8 +12,7 @@ from sepsis_engine.assessor import Assessor, in_batches
 from sepsis_engine.evaluation.policy import WarnedHour
 from sepsis_engine.parallel import in_slices
 from sepsis_engine.rules import Rules
-from sepsis_engine.stays import ReviewCase as Hour
-from sepsis_engine.stays import Stay
+from sepsis_engine.stays import Case, Stay
 
 _STAYS_PER_TASK = 32
 
@@ -42,7 +41,7 @@ def replayed(
 
 
 def _assessed(
-    placed: Sequence[tuple[str | None, Hour]], assessor_of: AssessorOf, policy: ReplayedPolicy
+    placed: Sequence[tuple[str | None, Case]], assessor_of: AssessorOf, policy: ReplayedPolicy
 ) -> Iterator[tuple[ScoredMoment, WarnedHour | None]]:
     of_unit = {unit: assessor_of(unit) for unit, _ in dict(placed).items()}
     units = (unit for unit, _ in placed)
@@ -70,7 +69,7 @@ def _assessed(
 
 
 def _under_policy(
-    hours: Sequence[Hour],
+    hours: Sequence[Case],
     found: Sequence[tuple[ScoredMoment, WarnedHour | None]],
     policy: ReplayedPolicy,
 ) -> _Replayed:
@@ -93,5 +92,5 @@ def _under_policy(
     return moments, told
 
 
-def _has_cleared(rules: Rules, hours: Sequence[Hour], variable: str) -> bool:
+def _has_cleared(rules: Rules, hours: Sequence[Case], variable: str) -> bool:
     return any(rules.has_cleared(hour, variable) for hour in hours)
