@@ -33,6 +33,7 @@ from cryptography.hazmat.primitives.asymmetric import rsa
 from sqlalchemy import bindparam, func, insert, select, true, update
 
 from benchmarks import load
+from benchmarks.release import checked_out, environment
 from benchmarks.shifted import shift_clock
 from sepsis_cds.config.settings import load_settings
 from sepsis_cds.monitor.schedule import run_once
@@ -166,14 +167,11 @@ def await_cycle(database, began, first, seconds):
 
 
 def run_release(commit, options):
-    with tempfile.TemporaryDirectory() as folder:
-        packed = subprocess.run(["git", "archive", commit], capture_output=True, check=True)
-        subprocess.run(["tar", "x"], input=packed.stdout, cwd=folder, check=True)
+    with checked_out(commit) as folder:
         same = [f"--{name}={value}" for name, value in vars(options).items() if name != "against"]
-        path = {"PYTHONPATH": f"{folder}:{folder}/engine", "ORT_DISABLE_TELEMETRY": "1"}
         print(f"At {commit}:", flush=True)
         command = [sys.executable, "-m", "benchmarks.capacity", *same]
-        subprocess.run(command, cwd=folder, env=os.environ | path, check=True)
+        subprocess.run(command, cwd=folder, env=environment(folder), check=True)
         print("Here:", flush=True)
 
 

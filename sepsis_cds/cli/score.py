@@ -1,7 +1,5 @@
 """`sepsis-cds score` writes one row for each stay and hour."""
 
-import atexit
-import gc
 from collections import Counter
 from collections.abc import Iterator
 from operator import attrgetter
@@ -30,10 +28,6 @@ def score(
     ] = None,
 ) -> None:
     """Score every hour of every stay in files or, for mortality, once at 48 hours."""
-    # Collecting garbage among the imports, and again at exit, takes a quarter of a short run.
-    gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
-
     from sepsis_cds.api import score_in_batches
     from sepsis_cds.config.reading import Practice
     from sepsis_cds.files import Tally

@@ -9,7 +9,7 @@ from sepsis_engine.arrays import Doubles, Flags, probability
 from sepsis_engine.errors import InputError
 from sepsis_engine.evaluation.alerts import alerts_at, threshold_for
 from sepsis_engine.evaluation.counting import stay_count
-from sepsis_engine.evaluation.metrics import Ranking, fitted_line
+from sepsis_engine.evaluation.metrics import RankedScores, fitted_line
 from sepsis_engine.evaluation.results import fitted_results
 from sepsis_engine.evaluation.scored import Scored, score
 from sepsis_engine.grid import Windows, lacking
@@ -58,7 +58,7 @@ def calibrated(
     kept = [entry for entry in model.manifest.data if entry.role != "calibration"]
     risk = after.risk[after.assessed]
     label = after.hours.begun_within(HORIZONS[0])[after.assessed]
-    auroc, auprc = Ranking(label, risk).areas()
+    auroc, auprc = RankedScores(label, risk).areas()
     changes = {
         "calibration": model.manifest.calibration.then(correction),
         "missing_signs": model.manifest.missing_signs

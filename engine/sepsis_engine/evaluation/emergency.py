@@ -183,7 +183,9 @@ class JudgedVisits:
     def _rival(self, score: Doubles) -> BedsideScore:
         if self.septic.all() or not self.septic.any():
             return BedsideScore(None, None)
-        hits, misses = (np.r_[0, c.cumsum()] for c in metrics.Ranking(self.septic, score).counts())
+        hits, misses = (
+            np.r_[0, c.cumsum()] for c in metrics.RankedScores(self.septic, score).counts()
+        )
         caught = np.interp(self.within_an_hour[~self.septic].sum(), misses, hits) / hits[-1]
         scored = self.first.risk >= 0
         return BedsideScore(metrics.auroc(self.septic[scored], score[scored]), float(caught))

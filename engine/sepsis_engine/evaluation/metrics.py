@@ -49,7 +49,7 @@ class Decile:
     observed: float
 
 
-class Ranking:
+class RankedScores:
     """This sorts labelled rows by score once, so that areas and curves only need to count."""
 
     def __init__(self, label: Flags, score: Doubles) -> None:
@@ -91,13 +91,13 @@ def _areas(positives: Doubles, negatives: Doubles) -> tuple[float, float]:
 
 
 def auroc(label: Flags, score: Doubles) -> float | None:
-    area = Ranking(label, score).areas()[0]
+    area = RankedScores(label, score).areas()[0]
     return None if np.isnan(area) else area
 
 
 def with_intervals(label: Flags, score: Doubles, stay: Indices) -> tuple[Interval, Interval]:
     """Return AUROC and AUPRC with their intervals. The labels must be of both kinds."""
-    ranking, random = Ranking(label, score), np.random.default_rng(0)
+    ranking, random = RankedScores(label, score), np.random.default_rng(0)
     stays, owner = np.unique(stay, return_inverse=True)
     copies = random.multinomial(len(stays), np.full(len(stays), 1 / len(stays)), _RESAMPLES)
     resampled = ranking.resampled_areas(owner, copies.astype(np.float64))
@@ -135,7 +135,7 @@ def ratio_interval(events: Doubles, exposure: Doubles) -> Bounds | None:
 
 def curves(label: Flags, score: Doubles, points: int = 100) -> Curves:
     """Return about this many points of each curve, evenly spaced in sensitivity."""
-    hits, misses = (counts.cumsum() for counts in Ranking(label, score).counts())
+    hits, misses = (counts.cumsum() for counts in RankedScores(label, score).counts())
     kept = np.unique([*hits.searchsorted(np.linspace(0, hits[-1], points)[1:]), len(hits) - 1])
     return Curves(
         sensitivity=(hits / hits[-1])[kept].tolist(),

@@ -12,7 +12,7 @@ from torch.nn import functional
 
 from sepsis_engine.arrays import Doubles, Flags
 from sepsis_engine.errors import InputError
-from sepsis_engine.evaluation.metrics import Ranking, fitted_line
+from sepsis_engine.evaluation.metrics import RankedScores, fitted_line
 from sepsis_engine.evaluation.mortality import deaths, require_both_outcomes
 from sepsis_engine.graph import GraphInputs, fingerprint, probe
 from sepsis_engine.grid import WINDOW_HOURS, Windows
@@ -110,7 +110,7 @@ def train_mortality(
             "The model did not learn to rank deaths above survivors. "
             "Check the outcomes, or give more stays or more --effort."
         )
-    auroc, auprc = Ranking(died, held_out).areas()
+    auroc, auprc = RankedScores(died, held_out).areas()
     example = tuple(map(torch.from_numpy, probe(WINDOW_HOURS, len(scales.names))[:_READ]))
     with torch.no_grad():
         answer = MortalityOutputs(*(output.numpy() for output in ensemble(*example)))

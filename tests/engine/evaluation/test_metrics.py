@@ -7,7 +7,7 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 from sepsis_engine.evaluation import metrics
 from sepsis_engine.evaluation.alerts import alerts_at, threshold_for
 from sepsis_engine.evaluation.baselines import BASELINES, latest_values
-from sepsis_engine.evaluation.metrics import Ranking, deciles, verdict, with_intervals
+from sepsis_engine.evaluation.metrics import RankedScores, deciles, verdict, with_intervals
 from sepsis_engine.hours import Hours
 from sepsis_engine.stays import SepsisLabel
 from tests.engine.patients import NORMAL_VITALS, SEPTIC_VITALS, charted, stay
@@ -21,7 +21,7 @@ def hours_of(*onsets, length=40):
 def test_areas_with_ties_agree_with_scikit_learn_also_when_stays_are_resampled(rows):
     label, score, owner = map(np.array, zip(*rows, strict=True))
     assume(label.any() and not label.all())
-    ranking, copies = Ranking(label, score), np.array([[1.0, 3, 2]])
+    ranking, copies = RankedScores(label, score), np.array([[1.0, 3, 2]])
     found = (ranking.areas(), *ranking.resampled_areas(owner, copies))
     for areas, weight in zip(found, (None, copies[0, owner]), strict=True):
         oracles = (roc_auc_score, average_precision_score)
