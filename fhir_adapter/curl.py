@@ -26,7 +26,8 @@ class Curl:
     """A pool of kept connections, which threads may share. It follows no redirect."""
 
     def __init__(self, config: EhrConfig, user_agent: str, most_bytes: int) -> None:
-        authorities = filter(None, (Path(certifi.where()), config.ca_file))
+        files = filter(None, (Path(certifi.where()), config.ca_file))
+        authorities = b"\n".join(file.read_bytes() for file in files)
         self._proxy, self._most_bytes = config.proxy or "", most_bytes
         self._user_agent = f"User-Agent: {user_agent}"
         self._idle: list[pycurl.Curl] = []
@@ -36,7 +37,8 @@ class Curl:
         self._options = {
             pycurl.SHARE: cookies,
             pycurl.COOKIEFILE: "",
-            pycurl.CAINFO_BLOB: b"\n".join(file.read_bytes() for file in authorities),
+            pycurl.CAINFO_BLOB: authorities,
+            pycurl.PROXY_CAINFO_BLOB: authorities,
             pycurl.PROTOCOLS: pycurl.PROTO_HTTP | pycurl.PROTO_HTTPS,
             pycurl.HTTP_VERSION: pycurl.CURL_HTTP_VERSION_1_1,
             pycurl.ACCEPT_ENCODING: "gzip, deflate",

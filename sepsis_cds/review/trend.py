@@ -19,7 +19,7 @@ NO_UNIT = "Unit not known"
 _SIGMAS = 3
 _LONGEST_FALL = 6
 """The most recent months that are ever compared as a group with the months before them."""
-_CHANCE_OVERALL, _CHANCE_OF_UNITS = 0.0006, 0.0002
+_CHANCE_OVERALL, _CHANCE_OF_UNITS = 0.0003, 0.0001
 """How unlikely a fall must be to be reported, overall and on any one of the units.
 
 The chances are small because the test is repeated many times in a year.
