@@ -32,7 +32,11 @@ def fitting_unit(ranges: object, test: str, factor: float) -> str | None:
 
 
 def _limits(sent: dict[str, Any], test: str) -> tuple[float, float] | None:
-    """Returns the limits of a normal range, or None for another kind or an unknown unit."""
+    """Returns the low and high limits of one FHIR `referenceRange`, without converting their unit.
+
+    The result is None unless it is a normal range with usable limits. It is None too if the range
+    names a unit that is not known for this test.
+    """
     if sent.get("type") and not any(code.endswith("|normal") for code in codes(sent["type"])):
         return None
     low, high = child(sent, "low", "value") or 0, child(sent, "high", "value")

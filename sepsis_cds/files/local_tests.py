@@ -19,7 +19,10 @@ Draw = tuple[str, datetime]
 
 
 class NamedTest(NamedTuple):
-    """This is what one row's codes and name say of its test."""
+    """The local code and name by which one row of an extract identifies its test.
+
+    `LocalTests` collects these to find a code that two different tests share.
+    """
 
     local_code: str
     """This is the row's code if that has no system of its own, and else empty."""

@@ -347,7 +347,11 @@ def _lookup(name: str, lists: Sequence[Table], facts: Sequence[str]) -> _Lookup:
 
 
 def _listed(key: list[int], places: list[list[int]], rows: Rows) -> list[tuple[str, list[str]]]:
-    """Returns each row's id, and the facts that the row gives for it."""
+    """Reads the rows of a lookup table as pairs of an id and its details, such as a test's name.
+
+    `key` lists the columns that may hold the id, and `places` lists those for each detail. The
+    first of those columns that is filled is used.
+    """
     return [(_id(_first(cells, key)), [_first(cells, at) for at in places]) for _, cells in rows]
 
 

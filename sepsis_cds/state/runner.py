@@ -132,7 +132,11 @@ class Transaction:
         return stored
 
     def score(self, keys: Iterable[int], on_call: bool = False) -> None:
-        """Makes the assessments that these patients are owed: the hourly one, then an update."""
+        """Makes the assessments that these patients are owed: the hourly one, then an update.
+
+        `on_call` means that a clinician is waiting. A patient is then assessed even before their
+        first poll, and the finding is kept in memory for the card.
+        """
         for _round in ("hour", "present"):
             owed = (scores.wanted(self[key], self.now, self.runner.setup, on_call) for key in keys)
             made = self.assess(list(filter(None, owed)))
