@@ -4,6 +4,7 @@ Other requests stay with httpx. It can stream a download, and unlike libcurl it 
 when a kept connection turns out to be closed.
 """
 
+from codecs import BOM_UTF8
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -17,7 +18,6 @@ from fhir_adapter.errors import EhrError
 _FAILURES: dict[object, str] = {
     pycurl.E_OPERATION_TIMEDOUT: "timeout",
     pycurl.E_PEER_FAILED_VERIFICATION: "tls",
-    pycurl.E_BAD_CONTENT_ENCODING: "malformed",
     pycurl.E_URL_MALFORMAT: "malformed",
 }
 
@@ -27,7 +27,7 @@ class Curl:
 
     def __init__(self, config: EhrConfig, user_agent: str, most_bytes: int) -> None:
         files = filter(None, (Path(certifi.where()), config.ca_file))
-        authorities = b"\n".join(file.read_bytes() for file in files)
+        authorities = b"\n".join(file.read_bytes().removeprefix(BOM_UTF8) for file in files)
         self._proxy, self._most_bytes = config.proxy or "", most_bytes
         self._user_agent = f"User-Agent: {user_agent}"
         self._idle: list[pycurl.Curl] = []
@@ -42,25 +42,29 @@ class Curl:
             pycurl.PROTOCOLS: pycurl.PROTO_HTTP | pycurl.PROTO_HTTPS,
             pycurl.HTTP_VERSION: pycurl.CURL_HTTP_VERSION_1_1,
             pycurl.ACCEPT_ENCODING: "gzip, deflate",
+            # httpx unpacks the body, since libcurl would refuse `Content-Encoding: UTF-8`.
+            pycurl.HTTP_CONTENT_DECODING: False,
             # An empty list overrides the environment's `no_proxy`.
             pycurl.NOPROXY: "",
+            # libcurl's own default is 1080. A port in the proxy's address overrides this one.
+            pycurl.PROXYPORT: 443 if self._proxy.lower().startswith("https:") else 80,
             pycurl.NOSIGNAL: True,
         }
 
-    def get(
-        self, url: str, headers: Mapping[str, str], timeout: float
-    ) -> tuple[int, httpx.Headers, bytearray]:
-        """Returns the status, headers and body, or raises an `EhrError`."""
+    def get(self, url: str, headers: Mapping[str, str], timeout: float) -> httpx.Response:
+        """Returns the whole answer, or raises an `EhrError`."""
         # The list is never empty, because pycurl would then keep the last request's headers.
         sent = [self._user_agent, *(f"{name}: {value}" for name, value in headers.items())]
         if not all(line.isascii() and line.isprintable() for line in sent):
             raise EhrError("malformed")
-        lines, body = list[bytes](), bytearray()
+        lines, chunks, size = list[bytes](), list[bytes](), 0
 
         def receive(chunk: bytes) -> int | None:
             """libcurl stops if the count that is returned is not the chunk's length."""
-            body.extend(chunk)
-            return 0 if len(body) > self._most_bytes else None
+            nonlocal size
+            chunks.append(chunk)
+            size += len(chunk)
+            return 0 if size > self._most_bytes else None
 
         curl = self._take()
         try:
@@ -76,14 +80,15 @@ class Curl:
         except pycurl.error as error:
             kind = _FAILURES.get(error.args[0], "unreachable")
             # The error is not chained, since its message can quote the URL.
-            raise EhrError("too_large" if len(body) > self._most_bytes else kind) from None
+            raise EhrError("too_large" if size > self._most_bytes else kind) from None
         finally:
             curl.unsetopt(pycurl.WRITEFUNCTION)
             self._idle.append(curl)
         # A proxy's own answer comes first, and is not the EHR's.
         start = max((n for n, line in enumerate(lines) if line.startswith(b"HTTP/")), default=0)
         fields = (line.partition(b":") for line in lines[start + 1 :])
-        return status, httpx.Headers([(n, value.strip()) for n, _, value in fields if value]), body
+        received = [(name, value.strip()) for name, _, value in fields if value]
+        return httpx.Response(status, headers=received, content=iter(chunks))
 
     def close(self) -> None:
         while self._idle:

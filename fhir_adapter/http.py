@@ -3,6 +3,7 @@
 import logging
 import ssl
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import cache
@@ -132,14 +133,14 @@ class EhrHttp:
         self._pace.wait(deadline)
         timeout = min(self._timeout, deadline.left())
         try:
-            if self._curl and method == "GET":
-                status, received, body = self._curl.get(url, headers, timeout)
-                reply = Reply(status, received, _decoded(body))
-            else:
-                with self._http.stream(
+            with (
+                nullcontext(self._curl.get(url, headers, timeout))
+                if self._curl and method == "GET"
+                else self._http.stream(
                     method, url, headers=headers, content=content, timeout=timeout
-                ) as response:
-                    reply = Reply(response.status_code, response.headers, _body(response, deadline))
+                )
+            ) as response:
+                reply = Reply(response.status_code, response.headers, _body(response, deadline))
         except (httpx.HTTPError, httpx.InvalidURL) as error:
             # The error is not chained, since httpx's messages can quote the URL.
             raise EhrError(_kind_of(error)) from None
@@ -222,10 +223,6 @@ def _body(response: httpx.Response, deadline: Deadline) -> dict[str, Any] | None
         deadline.left()
         if len(content) > MAX_BYTES:
             raise EhrError("too_large")
-    return _decoded(content)
-
-
-def _decoded(content: bytearray) -> dict[str, Any] | None:
     try:
         body = decode(content)
     except ValueError:

@@ -154,7 +154,8 @@ class Assessor:
     ) -> Iterator[Finding]:
         """Yields a finding for each case, in order.
 
-        Each finding is exactly what its case would get alone, so that it can be replayed.
+        Each finding is exactly what its case would get alone, so that it can be replayed. Only the
+        last digit of a driver's effect may differ.
         """
         gap = chain(gaps, repeat(None))
         for batch in in_batches(cases):

@@ -56,6 +56,9 @@ class Runner:
             transaction.lock(keys)
             yield transaction
             transaction.save()
+        # A finding is kept only once committed, or it might pass for that of other readings.
+        for made in transaction.awaited:
+            self.scorer.remember(made.inputs, made.finding)
 
     def commit(
         self, key: int, *happened: events.Event, finished: str | None = None
@@ -98,6 +101,8 @@ class Transaction:
     def __init__(self, runner: Runner, db: Connection) -> None:
         self.runner, self.db, self.now = runner, db, runner.clock()
         self.entries: list[Entry] = []
+        self.awaited: list[NewAssessment] = []
+        """The assessments that were made for a clinician who is waiting."""
         self._stored: dict[int, PatientState] = {}
         self._states: dict[int, PatientState] = {}
         self._finished: set[tuple[str | None, int]] = set()
@@ -141,8 +146,7 @@ class Transaction:
             owed = (scores.wanted(self[key], self.now, self.runner.setup, on_call) for key in keys)
             made = self.assess(list(filter(None, owed)))
             keys = [each.inputs.patient for each in made]
-            for each in made if on_call else ():
-                self.runner.scorer.remember(each.inputs, each.finding)
+            self.awaited += made if on_call else ()
 
     def assess(self, wanted: Sequence[Wanted]) -> list[NewAssessment]:
         """Makes and stores the wanted assessments, and applies each to its patient's state.

@@ -70,6 +70,13 @@ def test_an_untrusted_certificate_stops_every_request(site, wrong):
     assert not epic.server.requests
 
 
+def test_a_ca_file_that_was_saved_on_windows_is_trusted(site, tmp_path):
+    _, connect, ca = site
+    (tmp_path / "ca.pem").write_text(ca.read_text(), "utf-8-sig", newline="\r\n")
+    with connect(ca_file=tmp_path / "ca.pem") as ehr:
+        assert ehr.patient(SHOCK).id == SHOCK
+
+
 def test_a_ca_file_without_a_certificate_is_named_at_the_start(site, tmp_path):
     (tmp_path / "ca.pem").write_text("hello")
     with pytest.raises(InputError, match="ca_file"):

@@ -14,7 +14,7 @@ from sepsis_engine.text import templates
 from sepsis_engine.variables import VARIABLES
 
 CARD_FILE = "model-card.md"
-_MEASURED = "c9b60d6e8d1b7df7"
+_MEASURED = "5a91a5f176b64abf"
 """The card quotes held-out emergency figures for this model alone, since they were made with it."""
 
 

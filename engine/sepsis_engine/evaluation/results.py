@@ -5,7 +5,7 @@ from collections import defaultdict
 import numpy as np
 
 from sepsis_engine.arrays import Doubles, Flags
-from sepsis_engine.assessor import Assessor
+from sepsis_engine.assessor import AssessedBatch, Assessor
 from sepsis_engine.chances import edge_logit, tail_name
 from sepsis_engine.evaluation.metrics import fitted_line
 from sepsis_engine.evaluation.revealed import Revealed, outcomes
@@ -41,6 +41,7 @@ def fitted_results(model: Model, hours: Hours) -> Results:
 def _tails(draws: Revealed) -> dict[str, tuple[float, float]]:
     foresight, conditions = draws.assessor.foresight, draws.assessor.rules.conditions
     distances = draws.joined(lambda batch: foresight.distances(batch.prediction, batch.checked))
+    is_moved = draws.joined(_moved_limits) > 0
     rules, pooled = draws.assessor.rules, defaultdict(list)
     usual = set(conditions) - {c for f in rules.flags.values() for g in f.one_of_each for c in g}
     usual -= {condition for condition in conditions if condition.only_with}
@@ -51,11 +52,19 @@ def _tails(draws: Revealed) -> dict[str, tuple[float, float]]:
         if is_lab and condition in usual:
             values = draws.values[:, COLUMN[name]]
             met = (least <= values) & (values <= most)
-            pooled[tail_name(condition)].append(
-                np.stack([distances[:, column], met])[:, ~np.isnan(values)]
-            )
+            # Where a baseline has moved the limit, the distance is not to the limit that is tried.
+            kept = ~np.isnan(values) & ~is_moved[:, column]
+            pooled[tail_name(condition)].append(np.stack([distances[:, column], met])[:, kept])
     lines = {name: _line(*np.hstack(parts)) for name, parts in pooled.items()}
     return {name: line for name, line in lines.items() if line}
+
+
+def _moved_limits(batch: AssessedBatch) -> Doubles:
+    """Returns [case, condition]: 1 where the patient's baseline has moved the limit."""
+    moved = np.zeros(batch.checked.met.shape)
+    for cell in batch.checked.moved:
+        moved[cell] = 1
+    return moved
 
 
 def _crossing(draws: Revealed) -> tuple[float, float] | None:
