@@ -137,6 +137,8 @@ class _Csv(NamedTuple):
         """Yields the rows padded to the header's width, skipping any repeat of the header."""
         headings = [heading.strip() for heading in self.headings]
         width, last = len(headings), headings[-1]
+        # Where files were joined, a byte-order mark may stand before a repeat's first heading.
+        compared = slice(1 if width > 1 else 0, None)
         for number, cells in enumerate(self._split(text), first):
             if len(cells) != width:
                 if any(cell.strip() for cell in cells[width:]):
@@ -144,7 +146,7 @@ class _Csv(NamedTuple):
                         f"{self.path}, row {number}: more cells than headings; check its commas"
                     )
                 cells = (cells + [""] * width)[:width]
-            if last not in cells[-1] or list(map(str.strip, cells[1:])) != headings[1:]:
+            if last not in cells[-1] or list(map(str.strip, cells[compared])) != headings[compared]:
                 yield number, cells
 
     def _split(self, text: str) -> Iterator[list[str]]:

@@ -13,7 +13,9 @@ from sepsis_engine.parallel import in_parallel, in_slices, usable_cores
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="workers are only for Linux")
 
 ENDLESS_JOB = """
-import itertools, os, time
+import itertools, os, signal, time
+# A shell's background job inherits an ignored SIGINT, which a terminal's does not.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 from sepsis_engine import parallel
 parallel.usable_cores, parallel.SECONDS_ALONE = lambda: 2, -1
 try:
