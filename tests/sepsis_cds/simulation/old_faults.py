@@ -184,4 +184,4 @@ def a_dismissal_destroys_the_confirmation(patch):
 
 @old_fault
 def a_dose_that_the_ehr_stops_showing_is_due_again(patch):
-    patch.setattr(bundles, "_stands", lambda old, new, event: False)
+    patch.setattr(bundles, "updated", lambda held, read, retracted: tuple(read))

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.sepsis_cds.simulation.day import simulate
-from tests.sepsis_cds.simulation.old_faults import put_fault_back
+from tests.sepsis_cds.simulation.old_faults import OLD_FAULTS, put_fault_back
 from tests.sepsis_cds.simulation.oracle import BrokenPropertyError
 
 
@@ -25,3 +25,11 @@ def test_a_fault_that_is_put_back_fails_and_the_seed_replays_it(tmp_path_factory
         failures.append((str(failure.value), *failure.value.__notes__))
     assert failures[0] == failures[1]
     assert failures[0][1].endswith("python -m benchmarks.simulation --seed 0")
+
+
+@pytest.mark.parametrize("name", OLD_FAULTS)
+def test_each_old_fault_names_code_that_still_exists(name, monkeypatch):
+    try:
+        put_fault_back(name, monkeypatch)
+    except AttributeError as error:
+        pytest.fail(f"the fault can no longer be put back: {error}")
