@@ -1,4 +1,4 @@
-"""Sends the monitor's GET requests with libcurl, at a quarter of the CPU that httpx would take.
+"""Sends GET requests to the EHR with libcurl, which takes far less CPU than httpx.
 
 Other requests stay with httpx. It can stream a download, and unlike libcurl it never repeats a POST
 when a kept connection turns out to be closed.
