@@ -50,14 +50,14 @@ class Answerer:
         if not assessable:
             rule = Rule.UNIT_OFF if mode is Mode.OFF else Rule.NOT_ADMITTED
             entry = self._entry(call, caller, patient.key, rule=rule, mode=mode, unit=patient.unit)
-            runner.chain.commit(runner.database, runner.clock(), entry)
+            runner.chain.commit_alone(runner.database, runner.clock(), entry)
             return _NO_CARDS
         patient = runner.current(patient)
         is_quiet = gets_no_card(patient, runner.clock(), runner.setup)
         if is_quiet and not call.signing:
             # Most calls end here, with no need of the model or of anyone's past responses.
             entry = self._decided(call, caller, patient, Decision(Rule.BELOW_HIGH))
-            runner.chain.commit(runner.database, runner.clock(), entry)
+            runner.chain.commit_alone(runner.database, runner.clock(), entry)
             return _NO_CARDS
         return self._decide(call, caller, notice, patient, is_quiet)
 

@@ -55,7 +55,7 @@ class Runner:
             transaction = Transaction(self, db)
             transaction.lock(keys)
             yield transaction
-            transaction.save()
+            transaction.commit()
         # A finding is kept only once committed, or it might pass for that of other readings.
         for made in transaction.awaited:
             self.scorer.remember(made.inputs, made.finding)
@@ -174,13 +174,13 @@ class Transaction:
         return observations.cache.of(self.db, states.values(), since)
 
     def finish(self, kind: str | None, keys: Iterable[int]) -> None:
-        """Marks this kind of work as done for these patients, so that saving ends its lease.
+        """Marks this kind of work as done for these patients, so that the commit ends its lease.
 
         The work falls due again whenever the patient's state says.
         """
         self._finished.update((kind, key) for key in keys)
 
-    def save(self) -> None:
+    def commit(self) -> None:
         db, now, setup = self.db, self.now, self.runner.setup
         changed = [(self._stored[key], new) for key, new in self._states.items()]
         patient_writer.save(db, changed)
@@ -197,7 +197,7 @@ class Transaction:
             owed = {key: own | {SCORE: Work(now)} for key, own in owed.items()}
         if owed:
             work.replace_all(db, owed, self._finished, now)
-        self.runner.chain.append(db, now, self.entries)
+        self.runner.chain.commit(db, now, self.entries)
 
 
 def retry_singly(

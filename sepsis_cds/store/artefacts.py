@@ -13,8 +13,8 @@ from typing import Any, Literal, TypeVar
 from sqlalchemy import Connection, select
 
 from sepsis_cds.store.columns import UNREADABLE
-from sepsis_cds.store.database import upsert
 from sepsis_cds.store.schema import artefacts
+from sepsis_cds.store.statements import upsert
 from sepsis_engine.manifest import GRAPH_FILE, MANIFEST_FILE, Manifest, content_hash
 from sepsis_engine.model import Model
 from sepsis_engine.mortality.model import MortalityModel

@@ -11,6 +11,7 @@ from sqlalchemy import Connection, Row, bindparam, select
 
 from cds_hooks.episode import RiskSnapshot
 from sepsis_cds.store.schema import assessments
+from sepsis_cds.store.statements import Statement, among
 from sepsis_engine import HOUR
 from sepsis_engine.assessment import Question, Tier
 from sepsis_engine.finding import Gap
@@ -104,10 +105,10 @@ class StoredAssessment:
 
 _KEYS = TypeAdapter(tuple[str, ...])
 _ORGANS = TypeAdapter[tuple[OrganValue, ...] | None](tuple[OrganValue, ...] | None)
-_ADD = assessments.insert().returning(assessments.c.id, sort_by_parameter_order=True)
-_GIVE_UP_HOURS = (
+_ADD = Statement(assessments.insert().returning(assessments.c.id))
+_GIVE_UP_HOURS = Statement(
     assessments.update()
-    .where(assessments.c.patient.in_(bindparam("patients", expanding=True)))
+    .where(among(assessments.c.patient, "patients"))
     .where(assessments.c.scheduled_hour == bindparam("hour"))
     .values(scheduled_hour=None)
 )
@@ -120,7 +121,7 @@ _BETWEEN = (
     )
     .order_by(assessments.c.at, assessments.c.id)
 )
-_FIRST_RISK = (
+_FIRST_RISK = Statement(
     _BETWEEN.with_only_columns(assessments.c.at, assessments.c.risk)
     .where(assessments.c.risk.is_not(None), assessments.c.model == bindparam("model"))
     .where(assessments.c.question == bindparam("question"))
@@ -136,7 +137,7 @@ def add(
     # scored this hour before it came.
     for hour in {inputs.at for inputs in hourly}:
         theirs = [inputs.patient for inputs in hourly if inputs.at == hour]
-        db.execute(_GIVE_UP_HOURS, {"patients": theirs, "hour": hour})
+        _GIVE_UP_HOURS.run(db, {"patients": theirs, "hour": hour})
     rows = [
         vars(inputs)
         | vars(result)
@@ -145,8 +146,9 @@ def add(
         | {"organs": _ORGANS.dump_python(result.organs, mode="json")}
         for kind, inputs, result in made
     ]
-    ids = db.scalars(_ADD, rows) if rows else ()
-    return [StoredAssessment(id_, *each) for id_, each in zip(ids, made, strict=True)]
+    return [
+        StoredAssessment(_ADD.scalar(db, row), *each) for row, each in zip(rows, made, strict=True)
+    ]
 
 
 def get(db: Connection, assessment: int) -> StoredAssessment:
@@ -162,8 +164,7 @@ def first_risk(
     """
     which = {"patient": like.inputs.patient, "model": like.inputs.model, "since": since}
     which |= {"until": until, "question": like.result.question}
-    row = db.execute(_FIRST_RISK, which).first()
-    return (row.at, row.risk) if row else None
+    return next(iter(_FIRST_RISK.rows(db, which)), None)
 
 
 def between(

@@ -19,6 +19,7 @@ from sqlalchemy import (
 
 from sepsis_cds.store.columns import Condition
 from sepsis_cds.store.schema import audit_head, audit_records
+from sepsis_cds.store.statements import Statement
 
 PAGE = 1000
 STUB = "stub"
@@ -27,19 +28,22 @@ STUB = "stub"
 _column = audit_records.c
 _AT: Column[datetime] = _column.at
 _KEY_ID: Column[str] = _column.key_id
-_HEAD = select(audit_head.c.seq, audit_head.c.mac)
-_LOCK_HEAD = _HEAD.with_for_update()
-_MOVE_HEAD = audit_head.update()
-_ADD = audit_records.insert()
+_OF_HEAD = select(audit_head.c.seq, audit_head.c.mac)
+_HEAD, _LOCK_HEAD = Statement(_OF_HEAD), Statement(_OF_HEAD.with_for_update())
+_CHANGE_HEAD = Statement(audit_head.update())
+_ADD = Statement(audit_records.insert())
 _NEW = {c.name: bindparam(f"new_{c.name}", type_=c.type) for c in _column}
 _MOVED = (
-    _MOVE_HEAD.where(audit_head.c.seq == _NEW["seq"] - 1, audit_head.c.mac == bindparam("last_mac"))
+    audit_head.update()
+    .where(audit_head.c.seq == _NEW["seq"] - 1, audit_head.c.mac == bindparam("last_mac"))
     .values(seq=_NEW["seq"], mac=bindparam("head_mac"))
     .returning(audit_head.c.seq)
     .cte("moved")
 )
-_ADD_IF_NEXT = _ADD.from_select(list(_NEW), select(*_NEW.values()).select_from(_MOVED)).returning(
-    _column.seq
+_ADD_IF_NEXT = Statement(
+    audit_records.insert()
+    .from_select(list(_NEW), select(*_NEW.values()).select_from(_MOVED))
+    .returning(_column.seq)
 )
 
 ABOUT_NO_PATIENT = _column.patient.is_(None)
@@ -97,13 +101,12 @@ def between(since: datetime | None, until: datetime | None) -> list[Condition]:
 
 def head(db: Connection, *, lock: bool = False) -> Head | None:
     """Reads the head. With `lock`, every other writer waits from here until the commit."""
-    row = db.execute(_LOCK_HEAD if lock else _HEAD).first()
-    return Head._make(row) if row else None
+    return next(map(Head._make, (_LOCK_HEAD if lock else _HEAD).rows(db, {})), None)
 
 
 def add(db: Connection, rows: Sequence[dict[str, Any]], head_mac: bytes) -> None:
-    db.execute(_ADD, rows)
-    db.execute(_MOVE_HEAD, {"seq": rows[-1]["seq"], "mac": head_mac})
+    _ADD.run(db, *rows)
+    _CHANGE_HEAD.run(db, {"seq": rows[-1]["seq"], "mac": head_mac})
 
 
 def add_if_next(db: Connection, last: Head, row: dict[str, Any], head_mac: bytes) -> bool:
@@ -112,13 +115,13 @@ def add_if_next(db: Connection, last: Head, row: dict[str, Any], head_mac: bytes
     It takes a single statement, which only PostgreSQL can run.
     """
     values = {f"new_{name}": value for name, value in row.items()}
-    return bool(db.scalar(_ADD_IF_NEXT, values | {"last_mac": last.mac, "head_mac": head_mac}))
+    return bool(_ADD_IF_NEXT.scalar(db, values | {"last_mac": last.mac, "head_mac": head_mac}))
 
 
 def swap_config(db: Connection, key: int) -> int | None:
     """Notes the config now in use, and returns the one before."""
     before: int | None = db.scalar(select(audit_head.c.config).with_for_update())
-    db.execute(_MOVE_HEAD, {"config": key})
+    _CHANGE_HEAD.run(db, {"config": key})
     return before
 
 

@@ -15,8 +15,8 @@ from cds_hooks.feedback import Feedback
 from cds_hooks.requests import Hook
 from sepsis_cds.store.assessments import StoredAssessment
 from sepsis_cds.store.columns import storable
-from sepsis_cds.store.database import upsert
 from sepsis_cds.store.schema import cards, feedback
+from sepsis_cds.store.statements import Statement, upsert
 
 
 class StoredCard(NamedTuple):
@@ -44,22 +44,22 @@ class CardResponse(NamedTuple):
 
 DOUBLE_CLICK = timedelta(seconds=10)
 _MOST_LISTED = 20
-_ADD = cards.insert()
+_ADD = Statement(cards.insert())
 _BY_UUID = select(cards).where(cards.c.uuid == bindparam("uuid"))
 _RESPONSES = (
     select(*(feedback.c[name] for name in CardResponse._fields))
     .where(feedback.c.card == bindparam("uuid"))
     .order_by(feedback.c.at)
 )
-_RECENT_CARDS = select(
-    cards.c.at, cards.c.hook, cards.c.user_id, cards.c.topic, cards.c.snapshot
-).where(
-    cards.c.patient == bindparam("patient"),
-    cards.c.at > bindparam("since"),
-    cards.c.user_id == bindparam("user_id"),
-    cards.c.silent == bindparam("silent"),
-    # Other cards show on every opening of the chart, so the policy has no use for their history.
-    (cards.c.hook != Hook.PATIENT_VIEW) | (cards.c.topic == Topic.SNOOZED),
+_RECENT_CARDS = Statement(
+    select(cards.c.at, cards.c.hook, cards.c.user_id, cards.c.topic, cards.c.snapshot).where(
+        cards.c.patient == bindparam("patient"),
+        cards.c.at > bindparam("since"),
+        cards.c.user_id == bindparam("user_id"),
+        cards.c.silent == bindparam("silent"),
+        # Other cards show on every opening of the chart, so the policy needs no history of them.
+        (cards.c.hook != Hook.PATIENT_VIEW) | (cards.c.topic == Topic.SNOOZED),
+    )
 )
 
 
@@ -77,7 +77,7 @@ def add(db: Connection, card: Card, context: AlertContext, assessment: StoredAss
         "snapshot": context.snapshot.as_json(),
         "orders": card.orders,
     }
-    db.execute(_ADD, values)
+    _ADD.run(db, values)
 
 
 def find(db: Connection, uuid: str) -> StoredCard | None:
@@ -130,9 +130,10 @@ def shown_to(
     of one that nobody saw.
     """
     which = {"patient": patient, "user_id": user_id, "silent": mode is Mode.SILENT}
+    rows = _RECENT_CARDS.rows(db, which | {"since": now - LONGEST_SNOOZE})
     return tuple(
-        ShownCard(r.at, r.hook, r.user_id, Topic(r.topic), RiskSnapshot.model_validate(r.snapshot))
-        for r in db.execute(_RECENT_CARDS, which | {"since": now - LONGEST_SNOOZE})
+        ShownCard(at, hook, user, Topic(topic), RiskSnapshot.model_validate(snapshot))
+        for at, hook, user, topic, snapshot in rows
     )
 
 

@@ -3,42 +3,37 @@
 import sqlite3
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from datetime import datetime, timedelta
 from importlib.resources import files
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import stamina
 from alembic import command
 from alembic.config import Config
 from alembic.util import CommandError
-from sqlalchemy import URL, Connection, Engine, Table, create_engine, event, func, select
-from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy import URL, Connection, Engine, create_engine, event, func, select, text
 from sqlalchemy.exc import DBAPIError, InternalError, InvalidatePoolError, OperationalError
 from sqlalchemy.pool import ConnectionPoolEntry
 
 from sepsis_cds.config.settings import parse_url
+from sepsis_cds.store.statements import Statement
 from sepsis_engine import Clock, InputError, utc_now
 
 _MIGRATION_LOCK = 0x5E9515
 # Idle transactions time out, so that a replica that freezes while it holds the audit chain's lock
 # cannot stop the others.
-_BEGIN = "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '15s'"
+_BEGIN = Statement(
+    text("BEGIN; SET LOCAL idle_in_transaction_session_timeout = '15s'"),
+    sqlite=text("BEGIN IMMEDIATE"),
+)
 _TRUSTED_SECONDS = 1
 _BUSY_SECONDS = 3
 _DISTRUSTED = timedelta(seconds=30)
 _FULL_OR_READ_ONLY = ("53100", "58", "25006")
 """PostgreSQL's codes for a full disk, a failing one, and a server that only reads."""
-
-Upsert = postgresql.Insert | sqlite.Insert
-"""An INSERT that can say ON CONFLICT."""
-_INSERTS: dict[str, Callable[[Table], Upsert]] = {
-    "postgresql": postgresql.insert,
-    "sqlite": sqlite.insert,
-}
-_Built = TypeVar("_Built")
 
 
 class _Turns:
@@ -100,7 +95,7 @@ class Database:
     def writing(self) -> Iterator[Connection]:
         """Gives a transaction that commits on leaving the block, and rolls back on an exception."""
         with self._taking_turn(), self.engine.begin() as db:
-            db.exec_driver_sql("BEGIN IMMEDIATE" if self.is_sqlite else _BEGIN)
+            _BEGIN.run(db, {})
             yield db
 
     @contextmanager
@@ -149,21 +144,8 @@ def migrations(db: Connection) -> Config:
     return config
 
 
-def upsert(db: Connection, table: Table) -> Upsert:
-    return _INSERTS[db.dialect.name](table)
-
-
-def prebuilt(table: Table, build: Callable[[Upsert], _Built]) -> Callable[[Connection], _Built]:
-    """Builds an upsert once for each dialect, and returns a function that picks the right one.
-
-    This is for statements that run so often that building them would cost more than running them.
-    """
-    built = {name: build(insert(table)) for name, insert in _INSERTS.items()}
-    return lambda db: built[db.dialect.name]
-
-
-def _engine(text: str) -> Engine:
-    url = parse_url(text)
+def _engine(address: str) -> Engine:
+    url = parse_url(address)
     return _sqlite_engine(url) if url.get_backend_name() == "sqlite" else _postgres_engine(url)
 
 
@@ -180,6 +162,8 @@ def _postgres_engine(url: URL) -> Engine:
             pool_size=20,
             max_overflow=10,
             pool_use_lifo=True,
+            # A Connection ends its own transaction, so the pool need not roll back again.
+            pool_reset_on_return=None,
             connect_args={"autocommit": True, "connect_timeout": 5, "tcp_user_timeout": 20_000},
         )
     except ImportError:

@@ -4,11 +4,11 @@ from collections.abc import Iterable
 from datetime import datetime, timedelta
 from typing import Literal, NamedTuple
 
-from sqlalchemy import BigInteger, Connection, Executable, bindparam, case, exists, literal, select
+from sqlalchemy import BigInteger, Connection, bindparam, case, exists, literal, select
 
 from sepsis_cds.store.columns import MICROSECOND
-from sepsis_cds.store.database import Upsert, prebuilt
 from sepsis_cds.store.schema import feed_counts
+from sepsis_cds.store.statements import Statement, Upsert
 
 What = Literal[
     "stream", "sender", "carried", "too_old", "missed", "missed_on", "unknown_unit", "unknown_class"
@@ -27,7 +27,7 @@ class DayCount(NamedTuple):
     latest: datetime
 
 
-def _adding(new: Upsert) -> Executable:
+def _adding(new: Upsert) -> Upsert:
     # Keep the later time, unless the stored one is in the future because a clock was ahead.
     keeps = _c.latest.between(new.excluded.latest, bindparam("now", type_=_c.latest.type))
     more = {
@@ -37,7 +37,7 @@ def _adding(new: Upsert) -> Executable:
     return new.on_conflict_do_update(index_elements=feed_counts.primary_key, set_=more)
 
 
-_ADD = prebuilt(feed_counts, _adding)
+_ADD = Statement.upsert(feed_counts, _adding)
 _SINCE = select(feed_counts).where((_c.day >= bindparam("since")) | (_c.what == "sender"))
 
 
@@ -51,8 +51,7 @@ def add(db: Connection, seen: Iterable[Seen], now: datetime) -> None:
         today | {"what": what, "name": name, "count": len(own), "latest": max(own)}
         for (what, name), own in sorted(times.items())
     ]
-    if rows:
-        db.execute(_ADD(db), rows)
+    _ADD.run(db, *rows)
 
 
 def since(db: Connection, day: datetime) -> list[DayCount]:

@@ -7,10 +7,10 @@ from datetime import datetime
 from sqlalchemy import Connection, bindparam, select
 
 from sepsis_cds.store import patients
-from sepsis_cds.store.database import upsert
 from sepsis_cds.store.facts import PatientState
 from sepsis_cds.store.schema import identifiers
 from sepsis_cds.store.schema import patients as records
+from sepsis_cds.store.statements import upsert
 
 _c = identifiers.c
 _FOUND = (

@@ -5,11 +5,11 @@ from datetime import datetime, timedelta
 from enum import StrEnum
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, Executable, bindparam, func, select
+from sqlalchemy import Connection, bindparam, func, select
 
-from sepsis_cds.store.database import Upsert, prebuilt
 from sepsis_cds.store.leases import is_due
 from sepsis_cds.store.schema import inbox
+from sepsis_cds.store.statements import Statement, Upsert, among
 
 KEPT = timedelta(days=7)
 
@@ -59,7 +59,7 @@ class MessageCount(NamedTuple):
     """The control id of one of these messages."""
 
 
-def _adding(new: Upsert) -> Executable:
+def _adding(new: Upsert) -> Upsert:
     """Builds the statement that stores an arriving message.
 
     A resend changes nothing, except that a message that was set aside gets another try.
@@ -70,26 +70,26 @@ def _adding(new: Upsert) -> Executable:
     )
 
 
-_ADD = prebuilt(inbox, _adding)
+_ADD = Statement.upsert(inbox, _adding)
 _COLUMNS = [_c[name] for name in Waiting._fields]
-_WAITING = (
+_WAITING = Statement(
     select(*_COLUMNS)
     .where(_c.state == MessageState.WAITING)
     .order_by(_c.id)
     .limit(bindparam("most"))
 )
-_AMONG = _c.id.in_(bindparam("ids", expanding=True))
-_LOCK = select(_c.state).where(_AMONG).order_by(_c.id).with_for_update()
-_CHANGE = inbox.update().where(_AMONG)
+_AMONG = among(_c.id, "ids")
+_LOCK = Statement(select(_c.state).where(_AMONG).order_by(_c.id).with_for_update())
+_CHANGE = Statement(inbox.update().where(_AMONG))
 _HELD = _c.state == MessageState.HELD
 
 
 def add(db: Connection, arrivals: Sequence[Arrival]) -> None:
-    db.execute(_ADD(db), [arrival._asdict() for arrival in arrivals])
+    _ADD.run(db, *(arrival._asdict() for arrival in arrivals))
 
 
 def waiting(db: Connection, most: int) -> list[Waiting]:
-    return list(map(Waiting._make, db.execute(_WAITING, {"most": most})))
+    return list(map(Waiting._make, _WAITING.rows(db, {"most": most})))
 
 
 def take(db: Connection, messages: Collection[Waiting]) -> bool:
@@ -97,8 +97,8 @@ def take(db: Connection, messages: Collection[Waiting]) -> bool:
 
     A transaction must lock its messages before it locks any patient.
     """
-    states = db.scalars(_LOCK, {"ids": [message.id for message in messages]}).all()
-    return states == [MessageState.WAITING] * len(messages)
+    states = _LOCK.rows(db, {"ids": [message.id for message in messages]})
+    return states == [(MessageState.WAITING,)] * len(messages)
 
 
 def finish(db: Connection, messages: Collection[Waiting], state: MessageState) -> None:
@@ -149,4 +149,4 @@ def tallies(
 
 def _change(db: Connection, messages: Collection[Waiting], **values: Any) -> None:
     if messages:
-        db.execute(_CHANGE, values | {"ids": [message.id for message in messages]})
+        _CHANGE.run(db, values | {"ids": [message.id for message in messages]})

@@ -4,11 +4,20 @@ import threading
 from datetime import datetime, timedelta
 from typing import Any
 
-from sqlalchemy import BigInteger, Column, Connection, Executable, bindparam, case, select
+from sqlalchemy import (
+    BigInteger,
+    ClauseElement,
+    Column,
+    Connection,
+    bindparam,
+    case,
+    select,
+)
 
 from sepsis_cds.store.columns import MICROSECOND, Condition, Moment
-from sepsis_cds.store.database import Database, Upsert, prebuilt, upsert
+from sepsis_cds.store.database import Database
 from sepsis_cds.store.schema import leases
+from sepsis_cds.store.statements import Statement, Upsert, upsert
 from sepsis_engine import Clock, utc_now
 
 CENSUS, HEARTBEAT, STOPPED = "census", "heartbeat", "stopped"
@@ -32,7 +41,7 @@ def lease(now: datetime, until: datetime, furthest: datetime | None = None) -> d
     return {"now": now, "until": until, "too_far": max(until, furthest or until) + _SKEW}
 
 
-def _taking(new: Upsert, due: Any, where: Condition | None = None) -> Executable:
+def _taking(new: Upsert, due: Any, where: Condition | None = None) -> ClauseElement:
     first = new.values(name=bindparam("lease"), due=_UNTIL)
     later = first.on_conflict_do_update(index_elements=["name"], set_={"due": due}, where=where)
     return later.returning(leases.c.due)
@@ -41,21 +50,22 @@ def _taking(new: Upsert, due: Any, where: Condition | None = None) -> Executable
 # A clock that was set back must not stop all requests until it has caught up.
 _BOOKED = leases.c.due.between(bindparam("now"), bindparam("too_far"))
 _NEXT_FREE = case((_BOOKED, leases.c.due + bindparam("span", type_=BigInteger)), else_=_UNTIL)
-_BOOK = prebuilt(leases, lambda new: _taking(new, _NEXT_FREE))
-_CLAIM = prebuilt(leases, lambda new: _taking(new, _UNTIL, is_due(leases.c.due)))
+_BOOK = Statement.upsert(leases, lambda new: _taking(new, _NEXT_FREE))
+_CLAIM = Statement.upsert(leases, lambda new: _taking(new, _UNTIL, is_due(leases.c.due)))
+_SUCCEEDED = Statement(select(leases.c.succeeded).where(leases.c.name == bindparam("lease")))
 
 
 def claim(
     db: Connection, name: str, now: datetime, until: datetime, furthest: datetime | None = None
 ) -> bool:
-    return db.scalar(_CLAIM(db), lease(now, until, furthest) | {"lease": name}) is not None
+    return _CLAIM.scalar(db, lease(now, until, furthest) | {"lease": name}) is not None
 
 
 def book(db: Connection, name: str, now: datetime, span: timedelta) -> datetime:
     """Takes the next free stretch of a shared timeline, and returns its start."""
     bounds = {"now": now, "until": now + span, "too_far": now + _FURTHEST_BOOKING}
     wanted = {"lease": name, "span": span // MICROSECOND, **bounds}
-    end: datetime = db.execute(_BOOK(db), wanted).scalar_one()
+    end: datetime = _BOOK.scalar(db, wanted)
     return end - span
 
 
@@ -75,7 +85,7 @@ def make_due(db: Connection, name: str, now: datetime) -> None:
 
 
 def last_success(db: Connection, name: str) -> datetime | None:
-    at: datetime | None = db.scalar(select(leases.c.succeeded).where(leases.c.name == name))
+    at: datetime | None = _SUCCEEDED.scalar(db, {"lease": name})
     return at
 
 

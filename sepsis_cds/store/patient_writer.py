@@ -8,8 +8,9 @@ from sqlalchemy import Connection, bindparam
 from sepsis_cds.store.facts import PatientState
 from sepsis_cds.store.patients import PARTS
 from sepsis_cds.store.schema import patients
+from sepsis_cds.store.statements import Statement
 
-_CHANGE = patients.update().where(patients.c.key == bindparam("which"))
+_CHANGE = Statement(patients.update().where(patients.c.key == bindparam("which")))
 
 
 def save(db: Connection, changed: Iterable[tuple[PatientState, PatientState]]) -> None:
@@ -26,7 +27,7 @@ def save(db: Connection, changed: Iterable[tuple[PatientState, PatientState]]) -
         if values:
             alike[frozenset(values)].append(values | {"which": new.key})
     for rows in alike.values():
-        db.execute(_CHANGE, rows)
+        _CHANGE.run(db, *rows)
 
 
 def _stored(name: str, value: object) -> object:

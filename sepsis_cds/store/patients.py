@@ -1,15 +1,15 @@
 """Reading and locking patients' rows."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import lru_cache
 from typing import Any, get_type_hints
 
 from pydantic import TypeAdapter
-from sqlalchemy import JSON, BindParameter, Connection, Row, Text, bindparam, func, select
+from sqlalchemy import JSON, Connection, Row, Text, bindparam, func, select
 
-from sepsis_cds.store.database import upsert
 from sepsis_cds.store.facts import PatientState
 from sepsis_cds.store.schema import patients
+from sepsis_cds.store.statements import Statement, among, upsert
 
 PARTS = {
     name: TypeAdapter[Any](kind)
@@ -35,12 +35,14 @@ _STATE = select(
         for name in PatientState._fields
     )
 )
-_KEYS: BindParameter[int] = bindparam("keys", expanding=True)
+_OF_KEYS = _STATE.where(among(patients.c.key, "keys")).order_by(patients.c.key)
 _BY_KEY = _STATE.where(patients.c.key == bindparam("key"))
-_BY_KEYS = _STATE.where(patients.c.key.in_(_KEYS)).order_by(patients.c.key)
-_LOCKED = _BY_KEYS.with_for_update(key_share=True)
-_BY_ID = _STATE.where(patients.c.id == bindparam("id"))
-_MERGED = select(patients.c.merged_into, patients.c.id).where(patients.c.merged_into.in_(_KEYS))
+_BY_KEYS = Statement(_OF_KEYS)
+_LOCKED = Statement(_OF_KEYS.with_for_update(key_share=True))
+_BY_ID = Statement(_STATE.where(patients.c.id == bindparam("id")))
+_MERGED = Statement(
+    select(patients.c.merged_into, patients.c.id).where(among(patients.c.merged_into, "keys"))
+)
 
 IS_WATCHED = patients.c.encounter.is_not(None) | patients.c.sought.is_not(None)
 
@@ -50,7 +52,7 @@ def get(db: Connection, key: int) -> PatientState:
 
 
 def get_all(db: Connection, keys: Collection[int]) -> list[PatientState]:
-    return [_state(row) for row in db.execute(_BY_KEYS, {"keys": list(keys)})] if keys else []
+    return [_state(row) for row in _BY_KEYS.rows(db, {"keys": list(keys)})] if keys else []
 
 
 def lock_all(db: Connection, keys: Collection[int]) -> dict[int, PatientState]:
@@ -58,12 +60,11 @@ def lock_all(db: Connection, keys: Collection[int]) -> dict[int, PatientState]:
 
     Rows are locked in order of key, so that two transactions cannot wait for each other.
     """
-    return {row.key: _state(row) for row in db.execute(_LOCKED, {"keys": list(keys)})}
+    return {each.key: each for each in map(_state, _LOCKED.rows(db, {"keys": list(keys)}))}
 
 
 def find(db: Connection, patient_id: str) -> PatientState | None:
-    row = db.execute(_BY_ID, {"id": patient_id}).one_or_none()
-    return _state(row) if row else None
+    return next(map(_state, _BY_ID.rows(db, {"id": patient_id})), None)
 
 
 def survivor(db: Connection, patient: PatientState) -> PatientState:
@@ -80,7 +81,7 @@ def survivor_of(db: Connection, key: int) -> PatientState:
 def former_ids(db: Connection, among: Collection[PatientState]) -> dict[int, set[str]]:
     """Returns, by each patient's key, the ids of the records that were merged into theirs."""
     former = {p.key: set(p.profile.replaces if p.profile else ()) for p in among}
-    for key, merged in db.execute(_MERGED, {"keys": list(former)}):
+    for key, merged in _MERGED.rows(db, {"keys": list(former)}):
         former[key].add(merged)
     return former
 
@@ -126,7 +127,7 @@ def tracked(db: Connection) -> list[PatientState]:
     return [_state(row) for row in rows.all()]
 
 
-def _state(row: Row[Any]) -> PatientState:
+def _state(row: Sequence[Any]) -> PatientState:
     values = list(row)
     for place, parse in _PARSERS:
         values[place] = parse(values[place])

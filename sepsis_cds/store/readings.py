@@ -10,6 +10,7 @@ from sqlalchemy import BigInteger, Connection, Row, Select, bindparam, case, sel
 
 from sepsis_cds.store.columns import Moment, microseconds_of, storable
 from sepsis_cds.store.schema import readings
+from sepsis_cds.store.statements import Statement, among
 from sepsis_engine import Reading, from_seconds
 
 BareVersion = tuple[str, str, float | None, int, int]
@@ -74,7 +75,7 @@ class Revision(NamedTuple):
     digests: Digests
 
 
-_APPEND = readings.insert()
+_APPEND = Statement(readings.insert())
 _END_OF_TIME = datetime(9999, 1, 1, tzinfo=UTC)
 # With more Observations than this, reading a whole window is quicker than asking for them by id.
 _MOST_NAMED = 1000
@@ -99,16 +100,18 @@ _ISSUED = case(
 )
 _KNOWN = case((readings.c.time < _ISSUED, _ISSUED), else_=readings.c.time)
 _VALUES = _window("variable", "value", "time").add_columns(_KNOWN, readings.c.observation)
-_BARE = _window("observation", "variable", "value").add_columns(
-    type_coerce(readings.c.time, BigInteger), type_coerce(_KNOWN, BigInteger)
+_BARE = Statement(
+    _window("observation", "variable", "value").add_columns(
+        type_coerce(readings.c.time, BigInteger), type_coerce(_KNOWN, BigInteger)
+    )
 )
 _OF_MANY = (
     select(readings.c.patient)
-    .where(readings.c.patient.in_(bindparam("patients", expanding=True)))
+    .where(among(readings.c.patient, "patients"))
     .where(readings.c.time > bindparam("since"))
     .order_by(readings.c.id)
 )
-_DIGESTS = _OF_MANY.add_columns(readings.c.observation, readings.c.digest)
+_DIGESTS = Statement(_OF_MANY.add_columns(readings.c.observation, readings.c.digest))
 _PRESENT = _OF_MANY.add_columns(*(readings.c[name] for name in ReadingVersion._fields))
 _NAMED = _PRESENT.where(readings.c.observation.in_(bindparam("named", expanding=True)))
 
@@ -182,7 +185,7 @@ def bare_versions(
 ) -> Sequence[BareVersion]:
     """Returns every version that was measured after `since`, oldest first."""
     bounds = {"patient": patient, "revision": revision, "since": since}
-    return db.execute(_BARE, bounds).all() if revision else []
+    return _BARE.rows(db, bounds) if revision else []
 
 
 def digests(db: Connection, since: Mapping[int, datetime]) -> defaultdict[int, Digests]:
@@ -190,7 +193,7 @@ def digests(db: Connection, since: Mapping[int, datetime]) -> defaultdict[int, D
     found: defaultdict[int, Digests] = defaultdict(dict)
     if since:
         which = {"patients": list(since), "since": min(since.values())}
-        for patient, observation, digest in db.execute(_DIGESTS, which).all():
+        for patient, observation, digest in _DIGESTS.rows(db, which):
             found[patient][observation] = digest
     return found
 
@@ -208,8 +211,7 @@ def append(db: Connection, revisions: Iterable[Revision], mapping: int) -> None:
         for patient, number, new, digests in revisions
         for version in new
     ]
-    if rows:
-        db.execute(_APPEND, rows)
+    _APPEND.run(db, *rows)
 
 
 def history(db: Connection, patient: int) -> Iterator[tuple[int, ReadingVersion]]:

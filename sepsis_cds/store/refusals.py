@@ -4,21 +4,21 @@ from collections import Counter
 from collections.abc import Iterable
 from datetime import datetime
 
-from sqlalchemy import Connection, Executable, func, select
+from sqlalchemy import Connection, func, select
 
 from fhir_adapter.results import Refusal
-from sepsis_cds.store.database import Upsert, prebuilt
 from sepsis_cds.store.schema import refusal_counts
+from sepsis_cds.store.statements import Statement, Upsert
 
 _LONGEST_KEY = 200
 
 
-def _adding(new: Upsert) -> Executable:
+def _adding(new: Upsert) -> Upsert:
     more = {"count": refusal_counts.c["count"] + new.excluded["count"]}
     return new.on_conflict_do_update(index_elements=refusal_counts.primary_key, set_=more)
 
 
-_ADD = prebuilt(refusal_counts, _adding)
+_ADD = Statement.upsert(refusal_counts, _adding)
 
 
 def count(db: Connection, refusals: Iterable[Refusal], now: datetime) -> None:
@@ -31,8 +31,7 @@ def count(db: Connection, refusals: Iterable[Refusal], now: datetime) -> None:
         | {"variable": example[key].variable, "display": example[key].display}
         for key, times in sorted(Counter(key for key, _ in keyed).items())
     ]
-    if rows:
-        db.execute(_ADD(db), rows)
+    _ADD.run(db, *rows)
 
 
 def since(db: Connection, day: datetime) -> list[tuple[Refusal, int]]:

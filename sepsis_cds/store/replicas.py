@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection, select
 
-from sepsis_cds.store.database import upsert
 from sepsis_cds.store.schema import replicas
+from sepsis_cds.store.statements import upsert
 
 PRESUMED_DEAD = timedelta(seconds=30)
 

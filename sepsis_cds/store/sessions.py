@@ -7,10 +7,10 @@ from datetime import datetime
 from pydantic import BaseModel
 from sqlalchemy import Connection, select
 
-from sepsis_cds.store.database import prebuilt
 from sepsis_cds.store.schema import sessions, used_tokens
+from sepsis_cds.store.statements import Statement
 
-_USE = prebuilt(
+_USE = Statement.upsert(
     used_tokens, lambda new: new.on_conflict_do_nothing().returning(used_tokens.c.expires)
 )
 
@@ -55,7 +55,7 @@ def _digest(secret: str) -> bytes:
 
 def first_use(db: Connection, issuer: str, token_id: str, expires: datetime) -> bool:
     digest = hashlib.sha256(ascii((issuer, token_id)).encode()).digest()
-    return db.scalar(_USE(db), {"digest": digest, "expires": expires}) is not None
+    return _USE.scalar(db, {"digest": digest, "expires": expires}) is not None
 
 
 def forget_expired_tokens(db: Connection, now: datetime) -> None:

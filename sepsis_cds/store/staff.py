@@ -5,21 +5,21 @@ from datetime import datetime
 
 from sqlalchemy import Connection, bindparam, select
 
-from sepsis_cds.store.database import prebuilt, upsert
 from sepsis_cds.store.leases import is_due
 from sepsis_cds.store.schema import staff
+from sepsis_cds.store.statements import Statement, upsert
 
 _NAMED = select(staff.c.user_id, staff.c.name).where(staff.c.name.is_not(None))
 _AMONG = _NAMED.where(staff.c.user_id.in_(bindparam("users", expanding=True)))
 _LONGEST_DUE = select(staff.c.user_id).where(is_due(staff.c.due)).order_by(staff.c.due).limit(1)
 _FREE = _LONGEST_DUE.with_for_update(skip_locked=True).correlate(None).scalar_subquery()
-_CLAIM = (
+_CLAIM = Statement(
     staff.update()
     .where(staff.c.user_id == _FREE)
     .values(due=bindparam("until"))
     .returning(staff.c.user_id)
 )
-_REMEMBER = prebuilt(staff, lambda new: new.on_conflict_do_nothing())
+_REMEMBER = Statement.upsert(staff, lambda new: new.on_conflict_do_nothing())
 _CHANGE = staff.update().where(staff.c.user_id == bindparam("which"))
 
 
@@ -38,11 +38,11 @@ def everyone(db: Connection) -> list[str]:
 
 def remember_user(db: Connection, user_id: str, now: datetime) -> None:
     """Adds a user who has not been seen before, so that their name will be looked up in the EHR."""
-    db.execute(_REMEMBER(db), {"user_id": user_id, "due": now})
+    _REMEMBER.run(db, {"user_id": user_id, "due": now})
 
 
 def claim(db: Connection, leased: dict[str, datetime]) -> str | None:
-    user_id: str | None = db.scalar(_CLAIM, leased)
+    user_id: str | None = _CLAIM.scalar(db, leased)
     return user_id
 
 

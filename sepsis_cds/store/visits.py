@@ -10,9 +10,9 @@ from sqlalchemy import Connection, Row, bindparam, select, tuple_
 
 from fhir_adapter.patients import Encounter
 from sepsis_cds.store.columns import Condition
-from sepsis_cds.store.database import upsert
 from sepsis_cds.store.leases import is_due
 from sepsis_cds.store.schema import visits
+from sepsis_cds.store.statements import upsert
 from sepsis_engine.treatments import Treatment, TreatmentKind
 
 _TREATMENTS = TypeAdapter(list[Treatment])

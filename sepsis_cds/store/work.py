@@ -6,12 +6,12 @@ from datetime import datetime, timedelta
 from enum import IntEnum
 from typing import NamedTuple
 
-from sqlalchemy import Connection, Executable, bindparam, case, func, select, tuple_
+from sqlalchemy import Connection, bindparam, case, func, select, tuple_
 
 from sepsis_cds.store.columns import Condition, Moment
-from sepsis_cds.store.database import Upsert, prebuilt
 from sepsis_cds.store.leases import lease
 from sepsis_cds.store.schema import work
+from sepsis_cds.store.statements import Statement, Upsert, among
 
 POLL, SWEEP, SCORE, BACKFILL = "poll", "sweep", "score", "backfill"
 BUNDLE, WRITE_BACK = "bundle", "write_back"
@@ -38,10 +38,10 @@ class Work(NamedTuple):
 
 _c = work.c
 _KEY = (_c.kind, _c.patient)
-_OF_PATIENTS = select(*_KEY, _c.due, _c.priority).where(
-    _c.patient.in_(bindparam("keys", expanding=True))
+_OF_PATIENTS = Statement(select(*_KEY, _c.due, _c.priority).where(among(_c.patient, "keys")))
+_REMOVE = Statement(
+    work.delete().where(_c.kind == bindparam("of"), _c.patient == bindparam("which"))
 )
-_REMOVE = work.delete().where(_c.kind == bindparam("of"), _c.patient == bindparam("which"))
 
 
 def _unlocked(*which: Condition, most: bool = False) -> Condition:
@@ -57,22 +57,22 @@ def _unlocked(*which: Condition, most: bool = False) -> Condition:
     return tuple_(*_KEY).in_(select(free.prefix_with("MATERIALIZED", dialect="postgresql")))
 
 
-def _putting(new: Upsert) -> Executable:
+def _putting(new: Upsert) -> Upsert:
     # The caller passes a lease of None to keep the one that is there.
     leased = func.coalesce(new.excluded.leased, _c.leased)
     values = {"due": new.excluded.due, "priority": new.excluded.priority, "leased": leased}
     return new.on_conflict_do_update(index_elements=_KEY, set_=values)
 
 
-_PUT = prebuilt(work, _putting)
+_PUT = Statement.upsert(work, _putting)
 _IS_FREE = (
     _c.leased.is_(None) | (_c.leased <= bindparam("now")) | (_c.leased > bindparam("longest"))
 )
 _BY = case(*((_c.priority == each, bindparam(each.name, type_=Moment)) for each in Priority))
 _IS_DUE = (_c.due <= _BY) | (_c.due > bindparam("too_far"))
-_CLAIMABLE = (_c.kind.in_(bindparam("kinds", expanding=True)), _IS_DUE, _IS_FREE)
-_ANY = select(_c.patient).where(*_CLAIMABLE).limit(1)
-_CLAIM = (
+_CLAIMABLE = (among(_c.kind, "kinds"), _IS_DUE, _IS_FREE)
+_ANY = Statement(select(_c.patient).where(*_CLAIMABLE).limit(1))
+_CLAIM = Statement(
     work.update()
     .where(_unlocked(*_CLAIMABLE, most=True))
     .values(leased=bindparam("until"))
@@ -99,12 +99,12 @@ class Claim(NamedTuple):
 
 
 def is_any(db: Connection, what: Claim, now: datetime) -> bool:
-    return db.scalar(_ANY, what.bounds(now)) is not None
+    return _ANY.scalar(db, what.bounds(now)) is not None
 
 
 def claim(db: Connection, what: Claim, now: datetime) -> dict[int, str]:
     """Leases the most pressing work, and returns its kind by patient."""
-    return {key: kind for kind, key in db.execute(_CLAIM, what.bounds(now))}
+    return {key: kind for kind, key in _CLAIM.rows(db, what.bounds(now))}
 
 
 def replace_all(
@@ -115,7 +115,7 @@ def replace_all(
 ) -> None:
     """Makes these locked patients' rows say what is owed, and ends the leases of finished work."""
     held: defaultdict[int, dict[str, Work]] = defaultdict(dict)
-    for kind, key, *row in db.execute(_OF_PATIENTS, {"keys": list(owed)}):
+    for kind, key, *row in _OF_PATIENTS.rows(db, {"keys": list(owed)}):
         held[key][kind] = Work(*row)
     changed = [
         {"kind": kind, "patient": key, **new._asdict()}
@@ -124,10 +124,9 @@ def replace_all(
         for kind, new in own.items()
         if new != held[key].get(kind) or (kind, key) in finished
     ]
-    if changed:
-        db.execute(_PUT(db), changed)
-    if gone := [{"of": k, "which": key} for key in owed for k in held[key].keys() - owed[key]]:
-        db.execute(_REMOVE, gone)
+    _PUT.run(db, *changed)
+    gone = ({"of": kind, "which": key} for key in owed for kind in held[key].keys() - owed[key])
+    _REMOVE.run(db, *gone)
 
 
 def hurry_scores(db: Connection, now: datetime) -> None:

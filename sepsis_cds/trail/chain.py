@@ -2,7 +2,9 @@
 
 import hashlib
 import hmac
-from collections.abc import Iterable, Sequence
+import threading
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, fields
 from datetime import datetime
 from operator import attrgetter
@@ -76,6 +78,7 @@ def tag_digest(tag: bytes) -> str:
 
 
 SEAL_BYTES = 32
+_LONGEST_TURN_SECONDS = 0.5
 
 
 class Chain:
@@ -84,6 +87,7 @@ class Chain:
         self._key_id = key_id(key)
         self._last: Head | None = None
         """The head as this process last left it. It is only a guess, which the database checks."""
+        self._turn = threading.Lock()
 
     def append(self, db: Connection, at: datetime, entries: Sequence[Entry]) -> None:
         """Seals the entries and adds them to the trail, in the caller's transaction.
@@ -92,30 +96,46 @@ class Chain:
         commit.
         """
         if entries and not self._follow_last(db, at, entries):
-            self._append_locking(db, at, entries)
+            rows, head_mac = self._sealed(audit_records.head(db, lock=True), at, entries)
+            audit_records.add(db, rows, head_mac)
+            self._last = Head(rows[-1]["seq"], head_mac)
 
-    def commit(self, database: Database, at: datetime, entry: Entry) -> None:
+    def commit(self, db: Connection, at: datetime, entries: Sequence[Entry]) -> None:
+        """Appends the entries, and commits the caller's transaction."""
+        with self._in_turn() if entries else nullcontext():
+            self.append(db, at, entries)
+            db.commit()
+
+    def commit_alone(self, database: Database, at: datetime, entry: Entry) -> None:
         """Appends a record that goes with no other write, as most hook calls' records do."""
         if not database.is_sqlite:
-            with database.writing_one() as db:
+            with database.writing_one() as db, self._in_turn():
                 if self._follow_last(db, at, [entry]):
                     return
         with database.writing() as db:
-            self._append_locking(db, at, [entry])
+            self.commit(db, at, [entry])
+
+    @contextmanager
+    def _in_turn(self) -> Iterator[None]:
+        """Makes this process's threads commit one by one, so that each guesses the head right.
+
+        The turn only saves work. A thread goes ahead without it if another hangs on a connection.
+        """
+        has_turn = self._turn.acquire(timeout=_LONGEST_TURN_SECONDS)
+        try:
+            yield
+        finally:
+            if has_turn:
+                self._turn.release()
 
     def _follow_last(self, db: Connection, at: datetime, entries: Sequence[Entry]) -> bool:
         """Adds a single record in one round trip, if nobody else has added one since our last."""
         if len(entries) > 1 or db.dialect.name == "sqlite" or not (last := self._last):
             return False
         (row,), head_mac = self._sealed(last, at, entries)
-        if is_added := audit_records.add_if_next(db, last, row, head_mac):
-            self._last = Head(row["seq"], head_mac)
+        is_added = audit_records.add_if_next(db, last, row, head_mac)
+        self._last = Head(row["seq"], head_mac) if is_added else None
         return is_added
-
-    def _append_locking(self, db: Connection, at: datetime, entries: Sequence[Entry]) -> None:
-        rows, head_mac = self._sealed(audit_records.head(db, lock=True), at, entries)
-        audit_records.add(db, rows, head_mac)
-        self._last = Head(rows[-1]["seq"], head_mac)
 
     def _sealed(
         self, head: Head | None, at: datetime, entries: Sequence[Entry]

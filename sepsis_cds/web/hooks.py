@@ -1,7 +1,7 @@
 """The CDS Hooks routes."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from contextvars import copy_context
@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 from fastapi import APIRouter, HTTPException, Request, Response
 from fastapi.responses import JSONResponse
+from fastapi.routing import APIRoute
 from pydantic import BaseModel
 
 from cds_hooks.feedback import FeedbackRequest, read_feedback
@@ -33,6 +34,13 @@ _IN_PATH = {"parameters": [_SERVICE_ID | {"schema": {"type": "string", "enum": [
 
 _Result = TypeVar("_Result")
 _Work = Callable[[str | None, Hook, bytes], Response]
+
+
+class _PlainRoute(APIRoute):
+    """A route whose endpoint takes the request as it is, so FastAPI need not work out arguments."""
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        return self.endpoint
 
 
 def hook_routes(answerer: Answerer, gate: Gate | None, notice: str | None) -> APIRouter:
@@ -78,11 +86,11 @@ def hook_routes(answerer: Answerer, gate: Gate | None, notice: str | None) -> AP
             )
         return JSONResponse({"received": len(items)} | ({"notes": notes} if notes else {}))
 
-    routes = APIRouter(prefix="/cds-services")
+    routes = APIRouter(prefix="/cds-services", route_class=_PlainRoute)
 
     @routes.get("")
-    def services(request: Request) -> JSONResponse:
-        caller(request)
+    async def services(request: Request) -> JSONResponse:
+        await in_thread(caller, request)
         return JSONResponse(discovery())
 
     @routes.post("/{service_id}", openapi_extra=takes(HookRequest) | _IN_PATH)

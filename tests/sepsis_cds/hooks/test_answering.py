@@ -1,10 +1,10 @@
 import sqlite3
 
 import pytest
-from sqlalchemy import event
 
 from sepsis_engine import HOUR
 from tests.sepsis_cds.harness import SEPTIC, START, same_values, septic, well
+from tests.sepsis_cds.statements import before_each_statement
 
 
 def labels(card):
@@ -140,13 +140,12 @@ def test_entering_several_orders_shows_the_card_once(hospital):
 def test_no_card_leaves_if_its_record_cannot_be_committed(hospital):
     h = hospital(septic()).run()
 
-    @event.listens_for(h.service.database.engine, "before_cursor_execute")
-    def disk_full(_db, _cursor, statement, *_):
+    def disk_full(statement):
         if statement.startswith("INSERT INTO audit_records"):
             raise sqlite3.OperationalError("database or disk is full")
 
-    reply = h.call("septic")
-    event.remove(h.service.database.engine, "before_cursor_execute", disk_full)
+    with before_each_statement(h.service.database, disk_full):
+        reply = h.call("septic")
     assert (reply.status_code // 100, "cards" in reply.json(), h.audit("hook")) == (5, False, [])
 
 
@@ -223,6 +222,5 @@ def test_orders_just_signed_are_read_from_the_ehr_without_waiting_for_the_next_p
 def test_a_quiet_hook_takes_three_statements(hospital, postgres):
     h, statements = hospital(well(), database=postgres.new_database()).run(), []
     h.cards("well")
-    engine = h.service.database.engine
-    event.listen(engine, "before_cursor_execute", lambda *sent: statements.append(sent[2]))
-    assert (h.cards("well"), len(statements)) == ([], 3)
+    with before_each_statement(h.service.database, statements.append):
+        assert (h.cards("well"), len(statements)) == ([], 3)

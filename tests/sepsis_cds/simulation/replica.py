@@ -16,6 +16,7 @@ from sepsis_cds.config.settings import Settings
 from sepsis_cds.service import open_service
 from sepsis_cds.web.app import create_app
 from tests.sepsis_cds.harness import URL, Harness
+from tests.sepsis_cds.statements import before_each_statement
 
 _MOST_STEPS = 200
 _HOUSEKEEPING = ("tidying", "staff", "treatments", "cases")
@@ -38,7 +39,9 @@ class Replica(Harness):
         opened = open_service(Settings.model_validate(self.table), self.clock, transport)
         self.service = self._stack.enter_context(opened)
         engine = self.service.database.engine
-        event.listen(engine, "before_cursor_execute", self._before_statement)
+        self._stack.enter_context(
+            before_each_statement(self.service.database, self._before_statement)
+        )
         if self.service.database.is_sqlite:
             event.listen(engine, "connect", lambda db, _: db.execute("PRAGMA synchronous = OFF"))
             engine.dispose()
@@ -86,7 +89,7 @@ class Replica(Harness):
         self.day.oracle.saw_request(request, reply)
         return reply
 
-    def _before_statement(self, _db, _cursor, statement, *_):
+    def _before_statement(self, statement):
         if statement.startswith(_LARGE_WRITES) or "INSERT INTO audit_records" in statement:
             self._die_if("commit")
             if "disk_full" in self.day.faults:

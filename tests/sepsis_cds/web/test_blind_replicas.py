@@ -3,11 +3,11 @@
 import sqlite3
 
 import pytest
-from sqlalchemy import event
 from sqlalchemy.exc import OperationalError
 
 from sepsis_engine import HOUR
 from tests.sepsis_cds.harness import well
+from tests.sepsis_cds.statements import before_each_statement
 
 
 def lows(h):
@@ -28,16 +28,15 @@ def test_with_the_disk_full_nobody_is_low_and_the_probe_fails(hospital):
     h = hospital(well()).run()
     assert lows(h) == 1
 
-    def refuse_readings(_db, _cursor, statement, *_):
+    def refuse_readings(statement):
         if statement.startswith("INSERT INTO readings"):
             raise sqlite3.OperationalError("database or disk is full")
 
     h.ehr.add("well", "lactate", 7, h.clock())
-    event.listen(h.service.database.engine, "before_cursor_execute", refuse_readings)
-    with pytest.raises(OperationalError):
-        h.run(5)
-    assert (lows(h), h.client.get("/readyz").status_code) == (0, 503)
-    event.remove(h.service.database.engine, "before_cursor_execute", refuse_readings)
+    with before_each_statement(h.service.database, refuse_readings):
+        with pytest.raises(OperationalError):
+            h.run(5)
+        assert (lows(h), h.client.get("/readyz").status_code) == (0, 503)
     assert h.run(10).latest("well").result.status == "red_flag"
     assert h.client.get("/readyz").is_success
     assert "down" in [each["event"] for each in h.run(10).audit("monitoring")]

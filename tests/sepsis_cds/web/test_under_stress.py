@@ -7,12 +7,12 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import closing
 
 import pytest
-from sqlalchemy import event
 
 from fhir_adapter.ehr import EhrError
 from sepsis_cds.store import database
 from sepsis_cds.web import hooks
 from tests.sepsis_cds.harness import septic, well
+from tests.sepsis_cds.statements import before_each_statement
 
 
 def test_a_slow_ehr_holds_only_a_few_calls_and_not_the_probe(hospital, monkeypatch):
@@ -36,11 +36,11 @@ def test_a_slow_ehr_holds_only_a_few_calls_and_not_the_probe(hospital, monkeypat
 def test_behind_a_sqlite_lock_calls_do_not_wait_in_turn_and_the_probe_fails(hospital, monkeypatch):
     monkeypatch.setattr(database, "_BUSY_SECONDS", 0.5)
     h, tries = hospital(septic()).run(), []
-    event.listen(h.service.database.engine, "handle_error", tries.append)
     with closing(sqlite3.connect(h.folder / "test.db")) as other, ThreadPoolExecutor(20) as pool:
         other.execute("BEGIN IMMEDIATE")
-        assert {reply.status_code for reply in pool.map(h.call, ["septic"] * 20)} == {503}
-        assert len(tries) < 10
+        with before_each_statement(h.service.database, tries.append):
+            assert {reply.status_code for reply in pool.map(h.call, ["septic"] * 20)} == {503}
+        assert 0 < len(tries) < 10
         assert h.client.get("/readyz").status_code == 503
     assert (h.client.get("/readyz").status_code, len(h.cards("septic"))) == (200, 1)
 
