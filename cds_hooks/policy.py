@@ -116,7 +116,7 @@ def bundle_due(episode: Episode | None, now: datetime) -> bool:
 
 
 def _card_called_for(context: AlertContext, site: Site) -> tuple[Rule, Card | None]:
-    """Returns the rule and card that the findings calls for, ignoring snoozes and repeats."""
+    """Returns the rule and card that the finding calls for, ignoring snoozes and repeats."""
     finding = context.finding
     if finding.history.find(COMFORT_MEASURES):
         is_told = finding.status.needs_attention and context.call.hook is Hook.PATIENT_VIEW

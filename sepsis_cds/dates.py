@@ -96,7 +96,7 @@ def onset_time(cell: str, zone: tzinfo | None, order: DateOrder | None) -> datet
 class Cells:
     """Parses the date and time cells of a large table, with a cache for speed.
 
-    The function `order` is called only for a date in which the day and the month could be swapped.
+    The function `order` is used only for a date in which the day and the month could be swapped.
     """
 
     def __init__(self, order: Callable[[], DateOrder | None]) -> None:
@@ -122,7 +122,10 @@ class Cells:
         return moment.date() if isinstance(moment, datetime) else moment
 
     def _whole(self, cell: str) -> date | datetime:
-        return _as_written(cell, self._order() if _both_orders(_tidy(cell)) else None)
+        text = _tidy(cell)
+        # The order is asked for at the first numeric date, so that workers inherit the answer.
+        order = self._order() if _NUMERIC.match(text) else None
+        return _as_written(cell, order if _both_orders(text) else None)
 
 
 def _as_written(cell: str, order: DateOrder | None) -> date | datetime:

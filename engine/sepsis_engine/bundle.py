@@ -155,7 +155,8 @@ def outstanding(bundle: Sequence[Element], now: datetime) -> list[Element]:
 def _stands(old: Element, new: Element | None, retracted: Collection[datetime]) -> bool:
     """Returns whether to keep an element as it was, in place of what a new read shows.
 
-    What was done stays done unless the EHR takes it back, and an outage cancels no order.
+    A finished element is kept unless its evidence was retracted, the new read shows it done as
+    early and as fully, or a weight now lets its volume be judged. An outage cancels no order.
     """
     # A lactate is one of our own readings, which already follow any retraction.
     is_ours = old.part.order == "lactate"

@@ -20,7 +20,7 @@ from sepsis_engine.grid import NAMES, Windows
 from sepsis_engine.manifest import GRAPH_FILE, EmergencyRisk, Manifest, scales_of
 from sepsis_engine.packaging import Packaged, require_self_test
 from sepsis_engine.prediction import Prediction, given, tier_of
-from sepsis_engine.readings import Reading
+from sepsis_engine.readings import CODES, Reading
 from sepsis_engine.stays import Case
 from sepsis_engine.sufficiency import SIGNS, reasons_to_decline, signs_charted
 from sepsis_engine.uncertainty import DECIMALS, Z95, Uncertainty, band, sigmoid
@@ -183,11 +183,13 @@ def _calibrated(
 
 def _evidence(case: Case, group: Sequence[str], hours: int) -> Reading:
     """Returns the latest abnormal value of the first of these variables that has one."""
-    at = case.at.timestamp()
-    return next(
-        point.reading(name)
-        for name in group
-        for point in case.chart.newest_first(name, at)
-        if point.time > at - hours * 3600
-        and not VARIABLES[name].harmless[0] <= point.value <= VARIABLES[name].harmless[1]
-    )
+    at, chart = case.at.timestamp(), case.chart
+    for name in group:
+        low, high = VARIABLES[name].harmless
+        # Most of a chart's values are normal, so the search starts at the last one that is not.
+        abnormal = (chart.variable == CODES[name]) & ((chart.value < low) | (chart.value > high))
+        until = min(float(chart.time[abnormal].max(initial=-np.inf)), at)
+        for point in chart.newest_first(name, at, until):
+            if point.time > at - hours * 3600 and not low <= point.value <= high:
+                return point.reading(name)
+    raise LookupError(f"the chart has no abnormal {' or '.join(group)}")

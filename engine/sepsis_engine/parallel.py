@@ -12,7 +12,7 @@ from concurrent.futures import Future, ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import suppress
 from itertools import chain
-from multiprocessing import get_context, parent_process
+from multiprocessing import active_children, get_context, parent_process
 from operator import length_hint
 from pathlib import Path
 from threading import Thread
@@ -86,6 +86,7 @@ def _in_workers(
     pool = ProcessPoolExecutor(cores, get_context("fork"), _start_worker, (work,))
     queued: deque[Future[_Result]] = deque()
     try:
+        _start(pool)
         for future in _submitted(pool, items):
             queued.append(future)
             if len(queued) > cores * _QUEUED_PER_WORKER:
@@ -99,6 +100,20 @@ def _in_workers(
         ) from None
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def _start(pool: ProcessPoolExecutor) -> None:
+    """Forks the pool's workers, which it does on getting its first task."""
+    others = set(active_children())
+    try:
+        pool.submit(int)
+    except OSError as error:
+        # The pool would leave those that did start waiting, and Python would wait for them.
+        for worker in set(active_children()) - others:
+            worker.kill()
+        raise InputError(
+            f"a worker process could not start ({error.strerror}); allow fewer cores with taskset"
+        ) from None
 
 
 def _submitted(pool: ProcessPoolExecutor, items: Iterator[Any]) -> Iterator[Future[Any]]:

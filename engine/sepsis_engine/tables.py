@@ -47,7 +47,7 @@ def load(model: type[_Table], defaults: Mapping[str, Any], path: Path | None) ->
 
 
 def describe(error: ValidationError) -> str:
-    """Says which settings are invalid and why, without their values, which may be secret."""
+    """Names the first five invalid settings and why, without their values, which may be secret."""
     return "; ".join(
         ": ".join(filter(None, (".".join(map(str, e["loc"])), e["msg"]))).replace(
             "Value error, ", ""

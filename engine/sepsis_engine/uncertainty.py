@@ -62,11 +62,17 @@ class Uncertainty:
         """gᵀΣg: the variance that comes from not knowing this hour's values."""
         return float((self._pull * self.gradients).sum(axis=1).mean())
 
+    @cached_property
+    def _removed_singly(self) -> dict[str, float]:
+        """The variance that each variable would remove alone, which needs only a division."""
+        removed = (self._pull**2).mean(axis=0) / self.covariance.diagonal()
+        return dict(zip(self.unmeasured, removed.tolist(), strict=True))
+
     def removed_by(self, variables: Collection[str]) -> float:
         """Returns the variance that measuring these variables would remove: (Σg)ₛᵀ Σₛₛ⁻¹ (Σg)ₛ."""
         chosen = [i for i, name in enumerate(self.unmeasured) if name in variables]
-        if not chosen:
-            return 0.0
+        if len(chosen) < 2:
+            return self._removed_singly[self.unmeasured[chosen[0]]] if chosen else 0.0
         pull = self._pull[:, chosen].T
         solved = np.linalg.solve(self.covariance[np.ix_(chosen, chosen)], pull)
         return float((pull * solved).sum(axis=0).mean())
@@ -86,7 +92,7 @@ class Uncertainty:
         """
         now, after = self.band_after(), self.band_after(variables)
         foreseen = 1 - (after.high - after.low) / (now.high - now.low or math.inf)
-        parts = {name: self.removed_by([name]) for name in variables}
+        parts = {name: self._removed_singly.get(name, 0.0) for name in variables}
         whole = sum(parts.values())
         kept = sum(part * realised.get(name, 1) for name, part in parts.items())
         return max(foreseen * kept / whole, 0) if whole > 0 else 0.0

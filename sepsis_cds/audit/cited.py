@@ -148,9 +148,9 @@ class Citations:
     def _readings(self, patient: int, stored: events.ReadingsStored) -> bool:
         rows = readings.of_revision(self._db, patient, stored.revision, stored.span)
         self._rows["readings", patient] += len(rows)
-        # The order of the rows decides which version is the latest.
-        in_order = rows[0].id > self._last_reading.get(patient, 0)
-        self._last_reading[patient] = rows[-1].id
+        # Each row ends with its id. The order of the ids decides which version is the latest.
+        in_order = rows[0][-1] > self._last_reading.get(patient, 0)
+        self._last_reading[patient] = rows[-1][-1]
         digest = seals.digest(
             (*ReadingVersion._make(row[:-2]).sealed(), self._artefacts[row[-2]]) for row in rows
         )

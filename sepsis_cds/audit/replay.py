@@ -1,6 +1,6 @@
 """Recomputes past assessments from the database alone, and compares them with the audit trail."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from operator import attrgetter
@@ -12,7 +12,7 @@ from sepsis_cds.audit.recommendation import records_of
 from sepsis_cds.audit.selection import Selection, users_named
 from sepsis_cds.config.clinical import SiteRules
 from sepsis_cds.scoring import findings
-from sepsis_cds.scoring.recent import fingerprint
+from sepsis_cds.scoring.recent import Known, stored_window
 from sepsis_cds.store import artefacts, assessments, patients
 from sepsis_cds.store.assessments import AssessmentResult
 from sepsis_cds.store.audit_records import (
@@ -26,7 +26,6 @@ from sepsis_cds.store.audit_records import (
 )
 from sepsis_cds.trail import Sealed, records
 from sepsis_cds.trail.events import AssessmentMade, HookAnswered, MortalityAssessed
-from sepsis_engine import Reading
 from sepsis_engine.assessor import Assessor
 from sepsis_engine.model import Model
 from sepsis_engine.mortality.model import MortalityModel, Prognosis
@@ -102,8 +101,9 @@ class Replayer:
         )
         if assessor is None:
             return Replayed(record, None, 0, ("the model, mapping or settings kept for it",))
-        values = findings.known(self._db, inputs, assessor.model)
-        finding = findings.evaluate(inputs, values, assessor)
+        hours = assessor.model.manifest.window_hours
+        known = stored_window(self._db, inputs.patient, inputs.revision, inputs.at, hours)
+        finding = assessor.find(findings.case_of(inputs, known.chart), inputs.gap)
         again, estimate = findings.result_of(finding), finding.assessment.estimate
         if made.ranking is Ranking.VARIANCE:
             ranked = rank_by_variance(estimate.uncertainty, assessor.orders) if estimate else ()
@@ -123,14 +123,14 @@ class Replayer:
         same = {
             "the patient's age, sex, unit or time": facts(inputs) == facts(made),
             "the patient's history": inputs.history == made.history,
-            **_same_risk(again, values, made),
+            **_same_risk(again, known, made),
             "the question": again.question == made.question,
             "what the history excused": set(again.excused) == set(made.excused),
             "the orders": again.orders == made.orders,
             "the red flags": set(again.flags) == set(made.flags),
             "the sepsis screen": set(again.screen) == set(made.screen),
         }
-        return Replayed(record, again, len(values), _differing(same))
+        return Replayed(record, again, known.values, _differing(same))
 
     def _replay_mortality(self, record: Replayable, made: MortalityAssessed) -> Replayed:
         assert record.patient
@@ -138,9 +138,9 @@ class Replayer:
             return Replayed(record, None, 0, ("the model kept for it",))
         model = self._mortality(made.model)
         hours = model.manifest.window_hours
-        values = findings.known_at(self._db, record.patient, made.revision, made.at, hours)
-        again = findings.prognosis(model, values, made.at, made.age, made.sex)
-        return Replayed(record, again, len(values), _differing(_same_risk(again, values, made)))
+        known = stored_window(self._db, record.patient, made.revision, made.at, hours)
+        again = findings.prognosis(model, known.chart, made.at, made.age, made.sex)
+        return Replayed(record, again, known.values, _differing(_same_risk(again, known, made)))
 
     def _load_assessor(self, model: str, digest: str, unit: str | None) -> Assessor | None:
         if (config := self._config(digest)) is None:
@@ -163,11 +163,11 @@ class Replayer:
 
 def _same_risk(
     again: AssessmentResult | Prognosis,
-    values: Sequence[Reading],
+    known: Known,
     then: AssessmentMade | MortalityAssessed,
 ) -> dict[str, bool]:
     return {
-        "the values used": fingerprint(values) == then.readings,
+        "the values used": known.fingerprint == then.readings,
         "the risk": _close(again.risk, then.risk),
         "the range": _close(again.low, then.low) and _close(again.high, then.high),
         "the tier": (again.tier, again.why_unknown) == (then.tier, then.why_unknown),

@@ -34,6 +34,7 @@ from sepsis_engine.training.train import train
 from sepsis_engine.training.tuning import tune
 from sepsis_engine.visits import emergency_visits, inpatient_stays
 
+_ENOUGH_VISITS_TO_SPLIT = 50
 _AMPLE_FOR_A_FIFTH = 50
 """With fewer early septic stays than this, a fifth of them would be too few to set the tiers on."""
 
@@ -129,14 +130,18 @@ class Training:
         return [data for data in (sets[:-1] if self.valid else sets) if data.stays]
 
     def _visits(self, cohort: Cohort) -> tuple[StaySet, StaySet]:
-        """Return the emergency visits to fit on, and those to report on."""
+        """Returns the emergency visits to fit on, and those to report on.
+
+        The second set is that of `--valid`, or else a fifth that is held out when tuning a model on
+        enough visits. Otherwise it is empty.
+        """
         sets = [emergency_visits(data) for data in cohort.sets]
         own = self._for_fitting(sets)
         name = " and ".join(data.name for data in own)
         visits = StaySet(name, [visit for data in own for visit in data.stays])
         if self.valid:
             return visits, sets[-1]
-        if self.base and len(visits.stays) >= _AMPLE_FOR_A_FIFTH:
+        if self.base and len(visits.stays) >= _ENOUGH_VISITS_TO_SPLIT:
             return cohort.split(visits, 5)
         return visits, StaySet("", [])
 

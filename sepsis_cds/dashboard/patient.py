@@ -88,7 +88,7 @@ class PatientPages:
         patient = pages.runner.current(patient)
         stored = patient.scores.latest
         assert stored
-        finding = pages.runner.scorer.recall(stored.inputs)
+        finding = pages.runner.scorer.recall(stored)
         call = Call(Hook.PATIENT_VIEW, viewer.session.user_id, patient.id)
         now, estimate = pages.clock(), finding.assessment.estimate
         site, status = pages.setup.site_of(stored), shown_as(viewer, patient, now)
@@ -168,7 +168,7 @@ class PatientPages:
             ours = inputs.patient == patient.key and inputs.model in pages.setup.hashes
             if not (ours and _is_scored(viewer, patient)):
                 raise gone
-        finding = pages.runner.scorer.recall(inputs)
+        finding = pages.runner.scorer.recall(stored)
         with pages.database.reading() as db:
             outlook = _outlook(viewer, db, patient, stored, finding, hours, order)
         marks = [(stored.id,), (patient.key, hours)]

@@ -71,7 +71,7 @@ class Answerer:
     ) -> bytes:
         runner, stored, context = self.runner, patient.scores.latest, None
         assert stored
-        finding = None if is_quiet else runner.scorer.recall(stored.inputs)
+        finding = None if is_quiet else runner.scorer.recall(stored)
         # The patient is locked, so that of two calls at once the second sees the first one's card.
         with runner.transaction([patient.key]) as transaction:
             db = transaction.db

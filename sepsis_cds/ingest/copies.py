@@ -73,8 +73,8 @@ class _Chart:
         said = before and as_sent(before)
         if before and said and (said.value, said.time) == (version.value, version.time):
             if version.value is not None:
-                standing = {n: getattr(before, n) for n in ("value", "refusal", "uncounted")}
-                version = version._replace(**standing)
+                counted = {n: getattr(before, n) for n in ("value", "refusal", "uncounted")}
+                version = version._replace(**counted)
             self._add(version)
             return
         partner = before and self._partner(before)

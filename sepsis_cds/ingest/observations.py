@@ -141,7 +141,7 @@ class ObservationStore:
         for patient, batch in batches:
             names = [name for result in batch.results for name in _names(result)]
             cancels_an_order = any(WHOLE_ORDER in name for name in names)
-            own = recent[patient.key].among(map(storable, names)) if names else []
+            own = recent[patient.key].holding(map(storable, names)) if names else []
             if own or cancels_an_order:
                 whose[patient.key] = since[patient.key]
                 named, is_all = named + own, is_all or cancels_an_order
@@ -152,7 +152,7 @@ class ObservationStore:
         since = self.window_start(patient, now)
         return list(readings.versions(db, patient.key, patient.revision, since).values())
 
-    def standing(
+    def in_force(
         self, db: Connection, patient: PatientState, now: datetime
     ) -> list[ReadingVersion]:
         """Returns the versions in the window that have not been refused, corrected or retracted."""

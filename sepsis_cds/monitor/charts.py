@@ -226,7 +226,7 @@ class ChartReader:
         if not (unseen := {n for n in unseen if not (is_contained(n) or is_from_feed(n))}):
             return []
         with self.runner.database.reading() as db:
-            held = self.runner.observations.standing(db, patient, self.runner.clock())
+            held = self.runner.observations.in_force(db, patient, self.runner.clock())
         results = []
         for observation in sorted({v.observation for v in held if v.time > since} & unseen):
             try:

@@ -11,14 +11,13 @@ from sqlalchemy import Connection
 
 from sepsis_cds.config.settings import Settings
 from sepsis_cds.scoring import findings
-from sepsis_cds.scoring.recent import fingerprint
+from sepsis_cds.scoring.recent import stored_window
 from sepsis_cds.state.runner import Runner
 from sepsis_cds.store import PatientState, patients
 from sepsis_cds.store.audit_records import about
 from sepsis_cds.trail import Entry, Sealed, records
 from sepsis_cds.trail.events import MortalityAssessed, PatientMoved
 from sepsis_engine import HOUR
-from sepsis_engine.chart import Chart
 from sepsis_engine.grid import WINDOW_HOURS
 from sepsis_engine.mortality.model import MortalityModel
 
@@ -59,9 +58,9 @@ class MortalityJob:
             ready = at and polled and at <= polled and now <= at + _LATEST
             if at is None or not ready or recorded(db, patient):
                 return
-            values = findings.known_at(db, patient.key, patient.revision, at, WINDOW_HOURS)
+            known = stored_window(db, patient.key, patient.revision, at, WINDOW_HOURS)
         age, sex = patient.age(at), patient.profile.sex if patient.profile else None
-        known = {reading.variable for reading in Chart.of(values).readings()}
+        measured = {reading.variable for reading in known.chart.readings()}
         made = MortalityAssessed(
             encounter_id=patient.encounter_id,
             unit=patient.unit,
@@ -72,9 +71,9 @@ class MortalityJob:
             sex=sex,
             model=model.manifest.content_hash,
             config=runner.setup.active.config.hash,
-            readings=fingerprint(values),
-            unmeasured=tuple(name for name in model.scales.names if name not in known),
-            **asdict(findings.prognosis(model, values, at, age, sex)),
+            readings=known.fingerprint,
+            unmeasured=tuple(name for name in model.scales.names if name not in measured),
+            **asdict(findings.prognosis(model, known.chart, at, age, sex)),
         )
         with runner.transaction([patient.key]) as transaction:
             locked = transaction[patient.key]

@@ -36,7 +36,7 @@ class Outcome(StrEnum):
 
 
 class Reason(Explained):
-    """The likely reason that no warning came in time. The first that applies is given."""
+    """The likely reason that no warning came in time."""
 
     SILENT_UNIT = "silent_unit", "the service would have warned, but the unit was silent"
     SNOOZED = "snoozed", "an earlier answer or order held the warning back"

@@ -7,15 +7,18 @@ from datetime import datetime
 from itertools import product
 
 from cachetools import LRUCache
-from sqlalchemy import Connection
 
 from cds_hooks.context import Site
 from sepsis_cds.config.clinical import SiteRules
-from sepsis_cds.scoring.recent import RecentReadings
-from sepsis_cds.store import Database, readings
+from sepsis_cds.scoring.recent import RecentReadings, stored_window
+from sepsis_cds.store import Database
 from sepsis_cds.store.artefacts import Active, Artefact
-from sepsis_cds.store.assessments import AssessmentInputs, AssessmentKind, AssessmentResult
-from sepsis_engine import HOUR, Reading
+from sepsis_cds.store.assessments import (
+    AssessmentInputs,
+    AssessmentKind,
+    AssessmentResult,
+    StoredAssessment,
+)
 from sepsis_engine.assessment import Tier
 from sepsis_engine.assessor import Assessor
 from sepsis_engine.chart import Chart
@@ -24,21 +27,6 @@ from sepsis_engine.model import Model
 from sepsis_engine.mortality.model import MortalityModel, Prognosis
 from sepsis_engine.orders import Ranking
 from sepsis_engine.stays import Case, Sex, UnitContext
-
-
-def known(db: Connection, inputs: AssessmentInputs, model: Model) -> list[Reading]:
-    return known_at(db, inputs.patient, inputs.revision, inputs.at, model.manifest.window_hours)
-
-
-def known_at(
-    db: Connection, patient: int, revision: int, at: datetime, hours: int
-) -> list[Reading]:
-    values = readings.values(db, patient, revision, at - hours * HOUR, at)
-    return [reading for reading in values if reading.known <= at]
-
-
-def evaluate(inputs: AssessmentInputs, values: Sequence[Reading], assessor: Assessor) -> Finding:
-    return assessor.find(case_of(inputs, Chart.of(values)), inputs.gap)
 
 
 def case_of(inputs: AssessmentInputs, chart: Chart) -> Case:
@@ -69,7 +57,7 @@ def result_of(finding: Finding) -> AssessmentResult:
 
 def prognosis(
     model: MortalityModel,
-    values: Sequence[Reading],
+    chart: Chart,
     at: datetime,
     age: float | None,
     sex: Sex | None,
@@ -78,7 +66,7 @@ def prognosis(
 
     An ICU patient without vital signs points to missing data, which must not be shown as low risk.
     """
-    made = model.assess(Case(Chart.of(values), at, age, sex))
+    made = model.assess(Case(chart, at, age, sex))
     return Prognosis(Tier.UNKNOWN, made.caution) if made.caution else made
 
 
@@ -115,7 +103,7 @@ class Scorer:
         ):
             self._sites[artefact.key, own] = replace(site, manifest=model.manifest, rules=own)
             self._assessors[artefact.key, own] = Assessor(model, own, site.catalogue.orderable)
-        self._kept = LRUCache[int, tuple[AssessmentInputs, Finding]](_RECALLED)
+        self._kept = LRUCache[int, tuple[AssessmentInputs, AssessmentResult, Finding]](_RECALLED)
         self._keeping = threading.Lock()
 
     def site_of(self, model: int, unit: str | None) -> Site:
@@ -132,7 +120,7 @@ class Scorer:
         """Makes the wanted assessments from each patient's readings, and returns them in order."""
         hours = self.model.manifest.window_hours
         known = [recent[inputs.patient].known_at(inputs.at, hours) for _, inputs in wanted]
-        cases = [case_of(each[1], chart) for each, (chart, _) in zip(wanted, known, strict=True)]
+        cases = [case_of(each[1], own.chart) for each, own in zip(wanted, known, strict=True)]
         found: dict[int, Finding] = {}
         assessors = [self._assessor(inputs) for _, inputs in wanted]
         for assessor in set(assessors):
@@ -140,31 +128,31 @@ class Scorer:
             made = assessor.find_many([cases[r] for r in rows], [wanted[r][1].gap for r in rows])
             found.update(zip(rows, made, strict=True))
         return [
-            NewAssessment(*each, found[row], result_of(found[row]), known[row][1])
+            NewAssessment(*each, found[row], result_of(found[row]), known[row].fingerprint)
             for row, each in enumerate(wanted)
         ]
 
-    def remember(self, inputs: AssessmentInputs, finding: Finding) -> None:
+    def remember(self, made: NewAssessment | StoredAssessment, finding: Finding) -> None:
         """Keeps a patient's finding for `recall`, since orders often follow a chart's opening."""
         with self._keeping:
-            self._kept[inputs.patient] = inputs, finding
+            self._kept[made.inputs.patient] = made.inputs, made.result, finding
 
-    def recall(self, inputs: AssessmentInputs) -> Finding:
-        """Returns the finding for these inputs, from memory or by assessing them again.
+    def recall(self, stored: StoredAssessment) -> Finding:
+        """Returns the finding behind a stored assessment, from memory or by assessing again.
 
-        The inputs alone decide a finding, so a remembered one is as good as a new one.
+        A remembered finding must have the same result as well as the same inputs, because a
+        restored database may give a revision's number to other readings.
         """
+        inputs = stored.inputs
         with self._keeping:
             kept = self._kept.get(inputs.patient)
-        if kept and kept[0] == inputs:
-            return kept[1]
+        if kept and kept[:2] == (inputs, stored.result):
+            return kept[2]
         hours = self.model.manifest.window_hours
-        since = inputs.at - hours * HOUR
         with self._database.reading() as db:
-            stored = readings.bare_versions(db, inputs.patient, inputs.revision, since)
-        chart, _ = RecentReadings.of(since, stored).known_at(inputs.at, hours)
-        finding = self._assessor(inputs).find(case_of(inputs, chart), inputs.gap)
-        self.remember(inputs, finding)
+            known = stored_window(db, inputs.patient, inputs.revision, inputs.at, hours)
+        finding = self._assessor(inputs).find(case_of(inputs, known.chart), inputs.gap)
+        self.remember(stored, finding)
         return finding
 
     def _assessor(self, inputs: AssessmentInputs) -> Assessor:

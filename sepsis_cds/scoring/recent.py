@@ -9,7 +9,7 @@ import threading
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from cachetools import LRUCache
@@ -18,7 +18,7 @@ from sqlalchemy import Connection
 
 from sepsis_cds.store import PatientState, readings
 from sepsis_cds.store.readings import BareVersion, ReadingVersion
-from sepsis_engine import HOUR, Reading
+from sepsis_engine import HOUR
 from sepsis_engine.arrays import Doubles
 from sepsis_engine.chart import Chart
 from sepsis_engine.readings import CODES
@@ -27,11 +27,21 @@ _MOST_CACHED = 1_000_000
 """The most versions that one process keeps. Each takes about 150 bytes."""
 
 
-def fingerprint(values: Iterable[Reading]) -> str:
-    """Returns the hash that an audit record seals, so that an edited reading is found out."""
-    rows = sorted(values, key=lambda each: _name(each.source, each.variable))
-    numbers = np.array([(each.value, each.time.timestamp()) for each in rows])
-    return _fingerprint([_name(each.source, each.variable) for each in rows], numbers)
+class Known(NamedTuple):
+    """The values that an assessment may use."""
+
+    chart: Chart
+    fingerprint: str
+    """The hash of the values that an audit record seals, so that an edited reading is found out."""
+    values: int
+    """How many values were stored, which leaves out those derived from others."""
+
+
+def stored_window(db: Connection, patient: int, revision: int, at: datetime, hours: int) -> Known:
+    """Reads from the database what was known at a moment, for a patient at a past revision."""
+    since = at - hours * HOUR
+    stored = readings.bare_versions(db, patient, revision, since, at)
+    return RecentReadings.of(since, stored).known_at(at, hours)
 
 
 def _fingerprint(names: list[str], values_and_times: Doubles) -> str:
@@ -98,15 +108,15 @@ class RecentReadings:
         kept = joined.time > since.timestamp()
         return type(self)(since, *(column[kept] for column in columns))
 
-    def among(self, observations: Iterable[str]) -> list[str]:
+    def holding(self, observations: Iterable[str]) -> list[str]:
         """Returns those of the Observations that have a version here."""
         asked = list(observations)
         starts = np.array([f"{each}\0" for each in asked], np.object_)
         found = self.name.take(self.name.searchsorted(starts), mode="clip") if self else ()
         return [o for o, name in zip(asked, found, strict=False) if name.startswith(f"{o}\0")]
 
-    def known_at(self, at: datetime, hours: int) -> tuple[Chart, str]:
-        """Returns the chart of the values in that window, and their fingerprint."""
+    def known_at(self, at: datetime, hours: int) -> Known:
+        """Returns the values of the hours up to `at` that were known by then."""
         until = at.timestamp()
         rows = np.flatnonzero((self.time > (at - hours * HOUR).timestamp()) & (self.time <= until))
         source, variable = self.source[rows], self.variable[rows]
@@ -116,7 +126,7 @@ class RecentReadings:
         rows = rows[counts]
         name, source, variable, value, time, known = (each[rows] for each in self._columns())
         sealed = _fingerprint(name.tolist(), np.stack((value, time), axis=1))
-        return Chart.of_columns(variable, value, time, known, source), sealed
+        return Known(Chart.of_columns(variable, value, time, known, source), sealed, len(rows))
 
     def __len__(self) -> int:
         return len(self.name)

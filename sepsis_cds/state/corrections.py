@@ -48,7 +48,7 @@ def merge(transaction: Transaction, former: int, survivor: int, by_feed: bool) -
     )
     transaction.apply(former, events.Merged(survivor, by_feed))
     transaction.apply(survivor, events.Inherited(gone, by_merge=True))
-    values = transaction.runner.observations.standing(transaction.db, gone, transaction.now)
+    values = transaction.runner.observations.in_force(transaction.db, gone, transaction.now)
     _hand_over(transaction, values, survivor)
 
 
@@ -101,8 +101,8 @@ def _values_of(
     """
     store, db, now = transaction.runner.observations, transaction.db, transaction.now
     theirs = {version.observation for version in store.held(db, owner, now)}
-    standing = store.standing(db, holder, now)
-    return [v for v in standing if v.observation in theirs or (since and v.time >= since)]
+    values = store.in_force(db, holder, now)
+    return [v for v in values if v.observation in theirs or (since and v.time >= since)]
 
 
 def _last_move(stay: Encounter, told: Move) -> Move:

@@ -15,7 +15,7 @@ from sepsis_cds.state import events, warnings
 from sepsis_cds.state.reads import ask_for_poll
 from sepsis_cds.state.step import Step
 from sepsis_cds.store import PatientState
-from sepsis_cds.store.facts import Listing, Reads, Scores
+from sepsis_cds.store.facts import Listing, Scores
 from sepsis_cds.trail import seals
 from sepsis_cds.trail.events import PatientMoved
 from sepsis_engine import HOUR, start_of_hour
@@ -117,7 +117,7 @@ def inherited(step: Step, event: events.Inherited) -> None:
     reads = step.patient.reads
     signed = {**source.reads.signed, **reads.signed}
     listing = replace(step.patient.listing, corrected=step.now)
-    step.change(Reads(asked=step.now, heard=reads.heard, signed=signed), listing)
+    step.change(replace(reads.forgotten(), asked=step.now, signed=signed), listing)
     # FHIR may have shown the change first, and then the stay has already left the other record.
     ended, patient = source.warnings.ended_stay, step.patient
     is_new = not (patient.encounter or patient.warnings.ended_stay)
@@ -133,7 +133,7 @@ def disowned(step: Step, event: events.Disowned) -> None:
     """
     patient, source = step.patient, event.source
     step.change(
-        Reads(asked=step.now, heard=patient.reads.heard),
+        replace(patient.reads.forgotten(), asked=step.now),
         replace(patient.listing, corrected=step.now),
     )
     if source and (stay := source.warnings.ended_stay) and holds_stay_of(patient, source):
@@ -175,8 +175,8 @@ def settle(step: Step) -> None:
             step.record_episode(episode.id, "ended", why=why)
         log = replace(patient.warnings, ended_stay=before.model_copy(update={"end": step.now}))
         listing = replace(patient.listing, unit=None, has_encounter=False, dropped=None)
-        reads = Reads(
-            tried=patient.reads.tried, asked=patient.reads.asked, heard=patient.reads.heard
+        reads = replace(
+            patient.reads.forgotten(), tried=patient.reads.tried, asked=patient.reads.asked
         )
         step.change(
             log,

@@ -58,7 +58,7 @@ class Runner:
             transaction.commit()
         # A finding is kept only once committed, or it might pass for that of other readings.
         for made in transaction.awaited:
-            self.scorer.remember(made.inputs, made.finding)
+            self.scorer.remember(made, made.finding)
 
     def commit(
         self, key: int, *happened: events.Event, finished: str | None = None

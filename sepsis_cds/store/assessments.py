@@ -1,13 +1,14 @@
 """Stored assessments: what each was made from, and what it said."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
 from datetime import datetime, timedelta
 from enum import StrEnum
 from typing import Any
 
 from pydantic import TypeAdapter
-from sqlalchemy import Connection, Row, bindparam, select
+from sqlalchemy import Connection, bindparam, select
+from sqlalchemy.exc import NoResultFound
 
 from cds_hooks.episode import RiskSnapshot
 from sepsis_cds.store.schema import assessments
@@ -105,6 +106,19 @@ class StoredAssessment:
 
 _KEYS = TypeAdapter(tuple[str, ...])
 _ORGANS = TypeAdapter[tuple[OrganValue, ...] | None](tuple[OrganValue, ...] | None)
+_COLUMNS = tuple(assessments.c.keys())
+_INPUTS, _RESULT = ([f.name for f in fields(kind)] for kind in (AssessmentInputs, AssessmentResult))
+_FROM_STORED: dict[str, Callable[[Any], Any]] = {
+    "kind": AssessmentKind,
+    "gap": lambda gap: gap and Gap(gap),
+    "tier": Tier,
+    "ranking": Ranking,
+    "area": Area,
+    "history": lambda history: MedicalHistory.model_validate(history) if history else NO_HISTORY,
+    "question": Question,
+    "organs": _ORGANS.validate_python,
+    **dict.fromkeys(("screen", "orders", "flags", "excused"), _KEYS.validate_python),
+}
 _ADD = Statement(assessments.insert().returning(assessments.c.id))
 _GIVE_UP_HOURS = Statement(
     assessments.update()
@@ -112,7 +126,7 @@ _GIVE_UP_HOURS = Statement(
     .where(assessments.c.scheduled_hour == bindparam("hour"))
     .values(scheduled_hour=None)
 )
-_BY_ID = select(assessments).where(assessments.c.id == bindparam("id"))
+_BY_ID = Statement(select(assessments).where(assessments.c.id == bindparam("id")))
 _BETWEEN = (
     select(assessments)
     .where(
@@ -152,7 +166,9 @@ def add(
 
 
 def get(db: Connection, assessment: int) -> StoredAssessment:
-    return _from_row(db.execute(_BY_ID, {"id": assessment}).one())
+    if not (rows := _BY_ID.rows(db, {"id": assessment})):
+        raise NoResultFound(f"there is no assessment {assessment}")
+    return _from_row(rows[0])
 
 
 def first_risk(
@@ -178,23 +194,11 @@ def delete(db: Connection, assessment: int) -> None:
     db.execute(assessments.delete().where(assessments.c.id == assessment))
 
 
-def _from_row(row: Row[Any]) -> StoredAssessment:
-    values: dict[str, Any] = row._asdict() | {
-        "gap": row.gap and Gap(row.gap),
-        "tier": Tier(row.tier),
-        "screen": _KEYS.validate_python(row.screen),
-        "ranking": Ranking(row.ranking),
-        "orders": _KEYS.validate_python(row.orders),
-        "flags": _KEYS.validate_python(row.flags),
-        "area": Area(row.area),
-        "history": MedicalHistory.model_validate(row.history) if row.history else NO_HISTORY,
-        "question": Question(row.question),
-        "organs": _ORGANS.validate_python(row.organs),
-        "excused": _KEYS.validate_python(row.excused),
-    }
+def _from_row(row: Sequence[Any]) -> StoredAssessment:
+    values = dict(zip(_COLUMNS, row, strict=True))
+    for name, convert in _FROM_STORED.items():
+        values[name] = convert(values[name])
+    inputs, result = (map(values.__getitem__, names) for names in (_INPUTS, _RESULT))
     return StoredAssessment(
-        row.id,
-        AssessmentKind(row.kind),
-        AssessmentInputs(**{field.name: values[field.name] for field in fields(AssessmentInputs)}),
-        AssessmentResult(**{field.name: values[field.name] for field in fields(AssessmentResult)}),
+        values["id"], values["kind"], AssessmentInputs(*inputs), AssessmentResult(*result)
     )

@@ -2,23 +2,37 @@
 
 import hashlib
 import sqlite3
-from collections.abc import Iterator, Sequence
-from contextlib import closing
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import Connection, Row, Table, bindparam, exists, func, select, text, tuple_
+from sqlalchemy import (
+    BigInteger,
+    ColumnElement,
+    Connection,
+    Row,
+    Table,
+    exists,
+    func,
+    select,
+    text,
+    tuple_,
+    type_coerce,
+)
 from sqlalchemy.exc import DBAPIError
 
 from sepsis_cds.config.settings import parse_url
 from sepsis_cds.store import audit_records
+from sepsis_cds.store.columns import Moment
 from sepsis_cds.store.database import Database
 from sepsis_cds.store.read_only import examining, is_writable, sqlite_file
-from sepsis_cds.store.schema import audit_head, metadata, patients
+from sepsis_cds.store.schema import audit_head, metadata
 from sepsis_engine import InputError
 from sepsis_engine.progress import Progress, silently
 
 _PAGE = 2000
+_Page = Sequence[Row[*tuple[Any, ...]]]
 
 
 def copy_database(source: str, target: str, progress: Progress = silently) -> int:
@@ -66,22 +80,12 @@ def _is_open_elsewhere(file: Path) -> bool:
 
 def _copy(old: Connection, new: Connection, table: Table) -> int:
     count = checksum = 0
-    merges = []
-    for page in _pages(old, table):
-        rows = [dict(zip(table.c.keys(), row, strict=True)) for row in page]
-        if table is patients:
-            # Merges are written last, since a record may have been merged into one that is yet to
-            # be copied.
-            merges += [
-                {"which": r["key"], "merged_into": r["merged_into"]}
-                for r in rows
-                if r["merged_into"]
-            ]
-            rows = [row | {"merged_into": None} for row in rows]
-        new.execute(table.insert(), rows)
-        count, checksum = count + len(page), checksum + _checksum(page)
-    if merges:
-        new.execute(patients.update().where(patients.c.key == bindparam("which")), merges)
+    # One COPY takes the whole table, because a patient may have been merged into a later row and
+    # PostgreSQL checks such references only when the statement ends.
+    with _loading(new, table) as write:
+        for page in _pages(old, table):
+            write(page)
+            count, checksum = count + len(page), checksum + _checksum(page)
     if sum(map(_checksum, _pages(new, table))) != checksum:
         raise InputError(
             f"the copy of {table.name} differs; run `sepsis-cds audit verify` on the source"
@@ -90,19 +94,47 @@ def _copy(old: Connection, new: Connection, table: Table) -> int:
     return count
 
 
-def _pages(db: Connection, table: Table) -> Iterator[Sequence[Row[*tuple[Any, ...]]]]:
+@contextmanager
+def _loading(db: Connection, table: Table) -> Iterator[Callable[[_Page], None]]:
+    """Gives a function that adds rows with PostgreSQL's COPY, which is far quicker than INSERT."""
+    dialect, quote = db.dialect, db.dialect.identifier_preparer.quote
+    senders = (each.type.dialect_impl(dialect).bind_processor(dialect) for each in _as_kept(table))
+    conversions = [(place, convert) for place, convert in enumerate(senders) if convert]
+    sql = f"COPY {quote(table.name)} ({', '.join(quote(c.name) for c in table.c)}) FROM STDIN"
+
+    def write(page: _Page) -> None:
+        for row in map(list, page):
+            for place, convert in conversions:
+                row[place] = convert(row[place])
+            copy.write_row(row)
+
+    try:
+        with db.connection.cursor().copy(sql) as copy:
+            yield write
+    except dialect.loaded_dbapi.Error as error:
+        raise DBAPIError(sql, None, error) from error
+
+
+def _as_kept(table: Table) -> list[ColumnElement[Any]]:
+    """Returns a table's columns, with times left as the numbers that both databases hold."""
+    return [type_coerce(c, BigInteger) if isinstance(c.type, Moment) else c for c in table.c]
+
+
+def _pages(db: Connection, table: Table) -> Iterator[_Page]:
     """Yields a table's rows a page at a time, in order of primary key.
 
     PostgreSQL would otherwise send the whole table at once.
     """
-    keys = list(table.primary_key)
-    query = first = select(table).order_by(*keys).limit(_PAGE)
+    columns = _as_kept(table)
+    places = [table.c.keys().index(key.key) for key in table.primary_key]
+    keys = [columns[place] for place in places]
+    query = first = select(*columns).order_by(*keys).limit(_PAGE)
     while page := db.execute(query).all():
         yield page
-        query = first.where(tuple_(*keys) > tuple(page[-1]._mapping[key] for key in keys))
+        query = first.where(tuple_(*keys) > tuple(page[-1][place] for place in places))
 
 
-def _checksum(rows: Sequence[Row[*tuple[Any, ...]]]) -> int:
+def _checksum(rows: _Page) -> int:
     """Returns a checksum of the rows that ignores their order, which differs between databases."""
     return sum(int.from_bytes(hashlib.sha256(ascii(tuple(row)).encode()).digest()) for row in rows)
 

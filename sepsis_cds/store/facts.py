@@ -70,6 +70,10 @@ class Reads:
     past_read: datetime | None = None
     """When the patient's diagnoses and earlier results were last read."""
 
+    def forgotten(self) -> "Reads":
+        """Returns the state in which the chart counts as unread, though its readings are kept."""
+        return Reads(heard=self.heard, mark=self.mark)
+
 
 @dataclass(frozen=True)
 class Cause:

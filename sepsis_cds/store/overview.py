@@ -51,7 +51,7 @@ def last_vitals(
     """When each patient's each vital sign was last taken, if it was in this period."""
     newest = (
         select(readings.c.time)
-        .where(readings.c.patient == patients.c.key, *_standing(variables, since, now))
+        .where(readings.c.patient == patients.c.key, *_in_force(variables, since, now))
         .order_by(readings.c.time.desc())
         .limit(1)
         .scalar_subquery()
@@ -61,7 +61,7 @@ def last_vitals(
     return {key: dict(zip(SIGNS, times, strict=True)) for key, *times in rows}
 
 
-def _standing(variables: Collection[str], since: datetime, now: datetime) -> list[Condition]:
+def _in_force(variables: Collection[str], since: datetime, now: datetime) -> list[Condition]:
     """Picks the values that no later version has corrected or withdrawn."""
     later = readings.alias()
     same = (later.c[n] == readings.c[n] for n in _SAME_VALUE)
@@ -84,8 +84,8 @@ def measured(db: Connection, keys: Collection[int], since: datetime) -> dict[str
     same = (ending[name] == earlier[name] for name in _SAME_VALUE)
     withdrawn = select(earlier.id).where(ending.id > earlier.id, *same)
     query = select(r.variable, func.count(r.patient.distinct())).group_by(r.variable)
-    standing = (r.time > since, r.value.is_not(None), r.id.not_in(withdrawn))
-    rows = db.execute(query.where(r.patient.in_(keys), *standing))
+    in_force = (r.time > since, r.value.is_not(None), r.id.not_in(withdrawn))
+    rows = db.execute(query.where(r.patient.in_(keys), *in_force))
     return dict(rows.all())
 
 

@@ -78,9 +78,9 @@ def survivor_of(db: Connection, key: int) -> PatientState:
     return survivor(db, get(db, key))
 
 
-def former_ids(db: Connection, among: Collection[PatientState]) -> dict[int, set[str]]:
+def former_ids(db: Connection, states: Collection[PatientState]) -> dict[int, set[str]]:
     """Returns, by each patient's key, the ids of the records that were merged into theirs."""
-    former = {p.key: set(p.profile.replaces if p.profile else ()) for p in among}
+    former = {p.key: set(p.profile.replaces if p.profile else ()) for p in states}
     for key, merged in _MERGED.rows(db, {"keys": list(former)}):
         former[key].add(merged)
     return former

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from itertools import groupby
 from typing import Any, NamedTuple
 
-from sqlalchemy import BigInteger, Connection, Row, Select, bindparam, case, select, type_coerce
+from sqlalchemy import BigInteger, Connection, Select, bindparam, case, select, type_coerce
 
 from sepsis_cds.store.columns import Moment, microseconds_of, storable
 from sepsis_cds.store.schema import readings
@@ -94,12 +94,14 @@ def _window(*names: str) -> Select[*tuple[Any, ...]]:
     )
 
 
-_VERSIONS = _window(*ReadingVersion._fields)
+_VERSIONS = Statement(_window(*ReadingVersion._fields))
 _ISSUED = case(
     (readings.c.issued > readings.c.learned, readings.c.learned), else_=readings.c.issued
 )
 _KNOWN = case((readings.c.time < _ISSUED, _ISSUED), else_=readings.c.time)
-_VALUES = _window("variable", "value", "time").add_columns(_KNOWN, readings.c.observation)
+_VALUES = Statement(
+    _window("variable", "value", "time").add_columns(_KNOWN, readings.c.observation)
+)
 _BARE = Statement(
     _window("observation", "variable", "value").add_columns(
         type_coerce(readings.c.time, BigInteger), type_coerce(_KNOWN, BigInteger)
@@ -112,16 +114,16 @@ _OF_MANY = (
     .order_by(readings.c.id)
 )
 _DIGESTS = Statement(_OF_MANY.add_columns(readings.c.observation, readings.c.digest))
-_PRESENT = _OF_MANY.add_columns(*(readings.c[name] for name in ReadingVersion._fields))
-_NAMED = _PRESENT.where(readings.c.observation.in_(bindparam("named", expanding=True)))
-
 _VERSION = [readings.c[name] for name in ReadingVersion._fields]
+_PRESENT = Statement(_OF_MANY.add_columns(*_VERSION))
+_NAMED = Statement(_OF_MANY.add_columns(*_VERSION).where(among(readings.c.observation, "named")))
+
 _IN_REVISION = (
     readings.c.patient == bindparam("patient"),
     readings.c.time.between(bindparam("first"), bindparam("last")),
     readings.c.revision == bindparam("revision"),
 )
-_OF_REVISION = (
+_OF_REVISION = Statement(
     select(*_VERSION, readings.c.mapping, readings.c.id).where(*_IN_REVISION).order_by("id")
 )
 
@@ -130,7 +132,7 @@ def versions(
     db: Connection, patient: int, revision: int, since: datetime, until: datetime = _END_OF_TIME
 ) -> ReadingVersions:
     bounds = {"patient": patient, "revision": revision, "since": since, "until": until}
-    rows = db.execute(_VERSIONS, bounds).all()
+    rows = _VERSIONS.rows(db, bounds)
     return {(v.observation, v.variable): v for v in map(ReadingVersion._make, rows)}
 
 
@@ -144,8 +146,8 @@ def present_versions(
     found: defaultdict[int, ReadingVersions] = defaultdict(dict)
     if since:
         which = {"patients": list(since), "since": min(since.values()), "named": list(of or ())}
-        for patient, *row in db.execute(
-            _NAMED if of and len(of) <= _MOST_NAMED else _PRESENT, which
+        for patient, *row in (_NAMED if of and len(of) <= _MOST_NAMED else _PRESENT).rows(
+            db, which
         ):
             if (version := ReadingVersion(*row)).time > since[patient]:
                 found[patient][version.observation, version.variable] = version
@@ -163,7 +165,7 @@ def histories(
         sorted(since, key=since.__getitem__), lambda p: since[p].timetuple()[:4]
     ):
         keys = list(alike)
-        for patient, *row in db.execute(_PRESENT, {"patients": keys, "since": since[keys[0]]}):
+        for patient, *row in _PRESENT.rows(db, {"patients": keys, "since": since[keys[0]]}):
             found[patient].append(ReadingVersion(*row))
     return found
 
@@ -176,15 +178,15 @@ def values(
     A value that has reached us counts as known, even if the EHR's clock has it issued later.
     """
     bounds = {"patient": patient, "revision": revision, "since": since, "until": until}
-    latest = {(row[4], row[0]): row for row in db.execute(_VALUES, bounds).all()}
+    latest = {(row[4], row[0]): row for row in _VALUES.rows(db, bounds)}
     return [Reading._make((*row, False)) for row in latest.values() if row[1] is not None]
 
 
 def bare_versions(
-    db: Connection, patient: int, revision: int, since: datetime
+    db: Connection, patient: int, revision: int, since: datetime, until: datetime = _END_OF_TIME
 ) -> Sequence[BareVersion]:
-    """Returns every version that was measured after `since`, oldest first."""
-    bounds = {"patient": patient, "revision": revision, "since": since}
+    """Returns every version that was measured in a period, in the order in which it was stored."""
+    bounds = {"patient": patient, "revision": revision, "since": since, "until": until}
     return _BARE.rows(db, bounds) if revision else []
 
 
@@ -224,9 +226,9 @@ def history(db: Connection, patient: int) -> Iterator[tuple[int, ReadingVersion]
 
 def of_revision(
     db: Connection, patient: int, revision: int, span: Sequence[int]
-) -> Sequence[Row[*tuple[Any, ...]]]:
+) -> Sequence[tuple[Any, ...]]:
     """Returns the versions that a revision added, each followed by its mapping key and row id."""
-    return db.execute(_OF_REVISION, _revision(patient, revision, span)).all()
+    return _OF_REVISION.rows(db, _revision(patient, revision, span))
 
 
 def delete_revision(db: Connection, patient: int, revision: int, span: Sequence[int]) -> None:

@@ -5,6 +5,7 @@ statement that runs only now and then should still use it.
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple, Self
 
 from sqlalchemy import ARRAY, JSON, ClauseElement, Column, Connection, Dialect, Table, bindparam
@@ -21,6 +22,7 @@ Upsert = postgresql.Insert | sqlite.Insert
 Values = Mapping[str, object]
 _Conversion = Callable[[Any], Any]
 
+_MOST_ROWS_KEPT = 100
 _INSERTS: dict[str, Callable[[Table], Upsert]] = {
     "postgresql": postgresql.insert,
     "sqlite": sqlite.insert,
@@ -110,9 +112,10 @@ class Statement:
             statement = self._by_dialect.get(dialect.name, self._statement)
             compiled = self._compiled[key] = _Compiled.of(statement, key[1:], dialect)
         sent = list(map(compiled.parameters, rows))
+        # Each connection keeps a cursor for each statement, which then keeps its converters.
+        kept, found = driver.info, None
         try:
-            # Each connection keeps a cursor for each statement, which then keeps its converters.
-            cursor = driver.info.get(self) or driver.info.setdefault(self, driver.cursor())
+            cursor = kept.get(self) or kept.setdefault(self, driver.cursor())
             if len(sent) == 1:
                 dialect.do_execute(cursor, compiled.sql, sent[0])
             else:
@@ -120,12 +123,16 @@ class Statement:
             found = cursor.fetchall() if fetch else []
         except dialect.loaded_dbapi.Error as error:
             if dialect.is_disconnect(error, driver, None):
-                # The other connections have most likely been lost too.
-                db.invalidate(error)
-                db.engine.dispose()
+                # When SQLAlchemy meets the loss itself, it stops trusting all of its connections.
+                with suppress(DBAPIError):
+                    db.exec_driver_sql("SELECT 1")
             raise DBAPIError.instance(
                 compiled.sql, None, error, dialect.loaded_dbapi.Error, dialect=dialect
             ) from error
+        finally:
+            # A cursor holds its rows, and one that failed holds SQLite on an old snapshot.
+            if (found is None or len(found) > _MOST_ROWS_KEPT) and self in kept:
+                kept.pop(self).close()
         return list(map(compiled.converted, found)) if compiled.from_driver else found
 
 

@@ -3,6 +3,7 @@
 import hashlib
 import hmac
 import threading
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, fields
@@ -87,7 +88,7 @@ class Chain:
         self._key_id = key_id(key)
         self._last: Head | None = None
         """The head as this process last left it. It is only a guess, which the database checks."""
-        self._turn = threading.Lock()
+        self._turn, self._turn_ends = threading.Lock(), 0.0
 
     def append(self, db: Connection, at: datetime, entries: Sequence[Entry]) -> None:
         """Seals the entries and adds them to the trail, in the caller's transaction.
@@ -108,7 +109,7 @@ class Chain:
 
     def commit_alone(self, database: Database, at: datetime, entry: Entry) -> None:
         """Appends a record that goes with no other write, as most hook calls' records do."""
-        if not database.is_sqlite:
+        if self._last and not database.is_sqlite:
             with database.writing_one() as db, self._in_turn():
                 if self._follow_last(db, at, [entry]):
                     return
@@ -119,9 +120,12 @@ class Chain:
     def _in_turn(self) -> Iterator[None]:
         """Makes this process's threads commit one by one, so that each guesses the head right.
 
-        The turn only saves work. A thread goes ahead without it if another hangs on a connection.
+        The turn only saves work, so nobody waits for a thread that has hung on its connection.
         """
-        has_turn = self._turn.acquire(timeout=_LONGEST_TURN_SECONDS)
+        is_overdue = self._turn.locked() and time.monotonic() > self._turn_ends
+        has_turn = not is_overdue and self._turn.acquire(timeout=_LONGEST_TURN_SECONDS)
+        if has_turn:
+            self._turn_ends = time.monotonic() + _LONGEST_TURN_SECONDS
         try:
             yield
         finally:

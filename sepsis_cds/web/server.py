@@ -39,6 +39,8 @@ def web_server(app: ASGIApp, settings: ServerSettings) -> uvicorn.Server:
         # There is no access log, because URLs can name patients.
         access_log=False,
         server_header=False,
+        # Nothing goes by a caller's address or scheme, so no proxy's header is read.
+        proxy_headers=False,
         ssl_certfile=settings.tls_certificate_file,
         ssl_keyfile=settings.tls_key_file,
         # Idle connections are kept for longer than a proxy's usual 60 seconds, or the proxy might

@@ -1,9 +1,11 @@
+import errno
 import os
 import signal
 import subprocess
 import sys
 from contextlib import suppress
 from itertools import islice
+from multiprocessing import active_children
 
 import pytest
 
@@ -62,6 +64,21 @@ def test_a_worker_that_dies_is_an_error_and_no_hang(cores):
     cores(2)
     with pytest.raises(InputError, match="worker process was killed"):
         list(in_parallel(os._exit, [1, 1]))
+
+
+def test_a_worker_that_cannot_start_is_an_error_and_leaves_no_other_waiting(cores, monkeypatch):
+    def refuse():
+        raise OSError(errno.ENOMEM, "out of memory")
+
+    forks = iter([os.fork, refuse])
+    monkeypatch.setattr(os, "fork", lambda: next(forks)())
+    cores(2)
+    before = set(active_children())
+    with pytest.raises(InputError, match=r"could not start \(out of memory\)"):
+        list(in_parallel(abs, range(5)))
+    for worker in set(active_children()) - before:
+        worker.join(30)
+    assert set(active_children()) <= before
 
 
 @pytest.mark.parametrize(

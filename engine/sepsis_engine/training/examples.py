@@ -40,13 +40,17 @@ class Targets(NamedTuple):
 
 
 class View(NamedTuple):
-    """This is what the risk network reads of the examples, under one way of charting them."""
+    """The risk network's inputs, with a row for each example. The first four are `RiskInputs`.
+
+    The same examples can have several views, such as one in which vital signs are charted seldom.
+    """
 
     sums: Tensor
     shares: Tensor
     heeded: Tensor
     context: Tensor
     now: Tensor
+    """These are this hour's values, measured or imputed."""
     sigma: Tensor
     """This is the imputer's standard deviation, or zero for a value that was measured."""
     scored: Tensor

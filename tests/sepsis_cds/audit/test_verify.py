@@ -3,11 +3,12 @@ from datetime import UTC, datetime
 import pytest
 from sqlalchemy import text
 
-from sepsis_cds.scoring.recent import fingerprint
+from sepsis_cds.scoring.recent import RecentReadings
+from sepsis_cds.store.readings import ReadingVersion
 from sepsis_cds.trail import seals
 from sepsis_cds.trail.chain import AuditRecord, Entry, seal
 from sepsis_cds.trail.events import Event
-from sepsis_engine import Reading
+from sepsis_engine import HOUR
 from tests.sepsis_cds.audit.scenes import (
     SETTINGS,
     eventful_morning,
@@ -179,7 +180,9 @@ def test_what_is_sealed_never_changes_its_form_or_old_trails_would_fail():
     record = AuditRecord(1, at, "view", 2, "é", None, "{}", "k")
     assert seal(b"key", b"previous", record).hex()[:16] == "f1a11145b3ce79af"
     assert seals.digest([("é", 1, -0.0, at, None)]) == "8ae37c802a9c3a16a054a959d3ef56df"
-    assert fingerprint([Reading("wbc", 7.5, at, at, "o")]) == "779faa054543fc57c71dd663e46c9407"
+    version = ReadingVersion("o", "wbc", 7.5, at, None, None, at)
+    known = RecentReadings.of(at - HOUR, [version.bare()]).known_at(at, 1)
+    assert known.fingerprint == "779faa054543fc57c71dd663e46c9407"
 
 
 def test_a_sound_record_of_a_kind_that_a_later_release_wrote_verifies(hospital):

@@ -97,7 +97,7 @@ def test_the_demos_address_opens_on_the_ward_list_which_filters_and_reloads(page
 def test_ticking_orders_redraws_the_band_and_outlasts_a_refresh(page, demo):
     page.goto(f"/app/patients/{latest(demo, SEPTIC).inputs.patient}")
     expect(page.get_by_role("heading", level=1)).to_have_text(name_of(demo, SEPTIC))
-    estimate = demo.service.runner.scorer.recall(latest(demo, SEPTIC).inputs).assessment.estimate
+    estimate = demo.service.runner.scorer.recall(latest(demo, SEPTIC)).assessment.estimate
     widths, ticked = [width(page, "range-now")], set()
     for key in ("bmp", "cbc"):
         with page.expect_response(re.compile("what-if")):

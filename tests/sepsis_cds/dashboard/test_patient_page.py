@@ -16,7 +16,7 @@ def test_the_page_gives_the_engines_risk_forecast_and_reasons(site):
     made = site(replace(septic(labs={"wbc": 19}), problems=("Pneumonia",)))
     nurse = Visitor(made, "nobody", "septic")
     markup = nurse.get(nurse.home).text
-    estimate = made.service.runner.scorer.recall(made.latest("septic").inputs).assessment.estimate
+    estimate = made.service.runner.scorer.recall(made.latest("septic")).assessment.estimate
     low, high = map(percent, estimate.band)
     page = text_of(markup)
     assert f"{percent(estimate.risk)} 95% range {low} to {high}" in page
@@ -42,7 +42,7 @@ def test_the_what_if_is_the_engines_band_for_the_assessment_on_screen(site):
     for variable, value in {"wbc": 30, "creatinine": 4, "lactate": 3}.items():
         made.ehr.add("septic", variable, value, made.clock())
     assert made.run(5).latest("septic").id != shown.id
-    estimate = made.service.runner.scorer.recall(shown.inputs).assessment.estimate
+    estimate = made.service.runner.scorer.recall(shown).assessment.estimate
     for keys in (["bmp"], ["bmp", "cbc", "manual_differential"], []):
         band = estimate.band_after({name for key in keys for name in ORDERS[key].yields})
         markup = nurse.get(address + "".join(f"&order={key}" for key in [*keys, "x"])).text

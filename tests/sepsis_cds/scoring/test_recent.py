@@ -1,14 +1,16 @@
 """The readings that are kept in memory must give what the database gives."""
 
+import struct
 from contextlib import closing, suppress
+from dataclasses import replace
 from datetime import timedelta
+from hashlib import sha256
 
 from hypothesis import given
 from hypothesis import strategies as st
 
 from sepsis_cds.ingest.observations import Batch
-from sepsis_cds.scoring import findings
-from sepsis_cds.scoring.recent import RecentReadings, fingerprint
+from sepsis_cds.scoring.recent import RecentReadings, stored_window
 from sepsis_cds.store import readings
 from sepsis_cds.store.readings import ReadingVersion
 from sepsis_engine import HOUR, Reading
@@ -29,6 +31,13 @@ VERSIONS = st.builds(
 )
 
 
+def released_fingerprint(values):
+    """Returns the hash as released trails have sealed it, so it may never change."""
+    rows = sorted((f"{v.source}\0{v.variable}\0", v.value, v.time.timestamp()) for v in values)
+    numbers = b"".join(struct.pack("<2d", *row[1:]) for row in rows)
+    return sha256("".join(row[0] for row in rows).encode() + numbers).hexdigest()[:32]
+
+
 @given(st.lists(st.lists(VERSIONS, max_size=6), max_size=4), st.integers(5, 9))
 def test_however_versions_are_added_a_window_holds_the_latest_of_each(batches, hours_kept):
     recent = RecentReadings.of(START - 9 * HOUR, [])
@@ -41,16 +50,18 @@ def test_however_versions_are_added_a_window_holds_the_latest_of_each(batches, h
         for v in latest.values()
         if v.value is not None and v.known <= START
     ]
-    chart, sealed = recent.known_at(START, 4)
-    assert (chart.readings(), sealed) == (Chart.of(expected).readings(), fingerprint(expected))
+    chart, sealed, count = recent.known_at(START, 4)
+    assert (chart.readings(), count) == (Chart.of(expected).readings(), len(expected))
+    assert sealed == released_fingerprint(expected)
     held = {v.observation for v in every if v.time > recent.since}
-    assert set(recent.among(NAMES)) == held
+    assert set(recent.holding(NAMES)) == held
 
 
 def sealed_and_stored(h):
+    inputs = h.latest("well").inputs
     with h.service.database.reading() as db:
-        values = findings.known(db, h.latest("well").inputs, h.service.runner.scorer.model)
-    return h.audit("assessment")[-1]["readings"], fingerprint(values)
+        stored = stored_window(db, inputs.patient, inputs.revision, inputs.at, 48)
+    return h.audit("assessment")[-1]["readings"], stored.fingerprint
 
 
 def test_a_new_result_is_scored_without_reading_the_window_again(hospital, monkeypatch):
@@ -58,6 +69,7 @@ def test_a_new_result_is_scored_without_reading_the_window_again(hospital, monke
     monkeypatch.delattr(readings, "bare_versions")
     h.ehr.add("well", "lactate", 6, h.clock())
     assert h.run(5).latest("well").result.flags
+    monkeypatch.undo()
     sealed, stored = sealed_and_stored(h)
     assert sealed == stored
 
@@ -85,3 +97,12 @@ def test_a_revision_that_was_rolled_back_is_not_taken_for_the_one_that_replaced_
     sealed, stored = sealed_and_stored(h)
     assert sealed == stored
     assert h.latest("well").result.flags
+
+
+def test_a_remembered_finding_is_not_used_for_an_assessment_with_another_result(hospital):
+    h = hospital(well()).run()
+    scorer, stored = h.service.runner.scorer, h.latest("well")
+    true = scorer.recall(stored)
+    lost = replace(stored, result=replace(stored.result, risk=0.5))
+    scorer.remember(lost, replace(true, orders=("from the lost revision",)))
+    assert scorer.recall(stored).orders == true.orders
