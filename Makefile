@@ -6,8 +6,9 @@ BIN := .venv/bin
 demo: .venv/.serving
 	$(BIN)/sepsis-cds demo
 
+# Many tests start Python, which would compile the source each time if it could not keep bytecode.
 test: .venv/.development
-	$(BIN)/pytest -n 2 --dist loadfile
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n 3 --dist loadfile
 
 lint: .venv/.development
 	$(BIN)/ruff check .

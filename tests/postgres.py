@@ -5,9 +5,11 @@ import shutil
 import subprocess
 import tempfile
 from contextlib import contextmanager
+from functools import cached_property
 from itertools import count
 from pathlib import Path
 
+from sepsis_cds.store import Database
 from tests.sepsis_cds.processes import free_port
 from tests.support import missing
 
@@ -41,10 +43,20 @@ class Postgres:
         """As a crash would: without a checkpoint, and cutting every connection."""
         self.run("pg_ctl", "stop", "-D", self.data, "-m", "immediate")
 
-    def new_database(self):
+    def new_database(self, template="template1"):
         name = f"site{next(self._names)}"
-        self.run("createdb", "-h", "127.0.0.1", "-p", self.port, "-U", "postgres", name)
+        address = ("-h", "127.0.0.1", "-p", self.port, "-U", "postgres")
+        self.run("createdb", *address, "--template", template, name)
         return f"postgresql://postgres@127.0.0.1:{self.port}/{name}"
+
+    def new_migrated_database(self):
+        """Copies a database that has its tables, since migrating one is a third of most tests."""
+        return self.new_database(self._migrated)
+
+    @cached_property
+    def _migrated(self):
+        Database.open(url := self.new_database()).close()
+        return url.rpartition("/")[2]
 
 
 @contextmanager

@@ -5,7 +5,7 @@ import stamina
 
 from sepsis_engine.model import Model
 from tests.postgres import postgres_server
-from tests.sepsis_cds.harness import Harness
+from tests.sepsis_cds.harness import Harness, new_migrated_sqlite
 
 _load = Model.load
 _shipped = cache(_load)
@@ -25,10 +25,10 @@ def postgres():
 
 @pytest.fixture(params=["sqlite", "postgresql"])
 def database(request, tmp_path):
-    """The address of an empty database, of each kind in turn."""
+    """The address of a database with empty tables, of each kind in turn."""
     if request.param == "sqlite":
-        return f"sqlite:///{tmp_path / 'site.db'}"
-    return request.getfixturevalue("postgres").new_database()
+        return new_migrated_sqlite(tmp_path / "site.db")
+    return request.getfixturevalue("postgres").new_migrated_database()
 
 
 @pytest.fixture

@@ -2,9 +2,12 @@
 
 import json
 import re
+import tempfile
 from contextlib import ExitStack, contextmanager
 from copy import copy
 from datetime import UTC, date, datetime, timedelta
+from functools import cache
+from pathlib import Path
 from uuid import uuid4
 
 import httpx
@@ -20,7 +23,7 @@ from sepsis_cds.feed.receiving import receive
 from sepsis_cds.monitor.schedule import run_once
 from sepsis_cds.service import open_service
 from sepsis_cds.state.events import Doubted
-from sepsis_cds.store import assessments, inbox, patients, readings, schema
+from sepsis_cds.store import Database, assessments, inbox, patients, readings, schema
 from sepsis_cds.store.schema import audit_records
 from sepsis_cds.web.app import create_app
 from sepsis_cds.web.operations import WardMetrics
@@ -61,6 +64,21 @@ def septic(name="septic", **rest):
     return patient(name, SEPTIC, **rest)
 
 
+@cache
+def _migrated_sqlite():
+    with tempfile.TemporaryDirectory() as folder:
+        Database.open(f"sqlite:///{folder}/empty.db").close()
+        return Path(folder, "empty.db").read_bytes()
+
+
+def new_migrated_sqlite(file):
+    """Copies a database that has its tables, since migrating one is a third of most tests."""
+    if not file.exists():
+        file.touch(0o600)
+        file.write_bytes(_migrated_sqlite())
+    return f"sqlite:///{file}"
+
+
 class Harness:
     def __init__(self, folder, ward, *, epic=False, ehr=(), paging=False, now=START, **settings):
         self.folder, self.clock, self.signer = folder, FakeClock(now), Signer()
@@ -74,7 +92,7 @@ class Harness:
         self.table = {
             "mode": "live",
             "public_url": URL,
-            "database": f"sqlite:///{folder / 'test.db'}",
+            "database": settings.get("database") or new_migrated_sqlite(folder / "test.db"),
             "ehr": self.ehr.config(EHR_URL, folder, **dict(ehr)),
             "audit": {"key_file": folder / "audit.key"},
             "trust": {"issuers": [{"iss": ISS, "jwks_file": keys}], "origins": [URL]},

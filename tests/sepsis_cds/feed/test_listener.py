@@ -120,7 +120,7 @@ def test_a_feed_that_anyone_could_send_to_is_refused(allow):
 
 
 def test_no_acknowledged_result_is_lost_or_doubled_by_a_kill(tmp_path, postgres):
-    sent, stored, problems = kill_under_load(tmp_path, postgres.new_database(), kills=2)
+    sent, stored, problems = kill_under_load(tmp_path, postgres.new_migrated_database(), kills=2)
     assert (stored, problems) == (sent, [])
     assert len(sent) > 20
 

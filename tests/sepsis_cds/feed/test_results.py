@@ -270,7 +270,7 @@ def test_a_message_that_the_service_fails_on_is_set_aside_and_used_when_sent_aga
 
 
 def test_two_replicas_use_each_message_once_and_in_order(fed, postgres):
-    h = fed(well(), database=postgres.new_database())
+    h = fed(well(), database=postgres.new_migrated_database())
     with h.service.database.writing() as db:
         for number in range(30):
             sent = labs("MRN-well", START, {"lactate": 1 + number / 10}, DRAWN, "C")

@@ -220,7 +220,7 @@ def test_orders_just_signed_are_read_from_the_ehr_without_waiting_for_the_next_p
 
 
 def test_a_quiet_hook_takes_three_statements(hospital, postgres):
-    h, statements = hospital(well(), database=postgres.new_database()).run(), []
+    h, statements = hospital(well(), database=postgres.new_migrated_database()).run(), []
     h.cards("well")
     with before_each_statement(h.service.database, statements.append):
         assert (h.cards("well"), len(statements)) == ([], 3)

@@ -13,7 +13,7 @@ def test_a_day_keeps_all_six_properties(seed, tmp_path):
 
 
 def test_so_does_a_day_with_three_replicas_on_postgresql(tmp_path, postgres):
-    assert simulate(20, tmp_path, postgres.new_database(), replicas=3).pagers.received
+    assert simulate(20, tmp_path, postgres.new_migrated_database(), replicas=3).pagers.received
 
 
 def test_a_fault_that_is_put_back_fails_and_the_seed_replays_it(tmp_path_factory, monkeypatch):

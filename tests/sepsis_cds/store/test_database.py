@@ -13,6 +13,14 @@ from sepsis_cds.store.schema import metadata
 from sepsis_engine import InputError
 
 
+@pytest.fixture(params=["sqlite", "postgresql"])
+def database(request, tmp_path):
+    """The address of a database without tables, of each kind in turn."""
+    if request.param == "sqlite":
+        return f"sqlite:///{tmp_path / 'site.db'}"
+    return request.getfixturevalue("postgres").new_database()
+
+
 def test_the_migrations_build_exactly_the_schema(database):
     with Database.open(database).reading() as db:
         assert compare_metadata(MigrationContext.configure(db), metadata) == []

@@ -47,7 +47,7 @@ def test_an_ehr_outage_shows_in_the_metrics_and_leaves_the_replica_ready(hospita
 
 
 def test_without_its_database_a_replica_is_alive_but_not_ready_and_it_recovers(hospital, postgres):
-    h = hospital(septic(), database=postgres.new_database()).run()
+    h = hospital(septic(), database=postgres.new_migrated_database()).run()
     postgres.stop()
     try:
         replies = [h.client.get("/healthz"), h.client.get("/readyz"), h.call("septic")]
