@@ -1,14 +1,18 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Many tests start Python, which would compile the source each time if it could not keep bytecode.
+PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n 2 --dist loadfile
 
-.PHONY: demo test lint
+.PHONY: demo test test-slow lint
 
 demo: .venv/.serving
 	$(BIN)/sepsis-cds demo
 
-# Many tests start Python, which would compile the source each time if it could not keep bytecode.
 test: .venv/.development
-	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n 3 --dist loadfile
+	$(PYTEST) -m "not slow"
+
+test-slow: .venv/.development
+	$(PYTEST) -m slow
 
 lint: .venv/.development
 	$(BIN)/ruff check .

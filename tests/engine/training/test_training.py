@@ -17,6 +17,8 @@ from sepsis_engine.training.train import train
 from sepsis_engine.training.variables import describe_variables
 from tests.engine.patients import NORMAL_VITALS, cohort, stay, wandering
 
+pytestmark = pytest.mark.slow
+
 QUICK = Recipe(
     members=2, imputer_steps=10, risk_steps=60, trees=5, teaching=0.2, quiet_hours=0.5, pairs=2000
 )

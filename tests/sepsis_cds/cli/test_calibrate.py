@@ -17,6 +17,8 @@ from tests.fhir_adapter.samples import encounter, observation, patient
 from tests.sepsis_cds.harness import START, septic, well
 from tests.sepsis_cds.processes import site_file
 
+pytestmark = pytest.mark.slow
+
 ZONE = "America/Chicago"
 ONSET_HOUR = 6
 

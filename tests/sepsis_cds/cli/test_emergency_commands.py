@@ -50,6 +50,7 @@ def test_evaluate_reports_visits_whose_list_says_only_who_had_sepsis(cli, survey
     assert "Caught within an hour of arrival" in (tmp_path / "report.html").read_text()
 
 
+@pytest.mark.slow
 def test_calibrate_refits_the_emergency_risk_alone(cli, survey, tmp_path):
     ran = cli("calibrate", *survey, "--budget", "10%", "-o", tmp_path / "model")
     assert ran.code == 0, ran.err
@@ -60,6 +61,7 @@ def test_calibrate_refits_the_emergency_risk_alone(cli, survey, tmp_path):
     assert change["after"]["false_alarms"] == pytest.approx(0.1, abs=0.03)
 
 
+@pytest.mark.slow
 def test_tuning_on_visits_moves_their_terms_and_no_icu_score(cli, survey, tmp_path):
     ran = cli("train", "--from", "shipped", *survey, "-o", tmp_path / "model")
     assert ran.code == 0, ran.err

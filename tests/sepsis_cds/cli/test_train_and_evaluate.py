@@ -8,6 +8,8 @@ from sepsis_engine.grid import COLUMN, Windows
 from sepsis_engine.model import Model
 from tests.engine.patients import cohort
 
+pytestmark = pytest.mark.slow
+
 COLUMNS = {"HR": "heart_rate", "Temp": "temperature", "Resp": "resp_rate", "WBC": "wbc"}
 
 

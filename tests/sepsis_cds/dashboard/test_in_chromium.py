@@ -17,6 +17,8 @@ from tests.sepsis_cds.harness import LONG_AGO
 from tests.simulation import ARRIVAL, SEPTIC, SHOCK, TREATED
 from tests.support import program
 
+pytestmark = pytest.mark.slow
+
 expect.set_options(timeout=30_000)
 
 NO_STORAGE = """

@@ -23,6 +23,8 @@ from sepsis_engine import utc_now
 from tests.sepsis_cds.dashboard.browsers import running_demo
 from tests.support import program, shared
 
+pytestmark = pytest.mark.slow
+
 WIDTHS, STAYS = (390, 768, 1024, 1280), 50
 FAULTS = Path(__file__).with_name("layout.js").read_text()
 ANSWERS = (*[Answer.SUSPECTED_SEPSIS] * 3, Answer.NOT_SEPSIS, Answer.ACKNOWLEDGED)

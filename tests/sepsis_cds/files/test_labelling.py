@@ -209,6 +209,7 @@ def test_the_written_file_is_a_list_of_onsets_that_a_coordinator_can_correct(cli
     ]
 
 
+@pytest.mark.slow
 def test_mimic_code_agrees_with_the_mimic_authors_own_queries():
     folder, rule = shared("data/mimic-iv-fhir"), Definition.load("mimic-code")
     data = StayFiles([folder], reader_for(MAPPING, None), Tally(), drugs=DrugClasses.load())

@@ -1,11 +1,14 @@
 import json
 from functools import partial
 
+import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from sepsis_cds.demo import ward as demo_ward
 from tests.sepsis_cds.dashboard.browsers import running_demo, serious_findings
 from tests.support import program
+
+pytestmark = pytest.mark.slow
 
 
 def test_a_missed_case_goes_from_the_list_to_a_verdict_that_evaluate_uses(
