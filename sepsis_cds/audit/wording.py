@@ -1,8 +1,9 @@
 """Describes each audit record in plain words, for the timeline and the exports."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime, tzinfo
+from typing import Any
 
 from cds_hooks.config import REST_OF_STAY, Answer
 from cds_hooks.policy import Rule
@@ -343,13 +344,34 @@ def what_changed(change: events.SettingsChanged) -> str:
     if not change.changed:
         return f"The service first started, in {change.mode} mode."
     changes = [
-        f"{each['what'].removeprefix('settings.')} from {_setting(each['from'])}"
-        f" to {_setting(each['to'])}"
+        f"{what.removeprefix('settings.')} from {_setting(old)} to {_setting(new)}"
         for each in change.changed
-        if not each["what"].startswith("settings.change.")
+        for what, old, new in _single_settings(each["what"], each["from"], each["to"])
+        if not what.startswith("settings.change.")
     ] or ["the approver or reason"]
     more = f"; and {len(changes) - _MOST_CHANGES} more" if len(changes) > _MOST_CHANGES else ""
     return f"Changed: {'; '.join(changes[:_MOST_CHANGES])}{more}."
+
+
+def _single_settings(what: str, old: Any, new: Any) -> Iterator[tuple[str, Any, Any]]:
+    """Splits a change to a table of the site's settings, or to a list of tables, into its parts.
+
+    A whole table is too long to show, and would hide that a unit has gone live.
+    """
+    before, after = _by_name(old), _by_name(new)
+    if before is None or after is None or not what.startswith("settings.") or not (before or after):
+        yield what, old, new
+        return
+    for name in sorted(before.keys() | after.keys()):
+        if before.get(name) != after.get(name):
+            yield from _single_settings(f"{what}.{name}", before.get(name), after.get(name))
+
+
+def _by_name(value: object) -> dict[str, Any] | None:
+    """Returns the parts of a table or of a list of tables, or None for a single setting."""
+    if isinstance(value, list) and all(isinstance(each, dict) for each in value):
+        return {str(number): each for number, each in enumerate(value, 1)}
+    return value if isinstance(value, dict) else {} if value is None else None
 
 
 def _setting(value: object) -> str:

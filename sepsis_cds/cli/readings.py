@@ -124,7 +124,10 @@ def _by_code(refusals: "Iterable[tuple[Refusal, int]]") -> Iterator[str]:
         examples.setdefault(key, refusal)
     for key, count in counts.most_common(_CODES_PER_REASON):
         example = examples[key]
-        name = " ".join(filter(None, (example.code, example.variable or example.display[:60])))
+        name = (
+            " ".join(filter(None, (example.code, example.variable or example.display[:60])))
+            or "(no code)"
+        )
         detail = "" if example.reason == "unmapped_code" else example.detail
         yield f"{count:>9,}  {': '.join(filter(None, (name, detail)))}"
     if len(counts) > _CODES_PER_REASON:

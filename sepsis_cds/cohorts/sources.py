@@ -26,7 +26,10 @@ from sepsis_engine.units import KindOf
 
 _STORED = "the service's records"
 _UNREAD = "The service has not read this stay's treatments."
-_READ_LATE = "The service first reads a stay's treatments after 12 hours."
+_READ_LATE = (
+    "the service has stored no treatments to label sepsis by, and first reads a stay's after 12 "
+    "hours. Try again later"
+)
 
 Showing = Callable[[Iterable[Any], str], Iterable[Any]]
 """This function passes on some items, and may show its progress under the given heading."""
@@ -136,7 +139,7 @@ def from_database(
     kinds = visits.kinds_on_record(db)
     labeller = source.labeller(definition, kinds)
     if source.refusal and not kinds:
-        source.refusal = InputError(f"{source.refusal}. {_READ_LATE}")
+        source.refusal = InputError(_READ_LATE)
     for visit in progress(watched, "Reading the database"):
         source.add_watched(db, visit, labeller, zone)
     return source

@@ -40,9 +40,7 @@ class Folder:
             except ValidationError:
                 raise InputError(f"{path / _STATE} is damaged; fetch into a new folder") from None
             if self.state.asked != asked:
-                raise InputError(
-                    f"{path} holds another fetch; repeat its options, or name a new folder"
-                )
+                self._begin_again(asked)
         elif path.exists() and (
             not path.is_dir() or any(p.name != UNFINISHED for p in path.iterdir())
         ):
@@ -52,6 +50,15 @@ class Folder:
             (path / UNFINISHED).touch()
             self.state = FetchState(asked=asked)
             self.save()
+
+    def _begin_again(self, asked: str) -> None:
+        """Takes a corrected request in place of one that failed before it had brought anything."""
+        if self.state.job or {each.name for each in self.path.iterdir()} != {_STATE, UNFINISHED}:
+            raise InputError(
+                f"{self.path} holds another fetch; repeat its options, or name a new folder"
+            )
+        self.state = FetchState(asked=asked)
+        self.save()
 
     def save(self) -> None:
         with self._replacing(self.path / _STATE) as file:

@@ -15,6 +15,12 @@ _TRIGGERS = {
     Hook.ORDER_SELECT: "Enter Order",
     Hook.ORDER_SIGN: "Sign Orders",
 }
+_EFFECTS = {
+    Answer.ACKNOWLEDGED: "stops the escalation",
+    Answer.SUSPECTED_SEPSIS: "starts the bundle",
+    Answer.RESUME: "ends a snooze",
+    Answer.WITHDRAW_CONFIRMATION: "undoes a mistaken confirmation",
+}
 
 
 def setup_sheet(settings: Settings) -> str:
@@ -28,10 +34,15 @@ def setup_sheet(settings: Settings) -> str:
             prefetch=PREFETCH,
             longest_life=trust.LONGEST_LIFE_SECONDS,
             override_system=OVERRIDE_SYSTEM,
-            overrides={
-                reason: getattr(settings.alerts.snooze_hours, reason, None) for reason in Answer
-            },
+            overrides={answer: _effect(answer, settings) for answer in Answer},
             topics=list(Topic),
             orders=Catalogue.load(settings.alerts.orders_file).orderable,
         )
     )
+
+
+def _effect(answer: Answer, settings: Settings) -> str:
+    if not answer.snoozes:
+        return _EFFECTS[answer]
+    hours = getattr(settings.alerts.snooze_hours, answer)
+    return f"snoozes for {hours:g} h" if hours else "snoozes for the rest of the stay"

@@ -36,7 +36,7 @@ _MEASURES: dict[str, tuple[str, str, _Parts]] = {
         lambda c: (c.alerts, c.scored_hours / 2400),
     ),
     "observed_over_expected": (
-        "Observed over expected",
+        "Observed over expected in whole stays",
         "{:.2f}",
         lambda c: c.observed_and_expected,
     ),

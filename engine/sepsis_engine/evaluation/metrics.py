@@ -162,7 +162,8 @@ def deciles(label: Flags, risk: Doubles) -> list[Decile]:
 
 
 def is_well_calibrated(ratio: float) -> bool:
-    return WELL_CALIBRATED[0] <= ratio <= WELL_CALIBRATED[1]
+    """Judges the ratio as reports print it, so that 1.25 is never said to be over 1.25."""
+    return WELL_CALIBRATED[0] <= round(ratio, 2) <= WELL_CALIBRATED[1]
 
 
 def verdict(ratio: float) -> str:
@@ -170,7 +171,8 @@ def verdict(ratio: float) -> str:
     low, high = WELL_CALIBRATED
     if is_well_calibrated(ratio):
         return f"within {low} to {high}"
-    return f"outside {low} to {high}, so the risks are too {'high' if ratio < low else 'low'}"
+    wrong = "high" if ratio < low else "low"
+    return f"outside {low} to {high}, so on these stays the risks were too {wrong}"
 
 
 _RIDGE = np.diag([0.01, 0.0])

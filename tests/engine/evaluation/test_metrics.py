@@ -85,7 +85,7 @@ def test_deciles_run_from_the_lowest_risk_to_the_highest():
     assert (last.expected, last.observed) == pytest.approx((0.925, 0.5))
 
 
-@pytest.mark.parametrize(("ratio", "said"), [(0.5, "too high"), (1, "within"), (2, "too low")])
+@pytest.mark.parametrize(("ratio", "said"), [(0.5, "too high"), (1.252, "within"), (2, "too low")])
 def test_the_verdict_says_which_way_the_risks_are_wrong(ratio, said):
     assert said in verdict(ratio)
 

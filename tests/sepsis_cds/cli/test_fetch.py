@@ -256,6 +256,12 @@ def test_a_list_of_record_numbers_is_fetched_and_never_mixed_with_another_cohort
     assert "holds another fetch" in fetch("--group", "everyone").err
 
 
+def test_a_mistyped_group_can_be_corrected_in_the_same_folder(fetch, tmp_path):
+    assert fetch("--group", "evryone").code == 1
+    assert fetch("--group", "everyone").code == 0
+    assert septic_in(tmp_path / "cohort") == (2 * EACH, EACH)
+
+
 def test_files_come_only_from_configured_hosts_and_the_token_follows_no_redirect(tmp_path):
     asked = []
 

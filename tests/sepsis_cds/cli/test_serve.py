@@ -38,7 +38,8 @@ def test_the_setup_sheet_has_all_that_an_analyst_must_type(cli, tmp_path):
         "Observation?patient={{context.patientId}}&category=laboratory",
         f"iss  {ISS}",
         "Observation.Search",
-        "comfort_care",
+        "Comfort care          snoozes for the rest of the stay",
+        "Suspected sepsis      starts the bundle",
         "key LAB15",
     ):
         assert value in sheet

@@ -89,7 +89,7 @@ def test_evaluate_writes_one_self_contained_page_and_the_same_figures_as_json(cl
     ranking, calibration, said = ran.out.splitlines()
     assert ranking.removeprefix("AUROC ") in page
     ratio = calibration.removeprefix("Observed over expected ")
-    verdict = "outside 0.8 to 1.25, so the risks are too low"
+    verdict = "outside 0.8 to 1.25, so on these stays the risks were too low"
     assert said == f"That is {verdict}."
     headline = page.partition('<p class="summary">')[2].partition("</p>")[0]
     assert all(words in headline for words in (ratio, verdict, "hour of onset", "alerts per 100"))
