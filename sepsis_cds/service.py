@@ -39,6 +39,7 @@ from sepsis_cds.monitor.treatments import TreatmentJob
 from sepsis_cds.paging import Pager
 from sepsis_cds.review.job import CaseJob
 from sepsis_cds.scoring.findings import Scorer
+from sepsis_cds.scoring.recent import CACHED_BY_MONITOR, ReadingCache
 from sepsis_cds.state.locating import Locator
 from sepsis_cds.state.membership import Membership
 from sepsis_cds.state.runner import Runner
@@ -152,7 +153,10 @@ class Service:
 
 @contextmanager
 def open_service(
-    settings: Settings, clock: Clock = utc_now, transport: httpx.BaseTransport | None = None
+    settings: Settings,
+    clock: Clock = utc_now,
+    transport: httpx.BaseTransport | None = None,
+    cached_readings: int = CACHED_BY_MONITOR,
 ) -> Iterator[Service]:
     chain = Chain(read_secret(settings.audit.key_file))
     paging, feed = settings.paging, settings.feed
@@ -177,7 +181,13 @@ def open_service(
         reader = ObservationReader(site.codes, site.zone)
         window = model.manifest.window_hours * HOUR
         observations = ObservationStore(
-            clock, metrics, reader, active.mapping, window, ehr.is_own_output
+            clock,
+            metrics,
+            reader,
+            active.mapping,
+            window,
+            ehr.is_own_output,
+            ReadingCache(cached_readings),
         )
         models = {active.model: model} | {active.unit_models[p]: m for p, m in unit_models.items()}
         scorer = Scorer(database, models, site, rules, active)

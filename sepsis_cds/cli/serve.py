@@ -24,6 +24,7 @@ def serve(
     from sepsis_cds.config.settings import load_settings
     from sepsis_cds.monitor.schedule import monitoring
     from sepsis_cds.onboarding.readiness import blanks, require_files
+    from sepsis_cds.scoring.recent import CACHED_BY_API, CACHED_BY_MONITOR
     from sepsis_cds.service import open_service
     from sepsis_cds.web.app import create_app
     from sepsis_cds.web.server import listen, run, web_server
@@ -42,7 +43,8 @@ def serve(
     host = host or settings.server.host
     with ExitStack() as stack:
         listener = stack.enter_context(listen(host, port or settings.server.port))
-        service = stack.enter_context(open_service(settings))
+        cached = CACHED_BY_API if role == "api" else CACHED_BY_MONITOR
+        service = stack.enter_context(open_service(settings, cached_readings=cached))
         if role != "api":
             stack.enter_context(monitoring(service.jobs))
         if role != "api" and settings.feed and service.feed:

@@ -64,7 +64,7 @@ class ObservationStore:
     mapping: Artefact
     window: timedelta
     is_own_output: Callable[[Resource], bool]
-    cache: ReadingCache = field(default_factory=ReadingCache)
+    cache: ReadingCache
 
     def window_start(self, patient: PatientState, now: datetime) -> datetime:
         """Returns the earliest time that an assessment still to be made can look back to."""

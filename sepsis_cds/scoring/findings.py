@@ -70,7 +70,7 @@ def prognosis(
     return Prognosis(Tier.UNKNOWN, made.caution) if made.caution else made
 
 
-_RECALLED = 2048
+_RECALLED = 1024
 """The number of patients whose latest finding is kept. Each takes about 40 kB."""
 
 Wanted = tuple[AssessmentKind, AssessmentInputs]

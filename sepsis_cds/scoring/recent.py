@@ -23,8 +23,11 @@ from sepsis_engine.arrays import Doubles
 from sepsis_engine.chart import Chart
 from sepsis_engine.readings import CODES
 
-_MOST_CACHED = 1_000_000
-"""The most versions that one process keeps. Each takes about 150 bytes."""
+CACHED_BY_MONITOR, CACHED_BY_API = 1_000_000, 100_000
+"""The most versions that one process keeps. Each takes about 200 bytes.
+
+A process that only answers calls keeps few, since each poll elsewhere outdates its copy.
+"""
 
 
 class Known(NamedTuple):
@@ -143,10 +146,10 @@ class ReadingCache:
     replica nor a restored database can make an entry pass for current.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, most: int) -> None:
         self._lock = threading.Lock()
         self._entries = LRUCache[int, tuple[object, RecentReadings]](
-            _MOST_CACHED, lambda entry: min(len(entry[1]) + 10, _MOST_CACHED)
+            most, lambda entry: min(len(entry[1]) + 10, most)
         )
 
     def of(
