@@ -37,7 +37,9 @@ from sepsis_cds.demo.ehr.dialect import MRN_SYSTEM
 from sepsis_cds.store import Database
 from sepsis_cds.store.inbox import waiting
 from sepsis_cds.store.patients import tracked
-from sepsis_cds.store.schema import assessments, inbox, patients, readings
+from sepsis_cds.store.schema import inbox, patients, readings
+from sepsis_cds.trail import records
+from sepsis_cds.trail.events import AssessmentMade
 from sepsis_engine import HOUR, Reading, start_of_hour, utc_now
 from tests import hl7v2
 from tests.postgres import postgres_server
@@ -115,9 +117,9 @@ def stagger(database, ward, begins):
 
 
 def waits_for_scores(db, charted):
-    """From when each result was due until an assessment that has it began.
+    """Yields the seconds from when each result was due until an assessment that has it began.
 
-    An hourly one is dated on the hour, so a result that only it has is left out.
+    The time is that of the audit record, because an hourly assessment is dated on the hour.
     """
     stored = select(patients.c.id, readings.c.issued, readings.c.revision).join_from(
         readings, patients
@@ -126,18 +128,14 @@ def waits_for_scores(db, charted):
         (who, at): n
         for who, at, n in db.execute(stored.where(readings.c.observation.startswith("hl7:")))
     }
-    made = defaultdict(list)
-    scores = select(patients.c.id, assessments.c.revision, assessments.c.at).join_from(
-        assessments, patients
-    )
-    for who, *score in db.execute(scores.where(assessments.c.kind == "update").order_by("at")):
-        made[who].append(score)
-    latest = {patient.id: patient.scores.latest for patient in tracked(db)}
-    on_the_hour = {who: a.inputs.revision for who, a in latest.items() if a.kind == "hourly"}
+    made, ids = defaultdict(list), {patient.key: patient.id for patient in tracked(db)}
+    for record in records.read_kind(AssessmentMade, db):
+        made[ids[record.patient]].append((record.event.revision, record.event.at, record.at))
     for who, due in charted:
-        revision = revisions.get((who, due.replace(microsecond=0)), 0)
-        if revision > on_the_hour.get(who, 0):
-            yield next(((at - due).total_seconds() for n, at in made[who] if n >= revision), inf)
+        issued = due.replace(microsecond=0)
+        if revision := revisions.get((who, issued)):
+            having = (began for n, at, began in made[who] if n >= revision and at >= issued)
+            yield next(((began - due).total_seconds() for began in having), inf)
 
 
 def spread(seconds):

@@ -14,7 +14,7 @@ from sepsis_cds.monitor.charts import ChartReader, Due, ReadOutcome, failure
 from sepsis_cds.monitor.scoring import TOGETHER
 from sepsis_cds.state.runner import Runner, retry_singly
 from sepsis_cds.store import PatientState, feed_counts, patients, readings, work
-from sepsis_cds.store.work import POLL, SWEEP, Claim
+from sepsis_cds.store.work import POLL, SWEEP, Claim, Priority
 from sepsis_engine import from_seconds
 
 _WAVE = timedelta(seconds=5)
@@ -91,7 +91,8 @@ class Poller:
             slack *= bool(feed and feed.is_healthy)
         wave = min(_WAVE, interval / 10)
         end = _start_of_wave(now, wave) + wave
-        return Claim([POLL], interval, interval, TOGETHER, by=(now, end, end - slack))
+        by = {Priority.SOON: end, Priority.ROUTINE: end - slack}
+        return Claim([POLL], interval, interval, TOGETHER, by)
 
     def _sweeps_due(self, now: datetime) -> Claim:
         """Returns the claim for the sweeps that are due.
@@ -101,7 +102,7 @@ class Poller:
         every = self._settings.polling.sweep
         by = _start_of_wave(now, _WAVE) - every * self.is_behind()
         furthest = max(every, self._settings.polling.interval)
-        return Claim([SWEEP], _SWEEP_LEASE, furthest, _SWEEPS_TOGETHER, by=(by, by, by))
+        return Claim([SWEEP], _SWEEP_LEASE, furthest, _SWEEPS_TOGETHER, dict.fromkeys(Priority, by))
 
     def _read_next(self, kind: str, due_at: Callable[[datetime], Claim]) -> bool:
         claimed = self._claimed[kind]

@@ -137,19 +137,20 @@ def assessed(step: Step, event: events.Assessed) -> None:
 def work_owed(patient: PatientState, now: datetime, setup: Setup) -> Iterator[tuple[str, Work]]:
     """Yields the patient's next scoring work, and any backfill that is ready.
 
-    Every watched patient is looked at each hour, and as soon as their last poll goes stale.
+    Every watched patient is looked at each hour, and as soon as their last poll goes stale. New
+    results go first, or they would wait for the whole hospital's hourly assessments.
     """
     if not patient.is_watched:
         return
     reads, scores, hour = patient.reads, patient.scores, start_of_hour(now)
     if wanted(patient, now, setup):
         is_new = scores.unscored and scores.unscored <= now
-        priority = scores.priority if is_new else Priority.ROUTINE
+        priority = scores.priority if is_new else Priority.CLOCK
         yield SCORE, Work(min(scores.unscored or now, now), priority)
     else:
         stale = reads.polled and reads.polled + setup.settings.stale_after
         changes = (hour + HOUR, stale, reads.future_until, *_turns(patient, setup))
-        yield SCORE, Work(min(at for at in changes if at and at > now))
+        yield SCORE, Work(min(at for at in changes if at and at > now), Priority.CLOCK)
     if hours := fillable(patient, setup):
         yield BACKFILL, Work(hours[0])
 

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime, timedelta
 from enum import IntEnum
+from types import MappingProxyType
 from typing import NamedTuple
 
 from sqlalchemy import Connection, bindparam, case, func, select, tuple_
@@ -29,6 +30,8 @@ class Priority(IntEnum):
     URGENT = 0
     SOON = 1
     ROUTINE = 2
+    CLOCK = 3
+    """Work that only the passing of time calls for, such as the hourly assessment."""
 
 
 class Work(NamedTuple):
@@ -88,13 +91,13 @@ class Claim(NamedTuple):
     furthest: timedelta
     """How far ahead such work can be due. A later time means that the clock has been set back."""
     most: int = 1
-    by: Sequence[datetime] = ()
+    by: Mapping[Priority, datetime] = MappingProxyType({})
     """For each priority, the time by which its work must be due. The default is now."""
 
     def bounds(self, now: datetime) -> dict[str, object]:
         longest = lease(now, now + self.lease)["too_far"]
         which = {"kinds": self.kinds, "most": self.most, "longest": longest}
-        by = {each.name: self.by[each] if self.by else now for each in Priority}
+        by = {each.name: self.by.get(each, now) for each in Priority}
         return {**lease(now, now + self.lease, now + self.furthest), **which, **by}
 
 

@@ -26,7 +26,7 @@ roles:
   monitor:
     replicas: 2
     resources:
-      requests: { cpu: 250m, memory: 512Mi }
+      requests: { cpu: 250m, memory: 640Mi }
       limits: { cpu: "2", memory: 1Gi }
 
 ingress:

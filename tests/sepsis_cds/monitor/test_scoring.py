@@ -161,3 +161,16 @@ def test_a_fault_in_the_mortality_model_holds_up_no_sepsis_warning(hospital, mon
     monkeypatch.setattr(MortalityJob, "_assess_if_due", None)
     h.ehr.add("well", "lactate", 9.0, h.clock())
     assert h.run().latest("well").result.flags == ("high_lactate",)
+
+
+def test_a_new_result_is_scored_before_the_hourly_assessments_of_others(hospital, monkeypatch):
+    h = hospital(well("a"), well("b"), well("c")).run()
+    h.clock.now = START.replace(minute=0, second=30) + HOUR
+    h.ehr.add("c", "heart_rate", 70, h.clock())
+    runner, patient = h.service.runner, h.state("c")
+    found = h.service.ehr.observations("c", h.clock() - HOUR).resources
+    with runner.transaction([patient.key]) as transaction:
+        transaction.store({patient.key: runner.observations.read(patient, found, {})})
+    monkeypatch.setattr("sepsis_cds.monitor.scoring.TOGETHER", 1)
+    h.service.scoring.score_next()
+    assert [name for name in "abc" if h.latest(name).inputs.at > START] == ["c"]
