@@ -39,7 +39,7 @@ def during(title, site, fault):
     with site.serving():
         with fault:
             ended = Counter(site.call() for _ in range(CALLS))
-        afterwards = site.call()
+        afterwards = [site.call() for _ in range(3)]
     tell(f"{title} (then {afterwards}, with no restart)", site, ended)
 
 

@@ -17,7 +17,7 @@ from pathlib import Path
 from sepsis_cds import logs
 from sepsis_cds.store import assessments, patient_writer, patients, readings
 from sepsis_cds.store.readings import ReadingVersion, Revision
-from sepsis_cds.trail import Entry, seals
+from sepsis_cds.trail import Entry, records, seals
 from sepsis_cds.trail.events import AssessmentMade
 from sepsis_engine import HOUR
 from tests.sepsis_cds.harness import START, Harness, well
@@ -40,10 +40,10 @@ def add_stay(h, db, name, like, sealed):
         patient_writer.save(db, [(patient, patient._replace(revision=hour + 1))])
         inputs = replace(like.inputs, patient=patient.key, at=at)
         (stored,) = assessments.add(db, [(like.kind, inputs, like.result)])
-        body = sealed | {"id": stored.id, "patient": patient.key, "at": at}
+        made = sealed.model_copy(update={"id": stored.id, "patient": patient.key, "at": at})
         mapping = service.runner.scorer.active.mapping.hash
         entries.append(Entry(seals.of_readings(patient, new, mapping), patient.key))
-        entries.append(Entry(AssessmentMade(**body), patient.key))
+        entries.append(Entry(made, patient.key))
     service.chain.append(db, START, entries)
 
 
@@ -51,7 +51,11 @@ def main():
     logs.configure(logging.WARNING)
     with tempfile.TemporaryDirectory() as folder:
         h = Harness(Path(folder), [well()]).run()
-        like, sealed, stays = h.latest("well"), h.audit("assessment")[-1], 0
+        like, stays = h.latest("well"), 0
+        with h.service.database.reading() as db:
+            (sealed,) = [
+                r.event for r in records.read_kind(AssessmentMade, db) if r.event.id == like.id
+            ]
         command = [sys.executable, "-m", "sepsis_cds", "audit", "verify"]
         command += ["--database", h.table["database"], "--key-file", h.folder / "audit.key"]
         for size in SIZES:
